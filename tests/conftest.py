@@ -84,6 +84,9 @@ def fake_bucket(fake_gcs):
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process. The result has `returncode`, `stdout` and `stderr`."""
+    # A local command would import only a part of Beam, and later tests need the rest.
+    import apache_beam  # noqa: F401
+
     from beam_pipeline.cli import main
 
     def run(*arguments):

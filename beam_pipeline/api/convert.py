@@ -1,11 +1,9 @@
 """`beam_pipeline.convert`"""
 
 import logging
-import os
 import shlex
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -15,29 +13,28 @@ from apache_beam.options.pipeline_options import (
     TestOptions,
 )
 
+from beam_pipeline.api.arguments import BeamArguments, Path, handling
 from beam_pipeline.config.convert import Config
-from beam_pipeline.config.submit import SubmitOptions
-from beam_pipeline.core.options import with_config_file
 from beam_pipeline.core.reading import read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import StorageError, UsageError
-from beam_pipeline.pipeline import counters, dataflow, preflight, runner
+from beam_pipeline.pipeline import counters, runner
 from beam_pipeline.pipeline.read import ReadSamples
-from beam_pipeline.pipeline.startup import cached_introspection
 from beam_pipeline.pipeline.write import WriteDataset
 
-_log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from beam_pipeline.pipeline.dataflow import Job
 
-Path = str | os.PathLike[str]
+_log = logging.getLogger(__name__)
 
 
 def convert(
     input: Path | None = None,
     output: Path | None = None,
     *,
-    beam_args: Sequence[str] | PipelineOptions = (),
+    beam_args: BeamArguments = (),
     **options: Any,
-) -> Stats | dataflow.Job | None:
+) -> "Stats | Job | None":
     """Converts the images at `input` to shards in `output`, and returns its `stats.json`.
 
     `options` are those of `shardwright convert`. `beam_args` are Beam's own flags, such as
@@ -45,19 +42,12 @@ def convert(
     and `url`; after Beam's `--dry_run` or `--template_location` it is None. Raises
     ShardwrightError for every expected failure.
     """
-    paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
-    if not isinstance(beam_args, PipelineOptions):
-        beam_args = runner.beam_options(beam_args)
-    with runner.credentials_of(beam_args), cached_introspection():
-        values = with_config_file(options | paths)
-        about_submitting = values.keys() & SubmitOptions.model_fields.keys()
-        submit = SubmitOptions(**{name: values.pop(name) for name in about_submitting})
-        config = Config(**values)
-        wait = submit.wait and not beam_args.view_as(StandardOptions).no_wait_until_finish
-        if runner.is_dataflow(beam_args):
-            return _on_dataflow(config, beam_args, wait, submit.preflight)
-        _refuse_dataflow_flags(beam_args, wait)
-        _say_what_was_done(runner.run_to_end(_graph(config, beam_args)), config)
+    with handling(input, output, beam_args, options) as (config, submit, beam_options):
+        wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
+        if runner.is_dataflow(beam_options):
+            return _on_dataflow(config, beam_options, wait, submit.preflight)
+        _refuse_dataflow_flags(beam_options, wait)
+        _say_what_was_done(runner.run_to_end(_graph(config, beam_options)), config)
         return read_stats(config.output)
 
 
@@ -77,7 +67,10 @@ def _refuse_dataflow_flags(options: PipelineOptions, wait: bool) -> None:
 
 def _on_dataflow(
     config: Config, options: PipelineOptions, wait: bool, try_buckets: bool
-) -> Stats | dataflow.Job | None:
+) -> "Stats | Job | None":
+    # A local run is spared the import of Google's clients.
+    from beam_pipeline.pipeline import dataflow, preflight
+
     preflight.check_options(config, options)
     if not options.view_as(TestOptions).dry_run:
         preflight.check_credentials()

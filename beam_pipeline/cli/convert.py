@@ -36,21 +36,20 @@ def main(arguments: list[str]) -> None:
     started = time.monotonic()
     values, beam_flags = config_parser("convert", _ABOUT, _EXAMPLES, Flags).split(arguments)
 
-    from beam_pipeline.cli import console
-    from beam_pipeline.core import allocator
+    from beam_pipeline.cli import console, startup
     from beam_pipeline.core.options import with_config_file
     from beam_pipeline.dataset.stats import Stats
     from beam_pipeline.tools import inspect
 
     # Wrong usage shows before Beam's slow import. A misspelt flag is the likelier cause, though.
     if not beam_flags:
-        Flags(**with_config_file(values))
-    allocator.keep_freed_memory()
-    allocator.collect_less_often()
+        values = with_config_file(values)
+        Flags(**values)
+    startup.prepare(bool(beam_flags))
     with console.reporting():
         from beam_pipeline.api.convert import convert
         from beam_pipeline.cli import worker_noise
-        from beam_pipeline.pipeline import dataflow, runner
+        from beam_pipeline.pipeline import runner
 
         options = runner.beam_options(beam_flags)
         with runner.credentials_of(options):
@@ -62,5 +61,5 @@ def main(arguments: list[str]) -> None:
             _log.info("Done in %.1f s.\n", time.monotonic() - started)
     if isinstance(result, Stats):
         console.show(inspect.summary(result, values["output"]))
-    elif isinstance(result, dataflow.Job):
+    elif result:
         print(result.id)

@@ -1,0 +1,42 @@
+"""The arguments that `convert` and `plan` share."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from beam_pipeline.config.convert import Config
+from beam_pipeline.config.submit import SubmitOptions
+from beam_pipeline.core.options import with_config_file
+from beam_pipeline.pipeline import runner
+from beam_pipeline.pipeline.startup import cached_introspection
+
+Path = str | os.PathLike[str]
+BeamArguments: TypeAlias = Sequence[str] | PipelineOptions
+
+
+class Request(NamedTuple):
+    config: Config
+    submit: SubmitOptions
+    beam: PipelineOptions
+
+
+@contextlib.contextmanager
+def handling(
+    input: Path | None,
+    output: Path | None,
+    beam_args: BeamArguments,
+    options: dict[str, Any],
+    defaults: dict[str, Any] | None = None,
+) -> Iterator[Request]:
+    """The checked arguments. Within it, buckets are opened with the credentials that they name."""
+    paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
+    if not isinstance(beam_args, PipelineOptions):
+        beam_args = runner.beam_options(beam_args)
+    with runner.credentials_of(beam_args), cached_introspection():
+        values = (defaults or {}) | with_config_file(options | paths)
+        about_submitting = values.keys() & SubmitOptions.model_fields.keys()
+        submit = SubmitOptions(**{name: values.pop(name) for name in about_submitting})
+        yield Request(Config(**values), submit, beam_args)
