@@ -1,10 +1,10 @@
 """A loopback mock of Dataflow's REST API. A job follows a script: one Moment for each poll."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 JOB_ID = "2026-01-01_00_00_00-42"
 WARNING, ERROR = 3, 4
@@ -18,7 +18,7 @@ class Moment(NamedTuple):
     messages: tuple = ()
 
 
-class FakeDataflow:
+class FakeDataflow(LoopbackServer):
     """`on_create`, if set, is called with each job. `refusals` maps a resource to a status."""
 
     def __init__(self):
@@ -27,18 +27,9 @@ class FakeDataflow:
         self.refusals = {}
         self.posts = []
         self.polls = 0
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.fake = self
+        super().__init__(_Handler)
         # Beam speaks REST only to an endpoint that is called localhost.
-        self.url = f"http://localhost:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        self.url = self.url.replace("127.0.0.1", "localhost")
 
     def answer(self, path, query, body):
         resource = path.rpartition("/")[2]
@@ -76,7 +67,7 @@ def _page_of_messages(moments, query, size=20):
     return {"jobMessages": messages[start : start + size], "nextPageToken": token}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def _serve(self):
         url, length = urlsplit(self.path), int(self.headers["content-length"] or 0)
         body = json.loads(self.rfile.read(length)) if length else None
@@ -87,6 +78,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(answer).encode())
 
     do_GET = do_POST = _serve
-
-    def log_message(self, *_):
-        pass

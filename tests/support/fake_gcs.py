@@ -8,11 +8,12 @@ import json
 import re
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 # Faults beside HTTP statuses: hang up before doing the work, after doing it, or mid-answer.
 RESET, LOST_RESPONSE, CUT_BODY = "reset", "lost response", "cut body"
@@ -34,30 +35,21 @@ class _Refusal(Exception):
     pass
 
 
-class FakeGcs:
+class FakeGcs(LoopbackServer):
     """`fault`, if set, is asked about each Request, and returns a status, a fault or None."""
 
-    def __init__(self, latency=0.0, page_size=1000):
+    def __init__(self, latency=0.0, page_size=1000, tls=None):
         self.latency = latency
         self.page_size = page_size
         self.fault = None
         self.requests = []
+        self.last_headers = {}
         self.buckets = {}
         self._sorted = {}
         self._uploads = {}
         self._generations = itertools.count(1_700_000_000_000_000)
         self._lock = threading.RLock()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.fake = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(_Handler, tls)
 
     def put(self, bucket, name, data):
         crc = base64.b64encode(google_crc32c.value(data).to_bytes(4, "big")).decode()
@@ -202,14 +194,7 @@ class FakeGcs:
         return 200, page, {}
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def handle_error(self, request, client_address):
-        """Clients that are killed mid-request are part of the tests."""
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -222,6 +207,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             with fake._lock:
                 fake.requests.append(request)
+                fake.last_headers = self.headers
                 fault = fake.fault and fake.fault(request)
                 if isinstance(fault, int):
                     raise _Refusal(fault)
@@ -246,6 +232,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body[: len(body) // 2] if cut else body)
 
     do_GET = do_POST = do_PUT = do_DELETE = _serve
-
-    def log_message(self, *_):
-        pass

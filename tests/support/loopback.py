@@ -1,0 +1,35 @@
+"""An HTTP server on a free loopback port, for the length of a `with` block."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class QuietHandler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def handle_error(self, request, client_address):
+        """Clients that are killed mid-request are part of the tests."""
+
+
+class LoopbackServer:
+    """The handler finds this object as `self.server.fake`. `tls` is an `ssl.SSLContext`."""
+
+    def __init__(self, handler, tls=None):
+        self._server = _Server(("127.0.0.1", 0), handler)
+        self._server.fake = self
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
