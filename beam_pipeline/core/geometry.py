@@ -1,5 +1,6 @@
 """The one transform from an upright source image to the stored image."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from beam_pipeline.config.values import LONGEST_SIDE, Size
@@ -81,12 +82,13 @@ class Geometry(NamedTuple):
         (left, top, right, bottom), (width, height) = self.crop, self.source
         return Rect(left / width, top / height, right / width, bottom / height)
 
-    def to_stored(self, x: float, y: float) -> tuple[float, float]:
-        """From fractions of the source, inside the window, to fractions of the stored image."""
+    def to_stored(self) -> Callable[[float, float], tuple[float, float]]:
+        """A map from fractions of the source, in the window, to fractions of the stored image."""
         (left, top, right, bottom), (margin_x, margin_y) = self.window, self.margin
-        return (
-            (margin_x + (x - left) / (right - left) * self.content.width) / self.stored.width,
-            (margin_y + (y - top) / (bottom - top) * self.content.height) / self.stored.height,
+        (width, height), (stored_width, stored_height) = self.content, self.stored
+        return lambda x, y: (
+            (margin_x + (x - left) / (right - left) * width) / stored_width,
+            (margin_y + (y - top) / (bottom - top) * height) / stored_height,
         )
 
 

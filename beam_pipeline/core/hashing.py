@@ -5,8 +5,9 @@ release, or yesterday's training images become today's test images.
 """
 
 import hashlib
-import json
 from typing import Any
+
+from beam_pipeline.core import fast_json
 
 BITS = 64
 
@@ -28,4 +29,4 @@ def bucket(place: int, buckets: int) -> int:
 
 def digest(*values: Any) -> str:
     """A fingerprint of JSON values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(fast_json.dumps(values)).hexdigest()[:32]

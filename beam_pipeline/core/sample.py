@@ -1,6 +1,7 @@
 """What a source knows about one image, before any pixel is read."""
 
 import dataclasses
+import functools
 import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -84,20 +85,48 @@ class Sample:
         return tuple(dict.fromkeys([*self.labels, *(each.label for each in self.objects)]))
 
     def values(self) -> tuple[Any, ...]:
-        """Every field. A part's key hashes these as JSON, so they must be plain values."""
-        return _values(self)
+        """Every field, as plain values: they hash as JSON, and pickle several times faster."""
+        return (
+            *_plain_fields(self),
+            tuple(map(tuple, self.objects)),
+            self.declared and tuple(self.declared),
+            self.class_mask and tuple(self.class_mask),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Beam pickles each sample in each shuffle; without the names that is half the bytes.
-        return _from_values, self.values()
+        return from_values, self.values()
 
 
-_FIELDS = tuple(field.name for field in dataclasses.fields(Sample))
-_values = operator.attrgetter(*_FIELDS)
+_PLAIN_FIELDS = [
+    field.name
+    for field in dataclasses.fields(Sample)
+    if field.name not in ("objects", "declared", "class_mask")
+]
+_plain_fields = operator.attrgetter(*_PLAIN_FIELDS)
+# `Instance._make`, less a call to Python code for each of a million boxes.
+as_instance = functools.partial(tuple.__new__, Instance)
 
 
-def _from_values(*values: Any) -> Sample:
+def from_values(*values: Any) -> Sample:
+    """The reverse of `Sample.values`. Beam calls it for each sample in each stage."""
     sample = object.__new__(Sample)
-    for name, value in zip(_FIELDS, values, strict=True):
-        setattr(sample, name, value)
+    (
+        sample.id,
+        sample.uri,
+        sample.split,
+        sample.labels,
+        sample.size,
+        sample.version,
+        sample.group,
+        sample.source_id,
+        sample.problem,
+        sample.captions,
+        sample.columns,
+        objects,
+        declared,
+        class_mask,
+    ) = values
+    sample.objects = objects and tuple(map(as_instance, objects))
+    sample.declared = declared and DeclaredSize(*declared)
+    sample.class_mask = class_mask and File(*class_mask)
     return sample

@@ -10,6 +10,7 @@ Scalar = bytes | str | int | float
 Features = Mapping[str, Scalar | Sequence[Scalar]]
 
 _Field = descriptor_pb2.FieldDescriptorProto
+_LISTS = (list, tuple)
 _KINDS = {bytes: "bytes", str: "bytes", float: "float", int: "int64", bool: "int64"}
 
 
@@ -45,12 +46,14 @@ def serialize(features: Features) -> bytes:
     example = _Example()
     table = example.features.feature
     for key, value in features.items():
-        values: Sequence[Any] = value if isinstance(value, list | tuple) else (value,)
-        if values:
-            item_type = type(values[0])
-            if item_type is str:
-                values = [text.encode(errors="backslashreplace") for text in values]
-            getattr(table[key], _KINDS[item_type]).value.extend(values)
+        if not isinstance(value, _LISTS):
+            item = value.encode(errors="backslashreplace") if type(value) is str else value
+            getattr(table[key], _KINDS[type(value)]).value.append(item)
+        elif value:
+            items: Sequence[Any] = value
+            if type(items[0]) is str:
+                items = [text.encode(errors="backslashreplace") for text in items]
+            getattr(table[key], _KINDS[type(items[0])]).value.extend(items)
     return example.SerializeToString(deterministic=True)
 
 
@@ -65,7 +68,7 @@ def describe(features: Features) -> list[tuple[str, str, bool]]:
     """The key, the list type and whether it is a list, for each feature that `serialize` writes."""
     described = []
     for key, value in features.items():
-        if not isinstance(value, list | tuple):
+        if not isinstance(value, _LISTS):
             described.append((key, _KINDS[type(value)], False))
         elif value:
             described.append((key, _KINDS[type(value[0])], True))

@@ -6,8 +6,9 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipeline.config.convert import Config
+from beam_pipeline.core.notes import Notes
 from beam_pipeline.core.sample import Sample
-from beam_pipeline.pipeline import steps
+from beam_pipeline.pipeline import batches, steps
 from beam_pipeline.sources import fragments, join, tasks
 from beam_pipeline.sources.detect import OpenInput
 from beam_pipeline.sources.fragments import Fragment, Listed
@@ -19,16 +20,18 @@ _NOTES_ATTRIBUTE = "_shardwright_notes"
 
 
 def _run_task(task: Task, last_round: bool) -> Iterator[Any]:
-    return map(_tagged, tasks.exhaust(task) if last_round else task.run())
+    packer = batches.Packer()
+    for item in tasks.exhaust(task) if last_round else task.run():
+        yield from packer.add(item) if isinstance(item, Sample) else [_tagged(item)]
+    yield from packer.flush()
 
 
 def _join(key: bytes, items: Iterable[bytes], config: Config) -> Iterator[Any]:
-    return map(_tagged, join.join(map(fragments.unpack, items), config))
+    for item in join.join(map(fragments.unpack, items), config):
+        yield item if isinstance(item, Sample) else _tagged(item)
 
 
-def _tagged(item: Task | tasks.Result) -> Any:
-    if isinstance(item, Sample):
-        return item
+def _tagged(item: Task | Notes | Fragment | Listed) -> Any:
     if isinstance(item, Fragment | Listed):
         # As bytes, they are not unpickled on their way through the shuffle.
         return beam.pvalue.TaggedOutput("fragments", (item.key, fragments.pack(item)))
@@ -49,19 +52,24 @@ class ReadSamples(beam.PTransform):
             if number > 1:
                 pending |= f"Deal{number}" >> beam.Reshuffle()
             step = beam.FlatMap(_run_task, last_round=number == _ROUNDS)
-            outputs = step.with_outputs("tasks", "notes", "fragments", main="samples")
+            outputs = step.with_outputs("tasks", "notes", "fragments", main="batches")
             rounds.append(pending | f"Read{number}" >> outputs)
             pending = rounds[-1].tasks
         # Only annotations take this way. The samples of plain folders are complete as listed.
-        rounds.append(
+        joined = (
             [each.fragments for each in rounds]
             | "Fragments" >> beam.Flatten()
             | "ByImage" >> beam.GroupByKey()
             | "Join"
             >> steps.flat_map_pairs(_join, self._config).with_outputs("notes", main="samples")
         )
-        samples = [each.samples for each in rounds] | "Samples" >> beam.Flatten()
-        setattr(samples, _NOTES_ATTRIBUTE, [each.notes for each in rounds])
+        packed = joined.samples | "Pack" >> beam.ParDo(batches.PackFn())
+        samples = (
+            [*(each.batches for each in rounds), packed]
+            | "Batches" >> beam.Flatten()
+            | "Samples" >> beam.FlatMap(batches.unpack)
+        )
+        setattr(samples, _NOTES_ATTRIBUTE, [each.notes for each in (*rounds, joined)])
         return samples
 
 

@@ -18,10 +18,9 @@ from beam_pipeline.core.choosing.units import UnitSummary
 from beam_pipeline.core.notes import Notes
 from beam_pipeline.core.publishing import commit
 from beam_pipeline.core.rendering.crew import Crew, wants_processes
-from beam_pipeline.core.rendering.records import Recipe
-from beam_pipeline.core.rendering.render import Job, Rendered, recipe_digest
-from beam_pipeline.core.sample import Sample
-from beam_pipeline.pipeline import counters, steps
+from beam_pipeline.core.rendering.recipe import Recipe
+from beam_pipeline.core.rendering.render import Job, Rendered
+from beam_pipeline.pipeline import batches, counters, steps
 
 _log = logging.getLogger(__name__)
 # Enough records to put the channel statistics within about a tenth of a grey level.
@@ -40,14 +39,15 @@ class OrderSamples(beam.PTransform):
         unit_counts = self._census | "CountUnits" >> beam.Map(units.count_units)
         return (
             samples
-            | "ByUnit" >> beam.Map(_by_unit, AsSingleton(unit_counts), self._seed)
+            | "Pack" >> beam.ParDo(batches.PackFn())
+            | "ByUnit" >> beam.FlatMap(_by_unit, AsSingleton(unit_counts), self._seed)
             | "Gather" >> beam.GroupByKey()
-            | "Sort" >> steps.map_pairs(units.make_unit, self._seed)
+            | "Sort" >> steps.map_pairs(units.make_unit)
         )
 
 
-def _by_unit(sample: Sample, unit_counts: dict[str, int], seed: int) -> Any:
-    return units.unit_key(sample, unit_counts, seed), sample
+def _by_unit(batch: bytes, unit_counts: dict[str, int], seed: int) -> Iterator[Any]:
+    return units.deal(batches.unpack(batch), unit_counts, seed)
 
 
 class RenderUnits(beam.PTransform):
@@ -87,7 +87,7 @@ def _look(
     images = sum(unit.images for unit in summaries)
     recipe = Recipe(config, schema, audit_every=max(1, images // _RECORDS_TO_AUDIT))
     fingerprint = hashing.digest(
-        recipe_digest(recipe), config.dataset_options(), sorted(summaries), notes.dropped
+        recipe.digest(), config.dataset_options(), sorted(summaries), notes.dropped
     )
     formats = " and ".join(sorted(notes.input_formats)) or "samples"
     found = images + notes.dropped.total()

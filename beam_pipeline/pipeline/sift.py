@@ -10,7 +10,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, TaggedOutput
 
 from beam_pipeline.core.publishing import duplicates
-from beam_pipeline.core.publishing.duplicates import DuplicateTally, Sighting
+from beam_pipeline.core.publishing.duplicates import DuplicateTally
 from beam_pipeline.core.publishing.run import Staged
 from beam_pipeline.core.rendering.parts import Part
 from beam_pipeline.core.rendering.render import Job, Rendered
@@ -41,7 +41,7 @@ class SiftRecords(beam.PTransform):
         compare = steps.flat_map_pairs(_compare, job).with_outputs("skips", "tally", main="lists")
         compared = (
             rendered
-            | "Sightings" >> beam.FlatMap(_sightings, job)
+            | "Sightings" >> beam.FlatMap(lambda each: each.sightings)
             | "GatherSightings" >> beam.GroupByKey()
             | "Compare" >> compare
         )
@@ -74,12 +74,8 @@ def _stage_rejects(number: int, batches: Iterable[list[Reject]], job: Job) -> St
     return _stage_list(layout.REJECTED, number, (reject._asdict() for reject in rejects), job)
 
 
-def _sightings(rendered: Rendered, job: Job) -> Iterator[Any]:
-    return duplicates.by_bucket(rendered.sightings, job.images)
-
-
-def _compare(number: int, batches: Iterable[list[Sighting]], job: Job) -> Iterator[Any]:
-    groups = duplicates.find_groups(itertools.chain.from_iterable(batches))
+def _compare(number: int, batches: Iterable[bytes], job: Job) -> Iterator[Any]:
+    groups = duplicates.find_groups(batches)
     if not groups:
         return
     drop = job.recipe.config.duplicates == "drop"

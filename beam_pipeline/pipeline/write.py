@@ -6,6 +6,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
+from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.core.notes import Notes
 from beam_pipeline.core.publishing import commit, gate, shards, summary
@@ -22,6 +23,9 @@ from beam_pipeline.pipeline.render import OrderSamples, RenderUnits
 from beam_pipeline.pipeline.runner import cores_per_worker, equip_workers
 from beam_pipeline.pipeline.select import ChooseSamples, Chosen
 from beam_pipeline.pipeline.sift import SiftRecords
+
+# Some copy while others wait for the disk. From a bucket, each holds tens of megabytes.
+_SHARDS_AT_ONCE = 4
 
 
 class WriteDataset(beam.PTransform):
@@ -44,7 +48,7 @@ class WriteDataset(beam.PTransform):
         job = rendering["job"]
         sifted = rendering["rendered"] | SiftRecords(config.duplicates == "drop", job)
         passed = job | "Gate" >> beam.Map(_gate, AsSingleton(sifted["tally"]))
-        staged = (sifted["parts"] | WriteShards(passed), sifted["lists"]) | beam.Flatten()
+        staged = (sifted["parts"] | WriteShards(cores, passed), sifted["lists"]) | beam.Flatten()
         totals = (chosen.notes, sifted["tally"], sifted["duplicates"])
         return (
             staged
@@ -56,8 +60,9 @@ class WriteDataset(beam.PTransform):
 class WriteShards(beam.PTransform):
     """Cuts each split's parts into shards of equal bytes, and stages them in parallel."""
 
-    def __init__(self, job: beam.PCollection) -> None:
+    def __init__(self, cores: int, job: beam.PCollection) -> None:
         super().__init__()
+        self._at_once = _SHARDS_AT_ONCE if cores > 1 else 1
         self._job = job
 
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
@@ -67,7 +72,8 @@ class WriteShards(beam.PTransform):
             | "Gather" >> beam.GroupByKey()
             | "Cut" >> steps.flat_map_pairs(_cut, AsSingleton(self._job))
             | "Deal" >> beam.Reshuffle()
-            | "Stage" >> beam.Map(_stage, AsSingleton(self._job))
+            | "Batch" >> beam.BatchElements(self._at_once, self._at_once)
+            | "Stage" >> beam.FlatMap(_stage, AsSingleton(self._job))
         )
 
 
@@ -85,8 +91,8 @@ def _cut(split: str, parts: Iterable[Part], job: Job) -> Iterator[ShardPlan]:
         yield from shards.plan_shards(split, parts, sharding)
 
 
-def _stage(plan: ShardPlan, job: Job) -> StagedShard:
-    return shards.stage_shard(plan, job.run)
+def _stage(plans: list[ShardPlan], job: Job) -> Iterator[StagedShard]:
+    return storage.overlapped(lambda plan: shards.stage_shard(plan, job.run), plans)
 
 
 def _publish(staged: list[Any], job: Job, notes: Notes, tally: Tally, seen: DuplicateTally) -> str:

@@ -6,7 +6,7 @@ import unicodedata
 from typing import NamedTuple
 
 from beam_pipeline.core.images import formats
-from beam_pipeline.core.sample import DeclaredSize, File, Instance
+from beam_pipeline.core.sample import DeclaredSize, File, Instance, as_instance
 
 
 class Fragment(NamedTuple):
@@ -74,7 +74,7 @@ def unpack(data: bytes) -> Fragment | Listed:
     if len(values) == len(Listed._fields):
         return Listed(values[0], File(*values[1]), *values[2:])
     objects, declared = values[_OBJECTS : _OBJECTS + 2]
-    values[_OBJECTS] = tuple(map(Instance._make, objects))
+    values[_OBJECTS] = tuple(map(as_instance, objects))
     values[_OBJECTS + 1] = declared and DeclaredSize(*declared)
     return Fragment._make(values)
 

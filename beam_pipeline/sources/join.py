@@ -150,6 +150,8 @@ def _united(
     identity: Callable[[_Item], Hashable],
 ) -> Iterable[list[_Item]]:
     """The copies of each item. What a second file or split repeats is a copy, and nothing else."""
+    if len(fragments) == 1:
+        return [[item] for item in items_of(fragments[0])]
     seen: Counter[Hashable] = Counter()
     copies: dict[Hashable, list[_Item]] = {}
     for fragment in fragments:

@@ -28,7 +28,7 @@ _NAMED_KINDS = set(
 
 
 def is_hidden(name: str) -> bool:
-    return any(part.startswith(".") or part in _SYSTEM_NAMES for part in name.split("/"))
+    return name.startswith(".") or "/." in name or not _SYSTEM_NAMES.isdisjoint(name.split("/"))
 
 
 def image_id(name: str) -> str:

@@ -29,21 +29,24 @@ def explained(action: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        fix = _FIXES.get(error.errno or 0, "Check the path, then run the same command again.")
-        kind = NotFoundError if error.errno == errno.ENOENT else StorageError
-        raise kind(f"Cannot {action} {path}: {error.strerror or error}.\n{fix}") from error
+        raise _explanation(error, action, path) from error
+
+
+def _explanation(error: OSError, action: str, path: str) -> StorageError:
+    fix = _FIXES.get(error.errno or 0, "Check the path, then run the same command again.")
+    kind = NotFoundError if error.errno == errno.ENOENT else StorageError
+    return kind(f"Cannot {action} {path}: {error.strerror or error}.\n{fix}")
 
 
 def _status(path: str) -> os.stat_result | None:
-    with explained("read", path):
-        try:
-            return os.stat(path)
-        except ValueError:
+    try:
+        return os.stat(path)
+    except ValueError:
+        return None
+    except OSError as error:
+        if error.errno in _ABSENT:
             return None
-        except OSError as error:
-            if error.errno in _ABSENT:
-                return None
-            raise
+        raise _explanation(error, "read", path) from error
 
 
 def _entry(name: str, status: os.stat_result | None) -> Entry:
@@ -113,8 +116,9 @@ class LocalDisk:
         # A link back to a folder above would never end, and leads to no new file.
         if real in above:
             return
+        inside = os.path.join(folder, "")
         for name in _names(folder):
-            path = os.path.join(folder, name)
+            path = inside + name
             if name.endswith("/"):
                 yield from self._walk(path, prefix + name, (*above, real))
             else:
@@ -122,17 +126,18 @@ class LocalDisk:
 
     def read(self, path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
         try:
-            with explained("read", path), open(path, "rb") as file:
+            # With no buffer there are fewer system calls, and after each is a wait for the GIL.
+            with open(path, "rb", buffering=0 if end is None else -1) as file:
                 if start:
                     file.seek(start)
                 data = file.read(-1 if end is None else end - start)
                 if version and not _entry(path, os.fstat(file.fileno())).is_at(version):
                     raise ChangedError.at(path)
                 return data
-        except NotFoundError:
-            if version:
+        except OSError as error:
+            if version and error.errno == errno.ENOENT:
                 raise ChangedError.at(path) from None
-            raise
+            raise _explanation(error, "read", path) from error
 
     def open(self, path: str) -> IO[bytes]:
         with explained("read", path):

@@ -12,7 +12,8 @@ import pytest
 from beam_pipeline.config.convert import Config
 from beam_pipeline.core.choosing.census import Census
 from beam_pipeline.core.choosing.schema import decide_schema
-from beam_pipeline.core.rendering.records import Recipe, make_records
+from beam_pipeline.core.rendering.recipe import Recipe
+from beam_pipeline.core.rendering.records import make_records
 from beam_pipeline.core.sample import RejectedError
 from beam_pipeline.dataset import example
 from beam_pipeline.errors import ShardwrightError

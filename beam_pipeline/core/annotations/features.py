@@ -7,32 +7,34 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.core.annotations import class_masks, columns, frames, masks, objects
 from beam_pipeline.core.choosing.schema import Schema
 from beam_pipeline.core.geometry import Geometry
-from beam_pipeline.core.images.decode import Picture
 from beam_pipeline.core.sample import Sample
 from beam_pipeline.dataset import keys
 
 
 def annotation_features(
-    sample: Sample, picture: Picture, sizes: list[Geometry], config: Config, schema: Schema
-) -> tuple[list[dict[str, Any]], Counter[str]]:
+    sample: Sample, orientation: int, sizes: list[Geometry], config: Config, schema: Schema
+) -> tuple[list[dict[str, Any]], dict[str, int]]:
     """The features for each size, and counts for the tally, which describe the first size."""
-    counts: Counter[str] = Counter()
     shared: dict[str, Any] = {keys.CAPTION: sample.captions} if sample.captions else {}
     for name, value in sample.columns:
         if (typed := columns.typed(value, schema.column_types[name])) is not None:
             shared[keys.COLUMN_PREFIX + name] = typed
     features = [dict(shared) for _ in sizes]
+    if not sample.objects and not sample.class_mask:
+        return features, {}
+    counts: Counter[str] = Counter()
     if sample.objects:
-        frame, repair = frames.frame_of(sample, picture.upright_size, picture.orientation)
-        counts.update([f"repair/{repair}"] if repair else [])
+        frame, repair = frames.frame_of(sample, sizes[0].source, orientation)
         for place, where in enumerate(sizes):
             found, counted = objects.object_features(sample.objects, frame, where, schema)
             features[place] |= found
-            counts.update({} if place else counted)
+            counts = counts if place else counted
+        if repair:
+            counts[f"repair/{repair}"] = 1
     if sample.class_mask:
         ids = class_masks.read_ids(sample.class_mask, config)
-        turn = class_masks.orientation_of(ids, picture.upright_size, picture.orientation, counts)
+        turn = class_masks.orientation_of(ids, sizes[0].source, orientation, counts)
         for place, where in enumerate(sizes):
             stored = masks.place(ids, turn, where, class_masks.PADDING)
             features[place][keys.CLASS_MASK] = masks.as_png(stored)
-    return features, +counts
+    return features, {key: count for key, count in counts.items() if count}

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from beam_pipeline.config.values import Size
 from beam_pipeline.core import geometry
-from beam_pipeline.core.geometry import Rect
 from beam_pipeline.core.sample import Instance, Sample
 
 # As a share of the image's side. Annotation tools overshoot by a pixel or two, not by this.
 _FAR = 0.05
+
+# Left, top, right, bottom. Named tuples would cost more than all else that is done to a box.
+Box = tuple[float, float, float, float]
 
 
 class Frame(NamedTuple):
@@ -23,22 +25,29 @@ class Frame(NamedTuple):
             x, y = x / self.size.width, y / self.size.height
         return geometry.to_upright(x, y, self.orientation)
 
-    def box(self, instance: Instance) -> Rect:
+    def box(self, instance: Instance) -> Box:
         """As fractions of the upright image, with the corners in order."""
-        left, top, right, bottom = instance.box
-        x0, y0 = self.point(left, top, instance.relative)
-        x1, y1 = self.point(right, bottom, instance.relative)
-        return Rect(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
+        x0, y0, x1, y1 = instance.box
+        if not instance.relative:
+            width, height = self.size
+            x0, y0, x1, y1 = x0 / width, y0 / height, x1 / width, y1 / height
+        if self.orientation != 1:
+            x0, y0 = geometry.to_upright(x0, y0, self.orientation)
+            x1, y1 = geometry.to_upright(x1, y1, self.orientation)
+        if x0 <= x1 and y0 <= y1:
+            return x0, y0, x1, y1
+        return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)
 
 
-def is_far_outside(box: Rect) -> bool:
-    return min(box) < -_FAR or max(box) > 1 + _FAR
+def is_far_outside(box: Box) -> bool:
+    left, top, right, bottom = box
+    return left < -_FAR or top < -_FAR or right > 1 + _FAR or bottom > 1 + _FAR
 
 
-def is_implausible(instance: Instance, frame: Frame) -> bool:
+def is_implausible(instance: Instance, frame: Frame, box: Box) -> bool:
     """Whether the box looks as if its numbers were read in the wrong units or the wrong format."""
     in_first_pixel = not instance.relative and 0 < max(instance.box) <= 1 < min(frame.size)
-    return in_first_pixel or is_far_outside(frame.box(instance))
+    return in_first_pixel or is_far_outside(box)
 
 
 def same_shape(first: Size, second: Size) -> bool:
@@ -74,4 +83,4 @@ def implausible_before_reading(sample: Sample) -> int:
         frame, boxes = Frame(Size(*sample.declared[:2])), sample.objects
     else:
         frame, boxes = Frame(Size(1, 1)), tuple(each for each in sample.objects if each.relative)
-    return sum(is_implausible(instance, frame) for instance in boxes)
+    return sum(is_implausible(instance, frame, frame.box(instance)) for instance in boxes)

@@ -49,9 +49,7 @@ class Band:
 
     def first(self, count: int) -> list[Sample]:
         """Fewer if they are large, which an annotation file's images show only now."""
-        # Making a unit looks up the sizes that are not known, and keeps a random order.
-        drawn = [each.sample for each in self._drawn[:count]]
-        samples = units.make_unit((layout.TRAIN, 0), drawn, seed=0).samples
+        samples = units.look_up(each.sample for each in self._drawn[:count])
         ends = list(itertools.accumulate(sample.size for sample in samples))
         return samples[: max(_FEWEST_IMAGES, bisect.bisect_right(ends, _MOST_BYTES))]
 

@@ -2,15 +2,16 @@
 
 import dataclasses
 import math
-from collections import Counter
-from collections.abc import Iterable
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.core import hashing
 from beam_pipeline.core.choosing.census import Census
-from beam_pipeline.core.sample import Sample
+from beam_pipeline.core.sample import Sample, from_values
 from beam_pipeline.dataset import layout
 
 # A unit costs about four storage requests, so large ones keep those under 1% of the reads.
@@ -31,12 +32,17 @@ class UnitSummary(NamedTuple):
 @dataclass
 class Unit:
     key: UnitKey
-    samples: list[Sample]
+    images: int
     # Of the samples, their annotations and their files' versions.
     digest: str
+    # As bytes, the samples cost nothing to pass from stage to stage.
+    _pickled_values: bytes
+
+    def samples(self) -> list[Sample]:
+        return [from_values(*values) for values in pickle.loads(self._pickled_values)]
 
     def summary(self) -> UnitSummary:
-        return UnitSummary(self.key, len(self.samples), self.digest)
+        return UnitSummary(self.key, self.images, self.digest)
 
 
 def count_units(census: Census) -> dict[str, int]:
@@ -53,16 +59,31 @@ def count_units(census: Census) -> dict[str, int]:
     }
 
 
-def unit_key(sample: Sample, unit_counts: dict[str, int], seed: int) -> UnitKey:
-    split = sample.split or layout.TRAIN
-    return split, hashing.bucket(hashing.position("order", seed, sample.id), unit_counts[split])
+def deal(
+    samples: Iterable[Sample], unit_counts: dict[str, int], seed: int
+) -> Iterator[tuple[UnitKey, bytes]]:
+    """Each unit's share of the samples, as `make_unit` takes it."""
+    shares = defaultdict(list)
+    for sample in samples:
+        split, place = sample.split or layout.TRAIN, hashing.position("order", seed, sample.id)
+        is_listed = bool(sample.version or sample.problem)
+        member = place, sample.id, sample.uri, is_listed, sample.values()
+        shares[split, hashing.bucket(place, unit_counts[split])].append(member)
+    return ((key, pickle.dumps(members)) for key, members in shares.items())
 
 
-def make_unit(key: UnitKey, members: Iterable[Sample], seed: int) -> Unit:
-    samples = sorted(members, key=lambda s: (hashing.position("order", seed, s.id), s.id, s.uri))
-    if not all(sample.version or sample.problem for sample in samples):
-        samples = list(storage.overlapped(_looked_up, samples))
-    return Unit(key, samples, hashing.digest(key, [sample.values() for sample in samples]))
+def make_unit(key: UnitKey, shares: Iterable[bytes]) -> Unit:
+    members = (member for share in shares for member in pickle.loads(share))
+    ordered = sorted(members, key=lambda member: member[:3])
+    rows = [values for *_, values in ordered]
+    if not all(is_listed for *_, is_listed, _ in ordered):
+        rows = [sample.values() for sample in look_up(from_values(*values) for values in rows)]
+    return Unit(key, len(rows), hashing.digest(key, rows), pickle.dumps(rows))
+
+
+def look_up(samples: Iterable[Sample]) -> list[Sample]:
+    """Finds the size and the version of each file that no listing saw."""
+    return list(storage.overlapped(_looked_up, samples))
 
 
 def _looked_up(sample: Sample) -> Sample:

@@ -17,6 +17,8 @@ _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _HUFFMAN, _ARITHMETIC, _PROGRESSIVE = {0xC0, 0xC1, 0xC2}, {0xC9, 0xCA}, {0xC2, 0xCA}
 # Stuffed zeros, restart markers and fill bytes belong to the compressed data.
 _NEXT_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+_IS_MARKER = np.array([bool(_NEXT_MARKER.match(bytes([0xFF, code]))) for code in range(256)])
+_NEAR, _FAR = 2**11, 2**18
 _PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 _END = b"\xff\xd9"
 # Encoders write about ten. Each costs a pass over the image, so thousands would stall a worker.
@@ -52,11 +54,22 @@ def _damaged(detail: str) -> RejectedError:
     return RejectedError("damaged", detail)
 
 
+def _next_marker(data: bytes, position: int) -> int | None:
+    if match := _NEXT_MARKER.search(data, position, position + _NEAR + 1):
+        return match.start()
+    # Through compressed data numpy is several times faster, and lets other threads run.
+    for start in range(position + _NEAR, len(data), _FAR):
+        chunk = np.frombuffer(memoryview(data)[start : start + _FAR + 1], np.uint8)
+        places = (chunk[:-1] == 0xFF).nonzero()[0]
+        if len(found := places[_IS_MARKER[chunk[places + 1]]]):
+            return start + int(found[0])
+    return None
+
+
 def _segments(data: bytes) -> Iterator[_Segment]:
     """Up to the end marker. Compressed data and junk lie between the segments."""
     position = 2
-    while match := _NEXT_MARKER.search(data, position):
-        start = match.start()
+    while (start := _next_marker(data, position)) is not None:
         marker = data[start + 1]
         if marker == _EOI:
             yield _Segment(marker, start, start + 2)

@@ -7,26 +7,31 @@ import numpy as np
 # The pixel count, the sum of each channel, then the sum of squares of each channel.
 Moments = list[int]
 _BAND_VALUES = 2**19
+_ROWS_FOR_AN_ESTIMATE = 32
 
 
 def measure(pixels: np.ndarray, stands_for: int | None = None) -> Moments:
-    """`stands_for` is the pixel count of the image that `pixels` are a preview of."""
+    """`stands_for` is the pixel count of the image that `pixels` are a preview or some rows of."""
     height, width, channels = pixels.shape
     rows = pixels.reshape(height, -1)
     # Summing down the rows vectorises. A float32 sum of 256 squared bytes is still exact.
     step = max(1, min(256, _BAND_VALUES // rows.shape[1]))
-    totals = np.zeros((2, rows.shape[1]))
+    totals = np.zeros((2, rows.shape[1]), np.int64)
     for top in range(0, height, step):
         band = rows[top : top + step].astype(np.float32)
-        totals[0] += np.einsum("ij->j", band)
-        totals[1] += np.einsum("ij,ij->j", band, band)
-    sums = (
-        np.einsum("ijk->ik", totals.reshape(2, width, channels)).astype(np.int64).ravel().tolist()
-    )
+        totals[0] += np.einsum("ij->j", band).astype(np.int64)
+        totals[1] += np.einsum("ij,ij->j", band, band).astype(np.int64)
+    sums = np.einsum("ijk->ik", totals.reshape(2, width, channels)).ravel().tolist()
     count = height * width
     if stands_for is None:
         return [count, *sums]
     return [stands_for, *(value * stands_for // count for value in sums)]
+
+
+def estimate(pixels: np.ndarray, stands_for: int, number: int, audit_every: int) -> Moments:
+    """From evenly spaced rows. The records take turns at the first row, and so do the audited."""
+    step = max(1, len(pixels) // _ROWS_FOR_AN_ESTIMATE)
+    return measure(pixels[sum(divmod(number, audit_every)) % step :: step], stands_for)
 
 
 def corrected(estimate: Moments, exact: Moments, weight: int) -> Moments:

@@ -1,15 +1,17 @@
 """Byte-identical sources. They are known only after reading, so dropping one skips its record."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from beam_pipeline.core.choosing.units import UnitKey
+from beam_pipeline.core.rendering.tally import Facts
 from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.stats import Copy, DuplicateGroup, Duplicates
 
 _IMAGES_PER_BUCKET = 50_000
+_PREFERENCE = {layout.TEST: 0, layout.VALIDATION: 1}
 _MOST_EXAMPLES, _MOST_COPIES_SHOWN = 50, 6
 
 
@@ -21,24 +23,28 @@ class Sighting(NamedTuple):
     record: int
 
 
-def by_bucket(sightings: Iterable[Sighting], images: int) -> Iterator[tuple[int, list[Sighting]]]:
-    """Batches that bring equal files together, in buckets that fit in memory."""
+def pack_by_bucket(unit: UnitKey, records: list[Facts], images: int) -> list[tuple[int, bytes]]:
+    """Batches for `find_groups` that bring equal files together, in buckets that fit in memory."""
     buckets = images // _IMAGES_PER_BUCKET + 1
-    batches: dict[int, list[Sighting]] = {}
-    for sighting in sightings:
-        batches.setdefault(int(sighting.sha256[:8], 16) % buckets, []).append(sighting)
-    yield from batches.items()
+    batches: dict[int, list[tuple[Any, ...]]] = {}
+    for index, facts in enumerate(records):
+        sighting = facts.sha256, facts.id, facts.labels, unit, index
+        batches.setdefault(int(facts.sha256[:8], 16) % buckets, []).append(sighting)
+    return [(number, pickle.dumps(batch)) for number, batch in batches.items()]
 
 
-def find_groups(sightings: Iterable[Sighting]) -> list[list[Sighting]]:
+def find_groups(batches: Iterable[bytes]) -> list[list[Sighting]]:
     """The copy to keep is first in each group: that from test, else from validation."""
-    groups = (list(g) for _, g in itertools.groupby(sorted(sightings), lambda seen: seen.sha256))
-    preference = {layout.TEST: 0, layout.VALIDATION: 1}
-    return [
-        sorted(group, key=lambda seen: (preference.get(seen.unit[0], 2), not seen.labels, seen.id))
-        for group in groups
-        if len(group) > 1
-    ]
+    by_hash: dict[str, list[tuple[Any, ...]]] = {}
+    for batch in batches:
+        for sighting in pickle.loads(batch):
+            by_hash.setdefault(sighting[0], []).append(sighting)
+    groups = sorted(sorted(group) for group in by_hash.values() if len(group) > 1)
+    return [sorted(map(Sighting._make, group), key=_rank) for group in groups]
+
+
+def _rank(seen: Sighting) -> tuple[int, bool, str]:
+    return _PREFERENCE.get(seen.unit[0], 2), not seen.labels, seen.id
 
 
 def describe(group: list[Sighting], drop: bool) -> DuplicateGroup:

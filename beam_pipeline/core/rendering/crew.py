@@ -91,8 +91,8 @@ class _Processes:
             result = _receive(child.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise DataError(
-                f"A worker process died among the {len(unit.samples)} images from "
-                f"{unit.samples[0].uri} on, most likely for lack of memory.\n"
+                f"A worker process died among the {unit.images} images from "
+                f"{unit.samples()[0].uri} on, most likely for lack of memory.\n"
                 "Run the command again with a lower --workers or --max_pixels."
             ) from None
         self._idle.put(child)

@@ -13,7 +13,8 @@ from beam_pipeline.core.choosing.schema import Schema
 from beam_pipeline.core.choosing.survey import Band, Survey
 from beam_pipeline.core.notes import Notes
 from beam_pipeline.core.publishing import cuts
-from beam_pipeline.core.rendering.records import Recipe, make_records
+from beam_pipeline.core.rendering.recipe import Recipe
+from beam_pipeline.core.rendering.records import make_records
 from beam_pipeline.core.rendering.render import read_source
 from beam_pipeline.core.rendering.tally import Facts, Tally
 from beam_pipeline.core.sample import Reject, RejectedError, Sample

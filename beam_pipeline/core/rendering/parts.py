@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import IO, NamedTuple
 
 from beam_pipeline import storage
+from beam_pipeline.core import fast_json
 from beam_pipeline.core.choosing.units import UnitKey
 from beam_pipeline.core.rendering.tally import Facts
 from beam_pipeline.core.sample import Reject
@@ -97,7 +98,7 @@ def write_part(
         with storage.writer(path, durable=False) as file:
             footer = _write_body(file, sizes, items)
             fields = [footer.lengths, footer.records, footer.rejects, footer.body_crc]
-            file.write(zlib.compress(json.dumps(fields).encode(), level=1))
+            file.write(zlib.compress(fast_json.dumps(fields), level=1))
             file.write(_TRAILER.pack(footer.start))
     except AlreadyExistsError:
         if (existing := reusable_part(path)) is None:

@@ -1,31 +1,17 @@
-"""One sample and its file's bytes to a framed record of each size."""
+"""One sample and its converted file to a framed record of each size."""
 
 import functools
-import hashlib
 import json
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.core.annotations.features import annotation_features
-from beam_pipeline.core.choosing.schema import Schema
-from beam_pipeline.core.geometry import Geometry, fit_geometry
-from beam_pipeline.core.images import encode, moments, resize
-from beam_pipeline.core.images.decode import Picture, decode
+from beam_pipeline.core.geometry import Geometry
+from beam_pipeline.core.rendering.pixels import Converted, convert_file
+from beam_pipeline.core.rendering.recipe import Recipe
 from beam_pipeline.core.rendering.tally import Facts
 from beam_pipeline.core.sample import Sample
 from beam_pipeline.dataset import example, framing, keys
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Everything that a record depends on, beside its own sample and the image libraries."""
-
-    config: Config
-    schema: Schema
-    # Channel statistics are taken before encoding, which is cheap but misses what JPEG changes.
-    # One record in this many is decoded again to correct that.
-    audit_every: int = 1
 
 
 class Records(NamedTuple):
@@ -35,36 +21,34 @@ class Records(NamedTuple):
 
 def make_records(sample: Sample, number: int, data: bytes, recipe: Recipe) -> Records:
     """`number` is the sample's place in the data set, from 1. Raises RejectedError."""
-    config = recipe.config
-    picture = decode(data, config, recipe.schema.fit)
-    sha256 = hashlib.sha256(data).hexdigest()
-    counts = _source_counts(picture, len(data))
-    targets = config.image_size or (None,)
-    sizes = [fit_geometry(picture.upright_size, target, recipe.schema.fit) for target in targets]
-    for where in sizes:
-        encode.check_storable(where.stored, config.channels)
-    annotations, counted = annotation_features(sample, picture, sizes, config, recipe.schema)
-    counts |= counted
-    frames, all_moments = [], []
+    return build_records(sample, number, convert_file(data, number, recipe), recipe)
+
+
+def build_records(sample: Sample, number: int, file: Converted, recipe: Recipe) -> Records:
+    config, sizes = recipe.config, [image.where for image in file.images]
+    annotations, counts = annotation_features(
+        sample, file.orientation, sizes, config, recipe.schema
+    )
+    counts = file.counts | counts
+    frames = []
     every_feature: dict[str, Any] = {}
-    for where, annotated in zip(sizes, annotations, strict=True):
-        encoded, channel_moments = _stored_image(picture, where, number, recipe)
+    for (where, encoded, _), annotated in zip(file.images, annotations, strict=True):
         if config.layout == "kaggle":
             features = _kaggle_features(sample, encoded, recipe)
         else:
             features = _image_features(encoded, where, config)
-            features |= _sample_features(sample, number, sha256, recipe) | annotated
+            features |= _sample_features(sample, number, file.sha256, recipe) | annotated
         every_feature |= features
         frames.append(framing.frame(example.serialize(features)))
-        all_moments.append(channel_moments)
         if min(where.scale) > 1:
             counts["source/upscaled"] = 1
-    measures = {"width": picture.upright_size.width, "height": picture.upright_size.height}
+    measures = {"width": sizes[0].source.width, "height": sizes[0].source.height}
     if sample.objects or sample.captions:
         measures["objects"] = max(len(each.get(keys.OBJECT_LABEL, ())) for each in annotations)
         measures["captions"] = len(sample.captions)
-    described = describe(every_feature)
-    facts = Facts(sample.id, sha256, list(sample.labels), counts, measures, described, all_moments)
+    labels, described = list(sample.labels), describe(every_feature)
+    moments = [image.moments for image in file.images]
+    facts = Facts(sample.id, file.sha256, labels, counts, measures, described, moments)
     return Records(frames, facts)
 
 
@@ -74,39 +58,6 @@ def describe(features: example.Features) -> str:
 
 
 _as_json = functools.lru_cache(maxsize=64)(json.dumps)
-
-
-def _source_counts(picture: Picture, size: int) -> dict[str, int]:
-    return {
-        "source/bytes": size,
-        "source/copied": int(picture.copy is not None),
-        f"format/{picture.format}": 1,
-        f"mode/{picture.mode}": 1,
-        f"side_bits/{min(picture.upright_size).bit_length()}": 1,
-    } | {f"repair/{name}": 1 for name in picture.repairs}
-
-
-def _stored_image(
-    picture: Picture, where: Geometry, number: int, recipe: Recipe
-) -> tuple[bytes, moments.Moments]:
-    config = recipe.config
-    if picture.copy is not None:
-        encoded = picture.copy
-        estimate = moments.measure(picture.pixels, where.stored.width * where.stored.height)
-    else:
-        pixels = resize.transform(
-            picture.pixels,
-            where,
-            config.interpolation,
-            orientation=picture.orientation,
-            shrink=picture.shrink,
-        )
-        encoded = encode.encode(pixels, config.stored_format, config.quality)
-        estimate = moments.measure(pixels)
-    if config.stored_format == "png" or number % recipe.audit_every:
-        return encoded, estimate
-    exact = moments.measure(encode.decode_stored(encoded, "jpeg", config.channels))
-    return encoded, moments.corrected(estimate, exact, recipe.audit_every)
 
 
 def _image_features(encoded: bytes, where: Geometry, config: Config) -> dict[str, Any]:

@@ -1,35 +1,36 @@
 """Renders units to part files, reading ahead of the decoding threads."""
 
 import collections
-import dataclasses
 import functools
-import itertools
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.core import hashing
 from beam_pipeline.core.choosing.units import Unit
-from beam_pipeline.core.publishing.duplicates import Sighting
+from beam_pipeline.core.publishing import duplicates
 from beam_pipeline.core.publishing.run import Run
 from beam_pipeline.core.rendering import parts
 from beam_pipeline.core.rendering.parts import Part
-from beam_pipeline.core.rendering.records import Recipe, Records, make_records
+from beam_pipeline.core.rendering.pixels import convert_file
+from beam_pipeline.core.rendering.recipe import Recipe
+from beam_pipeline.core.rendering.records import Records, build_records
 from beam_pipeline.core.rendering.tally import Tally
-from beam_pipeline.core.rendering.versions import library_versions
 from beam_pipeline.core.sample import Reject, RejectedError, Sample
 from beam_pipeline.errors import DataError
 
 # Enough requests in flight to hide 30 ms of latency from a core that takes 2 ms an image.
 _READERS_PER_CORE = 16
 _READ_AHEAD_BYTES = 32 * 2**20
-_BATCH_IMAGES, _BATCH_BYTES = 8, 2**20
+_BATCH_IMAGES, _BATCH_BYTES = 16, 2 * 2**20
 # A network mount, such as gcsfuse, looks local but needs read-ahead as a bucket does.
-_SLOW_READ_SECONDS = 0.002
+_SLOW_READ_SECONDS, _SLOW_READS_IN_A_ROW = 0.002, 8
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,9 @@ class Job:
 class Rendered(NamedTuple):
     part: Part
     tally: Tally
-    sightings: list[Sighting]
+    sightings: list[tuple[int, bytes]]
     rejects: list[Reject]
     reused: bool
-
-
-def recipe_digest(recipe: Recipe) -> str:
-    return hashing.digest(
-        recipe.config.record_options(),
-        dataclasses.asdict(recipe.schema),
-        recipe.audit_every,
-        library_versions(),
-    )
 
 
 def read_source(sample: Sample, config: Config) -> bytes:
@@ -75,7 +67,7 @@ class Renderer:
         self._job = job
         self._cores = cores
         self._slow_reads_in_a_row = 0
-        self._digest = recipe_digest(job.recipe)
+        self._digest = job.recipe.digest()
         self._readers = ThreadPoolExecutor(min(64, _READERS_PER_CORE * cores), "read")
         self._decoders = ThreadPoolExecutor(cores, "decode")
 
@@ -90,10 +82,7 @@ class Renderer:
             reused = parts.reusable_part(path) if run.has_parts else None
             sizes = len(self._job.recipe.config.size_names)
             footer = reused or parts.write_part(path, sizes, self._records(unit, first_number))
-        sightings = [
-            Sighting(facts.sha256, facts.id, facts.labels, unit.key, index)
-            for index, facts in enumerate(footer.records)
-        ]
+        sightings = duplicates.pack_by_bucket(unit.key, footer.records, self._job.images)
         tally = Tally.of(unit.key[0], footer.records, footer.rejects)
         part = Part.of(path, unit.key, footer)
         return Rendered(part, tally, sightings, footer.rejects, reused is not None)
@@ -101,7 +90,7 @@ class Renderer:
     def _records(self, unit: Unit, first_number: int) -> Iterator[Records | Reject]:
         window: collections.deque[tuple[Future[list[Records | Reject]], int]] = collections.deque()
         held = 0
-        for batch in _batches(unit.samples):
+        for batch in _batches(unit.samples()):
             size = sum(sample.size for sample in batch)
             while self._is_full(len(window), held + size):
                 future, its_size = window.popleft()
@@ -121,14 +110,14 @@ class Renderer:
 
     def _start_reading(self, sample: Sample) -> Callable[[], bytes]:
         """A fast disk is read by the decoding thread: a hand-over would cost more than the read."""
-        if storage.is_remote(sample.uri) or self._slow_reads_in_a_row >= _BATCH_IMAGES:
+        if storage.is_remote(sample.uri) or self._slow_reads_in_a_row >= _SLOW_READS_IN_A_ROW:
             return self._readers.submit(read_source, sample, self._job.recipe.config).result
         return functools.partial(self._read_timed, sample)
 
     def _read_timed(self, sample: Sample) -> bytes:
         started = time.perf_counter()
         data = read_source(sample, self._job.recipe.config)
-        if self._slow_reads_in_a_row < _BATCH_IMAGES:
+        if self._slow_reads_in_a_row < _SLOW_READS_IN_A_ROW:
             is_slow = time.perf_counter() - started > _SLOW_READ_SECONDS
             self._slow_reads_in_a_row = self._slow_reads_in_a_row + 1 if is_slow else 0
         return data
@@ -136,17 +125,33 @@ class Renderer:
     def _make_all(
         self, batch: list[Sample], first_number: int, reads: list[Callable[[], bytes]]
     ) -> list[Records | Reject]:
-        return list(map(self._make, batch, itertools.count(first_number), reads))
+        """Step by step: pixels would drive the code of the other steps out of the CPU's cache."""
+        recipe, numbered = self._job.recipe, list(enumerate(batch, first_number))
 
-    def _make(self, sample: Sample, number: int, read: Callable[[], bytes]) -> Records | Reject:
-        try:
-            return make_records(sample, number, read(), self._job.recipe)
-        except RejectedError as error:
-            return Reject(sample.id, error.reason, error.detail)
-        except MemoryError:
-            raise DataError(
-                f"Out of memory on {sample.uri}.\nLower --max_pixels to reject it, or --workers."
-            ) from None
+        def step(
+            function: Callable[[Sample, int, Any], _Result], items: list[Any]
+        ) -> list[_Result | Reject]:
+            return [
+                item if isinstance(item, Reject) else _attempt(function, sample, number, item)
+                for (number, sample), item in zip(numbered, items, strict=True)
+            ]
+
+        files = step(lambda sample, number, read: read(), reads)
+        converted = step(lambda sample, number, data: convert_file(data, number, recipe), files)
+        return step(functools.partial(build_records, recipe=recipe), converted)
+
+
+def _attempt(
+    function: Callable[[Sample, int, Any], _Result], sample: Sample, number: int, item: Any
+) -> _Result | Reject:
+    try:
+        return function(sample, number, item)
+    except RejectedError as error:
+        return Reject(sample.id, error.reason, error.detail)
+    except MemoryError:
+        raise DataError(
+            f"Out of memory on {sample.uri}.\nLower --max_pixels to reject it, or --workers."
+        ) from None
 
 
 def _batches(samples: list[Sample]) -> Iterator[list[Sample]]:

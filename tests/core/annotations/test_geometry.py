@@ -14,7 +14,8 @@ from beam_pipeline.config.values import Size
 from beam_pipeline.core.annotations import masks
 from beam_pipeline.core.annotations.frames import Frame
 from beam_pipeline.core.choosing.schema import Schema
-from beam_pipeline.core.rendering.records import Recipe, make_records
+from beam_pipeline.core.rendering.recipe import Recipe
+from beam_pipeline.core.rendering.records import make_records
 from beam_pipeline.core.sample import DeclaredSize, File, Instance, RejectedError, Sample
 from beam_pipeline.dataset import example
 from beam_pipeline.errors import StorageError

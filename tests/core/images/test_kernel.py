@@ -129,3 +129,14 @@ def test_moments_are_exact(shape):
     values = np.random.default_rng(0).integers(200, 256, shape).astype(np.int64)
     expected = [shape[0] * shape[1], *values.sum((0, 1)), *(values**2).sum((0, 1))]
     assert moments.measure(values.astype(np.uint8)) == expected
+
+
+@pytest.mark.parametrize("period", [2, 7])
+def test_estimates_from_some_rows_favour_no_stripe(period):
+    pixels = np.zeros((224, 8, 1), np.uint8)
+    pixels[::period] = 255
+    for every in (2, 7, 30):
+        audited = range(every, 1000 * every + 1, every)
+        for numbers in (range(1, 1000 * every + 1), audited):
+            sums = np.sum([moments.estimate(pixels, pixels.size, n, every) for n in numbers], 0)
+            assert sums[1] / sums[0] == pytest.approx(pixels.mean(), abs=0.5)

@@ -30,7 +30,7 @@ def test_read_ahead_is_bounded_in_bytes(tmp_path, fake_bucket, fake_gcs, monkeyp
         write(tmp_path / f"in/{number}.jpg", encoded(photo(number)) + bytes(1_100_000))
     source, make, made, ahead = (
         fake_bucket.upload(tmp_path / "in", "in"),
-        render.make_records,
+        render.convert_file,
         [],
         [],
     )
@@ -38,11 +38,11 @@ def test_read_ahead_is_bounded_in_bytes(tmp_path, fake_bucket, fake_gcs, monkeyp
     def slow_make(*arguments):
         time.sleep(0.02)
         ahead.append(sum(request.action == "read" for request in fake_gcs.requests) - len(made))
-        made.append(arguments[0])
+        made.append(arguments[1])
         return make(*arguments)
 
     monkeypatch.setattr(render, "_READ_AHEAD_BYTES", 2_500_000)
-    monkeypatch.setattr(render, "make_records", slow_make)
+    monkeypatch.setattr(render, "convert_file", slow_make)
     convert(source, tmp_path / "out", workers=workers)
     # Two files fit the bound, in each of the two units in flight.
     assert len(made) == 40 and max(ahead) <= 4

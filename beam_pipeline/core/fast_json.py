@@ -1,0 +1,21 @@
+"""JSON for what grows with the images. orjson writes it ten times faster than `json`."""
+
+import json
+from typing import Any
+
+import orjson
+
+
+def dumps(values: Any) -> bytes:
+    """With sorted keys, so that equal values give equal bytes. `json.loads` reads them."""
+    try:
+        # The default is for named tuples.
+        return orjson.dumps(values, _as_tuple, orjson.OPT_SORT_KEYS)
+    except TypeError:  # A file name that is not UTF-8, or an integer past 64 bits.
+        return json.dumps(values, sort_keys=True).encode()
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if not isinstance(value, tuple):
+        raise TypeError
+    return tuple(value)
