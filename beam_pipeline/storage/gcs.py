@@ -12,7 +12,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import requests
 import urllib3
@@ -25,6 +25,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from beam_pipeline.errors import AlreadyExistsError, ChangedError, NotFoundError, StorageError
 from beam_pipeline.storage import credentials
 from beam_pipeline.storage.base import Children, Entry
+from beam_pipeline.storage.gcs_shortcut import Shortcut
 from beam_pipeline.storage.local import explained
 from beam_pipeline.storage.range_reader import RangeReader
 
@@ -93,7 +94,12 @@ def _entries(page: Any, skip: int) -> list[Entry]:
     ]
 
 
-def _new_client(emulator: str | None, identity: credentials.Identity) -> Any:
+class _Connection(NamedTuple):
+    client: Any
+    shortcut: Shortcut
+
+
+def _connect(emulator: str | None, identity: credentials.Identity) -> _Connection:
     is_needless = emulator and identity == credentials.Identity()
     client = storage.Client(None, None if is_needless else identity.credentials())
     # It labels traces, and for that fetches each bucket's metadata, and again after every 404.
@@ -104,28 +110,28 @@ def _new_client(emulator: str | None, identity: credentials.Identity) -> Any:
     # Looking for proxies in the environment would take a fifth of each request's CPU time.
     found = session.merge_environment_settings(client.api_endpoint, {}, None, None, None)
     session.proxies, session.verify, session.trust_env = found["proxies"], found["verify"], False
-    return client
+    return _Connection(client, Shortcut(session, client.api_endpoint))
 
 
 class CloudStorage:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._clients: dict[tuple[int, str | None, credentials.Identity], Any] = {}
+        self._connections: dict[tuple[int, str | None, credentials.Identity], _Connection] = {}
 
-    def _client(self) -> Any:
+    def _connection(self) -> _Connection:
         # One for each process: a forked child must not share its parent's sockets.
         key = os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"), credentials.current()
         with self._lock:
-            if key not in self._clients:
-                self._clients[key] = _new_client(*key[1:])
-            return self._clients[key]
+            if key not in self._connections:
+                self._connections[key] = _connect(*key[1:])
+            return self._connections[key]
 
     def _blob(self, path: str) -> Any:
         bucket, name = _split(path)
-        return self._client().bucket(bucket).blob(name)
+        return self._connection().client.bucket(bucket).blob(name)
 
     def _list(self, folder: str, **arguments: Any) -> Any:
-        return self._client().list_blobs(
+        return self._connection().client.list_blobs(
             _split(folder)[0], prefix=_prefix(folder), fields=_LIST_FIELDS, retry=RETRY, **arguments
         )
 
@@ -170,6 +176,11 @@ class CloudStorage:
             return b""
         whole = not start and end is None
         with _explained("read", path):
+            # That is how each image is read.
+            if whole and version:
+                data = self._connection().shortcut.read(*_split(path), int(version))
+                if data is not None:
+                    return data
             try:
                 return self._blob(path).download_as_bytes(
                     start=None if whole else start,
