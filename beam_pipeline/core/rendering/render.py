@@ -104,7 +104,7 @@ class Renderer:
             yield from window.popleft()[0].result()
 
     def _is_full(self, batches: int, size: int) -> bool:
-        if batches * _BATCH_IMAGES >= 2 * _READERS_PER_CORE * self._cores:
+        if batches * _BATCH_IMAGES >= 4 * _READERS_PER_CORE * self._cores:
             return True
         return batches >= self._cores and size > _READ_AHEAD_BYTES
 
