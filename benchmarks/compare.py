@@ -146,10 +146,7 @@ def draw(rows: list[Row], path: Path) -> None:
 def main() -> None:
     parts = ["large", "small", "camera", "coco", "sizes"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("photos", type=Path, help="any folder of JPEGs; they are repeated")
-    parser.add_argument("--sides", type=int, nargs=2, default=(1, 10**5), help="longer side, px")
-    parser.add_argument("--camera", type=Path, help="a folder of full-size camera JPEGs")
-    parser.add_argument("--coco", type=Path, help="a COCO folder with train2017")
+    corpus.add_arguments(parser)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the image counts")

@@ -1,5 +1,6 @@
 """Large inputs made of hard links to a few real photos."""
 
+import argparse
 import json
 import os
 import shutil
@@ -9,6 +10,13 @@ from pathlib import Path
 from PIL import Image
 
 _CLASSES = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("photos", type=Path, help="any folder of JPEGs; they are repeated")
+    parser.add_argument("--sides", type=int, nargs=2, default=(1, 10**5), help="longer side, px")
+    parser.add_argument("--camera", type=Path, help="a folder of full-size camera JPEGs")
+    parser.add_argument("--coco", type=Path, help="a COCO folder with train2017")
 
 
 def photos_in(folder: Path, longer_side: range = range(1, 10**6)) -> list[Path]:
@@ -27,6 +35,14 @@ def photos_in(folder: Path, longer_side: range = range(1, 10**6)) -> list[Path]:
     if not found:
         raise SystemExit(f"{folder} has no JPEG whose longer side is in {longer_side}.")
     return found
+
+
+def thumbnails(photos: list[Path], folder: Path) -> list[Path]:
+    folder.mkdir()
+    small = [folder / f"{number}.jpg" for number in range(len(photos))]
+    for photo, path in zip(photos, small, strict=True):
+        Image.open(photo).resize((96, 72)).save(path)
+    return small
 
 
 def link_all(sources: list[Path], targets: list[Path]) -> None:

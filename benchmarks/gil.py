@@ -1,6 +1,6 @@
 """The share of rendering that holds the GIL, which bounds what threads can gain.
 
-python -m benchmarks.gil PHOTOS
+python -m benchmarks.gil PHOTOS [--sides 500 640] [--camera DIR] [--coco DIR]
 
 It samples a one-core conversion with py-spy, which may need root.
 """
@@ -13,13 +13,13 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks import corpus, tools
+from benchmarks.tools import Tool
 
 _SAMPLES_A_SECOND = 200
 
 
-def rendering_samples(source: Path, scratch: Path, *flags: str) -> Counter[str]:
+def rendering_samples(convert: Tool, source: Path, scratch: Path, *flags: str) -> Counter[str]:
     """By the function of ours that was running."""
-    convert = tools.shardwright("--image_size=224", "--workers=1")
     spy = [sys.executable, "-m", "uv", "-q", "--native-tls", "tool", "run", "py-spy", "record"]
     settings = ["--format=raw", "--function", f"--rate={_SAMPLES_A_SECOND}", "--nonblocking"]
     profile, found = scratch / "profile", Counter[str]()
@@ -41,17 +41,34 @@ def rendering_samples(source: Path, scratch: Path, *flags: str) -> Counter[str]:
     return found
 
 
+def report(work: str, source: Path, scratch: Path, option: str) -> None:
+    convert = tools.shardwright(option, "--workers=1")
+    busy = rendering_samples(convert, source, scratch)
+    holding = rendering_samples(convert, source, scratch, "--gil")
+    print(f"{work}: {holding.total() / busy.total():.0%} of rendering holds the GIL")
+    for name, count in busy.most_common(10):
+        print(f"{count / busy.total():6.0%} {name}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("photos", type=Path, help="any folder of JPEGs; they are repeated")
-    photos = corpus.photos_in(parser.parse_args().photos)
+    corpus.add_arguments(parser)
+    asked = parser.parse_args()
+    photos = corpus.photos_in(asked.photos, range(asked.sides[0], asked.sides[1] + 1))
     with tempfile.TemporaryDirectory() as folder:
-        source = corpus.class_folders(photos, 4000, Path(folder, "photos"))
-        busy = rendering_samples(source, Path(folder))
-        holding = rendering_samples(source, Path(folder), "--gil")
-    print(f"{holding.total() / busy.total():.0%} of rendering holds the GIL")
-    for name, count in busy.most_common(10):
-        print(f"{count / busy.total():4.0%} {name}")
+        scratch = Path(folder)
+        works = {
+            "photos": (photos, 10_000, 224),
+            "thumbnails": (corpus.thumbnails(photos, scratch / "small"), 20_000, 64),
+        }
+        if asked.camera:
+            works["camera photos"] = corpus.photos_in(asked.camera), 200, 224
+        for work, (files, count, size) in works.items():
+            source = corpus.class_folders(files, count, scratch / work)
+            report(work, source, scratch, f"--image_size={size}")
+        if asked.coco:
+            source = corpus.coco(asked.coco, 10_000, scratch / "coco")
+            report("COCO with boxes", source, scratch, "--include=boxes")
 
 
 if __name__ == "__main__":

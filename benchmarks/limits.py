@@ -34,9 +34,7 @@ def start_up(photos: list[Path], scratch: Path) -> Iterator[str]:
 
 def growth(photos: list[Path], scratch: Path) -> Iterator[str]:
     """Thumbnails, so that the cost for each image that is not decoding shows."""
-    small = [scratch / f"small{number}.jpg" for number in range(len(photos))]
-    for photo, path in zip(photos, small, strict=True):
-        Image.open(photo).resize((96, 72)).save(path)
+    small = corpus.thumbnails(photos, scratch / "small")
     tool = tools.shardwright("--image_size=64")
     for count in (25_000, 50_000, 100_000):
         source = corpus.class_folders(small, count, scratch / str(count))

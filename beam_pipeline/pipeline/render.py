@@ -68,11 +68,11 @@ class RenderUnits(beam.PTransform):
         )
         looked = (
             all_units
-            | "Summarise" >> beam.Map(lambda unit: unit.summary())
+            | "Summarise" >> beam.Map(lambda unit: unit.summary)
             | "AllSummaries" >> beam.combiners.ToList()
             | "Look" >> look.with_outputs("job", main="numbers")
         )
-        keyed = all_units | "ByKey" >> beam.Map(lambda unit: (unit.key, unit))
+        keyed = all_units | "ByKey" >> beam.Map(lambda unit: (unit.summary.key, unit))
         rendered = (
             (keyed, looked.numbers)
             | "Number" >> beam.CoGroupByKey()
@@ -94,7 +94,9 @@ def _look(
     _log.info("Found %s images and %d classes (%s).", f"{found:,}", len(schema.classes), formats)
     run = commit.look(config.output, fingerprint, config.overwrite)
     counters.add(counters.state(run.state))
-    yield TaggedOutput("job", Job(recipe, run, images))
+    source_bytes = sum(unit.source_bytes for unit in summaries)
+    objects = sum(unit.objects for unit in summaries)
+    yield TaggedOutput("job", Job(recipe, run, images, source_bytes, objects))
     if run.state == "to_do":
         counters.add(counters.IMAGES_TO_DO, images)
         _log.debug("Rendering.", extra={"progress": (0, images)})

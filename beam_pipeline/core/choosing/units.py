@@ -6,7 +6,7 @@ import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.core import hashing
@@ -26,23 +26,20 @@ UnitKey = tuple[str, int]
 class UnitSummary(NamedTuple):
     key: UnitKey
     images: int
+    source_bytes: int
+    objects: int
+    # Of the samples, their annotations and their files' versions.
     digest: str
 
 
 @dataclass
 class Unit:
-    key: UnitKey
-    images: int
-    # Of the samples, their annotations and their files' versions.
-    digest: str
+    summary: UnitSummary
     # As bytes, the samples cost nothing to pass from stage to stage.
     _pickled_values: bytes
 
     def samples(self) -> list[Sample]:
         return [from_values(*values) for values in pickle.loads(self._pickled_values)]
-
-    def summary(self) -> UnitSummary:
-        return UnitSummary(self.key, self.images, self.digest)
 
 
 def count_units(census: Census) -> dict[str, int]:
@@ -66,19 +63,24 @@ def deal(
     shares = defaultdict(list)
     for sample in samples:
         split, place = sample.split or layout.TRAIN, hashing.position("order", seed, sample.id)
-        is_listed = bool(sample.version or sample.problem)
-        member = place, sample.id, sample.uri, is_listed, sample.values()
-        shares[split, hashing.bucket(place, unit_counts[split])].append(member)
+        shares[split, hashing.bucket(place, unit_counts[split])].append(_member(place, sample))
     return ((key, pickle.dumps(members)) for key, members in shares.items())
+
+
+def _member(place: int, sample: Sample) -> tuple[Any, ...]:
+    """Its place in the order, what it adds to the summary, and its values: all plain."""
+    size = sample.size if sample.version or sample.problem else None
+    return (place, sample.id, sample.uri), size, len(sample.objects), sample.values()
 
 
 def make_unit(key: UnitKey, shares: Iterable[bytes]) -> Unit:
     members = (member for share in shares for member in pickle.loads(share))
-    ordered = sorted(members, key=lambda member: member[:3])
-    rows = [values for *_, values in ordered]
-    if not all(is_listed for *_, is_listed, _ in ordered):
-        rows = [sample.values() for sample in look_up(from_values(*values) for values in rows)]
-    return Unit(key, len(rows), hashing.digest(key, rows), pickle.dumps(rows))
+    _, sizes, objects, rows = zip(*sorted(members, key=lambda member: member[0]), strict=True)
+    if None in sizes:
+        samples = look_up(from_values(*values) for values in rows)
+        sizes, rows = zip(*((sample.size, sample.values()) for sample in samples), strict=True)
+    summary = UnitSummary(key, len(rows), sum(sizes), sum(objects), hashing.digest(key, rows))
+    return Unit(summary, pickle.dumps(rows))
 
 
 def look_up(samples: Iterable[Sample]) -> list[Sample]:

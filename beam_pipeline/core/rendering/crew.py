@@ -16,10 +16,12 @@ from beam_pipeline.core.choosing.units import Unit
 from beam_pipeline.core.rendering.render import Job, Rendered, Renderer
 from beam_pipeline.errors import DataError
 
-# A process takes about half a second to start.
-_FEWEST_IMAGES_FOR_PROCESSES = 1000
-# 14% of rendering a 500 px photo holds the GIL, so four threads keep it over half busy.
+# A process takes about half a second to start. Small files need longer to make up for that.
+_FEWEST_IMAGES, _FEWEST_SMALL_IMAGES = 1000, 4000
+# docs/performance.md has the share of each kind of work that holds the GIL.
 _MOST_CORES_FOR_THREADS = 4
+_SMALL_FILE = 20_000
+_MANY_OBJECTS = 4
 
 
 def usable_cores() -> int:
@@ -29,10 +31,15 @@ def usable_cores() -> int:
 
 
 def wants_processes(job: Job, cores: int) -> bool:
-    """Threads are lighter, until they queue for the GIL: on many cores, or with an HTTP client."""
-    if cores == 1 or job.images < _FEWEST_IMAGES_FOR_PROCESSES:
+    """Threads are lighter, until they queue for the GIL."""
+    if cores == 1 or job.images < _FEWEST_IMAGES:
         return False
-    return cores > _MOST_CORES_FOR_THREADS or storage.is_remote(job.recipe.config.input)
+    if cores > _MOST_CORES_FOR_THREADS or storage.is_remote(job.recipe.config.input):
+        return True
+    is_mostly_python = (
+        job.source_bytes < _SMALL_FILE * job.images or job.objects > _MANY_OBJECTS * job.images
+    )
+    return is_mostly_python and job.images >= _FEWEST_SMALL_IMAGES
 
 
 class Crew:
@@ -91,7 +98,7 @@ class _Processes:
             result = _receive(child.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise DataError(
-                f"A worker process died among the {unit.images} images from "
+                f"A worker process died among the {unit.summary.images} images from "
                 f"{unit.samples()[0].uri} on, most likely for lack of memory.\n"
                 "Run the command again with a lower --workers or --max_pixels."
             ) from None
@@ -124,6 +131,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     allocator.keep_freed_memory()
+    allocator.collect_less_often()
 
     def answer(done: Future[Rendered]) -> None:
         try:

@@ -40,6 +40,8 @@ class Job:
     recipe: Recipe
     run: Run
     images: int
+    source_bytes: int
+    objects: int
 
 
 class Rendered(NamedTuple):
@@ -76,15 +78,15 @@ class Renderer:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def render(self, unit: Unit, first_number: int) -> Rendered:
-        run = self._job.run
-        path = run.part_path(hashing.digest(self._digest, unit.digest, first_number))
+        run, key = self._job.run, unit.summary.key
+        path = run.part_path(hashing.digest(self._digest, unit.summary.digest, first_number))
         with run.watching_for_rival():
             reused = parts.reusable_part(path) if run.has_parts else None
             sizes = len(self._job.recipe.config.size_names)
             footer = reused or parts.write_part(path, sizes, self._records(unit, first_number))
-        sightings = duplicates.pack_by_bucket(unit.key, footer.records, self._job.images)
-        tally = Tally.of(unit.key[0], footer.records, footer.rejects)
-        part = Part.of(path, unit.key, footer)
+        sightings = duplicates.pack_by_bucket(key, footer.records, self._job.images)
+        tally = Tally.of(key[0], footer.records, footer.rejects)
+        part = Part.of(path, key, footer)
         return Rendered(part, tally, sightings, footer.rejects, reused is not None)
 
     def _records(self, unit: Unit, first_number: int) -> Iterator[Records | Reject]:

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from beam_pipeline import convert, storage
-from beam_pipeline.core.rendering import render
+from beam_pipeline.core.rendering import crew, render
 from tests.support.images import draw_folders, encoded, photo, write
 
 
@@ -46,3 +46,31 @@ def test_read_ahead_is_bounded_in_bytes(tmp_path, fake_bucket, fake_gcs, monkeyp
     convert(source, tmp_path / "out", workers=workers)
     # Two files fit the bound, in each of the two units in flight.
     assert len(made) == 40 and max(ahead) <= 4
+
+
+@pytest.mark.parametrize(
+    ("padding", "boxes", "workers", "expected"),
+    [
+        (50_000, 1, 2, False),
+        (0, 1, 2, True),
+        (50_000, 9, 2, True),
+        (50_000, 1, 8, True),
+        (0, 9, 1, False),
+    ],
+    ids=["photos", "thumbnails", "many boxes", "many cores", "one core"],
+)
+def test_processes_are_for_work_that_holds_the_gil(
+    tmp_path, monkeypatch, padding, boxes, workers, expected
+):
+    rows = ["filename,class,xmin,ymin,xmax,ymax"]
+    for number in range(4):
+        write(tmp_path / f"in/{number}.jpg", encoded(photo(number)) + bytes(padding))
+        rows += [f"{number}.jpg,cat,{left},1,20,20" for left in range(boxes)]
+    table = write(tmp_path / "in/boxes.csv", "\n".join(rows).encode())
+    start, children = crew._Processes._start, []
+    monkeypatch.setattr(crew._Processes, "_start", lambda self: children.append(1) or start(self))
+    monkeypatch.setattr(crew, "_FEWEST_IMAGES", 4)
+    monkeypatch.setattr(crew, "_FEWEST_SMALL_IMAGES", 4)
+
+    assert convert(table, tmp_path / "out", workers=workers).counts.written == 4
+    assert bool(children) == expected
