@@ -1,7 +1,7 @@
 """Opens a published data set."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 from google.protobuf.message import DecodeError
 
@@ -28,10 +28,16 @@ def read_stats(folder: str) -> Stats:
 
 def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:
     path = storage.join(folder, shard.path)
+    with storage.open_stream(path) as stream:
+        yield from parse_records(stream, path)
+
+
+def parse_records(stream: IO[bytes], path: str) -> Iterator[dict[str, list[Any]]]:
     try:
-        with storage.open_stream(path) as stream:
-            yield from map(example.parse, framing.read_payloads(stream))
+        yield from map(example.parse, framing.read_payloads(stream))
     except (framing.FramingError, DecodeError) as error:
-        raise DataError(
-            f"{path} is damaged: {error}.\nRestore it, or convert again with --overwrite."
-        ) from None
+        raise damaged_shard(path, str(error)) from None
+
+
+def damaged_shard(path: str, cause: str) -> DataError:
+    return DataError(f"{path} is damaged: {cause}.\nRestore it, or convert again with --overwrite.")

@@ -1,5 +1,6 @@
 """Lists the images below a folder, and counts everything else."""
 
+import abc
 import dataclasses
 import itertools
 import posixpath
@@ -12,7 +13,7 @@ from beam_pipeline.core.notes import Notes
 from beam_pipeline.core.sample import Sample
 from beam_pipeline.sources import ranges
 from beam_pipeline.sources.ranges import NameRange
-from beam_pipeline.sources.tasks import Task
+from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import Entry
 
 _SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
@@ -37,17 +38,15 @@ def image_id(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class ListImages(Task):
+class Walk(Task):
     """A bucket lists serially, so a long listing goes on as many tasks, each with its range."""
 
     root: str
-    # A folder that is not input, even if it lies below the root.
-    exclude: str
-    make_sample: Callable[[Entry], Sample]
+    _: dataclasses.KW_ONLY
     names: NameRange = ranges.EVERY_NAME
     times_split: int = 0
 
-    def run(self) -> Iterator[Task | Sample | Notes]:
+    def run(self) -> Iterator[Task | Result]:
         entries = storage.walk(self.root, *self.names)
         yield from self._sort_out(itertools.islice(entries, self._quota()))
         if following := next(entries, None):
@@ -60,6 +59,16 @@ class ListImages(Task):
             return _NAMES_BEFORE_SPLITTING[self.times_split]
         return None
 
+    @abc.abstractmethod
+    def _sort_out(self, listing: Iterable[Entry]) -> Iterator[Task | Result]: ...
+
+
+@dataclass(frozen=True)
+class ListImages(Walk):
+    # A folder that is not input, even if it lies below the root.
+    exclude: str
+    make_sample: Callable[[Entry], Sample]
+
     def _sort_out(self, listing: Iterable[Entry]) -> Iterator[Sample | Notes]:
         notes, entries = Notes(), iter(listing)
         excluded = excluded_prefix(self.root, self.exclude)
@@ -68,7 +77,7 @@ class ListImages(Task):
             for entry in batch:
                 if excluded and entry.name.startswith(excluded):
                     continue
-                if kind := _never_an_image(entry):
+                if kind := never_an_image(entry):
                     notes.ignored[kind] += 1
                 elif formats.has_image_name(entry.name):
                     yield self.make_sample(entry)
@@ -97,7 +106,8 @@ def excluded_prefix(root: str, exclude: str) -> str:
     return exclude.removeprefix(inside) + "/" if exclude.startswith(inside) else ""
 
 
-def _never_an_image(entry: Entry) -> str | None:
+def never_an_image(entry: Entry) -> str | None:
+    """The kind to count it as, if its name alone rules it out."""
     if not entry.name or entry.name.endswith(("/", "_$folder$")):
         return "folder marker"
     return "hidden" if is_hidden(entry.name) else None

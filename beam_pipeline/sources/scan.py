@@ -1,6 +1,5 @@
 """Lists the folders of an annotated input, for the join."""
 
-import dataclasses
 import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
@@ -11,14 +10,12 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.core.notes import Notes
 from beam_pipeline.core.sample import File
 from beam_pipeline.errors import DataError, StorageError
-from beam_pipeline.sources import listing, paths, ranges
+from beam_pipeline.sources import listing, paths
 from beam_pipeline.sources.fragments import Listed, extension
 from beam_pipeline.sources.ranges import NameRange
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import Entry
 
-# A bucket lists serially. After this many names, the rest is dealt out in ranges.
-_NAMES_BEFORE_SPLITTING = 20_000
 _FILES_IN_A_TASK = 1000
 _LARGEST_SIDECAR = 16_000_000
 _NEVER_IMAGES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".zip"}
@@ -33,25 +30,13 @@ class Sidecars:
 
 
 @dataclass(frozen=True)
-class Scan(Task):
-    root: str
+class Scan(listing.Walk):
     config: Config
     # What a file that may be an image stands for. Without it, such files are passed over.
     describe: Callable[[File], Iterable[Result]] | None = None
     sidecars: Sidecars | None = None
     # Annotation files that other tasks read, and so are not ignored.
     read_elsewhere: frozenset[str] = frozenset()
-    names: NameRange = ranges.EVERY_NAME
-
-    def run(self) -> Iterator[Task | Result]:
-        entries = storage.walk(self.root, *self.names)
-        may_split = storage.is_remote(self.root) and self.names == ranges.EVERY_NAME
-        yield from self._sort_out(
-            itertools.islice(entries, _NAMES_BEFORE_SPLITTING if may_split else None)
-        )
-        if following := next(entries, None):
-            for names in ranges.divide(self.root, NameRange(following.name, self.names.end)):
-                yield dataclasses.replace(self, names=names)
 
     def _sort_out(self, entries: Iterable[Entry]) -> Iterator[Task | Result]:
         others = filter(None, (self.config.output, self.config.class_masks))
@@ -61,10 +46,8 @@ class Scan(Task):
             file, kind = _file(self.root, entry), extension(entry.name)
             if entry.name.startswith(excluded) or file.uri in self.read_elsewhere:
                 continue
-            if not entry.name or entry.name.endswith(("/", "_$folder$")):
-                notes.ignored["folder marker"] += 1
-            elif listing.is_hidden(entry.name):
-                notes.ignored["hidden"] += 1
+            if reason := listing.never_an_image(entry):
+                notes.ignored[reason] += 1
             elif self.sidecars and kind == self.sidecars.extension:
                 batch.append(file)
                 if len(batch) == _FILES_IN_A_TASK:

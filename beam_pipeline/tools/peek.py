@@ -7,13 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from google.protobuf.message import DecodeError
-
 from beam_pipeline import storage
-from beam_pipeline.core import hashing
-from beam_pipeline.dataset import example, framing
+from beam_pipeline.core import hashing, reading
+from beam_pipeline.dataset import framing
 from beam_pipeline.dataset.stats import Shard
-from beam_pipeline.errors import DataError
 from beam_pipeline.storage.range_reader import RangeReader
 from beam_pipeline.tools.record import Record
 
@@ -94,20 +91,9 @@ class Peek:
                     stream = io.BufferedReader(RangeReader(read, shard.bytes), ahead)
                     if offset > base:
                         _skip_to_record(stream, offset - base)
-                    yield from _parsed(stream, path, base)
+                    for features in reading.parse_records(stream, path):
+                        yield _Placed(base + stream.tell(), Record(features))
                 base += shard.bytes
-
-
-def _parsed(stream: IO[bytes], path: str, base: int) -> Iterator[_Placed]:
-    try:
-        for payload in framing.read_payloads(stream):
-            yield _Placed(base + stream.tell(), Record(example.parse(payload)))
-    except (framing.FramingError, DecodeError) as error:
-        raise _damaged(path, str(error)) from None
-
-
-def _damaged(path: str, cause: str) -> DataError:
-    return DataError(f"{path} is damaged: {cause}.\nRestore it, or convert again with --overwrite.")
 
 
 def _skip_to_record(stream: IO[bytes], offset: int) -> None:
@@ -128,5 +114,5 @@ def _read_counted(path: str, budget: Budget, start: int, end: int) -> bytes:
     count = budget.take(end - start)
     data = storage.read(path, start, start + count)
     if len(data) < count:
-        raise _damaged(path, f"it is shorter than {start + count:,} bytes")
+        raise reading.damaged_shard(path, f"it is shorter than {start + count:,} bytes")
     return data

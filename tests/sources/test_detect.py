@@ -7,7 +7,7 @@ import pytest
 import beam_pipeline
 from beam_pipeline.config.convert import Config
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources import annotation_files, join, scan, tasks
+from beam_pipeline.sources import annotation_files, join, tasks
 from beam_pipeline.sources.detect import OpenInput
 from beam_pipeline.sources.fragments import Fragment, Listed
 from tests.support.annotated import (
@@ -178,7 +178,7 @@ def test_samples_do_not_depend_on_the_order_of_arrival(tmp_path, name, monkeypat
 def test_in_a_bucket_every_image_has_its_version_from_a_listing(
     tmp_path, fake_bucket, name, monkeypatch
 ):
-    monkeypatch.setattr(scan, "_NAMES_BEFORE_SPLITTING", 2)
+    monkeypatch.setattr("beam_pipeline.sources.listing._NAMES_BEFORE_SPLITTING", (2, 2))
     folder, options = box_set(tmp_path, name)
     samples, _ = read(fake_bucket.upload(folder, "set"), **options)
     assert boxes(samples) == TRUE_BOXES
