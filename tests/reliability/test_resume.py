@@ -16,7 +16,7 @@ from tests.support.records import published
 # Worker processes, which a set this small would not otherwise get.
 WITH_PROCESSES = (
     "from beam_pipeline import cli; from beam_pipeline.core.rendering import crew; "
-    "crew._FEWEST_IMAGES_FOR_PROCESSES = 0; cli.run()"
+    "crew._FEWEST_IMAGES = 0; cli.run()"
 )
 
 
