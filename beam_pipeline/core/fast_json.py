@@ -1,4 +1,4 @@
-"""JSON for what grows with the images. orjson writes it ten times faster than `json`."""
+"""JSON for what grows with the images. orjson writes it faster than `json`."""
 
 import json
 from typing import Any

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+import pickle
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -130,3 +131,8 @@ def from_values(*values: Any) -> Sample:
     sample.declared = declared and DeclaredSize(*declared)
     sample.class_mask = class_mask and File(*class_mask)
     return sample
+
+
+def unpack_samples(batch: bytes) -> list[Sample]:
+    """From the pickled `values` of several samples."""
+    return [from_values(*values) for values in pickle.loads(batch)]

@@ -7,14 +7,14 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from beam_pipeline.core.sample import Sample, from_values
+from beam_pipeline.core.sample import Sample
 
 # A box weighs about as much as a sample, and a mask a few times that.
 _SAMPLES_AND_OBJECTS = 1000
 
 
 class Packer:
-    """Each method gives the batches that are ready: one or none."""
+    """Each method gives the batches that are ready, one or none, for `unpack_samples`."""
 
     def __init__(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
@@ -39,7 +39,3 @@ class PackFn(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         return map(GlobalWindows.windowed_value, self._packer.flush())
-
-
-def unpack(batch: bytes) -> list[Sample]:
-    return [from_values(*values) for values in pickle.loads(batch)]

@@ -6,8 +6,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.core.sample import Sample
+from beam_pipeline.core.sample import Sample, unpack_samples
 from beam_pipeline.pipeline import batches, steps
 from beam_pipeline.sources import fragments, join, tasks
 from beam_pipeline.sources.detect import OpenInput
@@ -27,11 +26,12 @@ def _run_task(task: Task, last_round: bool) -> Iterator[Any]:
 
 
 def _join(key: bytes, items: Iterable[bytes], config: Config) -> Iterator[Any]:
-    for item in join.join(map(fragments.unpack, items), config):
-        yield item if isinstance(item, Sample) else _tagged(item)
+    return map(_tagged, join.join(map(fragments.unpack, items), config))
 
 
-def _tagged(item: Task | Notes | Fragment | Listed) -> Any:
+def _tagged(item: Task | tasks.Result) -> Any:
+    if isinstance(item, Sample):
+        return item
     if isinstance(item, Fragment | Listed):
         # As bytes, they are not unpickled on their way through the shuffle.
         return beam.pvalue.TaggedOutput("fragments", (item.key, fragments.pack(item)))
@@ -67,7 +67,7 @@ class ReadSamples(beam.PTransform):
         samples = (
             [*(each.batches for each in rounds), packed]
             | "Batches" >> beam.Flatten()
-            | "Samples" >> beam.FlatMap(batches.unpack)
+            | "Samples" >> beam.FlatMap(unpack_samples)
         )
         setattr(samples, _NOTES_ATTRIBUTE, [each.notes for each in (*rounds, joined)])
         return samples

@@ -20,6 +20,7 @@ from beam_pipeline.core.publishing import commit
 from beam_pipeline.core.rendering.crew import Crew, wants_processes
 from beam_pipeline.core.rendering.recipe import Recipe
 from beam_pipeline.core.rendering.render import Job, Rendered
+from beam_pipeline.core.sample import unpack_samples
 from beam_pipeline.pipeline import batches, counters, steps
 
 _log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class OrderSamples(beam.PTransform):
 
 
 def _by_unit(batch: bytes, unit_counts: dict[str, int], seed: int) -> Iterator[Any]:
-    return units.deal(batches.unpack(batch), unit_counts, seed)
+    return units.deal(unpack_samples(batch), unit_counts, seed)
 
 
 class RenderUnits(beam.PTransform):

@@ -28,7 +28,8 @@ def annotation_features(
         for place, where in enumerate(sizes):
             found, counted = objects.object_features(sample.objects, frame, where, schema)
             features[place] |= found
-            counts = counts if place else counted
+            if place == 0:
+                counts = counted
         if repair:
             counts[f"repair/{repair}"] = 1
     if sample.class_mask:

@@ -27,6 +27,7 @@ class Frame(NamedTuple):
 
     def box(self, instance: Instance) -> Box:
         """As fractions of the upright image, with the corners in order."""
+        # `point` for both corners, written out: it runs twice for each of a million boxes.
         x0, y0, x1, y1 = instance.box
         if not instance.relative:
             width, height = self.size

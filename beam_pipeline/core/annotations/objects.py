@@ -1,7 +1,7 @@
 """The `image/object/` features of one record. Every list has one entry for each object kept."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def object_features(
                 area = float(np.count_nonzero(mask))
             pngs.append(masks.as_png(mask))
         if schema.keypoints:
-            points += _keypoints(instance, frame, where, schema.keypoints, counts)
+            points += _keypoints(instance, frame, window, to_stored, schema.keypoints, counts)
         label = schema.object_ids[schema.class_index[instance.label]]
         flags = int(instance.crowd), int(instance.difficult)
         rows.append((*box, label, instance.label, area, *flags))
@@ -106,10 +106,15 @@ def _stored_mask(instance: Instance, frame: Frame, where: Geometry) -> np.ndarra
 
 
 def _keypoints(
-    instance: Instance, frame: Frame, where: Geometry, length: int, counts: Counter[str]
+    instance: Instance,
+    frame: Frame,
+    window: Box,
+    to_stored: Callable[[float, float], tuple[float, float]],
+    length: int,
+    counts: Counter[str],
 ) -> list[tuple[float, float, int]]:
     points = [(0.0, 0.0, 0)] * length
-    (left, top, right, bottom), to_stored = where.window, where.to_stored()
+    left, top, right, bottom = window
     for index in range(len(instance.keypoints) // 3):
         x, y, visibility = instance.keypoints[3 * index : 3 * index + 3]
         if visibility:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from beam_pipeline import storage
 from beam_pipeline.core import hashing
 from beam_pipeline.core.choosing.census import Census
-from beam_pipeline.core.sample import Sample, from_values
+from beam_pipeline.core.sample import Sample, from_values, unpack_samples
 from beam_pipeline.dataset import layout
 
 # A unit costs about four storage requests, so large ones keep those under 1% of the reads.
@@ -39,7 +39,7 @@ class Unit:
     _pickled_values: bytes
 
     def samples(self) -> list[Sample]:
-        return [from_values(*values) for values in pickle.loads(self._pickled_values)]
+        return unpack_samples(self._pickled_values)
 
 
 def count_units(census: Census) -> dict[str, int]:
