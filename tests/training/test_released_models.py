@@ -1,7 +1,7 @@
 """Model folders of every format version keep working. The files in released/ are never rewritten.
 
-Each is a classifier on a one-layer backbone, trained for two epochs on the first released data
-set. predictions.csv is what it answered then.
+A folder is a classifier on a one-layer backbone, trained for two epochs on the first released data
+set; `support.released` describes the archives. `predictions` is what each answered then.
 """
 
 import csv
@@ -13,15 +13,15 @@ import numpy as np
 import pytest
 
 from beam_pipeline.training.model_folder import FORMAT_VERSION
+from tests.support import released
 
-TESTS = Path(__file__).parents[1]
 PATHS = ["--model_dir", "model", "--data", "records"]
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1), autouse=True)
-def _in_a_copy(request, tmp_path, monkeypatch):
-    folder = shutil.copytree(TESTS / f"training/released/{request.param}", tmp_path / "old")
-    shutil.copytree(TESTS / "dataset/released/1", folder / "records")
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def classifier(request, tmp_path, monkeypatch):
+    folder = shutil.copytree(released.MODELS / str(request.param), tmp_path / "old")
+    shutil.copytree(released.DATA_SETS / "1", folder / "records")
     monkeypatch.chdir(folder)
 
 
@@ -34,7 +34,7 @@ def losses():
     return json.loads(Path("model/metrics.json").read_text())["history"]["loss"]
 
 
-def test_it_gives_the_same_answers(cli):
+def test_it_gives_the_same_answers(classifier, cli):
     cli("predict", *PATHS, "--split", "train", "--scores", "--output", "now.csv")
 
     (labels, scores), (old_labels, old_scores) = answers("now.csv"), answers("predictions.csv")
@@ -42,7 +42,7 @@ def test_it_gives_the_same_answers(cli):
     assert scores == pytest.approx(old_scores, abs=1e-5)
 
 
-def test_its_training_carries_on(cli):
+def test_its_training_carries_on(classifier, cli):
     before = losses()
     backbone = ["--backbone", "backbone.keras", "--pixel_range", "0..1", "--fine_tune"]
 
@@ -51,3 +51,26 @@ def test_its_training_carries_on(cli):
     assert "after epoch 2" in done.stderr
     assert losses()[:2] == before
     assert losses()[2] < before[1]
+
+
+def numbers(name, path):
+    if "vae" in name:
+        rows = list(csv.reader(Path(path).read_text().splitlines()))[1:]
+        return [float(cell) for row in rows for cell in row[1:]]
+    found = json.loads(Path(path).read_text())
+    # Rounding could reorder boxes of about the same score.
+    sure = sorted((r["image_id"], r["category_id"], r["bbox"]) for r in found if r["score"] > 0.4)
+    return np.hstack([np.hstack(row) for row in sure]).tolist()
+
+
+@pytest.mark.parametrize("name", released.TRAININGS)
+def test_other_kinds_give_the_same_answers_and_carry_on(name, cli, tmp_path, monkeypatch):
+    shutil.unpack_archive(released.MODELS / f"{name}.tar.xz", tmp_path, filter="data")
+    shutil.copytree(released.DATA_SETS / released.TRAININGS[name][0], tmp_path / "records")
+    monkeypatch.chdir(tmp_path)
+    assert cli(*released.prediction("now")).returncode == 0
+    tolerance = 1e-4 if "vae" in name else 0.02
+    assert numbers(name, "now") == pytest.approx(numbers(name, "predictions"), abs=tolerance)
+    [before] = losses()
+    assert "after epoch 1" in cli(*released.training(name, epochs=2)).stderr
+    assert losses()[0] == before > losses()[1]

@@ -1,0 +1,16 @@
+"""Released options keep giving the splits, order, source ids and records of commit 28cc180."""
+
+import json
+
+import pytest
+
+from tests.support import golden
+
+PINS = json.loads(golden.PINS.read_text())
+
+
+@pytest.mark.parametrize("case", golden.CASES)
+def test_a_conversion_gives_what_the_release_gave(case, tmp_path):
+    facts, colours = golden.converted(case, tmp_path)
+    assert facts == PINS[case]["facts"]
+    assert colours == pytest.approx(list(bytes.fromhex(PINS[case]["colours"])), abs=1)

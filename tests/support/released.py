@@ -1,0 +1,118 @@
+"""Folders that a release wrote, and how they were made.
+
+`python -m tests.support.released` makes those that are missing. Only run that with the release
+installed. The folders called `1` alone are older than this script.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.support import golden
+from tests.support.annotated import lay_out
+from tests.support.fake_gcs import FakeGcs
+from tests.support.places import InBucket
+
+DATA_SETS = Path(__file__).parents[1] / "dataset/released"
+MODELS = Path(__file__).parents[1] / "training/released"
+BACKBONE = ["--backbone", "backbone.keras", "--pixel_range", "0..1"]
+_FOUR = {name: golden.picture(name) for name in golden.NAMES[12:16]}
+# The input and the flags of each.
+CONVERSIONS = {
+    "1-kaggle": (_FOUR, "--layout kaggle --image_size 8 --splits train:0.5,validation:0.5"),
+    "1-sizes": (_FOUR | {"cat/bad.jpg": b"bad"}, "--image_size 8,16x8 --index --max_rejected 1"),
+    "1-masks": (golden.INPUTS["coco"], "--input_format coco --include masks --image_size 32"),
+}
+ONE_DEVICE = ["--cpu_devices", "1", "--batch_size", "2"]
+# The data set and the flags of each. They are trained for one epoch.
+TRAININGS = {
+    "1-vae": ("1", "vae --latent_size 2"),
+    "1-detector": (
+        "1-masks",
+        "detector --backbone preset --weights none --pixel_range 0..1 --steps_per_epoch 40 "
+        "--learning_rate 0.03 --warmup_epochs 0",
+    ),
+}
+
+
+def conversion(name, bucket):
+    """Fills a new fake bucket, whose versions are then the same each time. Gives the command."""
+    files, flags = CONVERSIONS[name]
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in sorted(filter(Path.is_file, lay_out(scratch, files).rglob("*"))):
+            bucket.put(f"images/{path.relative_to(scratch)}", path.read_bytes())
+    return ["convert", "--input=gs://bucket/images", "--output=gs://bucket/out", *flags.split()]
+
+
+def training(name, epochs):
+    paths = ["--data", "records", "--model_dir", "model", "--epochs", str(epochs)]
+    return ["train", *TRAININGS[name][1].split(), *paths, *ONE_DEVICE]
+
+
+def prediction(output):
+    paths = ["--data", "records", "--model_dir", "model", "--output", output]
+    return ["predict", *paths, "--split", "train", *ONE_DEVICE]
+
+
+def _run(command):
+    from beam_pipeline.cli import main
+
+    assert main(command) == 0
+
+
+def _convert(name):
+    with FakeGcs() as server:
+        os.environ["STORAGE_EMULATOR_HOST"] = server.url
+        _run(conversion(name, bucket := InBucket(server)))
+        lay_out(DATA_SETS / name, bucket.files("out"))
+
+
+def _extract_features():
+    shutil.copy(MODELS / "1/backbone.keras", ".")
+    _run(["features", "--data", str(DATA_SETS / "1"), "--output", "out", *BACKBONE, *ONE_DEVICE])
+    shutil.copytree("out", DATA_SETS / "1-features")
+
+
+def _narrow_the_detector():
+    """Zeros all but four channels of each wide layer. They stay so, and 28 MB pack to little."""
+    import keras_hub
+
+    from beam_pipeline.training.detector import network
+
+    keras_hub.models.ResNetBackbone(
+        [64], [3], [64, 4, 4, 4], [1, 1, 1, 1], [1, 2, 2, 2], "basic_block"
+    ).save_to_preset("preset")
+    build = network.build
+
+    def narrow(*arguments):
+        model = build(*arguments)
+        for variable in model.weights:
+            values = variable.numpy().copy()
+            for axis in (axis for axis, side in enumerate(values.shape) if side in (64, 256)):
+                values.swapaxes(0, axis)[4:] = 0
+            variable.assign(values)
+        return model
+
+    network.build = narrow
+
+
+def _train(name):
+    shutil.copytree(DATA_SETS / TRAININGS[name][0], "records")
+    if "detector" in name:
+        _narrow_the_detector()
+    _run(training(name, epochs=1))
+    _run(prediction("predictions"))
+    shutil.rmtree("records")
+    shutil.make_archive(str(MODELS / name), "xztar")
+
+
+if __name__ == "__main__":
+    os.environ["KERAS_BACKEND"] = "jax"
+    jobs = {DATA_SETS / name: (_convert, name) for name in CONVERSIONS}
+    jobs[DATA_SETS / "1-features"] = (_extract_features,)
+    jobs |= {MODELS / f"{name}.tar.xz": (_train, name) for name in TRAININGS}
+    for result, (make, *arguments) in jobs.items():
+        if not result.exists():
+            os.chdir(tempfile.mkdtemp())
+            make(*arguments)
