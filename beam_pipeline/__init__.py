@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Config": "config.convert",
     "ReadSamples": "pipeline.read",
-    "Sample": "core.sample",
+    "Sample": "sample",
     "ShardwrightError": "errors",
     "WriteDataset": "pipeline.write",
     "convert": "api.convert",

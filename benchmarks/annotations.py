@@ -56,13 +56,13 @@ def read(folder: Path, include: str) -> None:
     import apache_beam as beam
 
     from beam_pipeline.config.convert import Config
-    from beam_pipeline.core import allocator
-    from beam_pipeline.pipeline import runner
+    from beam_pipeline.encoding import allocator
+    from beam_pipeline.pipeline import runners
     from beam_pipeline.pipeline.read import ReadSamples
 
     allocator.collect_less_often()  # As the command does.
     config = Config(input=folder, output=folder / "unused", include=include)
-    pipeline = runner.new_pipeline(runner.beam_options([]))
+    pipeline = runners.new_pipeline(runners.beam_options([]))
     _ = (
         pipeline
         | ReadSamples(config)
@@ -70,7 +70,7 @@ def read(folder: Path, include: str) -> None:
         | beam.CombineGlobally(sum)
         | beam.Map(lambda total: print(f"{total.real:,.0f} images, {total.imag:,.0f} objects"))
     )
-    runner.run_to_end(pipeline)
+    runners.run_to_end(pipeline)
 
 
 def main() -> None:

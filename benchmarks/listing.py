@@ -8,7 +8,7 @@ import hashlib
 import os
 from collections.abc import Callable
 
-from beam_pipeline.core.sample import Sample
+from beam_pipeline.sample import Sample
 from beam_pipeline.sources.listing import ListImages
 from beam_pipeline.sources.tasks import Task
 from tests.support.fake_gcs import FakeGcs

@@ -58,9 +58,9 @@ def time_stages(clock: Clock) -> None:
 def main() -> int:
     clock = Clock()
     from beam_pipeline import cli
-    from beam_pipeline.cli import startup
+    from beam_pipeline.cli import process
 
-    startup.prepare(has_beam_flags=False)
+    process.prepare(has_beam_flags=False)
     time_stages(clock)
     status = cli.main(["convert", *sys.argv[1:]])
     print()

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipeline.config.convert import Config
+from beam_pipeline.config.file import with_config_file
 from beam_pipeline.config.submit import SubmitOptions
-from beam_pipeline.core.options import with_config_file
-from beam_pipeline.pipeline import runner
-from beam_pipeline.pipeline.startup import cached_introspection
+from beam_pipeline.pipeline import runners
+from beam_pipeline.pipeline.beam_cache import cached_introspection
 
 Path = str | os.PathLike[str]
 BeamArguments: TypeAlias = Sequence[str] | PipelineOptions
@@ -34,8 +34,8 @@ def handling(
     """The checked arguments. Within it, buckets are opened with the credentials that they name."""
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
     if not isinstance(beam_args, PipelineOptions):
-        beam_args = runner.beam_options(beam_args)
-    with runner.credentials_of(beam_args), cached_introspection():
+        beam_args = runners.beam_options(beam_args)
+    with runners.credentials_of(beam_args), cached_introspection():
         values = (defaults or {}) | with_config_file(options | paths)
         about_submitting = values.keys() & SubmitOptions.model_fields.keys()
         submit = SubmitOptions(**{name: values.pop(name) for name in about_submitting})

@@ -15,15 +15,15 @@ from apache_beam.options.pipeline_options import (
 
 from beam_pipeline.api.arguments import BeamArguments, Path, handling
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.reading import read_stats
+from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import StorageError, UsageError
-from beam_pipeline.pipeline import counters, runner
+from beam_pipeline.pipeline import counters, runners
 from beam_pipeline.pipeline.read import ReadSamples
 from beam_pipeline.pipeline.write import WriteDataset
 
 if TYPE_CHECKING:
-    from beam_pipeline.pipeline.dataflow import Job
+    from beam_pipeline.pipeline.dataflow.job import DataflowJob
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def convert(
     *,
     beam_args: BeamArguments = (),
     **options: Any,
-) -> "Stats | Job | None":
+) -> "Stats | DataflowJob | None":
     """Converts the images at `input` to shards in `output`, and returns its `stats.json`.
 
     `options` are those of `shardwright convert`. `beam_args` are Beam's own flags, such as
@@ -44,15 +44,15 @@ def convert(
     """
     with handling(input, output, beam_args, options) as (config, submit, beam_options):
         wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
-        if runner.is_dataflow(beam_options):
+        if runners.is_dataflow(beam_options):
             return _on_dataflow(config, beam_options, wait, submit.preflight)
         _refuse_dataflow_flags(beam_options, wait)
-        _say_what_was_done(runner.run_to_end(_graph(config, beam_options)), config)
+        _say_what_was_done(runners.run_to_end(_graph(config, beam_options)), config)
         return read_stats(config.output)
 
 
 def _graph(config: Config, options: PipelineOptions) -> beam.Pipeline:
-    pipeline = runner.new_pipeline(options)
+    pipeline = runners.new_pipeline(options)
     _ = pipeline | ReadSamples(config) | WriteDataset(config)
     return pipeline
 
@@ -67,9 +67,9 @@ def _refuse_dataflow_flags(options: PipelineOptions, wait: bool) -> None:
 
 def _on_dataflow(
     config: Config, options: PipelineOptions, wait: bool, try_buckets: bool
-) -> "Stats | Job | None":
+) -> "Stats | DataflowJob | None":
     # A local run is spared the import of Google's clients.
-    from beam_pipeline.pipeline import dataflow, preflight
+    from beam_pipeline.pipeline.dataflow import job, preflight
 
     preflight.check_options(config, options)
     if not options.view_as(TestOptions).dry_run:
@@ -78,8 +78,8 @@ def _on_dataflow(
             preflight.check_storage(config, options)
     pipeline = _graph(config, options)
     cloud = pipeline.options.view_as(GoogleCloudOptions)
-    cloud.job_name = cloud.job_name or dataflow.job_name(config.output)
-    watch = dataflow.submit(pipeline)
+    cloud.job_name = cloud.job_name or job.job_name(config.output)
+    watch = job.submit(pipeline)
     if watch is None:
         _log.info("The graph is built. No job was submitted from here.")
         return None

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.submit import SubmitOptions
 
@@ -24,8 +24,10 @@ class Flags(SubmitOptions, Config):
     """Everything that `convert` takes beside Beam's flags."""
 
 
-def config_parser(command: str, about: str, examples: str, model: type[Config] = Config) -> Parser:
-    parser = Parser(command, model, about, examples)
+def config_parser(
+    command: str, about: str, examples: str, model: type[Config] = Config
+) -> FlagParser:
+    parser = FlagParser(command, model, about, examples)
     parser.groups["Run"].add_argument(
         "--config", metavar="FILE", help="A YAML file of these options. Flags win."
     )
@@ -36,8 +38,8 @@ def main(arguments: list[str]) -> None:
     started = time.monotonic()
     values, beam_flags = config_parser("convert", _ABOUT, _EXAMPLES, Flags).split(arguments)
 
-    from beam_pipeline.cli import console, startup
-    from beam_pipeline.core.options import with_config_file
+    from beam_pipeline.cli import console, process
+    from beam_pipeline.config.file import with_config_file
     from beam_pipeline.dataset.stats import Stats
     from beam_pipeline.tools import inspect
 
@@ -45,16 +47,16 @@ def main(arguments: list[str]) -> None:
     if not beam_flags:
         values = with_config_file(values)
         Flags(**values)
-    startup.prepare(bool(beam_flags))
+    process.prepare(bool(beam_flags))
     with console.reporting():
         from beam_pipeline.api.convert import convert
         from beam_pipeline.cli import worker_noise
-        from beam_pipeline.pipeline import runner
+        from beam_pipeline.pipeline import runners
 
-        options = runner.beam_options(beam_flags)
-        with runner.credentials_of(options):
+        options = runners.beam_options(beam_flags)
+        with runners.credentials_of(options):
             values = with_config_file(values)
-        is_noisy = runner.starts_workers_here(options)
+        is_noisy = runners.starts_workers_here(options)
         with worker_noise.held_back() if is_noisy else contextlib.nullcontext():
             result = convert(beam_args=options, **values)
         if isinstance(result, Stats):

@@ -1,7 +1,7 @@
 """`shardwright export`"""
 
 from beam_pipeline.cli import console
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.export import ExportOptions
 from beam_pipeline.tools.text import byte_size, printable
 from beam_pipeline.training import backend, export_files, model_folder
@@ -13,7 +13,7 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
-    parser = Parser("export", ExportOptions, _ABOUT, _EXAMPLES)
+    parser = FlagParser("export", ExportOptions, _ABOUT, _EXAMPLES)
     options = ExportOptions(**parser.values(arguments))
     card = model_folder.read_card(options.model_dir)
     export_files.check(options, card)

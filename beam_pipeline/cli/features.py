@@ -4,7 +4,7 @@ import logging
 import math
 
 from beam_pipeline.cli import console
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.features import FeaturesOptions
 from beam_pipeline.dataset.stats import FeatureMap
 from beam_pipeline.tools import inspect
@@ -22,7 +22,7 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
-    parser = Parser("features", FeaturesOptions, _ABOUT, _EXAMPLES)
+    parser = FlagParser("features", FeaturesOptions, _ABOUT, _EXAMPLES)
     options = FeaturesOptions(**parser.values(arguments))
     backend.prepare_for("features", options)
     with console.reporting():

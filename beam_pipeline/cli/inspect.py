@@ -2,9 +2,9 @@
 
 import sys
 
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.tools import InspectOptions
-from beam_pipeline.core.reading import read_stats
+from beam_pipeline.dataset.published import read_stats
 
 _ABOUT = "Prints a data set's classes, record keys, first records, splits and shards."
 _EXAMPLES = """\
@@ -14,7 +14,7 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
-    parser = Parser("inspect", InspectOptions, _ABOUT, _EXAMPLES, positional="folder")
+    parser = FlagParser("inspect", InspectOptions, _ABOUT, _EXAMPLES, positional="folder")
     options = InspectOptions(**parser.values(arguments))
     stats = read_stats(options.folder)
     if options.as_json:

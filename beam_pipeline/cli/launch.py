@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from beam_pipeline.api.convert import convert
 from beam_pipeline.cli.convert import Flags, config_parser
 from beam_pipeline.errors import ShardwrightError
-from beam_pipeline.pipeline import runner
+from beam_pipeline.pipeline import runners
 from beam_pipeline.tools.text import printable
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def _launch(arguments: Sequence[str]) -> None:
     if image := os.environ.get(_IMAGE_VARIABLE):
         beam_flags.insert(0, f"--sdk_container_image={image}")
     # The service adds flags of its own, and may add more at any time.
-    convert(beam_args=runner.beam_options(beam_flags, strict=False), **values)
+    convert(beam_args=runners.beam_options(beam_flags, strict=False), **values)
 
 
 def _is_blank(flag: str) -> bool:

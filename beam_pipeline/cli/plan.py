@@ -17,13 +17,13 @@ def main(arguments: list[str]) -> None:
     parser.usage = "shardwright plan --input PATH [options]"
     values, beam_flags = parser.split(arguments)
 
-    from beam_pipeline.cli import console, startup
-    from beam_pipeline.core.options import with_config_file
+    from beam_pipeline.cli import console, process
+    from beam_pipeline.config.file import with_config_file
 
     if not beam_flags:  # Wrong usage shows before Beam's slow import.
         values = with_config_file(values)
         Flags(**{"output": os.devnull} | values)
-    startup.prepare(bool(beam_flags))
+    process.prepare(bool(beam_flags))
     with console.reporting():
         from beam_pipeline.api.plan import plan
         from beam_pipeline.tools.plan import describe

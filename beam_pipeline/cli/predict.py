@@ -3,10 +3,10 @@
 import importlib
 
 from beam_pipeline.cli import console
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.training import PredictOptions
 from beam_pipeline.errors import UsageError
-from beam_pipeline.training import backend, model_folder, reach
+from beam_pipeline.training import backend, model_folder, tpu_paths
 
 _ABOUT = (
     "Writes a model's answers for a split: an id,label CSV from a classifier, COCO results from a\n"
@@ -18,14 +18,14 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
-    parser = Parser("predict", PredictOptions, _ABOUT, _EXAMPLES)
+    parser = FlagParser("predict", PredictOptions, _ABOUT, _EXAMPLES)
     options = PredictOptions(**parser.values(arguments))
     card = model_folder.read_card(options.model_dir)
     _check_flags_apply(options, card)
-    reach.check_reachable(options, options.data)
+    tpu_paths.check_reachable(options, options.data)
     backend.prepare_for("predict", options)
     with console.reporting():
-        importlib.import_module(f"beam_pipeline.training.{card.kind}").predict(options)
+        importlib.import_module(f"beam_pipeline.training.models.{card.kind}").predict(options)
 
 
 def _check_flags_apply(options: PredictOptions, card: model_folder.ModelCard) -> None:

@@ -1,7 +1,7 @@
 """`shardwright report`"""
 
 from beam_pipeline import storage
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.tools import ReportOptions
 from beam_pipeline.dataset import layout
 from beam_pipeline.tools.text import byte_size, printable
@@ -15,7 +15,7 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
-    parser = Parser("report", ReportOptions, _ABOUT, _EXAMPLES, positional="folder")
+    parser = FlagParser("report", ReportOptions, _ABOUT, _EXAMPLES, positional="folder")
     options = ReportOptions(**parser.values(arguments))
 
     from beam_pipeline.tools.report.page import draw_page

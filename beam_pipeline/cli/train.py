@@ -5,7 +5,7 @@ import importlib
 from typing import Any, NamedTuple
 
 from beam_pipeline.cli import console
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.errors import UsageError
 from beam_pipeline.tools.text import counted, printable
 from beam_pipeline.training import backend
@@ -17,7 +17,7 @@ class _Kind(NamedTuple):
     example: str
 
 
-# Each is a module of `training` with a `train(options)`.
+# Each is a module of `training.models` with a `train(options)`.
 _KINDS = {
     "classifier": _Kind(
         "training.ClassifierOptions",
@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> None:
     options = _parse(name, arguments[1:])
     backend.prepare_for("train", options)
     with console.reporting():
-        metrics = importlib.import_module(f"beam_pipeline.training.{name}").train(options)
+        metrics = importlib.import_module(f"beam_pipeline.training.models.{name}").train(options)
     if metrics:
         print(_summary(metrics["validation"]))
     print(printable(f"The model is in {options.model_dir}."))
@@ -65,7 +65,7 @@ def _parse(name: str, arguments: list[str]) -> Any:
         f"      {kind.example}"
     )
     about = f"{kind.about}\nThe same command carries on from the last finished epoch."
-    return model(**Parser(f"train {name}", model, about, examples).values(arguments))
+    return model(**FlagParser(f"train {name}", model, about, examples).values(arguments))
 
 
 def _summary(validation: dict[str, Any]) -> str:

@@ -1,8 +1,8 @@
 """`shardwright verify`"""
 
-from beam_pipeline.cli.flags import Parser
+from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.tools import VerifyOptions
-from beam_pipeline.core.reading import read_stats
+from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.tools.text import byte_size, counted
 from beam_pipeline.tools.verify import find_problems
@@ -17,7 +17,7 @@ _MOST_SHOWN = 20
 
 
 def main(arguments: list[str]) -> None:
-    parser = Parser("verify", VerifyOptions, _ABOUT, _EXAMPLES, positional="folder")
+    parser = FlagParser("verify", VerifyOptions, _ABOUT, _EXAMPLES, positional="folder")
     options = VerifyOptions(**parser.values(arguments))
     stats = read_stats(options.folder)
     if problems := find_problems(options.folder, stats, options.decode):

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, option
 from beam_pipeline.dataset import layout
+from beam_pipeline.sample.split_names import TRAIN, fold_name
 
 _input = functools.partial(option, group="Input and output")
 _images = functools.partial(option, group="Images")
@@ -206,8 +207,8 @@ class Config(Options):
 
     @property
     def requested_splits(self) -> list[str]:
-        folds = [layout.fold_name(number) for number in range(self.folds or 0)]
-        return folds + [name for name in self.splits if not (folds and name == layout.TRAIN)]
+        folds = [fold_name(number) for number in range(self.folds or 0)]
+        return folds + [name for name in self.splits if not (folds and name == TRAIN)]
 
     def rejects_allowed(self, images: int) -> float:
         limit = self.max_rejected

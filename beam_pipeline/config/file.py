@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from beam_pipeline.errors import UsageError
+from beam_pipeline import storage
+from beam_pipeline.errors import StorageError, UsageError
 
 
-def parse_config(data: bytes, path: str) -> dict[str, Any]:
+def _parse(data: bytes, path: str) -> dict[str, Any]:
     import yaml
 
     try:
@@ -20,3 +21,14 @@ def parse_config(data: bytes, path: str) -> dict[str, Any]:
         for name, value in values.items()
         if value not in ("", "null", "~")
     }
+
+
+def with_config_file(options: dict[str, Any]) -> dict[str, Any]:
+    """Options given directly win."""
+    direct = dict(options)
+    if not (path := direct.pop("config", None)):
+        return direct
+    try:
+        return _parse(storage.read(str(path)), str(path)) | direct
+    except StorageError as error:
+        raise UsageError(error.message) from None

@@ -6,7 +6,8 @@ from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, option
-from beam_pipeline.dataset import layout
+from beam_pipeline.sample.geometry import Size
+from beam_pipeline.sample.split_names import split_named
 
 Augmentation = Literal["flip", "flip_vertical", "turn", "brightness", "crop"]
 PixelRange = Literal["0..255", "0..1", "-1..1", "imagenet", "caffe"]
@@ -17,11 +18,11 @@ def _augmentations(value: Any) -> list[Any]:
 
 
 def _split_name(value: Any) -> Any:
-    return layout.split_named(value) or value if isinstance(value, str) else value
+    return split_named(value) or value if isinstance(value, str) else value
 
 
 Augmentations = Annotated[tuple[Augmentation, ...], BeforeValidator(_augmentations)]
-OneSize = Annotated[values.Size, BeforeValidator(values.parse_size), PlainSerializer(str)]
+OneSize = Annotated[Size, BeforeValidator(values.parse_size), PlainSerializer(str)]
 SplitName = Annotated[str, BeforeValidator(_split_name)]
 
 

@@ -3,24 +3,15 @@
 import math
 import os
 import re
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from beam_pipeline.dataset import layout
+from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
+from beam_pipeline.sample.split_names import split_named, split_order
 
-# The longest side that libjpeg writes.
-LONGEST_SIDE = 65_500
 ANNOTATION_KINDS = ("labels", "boxes", "captions", "masks", "keypoints")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-
-
-class Size(NamedTuple):
-    width: int
-    height: int
-
-    def __str__(self) -> str:
-        return f"{self.width}x{self.height}"
 
 
 def split_list(value: Any) -> list[Any]:
@@ -75,7 +66,7 @@ def _shares(value: Any) -> dict[str, float]:
     )
     shares: dict[str, float] = {}
     for name, text in pairs:
-        split = layout.split_named(str(name).strip())
+        split = split_named(str(name).strip())
         if split is None or split in shares:
             raise ValueError("name each of train, validation and test at most once")
         if not re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text := str(text).strip()):
@@ -84,7 +75,7 @@ def _shares(value: Any) -> dict[str, float]:
     total = sum(shares.values())
     if shares and not math.isclose(total, 1, abs_tol=1e-3):
         raise ValueError(f"the shares must add up to 1, not {total:g}")
-    return {name: shares[name] for name in sorted(shares, key=layout.split_order) if shares[name]}
+    return {name: shares[name] for name in sorted(shares, key=split_order) if shares[name]}
 
 
 def _count_or_share(value: Any) -> str:

@@ -1,1 +1,1 @@
-"""The on-disk contract of a data set. Bytes and plain values only: nothing here does I/O."""
+"""The on-disk contract of a data set."""

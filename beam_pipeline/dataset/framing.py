@@ -44,16 +44,3 @@ def read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
             raise FramingError(f"the record at byte {offset} does not match its checksum")
         yield payload
         offset += length + OVERHEAD
-
-
-class Crc32c:
-    """A running CRC-32C, spelt as in `stats.json`."""
-
-    def __init__(self, data: bytes = b"") -> None:
-        self._value = google_crc32c.value(data)
-
-    def update(self, data: bytes) -> None:
-        self._value = google_crc32c.extend(self._value, data)
-
-    def hex(self) -> str:
-        return f"{self._value:08x}"

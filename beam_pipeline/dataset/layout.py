@@ -4,6 +4,8 @@ import posixpath
 import re
 from dataclasses import dataclass
 
+from beam_pipeline.sample.split_names import VALIDATION
+
 STATS = "stats.json"
 LABEL_MAP = "label_map.pbtxt"
 REPORT = "report.html"
@@ -13,37 +15,8 @@ INDEX = "index"
 WORK = "_work"
 COMMITS = "_commits"
 
-TRAIN, VALIDATION, TEST = "train", "validation", "test"
 # The name of the size when images keep their own.
 ORIGINAL = "original"
-
-_SPLIT_SPELLINGS = {
-    TRAIN: "train|training",
-    VALIDATION: "val|valid|validate|validation|dev",
-    TEST: "test|testing",
-}
-_SPLIT_SUFFIX = r"(?:[-_ .]?(?:\d+|set|data|images?|imgs?))*"
-
-
-def split_named(name: str) -> str | None:
-    """The split that `Valid` or `train2017` stands for. `trainers` and `test_tube` are none."""
-    for split, spellings in _SPLIT_SPELLINGS.items():
-        if re.fullmatch(f"(?:{spellings})(?>{_SPLIT_SUFFIX})", name, re.IGNORECASE):
-            return split
-    return None
-
-
-def fold_name(number: int) -> str:
-    return f"fold{number}"
-
-
-def is_split(name: str) -> bool:
-    return name in _SPLIT_SPELLINGS or re.fullmatch(r"fold[0-9]+", name) is not None
-
-
-def split_order(split: str) -> tuple[int, int, str]:
-    """A sort key: train, the folds by number, validation, test."""
-    return {TRAIN: 0, VALIDATION: 2, TEST: 3}.get(split, 1), len(split), split
 
 
 def is_shard(path: str) -> bool:
@@ -66,7 +39,7 @@ def list_path(folder: str, number: int) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ShardLayout:
     name: str
     sizes: tuple[str, ...]
 

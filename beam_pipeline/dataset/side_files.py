@@ -26,7 +26,7 @@ def side_files(stats: Stats) -> dict[str, bytes]:
         files[layout.LABEL_MAP] = label_map(stats.classes, stats.object_ids)
     # TFDS has no pattern for file names that carry a record count.
     if stats.layout == "standard":
-        folders = layout.Layout(stats.layout, tuple(stats.sizes))
+        folders = layout.ShardLayout(stats.layout, tuple(stats.sizes))
         for size in stats.sizes:
             for name, text in _tfds_files(stats, size).items():
                 path = posixpath.join(folders.folder(size), name)

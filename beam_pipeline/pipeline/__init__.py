@@ -1,1 +1,1 @@
-"""Beam wiring. The work that it wires up is in `core` and `sources`."""
+"""Beam wiring. The work that it wires up is in the stages."""

@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from beam_pipeline.core.sample import Sample
+from beam_pipeline.sample import Sample
 
 # A box weighs about as much as a sample, and a mask a few times that.
 _SAMPLES_AND_OBJECTS = 1000

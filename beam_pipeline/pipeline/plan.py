@@ -10,35 +10,35 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOpt
 from apache_beam.pvalue import AsSingleton
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.choosing.schema import Schema
-from beam_pipeline.core.choosing.survey import Survey
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.pipeline import runner, steps
+from beam_pipeline.pipeline import runners, steps
 from beam_pipeline.pipeline.read import ReadSamples
-from beam_pipeline.pipeline.select import ChooseSamples, Chosen
+from beam_pipeline.pipeline.select import Selected, SelectSamples
+from beam_pipeline.sample.schema import Schema
+from beam_pipeline.selection.size_sampler import SizeSampler
+from beam_pipeline.sources.findings import Notes
 
 _CREDENTIALS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes")
 
 
-def survey_input(config: Config, options: PipelineOptions) -> tuple[Survey, Schema, Notes]:
+def survey_input(config: Config, options: PipelineOptions) -> tuple[SizeSampler, Schema, Notes]:
     """Of Beam's options only those about credentials count, so no job can start elsewhere."""
     local = PipelineOptions([])
     for name in _CREDENTIALS:
         value = getattr(options.view_as(GoogleCloudOptions), name)
         setattr(local.view_as(GoogleCloudOptions), name, value)
-    pipeline = runner.new_pipeline(local)
-    chosen = Chosen(**(pipeline | ReadSamples(config) | ChooseSamples(config)))
+    pipeline = runners.new_pipeline(local)
+    chosen = Selected(**(pipeline | ReadSamples(config) | SelectSamples(config)))
     # A graph returns nothing to its caller.
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         path = Path(folder, "survey")
         _ = (
             chosen.samples
-            | "Survey" >> steps.merged(functools.partial(Survey, config.seed), add=True)
+            | "Survey" >> steps.merged(functools.partial(SizeSampler, config.seed), add=True)
             | "Save" >> beam.Map(_save, AsSingleton(chosen.schema), AsSingleton(chosen.notes), path)
         )
-        runner.run_to_end(pipeline)
+        runners.run_to_end(pipeline)
         return pickle.loads(path.read_bytes())
 
 
-def _save(survey: Survey, schema: Schema, notes: Notes, path: Path) -> None:
+def _save(survey: SizeSampler, schema: Schema, notes: Notes, path: Path) -> None:
     path.write_bytes(pickle.dumps((survey, schema, notes)))

@@ -6,11 +6,11 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.sample import Sample, unpack_samples
 from beam_pipeline.pipeline import batches, steps
-from beam_pipeline.sources import fragments, join, tasks
+from beam_pipeline.sample import Sample, unpack_samples
+from beam_pipeline.sources import join, rows, tasks
 from beam_pipeline.sources.detect import OpenInput
-from beam_pipeline.sources.fragments import Fragment, Listed
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from beam_pipeline.sources.tasks import Task
 
 # How often tasks are dealt out anew. The last round finishes whatever is left.
@@ -26,15 +26,15 @@ def _run_task(task: Task, last_round: bool) -> Iterator[Any]:
 
 
 def _join(key: bytes, items: Iterable[bytes], config: Config) -> Iterator[Any]:
-    return map(_tagged, join.join(map(fragments.unpack, items), config))
+    return map(_tagged, join.join(map(rows.unpack, items), config))
 
 
 def _tagged(item: Task | tasks.Result) -> Any:
     if isinstance(item, Sample):
         return item
-    if isinstance(item, Fragment | Listed):
+    if isinstance(item, AnnotationRow | FileEntry):
         # As bytes, they are not unpickled on their way through the shuffle.
-        return beam.pvalue.TaggedOutput("fragments", (item.key, fragments.pack(item)))
+        return beam.pvalue.TaggedOutput("fragments", (item.key, rows.pack(item)))
     return beam.pvalue.TaggedOutput("tasks" if isinstance(item, Task) else "notes", item)
 
 

@@ -9,18 +9,19 @@ import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsSingleton
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.choosing import selection
-from beam_pipeline.core.choosing.census import Census
-from beam_pipeline.core.choosing.schema import Schema, decide_schema
-from beam_pipeline.core.choosing.selection import Cap, Group, Partition, Ranked, Stratum, Thresholds
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.core.publishing import gate
-from beam_pipeline.core.sample import Sample
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.read import notes_upstream
+from beam_pipeline.sample import Sample
+from beam_pipeline.sample.schema import Schema
+from beam_pipeline.selection import rules
+from beam_pipeline.selection.rules import Cap, Group, Partition, Ranked, Stratum, Thresholds
+from beam_pipeline.selection.sample_stats import SampleStats
+from beam_pipeline.selection.schema import decide_schema
+from beam_pipeline.sources.findings import Notes
+from beam_pipeline.writing import validation
 
 
-class Chosen(NamedTuple):
+class Selected(NamedTuple):
     """The samples to render, and three collections of one element each."""
 
     samples: beam.PCollection
@@ -29,7 +30,7 @@ class Chosen(NamedTuple):
     notes: beam.PCollection
 
 
-class ChooseSamples(beam.PTransform):
+class SelectSamples(beam.PTransform):
     """Everything that is decided on metadata: the vocabulary, splits, folds and caps."""
 
     def __init__(self, config: Config) -> None:
@@ -37,11 +38,11 @@ class ChooseSamples(beam.PTransform):
         self._config = config
 
     def expand(self, samples: beam.PCollection) -> Any:
-        """The fields of `Chosen`."""
+        """The fields of `Selected`."""
         config = self._config
         all_notes = notes_upstream(samples) or [samples.pipeline | beam.Create([Notes()])]
-        census = samples | "Census" >> steps.merged(Census, add=True)
-        partitions, caps = selection.partitions(config), selection.caps(config)
+        census = samples | "Census" >> steps.merged(SampleStats, add=True)
+        partitions, caps = rules.partitions(config), rules.caps(config)
         chosen = samples
         for rule in partitions:
             divide = _DivideGroups if config.group_by else _Divide
@@ -52,13 +53,13 @@ class ChooseSamples(beam.PTransform):
         notes = all_notes | "AllNotes" >> beam.Flatten() | "Notes" >> steps.merged(Notes)
         schema = census | "Schema" >> beam.Map(_schema, AsSingleton(notes), config)
         if partitions or caps:
-            census = chosen | "Recount" >> steps.merged(Census, add=True)
-        return Chosen(chosen, census, schema, notes)._asdict()
+            census = chosen | "Recount" >> steps.merged(SampleStats, add=True)
+        return Selected(chosen, census, schema, notes)._asdict()
 
 
-def _schema(census: Census, notes: Notes, config: Config) -> Schema:
+def _schema(census: SampleStats, notes: Notes, config: Config) -> Schema:
     schema = decide_schema(census, notes, config)
-    gate.check_input(census, config)
+    validation.check_input(census, config)
     return schema
 
 
@@ -93,7 +94,7 @@ def _locate(stratum: Stratum, histogram: Iterable[Any], rule: Partition | Cap) -
     bins = list(histogram)
     ranks = rule.ranks(stratum, sum(weight for _, weight in bins))
     wanted: dict[tuple[Stratum, int], list[int]] = {}
-    for number, rank in selection.locate(bins, ranks):
+    for number, rank in rules.locate(bins, ranks):
         wanted.setdefault((stratum, number), []).append(rank)
     return wanted.items()
 
@@ -104,7 +105,7 @@ def _if_wanted(item: Ranked, wanted: dict[Any, list[int]]) -> Iterator[Any]:
 
 
 def _resolve(key: Any, members: Iterable[Any], wanted: dict[Any, list[int]]) -> Any:
-    return key[0], selection.thresholds_in_bin(members, wanted[key])
+    return key[0], rules.thresholds_in_bin(members, wanted[key])
 
 
 def _moved(sample: Sample, split: str) -> Sample:
@@ -127,12 +128,14 @@ class _Divide(beam.PTransform):
         return samples | "Assign" >> beam.Map(_assign_sample, rule, census, thresholds)
 
 
-def _rank_sample(sample: Sample, rule: Partition, census: Census) -> Iterator[Ranked]:
+def _rank_sample(sample: Sample, rule: Partition, census: SampleStats) -> Iterator[Ranked]:
     if sample.split in rule.takes:
-        yield rule.rank(sample.id, selection.stratum_class(sample, census.classes))
+        yield rule.rank(sample.id, rules.stratum_class(sample, census.classes))
 
 
-def _assign_sample(sample: Sample, rule: Partition, census: Census, thresholds: Thresholds) -> Any:
+def _assign_sample(
+    sample: Sample, rule: Partition, census: SampleStats, thresholds: Thresholds
+) -> Any:
     for item in _rank_sample(sample, rule, census):
         return _moved(sample, rule.split_of(item, thresholds))
     return sample
@@ -141,7 +144,7 @@ def _assign_sample(sample: Sample, rule: Partition, census: Census, thresholds: 
 class _DivideGroups(_Divide):
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
         rule = self._rule
-        keyed = samples | "ByGroup" >> beam.Map(lambda s: (selection.group_name(s), s))
+        keyed = samples | "ByGroup" >> beam.Map(lambda s: (rules.group_name(s), s))
         groups = (
             keyed
             | "Describe" >> steps.map_pairs(_as_group, rule, AsSingleton(self._census))
@@ -154,9 +157,9 @@ class _DivideGroups(_Divide):
         return joined | "Assign" >> steps.flat_map_pairs(_assign_group, rule)
 
 
-def _as_group(name: str, sample: Sample, rule: Partition, census: Census) -> Any:
+def _as_group(name: str, sample: Sample, rule: Partition, census: SampleStats) -> Any:
     if sample.split in rule.takes:
-        return name, Group(classes=Counter([selection.stratum_class(sample, census.classes)]))
+        return name, Group(classes=Counter([rules.stratum_class(sample, census.classes)]))
     # New rows follow those of their group that have a split. Folds divide only train.
     return name, Group(placed={sample.split} if sample.split and rule.takes == (None,) else set())
 

@@ -8,21 +8,21 @@ from apache_beam.pvalue import AsSingleton
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.core.publishing import commit, gate, shards, summary
-from beam_pipeline.core.publishing.duplicates import DuplicateTally
-from beam_pipeline.core.publishing.run import Staged
-from beam_pipeline.core.publishing.shards import Sharding, ShardPlan, StagedShard
-from beam_pipeline.core.rendering.parts import Part
-from beam_pipeline.core.rendering.render import Job
-from beam_pipeline.core.rendering.tally import Tally
+from beam_pipeline.curation.duplicates import DuplicateStats
 from beam_pipeline.dataset import layout, side_files
+from beam_pipeline.encoding.encoder import EncodeContext
+from beam_pipeline.encoding.parts import Part
+from beam_pipeline.encoding.write_stats import WriteStats
 from beam_pipeline.errors import DataError
 from beam_pipeline.pipeline import steps
-from beam_pipeline.pipeline.render import OrderSamples, RenderUnits
-from beam_pipeline.pipeline.runner import cores_per_worker, equip_workers
-from beam_pipeline.pipeline.select import ChooseSamples, Chosen
-from beam_pipeline.pipeline.sift import SiftRecords
+from beam_pipeline.pipeline.dedup import Deduplicate
+from beam_pipeline.pipeline.encode import EncodeUnits, OrderSamples
+from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
+from beam_pipeline.pipeline.select import Selected, SelectSamples
+from beam_pipeline.sources.findings import Notes
+from beam_pipeline.writing import commit, shards, summary, validation
+from beam_pipeline.writing.shards import Sharding, ShardPlan, StagedShard
+from beam_pipeline.writing.transaction import StagedFile
 
 # Some copy while others wait for the disk. From a bucket, each holds tens of megabytes.
 _SHARDS_AT_ONCE = 4
@@ -42,11 +42,11 @@ class WriteDataset(beam.PTransform):
         config = self._config
         equip_workers(samples.pipeline)
         cores = cores_per_worker(samples.pipeline, config)
-        chosen = Chosen(**(samples | ChooseSamples(config)))
+        chosen = Selected(**(samples | SelectSamples(config)))
         units = chosen.samples | OrderSamples(config.seed, chosen.census)
-        rendering = units | RenderUnits(config, cores, chosen.schema, chosen.notes)
+        rendering = units | EncodeUnits(config, cores, chosen.schema, chosen.notes)
         job = rendering["job"]
-        sifted = rendering["rendered"] | SiftRecords(config.duplicates == "drop", job)
+        sifted = rendering["rendered"] | Deduplicate(config.duplicates == "drop", job)
         passed = job | "Gate" >> beam.Map(_gate, AsSingleton(sifted["tally"]))
         staged = (sifted["parts"] | WriteShards(cores, passed), sifted["lists"]) | beam.Flatten()
         totals = (chosen.notes, sifted["tally"], sifted["duplicates"])
@@ -77,25 +77,27 @@ class WriteShards(beam.PTransform):
         )
 
 
-def _gate(job: Job, tally: Tally) -> Job:
+def _gate(job: EncodeContext, tally: WriteStats) -> EncodeContext:
     if job.run.state == "to_do":
-        gate.check_result(tally, job.images, job.recipe.config)
+        validation.check_result(tally, job.images, job.recipe.config)
     return job
 
 
-def _cut(split: str, parts: Iterable[Part], job: Job) -> Iterator[ShardPlan]:
+def _cut(split: str, parts: Iterable[Part], job: EncodeContext) -> Iterator[ShardPlan]:
     config = job.recipe.config
-    files = layout.Layout(config.layout, config.size_names)
+    files = layout.ShardLayout(config.layout, config.size_names)
     sharding = Sharding(files, config.num_shards, config.shard_size, config.hosts, config.index)
     with job.run.watching_for_rival():
         yield from shards.plan_shards(split, parts, sharding)
 
 
-def _stage(plans: list[ShardPlan], job: Job) -> Iterator[StagedShard]:
+def _stage(plans: list[ShardPlan], job: EncodeContext) -> Iterator[StagedShard]:
     return storage.overlapped(lambda plan: shards.stage_shard(plan, job.run), plans)
 
 
-def _publish(staged: list[Any], job: Job, notes: Notes, tally: Tally, seen: DuplicateTally) -> str:
+def _publish(
+    staged: list[Any], job: EncodeContext, notes: Notes, tally: WriteStats, seen: DuplicateStats
+) -> str:
     run, recipe = job.run, job.recipe
     if run.state != "to_do":
         return run.output
@@ -105,7 +107,7 @@ def _publish(staged: list[Any], job: Job, notes: Notes, tally: Tally, seen: Dupl
     )
     if problems := stats.miscounts():
         raise DataError(f"{run.output} does not add up: {problems[0]}.\nRun the command again.")
-    files = [item for item in staged if isinstance(item, Staged)]
+    files = [item for item in staged if isinstance(item, StagedFile)]
     files += [file for item in written for file in item.files]
     texts = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
     files += [run.stage(name, data) for name, data in texts.items()]

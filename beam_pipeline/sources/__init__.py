@@ -1,1 +1,1 @@
-"""Sources turn an input into samples. Each is a chain of tasks that any worker can run."""
+"""Stage 1: from an input to samples, as a chain of tasks that any worker can run."""

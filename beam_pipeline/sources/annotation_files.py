@@ -8,18 +8,17 @@ from dataclasses import dataclass
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.annotations import text
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.dataset import layout
+from beam_pipeline.sample.split_names import TRAIN, split_named
 from beam_pipeline.sources import join, paths, scan
-from beam_pipeline.sources.fragments import Fragment
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.placement import NoImagesError, Placement, find_placement
+from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.parsing import fields, text
+from beam_pipeline.sources.path_resolver import NoImagesError, PathResolver, find_resolver
+from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.ranges import NameRange
-from beam_pipeline.sources.survey import Survey
-from beam_pipeline.sources.tasks import Plan, Result, Task
+from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.tasks import ReadPlan, Result, Task
 
-Reader = Callable[[str, Config], Iterator[Fragment | Notes]]
+Reader = Callable[[str, Config], Iterator[AnnotationRow | Notes]]
 
 _ROWS_TO_TRY = 5000
 # Rows of one image that lie within this many of each other travel as one fragment.
@@ -34,7 +33,7 @@ class ReadFile(Task):
     path: str
     # For rows that name none.
     split: str | None
-    placement: Placement
+    placement: PathResolver
     # Whether to list the images itself, once it knows the folder that holds them all.
     lists_images: bool
     config: Config
@@ -42,7 +41,7 @@ class ReadFile(Task):
     def run(self) -> Iterator[Task | Result]:
         first, last, images = "", "", 0
         for item in _gathered(self.read(self.path, self.config), self.config):
-            if isinstance(item, Fragment):
+            if isinstance(item, AnnotationRow):
                 item = self._placed(item)
                 first, last, images = (
                     min(first or item.uri, item.uri),
@@ -59,7 +58,7 @@ class ReadFile(Task):
             names = NameRange(first[len(folder) + 1 :], last[len(folder) + 1 :] + "~")
             yield scan.Glance(folder, names, 1000 + _NAMES_WORTH_LISTING * images)
 
-    def _placed(self, row: Fragment) -> Fragment:
+    def _placed(self, row: AnnotationRow) -> AnnotationRow:
         split = row.split or self.split
         if split is None and paths.is_absolute(row.uri):
             # The folders of an address are those of its bucket, not of a data set.
@@ -67,19 +66,21 @@ class ReadFile(Task):
         return self.placement.apply(row, split)
 
 
-def read_names(path: str, config: Config) -> Iterator[Fragment]:
+def read_names(path: str, config: Config) -> Iterator[AnnotationRow]:
     """A list with one image on each line."""
     for line, name in enumerate(text.lines(path), start=1):
         try:
             if name.strip():
-                yield Fragment(fields.path(name, "the image"), path, line, line)
+                yield AnnotationRow(fields.path(name, "the image"), path, line, line)
         except fields.Fault as fault:
             raise fault.at(path, line) from None
 
 
-def _gathered(items: Iterable[Fragment | Notes], config: Config) -> Iterator[Fragment | Notes]:
+def _gathered(
+    items: Iterable[AnnotationRow | Notes], config: Config
+) -> Iterator[AnnotationRow | Notes]:
     """Fewer, larger fragments make the shuffle several times cheaper."""
-    held: dict[tuple[object, ...], list[Fragment]] = {}
+    held: dict[tuple[object, ...], list[AnnotationRow]] = {}
     count = 0
     for item in items:
         if isinstance(item, Notes):
@@ -96,7 +97,7 @@ def _gathered(items: Iterable[Fragment | Notes], config: Config) -> Iterator[Fra
     yield from map(_as_one, held.values())
 
 
-def _as_one(rows: list[Fragment]) -> Fragment:
+def _as_one(rows: list[AnnotationRow]) -> AnnotationRow:
     if len(rows) == 1:
         return rows[0]
     return rows[0]._replace(
@@ -106,19 +107,19 @@ def _as_one(rows: list[Fragment]) -> Fragment:
     )
 
 
-def split_of_file(survey: Survey, path: str) -> str | None:
+def split_of_file(survey: InputProbe, path: str) -> str | None:
     if split := paths.split_of_name(posixpath.basename(path)):
         return split
     if not survey.is_file:
         return paths.split_in(path[paths.id_start(path, survey.root) :])
     # `~/dev` is no split, unless another lies beside it.
-    split = layout.split_named(posixpath.basename(survey.root))
+    split = split_named(posixpath.basename(survey.root))
     beside = survey.folders(paths.parent(survey.root)) if split else []
-    return split if set(map(layout.split_named, beside)) - {None, split} else None
+    return split if set(map(split_named, beside)) - {None, split} else None
 
 
-def plan_files(survey: Survey, files: list[str], read: Reader) -> Plan:
-    config, plan = survey.config, Plan()
+def plan_files(survey: InputProbe, files: list[str], read: Reader) -> ReadPlan:
+    config, plan = survey.config, ReadPlan()
     splits = {path: split_of_file(survey, path) for path in files}
     placements = _placements(survey, splits, read, plan.notes)
     named = {splits[path] for path in placements}
@@ -144,20 +145,20 @@ def plan_files(survey: Survey, files: list[str], read: Reader) -> Plan:
 
 def splits_to_divide(named: set[str | None], config: Config) -> set[str | None]:
     """Kaggle's `train.csv` is all the labelled data, and --splits is there to divide it."""
-    return {layout.TRAIN} if config.splits.keys() - {layout.TRAIN} - named else set()
+    return {TRAIN} if config.splits.keys() - {TRAIN} - named else set()
 
 
 def _placements(
-    survey: Survey, splits: dict[str, str | None], read: Reader, notes: Notes
-) -> dict[str, Placement]:
+    survey: InputProbe, splits: dict[str, str | None], read: Reader, notes: Notes
+) -> dict[str, PathResolver]:
     placements, lost = {}, {}
     for path, split in splits.items():
         items = itertools.islice(read(path, survey.config), _ROWS_TO_TRY)
-        rows = [row for row in items if isinstance(row, Fragment) and not row.problem]
+        rows = [row for row in items if isinstance(row, AnnotationRow) and not row.problem]
         try:
             if not rows:
                 raise NoImagesError(f"{path} names no image.\nCheck that it is the whole file.")
-            placements[path] = find_placement(survey, rows, split)
+            placements[path] = find_resolver(survey, rows, split)
         except NoImagesError as error:
             # COCO's annotations come in one archive, and each split's images in another.
             if rows and not _is_absent(survey, path, split):
@@ -169,7 +170,7 @@ def _placements(
     return placements
 
 
-def _is_absent(survey: Survey, path: str, split: str | None) -> bool:
+def _is_absent(survey: InputProbe, path: str, split: str | None) -> bool:
     root = survey.config.image_root or survey.root
     folders = [
         root,
@@ -179,9 +180,9 @@ def _is_absent(survey: Survey, path: str, split: str | None) -> bool:
     return split is not None and split not in present and bool(present - {None})
 
 
-def _unread_splits(survey: Survey, scanned: list[str]) -> Iterator[str]:
+def _unread_splits(survey: InputProbe, scanned: list[str]) -> Iterator[str]:
     root = survey.config.image_root or survey.root
-    for name in filter(layout.split_named, survey.folders(root)):
+    for name in filter(split_named, survey.folders(root)):
         folder = storage.join(root, name)
         if not any(paths.is_inside(folder, s) or paths.is_inside(s, folder) for s in scanned):
             yield f"{folder} was not read: no annotation file names its images."

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from beam_pipeline import storage
-from beam_pipeline.core.sample import File, Sample
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import Blob, Sample
 from beam_pipeline.sources import paths, scan
-from beam_pipeline.sources.fragments import Fragment, Listed, extension
-from beam_pipeline.sources.survey import Survey
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry, extension
 from beam_pipeline.sources.tasks import Result, Task
 
 _SUFFIXES = ("", "_mask", "_seg", "_segmentation", "_label", "_gt")
 _NAMES_TO_TRY = 8
 
 
-def scan_masks(found: Survey, root: str, image_folders: list[str]) -> Task:
+def scan_masks(found: InputProbe, root: str, image_folders: list[str]) -> Task:
     names = list(found.files_below(root, ".png"))
     if not names:
         raise DataError(f"{root} holds no PNG.\nPoint --class_masks at the folder of masks.")
@@ -43,11 +43,13 @@ def scan_masks(found: Survey, root: str, image_folders: list[str]) -> Task:
     )
 
 
-def _describe(root: str, mirrors: tuple[str, ...], suffix: str, file: File) -> list[Listed]:
+def _describe(root: str, mirrors: tuple[str, ...], suffix: str, file: Blob) -> list[FileEntry]:
     if extension(file.uri) != ".png":
         return []
     stem = posixpath.splitext(file.uri[paths.id_start(file.uri, root) :])[0].removesuffix(suffix)
-    return [Listed(storage.join(mirror, f"{stem}.png"), file, is_mask=True) for mirror in mirrors]
+    return [
+        FileEntry(storage.join(mirror, f"{stem}.png"), file, is_mask=True) for mirror in mirrors
+    ]
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ class ThroughJoin(Task):
             elif not isinstance(item, Sample):
                 yield item
             elif not paths.is_inside(item.uri, self.masks):
-                yield Listed(item.uri, File(item.uri, item.size, item.version))
+                yield FileEntry(item.uri, Blob(item.uri, item.size, item.version))
                 start = paths.id_start(item.uri, self.root)
-                yield Fragment(
+                yield AnnotationRow(
                     item.uri,
                     split=item.split or "",
                     labels=item.labels,

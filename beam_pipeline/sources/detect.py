@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.images import formats
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import image_formats
 from beam_pipeline.sources import annotation_files, class_masks, folders
-from beam_pipeline.sources.fragments import extension
+from beam_pipeline.sources.formats import coco, table, vertex, voc, yolo, yolo_layout
 from beam_pipeline.sources.parsing.json_stream import is_list
-from beam_pipeline.sources.placement import NoImagesError
-from beam_pipeline.sources.readers import coco, table, vertex, voc, yolo, yolo_layout
-from beam_pipeline.sources.survey import Survey
-from beam_pipeline.sources.tasks import Plan, Result, Task
+from beam_pipeline.sources.path_resolver import NoImagesError
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.rows import extension
+from beam_pipeline.sources.tasks import ReadPlan, Result, Task
 
 
 class Source(NamedTuple):
     # The files or folders of this format in a folder.
-    find: Callable[[Survey], list[str]]
-    plan: Callable[[Survey, list[str]], Plan]
+    find: Callable[[InputProbe], list[str]]
+    plan: Callable[[InputProbe, list[str]], ReadPlan]
     # For the message if `find` finds none.
     looks_for: str
 
@@ -50,7 +50,7 @@ class OpenInput(Task):
     config: Config
 
     def run(self) -> Iterator[Task | Result]:
-        config, found = self.config, Survey(self.config)
+        config, found = self.config, InputProbe(self.config)
         name, plan = _plan_file(found) if found.is_file else _plan_folder(found)
         if name != "table":
             table.check_no_column_flags(config, f"{config.input} is read as {name}")
@@ -63,7 +63,7 @@ class OpenInput(Task):
         yield from plan.tasks
 
 
-def _plan_file(found: Survey) -> tuple[str, Plan]:
+def _plan_file(found: InputProbe) -> tuple[str, ReadPlan]:
     path, name = found.config.input, str(found.config.input_format)
     if name == "auto":
         name = _FILE_FORMATS.get(extension(path), "")
@@ -73,7 +73,7 @@ def _plan_file(found: Survey) -> tuple[str, Plan]:
     elif name == "vertex":
         # Vertex imports AutoML's CSV too.
         name = "table"
-    if name not in SOURCES or name == "voc" or formats.has_image_name(path):
+    if name not in SOURCES or name == "voc" or image_formats.has_image_name(path):
         raise DataError(
             f"{path} is a file, and not one of annotations that can be read"
             f"{f' as {name}' if name else ''}.\nPoint --input at a folder of images, or at a CSV, "
@@ -83,7 +83,7 @@ def _plan_file(found: Survey) -> tuple[str, Plan]:
     return name, SOURCES[name].plan(found, [path])
 
 
-def _plan_folder(found: Survey) -> tuple[str, Plan]:
+def _plan_folder(found: InputProbe) -> tuple[str, ReadPlan]:
     config = found.config
     if config.input_format in SOURCES:
         source = SOURCES[config.input_format]
@@ -104,7 +104,7 @@ def _plan_folder(found: Survey) -> tuple[str, Plan]:
     return folders.plan(found)
 
 
-def _detect(found: Survey) -> tuple[str, Plan] | None:
+def _detect(found: InputProbe) -> tuple[str, ReadPlan] | None:
     seen = {name: files for name, source in SOURCES.items() if (files := source.find(found))}
     if not seen:
         return None
@@ -130,7 +130,7 @@ def _detect(found: Survey) -> tuple[str, Plan] | None:
         raise DataError(f"{error.message}\n{hint}") from None
 
 
-def _fits(found: Survey, name: str, evidence: list[str]) -> bool:
+def _fits(found: InputProbe, name: str, evidence: list[str]) -> bool:
     """A faulty file may be the one that the user means, so it leaves the choice to them."""
     try:
         SOURCES[name].plan(found.inside_only(), evidence)

@@ -5,13 +5,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.images import formats
-from beam_pipeline.core.notes import IN_TWO_SPLITS, NOT_ANNOTATED, Notes
-from beam_pipeline.core.sample import File, Instance, Sample
-from beam_pipeline.dataset import layout
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import Blob, Box, Sample, image_formats
+from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
 from beam_pipeline.sources import listing, paths, tasks
-from beam_pipeline.sources.fragments import Fragment, Listed, folded, stem
+from beam_pipeline.sources.findings import IN_TWO_SPLITS, NOT_ANNOTATED, Notes
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry, folded, stem
 
 _Item = TypeVar("_Item")
 _NO_NOTES = Notes()
@@ -19,9 +18,9 @@ _NO_NOTES = Notes()
 
 def read_here(task: tasks.Task, config: Config) -> Iterator[Sample | Notes]:
     """What `ReadSamples` gives, without Beam and in memory."""
-    groups: dict[bytes, list[Fragment | Listed]] = defaultdict(list)
+    groups: dict[bytes, list[AnnotationRow | FileEntry]] = defaultdict(list)
     for item in tasks.exhaust(task):
-        if isinstance(item, Fragment | Listed):
+        if isinstance(item, AnnotationRow | FileEntry):
             groups[item.key].append(item)
         else:
             yield item
@@ -29,7 +28,7 @@ def read_here(task: tasks.Task, config: Config) -> Iterator[Sample | Notes]:
         yield from join(items, config)
 
 
-def check_size(fragment: Fragment, count: int, config: Config) -> None:
+def check_size(fragment: AnnotationRow, count: int, config: Config) -> None:
     if count > config.max_objects:
         raise DataError(
             f"{fragment.origin} gives {fragment.uri} more than {config.max_objects:,} objects, "
@@ -37,13 +36,13 @@ def check_size(fragment: Fragment, count: int, config: Config) -> None:
         )
 
 
-def join(items: Iterable[Fragment | Listed], config: Config) -> Iterator[Sample | Notes]:
+def join(items: Iterable[AnnotationRow | FileEntry], config: Config) -> Iterator[Sample | Notes]:
     named, listed = _sorted_out(items, config)
     images = sorted(each for each in listed if not each.is_mask)
     masks = sorted(each for each in listed if each.is_mask)
     notes = Notes()
-    by_image: dict[str, list[Fragment]] = defaultdict(list)
-    found: dict[str, File] = {}
+    by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
+    found: dict[str, Blob] = {}
     for fragment in named:
         files = _files_of(fragment, images, named, notes)
         if len(files) == 1:
@@ -56,24 +55,24 @@ def join(items: Iterable[Fragment | Listed], config: Config) -> Iterator[Sample 
         if all(each.optional for each in fragments):
             found.pop(uri, None)
             continue
-        sample = _sample(found.get(uri, File(uri, 0, "")), fragments, config, notes)
+        sample = _sample(found.get(uri, Blob(uri, 0, "")), fragments, config, notes)
         if config.class_masks:
             _add_class_mask(sample, masks, config)
         yield sample
     for uri in {each.file.uri for each in images if each.counted} - found.keys():
-        kind = NOT_ANNOTATED if formats.has_image_name(uri) else "other"
+        kind = NOT_ANNOTATED if image_formats.has_image_name(uri) else "other"
         notes.merge(Notes(ignored=Counter([kind]), examples={kind: listing.image_id(uri)}))
     if notes != _NO_NOTES:
         yield notes
 
 
 def _sorted_out(
-    items: Iterable[Fragment | Listed], config: Config
-) -> tuple[list[Fragment], set[Listed]]:
+    items: Iterable[AnnotationRow | FileEntry], config: Config
+) -> tuple[list[AnnotationRow], set[FileEntry]]:
     named, listed = [], set()
     counts: Counter[tuple[str, str]] = Counter()
     for item in items:
-        if isinstance(item, Listed):
+        if isinstance(item, FileEntry):
             listed.add(item)
             continue
         named.append(item)
@@ -82,13 +81,13 @@ def _sorted_out(
     return sorted(named, key=lambda each: (each.origin, each.row, each.split or "")), listed
 
 
-def size_of(fragment: Fragment) -> int:
+def size_of(fragment: AnnotationRow) -> int:
     return len(fragment.objects) + len(fragment.captions) + len(fragment.labels)
 
 
 def _files_of(
-    fragment: Fragment, images: list[Listed], named: list[Fragment], notes: Notes
-) -> list[File]:
+    fragment: AnnotationRow, images: list[FileEntry], named: list[AnnotationRow], notes: Notes
+) -> list[Blob]:
     """The files that a row may mean, by the closest spelling that any has."""
     close = [each for each in images if each.alias == fragment.uri]
     close = close or [each for each in images if stem(each.alias) == fragment.uri]
@@ -106,12 +105,12 @@ def _files_of(
     return files
 
 
-def _sample(file: File, fragments: list[Fragment], config: Config, notes: Notes) -> Sample:
+def _sample(file: Blob, fragments: list[AnnotationRow], config: Config, notes: Notes) -> Sample:
     name = listing.image_id(file.uri[fragments[0].id_start :])
     sample = Sample(name, file.uri, size=file.size, version=file.version)
     splits = {each.split for each in fragments if each.split}
     # An image that is evaluated on must not be trained on.
-    sample.split = max(splits, key=layout.split_order, default=None)
+    sample.split = max(splits, key=split_order, default=None)
     if all(each.split is None and each.id_start for each in fragments):
         sample.split = _split_of_folders(name, fragments[0], config)
     if len(splits) > 1:
@@ -133,10 +132,10 @@ def _sample(file: File, fragments: list[Fragment], config: Config, notes: Notes)
     return sample
 
 
-def _split_of_folders(name: str, fragment: Fragment, config: Config) -> str | None:
+def _split_of_folders(name: str, fragment: AnnotationRow, config: Config) -> str | None:
     split = paths.split_in(name)
-    is_class = any(layout.split_named(label) == split for label in fragment.labels)
-    is_to_divide = split == layout.TRAIN and config.splits
+    is_class = any(split_named(label) == split for label in fragment.labels)
+    is_to_divide = split == TRAIN and config.splits
     return None if is_class or is_to_divide else split
 
 
@@ -145,8 +144,8 @@ def _first(values: Iterable[_Item | None]) -> _Item | None:
 
 
 def _united(
-    fragments: list[Fragment],
-    items_of: Callable[[Fragment], tuple[_Item, ...]],
+    fragments: list[AnnotationRow],
+    items_of: Callable[[AnnotationRow], tuple[_Item, ...]],
     identity: Callable[[_Item], Hashable],
 ) -> Iterable[list[_Item]]:
     """The copies of each item. What a second file or split repeats is a copy, and nothing else."""
@@ -162,7 +161,7 @@ def _united(
     return copies.values()
 
 
-def _fullest(copies: list[Instance]) -> Instance:
+def _fullest(copies: list[Box]) -> Box:
     """COCO has a person once among the instances, and again with keypoints."""
     if len(copies) == 1:
         return copies[0]
@@ -172,14 +171,14 @@ def _fullest(copies: list[Instance]) -> Instance:
     )
 
 
-def _collision(fragments: list[Fragment]) -> tuple[str, str] | None:
+def _collision(fragments: list[AnnotationRow]) -> tuple[str, str] | None:
     roots = sorted({each.old_root for each in fragments if each.old_root})
     if len(roots) < 2:
         return None
     return "ambiguous", f"files of {roots[0]} and {roots[1]} share this name; copy the folders too"
 
 
-def _agreed(pairs: list[tuple[str, str]], fragment: Fragment) -> tuple[tuple[str, str], ...]:
+def _agreed(pairs: list[tuple[str, str]], fragment: AnnotationRow) -> tuple[tuple[str, str], ...]:
     values: dict[str, str] = {}
     for column, value in pairs:
         if values.setdefault(column, value) != value:
@@ -190,9 +189,9 @@ def _agreed(pairs: list[tuple[str, str]], fragment: Fragment) -> tuple[tuple[str
     return tuple(sorted(values.items()))
 
 
-def _add_class_mask(sample: Sample, masks: list[Listed], config: Config) -> None:
+def _add_class_mask(sample: Sample, masks: list[FileEntry], config: Config) -> None:
     own = [each for each in masks if stem(each.alias) == stem(sample.uri)] or masks
     if own:
         sample.class_mask = own[0].file
-    elif sample.version and not sample.problem and sample.split != layout.TEST:
+    elif sample.version and not sample.problem and sample.split != TEST:
         sample.problem = "no_class_mask", f"{config.class_masks} has no PNG for it"

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from beam_pipeline import storage
-from beam_pipeline.core.images import formats
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.core.sample import Sample
+from beam_pipeline.sample import Sample, image_formats
 from beam_pipeline.sources import ranges
+from beam_pipeline.sources.findings import Notes
 from beam_pipeline.sources.ranges import NameRange
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import Entry
@@ -79,7 +78,7 @@ class ListImages(Walk):
                     continue
                 if kind := never_an_image(entry):
                     notes.ignored[kind] += 1
-                elif formats.has_image_name(entry.name):
+                elif image_formats.has_image_name(entry.name):
                     yield self.make_sample(entry)
                 else:
                     unclear.append(entry)
@@ -95,7 +94,9 @@ class ListImages(Walk):
         if not entry.size:
             return None
         path = storage.join(self.root, entry.name)
-        return formats.format_of(storage.read(path, 0, min(entry.size, formats.HEAD_BYTES)))
+        return image_formats.format_of(
+            storage.read(path, 0, min(entry.size, image_formats.HEAD_BYTES))
+        )
 
 
 def excluded_prefix(root: str, exclude: str) -> str:

@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import layout
+from beam_pipeline.sample.split_names import split_named
 
 _ANCHOR = re.compile(r"\w+://|[A-Za-z]:/|/")
 _IMAGE_FOLDER = re.compile(
@@ -68,11 +68,11 @@ def names_annotations(folder_name: str) -> bool:
 
 def split_in(relative_path: str) -> str | None:
     """The split that a file's folders name."""
-    return next(filter(None, map(layout.split_named, relative_path.split("/")[:-1])), None)
+    return next(filter(None, map(split_named, relative_path.split("/")[:-1])), None)
 
 
 def split_of_name(name: str) -> str | None:
     """The one split that `instances_val2017.json` or `obj_train_data` names."""
     words = re.split(r"[-_. ]", re.sub(r"(?i)test-dev", "test", name))
-    splits = set(filter(None, map(layout.split_named, words)))
+    splits = set(filter(None, map(split_named, words)))
     return splits.pop() if len(splits) == 1 else None

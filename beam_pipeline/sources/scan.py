@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.core.sample import File
 from beam_pipeline.errors import DataError, StorageError
+from beam_pipeline.sample import Blob
 from beam_pipeline.sources import listing, paths
-from beam_pipeline.sources.fragments import Listed, extension
+from beam_pipeline.sources.findings import Notes
 from beam_pipeline.sources.ranges import NameRange
+from beam_pipeline.sources.rows import FileEntry, extension
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import Entry
 
@@ -26,14 +26,14 @@ class Sidecars:
     """Annotation files that each belong to one image."""
 
     extension: str
-    parse: Callable[[File], Iterable[Result]]
+    parse: Callable[[Blob], Iterable[Result]]
 
 
 @dataclass(frozen=True)
 class Scan(listing.Walk):
     config: Config
     # What a file that may be an image stands for. Without it, such files are passed over.
-    describe: Callable[[File], Iterable[Result]] | None = None
+    describe: Callable[[Blob], Iterable[Result]] | None = None
     sidecars: Sidecars | None = None
     # Annotation files that other tasks read, and so are not ignored.
     read_elsewhere: frozenset[str] = frozenset()
@@ -64,8 +64,8 @@ class Scan(listing.Walk):
 
 @dataclass(frozen=True)
 class ParseFiles(Task):
-    files: tuple[File, ...]
-    parse: Callable[[File], Iterable[Result]]
+    files: tuple[Blob, ...]
+    parse: Callable[[Blob], Iterable[Result]]
 
     def run(self) -> Iterator[Result]:
         each = storage.overlapped if storage.is_remote(self.files[0].uri) else map
@@ -88,28 +88,28 @@ class Glance(Task):
         try:
             for entry in itertools.islice(storage.walk(self.root, *self.names), self.most):
                 file = _file(self.root, entry)
-                yield Listed(file.uri, file)
+                yield FileEntry(file.uri, file)
         except StorageError:
             return
 
 
-def _file(root: str, entry: Entry) -> File:
-    return File(storage.join(root, entry.name), entry.size, entry.version)
+def _file(root: str, entry: Entry) -> Blob:
+    return Blob(storage.join(root, entry.name), entry.size, entry.version)
 
 
-def at_its_path(file: File) -> list[Listed]:
-    return [Listed(file.uri, file, counted=True)]
+def at_its_path(file: Blob) -> list[FileEntry]:
+    return [FileEntry(file.uri, file, counted=True)]
 
 
-def by_its_name(root: str, counted: bool, file: File) -> list[Listed]:
+def by_its_name(root: str, counted: bool, file: Blob) -> list[FileEntry]:
     """For rows that give only the names of files, which lie in several folders."""
-    return [Listed(storage.join(root, posixpath.basename(file.uri)), file, counted=counted)]
+    return [FileEntry(storage.join(root, posixpath.basename(file.uri)), file, counted=counted)]
 
 
 def with_sidecars(
     config: Config,
     image_folders: list[str],
-    describe: Callable[[File], Iterable[Result]],
+    describe: Callable[[Blob], Iterable[Result]],
     sidecar_folders: list[str],
     sidecars: Sidecars,
 ) -> Iterator[Scan]:
@@ -120,7 +120,7 @@ def with_sidecars(
         yield Scan(root, config, describe if images else None, sidecars if annotations else None)
 
 
-def read_sidecar(file: File) -> bytes:
+def read_sidecar(file: Blob) -> bytes:
     if file.size > _LARGEST_SIDECAR:
         raise DataError(
             f"{file.uri} is over {_LARGEST_SIDECAR // 10**6} MB, too large for the annotations of "

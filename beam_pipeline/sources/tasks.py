@@ -4,12 +4,12 @@ import abc
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from beam_pipeline.core.notes import Notes
-from beam_pipeline.core.sample import Sample
-from beam_pipeline.sources.fragments import Fragment, Listed
+from beam_pipeline.sample import Sample
+from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 
 # A sample is complete. Fragments and listed files meet in the join first.
-Result = Sample | Notes | Fragment | Listed
+Result = Sample | Notes | AnnotationRow | FileEntry
 
 
 class Task(abc.ABC):
@@ -20,7 +20,7 @@ class Task(abc.ABC):
 
 
 @dataclass
-class Plan:
+class ReadPlan:
     """How a source reads an input."""
 
     tasks: list[Task] = field(default_factory=list)

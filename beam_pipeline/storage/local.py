@@ -8,9 +8,9 @@ import uuid
 from collections.abc import Iterator
 from typing import IO
 
-from beam_pipeline.dataset.framing import Crc32c
 from beam_pipeline.errors import AlreadyExistsError, ChangedError, NotFoundError, StorageError
 from beam_pipeline.storage.base import Children, Entry
+from beam_pipeline.storage.crc import Crc32c
 
 _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 # What gcsfuse, Drive and exFAT answer when asked for a hard link.

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.stats import Split, Stats
+from beam_pipeline.sample.split_names import TEST, VALIDATION
 from beam_pipeline.tools.text import counted, shortened
 
 # The largest class over the smallest.
@@ -42,7 +42,7 @@ def _imbalance(splits: Mapping[str, Split]) -> Iterator[str]:
     images: Counter[str] = Counter()
     objects: Counter[str] = Counter()
     for name, split in splits.items():
-        if name not in (layout.VALIDATION, layout.TEST):
+        if name not in (VALIDATION, TEST):
             images.update(split.class_counts)
             objects.update(split.object_counts)
     kinds = [

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from beam_pipeline import storage
-from beam_pipeline.core import hashing, reading
-from beam_pipeline.dataset import framing
+from beam_pipeline.dataset import framing, published
 from beam_pipeline.dataset.stats import Shard
+from beam_pipeline.sample import hashing
 from beam_pipeline.storage.range_reader import RangeReader
 from beam_pipeline.tools.record import Record
 
@@ -91,7 +91,7 @@ class Peek:
                     stream = io.BufferedReader(RangeReader(read, shard.bytes), ahead)
                     if offset > base:
                         _skip_to_record(stream, offset - base)
-                    for features in reading.parse_records(stream, path):
+                    for features in published.parse_records(stream, path):
                         yield _Placed(base + stream.tell(), Record(features))
                 base += shard.bytes
 
@@ -114,5 +114,5 @@ def _read_counted(path: str, budget: Budget, start: int, end: int) -> bytes:
     count = budget.take(end - start)
     data = storage.read(path, start, start + count)
     if len(data) < count:
-        raise reading.damaged_shard(path, f"it is shorter than {start + count:,} bytes")
+        raise published.damaged_shard(path, f"it is shorter than {start + count:,} bytes")
     return data

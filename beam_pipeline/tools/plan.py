@@ -7,16 +7,16 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from beam_pipeline.core.rendering.estimate import Plan
 from beam_pipeline.dataset import keys
 from beam_pipeline.tools import tables
+from beam_pipeline.tools.estimate import Estimate
 from beam_pipeline.tools.text import by_reason, byte_size, counted, duration, printable
 
 # Enough for COCO's 80 and Kaggle's 104 flowers.
 _MOST_CLASSES = 120
 
 
-def describe(plan: Plan) -> Iterator[RenderableType]:
+def describe(plan: Estimate) -> Iterator[RenderableType]:
     yield from (Text(printable(line)) for line in _found(plan))
     yield ""
     if classes := plan.schema.classes:
@@ -28,7 +28,7 @@ def describe(plan: Plan) -> Iterator[RenderableType]:
     yield "Nothing was written. Run convert with the same flags to write it."
 
 
-def _found(plan: Plan) -> Iterator[str]:
+def _found(plan: Estimate) -> Iterator[str]:
     notes, classes = plan.notes, len(plan.schema.classes)
     labels = f"in {counted(classes, 'class', 'classes')}" if classes else "with no labels"
     yield f"Format: {' and '.join(sorted(notes.input_formats))}, in {plan.config.input}"
@@ -44,7 +44,7 @@ def _found(plan: Plan) -> Iterator[str]:
     yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
 
 
-def _annotations(plan: Plan) -> dict[str, object]:
+def _annotations(plan: Estimate) -> dict[str, object]:
     boxes = sum(sum(split.object_counts.values()) for split in plan.splits.values())
     stored = {key for key, _, _ in plan.sample_tally().features}
     return {
@@ -57,7 +57,7 @@ def _annotations(plan: Plan) -> dict[str, object]:
     }
 
 
-def _shard_table(plan: Plan) -> Table:
+def _shard_table(plan: Estimate) -> Table:
     grid = tables.table("Split", "Size", "Images", "Shards", "Bytes", "Each", text_columns=2)
     for split, size, shards, total in plan.shards:
         sizes = byte_size(total), byte_size(total / shards)
@@ -65,7 +65,7 @@ def _shard_table(plan: Plan) -> Table:
     return grid
 
 
-def _estimates(plan: Plan) -> Iterator[str]:
+def _estimates(plan: Estimate) -> Iterator[str]:
     config = plan.config
     stored = f"JPEG of quality {config.quality}" if config.stored_format == "jpeg" else "PNG"
     if plan.copies_sources:

@@ -5,17 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from beam_pipeline import storage
-from beam_pipeline.config.values import Size
-from beam_pipeline.core.annotations.warnings import annotation_warnings
-from beam_pipeline.core.geometry import fit_geometry
-from beam_pipeline.core.publishing.summary import class_warnings, feature_schema
-from beam_pipeline.core.reading import read_stats
-from beam_pipeline.core.rendering.estimate import Plan, Trial
 from beam_pipeline.dataset import layout
+from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Counts, Stats
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample.geometry import Size, fit_geometry
 from beam_pipeline.tools.balance import balance_warnings
+from beam_pipeline.tools.estimate import Estimate, Trial
 from beam_pipeline.tools.text import by_reason, byte_size, counted, shortened
+from beam_pipeline.writing.summary import class_warnings, feature_schema
+from beam_pipeline.writing.warnings import annotation_warnings
 
 # Shares of the images. Most sets of photos have a few small ones, and a few stray PNGs.
 _MANY_UPSCALED, _MANY_SPRITES = 0.1, 0.25
@@ -25,7 +24,7 @@ _MOST_REJECTS_SHOWN = 5
 _SPRITE_MODES = {"mode/P", "mode/PA", "mode/RGBA", "mode/LA"}
 
 
-def find_warnings(plan: Plan) -> Iterator[str]:
+def find_warnings(plan: Estimate) -> Iterator[str]:
     yield from sorted(plan.notes.warnings)
     yield from _annotations(plan)
     yield from class_warnings(plan.splits, plan.schema.classes)
@@ -38,7 +37,7 @@ def _some(share: float) -> str:
     return "Nearly all images" if share > 0.97 else f"About {share:.0%} of the images"
 
 
-def _annotations(plan: Plan) -> Iterator[str]:
+def _annotations(plan: Estimate) -> Iterator[str]:
     """What `convert` says at its end, as far as the sample shows it."""
     tally = plan.sample_tally()
     if not tally.written():
@@ -63,7 +62,7 @@ def _annotations(plan: Plan) -> Iterator[str]:
     yield from annotation_warnings(foreseen, plan.notes, plan.config)
 
 
-def _empty_splits(plan: Plan) -> Iterator[str]:
+def _empty_splits(plan: Estimate) -> Iterator[str]:
     if empty := [name for name in plan.config.requested_splits if name not in plan.splits]:
         yield (
             f"The split {empty[0]} would be empty, so convert would fail. "
@@ -71,7 +70,7 @@ def _empty_splits(plan: Plan) -> Iterator[str]:
         )
 
 
-def _few_shards(plan: Plan) -> Iterator[str]:
+def _few_shards(plan: Estimate) -> Iterator[str]:
     config = plan.config
     for name, split in plan.splits.items():
         if split.count < (wanted := max(config.num_shards or 1, config.hosts)):
@@ -81,7 +80,7 @@ def _few_shards(plan: Plan) -> Iterator[str]:
             )
 
 
-def _upscaling(plan: Plan) -> Iterator[str]:
+def _upscaling(plan: Estimate) -> Iterator[str]:
     def enlargement(trial: Trial, size: Size) -> float:
         return 0 if trial.reject else min(fit_geometry(trial.source, size, plan.schema.fit).scale)
 
@@ -101,7 +100,7 @@ def _is_sprite(trial: Trial) -> bool:
     return trial.has(*_SPRITE_MODES) or max(trial.source) <= _LARGEST_SPRITE
 
 
-def _sprites(plan: Plan) -> Iterator[str]:
+def _sprites(plan: Estimate) -> Iterator[str]:
     share = plan.images_like(_is_sprite) / plan.images
     if plan.config.stored_format == "jpeg" and share >= _MANY_SPRITES:
         yield (
@@ -110,7 +109,7 @@ def _sprites(plan: Plan) -> Iterator[str]:
         )
 
 
-def _growth(plan: Plan) -> Iterator[str]:
+def _growth(plan: Estimate) -> Iterator[str]:
     config = plan.config
     if not plan.bytes_in or plan.bytes_out < _FAR_LARGER * plan.bytes_in:
         return
@@ -129,7 +128,7 @@ def _growth(plan: Plan) -> Iterator[str]:
         )
 
 
-def _rejects(plan: Plan) -> Iterator[str]:
+def _rejects(plan: Estimate) -> Iterator[str]:
     if not (rejects := sorted(trial.reject for trial in plan.trials if trial.reject)):
         return
     expected = round(plan.images_like(lambda trial: trial.reject))
@@ -147,7 +146,7 @@ def _rejects(plan: Plan) -> Iterator[str]:
     yield "\n  ".join([f"{heading}.", *examples])
 
 
-def _occupied(plan: Plan) -> Iterator[str]:
+def _occupied(plan: Estimate) -> Iterator[str]:
     config = plan.config
     if config.output == os.devnull:
         return
@@ -163,7 +162,7 @@ def _occupied(plan: Plan) -> Iterator[str]:
             )
 
 
-def _has_same_options(plan: Plan) -> bool:
+def _has_same_options(plan: Estimate) -> bool:
     config = plan.config
     options = config.dataset_options() | {"fit": plan.schema.fit if config.image_size else None}
     try:

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from beam_pipeline import storage
 from beam_pipeline.dataset import example, framing, keys, layout, side_files
 from beam_pipeline.dataset.stats import Shard, Stats
+from beam_pipeline.storage.crc import Crc32c
 
 
 def find_problems(folder: str, stats: Stats, decode: bool = False) -> list[str]:
@@ -37,7 +38,7 @@ def _check_shard(folder: str, shard: Shard, stats: Stats, decode: bool) -> str |
     if entry.size != shard.bytes:
         cut = "cut short: " if entry.size < shard.bytes else ""
         return f"{shard.path}: {cut}{entry.size:,} bytes, not {shard.bytes:,}"
-    crc, lengths = framing.Crc32c(), []
+    crc, lengths = Crc32c(), []
     try:
         with storage.open_stream(path) as stream:
             for payload in framing.read_payloads(stream):
@@ -71,7 +72,7 @@ def _check_record(payload: bytes, stats: Stats) -> str | None:
         if features := stats.feature_map:
             np.frombuffer(record[keys.FEATURES][0], features.dtype).reshape(features.shape)
             return None
-        from beam_pipeline.core.images.encode import decode_stored
+        from beam_pipeline.encoding.image.encode import decode_stored
 
         key = keys.KAGGLE_IMAGE if stats.layout == "kaggle" else keys.ENCODED
         height, width, _ = decode_stored(record[key][0], stats.image_format, stats.channels).shape

@@ -53,11 +53,11 @@ def export(options: ExportOptions, card: ModelCard) -> Exported:
 def _serving(model: keras.Model, card: ModelCard, options: ExportOptions) -> Callable[[Any], Any]:
     if card.kind == "classifier":
         return lambda images: {"scores": model(images, training=False)}
-    from beam_pipeline.training.detector import network
-    from beam_pipeline.training.detector.decode import Decoder
+    from beam_pipeline.training.models.detector import network
+    from beam_pipeline.training.models.detector.decode import BoxDecoder
 
     anchors = network.anchors_of(model)
-    decoder = Decoder(anchors, card.size, options.max_detections, options.min_score)
+    decoder = BoxDecoder(anchors, card.size, options.max_detections, options.min_score)
     return lambda images: decoder.batch(model(images, training=False))
 
 

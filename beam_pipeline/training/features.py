@@ -14,22 +14,23 @@ import keras
 import numpy as np
 
 from beam_pipeline.config.features import FeaturesOptions
-from beam_pipeline.config.values import Size
-from beam_pipeline.core import hashing, reading
-from beam_pipeline.core.publishing import commit
-from beam_pipeline.core.publishing.run import Run
-from beam_pipeline.core.publishing.shards import Sharding
-from beam_pipeline.core.rendering.parts import Part, reusable_part, write_part
-from beam_pipeline.core.rendering.tally import Facts
-from beam_pipeline.dataset.layout import Layout
+from beam_pipeline.dataset import published
+from beam_pipeline.dataset.layout import ShardLayout
+from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.dataset.stats import FeatureMap, Stats
+from beam_pipeline.encoding.parts import Part, reusable_part, write_part
 from beam_pipeline.errors import DataError, UsageError
-from beam_pipeline.training import features_output, reach
-from beam_pipeline.training.backbones import Backbone, load_backbone, pooled
+from beam_pipeline.sample import hashing
+from beam_pipeline.sample.geometry import Size
+from beam_pipeline.training import features_output, tpu_paths
 from beam_pipeline.training.data import files
 from beam_pipeline.training.data.reader import default_fit, load
-from beam_pipeline.training.devices import connect
+from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.features_output import Record
+from beam_pipeline.training.models.backbones import Backbone, load_backbone, pooled
+from beam_pipeline.writing import commit
+from beam_pipeline.writing.shards import Sharding
+from beam_pipeline.writing.transaction import Transaction
 
 _log = logging.getLogger(__name__)
 _Batch = tuple[list[Record], np.ndarray]
@@ -44,7 +45,7 @@ def extract(options: FeaturesOptions, announce: Callable[[FeatureMap, int], None
     size = _input_size(options, source)
     stored = files.stored_size(source, size)
     shards = files.shards_of(options.data, source, list(source.splits), stored)
-    layout = Layout("standard", (stored,))
+    layout = ShardLayout("standard", (stored,))
     sharding = Sharding(layout, options.num_shards, options.shard_size, options.hosts)
     with connect(options) as devices:
         keras.utils.set_random_seed(0)
@@ -56,10 +57,10 @@ def extract(options: FeaturesOptions, announce: Callable[[FeatureMap, int], None
         stats = features_output.feature_stats(source, stored, described, settings)
         content = hashing.digest([shard.crc32c for shard in shards], settings)
         fingerprint = hashing.digest(content, options.num_shards, options.shard_size, options.hosts)
-        run = commit.look(options.output, fingerprint, options.overwrite)
+        run = commit.begin(options.output, fingerprint, options.overwrite)
         if run.state != "to_do":
             _log.info("%s is up to date.", options.output)
-            return reading.read_stats(options.output)
+            return published.read_stats(options.output)
         announce(described, source.counts.written)
         batch_size = options.batch_size * devices.replicas
         infer = devices.compiled(model)
@@ -71,8 +72,8 @@ def extract(options: FeaturesOptions, announce: Callable[[FeatureMap, int], None
 def _read_source(options: FeaturesOptions) -> Stats:
     if os.path.realpath(options.data) == os.path.realpath(options.output):
         raise UsageError("--output is the same folder as --data.\nChoose another --output.")
-    reach.check_reachable(options, options.data)
-    source = reading.read_stats(options.data)
+    tpu_paths.check_reachable(options, options.data)
+    source = published.read_stats(options.data)
     if source.feature_map:
         raise DataError(
             f"{options.data} already holds features, and no images.\n"
@@ -130,7 +131,7 @@ class _Work:
     size: Size
     batch_size: int
     infer: Callable[[np.ndarray], np.ndarray]
-    run: Run
+    run: Transaction
     content: str
 
     def parts(self, split: str) -> Iterator[Part]:
@@ -151,14 +152,16 @@ class _Work:
     def _batches(self, split: str) -> Iterator[_Batch]:
         """The reader gives the images, exactly as in training, and the shards every other key."""
         shards = self.source.shards_of(split, files.stored_size(self.source, self.size))
-        records = (record for shard in shards for record in reading.read_records(self.data, shard))
+        records = (
+            record for shard in shards for record in published.read_records(self.data, shard)
+        )
         settings: dict[str, Any] = {"training": False, "fields": ["image"], "channels": 3}
         for batch in load(self.data, split, self.batch_size, self.size, **settings):
             count = int(batch["valid"].numpy().sum())
             _log.debug("Read a batch.", extra={"progress": (count, self.source.counts.written)})
             yield list(itertools.islice(records, count)), batch["image"].numpy()
 
-    def _items(self, batches: Iterable[_Batch]) -> Iterator[tuple[list[bytes], Facts]]:
+    def _items(self, batches: Iterable[_Batch]) -> Iterator[tuple[list[bytes], ManifestRow]]:
         dtype = np.dtype(self.features.dtype).newbyteorder("<")
         for records, images in batches:
             maps = self.infer(images)[: len(records)]

@@ -4,26 +4,26 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from beam_pipeline import storage
-from beam_pipeline.core.publishing import commit, shards
-from beam_pipeline.core.publishing.run import Run, Staged
-from beam_pipeline.core.rendering.parts import Part
-from beam_pipeline.core.rendering.tally import Facts
 from beam_pipeline.dataset import example, framing, keys, layout, side_files
+from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.dataset.stats import Feature, FeatureMap, ImageSize, Stats
+from beam_pipeline.encoding.parts import Part
+from beam_pipeline.writing import commit, shards
+from beam_pipeline.writing.transaction import StagedFile, Transaction
 
 Record = dict[str, list[Any]]
 _PICTURES = (keys.ENCODED, keys.KAGGLE_IMAGE)
 # Kaggle's folder names promise JPEGs, so a feature set always has the standard layout.
 _STANDARD_KEYS = {keys.KAGGLE_ID: keys.FILENAME, keys.KAGGLE_CLASS: keys.LABEL}
 # Totals come from the source's stats.json, so a part's footer needs lengths alone.
-_NO_FACTS = Facts("", "", [], {}, {}, "[]", [])
+_NO_FACTS = ManifestRow("", "", [], {}, {}, "[]", [])
 
 
 def _without_picture(by_key: dict[str, Any]) -> dict[str, Any]:
     return {_STANDARD_KEYS.get(k, k): value for k, value in by_key.items() if k not in _PICTURES}
 
 
-def part_item(record: Record, features: bytes) -> tuple[list[bytes], Facts]:
+def part_item(record: Record, features: bytes) -> tuple[list[bytes], ManifestRow]:
     payload = example.serialize(_without_picture(record) | {keys.FEATURES: features})
     return [framing.frame(payload)], _NO_FACTS
 
@@ -46,7 +46,7 @@ def feature_stats(source: Stats, size: str, features: FeatureMap, options: dict[
 
 
 def publish(
-    run: Run, stats: Stats, parts: Iterable[Part], sharding: shards.Sharding, source: str
+    run: Transaction, stats: Stats, parts: Iterable[Part], sharding: shards.Sharding, source: str
 ) -> Stats:
     by_split: dict[str, list[Part]] = {split: [] for split in stats.splits}
     for part in parts:
@@ -63,7 +63,7 @@ def publish(
     return stats
 
 
-def _copy_lists(source: str, run: Run) -> Iterator[Staged]:
+def _copy_lists(source: str, run: Transaction) -> Iterator[StagedFile]:
     for folder in (layout.REJECTED, layout.DUPLICATES):
         for entry in storage.walk(storage.join(source, folder)):
             if entry.name.endswith(".jsonl"):

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from beam_pipeline import storage
-from beam_pipeline.config.values import Size
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample.geometry import Size
 
 FORMAT_VERSION = 1
 CARD = "model.json"

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from beam_pipeline import Config
-from beam_pipeline.core import allocator
-from beam_pipeline.core.geometry import fit_geometry
-from beam_pipeline.core.images import decode, encode, resize
 from beam_pipeline.dataset import example, framing
+from beam_pipeline.encoding import allocator
+from beam_pipeline.encoding.image import decode, encode, resize
+from beam_pipeline.sample.geometry import fit_geometry
 
 SOURCE, TARGET, FORMAT = sys.argv[1:]
 CONFIG = Config(input=SOURCE, output=TARGET, image_size=224, image_format=FORMAT)

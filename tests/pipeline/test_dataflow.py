@@ -12,7 +12,7 @@ import pytest
 from google.auth.exceptions import DefaultCredentialsError
 
 import beam_pipeline
-from beam_pipeline.pipeline import dataflow
+from beam_pipeline.pipeline.dataflow import job
 from tests.support import cloud, staged_graph
 from tests.support.fake_dataflow import ERROR, JOB_ID, WARNING, FakeDataflow, Moment
 
@@ -33,7 +33,7 @@ GAVE_UP = "Workflow failed. Causes: S12:Gate failed., a work item was attempted 
 
 @pytest.fixture
 def service(monkeypatch):
-    monkeypatch.setattr(dataflow, "POLL_SECONDS", 0)
+    monkeypatch.setattr(job, "POLL_SECONDS", 0)
     with FakeDataflow() as server:
         yield server
 
@@ -124,7 +124,7 @@ def test_an_image_takes_the_place_of_the_wheel(submit, service):
 def test_a_pipeline_of_ones_own_ships_the_package_too(beam_flags, fake_bucket):
     import apache_beam as beam
 
-    from beam_pipeline.pipeline.runner import beam_options
+    from beam_pipeline.pipeline.runners import beam_options
 
     config = beam_pipeline.Config(input="gs://bucket/photos", output="gs://bucket/records")
     options = beam_options([f"--{name}={value}" for name, value in beam_flags.items()])
@@ -238,7 +238,7 @@ def test_ctrl_c_says_how_to_stop_the_job(submit, service, monkeypatch):
     def interrupt(watch):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(dataflow.Watch, "_show_warnings", interrupt)
+    monkeypatch.setattr(job.Watch, "_show_warnings", interrupt)
     service.script = [Moment("RUNNING")]
 
     done = submit()
@@ -346,7 +346,7 @@ def test_a_data_set_of_other_options_is_not_paid_for_twice(submit, service, fake
 
 @pytest.mark.parametrize("folder", ["Records_2024", "写真", "-" * 70, "a" * 99])
 def test_job_names_are_valid_and_differ_by_output(folder):
-    first, second = (dataflow.job_name(f"gs://{bucket}/{folder}") for bucket in ("one", "two"))
+    first, second = (job.job_name(f"gs://{bucket}/{folder}") for bucket in ("one", "two"))
 
     assert re.fullmatch("[a-z][-a-z0-9]{0,61}[a-z0-9]", first)
     assert first != second

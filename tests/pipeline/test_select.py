@@ -10,7 +10,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipeline import Config, Sample
-from beam_pipeline.pipeline.select import ChooseSamples
+from beam_pipeline.pipeline.select import SelectSamples
 
 _rng = random.Random(0)
 SIZES = {f"c{n}": _rng.randint(1, 40) for n in range(60)} | {"large": 6000}
@@ -31,7 +31,7 @@ def choose(tmp_path):
         path = tmp_path / uuid.uuid4().hex
         with beam.Pipeline(FnApiRunner()) as pipeline:
             config = Config(input="in", output="out", **options)
-            chosen = (pipeline | beam.Create(samples) | ChooseSamples(config))["samples"]
+            chosen = (pipeline | beam.Create(samples) | SelectSamples(config))["samples"]
             save = beam.Map(lambda everything: path.write_bytes(pickle.dumps(everything)))
             _ = chosen | beam.combiners.ToList() | save
         return sorted(pickle.loads(path.read_bytes()), key=lambda sample: sample.id)

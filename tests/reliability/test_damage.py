@@ -8,9 +8,9 @@ import tensorflow as tf
 from PIL import Image
 
 from beam_pipeline import convert
-from beam_pipeline.core.rendering import parts
-from beam_pipeline.core.rendering.tally import Facts
 from beam_pipeline.dataset.framing import frame
+from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.encoding import parts
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.records import name_of, read_list, read_records
 
@@ -68,7 +68,7 @@ def test_part_files(tmp_path):
     items = [
         (
             [frame(rng.randbytes(90)), frame(rng.randbytes(40))],
-            Facts(str(n), "", [], {}, {}, "[]", []),
+            ManifestRow(str(n), "", [], {}, {}, "[]", []),
         )
         for n in range(5)
     ]

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from beam_pipeline import ShardwrightError, convert
-from beam_pipeline.core.publishing import commit, run, shards
-from beam_pipeline.core.rendering import render
+from beam_pipeline.encoding import encoder
 from beam_pipeline.errors import OutputError
+from beam_pipeline.writing import commit, shards, transaction
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.places import visible
 from tests.support.records import published
@@ -62,7 +62,8 @@ def test_the_same_data_set_is_up_to_date_or_is_repaired(tmp_path, cli):
 
 
 @pytest.mark.parametrize(
-    ("module", "step"), [(render.Renderer, "render"), (shards, "stage_shard"), (commit, "publish")]
+    ("module", "step"),
+    [(encoder.UnitEncoder, "render"), (shards, "stage_shard"), (commit, "publish")],
 )
 def test_of_two_runs_one_wins_and_the_other_says_so(place, into, monkeypatch, module, step):
     into("expected", image_size=24)
@@ -99,12 +100,16 @@ def test_each_task_replayed_after_a_later_run_has_published(place, into, monkeyp
         patch.setattr(owner, name, recording)
 
     def render_again(renderer, *arguments):
-        with contextlib.closing(render.Renderer(renderer._job, 1)) as fresh:
+        with contextlib.closing(encoder.UnitEncoder(renderer._job, 1)) as fresh:
             fresh.render(*arguments)
 
     with monkeypatch.context() as patch:
-        record(render.Renderer, "render", render_again)
-        for owner, name in [(shards, "stage_shard"), (run.Run, "stage"), (commit, "look")]:
+        record(encoder.UnitEncoder, "render", render_again)
+        for owner, name in [
+            (shards, "stage_shard"),
+            (transaction.Transaction, "stage"),
+            (commit, "begin"),
+        ]:
             record(owner, name)
         # A late task may also wake up in the middle of publishing.
         for name in ("publish", "_finish", "_clear", "_clean_up"):

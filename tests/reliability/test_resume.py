@@ -15,8 +15,8 @@ from tests.support.records import published
 
 # Worker processes, which a set this small would not otherwise get.
 WITH_PROCESSES = (
-    "from beam_pipeline import cli; from beam_pipeline.core.rendering import crew; "
-    "crew._FEWEST_IMAGES = 0; cli.run()"
+    "from beam_pipeline import cli; from beam_pipeline.encoding import pool; "
+    "pool._FEWEST_IMAGES = 0; cli.run()"
 )
 
 
@@ -74,7 +74,7 @@ def test_an_interrupt_reaches_a_python_caller_as_itself(tmp_path, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("beam_pipeline.core.publishing.commit.look", interrupted)
+    monkeypatch.setattr("beam_pipeline.writing.commit.look", interrupted)
     with pytest.raises(KeyboardInterrupt):
         convert(draw_folders(tmp_path / "in", {"": 1}), tmp_path / "out")
 

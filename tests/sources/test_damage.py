@@ -10,13 +10,13 @@ from collections import Counter
 import pytest
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.choosing.census import Census
-from beam_pipeline.core.choosing.schema import decide_schema
-from beam_pipeline.core.rendering.recipe import Recipe
-from beam_pipeline.core.rendering.records import make_records
-from beam_pipeline.core.sample import RejectedError
 from beam_pipeline.dataset import example
+from beam_pipeline.encoding.records import make_records
+from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import ShardwrightError
+from beam_pipeline.sample import RejectedError
+from beam_pipeline.selection.sample_stats import SampleStats
+from beam_pipeline.selection.schema import decide_schema
 from tests.support.annotated import BOX_SETS, TRUE_BOXES, box_set, boxes, lay_out, read
 
 TRIES = int(os.environ.get("SHARDWRIGHT_DAMAGE_TRIES", "250"))
@@ -93,10 +93,10 @@ def damage_value(rng, text):
 
 
 def check_records(samples, notes, config):
-    census = Census()
+    census = SampleStats()
     for sample in samples.values():
         census.add(sample)
-    recipe = Recipe(config, decide_schema(census, notes, config))
+    recipe = EncodeSpec(config, decide_schema(census, notes, config))
     for sample in samples.values():
         json.dumps(sample.values(), allow_nan=False)
         if sample.problem or not sample.version:

@@ -9,7 +9,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources import annotation_files, join, tasks
 from beam_pipeline.sources.detect import OpenInput
-from beam_pipeline.sources.fragments import Fragment, Listed
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from tests.support.annotated import (
     BOX_SETS,
     TRUE_BOXES,
@@ -167,7 +167,9 @@ def test_samples_do_not_depend_on_the_order_of_arrival(tmp_path, name, monkeypat
     expected, _ = read(folder, **options)
     monkeypatch.setattr(annotation_files, "_ROWS_TO_HOLD", 1)
     config = Config(input=folder, output="/nowhere", **options)
-    items = [i for i in tasks.exhaust(OpenInput(config)) if isinstance(i, Fragment | Listed)]
+    items = [
+        i for i in tasks.exhaust(OpenInput(config)) if isinstance(i, AnnotationRow | FileEntry)
+    ]
     of_a = [item for item in items if item.key.endswith(b"/a")]
     for seed in range(10):
         random.Random(seed).shuffle(of_a)

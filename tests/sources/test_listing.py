@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from beam_pipeline.core.notes import Notes
 from beam_pipeline.sources import listing, ranges
+from beam_pipeline.sources.findings import Notes
 from beam_pipeline.sources.listing import ListImages
 from beam_pipeline.sources.ranges import NameRange
 from beam_pipeline.sources.tasks import Task

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.core.notes import Notes
 from beam_pipeline.sources import join
 from beam_pipeline.sources.detect import OpenInput
+from beam_pipeline.sources.findings import Notes
 from tests.support.images import encoded, photo, write
 
 IMAGE = object()

@@ -1,8 +1,8 @@
 """The converter's way from bytes to pixels, stopped before encoding."""
 
 from beam_pipeline import Config
-from beam_pipeline.core.geometry import fit_geometry
-from beam_pipeline.core.images import decode, resize
+from beam_pipeline.encoding.image import decode, resize
+from beam_pipeline.sample.geometry import fit_geometry
 
 
 def stored_pixels(data, fit="crop", **options):

@@ -10,8 +10,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipeline import Config, ReadSamples, WriteDataset, storage
-from beam_pipeline.pipeline import runner
-from beam_pipeline.pipeline.startup import cached_introspection
+from beam_pipeline.pipeline import runners
+from beam_pipeline.pipeline.beam_cache import cached_introspection
 from beam_pipeline.storage.local import LocalDisk, explained
 from tests.support.images import write
 
@@ -91,7 +91,7 @@ def visible(files):
 def prepared(**options):
     """A function that runs one conversion's graph, which is built only once."""
     config = Config(**options)
-    pipeline = runner.new_pipeline(runner.beam_options([]))
+    pipeline = runners.new_pipeline(runners.beam_options([]))
     _ = pipeline | ReadSamples(config) | WriteDataset(config)
     graph = pipeline.to_runner_api(default_environment=FnApiRunner()._default_environment)
 
@@ -100,6 +100,6 @@ def prepared(**options):
             with cached_introspection():
                 FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
         except Exception as error:
-            raise runner.expected_failure(error) or error from None
+            raise runners.expected_failure(error) or error from None
 
     return run

@@ -78,7 +78,7 @@ def _narrow_the_detector():
     """Zeros all but four channels of each wide layer. They stay so, and 28 MB pack to little."""
     import keras_hub
 
-    from beam_pipeline.training.detector import network
+    from beam_pipeline.training.models.detector import network
 
     keras_hub.models.ResNetBackbone(
         [64], [3], [64, 4, 4, 4], [1, 1, 1, 1], [1, 2, 2, 2], "basic_block"

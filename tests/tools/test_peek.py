@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from beam_pipeline.core import hashing
 from beam_pipeline.dataset import example, framing
 from beam_pipeline.dataset.stats import Shard
+from beam_pipeline.sample import hashing
 from beam_pipeline.tools.peek import Budget, Peek
 
 SEED = 3

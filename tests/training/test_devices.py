@@ -23,7 +23,7 @@ WITH_A_STAND_IN_TPU = """
 import json, sys
 import tensorflow as tf
 from beam_pipeline.cli import main
-from beam_pipeline.training.tensorflow_devices import _mirrored
+from beam_pipeline.training.devices.on_tensorflow import _mirrored
 
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

@@ -9,10 +9,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from beam_pipeline.core.annotations import text
-from beam_pipeline.core.images import formats
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.parsing import fields
+from beam_pipeline.sample import image_formats
+from beam_pipeline.sources.parsing import fields, text
 from beam_pipeline.sources.parsing.fields import Fault
 
 _SEPARATORS = "\t;,|"
@@ -37,7 +36,7 @@ class Dialect(NamedTuple):
 
 
 def names_image(cell: str) -> bool:
-    return formats.has_image_name(cell) or _ADDRESS.fullmatch(cell) is not None
+    return image_formats.has_image_name(cell) or _ADDRESS.fullmatch(cell) is not None
 
 
 def find_dialect(path: str, is_image_column: Callable[[str], bool]) -> Dialect:
@@ -73,7 +72,7 @@ def _by_likelihood(line: str) -> list[str]:
 def _is_still_joined(cell: str, separator: str) -> bool:
     """Whether another mark parts an image's name from the rest of this cell."""
     pieces = re.split(f"[{_SEPARATORS}]", cell)
-    starts = any(formats.has_image_name(piece.strip('" ')) for piece in pieces[:-1])
+    starts = any(image_formats.has_image_name(piece.strip('" ')) for piece in pieces[:-1])
     return starts or any(piece.strip('" ').startswith("gs://") for piece in pieces if pieces[1:])
 
 

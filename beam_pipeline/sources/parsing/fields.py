@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from beam_pipeline.core.sample import DeclaredSize
-from beam_pipeline.dataset import layout
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import DeclaredSize
+from beam_pipeline.sample.split_names import split_named
 
 # No image is this many pixels wide, and sums of such numbers stay finite.
 _LARGEST = 1e15
@@ -140,7 +140,7 @@ def truth(value: Any, what: str) -> bool:
 
 def split(value: Any, what: str) -> str | None:
     spelling = text(value, what)
-    found = layout.split_named(spelling)
+    found = split_named(spelling)
     if not found and spelling.lower() not in ("", "unassigned"):
         raise Fault(f"{what} is {show(value)}, not train, validation, test or unassigned")
     return found

@@ -13,8 +13,8 @@ from typing import IO, Any
 import orjson
 
 from beam_pipeline import storage
-from beam_pipeline.core.annotations import text
 from beam_pipeline.errors import DataError
+from beam_pipeline.sources.parsing import text
 from beam_pipeline.sources.parsing.fields import Fault
 
 _CHUNK = 2**17

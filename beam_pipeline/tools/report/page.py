@@ -9,10 +9,11 @@ import jinja2
 import beam_pipeline
 from beam_pipeline.config.tools import ReportOptions
 from beam_pipeline.config.values import parse_size
-from beam_pipeline.core.reading import read_stats
 from beam_pipeline.dataset import keys, layout
+from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
+from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
 from beam_pipeline.tools import text
 from beam_pipeline.tools.report import charts, faults, pictures, sheets, snippets
 
@@ -97,5 +98,10 @@ def _size_to_draw(options: ReportOptions, stats: Stats, side: int) -> str:
 
 def _tones(stats: Stats) -> dict[str, str]:
     """The CSS class that colours each split. Folds take turns."""
-    fixed = {"": "t0", layout.TRAIN: "t0", layout.VALIDATION: "t1", layout.TEST: "t2"}
+    fixed = {
+        "": "t0",
+        TRAIN: "t0",
+        VALIDATION: "t1",
+        TEST: "t2",
+    }
     return {name: f"t{(0, 3, 4)[place % 3]}" for place, name in enumerate(stats.splits)} | fixed

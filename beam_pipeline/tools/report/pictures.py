@@ -19,14 +19,14 @@ _MASK_ALPHA = 120
 _PIXEL_ART_SIDE, _SPRITE_SIDE = 48, 96
 
 
-class Picture(NamedTuple):
+class Thumbnail(NamedTuple):
     uri: str
     is_tiny: bool
     mask_uri: str
     shapes: Shapes
 
 
-def draw(record: Record, stats: Stats, side: int, most_bytes: int, focus: str | None) -> Picture:
+def draw(record: Record, stats: Stats, side: int, most_bytes: int, focus: str | None) -> Thumbnail:
     try:
         image = _thumbnail(record.image, side)
         masks = _masks(record, image.size)
@@ -36,7 +36,7 @@ def draw(record: Record, stats: Stats, side: int, most_bytes: int, focus: str | 
             "Check the data set with `shardwright verify --decode`."
         ) from None
     mask_uri = _data_uri(masks, most_bytes // 2) if masks else ""
-    return Picture(
+    return Thumbnail(
         uri=_data_uri(image, most_bytes - len(mask_uri)),
         is_tiny=stats.image_format == "png" and max(image.size) <= _PIXEL_ART_SIDE,
         mask_uri=mask_uri,

@@ -22,7 +22,7 @@ _LIMBS = [
 ]
 
 
-class Box(NamedTuple):
+class DrawnBox(NamedTuple):
     x: float
     y: float
     width: float
@@ -31,7 +31,7 @@ class Box(NamedTuple):
     colour: str
     is_crowd: bool = False
 
-    def overlaps(self, other: "Box") -> bool:
+    def overlaps(self, other: "DrawnBox") -> bool:
         across = -self.width < self.x - other.x < other.width
         return across and -self.height < self.y - other.y < other.height
 
@@ -39,9 +39,9 @@ class Box(NamedTuple):
 class Shapes(NamedTuple):
     width: float
     height: float
-    boxes: list[Box]
+    boxes: list[DrawnBox]
     boxes_left_out: int
-    tags: list[Box]
+    tags: list[DrawnBox]
     # SVG path data.
     keypoints: str
     limbs: str
@@ -74,7 +74,7 @@ def shapes_of(
     )
 
 
-def _boxes(record: Record, width: float, height: float) -> Iterator[Box]:
+def _boxes(record: Record, width: float, height: float) -> Iterator[DrawnBox]:
     edges = map(record.values, (keys.BOX_XMIN, keys.BOX_YMIN, keys.BOX_XMAX, keys.BOX_YMAX))
     labels, names = record.values(keys.OBJECT_LABEL), record.texts(keys.OBJECT_TEXT)
     crowds = record.values(keys.OBJECT_IS_CROWD) or [0] * len(labels)
@@ -83,17 +83,17 @@ def _boxes(record: Record, width: float, height: float) -> Iterator[Box]:
     ):
         corner = round(left * width, 1), round(top * height, 1)
         sides = round((right - left) * width, 1), round((bottom - top) * height, 1)
-        yield Box(*corner, *sides, name, f"#{bytes(colour_of(label)).hex()}", bool(crowd))
+        yield DrawnBox(*corner, *sides, name, f"#{bytes(colour_of(label)).hex()}", bool(crowd))
 
 
-def _tags(boxes: list[Box], width: float) -> list[Box]:
+def _tags(boxes: list[DrawnBox], width: float) -> list[DrawnBox]:
     """One for each class, where there is room. The colour tells its other boxes."""
-    tags: dict[str, Box] = {}
+    tags: dict[str, DrawnBox] = {}
     for box in boxes:
         name = shortened(box.name, 24)
         length = round(len(name) * _LETTER_WIDTH + _TAG_PADDING, 1)
         corner = round(max(0, min(box.x, width - length)), 1), round(max(0, box.y - _TAG_HEIGHT), 1)
-        tag = Box(*corner, length, _TAG_HEIGHT, name, box.colour)
+        tag = DrawnBox(*corner, length, _TAG_HEIGHT, name, box.colour)
         if len(tags) < _MOST_TAGS and not any(map(tag.overlaps, tags.values())):
             tags.setdefault(box.name, tag)
     return list(tags.values())

@@ -85,7 +85,7 @@ def padded(values: tf.Tensor, length: int, filler: Any = 0) -> tf.Tensor:
 
 
 @dataclass(frozen=True)
-class Parser:
+class RecordParser:
     """Gives each field its final form, but leaves pictures and masks encoded."""
 
     stats: Stats

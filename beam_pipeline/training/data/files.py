@@ -11,11 +11,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from beam_pipeline import storage
-from beam_pipeline.config.values import Size
-from beam_pipeline.core import reading
-from beam_pipeline.dataset import layout
+from beam_pipeline.dataset import layout, published
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError, StorageError
+from beam_pipeline.sample.geometry import Size
 
 RESTORE = "Restore it, or convert again with --overwrite."
 
@@ -39,7 +38,7 @@ def _tensorflow_opens(folder: str) -> bool:
 
 def read_stats(folder: str) -> Stats:
     if "://" not in folder or not _tensorflow_opens(folder):
-        return reading.read_stats(folder)
+        return published.read_stats(folder)
     path = storage.join(folder, layout.STATS)
     try:
         with tf.io.gfile.GFile(path, "rb") as file:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from beam_pipeline.config.values import Size
 from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.sample.geometry import Size
 from beam_pipeline.training.data.fields import FILLERS, Example, padded
 
 # A random crop keeps at least this share of each side.
@@ -44,7 +44,7 @@ def _pixels(values: tf.Tensor) -> tf.Tensor:
 
 
 @dataclass(frozen=True)
-class Decoder:
+class ImageDecoder:
     stats: Stats
     stored: Size | None
     size: Size

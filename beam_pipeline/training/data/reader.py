@@ -8,15 +8,16 @@ from typing import Any
 import tensorflow as tf
 
 from beam_pipeline.config.training import Augmentation
-from beam_pipeline.config.values import Size, parse_size, split_list
-from beam_pipeline.dataset import layout
+from beam_pipeline.config.values import parse_size, split_list
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, UsageError
+from beam_pipeline.sample.geometry import Size
+from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
 from beam_pipeline.training.data import fields as record_fields
 from beam_pipeline.training.data import files
 from beam_pipeline.training.data.augment import augmented
-from beam_pipeline.training.data.fields import FILLERS, Example, Parser
-from beam_pipeline.training.data.pictures import Decoder
+from beam_pipeline.training.data.fields import FILLERS, Example, RecordParser
+from beam_pipeline.training.data.pictures import ImageDecoder
 
 # Shards are already in a random order, so a modest buffer is enough to vary the batches.
 _SHUFFLE_RECORDS, _SHUFFLE_BYTES = 10_000, 256 * 2**20
@@ -27,7 +28,7 @@ _PLACED = {"boxes", "masks", "class_mask", "keypoints"}
 
 def load(
     folder: str | os.PathLike[str],
-    split: str | Sequence[str] = layout.TRAIN,
+    split: str | Sequence[str] = TRAIN,
     batch_size: int = 32,
     image_size: int | str | tuple[int, int] | None = None,
     *,
@@ -43,11 +44,11 @@ def load(
 ) -> tf.data.Dataset:
     """What `beam_pipeline.training.load` calls, and describes."""
     folder = os.fspath(folder)
-    splits = list(dict.fromkeys(layout.split_named(n) or n for n in split_list(split)))
+    splits = list(dict.fromkeys(split_named(n) or n for n in split_list(split)))
     augment = split_list(augment)
     _check_arguments(splits, batch_size, augment, channels, fit, host, hosts)
     if training is None:
-        training = not {layout.VALIDATION, layout.TEST} & set(splits)
+        training = not {VALIDATION, TEST} & set(splits)
     stats = files.read_stats(folder)
     if as_supervised:
         fields = ["features" if stats.feature_map else "image", "label"]
@@ -132,7 +133,7 @@ def _decoder(
     channels: int | None,
     fit: str | None,
     random_crop: bool,
-) -> Decoder:
+) -> ImageDecoder:
     fixed = files.fixed_size(stats, stored)
     if not (size := size or fixed):
         raise UsageError(
@@ -140,17 +141,17 @@ def _decoder(
             "Pass image_size, as in load(..., image_size=224)."
         )
     fit = fit or default_fit(stats)
-    return Decoder(stats, fixed, size, channels or stats.channels, fit, random_crop)
+    return ImageDecoder(stats, fixed, size, channels or stats.channels, fit, random_crop)
 
 
 def _preparer(
-    stats: Stats, names: Sequence[str], decoder: Decoder | None, augment: list[str], seed: int
+    stats: Stats, names: Sequence[str], decoder: ImageDecoder | None, augment: list[str], seed: int
 ) -> Callable[[tf.Tensor, tf.Tensor], Example]:
     if augment and not decoder:
         raise UsageError("Only images can be augmented, and none are being read.")
     # A label is dropped with its box when a crop loses that.
     needed = ["image", *(["boxes"] if "box_labels" in names else [])] if decoder else []
-    parse = Parser(stats, list(dict.fromkeys([*names, *needed])))
+    parse = RecordParser(stats, list(dict.fromkeys([*names, *needed])))
 
     @tf.autograph.experimental.do_not_convert
     def prepare(number: tf.Tensor, record: tf.Tensor) -> Example:
@@ -216,7 +217,7 @@ def _labelled(
         )
     if stats.multi_label or not unlabelled:
         return records, total
-    parse = Parser(stats, ["label"])
+    parse = RecordParser(stats, ["label"])
     return records.filter(lambda record: parse(record)["label"] >= 0), total - unlabelled
 
 

@@ -1,1 +1,0 @@
-"""What is decided on metadata alone: vocabulary, splits, caps and order."""

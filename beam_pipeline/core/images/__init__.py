@@ -1,1 +1,0 @@
-"""From a file's bytes to stored pixels: recognise, decode, resize, encode."""

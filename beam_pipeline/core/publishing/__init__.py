@@ -1,1 +1,0 @@
-"""From parts to a published data set."""

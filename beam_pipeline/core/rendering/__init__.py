@@ -1,1 +1,0 @@
-"""From units of samples to part files of records."""

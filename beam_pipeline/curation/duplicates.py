@@ -1,0 +1,95 @@
+"""Byte-identical sources. They are known only after reading, so dropping one skips its record."""
+
+import pickle
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.stats import Copy, DuplicateGroup, Duplicates
+from beam_pipeline.sample.split_names import TEST, VALIDATION
+from beam_pipeline.selection.units import UnitKey
+
+_IMAGES_PER_BUCKET = 50_000
+_PREFERENCE = {TEST: 0, VALIDATION: 1}
+_MOST_EXAMPLES, _MOST_COPIES_SHOWN = 50, 6
+
+
+class HashEntry(NamedTuple):
+    sha256: str
+    id: str
+    labels: list[str]
+    unit: UnitKey
+    record: int
+
+
+def pack_by_bucket(
+    unit: UnitKey, records: list[ManifestRow], images: int
+) -> list[tuple[int, bytes]]:
+    """Batches for `find_groups` that bring equal files together, in buckets that fit in memory."""
+    buckets = images // _IMAGES_PER_BUCKET + 1
+    batches: dict[int, list[tuple[Any, ...]]] = {}
+    for index, facts in enumerate(records):
+        sighting = facts.sha256, facts.id, facts.labels, unit, index
+        batches.setdefault(int(facts.sha256[:8], 16) % buckets, []).append(sighting)
+    return [(number, pickle.dumps(batch)) for number, batch in batches.items()]
+
+
+def find_groups(batches: Iterable[bytes]) -> list[list[HashEntry]]:
+    """The copy to keep is first in each group: that from test, else from validation."""
+    by_hash: dict[str, list[tuple[Any, ...]]] = {}
+    for batch in batches:
+        for sighting in pickle.loads(batch):
+            by_hash.setdefault(sighting[0], []).append(sighting)
+    groups = sorted(sorted(group) for group in by_hash.values() if len(group) > 1)
+    return [sorted(map(HashEntry._make, group), key=_rank) for group in groups]
+
+
+def _rank(seen: HashEntry) -> tuple[int, bool, str]:
+    return _PREFERENCE.get(seen.unit[0], 2), not seen.labels, seen.id
+
+
+def describe(group: list[HashEntry], drop: bool) -> DuplicateGroup:
+    return DuplicateGroup(
+        sha256=group[0].sha256,
+        count=len(group),
+        cross_split=len({seen.unit[0] for seen in group}) > 1,
+        label_conflict=len({frozenset(seen.labels) for seen in group if seen.labels}) > 1,
+        copies=[
+            Copy(id=seen.id, split=seen.unit[0], labels=seen.labels, written=not (drop and place))
+            for place, seen in enumerate(group)
+        ],
+    )
+
+
+@dataclass
+class DuplicateStats:
+    summary: Duplicates = field(default_factory=Duplicates)
+
+    @classmethod
+    def of(cls, groups: list[DuplicateGroup]) -> Self:
+        return cls(
+            Duplicates(
+                groups=len(groups),
+                extra_copies=sum(group.count - 1 for group in groups),
+                cross_split=sum(group.cross_split for group in groups),
+                label_conflicts=sum(group.label_conflict for group in groups),
+                examples=_worst(groups),
+            )
+        )
+
+    def merge(self, other: Self) -> None:
+        mine, theirs = self.summary, other.summary
+        mine.groups += theirs.groups
+        mine.extra_copies += theirs.extra_copies
+        mine.cross_split += theirs.cross_split
+        mine.label_conflicts += theirs.label_conflicts
+        mine.examples = _worst(mine.examples + theirs.examples)
+
+
+def _worst(groups: list[DuplicateGroup]) -> list[DuplicateGroup]:
+    worst = sorted(groups, key=lambda g: (not g.cross_split, not g.label_conflict, g.sha256))
+    return [
+        group.model_copy(update={"copies": group.copies[:_MOST_COPIES_SHOWN]})
+        for group in worst[:_MOST_EXAMPLES]
+    ]

@@ -1,0 +1,19 @@
+"""What is known of each image, beside its record."""
+
+from typing import NamedTuple
+
+
+class ManifestRow(NamedTuple):
+    """One image's entry in a part's footer. JSON values only."""
+
+    id: str
+    sha256: str
+    labels: list[str]
+    # Summed under keys such as "format/JPEG" or "repair/box_clipped".
+    counts: dict[str, int]
+    # The smallest and the largest are kept.
+    measures: dict[str, int]
+    # `example.describe` of the record, as JSON.
+    features: str
+    # For each size.
+    moments: list[list[int]]

@@ -1,0 +1,1 @@
+"""Stage 3: from work units of samples to part files of records."""

@@ -1,0 +1,41 @@
+"""All that a sample's annotations add to its records."""
+
+from collections import Counter
+from typing import Any
+
+from beam_pipeline.config.convert import Config
+from beam_pipeline.dataset import keys
+from beam_pipeline.encoding.annotations import class_masks, objects
+from beam_pipeline.sample import Sample, column_types, frames, masks
+from beam_pipeline.sample.geometry import Geometry
+from beam_pipeline.sample.schema import Schema
+
+
+def annotation_features(
+    sample: Sample, orientation: int, sizes: list[Geometry], config: Config, schema: Schema
+) -> tuple[list[dict[str, Any]], dict[str, int]]:
+    """The features for each size, and counts for the tally, which describe the first size."""
+    shared: dict[str, Any] = {keys.CAPTION: sample.captions} if sample.captions else {}
+    for name, value in sample.columns:
+        if (typed := column_types.typed(value, schema.column_types[name])) is not None:
+            shared[keys.COLUMN_PREFIX + name] = typed
+    features = [dict(shared) for _ in sizes]
+    if not sample.objects and not sample.class_mask:
+        return features, {}
+    counts: Counter[str] = Counter()
+    if sample.objects:
+        frame, repair = frames.frame_of(sample, sizes[0].source, orientation)
+        for place, where in enumerate(sizes):
+            found, counted = objects.object_features(sample.objects, frame, where, schema)
+            features[place] |= found
+            if place == 0:
+                counts = counted
+        if repair:
+            counts[f"repair/{repair}"] = 1
+    if sample.class_mask:
+        ids = class_masks.read_ids(sample.class_mask, config)
+        turn = class_masks.orientation_of(ids, sizes[0].source, orientation, counts)
+        for place, where in enumerate(sizes):
+            stored = masks.place(ids, turn, where, class_masks.PADDING)
+            features[place][keys.CLASS_MASK] = masks.as_png(stored)
+    return features, {key: count for key, count in counts.items() if count}

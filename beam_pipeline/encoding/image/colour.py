@@ -1,0 +1,71 @@
+"""Any Pillow mode to 8-bit grey, RGB or RGBA."""
+
+import functools
+import io
+
+import numpy as np
+from PIL import Image, ImageCms
+
+from beam_pipeline.sample import RejectedError
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def to_array(image: Image.Image) -> np.ndarray:
+    """Height x width x channels, also for grey."""
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def to_image(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def to_eight_bits(image: Image.Image) -> Image.Image:
+    """By a fixed factor. Pillow's own conversion clips, which turns 16-bit images white."""
+    if image.mode != "F" and not image.mode.startswith("I"):
+        return image
+    values = np.asarray(image)
+    top = 1 if image.mode == "F" else 65535
+    if not (values.min() >= 0 and values.max() <= top):
+        raise RejectedError(
+            "unsupported", f"its values lie outside 0 to {top}; scale it to 8 or 16 bits first"
+        )
+    scaled = np.rint(values * 255) if image.mode == "F" else values >> 8
+    grey = Image.fromarray(scaled.astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey
+
+
+def to_channels(image: Image.Image, channels: int, background: tuple[int, int, int]) -> np.ndarray:
+    if image.has_transparency_data:
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        if channels != 4:
+            canvas = Image.new("RGB", image.size, background)
+            canvas.paste(image, mask=image)
+            image = canvas
+    if image.mode not in ("L", "RGB", "RGBA"):
+        image = image.convert("RGB")
+    return to_array(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
+
+
+def to_srgb(image: Image.Image, profile: bytes) -> Image.Image | None:
+    """None if the profile is unreadable, or is not one for this image's colour space."""
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    mode = {"CMYK": "CMYK", "L": "L", "LA": "L", "1": "L"}.get(image.mode, "RGB")
+    opaque = (image.convert("RGBA") if alpha else image).convert(mode)
+    try:
+        converted = _transform(profile, mode).apply(opaque)
+    except (ImageCms.PyCMSError, OSError, ValueError):
+        return None
+    if alpha:
+        converted.putalpha(alpha)
+    return converted
+
+
+@functools.lru_cache(maxsize=8)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
+    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    # The one-pixel cache is not safe to share between threads.
+    flags = ImageCms.Flags.NOCACHE
+    return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)

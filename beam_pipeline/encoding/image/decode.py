@@ -1,0 +1,193 @@
+"""A file's bytes to checked pixels, decoded once and no larger than the output needs."""
+
+import contextlib
+import functools
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from beam_pipeline.config.convert import Config
+from beam_pipeline.encoding.image import colour, jpeg
+from beam_pipeline.sample import RejectedError, geometry, image_formats
+from beam_pipeline.sample.geometry import Size
+
+_JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+
+# What Pillow warns about, such as broken EXIF, either does not matter or ends in a listed reject.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+@dataclass(slots=True)
+class DecodedImage:
+    """`pixels` are in the file's own orientation, at 1/`shrink` of the size."""
+
+    pixels: np.ndarray
+    upright_size: Size
+    orientation: int
+    format: str
+    mode: str
+    shrink: int = 1
+    # A JPEG that can be stored as it is. `pixels` are then only a preview.
+    copy: bytes | None = None
+    repairs: list[str] = field(default_factory=list)
+
+
+def decode(data: bytes, config: Config, fit: str) -> DecodedImage:
+    """Raises RejectedError for whatever cannot be stored."""
+    if not data:
+        raise RejectedError("empty", "the file has no bytes")
+    name = image_formats.format_of(data)
+    if name is None:
+        raise RejectedError("not_an_image", f"no known image format starts with {data[:12]!r}")
+    if name == "JPEG":
+        with contextlib.suppress(jpeg.UnusualSamplingError):
+            return _decode_jpeg(data, config, fit)
+    return _decode_with_pillow(data, name, config)
+
+
+def _decode_jpeg(data: bytes, config: Config, fit: str) -> DecodedImage:
+    header = jpeg.read_header(data)
+    _check_pixels(header.size, config)
+    if header.components == 4:
+        jpeg.decode(data, header, "CMYK", shrink=8 if header.is_common else 1)
+        return _decode_with_pillow(data, "JPEG", config)
+    orientation = _exif_orientation(header.exif)
+    upright = geometry.turned(header.size, orientation)
+    profile = header.icc_profile if config.color == "srgb" else b""
+    picture = functools.partial(
+        DecodedImage,
+        upright_size=upright,
+        orientation=orientation,
+        format="MPO" if header.multi_picture else "JPEG",
+        mode=_JPEG_MODES[header.components],
+    )
+    if _can_copy(header, config) and orientation == 1 and not profile:
+        stripped = jpeg.strip(data, header)
+        preview, had_junk = jpeg.decode(stripped, header, "RGB", shrink=8)
+        if not had_junk:
+            return picture(preview, shrink=8, copy=stripped)
+    shrink = _shrink(upright, config, fit) if header.is_common else 1
+    colorspace = _COLORSPACES[header.components if profile else config.channels]
+    pixels, had_junk = jpeg.decode(data, header, colorspace, shrink)
+    repairs = ["jpeg_junk_skipped"] if had_junk else []
+    if profile:
+        pixels = _finish(colour.to_image(pixels), profile, config, repairs)
+    return picture(pixels, shrink=shrink, repairs=repairs)
+
+
+def _can_copy(header: jpeg.Header, config: Config) -> bool:
+    as_stored = config.stored_format == "jpeg" and config.channels == header.components == 3
+    return as_stored and header.is_common and not config.image_size
+
+
+def _shrink(upright: Size, config: Config, fit: str) -> int:
+    """The largest DCT scaling that leaves three times the pixels needed on each side.
+
+    Twice is not enough: detailed photos then fall to 42 dB against a full decode.
+    """
+    if not config.image_size or config.interpolation == "nearest":
+        return 1
+    scale = max(max(geometry.fit_geometry(upright, size, fit).scale) for size in config.image_size)
+    # On a side this short, two scalings can round to one size, and the decoder may take either.
+    return next((n for n in (8, 4, 2) if 3 * scale * n <= 1 and max(upright) >= 16), 1)
+
+
+def _decode_with_pillow(data: bytes, name: str, config: Config) -> DecodedImage:
+    if name == "HEIF" and not heif_version():
+        raise RejectedError("unsupported", "HEIC needs the heic extra: pip install pillow-heif")
+    if Image.MAX_IMAGE_PIXELS is not None and config.max_pixels > Image.MAX_IMAGE_PIXELS:
+        Image.MAX_IMAGE_PIXELS = config.max_pixels
+    repairs: list[str] = []
+    with _rejecting_failures(name):
+        image = Image.open(io.BytesIO(data), formats=[name])
+        _check_pixels(Size(*image.size), config)
+        if name == "PNG":
+            # Loading skips the checksums of the pixel data.
+            Image.open(io.BytesIO(data), formats=[name]).verify()
+            _scale_transparent_colour(image, bit_depth=data[24])
+        image.load()
+        orientation = _image_orientation(image)
+        profile = image.info.get("icc_profile") if config.color == "srgb" else None
+        pixels = _finish(colour.to_eight_bits(image), profile, config, repairs)
+    upright = geometry.turned(Size(*image.size), orientation)
+    return DecodedImage(pixels, upright, orientation, name, image.mode, repairs=repairs)
+
+
+def _scale_transparent_colour(image: Image.Image, bit_depth: int) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+    key = image.info.get("transparency")
+    if key is not None and image.mode == "RGB" and bit_depth == 16:
+        image.info["transparency"] = tuple(value >> 8 for value in key)
+    elif key is not None and image.mode == "L" and key < 2**bit_depth:
+        image.info["transparency"] = key * 255 // (2**bit_depth - 1)
+
+
+def _finish(
+    image: Image.Image, profile: bytes | None, config: Config, repairs: list[str]
+) -> np.ndarray:
+    if profile:
+        converted = colour.to_srgb(image, profile)
+        if converted is None:
+            repairs.append("icc_profile_unusable")
+        image = converted or image
+    return colour.to_channels(image, config.channels, config.background)
+
+
+@contextlib.contextmanager
+def _rejecting_failures(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (RejectedError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise RejectedError("too_many_pixels", f"{error} See --max_pixels.") from None
+    except Image.UnidentifiedImageError:
+        raise RejectedError("damaged", f"its {name} header cannot be read") from None
+    # Decoders raise anything from SyntaxError to struct.error. They read from memory here, so no
+    # storage fault can be among these.
+    except Exception as error:
+        reason = "unsupported" if "unsupported" in str(error).lower() else "damaged"
+        raise RejectedError(reason, f"{name}: {error}") from None
+
+
+def _check_pixels(size: Size, config: Config) -> None:
+    if size.width * size.height > config.max_pixels:
+        raise RejectedError(
+            "too_many_pixels", f"{size} is over --max_pixels {config.max_pixels}; raise that"
+        )
+
+
+def _exif_orientation(block: bytes) -> int:
+    # Unreadable EXIF is common, and viewers show such a photo as it is stored.
+    with contextlib.suppress(Exception):
+        if block:
+            exif = Image.Exif()
+            exif.load(block)
+            return _valid(exif.get(ExifTags.Base.Orientation))
+    return 1
+
+
+def _image_orientation(image: Image.Image) -> int:
+    with contextlib.suppress(Exception):
+        return _valid(image.getexif().get(ExifTags.Base.Orientation))
+    return 1
+
+
+def _valid(orientation: object) -> int:
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+@functools.cache
+def heif_version() -> str | None:
+    """Teaches Pillow HEIC, if the extra is installed."""
+    try:
+        import pillow_heif
+    except ImportError:
+        return None
+    pillow_heif.register_heif_opener()
+    return pillow_heif.__version__

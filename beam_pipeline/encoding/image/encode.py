@@ -1,0 +1,38 @@
+"""Pixels to the bytes of `image/encoded`, and back."""
+
+import io
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from beam_pipeline.encoding.image import colour
+from beam_pipeline.sample import RejectedError
+from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
+
+# TensorFlow refuses to decode an image of this many values.
+_TOO_MANY_VALUES = 2**29
+
+
+def check_storable(size: Size, channels: int) -> None:
+    if max(size) > LONGEST_SIDE or size.width * size.height * channels >= _TOO_MANY_VALUES:
+        raise RejectedError(
+            "too_large_to_store", f"TensorFlow cannot decode {size} pixels; set an --image_size"
+        )
+
+
+def encode(pixels: np.ndarray, image_format: str, quality: int) -> bytes:
+    if image_format == "png":
+        buffer = io.BytesIO()
+        colour.to_image(pixels).save(buffer, "PNG")
+        return buffer.getvalue()
+    # Unlike Pillow's, this encoder lets other threads run.
+    colorspace, chroma = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+    return simplejpeg.encode_jpeg(pixels, quality, colorspace, chroma, fastdct=False)
+
+
+def decode_stored(data: bytes, image_format: str, channels: int) -> np.ndarray:
+    """Raises ValueError or OSError on damage."""
+    if image_format == "png":
+        return colour.to_array(Image.open(io.BytesIO(data), formats=["PNG"]))
+    return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB")

@@ -1,0 +1,78 @@
+"""What was written: facts about each record, and their sums."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.encoding.image.moments import Moments
+from beam_pipeline.sample import Reject
+
+_MOST_EXAMPLES = 5
+
+
+@dataclass
+class WriteStats:
+    """Bounded in size, and merged in any order with the same result."""
+
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    features: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
+    moments: list[Moments] = field(default_factory=list)
+    reject_examples: list[Reject] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, split: str, records: list[ManifestRow], rejects: Iterable[Reject] = ()) -> Self:
+        tally = cls(reject_examples=sorted(rejects))
+        counts = Counter(f"reject/{reject.reason}" for reject in tally.reject_examples)
+        del tally.reject_examples[_MOST_EXAMPLES:]
+        for facts in records:
+            counts["images/written"] += 1
+            counts["images/unlabelled"] += not facts.labels
+            for name in facts.labels:
+                counts[f"class/{name}"] += 1
+            for key, count in facts.counts.items():
+                counts[key] += count
+            for key, value in facts.measures.items():
+                counts[f"sum/{key}"] += value
+                tally._widen(key, value, value)
+        tally.counts.update({(split, key): count for key, count in counts.items() if count})
+        for described, count in Counter(facts.features for facts in records).items():
+            tally.features.update({tuple(feature): count for feature in json.loads(described)})
+        tally.moments = _sum_moments([facts.moments for facts in records])
+        return tally
+
+    def merge(self, other: Self) -> None:
+        self.counts.update(other.counts)
+        self.features.update(other.features)
+        for key, (low, high) in other.ranges.items():
+            self._widen(key, low, high)
+        self.moments = _sum_moments([each for each in (self.moments, other.moments) if each])
+        self.reject_examples = sorted(self.reject_examples + other.reject_examples)[:_MOST_EXAMPLES]
+
+    def _widen(self, key: str, low: int, high: int) -> None:
+        old_low, old_high = self.ranges.get(key, (low, high))
+        self.ranges[key] = min(low, old_low), max(high, old_high)
+
+    def section(self, name: str, split: str | None = None) -> Counter[str]:
+        """The counts under `name/`, in one split or in all, sorted by what follows the slash."""
+        found: Counter[str] = Counter()
+        for (its_split, key), count in self.counts.items():
+            if split in (None, its_split) and key.startswith(f"{name}/"):
+                found[key[len(name) + 1 :]] += count
+        return Counter(dict(sorted(found.items())))
+
+    def written(self, split: str | None = None) -> int:
+        return self.section("images", split)["written"]
+
+    def largest(self, measure: str) -> int:
+        return self.ranges.get(measure, (0, 0))[1]
+
+
+def _sum_moments(many: list[list[Moments]]) -> list[Moments]:
+    return [
+        [sum(column) for column in zip(*of_one_size, strict=True)]
+        for of_one_size in zip(*many, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Checks, submits and follows a job on Dataflow."""

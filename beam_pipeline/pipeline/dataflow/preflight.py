@@ -1,0 +1,145 @@
+"""What can be known to fail before a Dataflow job costs anything."""
+
+import contextlib
+import json
+import logging
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from apache_beam.options.pipeline_options import (
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+    WorkerOptions,
+)
+from google.api_core.exceptions import Forbidden
+from google.auth.exceptions import DefaultCredentialsError
+
+from beam_pipeline import storage
+from beam_pipeline.config.convert import Config
+from beam_pipeline.dataset import layout
+from beam_pipeline.dataset.published import read_stats
+from beam_pipeline.errors import DataError, OutputError, StorageError, UsageError
+from beam_pipeline.storage import credentials
+
+_log = logging.getLogger(__name__)
+# A list of names is a tuple. As one string, it is the file that holds them.
+_PATH_KINDS = {"PATH", "DIR", "FILE", "NAMES"}
+
+
+def check_options(config: Config, options: PipelineOptions) -> None:
+    """Makes no request."""
+    cloud, workers = options.view_as(GoogleCloudOptions), options.view_as(WorkerOptions)
+    for flag, path in (_paths(config) | _scratch_folders(options)).items():
+        if not storage.is_remote(path):
+            raise UsageError(
+                f"--{flag} {path} is on this machine, where Dataflow's workers cannot reach it.\n"
+                "Give a gs:// address. `gcloud storage cp --recursive` uploads a folder."
+            )
+    if not cloud.project:
+        raise UsageError("Dataflow needs a project to bill.\nAdd --project PROJECT_ID.")
+    _check_scratch_folders(_scratch_folders(options), config.input)
+    if options.view_as(StandardOptions).streaming:
+        raise UsageError("A conversion is a batch job.\nDrop --streaming.")
+    if config.workers:
+        _log.warning("--workers is for local runs. Dataflow's flag is --max_num_workers.")
+    if workers.use_public_ips is False and not workers.sdk_container_image:
+        _log.warning(
+            "Workers install their libraries at start-up. With no public address they need "
+            "Cloud NAT for that, or else an --sdk_container_image."
+        )
+
+
+def _check_scratch_folders(folders: dict[str, str], input: str) -> None:
+    # With none, or with a bare bucket, Beam would create a bucket of its own.
+    if not folders:
+        raise UsageError(
+            "Dataflow needs a folder for its own files.\nAdd --temp_location gs://BUCKET/temp."
+        )
+    for flag, path in folders.items():
+        if path.count("/") < 3:
+            raise UsageError(f"--{flag} {path} is a whole bucket.\nName a folder: {path}/temp.")
+        if storage.join(path, "").startswith(storage.join(input, "")):
+            raise UsageError(
+                f"--{flag} {path} lies in the input, which would then change with every job.\n"
+                f"Choose a folder outside {input}."
+            )
+
+
+def check_credentials() -> None:
+    """Without any, Beam would retry for half a minute and then go on anonymously."""
+    identity = credentials.current()
+    try:
+        identity.credentials()
+    except DefaultCredentialsError:
+        raise StorageError(
+            f"Cannot submit a job: there are no Google Cloud credentials.\n{identity.fix()}"
+        ) from None
+
+
+def check_storage(config: Config, options: PipelineOptions) -> None:
+    with _as_the_submitter():
+        for flag, path in _paths(config).items():
+            if flag != "output":
+                _check_exists(flag, path)
+        _check_replaceable(config)
+        for folder in {
+            storage.join(config.output, layout.WORK),
+            *_scratch_folders(options).values(),
+        }:
+            probe = storage.join(folder, f"preflight-{uuid.uuid4().hex}")
+            storage.write(probe, b"", replace=True)
+            storage.delete(probe)
+
+
+@contextlib.contextmanager
+def _as_the_submitter() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        if not isinstance(error.__cause__, Forbidden):
+            raise
+        raise StorageError(
+            f"{error.message}\nIf the workers' account has that role, pass --preflight=false."
+        ) from None
+
+
+def _paths(config: Config) -> dict[str, str]:
+    """Every option that names a file or a folder."""
+    kinds: dict[str, Any] = {
+        flag: field.json_schema_extra for flag, field in Config.flags().items()
+    }
+    return {
+        flag: value
+        for flag, value in config
+        if isinstance(value, str) and kinds[flag]["metavar"] in _PATH_KINDS
+    }
+
+
+def _scratch_folders(options: PipelineOptions) -> dict[str, str]:
+    cloud = options.view_as(GoogleCloudOptions)
+    flags = ("temp_location", "staging_location")
+    return {flag: path for flag in flags if (path := getattr(cloud, flag))}
+
+
+def _check_exists(flag: str, path: str) -> None:
+    if not storage.stat(path) and not any(storage.children(path, limit=1)):
+        raise DataError(f"There is nothing at {path}.\nCheck the spelling of --{flag}.")
+
+
+def _check_replaceable(config: Config) -> None:
+    """Other images show only once the job has listed them. Other options show now."""
+    if config.overwrite or not storage.stat(storage.join(config.output, layout.STATS)):
+        return
+    stats = read_stats(config.output)
+    if not any(storage.stat(storage.join(config.output, shard.path)) for shard in stats.shards[:1]):
+        return
+    for flag, value in config.dataset_options().items():
+        # stats.json has what the run chose for an option that was left open.
+        if value is not None and value != (before := stats.options.get(flag, value)):
+            raise OutputError(
+                f"{config.output} holds a data set made with --{flag} {json.dumps(before)}, "
+                f"not {json.dumps(value)}.\n"
+                "Pass --overwrite to replace it, or choose another --output."
+            )

@@ -1,0 +1,142 @@
+"""Beam's options, the choice of runner, and running a graph to its end."""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    SetupOptions,
+    StandardOptions,
+)
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from pydantic import TypeAdapter, ValidationError
+
+from beam_pipeline.config.base import unknown_flag
+from beam_pipeline.config.convert import Config
+from beam_pipeline.config.submit import SubmitOptions
+from beam_pipeline.encoding.pool import usable_cores
+from beam_pipeline.errors import UsageError
+from beam_pipeline.pipeline import counters
+from beam_pipeline.pipeline.dataflow import worker_package
+from beam_pipeline.pipeline.failures import expected_failure
+from beam_pipeline.storage import credentials
+
+# `DirectRunner` would first try to download Prism. This is the runner that it falls back to.
+_LOCAL_NAMES = {"", "direct", "switchingdirect", "fnapi"}
+
+
+def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
+    """Beam only logs a flag that it does not know, and takes any prefix of one that it does."""
+    parser = _beam_parser()
+    known = {flag[2:]: action for action in parser._actions for flag in action.option_strings}
+    spelt = []
+    for flag in flags:
+        name, equals, value = flag[2:].partition("=")
+        name = name if name in known else name.replace("-", "_")
+        if not flag.startswith("--") or (name not in known and not strict):
+            spelt.append(flag)
+        elif name not in known:
+            ours = [*Config.model_fields, *SubmitOptions.model_fields]
+            raise UsageError(unknown_flag(name, [*set(ours) - {name}, *known]))
+        elif equals and known[name].nargs == 0:
+            spelt += [f"--{name}"] * _is_on(name, value)
+        else:
+            spelt.append(f"--{name}{equals}{value}")
+    if (stray := parser.parse_known_args(spelt)[1]) and strict:
+        raise UsageError(f"{stray[0]!r} belongs to no option. Separate a list with commas.")
+    return PipelineOptions(spelt)
+
+
+def _is_on(switch: str, value: str) -> bool:
+    """Beam's switches take no value, but a template cannot pass one without."""
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise UsageError(f"--{switch} cannot be {value!r}: it must be true or false.") from None
+
+
+def _beam_parser() -> argparse.ArgumentParser:
+    from apache_beam.options.pipeline_options import _BeamArgumentParser
+
+    parser = _BeamArgumentParser(prog="shardwright", usage=argparse.SUPPRESS, add_help=False)
+    for options in {cls.__name__: cls for cls in PipelineOptions.__subclasses__()}.values():
+        options._add_argparse_args(parser)
+    return parser
+
+
+def _runner_name(runner: object) -> str:
+    name = runner if isinstance(runner, str) else "" if runner is None else type(runner).__name__
+    return name.rpartition(".")[2].lower().removesuffix("runner")
+
+
+def is_dataflow(options: PipelineOptions) -> bool:
+    return _runner_name(options.view_as(StandardOptions).runner) == "dataflow"
+
+
+def starts_workers_here(options: PipelineOptions) -> bool:
+    """Whether Beam may run threads or processes of its own for this, beside the caller's."""
+    if _runner_name(options.view_as(StandardOptions).runner) in _LOCAL_NAMES:
+        return options.view_as(DirectOptions).direct_running_mode != "in_memory"
+    return not is_dataflow(options)
+
+
+def credentials_of(options: PipelineOptions) -> AbstractContextManager[None]:
+    """Within it, buckets are opened as Beam's credential options say."""
+    cloud = options.view_as(GoogleCloudOptions)
+    chain = (cloud.impersonate_service_account or "").split(",")
+    scopes = () if cloud.gcp_oauth_scopes == cloud.OAUTH_SCOPES else cloud.gcp_oauth_scopes
+    return credentials.acting_as(
+        credentials.Identity(bool(cloud.no_auth), tuple(filter(None, chain)), tuple(scopes))
+    )
+
+
+def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
+    name = _runner_name(options.view_as(StandardOptions).runner)
+    if name == "dask":
+        raise UsageError("DaskRunner silently drops branches of a graph. Choose another --runner.")
+    try:
+        pipeline = beam.Pipeline(FnApiRunner() if name in _LOCAL_NAMES else None, options)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    # For Dataflow, Beam would pickle the calling script, and workers would need all it imports.
+    if options.view_as(SetupOptions).save_main_session is None:
+        pipeline.options.view_as(SetupOptions).save_main_session = False
+    return pipeline
+
+
+def equip_workers(pipeline: beam.Pipeline) -> None:
+    """Dataflow accepts a job whose workers lack its code, and lets it fail on them."""
+    if _runner_name(pipeline.runner) == "dataflow":
+        worker_package.ship(pipeline)
+
+
+def cores_per_worker(pipeline: beam.Pipeline, config: Config) -> int:
+    """One process does a local run, on all cores. Other runners start a worker for each core."""
+    is_local = _runner_name(pipeline.runner) in _LOCAL_NAMES
+    alone = is_local and pipeline.options.view_as(DirectOptions).direct_num_workers == 1
+    return (config.workers or usable_cores()) if alone else 1
+
+
+def run_to_end(pipeline: beam.Pipeline) -> Counter[str]:
+    """Returns the counters. A worker's expected failure is raised as itself."""
+    try:
+        with credentials_of(pipeline.options):
+            result = pipeline.run()
+            result.wait_until_finish()
+    except Exception as error:
+        if expected := expected_failure(error):
+            raise expected from None
+        # Beam wraps an interrupt that strikes inside a step.
+        if str(error).startswith("KeyboardInterrupt"):
+            raise KeyboardInterrupt from None
+        raise
+    found: Counter[str] = Counter()
+    for counter in result.metrics().query()["counters"]:
+        if counter.key.metric.namespace == counters.NAMESPACE:
+            found[counter.key.metric.name] += counter.result
+    return found

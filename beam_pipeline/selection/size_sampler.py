@@ -1,0 +1,110 @@
+"""What `plan` learns from metadata: exact counts, and a seeded sample to render."""
+
+import bisect
+import itertools
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from beam_pipeline.dataset.stats import Split
+from beam_pipeline.sample import Sample, hashing
+from beam_pipeline.sample.split_names import TRAIN, split_order
+from beam_pipeline.selection import units
+
+# Stored sizes of photos vary by about a third, so 200 put the mean within about 5%.
+_MOST_IMAGES, _FEWEST_IMAGES, _MOST_BYTES = 200, 16, 200_000_000
+# The band of images that their source has already rejected.
+_DOOMED = -1
+
+
+class _Drawn(NamedTuple):
+    place: int
+    sample: Sample
+
+
+@dataclass
+class Band:
+    """Files within a factor of two in size, which cost about the same. Counted by split."""
+
+    images: Counter[str] = field(default_factory=Counter)
+    source_bytes: Counter[str] = field(default_factory=Counter)
+    _drawn: list[_Drawn] = field(default_factory=list)
+
+    @property
+    def weight(self) -> int:
+        """Its bytes. Annotation files give no sizes, and then each image weighs the same."""
+        return self.source_bytes.total() or self.images.total()
+
+    def offer(self, drawn: _Drawn) -> None:
+        bisect.insort(self._drawn, drawn, key=lambda each: each.place)
+        del self._drawn[_MOST_IMAGES:]
+
+    def merge(self, other: Self) -> None:
+        self.images.update(other.images)
+        self.source_bytes.update(other.source_bytes)
+        for drawn in other._drawn:
+            self.offer(drawn)
+
+    def first(self, count: int) -> list[Sample]:
+        """Fewer if they are large, which an annotation file's images show only now."""
+        samples = units.look_up(each.sample for each in self._drawn[:count])
+        ends = list(itertools.accumulate(sample.size for sample in samples))
+        return samples[: max(_FEWEST_IMAGES, bisect.bisect_right(ends, _MOST_BYTES))]
+
+
+@dataclass
+class SizeSampler:
+    """Bounded in size, and merged in any order with the same result."""
+
+    seed: int
+    bands: defaultdict[int, Band] = field(default_factory=lambda: defaultdict(Band))
+    # By split and kind, and then by class name where the kind has one.
+    _counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+
+    def add(self, sample: Sample) -> None:
+        split = sample.split or TRAIN
+        band = self.bands[_DOOMED if sample.problem else sample.size.bit_length()]
+        band.images[split] += 1
+        band.source_bytes[split] += sample.size
+        band.offer(_Drawn(hashing.position("plan", self.seed, sample.id), sample))
+        if not sample.problem:
+            self._counts[split, "images", ""] += 1
+            self._counts[split, "unlabelled", ""] += not sample.labels
+            self._counts.update((split, "class", name) for name in sample.labels)
+            self._counts.update((split, "object", each.label) for each in sample.objects)
+
+    def merge(self, other: Self) -> None:
+        self._counts.update(other._counts)
+        for number, band in other.bands.items():
+            self.bands[number].merge(band)
+
+    def splits(self, classes: tuple[str, ...]) -> dict[str, Split]:
+        def by_class(split: str, kind: str) -> dict[str, int]:
+            counts = {name: self._counts[split, kind, name] for name in classes}
+            return counts if any(counts.values()) else {}
+
+        return {
+            name: Split(
+                count=self._counts[name, "images", ""],
+                unlabelled=self._counts[name, "unlabelled", ""],
+                class_counts=by_class(name, "class"),
+                object_counts=by_class(name, "object"),
+            )
+            for name in sorted({key[0] for key in self._counts}, key=split_order)
+        }
+
+    def draw(self) -> list[tuple[Band, list[Sample]]]:
+        """Some of each band, so that a few huge files among many small ones are not missed."""
+        bands = [band for _, band in sorted(self.bands.items())]
+        images = sum(band.images.total() for band in bands)
+        size = sum(band.weight for band in bands)
+        if images <= _MOST_IMAGES and size <= _MOST_BYTES:
+            return [(band, band.first(images)) for band in bands]
+
+        def wanted(band: Band) -> int:
+            share = (band.images.total() / images + band.weight / size) / 2
+            affordable = max(_FEWEST_IMAGES, _MOST_BYTES * band.images.total() / band.weight)
+            return max(2, math.ceil(share * min(_MOST_IMAGES, affordable)))
+
+        return [(band, band.first(wanted(band))) for band in bands]

@@ -1,0 +1,64 @@
+"""AutoML's CSV, which has no header: `[SET,] URI [,LABEL]...`, or a label and a box."""
+
+from collections.abc import Iterator
+
+from beam_pipeline.config.convert import Config
+from beam_pipeline.sample import Box
+from beam_pipeline.sample.split_names import split_named
+from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.parsing import delimited, fields
+from beam_pipeline.sources.parsing.delimited import Dialect
+from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.rows import AnnotationRow
+
+_BOX_FIX = (
+    "A box is LABEL,xmin,ymin,,,xmax,ymax,, or a label and four corners. "
+    "For any other order, give the file a header."
+)
+
+
+def read(path: str, dialect: Dialect, config: Config) -> Iterator[AnnotationRow | Notes]:
+    unassigned = False
+    for line, cells in delimited.rows(path, dialect):
+        unassigned |= cells[0].lower() == "unassigned"
+        try:
+            split, name, rest = _parts(cells)
+            fragment = AnnotationRow(name, path, line, line, split)
+            if not _is_box(rest):
+                labels = [fields.class_name(cell, "a label") for cell in rest if cell]
+                yield fragment._replace(labels=tuple(labels) if "labels" in config.include else ())
+            elif config.wants_objects:
+                yield fragment._replace(objects=(_instance(rest, dialect, config),))
+            else:
+                yield fragment
+        except Fault as fault:
+            raise fault.at(path, line) from None
+    if unassigned and not config.splits:
+        advice = "Divide them with --splits train:0.8,validation:0.1,test:0.1."
+        yield Notes(warnings={f"UNASSIGNED images went to train. {advice}"})
+
+
+def _parts(cells: list[str]) -> tuple[str | None, str, list[str]]:
+    first, second = [*cells, ""][:2]
+    is_set = first.lower() in ("", "unassigned") or split_named(first)
+    if is_set or (delimited.names_image(second) and not delimited.names_image(first)):
+        return fields.split(first, "the set"), fields.path(second, "the image"), cells[2:]
+    return None, fields.path(first, "the image"), cells[1:]
+
+
+def _is_box(cells: list[str]) -> bool:
+    """Generous, so that a damaged box is an error and not a list of labels."""
+    numbers = [cell for cell in cells[1:] if fields.is_number(cell)]
+    has_gap = len(cells) > 5 and cells[3:5] == ["", ""] and any(cells[5:])
+    return has_gap or len(numbers) >= 4 or not all(map(str.isdecimal, numbers))
+
+
+def _instance(cells: list[str], dialect: Dialect, config: Config) -> Box:
+    label, *values = [*cells, "", ""]
+    if len(cells) < 7 or any(values[8:]):
+        raise Fault("its numbers are not a box as AutoML writes it", _BOX_FIX)
+    two_corners = not any(values[2:4] + values[6:8])
+    given = values[:2] + values[4:6] if two_corners else values[:8]
+    points = tuple(fields.number(value, "a corner", dialect.decimal_comma) for value in given)
+    box = points if two_corners else fields.bounds(points)
+    return Box(fields.class_name(label, "the label"), box, config.box_units != "pixels")

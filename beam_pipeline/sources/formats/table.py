@@ -1,0 +1,175 @@
+"""Tables with a row for each image or each box: CSV, TSV and JSONL."""
+
+import functools
+import itertools
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from beam_pipeline.config.convert import Config
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample.split_names import TEST, TRAIN
+from beam_pipeline.sources import annotation_files, paths, probe
+from beam_pipeline.sources.class_names import given_class_names
+from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.formats import automl, table_columns, vertex
+from beam_pipeline.sources.formats.table_columns import Columns
+from beam_pipeline.sources.formats.table_rows import RowParser
+from beam_pipeline.sources.parsing import delimited
+from beam_pipeline.sources.parsing.delimited import NotATableError
+from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.parsing.json_stream import json_rows
+from beam_pipeline.sources.path_resolver import NoImagesError, find_resolver
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.rows import AnnotationRow, extension
+from beam_pipeline.sources.tasks import ReadPlan
+
+EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson")
+_COLUMN_FLAGS = (
+    "image_column",
+    "label_column",
+    "caption_column",
+    "split_column",
+    "box_columns",
+    "keep_columns",
+    "group_by",
+)
+_ROWS_TO_LOOK_AT = 2000
+_MOST_FILES = 20
+
+
+def find(found: InputProbe) -> list[str]:
+    files = [path for place in found.places() for path in found.files(place, *EXTENSIONS)]
+    files += [p for p in found.files(found.root, ".txt") if p.endswith("/captions.txt")]
+    # Kaggle's sample answers look like labels for the test images.
+    tables = [path for path in files if "submission" not in posixpath.basename(path).lower()]
+    return [
+        path
+        for path in tables[:_MOST_FILES]
+        if not found.is_sidecar(path) and _is_table(found, path)
+    ]
+
+
+def _is_table(found: InputProbe, path: str) -> bool:
+    """Whether it is about images. A faulty one counts, so that reading it tells the fault."""
+    if _is_json(path) and vertex.is_vertex(path):
+        return False
+    config = found.config
+    try:
+        names = _first_names(path, config)
+    except NotATableError:
+        return False
+    except DataError:
+        return any(map(delimited.names_image, re.split(r'["\s,;|]', probe.head(path))))
+    is_meant = config.input_format == "table" or config.image_root or column_flags(config)
+    if is_meant or not names or any(map(delimited.names_image, names)):
+        return bool(names)
+    # Any table has ids. These count if they lead to images.
+    rows = [AnnotationRow(name, path) for name in names]
+    try:
+        find_resolver(found.inside_only(), rows, annotation_files.split_of_file(found, path))
+    except DataError as error:
+        return not isinstance(error, NoImagesError)
+    return True
+
+
+def _first_names(path: str, config: Config) -> list[str]:
+    """The images of the first rows, whatever the other columns mean."""
+    dialect = _dialect(path, config)
+    if dialect and not dialect.header:
+        return [
+            cell
+            for _, cells in itertools.islice(delimited.rows(path, dialect), 20)
+            for cell in cells
+        ]
+    head = _head(path, dialect)
+    column = table_columns.Guess(path, head, config).image()
+    return [str(row[column]) for row in head if row.get(column) not in (None, "")]
+
+
+def plan(found: InputProbe, files: list[str]) -> ReadPlan:
+    splits = {path: annotation_files.split_of_file(found, path) for path in files}
+    owners = {splits[path] or paths.parent(path) for path in files}
+    if files[1:] and (len(owners) < len(files) or found.root in owners):
+        raise DataError(
+            f"{', '.join(files)} are tables of images, but not one for each split.\n"
+            "Give the one to read as --input."
+        )
+    of_split = {split: path for path, split in splits.items()}
+    models = {}
+    if TRAIN in of_split and TEST in of_split:
+        models[of_split[TEST]] = of_split[TRAIN]
+    return annotation_files.plan_files(found, files, functools.partial(_read, models))
+
+
+def _read(models: dict[str, str], path: str, config: Config) -> Iterator[AnnotationRow | Notes]:
+    dialect = _dialect(path, config)
+    if dialect and not dialect.header:
+        check_no_column_flags(config, f"{path} has no header")
+        yield from automl.read(path, dialect, config)
+        return
+    model = _columns(models[path], config) if path in models else None
+    if not (columns := _columns(path, config, model)):
+        return
+    decimal_comma = bool(dialect and dialect.decimal_comma)
+    parser = RowParser(path, columns, config, decimal_comma, given_class_names(config))
+    for line, row in _records(path, dialect):
+        try:
+            yield parser.fragment(row, line)
+        except Fault as fault:
+            raise fault.at(path, line) from None
+    # A class that no row has is a class all the same.
+    yield Notes(declared_classes={name: place for place, name in enumerate(sorted(columns.hot))})
+
+
+def _head(path: str, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:
+    return [row for _, row in itertools.islice(_records(path, dialect), _ROWS_TO_LOOK_AT)]
+
+
+def _columns(path: str, config: Config, model: Columns | None = None) -> Columns | None:
+    dialect = _dialect(path, config)
+    head = [] if dialect and not dialect.header else _head(path, dialect)
+    return table_columns.Guess(path, head, config, model).columns() if head else None
+
+
+def column_flags(config: Config) -> list[str]:
+    return [flag for flag in _COLUMN_FLAGS if getattr(config, flag)]
+
+
+def check_no_column_flags(config: Config, cause: str) -> None:
+    if given := column_flags(config):
+        raise DataError(
+            f"--{given[0]} names a table's column, but {cause}.\n"
+            f"Drop --{given[0]}, or give --input a table with a header."
+        )
+
+
+def _is_json(path: str) -> bool:
+    return extension(path) in (".jsonl", ".ndjson", ".json")
+
+
+def _dialect(path: str, config: Config) -> delimited.Dialect | None:
+    if _is_json(path):
+        return None
+    return delimited.find_dialect(path, functools.partial(table_columns.is_image_column, config))
+
+
+def _records(path: str, dialect: delimited.Dialect | None) -> Iterator[tuple[int, dict[str, Any]]]:
+    if dialect:
+        return delimited.records(path, dialect)
+    return ((line, _flattened(row)) for line, row in json_rows(path))
+
+
+def _flattened(row: dict[str, Any]) -> dict[str, Any]:
+    """`objects.bbox` is a list with an entry for each object, however the row nests them."""
+    flat: dict[str, Any] = {}
+    for name, value in row.items():
+        if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+            keys = dict.fromkeys(key for each in value for key in each)
+            value = {key: [each.get(key) for each in value] for key in keys}
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": member for key, member in value.items()}
+        else:
+            flat[name] = value
+    return flat

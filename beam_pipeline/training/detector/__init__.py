@@ -1,6 +1,0 @@
-"""keras-hub's RetinaNet: `shardwright train detector`, and `predict` with its result."""
-
-from beam_pipeline.training.detector.prediction import predict
-from beam_pipeline.training.detector.training import train
-
-__all__ = ["predict", "train"]

@@ -1,0 +1,1 @@
+"""One interface to CPUs, GPUs and TPUs, on JAX or on TensorFlow."""

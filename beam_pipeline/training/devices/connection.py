@@ -1,0 +1,65 @@
+"""Finds the devices that the options ask for."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+import keras
+import tensorflow as tf
+
+from beam_pipeline.config.training import DeviceOptions
+from beam_pipeline.errors import DataError, StorageError
+from beam_pipeline.training.data.files import RESTORE
+from beam_pipeline.training.devices.base import Devices
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def connect(options: DeviceOptions) -> Iterator[Devices]:
+    """Finds the devices, and sets their scope and precision for the block."""
+    if keras.backend.backend() == "jax":
+        from beam_pipeline.training.devices.on_jax import find
+    else:
+        from beam_pipeline.training.devices.on_tensorflow import find
+
+    devices = find(options)
+    halved = options.precision == "bfloat16" or (options.precision, devices.kind) == ("auto", "tpu")
+    _log.info(
+        "Running on %d %s device%s%s with %s, in %s; a batch is %d images.",
+        devices.replicas,
+        devices.kind.upper(),
+        "s" if devices.replicas > 1 else "",
+        f" of {devices.hosts} hosts" if devices.hosts > 1 else "",
+        keras.backend.backend(),
+        "bfloat16" if halved else "float32",
+        options.batch_size * devices.replicas,
+    )
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("mixed_bfloat16" if halved else "float32")
+    try:
+        with devices.scope(), _explained():
+            yield devices
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    """Faults that tf.data meets only once it reads."""
+    try:
+        yield
+    except tf.errors.DataLossError as error:
+        fix = f"`shardwright verify` names it. {RESTORE}"
+        raise DataError(f"A shard is damaged: {_cause(error)}\n{fix}") from None
+    except (tf.errors.NotFoundError, tf.errors.PermissionDeniedError) as error:
+        raise StorageError(
+            f"A file cannot be read: {_cause(error)}\n"
+            "Check that it is there and that the devices' account may read it, then run the same "
+            "command again."
+        ) from None
+
+
+def _cause(error: tf.errors.OpError) -> str:
+    lines = error.message.rpartition("}} ")[2].partition("[Op:")[0].strip().splitlines()
+    return lines[0] if lines else type(error).__name__

@@ -1,0 +1,117 @@
+"""Keras on JAX: data parallelism over every device of every host."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+import tensorflow as tf
+from jax.experimental import multihost_utils
+
+from beam_pipeline.config.training import DeviceOptions
+from beam_pipeline.training.devices.base import DeviceError, Devices
+
+_FIXES = {
+    "tpu": 'On a TPU VM, run: pip install "jax[tpu]". To run here instead, leave out --device.',
+    "gpu": 'Run: pip install "jax[cuda12]". To run on the CPU instead, leave out --device.',
+}
+
+
+@dataclass
+class _JaxDevices(Devices):
+    distribution: Any = None
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self.distribution.scope()
+
+    def compiled(self, model: keras.Model) -> Callable[[Any], Any]:
+        by_row = self.distribution.get_data_layout([None]).backend_layout
+
+        def infer(trainable: Any, fixed: Any, inputs: Any) -> Any:
+            return model.stateless_call(trainable, fixed, inputs, training=False)[0]
+
+        jitted = jax.jit(infer, out_shardings=by_row)
+
+        def call(inputs: Any) -> Any:
+            outputs = jitted(
+                [variable.value for variable in model.trainable_variables],
+                [variable.value for variable in model.non_trainable_variables],
+                jax.make_array_from_process_local_data(by_row, inputs),
+            )
+            return jax.tree.map(_own_rows, outputs)
+
+        return call
+
+    def gather(self, values: list[Any]) -> list[Any]:
+        if self.hosts == 1:
+            return values
+        text = json.dumps(values).encode()
+        longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
+        rows = multihost_utils.process_allgather(np.frombuffer(text.ljust(longest), np.uint8))
+        return [value for row in rows for value in json.loads(row.tobytes())]
+
+
+def _own_rows(array: jax.Array) -> np.ndarray:
+    shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+    rows = np.concatenate([np.asarray(shard.data) for shard in shards])
+    return rows.astype(np.float32) if rows.dtype == jax.numpy.bfloat16 else rows
+
+
+def find(options: DeviceOptions) -> Devices:
+    # TensorFlow only reads here. It would take all of a GPU's memory if it saw one.
+    with contextlib.suppress(RuntimeError):
+        tf.config.set_visible_devices([], "GPU")
+    if options.cpu_devices:
+        # Too late in a process that has used JAX; the count below says so.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", options.cpu_devices)
+    if options.multi_host and not jax.distributed.is_initialized():
+        _join_hosts()
+    found = _devices("cpu" if options.cpu_devices else options.device)
+    if options.cpu_devices:
+        found = found if options.multi_host else found[: options.cpu_devices]
+        if len(found) < options.cpu_devices:
+            raise DeviceError(
+                f"JAX has already started with {len(found)} CPU devices.\n"
+                "Run the command in a process of its own."
+            )
+    mesh = keras.distribution.DeviceMesh((len(found),), ["batch"], found)
+    return _JaxDevices(
+        found[0].platform,
+        len(found),
+        jax.process_index(),
+        jax.process_count(),
+        keras.distribution.DataParallel(mesh, auto_shard_dataset=False),
+    )
+
+
+def _join_hosts() -> None:
+    """On a TPU slice JAX finds the other hosts itself. Elsewhere the variables name them."""
+    count, index = (os.environ.get(f"JAX_{name}") for name in ("NUM_PROCESSES", "PROCESS_ID"))
+    try:
+        jax.distributed.initialize(
+            num_processes=int(count) if count else None, process_id=int(index) if index else None
+        )
+    except (ValueError, RuntimeError) as error:
+        raise DeviceError(
+            f"JAX cannot join the other hosts: {error}\n"
+            "Start the command on every host of the slice. Off a TPU slice, set "
+            "JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID."
+        ) from None
+    # Hosts must draw the same first weights, even for a model that is about to be loaded.
+    keras.utils.set_random_seed(0)
+
+
+def _devices(kind: str) -> list[Any]:
+    try:
+        return jax.devices(None if kind == "auto" else kind)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        wanted = "device" if kind == "auto" else kind.upper()
+        fix = _FIXES.get(kind, "Check JAX_PLATFORMS, and that no other process holds the device.")
+        raise DeviceError(f"JAX finds no {wanted}: {cause}\n{fix}") from None

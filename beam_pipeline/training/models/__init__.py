@@ -1,0 +1,1 @@
+"""A module for each kind of model, with a `train` and a `predict`."""

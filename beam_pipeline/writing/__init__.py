@@ -1,0 +1,1 @@
+"""Stage 5: from parts to a published data set."""

@@ -1,0 +1,137 @@
+"""Plans shards from the totals of parts, and copies their byte ranges into staged files."""
+
+import bisect
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, NamedTuple
+
+from beam_pipeline import storage
+from beam_pipeline.dataset import framing, layout, side_files
+from beam_pipeline.dataset.layout import ShardLayout
+from beam_pipeline.dataset.stats import Shard
+from beam_pipeline.encoding.parts import DamagedPartError, Part, Span
+from beam_pipeline.storage.crc import Crc32c
+from beam_pipeline.writing import cuts
+from beam_pipeline.writing.transaction import StagedFile, Transaction
+
+_CHUNK = 16 * 2**20
+
+
+class Sharding(NamedTuple):
+    layout: ShardLayout
+    num_shards: int | None
+    shard_size: int
+    hosts: int = 1
+    indexed: bool = False
+
+    def wanted(self, total_bytes: int) -> int:
+        return cuts.wanted_shards(total_bytes, self.num_shards, self.shard_size, self.hosts)
+
+
+class ShardPlan(NamedTuple):
+    path: str
+    split: str
+    size: str
+    records: int
+    spans: list[Span]
+    indexed: bool
+
+
+class StagedShard(NamedTuple):
+    shard: Shard
+    files: list[StagedFile]
+
+
+def plan_shards(split: str, parts: Iterable[Part], sharding: Sharding) -> Iterator[ShardPlan]:
+    """Each size is balanced by itself."""
+    filled = sorted((part for part in parts if part.count), key=lambda part: part.key)
+    for size in range(len(sharding.layout.sizes)) if filled else ():
+        yield from _plan_size(split, filled, size, sharding)
+
+
+def _plan_size(split: str, parts: list[Part], size: int, sharding: Sharding) -> Iterator[ShardPlan]:
+    counts, sizes = [part.count for part in parts], [part.bytes(size) for part in parts]
+    shards = cuts.possible_shards(sharding.wanted(sum(sizes)), sum(counts), sharding.hosts)
+
+    def read_lengths(places: list[int]) -> Iterator[list[int]]:
+        return storage.overlapped(lambda place: parts[place].read_lengths(size), places)
+
+    spans = [span for part in parts for span in part.spans(size)]
+    starts = [0, *itertools.accumulate(span.end - span.start for span in spans)]
+    name = sharding.layout.sizes[size]
+    bounds = itertools.pairwise(cuts.plan_cuts(counts, sizes, shards, read_lengths))
+    for number, (first, last) in enumerate(bounds):
+        records = last.records - first.records
+        path = sharding.layout.shard_path(name, split, number, shards, records)
+        inside = _slice(spans, starts, first.offset, last.offset)
+        yield ShardPlan(path, split, name, records, inside, sharding.indexed)
+
+
+def _slice(spans: list[Span], starts: list[int], start: int, end: int) -> list[Span]:
+    inside = []
+    for place in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, end)):
+        span = spans[place]
+        shift = span.start - starts[place]
+        inside.append(Span(span.path, max(span.start, start + shift), min(span.end, end + shift)))
+    return inside
+
+
+def stage_shard(plan: ShardPlan, run: Transaction) -> StagedShard:
+    """Every record is checked on its way through, so a published shard is whole."""
+    crc, lengths = Crc32c(), []
+    with run.staging() as (path, file):
+        for span in plan.spans:
+            lengths += _copy_records(span, file, crc)
+        size = file.tell()
+    files = [StagedFile(name=plan.path, path=path, size=size, crc32c=crc.hex())]
+    index = layout.index_path(plan.path) if plan.indexed else None
+    if index:
+        files.append(run.stage(index, side_files.record_index(lengths)))
+    shard = Shard(
+        path=plan.path,
+        split=plan.split,
+        size=plan.size,
+        count=len(lengths),
+        bytes=size,
+        crc32c=crc.hex(),
+        index=index,
+    )
+    return StagedShard(shard, files)
+
+
+def _copy_records(span: Span, target: IO[bytes], crc: Crc32c) -> list[int]:
+    stream = io.BufferedReader(_CopyingReader(span, target, crc), 2**16)
+    try:
+        return [len(payload) for payload in framing.read_payloads(stream)]
+    except framing.FramingError:
+        raise DamagedPartError.at(span.path) from None
+
+
+class _CopyingReader(io.RawIOBase):
+    """Reads a span, and writes all that it reads to a second file."""
+
+    def __init__(self, span: Span, target: IO[bytes], crc: Crc32c) -> None:
+        self._chunks = self._copy(span, target, crc)
+        self._chunk = io.BytesIO()
+
+    @staticmethod
+    def _copy(span: Span, target: IO[bytes], crc: Crc32c) -> Iterator[bytes]:
+        step = _CHUNK if storage.is_remote(span.path) else 2**20
+        for start in range(span.start, span.end, step):
+            end = min(span.end, start + step)
+            chunk = storage.read(span.path, start, end)
+            if len(chunk) != end - start:
+                raise DamagedPartError.at(span.path)
+            target.write(chunk)
+            crc.update(chunk)
+            yield chunk
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._chunk.readinto(buffer):
+            return count
+        self._chunk = io.BytesIO(next(self._chunks, b""))
+        return self._chunk.readinto(buffer)

@@ -1,0 +1,92 @@
+"""One attempt at an output folder, and its work files. `commit` says how they are published."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Literal
+
+from pydantic import BaseModel
+
+from beam_pipeline import storage
+from beam_pipeline.dataset import layout
+from beam_pipeline.dataset.stats import RelativePath
+from beam_pipeline.errors import AlreadyExistsError, OutputError, ShardwrightError
+from beam_pipeline.storage.crc import Crc32c
+
+
+class StagedFile(BaseModel):
+    """A finished file at `path`, to be published as `name`. Both are relative to the output."""
+
+    name: RelativePath
+    path: RelativePath
+    size: int
+    crc32c: str
+
+
+class CommitConflict(OutputError):
+    @classmethod
+    def at(cls, output: str) -> "CommitConflict":
+        return cls(
+            f"Another run published to {output} first, so this one wrote nothing there.\n"
+            "Choose another --output, or run again with --overwrite to replace that data set."
+        )
+
+
+def commit_path(output: str, number: int) -> str:
+    return storage.join(output, layout.COMMITS, f"{number}.json")
+
+
+def work_folder(number: int) -> str:
+    """Runs that race for one commit share it; none of them can claim once that commit exists."""
+    return f"{layout.WORK}/{number}"
+
+
+@dataclass(frozen=True)
+class Transaction:
+    output: str
+    # Of the commit that it will claim.
+    number: int
+    id: str
+    fingerprint: str
+    # "completed": an earlier run had claimed this very data set, and is now published.
+    state: Literal["to_do", "completed", "up_to_date"] = "to_do"
+    has_parts: bool = False
+
+    def part_path(self, key: str) -> str:
+        return storage.join(self.output, work_folder(self.number), "parts", f"{key}.part")
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[tuple[str, IO[bytes]]]:
+        """A new work file, and its relative path. The name is unique to this attempt."""
+        path = f"{work_folder(self.number)}/staged/{uuid.uuid4().hex}"
+        with (
+            self.watching_for_rival(),
+            # Only this call's own first try, whose answer was lost, can have taken the name.
+            contextlib.suppress(AlreadyExistsError),
+            storage.writer(storage.join(self.output, path)) as file,
+        ):
+            yield path, file
+
+    def stage(self, name: str, data: bytes) -> StagedFile:
+        with self.staging() as (path, file):
+            file.write(data)
+        return StagedFile(name=name, path=path, size=len(data), crc32c=Crc32c(data).hex())
+
+    @contextlib.contextmanager
+    def watching_for_rival(self) -> Iterator[None]:
+        """A run that wins removes the loser's work files. That, then, is the cause to report."""
+        try:
+            yield
+        except CommitConflict:
+            raise
+        except ShardwrightError as error:
+            if self._has_lost():
+                raise CommitConflict.at(self.output) from error
+            raise
+
+    def _has_lost(self) -> bool:
+        try:
+            return self.id.encode() not in storage.read(commit_path(self.output, self.number))
+        except ShardwrightError:
+            return False
