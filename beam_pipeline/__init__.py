@@ -1,24 +1,34 @@
 """Shardwright: images in a folder or a bucket to balanced TFRecord shards."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = ["Box", "Config", "ReadSamples", "Sample", "ShardwrightError", "WriteDataset"]
+__all__ += ["convert", "plan"]
 
-# Loaded on first use, so that importing the package costs neither Beam nor TensorFlow.
-_HOMES = {
-    "Config": "config.convert",
-    "ReadSamples": "pipeline.read",
-    "Sample": "sample",
-    "ShardwrightError": "errors",
-    "WriteDataset": "pipeline.write",
-    "convert": "api.convert",
-    "plan": "api.plan",
-}
-__all__ = sorted(_HOMES)
+if TYPE_CHECKING:
+    from beam_pipeline.api.convert import convert
+    from beam_pipeline.api.plan import plan
+    from beam_pipeline.config.convert import Config
+    from beam_pipeline.errors import ShardwrightError
+    from beam_pipeline.pipeline.read import ReadSamples
+    from beam_pipeline.pipeline.write import WriteDataset
+    from beam_pipeline.sample import Box, Sample
+else:
+    # Loaded on first use, so that importing the package costs neither Beam nor TensorFlow.
+    _HOMES = {
+        "Box": "sample",
+        "Config": "config.convert",
+        "ReadSamples": "pipeline.read",
+        "Sample": "sample",
+        "ShardwrightError": "errors",
+        "WriteDataset": "pipeline.write",
+        "convert": "api.convert",
+        "plan": "api.plan",
+    }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -30,6 +30,15 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 20, 20)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _beam_as_the_command_has_it():
+    """It halves the time of a small conversion. Tests in processes of their own go without."""
+    from beam_pipeline.pipeline.beam_cache import cached_introspection
+
+    with cached_introspection():
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public data sets that docs/architecture.md lists."""
@@ -84,9 +93,6 @@ def fake_bucket(fake_gcs):
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process. The result has `returncode`, `stdout` and `stderr`."""
-    # A local command would import only a part of Beam, and later tests need the rest.
-    import apache_beam  # noqa: F401
-
     from beam_pipeline.cli import main
 
     def run(*arguments):

@@ -11,7 +11,6 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.file import with_config_file
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.pipeline import runners
-from beam_pipeline.pipeline.beam_cache import cached_introspection
 
 Path = str | os.PathLike[str]
 BeamArguments: TypeAlias = Sequence[str] | PipelineOptions
@@ -35,7 +34,7 @@ def handling(
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
     if not isinstance(beam_args, PipelineOptions):
         beam_args = runners.beam_options(beam_args)
-    with runners.credentials_of(beam_args), cached_introspection():
+    with runners.credentials_of(beam_args):
         values = (defaults or {}) | with_config_file(options | paths)
         about_submitting = values.keys() & SubmitOptions.model_fields.keys()
         submit = SubmitOptions(**{name: values.pop(name) for name in about_submitting})

@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -21,6 +21,7 @@ from beam_pipeline.errors import StorageError, UsageError
 from beam_pipeline.pipeline import counters, runners
 from beam_pipeline.pipeline.read import ReadSamples
 from beam_pipeline.pipeline.write import WriteDataset
+from beam_pipeline.progress import Progress
 
 if TYPE_CHECKING:
     from beam_pipeline.pipeline.dataflow.job import DataflowJob
@@ -28,32 +29,44 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
+_Result: TypeAlias = "Stats | DataflowJob | None"
+
+
+@overload
+def convert(
+    input: Path | None = ..., output: Path | None = ..., *, beam_args: tuple[()] = ..., **_: Any
+) -> Stats: ...
+@overload
+def convert(
+    input: Path | None = ..., output: Path | None = ..., *, beam_args: BeamArguments, **_: Any
+) -> _Result: ...
 def convert(
     input: Path | None = None,
     output: Path | None = None,
     *,
     beam_args: BeamArguments = (),
+    progress: Progress | None = None,
     **options: Any,
-) -> "Stats | DataflowJob | None":
+) -> _Result:
     """Converts the images at `input` to shards in `output`, and returns its `stats.json`.
 
     `options` are those of `shardwright convert`. `beam_args` are Beam's own flags, such as
     `["--runner=DataflowRunner"]`. With `wait=False` the result is the Dataflow job, with its `id`
-    and `url`; after Beam's `--dry_run` or `--template_location` it is None. Raises
-    ShardwrightError for every expected failure.
+    and `url`; after Beam's `--dry_run` or `--template_location` it is None. `progress` is
+    called with the images done and their total. Raises ShardwrightError for every expected failure.
     """
     with handling(input, output, beam_args, options) as (config, submit, beam_options):
         wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
         if runners.is_dataflow(beam_options):
-            return _on_dataflow(config, beam_options, wait, submit.preflight)
+            return _on_dataflow(config, beam_options, wait, submit.preflight, progress)
         _refuse_dataflow_flags(beam_options, wait)
-        _say_what_was_done(runners.run_to_end(_graph(config, beam_options)), config)
+        _say_what_was_done(runners.run_to_end(_graph(config, beam_options, progress)), config)
         return read_stats(config.output)
 
 
-def _graph(config: Config, options: PipelineOptions) -> beam.Pipeline:
+def _graph(config: Config, options: PipelineOptions, progress: Progress | None) -> beam.Pipeline:
     pipeline = runners.new_pipeline(options)
-    _ = pipeline | ReadSamples(config) | WriteDataset(config)
+    _ = pipeline | ReadSamples(config) | WriteDataset(config, progress)
     return pipeline
 
 
@@ -66,8 +79,12 @@ def _refuse_dataflow_flags(options: PipelineOptions, wait: bool) -> None:
 
 
 def _on_dataflow(
-    config: Config, options: PipelineOptions, wait: bool, try_buckets: bool
-) -> "Stats | DataflowJob | None":
+    config: Config,
+    options: PipelineOptions,
+    wait: bool,
+    try_buckets: bool,
+    progress: Progress | None,
+) -> _Result:
     # A local run is spared the import of Google's clients.
     from beam_pipeline.pipeline.dataflow import job, preflight
 
@@ -76,7 +93,7 @@ def _on_dataflow(
         preflight.check_credentials()
         if try_buckets:
             preflight.check_storage(config, options)
-    pipeline = _graph(config, options)
+    pipeline = _graph(config, options, None)
     cloud = pipeline.options.view_as(GoogleCloudOptions)
     cloud.job_name = cloud.job_name or job.job_name(config.output)
     watch = job.submit(pipeline)
@@ -86,7 +103,7 @@ def _on_dataflow(
     if not wait:
         _log.info("When it is done: shardwright inspect %s", shlex.quote(config.output))
         return watch.job
-    _say_what_was_done(watch.wait(), config)
+    _say_what_was_done(watch.wait(progress), config)
     try:
         return read_stats(config.output)
     except StorageError as error:

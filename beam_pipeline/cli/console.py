@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from beam_pipeline.progress import Progress
 from beam_pipeline.tools.text import printable
 
 _SECONDS_BETWEEN_LINES = 10
@@ -22,7 +23,7 @@ def show(items: Iterable[RenderableType]) -> None:
 
 
 class _Reporter(logging.Handler):
-    """Prints log lines. A record with `progress=(more, total)` moves a bar instead."""
+    """Prints log lines above a progress bar."""
 
     def __init__(self) -> None:
         from rich import progress
@@ -39,24 +40,19 @@ class _Reporter(logging.Handler):
             refresh_per_second=4,
         )
         self._task = self._bar.add_task("")
-        self._done = 0
         self._last_line = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if step := getattr(record, "progress", None):
-            self._advance(*step)
-        elif record.levelno >= logging.INFO:
-            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-            self._console.print(prefix + printable(record.getMessage()), soft_wrap=True)
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        self._console.print(prefix + printable(record.getMessage()), soft_wrap=True)
 
-    def _advance(self, more: int, total: int) -> None:
-        self._done = min(total, self._done + more)
+    def show_progress(self, done: int, total: int) -> None:
         if sys.stderr.isatty():
-            self._bar.update(self._task, completed=self._done, total=total)
+            self._bar.update(self._task, completed=done, total=total)
             self._bar.start()
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            self._console.print(f"{self._done:,} of {total:,} images")
+            self._console.print(f"{done:,} of {total:,} images")
 
     def close(self) -> None:
         if self._bar.live.is_started:
@@ -65,17 +61,17 @@ class _Reporter(logging.Handler):
 
 
 @contextlib.contextmanager
-def reporting() -> Iterator[None]:
+def reporting() -> Iterator[Progress]:
     """Shows the package's own logs. Beam's are muted: it logs a traceback for each failure."""
     ours, beams = logging.getLogger("beam_pipeline"), logging.getLogger("apache_beam")
     before = ours.level, ours.propagate, beams.level
     reporter = _Reporter()
     ours.addHandler(reporter)
-    ours.setLevel(logging.DEBUG)
+    ours.setLevel(logging.INFO)
     ours.propagate = False
     beams.setLevel(logging.CRITICAL)
     try:
-        yield
+        yield reporter.show_progress
     finally:
         ours.removeHandler(reporter)
         reporter.close()

@@ -6,6 +6,7 @@ import time
 
 from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.convert import Config
+from beam_pipeline.config.file import with_config_file
 from beam_pipeline.config.submit import SubmitOptions
 
 _log = logging.getLogger(__name__)
@@ -24,31 +25,33 @@ class Flags(SubmitOptions, Config):
     """Everything that `convert` takes beside Beam's flags."""
 
 
-def config_parser(
-    command: str, about: str, examples: str, model: type[Config] = Config
-) -> FlagParser:
-    parser = FlagParser(command, model, about, examples)
+def config_parser(command: str, about: str, examples: str) -> FlagParser:
+    parser = FlagParser(command, Flags, about, examples)
     parser.groups["Run"].add_argument(
         "--config", metavar="FILE", help="A YAML file of these options. Flags win."
     )
     return parser
 
 
-def main(arguments: list[str]) -> None:
-    started = time.monotonic()
-    values, beam_flags = config_parser("convert", _ABOUT, _EXAMPLES, Flags).split(arguments)
-
-    from beam_pipeline.cli import console, process
-    from beam_pipeline.config.file import with_config_file
-    from beam_pipeline.dataset.stats import Stats
-    from beam_pipeline.tools import inspect
-
+def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[dict, list[str]]:
+    """The values of our own flags, and Beam's flags."""
+    values, beam_flags = parser.split(arguments)
     # Wrong usage shows before Beam's slow import. A misspelt flag is the likelier cause, though.
     if not beam_flags:
         values = with_config_file(values)
-        Flags(**values)
-    process.prepare(bool(beam_flags))
-    with console.reporting():
+        Flags(**defaults | values)
+    return values, beam_flags
+
+
+def main(arguments: list[str]) -> None:
+    started = time.monotonic()
+    values, beam_flags = parse(config_parser("convert", _ABOUT, _EXAMPLES), arguments)
+
+    from beam_pipeline.cli import console, process
+    from beam_pipeline.dataset.stats import Stats
+    from beam_pipeline.tools import inspect
+
+    with process.tuned_for_beam(), console.reporting() as progress:
         from beam_pipeline.api.convert import convert
         from beam_pipeline.cli import worker_noise
         from beam_pipeline.pipeline import runners
@@ -58,7 +61,7 @@ def main(arguments: list[str]) -> None:
             values = with_config_file(values)
         is_noisy = runners.starts_workers_here(options)
         with worker_noise.held_back() if is_noisy else contextlib.nullcontext():
-            result = convert(beam_args=options, **values)
+            result = convert(beam_args=options, progress=progress, **values)
         if isinstance(result, Stats):
             _log.info("Done in %.1f s.\n", time.monotonic() - started)
     if isinstance(result, Stats):

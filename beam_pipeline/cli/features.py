@@ -7,6 +7,7 @@ from beam_pipeline.cli import console
 from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.features import FeaturesOptions
 from beam_pipeline.dataset.stats import FeatureMap
+from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.tools import inspect
 from beam_pipeline.tools.text import byte_size, counted
 from beam_pipeline.training import backend
@@ -25,10 +26,10 @@ def main(arguments: list[str]) -> None:
     parser = FlagParser("features", FeaturesOptions, _ABOUT, _EXAMPLES)
     options = FeaturesOptions(**parser.values(arguments))
     backend.prepare_for("features", options)
-    with console.reporting():
+    with console.reporting() as progress:
         from beam_pipeline.training.features import extract
 
-        stats = extract(options, _announce)
+        stats = extract(options, _announce, ProgressCounter(progress))
     console.show(inspect.summary(stats, options.output))
 
 

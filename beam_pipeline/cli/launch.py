@@ -5,7 +5,8 @@ import os
 from collections.abc import Sequence
 
 from beam_pipeline.api.convert import convert
-from beam_pipeline.cli.convert import Flags, config_parser
+from beam_pipeline.cli.convert import config_parser
+from beam_pipeline.cli.process import tuned_for_beam
 from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.pipeline import runners
 from beam_pipeline.tools.text import printable
@@ -19,7 +20,8 @@ def main(arguments: Sequence[str]) -> int:
     """Validates, stages the graph and returns an exit status. The service then starts the job."""
     logging.basicConfig(level=logging.INFO)
     try:
-        _launch(arguments)
+        with tuned_for_beam():
+            _launch(arguments)
     except ShardwrightError as error:
         _log.error("%s", printable(error.message))
         return error.exit_status
@@ -29,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
 def _launch(arguments: Sequence[str]) -> None:
     # A form field that was left blank can arrive as `--name=`.
     given = [flag for flag in arguments if not (flag.startswith("--") and _is_blank(flag))]
-    values, beam_flags = config_parser("convert", "", "", Flags).split(given)
+    values, beam_flags = config_parser("convert", "", "").split(given)
     # Workers use this image only if told to. A later flag wins.
     if image := os.environ.get(_IMAGE_VARIABLE):
         beam_flags.insert(0, f"--sdk_container_image={image}")

@@ -2,7 +2,7 @@
 
 import os
 
-from beam_pipeline.cli.convert import Flags, config_parser
+from beam_pipeline.cli.convert import config_parser, parse
 
 _ABOUT = """\
 Shows what convert would write with the same flags, and writes nothing. --output may be left out.
@@ -13,18 +13,13 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
-    parser = config_parser("plan", _ABOUT, _EXAMPLES, Flags)
+    parser = config_parser("plan", _ABOUT, _EXAMPLES)
     parser.usage = "shardwright plan --input PATH [options]"
-    values, beam_flags = parser.split(arguments)
+    values, beam_flags = parse(parser, arguments, output=os.devnull)
 
     from beam_pipeline.cli import console, process
-    from beam_pipeline.config.file import with_config_file
 
-    if not beam_flags:  # Wrong usage shows before Beam's slow import.
-        values = with_config_file(values)
-        Flags(**{"output": os.devnull} | values)
-    process.prepare(bool(beam_flags))
-    with console.reporting():
+    with process.tuned_for_beam(), console.reporting():
         from beam_pipeline.api.plan import plan
         from beam_pipeline.tools.plan import describe
 

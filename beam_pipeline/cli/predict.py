@@ -6,6 +6,7 @@ from beam_pipeline.cli import console
 from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.training import PredictOptions
 from beam_pipeline.errors import UsageError
+from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.training import backend, model_folder, tpu_paths
 
 _ABOUT = (
@@ -24,8 +25,9 @@ def main(arguments: list[str]) -> None:
     _check_flags_apply(options, card)
     tpu_paths.check_reachable(options, options.data)
     backend.prepare_for("predict", options)
-    with console.reporting():
-        importlib.import_module(f"beam_pipeline.training.models.{card.kind}").predict(options)
+    with console.reporting() as progress:
+        module = importlib.import_module(f"beam_pipeline.training.models.{card.kind}")
+        module.predict(options, card, ProgressCounter(progress))
 
 
 def _check_flags_apply(options: PredictOptions, card: model_folder.ModelCard) -> None:

@@ -1,13 +1,13 @@
 """The options of `convert` and `plan`."""
 
 import functools
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import model_validator
 
 from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, option
-from beam_pipeline.dataset import layout
+from beam_pipeline.dataset.layout import ORIGINAL
 from beam_pipeline.sample.split_names import TRAIN, fold_name
 
 _input = functools.partial(option, group="Input and output")
@@ -19,21 +19,26 @@ _shards = functools.partial(option, group="Shards")
 _limits = functools.partial(option, group="Limits")
 _run = functools.partial(option, group="Run")
 
+_View = TypeVar("_View")
+
+
 # Options that change no byte of the data set.
 _ABOUT_THE_RUN = {"output", "overwrite", "workers", "max_rejected", "max_objects"}
-# Options that act after the records are made, so that a change keeps finished parts.
-_AFTER_RENDERING = {"num_shards", "shard_size", "hosts", "index", "duplicates"}
 
 
 class Config(Options):
     """What to convert, and how. The fields have the names of the flags."""
 
+    if TYPE_CHECKING:  # An editor would ask for the parsed type of each field.
+
+        def __init__(self, **options: Any) -> None: ...
+
     input: values.Location = _input(
         ..., "A folder, a gs:// prefix or an annotation file.", metavar="PATH"
     )
     output: values.Location = _input(..., "The data set's folder, local or gs://.", metavar="PATH")
-    input_format: Literal["auto", "folders", "flat", "table", "vertex", "coco", "voc", "yolo"] = (
-        _input("auto", "How the input is laid out. table also reads AutoML CSV.")
+    input_format: Literal["auto", "folders", "flat", values.AnnotationFormatName] = _input(
+        "auto", "How the input is laid out. table also reads AutoML CSV."
     )
     image_root: values.Location | None = _input(
         None,
@@ -203,19 +208,20 @@ class Config(Options):
 
     @property
     def size_names(self) -> tuple[str, ...]:
-        return tuple(map(str, self.image_size)) or (layout.ORIGINAL,)
+        return tuple(map(str, self.image_size)) or (ORIGINAL,)
 
     @property
     def requested_splits(self) -> list[str]:
         folds = [fold_name(number) for number in range(self.folds or 0)]
         return folds + [name for name in self.splits if not (folds and name == TRAIN)]
 
-    def rejects_allowed(self, images: int) -> float:
-        limit = self.max_rejected
-        return float(limit[:-1]) * images / 100 if limit.endswith("%") else int(limit)
-
-    def dataset_options(self) -> dict[str, Any]:
+    @property
+    def recorded(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=_ABOUT_THE_RUN)
 
-    def record_options(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=_ABOUT_THE_RUN | _AFTER_RENDERING)
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return type(self)(input=self.input, output=self.output).recorded
+
+    def view(self, kind: type[_View]) -> _View:
+        return kind(*(getattr(self, name) for name in kind._fields))  # type: ignore[attr-defined]

@@ -3,13 +3,16 @@
 import math
 import os
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
 
+from beam_pipeline import storage
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import split_named, split_order
 
+# Each is a module of `sources.formats`.
+AnnotationFormatName = Literal["coco", "voc", "yolo", "vertex", "table"]
 ANNOTATION_KINDS = ("labels", "boxes", "captions", "masks", "keypoints")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
@@ -25,15 +28,13 @@ def split_list(value: Any) -> list[Any]:
 
 
 def parse_location(value: Any) -> str:
+    schemes = " or ".join(f"{scheme}://" for scheme in storage.SCHEMES)
     if not isinstance(value, str | os.PathLike) or not (path := os.fspath(value)) or "\0" in path:
-        raise ValueError("give a local path or a gs:// address")
-    if path.startswith("gs://"):
-        if not re.match(r"gs://[a-z0-9]([-\w.]*[a-z0-9])?(/|$)", path):
-            raise ValueError("a bucket address looks like gs://bucket/folder")
-        return path.rstrip("/")
-    if re.match(r"\w+://|gs:/", path):
-        raise ValueError("only local paths and gs:// addresses work")
-    return os.path.abspath(os.path.expanduser(path))
+        raise ValueError(f"give a local path or a {schemes} address")
+    is_mistyped = path.partition(":/")[0] in storage.SCHEMES.keys() - {path}
+    if (is_mistyped or re.match(r"\w+://", path)) and not storage.is_address(path):
+        raise ValueError(f"only local paths and {schemes} addresses work")
+    return storage.backend(path).normalized(path)
 
 
 def parse_size(value: Any) -> Size:
@@ -105,7 +106,7 @@ def _colour(value: Any) -> tuple[int, ...]:
 def _names_or_file(value: Any) -> tuple[str, ...] | str:
     if isinstance(value, os.PathLike) or (
         isinstance(value, str)
-        and (value.startswith("gs://") or value.endswith(".txt") or os.path.isfile(value))
+        and (storage.is_address(value) or value.endswith(".txt") or os.path.isfile(value))
     ):
         return parse_location(value)
     names = tuple(map(str, split_list(value)))

@@ -1,48 +1,32 @@
 """Byte-identical sources. They are known only after reading, so dropping one skips its record."""
 
-import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Self
 
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.manifest import HashEntry
 from beam_pipeline.dataset.stats import Copy, DuplicateGroup, Duplicates
+from beam_pipeline.sample import batches
+from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.split_names import TEST, VALIDATION
-from beam_pipeline.selection.units import UnitKey
 
 _IMAGES_PER_BUCKET = 50_000
 _PREFERENCE = {TEST: 0, VALIDATION: 1}
 _MOST_EXAMPLES, _MOST_COPIES_SHOWN = 50, 6
 
 
-class HashEntry(NamedTuple):
-    sha256: str
-    id: str
-    labels: list[str]
-    unit: UnitKey
-    record: int
-
-
-def pack_by_bucket(
-    unit: UnitKey, records: list[ManifestRow], images: int
-) -> list[tuple[int, bytes]]:
+def deal(hashes: Batch, images: int) -> list[tuple[int, Batch]]:
     """Batches for `find_groups` that bring equal files together, in buckets that fit in memory."""
     buckets = images // _IMAGES_PER_BUCKET + 1
-    batches: dict[int, list[tuple[Any, ...]]] = {}
-    for index, facts in enumerate(records):
-        sighting = facts.sha256, facts.id, facts.labels, unit, index
-        batches.setdefault(int(facts.sha256[:8], 16) % buckets, []).append(sighting)
-    return [(number, pickle.dumps(batch)) for number, batch in batches.items()]
+    return batches.deal(batches.unpack(hashes), lambda seen: int(seen.sha256[:8], 16) % buckets)
 
 
-def find_groups(batches: Iterable[bytes]) -> list[list[HashEntry]]:
+def find_groups(hashes: Iterable[Batch]) -> list[list[HashEntry]]:
     """The copy to keep is first in each group: that from test, else from validation."""
-    by_hash: dict[str, list[tuple[Any, ...]]] = {}
-    for batch in batches:
-        for sighting in pickle.loads(batch):
-            by_hash.setdefault(sighting[0], []).append(sighting)
-    groups = sorted(sorted(group) for group in by_hash.values() if len(group) > 1)
-    return [sorted(map(HashEntry._make, group), key=_rank) for group in groups]
+    by_hash: dict[str, list[HashEntry]] = {}
+    for seen in batches.unpack(*hashes):
+        by_hash.setdefault(seen.sha256, []).append(seen)
+    return [sorted(group, key=_rank) for _, group in sorted(by_hash.items()) if group[1:]]
 
 
 def _rank(seen: HashEntry) -> tuple[int, bool, str]:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# The pixel count, the sum of each channel, then the sum of squares of each channel.
+Moments = list[int]
+
 
 class ManifestRow(NamedTuple):
     """One image's entry in a part's footer. JSON values only."""
@@ -16,4 +19,14 @@ class ManifestRow(NamedTuple):
     # `example.describe` of the record, as JSON.
     features: str
     # For each size.
-    moments: list[list[int]]
+    moments: list[Moments]
+
+
+class HashEntry(NamedTuple):
+    """What the search for duplicates needs of a row, and where its record is."""
+
+    sha256: str
+    id: str
+    labels: list[str]
+    unit: tuple[str, int]
+    record: int

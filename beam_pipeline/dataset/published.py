@@ -11,10 +11,11 @@ from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError
 
 
-def read_stats(folder: str) -> Stats:
+def read_stats(folder: str, files: Any = storage) -> Stats:
+    """`files` has a `stat` and a `read`, for a folder that only another library can open."""
     path = storage.join(folder, layout.STATS)
-    if storage.stat(path):
-        return Stats.from_json(storage.read(path), path)
+    if files.stat(path):
+        return Stats.from_json(files.read(path), path)
     if layout.WORK in storage.children(folder, limit=1000).folders:
         raise DataError(
             f"{folder} has no {layout.STATS}: its conversion has not finished.\n"
@@ -41,3 +42,14 @@ def parse_records(stream: IO[bytes], path: str) -> Iterator[dict[str, list[Any]]
 
 def damaged_shard(path: str, cause: str) -> DataError:
     return DataError(f"{path} is damaged: {cause}.\nRestore it, or convert again with --overwrite.")
+
+
+def files_present(folder: str) -> dict[str, storage.Entry]:
+    """The files in those places where some data set has files."""
+    top = storage.children(folder)
+    present = {entry.name: entry for entry in top.files}
+    for name in top.folders:
+        if layout.holds_shards(name) or name in (layout.REJECTED, layout.DUPLICATES, layout.INDEX):
+            inside = storage.walk(storage.join(folder, name))
+            present |= {f"{name}/{entry.name}": entry for entry in inside}
+    return present

@@ -8,15 +8,12 @@ import sys
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def keep_freed_memory() -> None:
-    """By default each pixel buffer goes back to the kernel, and the next is faulted in anew."""
+def tune_process() -> None:
+    # By default each pixel buffer goes back to the kernel, and the next is faulted in anew.
     if sys.platform == "linux":
         with contextlib.suppress(OSError, AttributeError):
             libc = ctypes.CDLL(None)
             libc.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
             libc.mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
-
-
-def collect_less_often() -> None:
-    """Importing Beam and parsing annotations make millions of objects, and hardly any cycles."""
+    # Importing Beam and parsing annotations make millions of objects, and hardly any cycles.
     gc.set_threshold(50_000, 20, 20)

@@ -6,14 +6,14 @@ import json
 import struct
 import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.errors import AlreadyExistsError, DataError, NotFoundError
-from beam_pipeline.sample import Reject, fast_json
+from beam_pipeline.sample import Reject, fast_json, hashing
 from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.storage.crc import Crc32c
 
@@ -35,13 +35,25 @@ class Span(NamedTuple):
     end: int
 
 
+class Encoded(NamedTuple):
+    """What became of one sample."""
+
+    row: ManifestRow | Reject
+    # A framed record for each size.
+    frames: Sequence[bytes] = ()
+    contents: str = ""
+    cpu_seconds: float = 0
+
+
 @dataclass
 class Footer:
     # For each size, the framed length of each record.
     lengths: list[list[int]]
-    records: list[ManifestRow]
+    rows: list[ManifestRow]
     rejects: list[Reject]
     body_crc: str
+    # A digest of the files that were read.
+    contents: str
 
     @property
     def start(self) -> int:
@@ -72,7 +84,7 @@ class Part:
                 start, offset = offset, offset + sum(length for _, length in run)
                 if not skip:
                     ranges[-1].append((start, offset))
-        return cls(path, key, footer.start, skipped, len(footer.records) - len(skipped), ranges)
+        return cls(path, key, footer.start, skipped, len(footer.rows) - len(skipped), ranges)
 
     def spans(self, size: int) -> list[Span]:
         return [Span(self.path, start, end) for start, end in self.ranges[size]]
@@ -88,16 +100,28 @@ class Part:
         return [length for index, length in enumerate(lengths) if index not in self.skipped]
 
 
-def write_part(
-    path: str, sizes: int, items: Iterable[tuple[list[bytes], ManifestRow] | Reject]
-) -> Footer:
+class PartsFolder(NamedTuple):
+    path: str
+    # Whether an earlier run left any there.
+    has_parts: bool
+
+    def path_of(self, *origin: Any) -> str:
+        """The name is a hash of all that the bytes depend on, which is how a rerun finds it."""
+        return storage.join(self.path, f"{hashing.digest(*origin)}.part")
+
+    def ensure(self, path: str, sizes: int, items: Iterable[Encoded]) -> tuple[Footer, bool]:
+        """Also tells whether an earlier run made it. `items` are then left unread."""
+        footer = reusable_part(path) if self.has_parts else None
+        return footer or _write_part(path, sizes, items), footer is not None
+
+
+def _write_part(path: str, sizes: int, items: Iterable[Encoded]) -> Footer:
     """The first attempt to finish makes the file. Any other gets that one's footer."""
     try:
         # Not durable: a part is checked against its footer before a later run trusts it.
         with storage.writer(path, durable=False) as file:
             footer = _write_body(file, sizes, items)
-            fields = [footer.lengths, footer.records, footer.rejects, footer.body_crc]
-            file.write(zlib.compress(fast_json.dumps(fields), level=1))
+            file.write(zlib.compress(fast_json.dumps([*vars(footer).values()]), level=1))
             file.write(_TRAILER.pack(footer.start))
     except AlreadyExistsError:
         if (existing := reusable_part(path)) is None:
@@ -106,21 +130,19 @@ def write_part(
     return footer
 
 
-def _write_body(
-    file: IO[bytes], sizes: int, items: Iterable[tuple[list[bytes], ManifestRow] | Reject]
-) -> Footer:
-    footer, crc = Footer([[] for _ in range(sizes)], [], [], ""), Crc32c()
+def _write_body(file: IO[bytes], sizes: int, items: Iterable[Encoded]) -> Footer:
+    footer, crc, hashes = Footer([[] for _ in range(sizes)], [], [], "", ""), Crc32c(), []
     with contextlib.ExitStack() as stack:
         spools = [
             stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY))
             for _ in range(sizes - 1)
         ]
-        for item in items:
-            if isinstance(item, Reject):
-                footer.rejects.append(item)
+        for row, frames, contents, _ in items:
+            hashes.append(contents)
+            if isinstance(row, Reject):
+                footer.rejects.append(row)
                 continue
-            frames, facts = item
-            footer.records.append(facts)
+            footer.rows.append(row)
             crc.update(frames[0])
             for frame, target, lengths in zip(frames, (file, *spools), footer.lengths, strict=True):
                 target.write(frame)
@@ -130,7 +152,7 @@ def _write_body(
             while chunk := spool.read(_CHUNK):
                 crc.update(chunk)
                 file.write(chunk)
-    footer.body_crc = crc.hex()
+    footer.body_crc, footer.contents = crc.hex(), hashing.digest(hashes)
     return footer
 
 
@@ -165,7 +187,7 @@ def _check_part(file: IO[bytes], path: str) -> Footer:
 
 def _parse_footer(data: bytes, path: str) -> Footer:
     try:
-        lengths, records, rejects, crc = json.loads(zlib.decompress(data[: -_TRAILER.size]))
+        lengths, rows, rejects, *digests = json.loads(zlib.decompress(data[: -_TRAILER.size]))
     except zlib.error:
         raise DamagedPartError.at(path) from None
-    return Footer(lengths, [ManifestRow(*r) for r in records], [Reject(*r) for r in rejects], crc)
+    return Footer(lengths, [ManifestRow(*r) for r in rows], [Reject(*r) for r in rejects], *digests)

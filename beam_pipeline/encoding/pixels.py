@@ -1,8 +1,9 @@
 """A file's bytes to the stored image of each size: all of a record's work on its pixels."""
 
-import hashlib
 from typing import NamedTuple
 
+from beam_pipeline.dataset.manifest import Moments
+from beam_pipeline.encoding.fetch import Fetched
 from beam_pipeline.encoding.image import encode, moments, resize
 from beam_pipeline.encoding.image.decode import DecodedImage, decode
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -12,31 +13,35 @@ from beam_pipeline.sample.geometry import Geometry, fit_geometry
 class StoredImage(NamedTuple):
     where: Geometry
     encoded: bytes
-    moments: moments.Moments
+    moments: Moments
 
 
 class Converted(NamedTuple):
     """What is left of a file once its pixels are gone."""
 
     sha256: str
+    class_mask: bytes
     orientation: int
-    # For the tally.
+    # For `WriteStats`.
     counts: dict[str, int]
     images: list[StoredImage]
 
 
-def convert_file(data: bytes, number: int, recipe: EncodeSpec) -> Converted:
+def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
     """`number` is the sample's place in the data set, from 1. Raises RejectedError."""
-    config, fit = recipe.config, recipe.schema.fit
-    picture = decode(data, config, fit)
-    sizes = [fit_geometry(picture.upright_size, size, fit) for size in config.image_size or (None,)]
+    options, fit = spec.options, spec.schema.fit
+    picture = decode(files.image, options, fit)
+    sizes = [
+        fit_geometry(picture.upright_size, size, fit) for size in options.image_size or (None,)
+    ]
     for where in sizes:
-        encode.check_storable(where.stored, config.channels)
+        encode.check_storable(where.stored, options.channels)
     return Converted(
-        hashlib.sha256(data).hexdigest(),
+        files.sha256,
+        files.class_mask,
         picture.orientation,
-        _source_counts(picture, len(data)),
-        [_stored_image(picture, where, number, recipe) for where in sizes],
+        _source_counts(picture, len(files.image)),
+        [_stored_image(picture, where, number, spec) for where in sizes],
     )
 
 
@@ -54,24 +59,24 @@ def _source_counts(picture: DecodedImage, size: int) -> dict[str, int]:
 
 
 def _stored_image(
-    picture: DecodedImage, where: Geometry, number: int, recipe: EncodeSpec
+    picture: DecodedImage, where: Geometry, number: int, spec: EncodeSpec
 ) -> StoredImage:
-    config = recipe.config
+    options = spec.options
     pixels, encoded = picture.pixels, picture.copy
     if encoded is None:
         pixels = resize.transform(
             pixels,
             where,
-            config.interpolation,
+            options.interpolation,
             orientation=picture.orientation,
             shrink=picture.shrink,
         )
-        encoded = encode.encode(pixels, config.stored_format, config.quality)
-    if config.stored_format == "png":
+        encoded = encode.encode(pixels, options.stored_format, options.quality)
+    if options.stored_format == "png":
         return StoredImage(where, encoded, moments.measure(pixels))
     count = where.stored.width * where.stored.height
-    sums = moments.estimate(pixels, count, number, recipe.audit_every)
-    if number % recipe.audit_every == 0:
-        exact = moments.measure(encode.decode_stored(encoded, "jpeg", config.channels))
-        sums = moments.corrected(sums, exact, recipe.audit_every)
+    sums = moments.estimate(pixels, count, number, spec.audit_every)
+    if number % spec.audit_every == 0:
+        exact = moments.measure(encode.decode_stored(encoded, "jpeg", options.channels))
+        sums = moments.corrected(sums, exact, spec.audit_every)
     return StoredImage(where, encoded, sums)

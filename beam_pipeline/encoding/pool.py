@@ -1,18 +1,18 @@
 """Keeps this machine's cores busy with units, on threads or in processes. Neither opens a port."""
 
-import contextlib
+import functools
 import os
-import pickle
-import queue
-import subprocess
-import sys
+import signal
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, Any
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 
-from beam_pipeline import storage
+import loky
+
 from beam_pipeline.encoding import allocator
-from beam_pipeline.encoding.encoder import EncodeContext, EncodedUnit, UnitEncoder
+from beam_pipeline.encoding.encoder import Encoder
+from beam_pipeline.encoding.units import EncodeContext, EncodedUnit, encode_unit
 from beam_pipeline.errors import DataError
 from beam_pipeline.selection.units import WorkUnit
 
@@ -24,124 +24,79 @@ _SMALL_FILE = 20_000
 _MANY_OBJECTS = 4
 
 
+_Encode = Callable[[WorkUnit, int], EncodedUnit]
+
+
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Within the affinity mask and a container's quota."""
+    return loky.cpu_count()
 
 
-def wants_processes(job: EncodeContext, cores: int) -> bool:
+def wants_processes(context: EncodeContext, cores: int) -> bool:
     """Threads are lighter, until they queue for the GIL."""
-    if cores == 1 or job.images < _FEWEST_IMAGES:
+    images = context.images
+    if cores == 1 or images < _FEWEST_IMAGES:
         return False
-    if cores > _MOST_CORES_FOR_THREADS or storage.is_remote(job.recipe.config.input):
+    if cores > _MOST_CORES_FOR_THREADS or context.is_remote:
         return True
-    is_mostly_python = (
-        job.source_bytes < _SMALL_FILE * job.images or job.objects > _MANY_OBJECTS * job.images
-    )
-    return is_mostly_python and job.images >= _FEWEST_SMALL_IMAGES
+    is_small = context.source_bytes < _SMALL_FILE * images
+    return (is_small or context.objects > _MANY_OBJECTS * images) and images >= _FEWEST_SMALL_IMAGES
 
 
 class WorkerPool:
-    def __init__(self, job: EncodeContext, cores: int, processes: bool) -> None:
-        self._renderer = _Processes(job) if processes else UnitEncoder(job, cores)
-        # On threads, a second unit keeps the cores busy while the first is being stored.
-        self.units_at_once = cores if processes else 2
+    def __init__(self, context: EncodeContext, cores: int) -> None:
+        self._encode: _Encode
+        if wants_processes(context, cores):
+            self.units_at_once = cores
+            processes = loky.ProcessPoolExecutor(
+                cores, initializer=_start_worker, initargs=(context, os.getpid())
+            )
+            self._encode = functools.partial(_encode_elsewhere, processes)
+            self._stop = functools.partial(processes.shutdown, kill_workers=True)
+        else:
+            # A second unit keeps the cores busy while the first is being stored.
+            self.units_at_once = 2
+            encoder = Encoder(context.spec, cores)
+            self._encode = functools.partial(encode_unit, encoder, context)
+            self._stop = functools.partial(encoder.close)
         self._units = ThreadPoolExecutor(self.units_at_once, "unit")
 
     def submit(self, unit: WorkUnit, first_number: int) -> Future[EncodedUnit]:
-        return self._units.submit(self._renderer.render, unit, first_number)
+        return self._units.submit(self._encode, unit, first_number)
 
     def close(self, wait: bool = True) -> None:
         self._units.shutdown(wait=False, cancel_futures=True)
-        self._renderer.close()
+        self._stop()
         self._units.shutdown(wait=wait)
 
 
-class _Processes:
-    """A child for each thread that calls `render`.
-
-    `multiprocessing` would import the caller's script again in each child, and its children
-    outlive a `kill -9` of the parent. These end when their standard input closes.
-    """
-
-    def __init__(self, job: EncodeContext) -> None:
-        self._job = job
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
-        self._children: list[subprocess.Popen[bytes]] = []
-        self._lock = threading.Lock()
-        self._closed = False
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        with self._lock:
-            if self._closed:
-                raise RuntimeError("the crew is closed")
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as crew; crew.serve()"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                # Ctrl-C is for the parent alone.
-                start_new_session=True,
-            )
-            self._children.append(child)
-        _send(child.stdin, self._job)
-        return child
-
-    def render(self, unit: WorkUnit, first_number: int) -> EncodedUnit:
-        try:
-            try:
-                child = self._idle.get_nowait()
-            except queue.Empty:
-                child = self._start()
-            _send(child.stdin, (unit, first_number))
-            result = _receive(child.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            raise DataError(
-                f"A worker process died among the {unit.summary.images} images from "
-                f"{unit.samples()[0].uri} on, most likely for lack of memory.\n"
-                "Run the command again with a lower --workers or --max_pixels."
-            ) from None
-        self._idle.put(child)
-        if isinstance(result, BaseException):
-            raise result
-        return result
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-        for child in self._children:
-            with contextlib.suppress(OSError), child:
-                child.kill()
-
-
-def _send(pipe: IO[bytes] | None, message: Any) -> None:
-    assert pipe is not None
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
-def _receive(pipe: IO[bytes] | None) -> Any:
-    assert pipe is not None
-    return pickle.load(pipe)
-
-
-def serve() -> None:
-    """A child's whole life. The main thread only listens, so it sees at once if the parent dies."""
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    allocator.keep_freed_memory()
-    allocator.collect_less_often()
-
-    def answer(done: Future[EncodedUnit]) -> None:
-        try:
-            _send(answers, done.exception() or done.result())
-        except Exception:  # With no answer, the parent would wait for ever.
-            os._exit(1)
-
+def _encode_elsewhere(processes: loky.Executor, unit: WorkUnit, first_number: int) -> EncodedUnit:
     try:
-        crew = WorkerPool(_receive(sys.stdin.buffer), cores=1, processes=False)
-        while True:
-            crew.submit(*_receive(sys.stdin.buffer)).add_done_callback(answer)
-    except (EOFError, pickle.UnpicklingError):
-        os._exit(0)
+        return processes.submit(_encode_in_worker, unit, first_number).result()
+    except BrokenExecutor:
+        raise DataError(
+            f"A worker process died, most likely for lack of memory, while the images from "
+            f"{unit.samples()[0].uri} on were being encoded.\n"
+            "Run the command again with a lower --workers or --max_pixels."
+        ) from None
+
+
+_worker: list[_Encode] = []
+
+
+def _start_worker(context: EncodeContext, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent alone.
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    allocator.tune_process()
+    _worker.append(functools.partial(encode_unit, Encoder(context.spec, cores=1), context))
+
+
+def _encode_in_worker(unit: WorkUnit, first_number: int) -> EncodedUnit:
+    return _worker[0](unit, first_number)
+
+
+def _end_with(parent: int) -> None:
+    """loky's workers would outlive a `kill -9` of it."""
+    while os.getppid() == parent:
+        time.sleep(0.1)
+    os._exit(1)

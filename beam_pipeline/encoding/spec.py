@@ -4,28 +4,37 @@ import dataclasses
 import functools
 from dataclasses import dataclass
 from importlib import metadata
+from typing import Self
 
 import PIL
 import simplejpeg
 
 import beam_pipeline
-from beam_pipeline.config.convert import Config
-from beam_pipeline.encoding.image import decode, resize
+from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.encoding.image import pillow, resize
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.schema import Schema
+
+# Enough records to put the channel statistics within about a tenth of a grey level.
+_RECORDS_TO_AUDIT = 1000
 
 
 @dataclass(frozen=True)
 class EncodeSpec:
-    config: Config
+    options: EncodeOptions
     schema: Schema
     # Channel statistics are taken from some rows before encoding, which is cheap but misses what
     # JPEG changes. One record in this many is decoded again, and measured whole, to correct that.
     audit_every: int = 1
 
+    @classmethod
+    def of(cls, options: EncodeOptions, schema: Schema, images: int) -> Self:
+        return cls(options, schema, max(1, images // _RECORDS_TO_AUDIT))
+
+    @functools.cached_property
     def digest(self) -> str:
         return hashing.digest(
-            self.config.record_options(),
+            self.options,
             dataclasses.asdict(self.schema),
             self.audit_every,
             library_versions(),
@@ -39,7 +48,7 @@ def library_versions() -> dict[str, str]:
         "pillow": PIL.__version__,
         "simplejpeg": simplejpeg.__version__,
         "cykooz.resizer": resize.simd and metadata.version("cykooz.resizer"),
-        "pillow-heif": decode.heif_version(),
+        "pillow-heif": pillow.heif_version(),
         "protobuf": metadata.version("protobuf"),
     }
     return {name: version for name, version in versions.items() if version}

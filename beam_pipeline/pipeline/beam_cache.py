@@ -2,6 +2,7 @@
 
 It builds a new argument parser for each `view_as`, and inspects every method of every DoFn several
 times over. That is most of a small conversion's time after the imports. Neither answer can change.
+Only the command uses them: a library must not patch its caller's Beam.
 """
 
 import contextlib

@@ -15,5 +15,5 @@ def add(name: str, count: int = 1) -> None:
 
 
 def state(name: str) -> str:
-    """The counter that is set if the output was found in this `Run.state`."""
+    """The counter that is set if the output was found in this `Transaction.state`."""
     return f"found_{name}"

@@ -1,6 +1,7 @@
 """Beam's options, the choice of runner, and running a graph to its end."""
 
 import argparse
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -99,10 +100,14 @@ def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
     name = _runner_name(options.view_as(StandardOptions).runner)
     if name == "dask":
         raise UsageError("DaskRunner silently drops branches of a graph. Choose another --runner.")
+    # Beam gives the root logger a handler if it has none, which would undo a later `basicConfig`.
+    logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         pipeline = beam.Pipeline(FnApiRunner() if name in _LOCAL_NAMES else None, options)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    finally:
+        logging.root.removeHandler(placeholder)
     # For Dataflow, Beam would pickle the calling script, and workers would need all it imports.
     if options.view_as(SetupOptions).save_main_session is None:
         pipeline.options.view_as(SetupOptions).save_main_session = False
@@ -115,11 +120,11 @@ def equip_workers(pipeline: beam.Pipeline) -> None:
         worker_package.ship(pipeline)
 
 
-def cores_per_worker(pipeline: beam.Pipeline, config: Config) -> int:
+def cores_per_worker(pipeline: beam.Pipeline, workers: int | None) -> int:
     """One process does a local run, on all cores. Other runners start a worker for each core."""
     is_local = _runner_name(pipeline.runner) in _LOCAL_NAMES
     alone = is_local and pipeline.options.view_as(DirectOptions).direct_num_workers == 1
-    return (config.workers or usable_cores()) if alone else 1
+    return (workers or usable_cores()) if alone else 1
 
 
 def run_to_end(pipeline: beam.Pipeline) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""Splits, folds and caps. `choosing.selection` explains the method."""
+"""Splits, folds and caps. `selection.rules` explains the method."""
 
 import copy
 from collections import Counter
@@ -6,61 +6,81 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsDict, AsSingleton
+from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.pipeline import steps
-from beam_pipeline.pipeline.read import notes_upstream
+from beam_pipeline.pipeline.read import findings_upstream, is_as_read
 from beam_pipeline.sample import Sample
 from beam_pipeline.sample.schema import Schema
-from beam_pipeline.selection import rules
+from beam_pipeline.selection import checks, rules, user_samples
 from beam_pipeline.selection.rules import Cap, Group, Partition, Ranked, Stratum, Thresholds
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
-from beam_pipeline.sources.findings import Notes
-from beam_pipeline.writing import validation
+from beam_pipeline.sources.findings import Diagnostics, Findings
 
 
 class Selected(NamedTuple):
-    """The samples to render, and three collections of one element each."""
+    """The samples to encode, and three collections of one element each."""
 
     samples: beam.PCollection
-    census: beam.PCollection
+    stats: beam.PCollection
     schema: beam.PCollection
-    notes: beam.PCollection
+    findings: beam.PCollection
 
 
 class SelectSamples(beam.PTransform):
     """Everything that is decided on metadata: the vocabulary, splits, folds and caps."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, options: SelectionOptions) -> None:
         super().__init__()
-        self._config = config
+        self._options = options
 
     def expand(self, samples: beam.PCollection) -> Any:
         """The fields of `Selected`."""
-        config = self._config
-        all_notes = notes_upstream(samples) or [samples.pipeline | beam.Create([Notes()])]
-        census = samples | "Census" >> steps.merged(SampleStats, add=True)
-        partitions, caps = rules.partitions(config), rules.caps(config)
-        chosen = samples
+        options = self._options
+        all_findings = findings_upstream(samples) or [
+            samples.pipeline | beam.Create([Diagnostics()])
+        ]
+        if not is_as_read(samples):
+            samples |= _CheckSamples()
+        stats = samples | "Count" >> steps.merged(SampleStats, add=True)
+        partitions, caps = rules.partitions(options), rules.caps(options)
+        selected = samples
         for rule in partitions:
-            divide = _DivideGroups if config.group_by else _Divide
-            chosen |= rule.purpose >> divide(rule, census)
+            divide = _DivideGroups if options.group_by else _Divide
+            selected |= rule.purpose >> divide(rule, stats)
         for cap in caps:
-            capped = chosen | cap.purpose >> _Keep(cap)
-            chosen, all_notes = capped["kept"], [*all_notes, capped["notes"]]
-        notes = all_notes | "AllNotes" >> beam.Flatten() | "Notes" >> steps.merged(Notes)
-        schema = census | "Schema" >> beam.Map(_schema, AsSingleton(notes), config)
+            capped = selected | cap.purpose >> _Keep(cap)
+            selected, all_findings = capped["kept"], [*all_findings, capped["findings"]]
+        findings = (
+            all_findings
+            | "AllFindings" >> beam.Flatten()
+            | "Findings" >> steps.merged(Findings, add=True)
+        )
+        schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options)
         if partitions or caps:
-            census = chosen | "Recount" >> steps.merged(SampleStats, add=True)
-        return Selected(chosen, census, schema, notes)._asdict()
+            stats = selected | "Recount" >> steps.merged(SampleStats, add=True)
+        return Selected(selected, stats, schema, findings)._asdict()
 
 
-def _schema(census: SampleStats, notes: Notes, config: Config) -> Schema:
-    schema = decide_schema(census, notes, config)
-    validation.check_input(census, config)
+def _schema(stats: SampleStats, findings: Findings, options: SelectionOptions) -> Schema:
+    schema = decide_schema(stats, findings, options)
+    checks.check_input(stats, options)
     return schema
+
+
+class _CheckSamples(beam.PTransform):
+    def expand(self, samples: beam.PCollection) -> beam.PCollection:
+        checked = samples | "Check" >> beam.Map(user_samples.checked)
+        repeats = (
+            checked
+            | "ById" >> beam.Map(lambda sample: (sample.id, sample.uri))
+            | "Gather" >> beam.GroupByKey()
+            | "Compare" >> steps.flat_map_pairs(user_samples.refuse_repeats)
+        )
+        # The side input is always empty. It holds the samples back until every id is checked.
+        return checked | "Wait" >> beam.Map(lambda sample, _: sample, AsList(repeats))
 
 
 class _FindThresholds(beam.PTransform):
@@ -116,27 +136,27 @@ def _moved(sample: Sample, split: str) -> Sample:
 
 
 class _Divide(beam.PTransform):
-    def __init__(self, rule: Partition, census: beam.PCollection) -> None:
+    def __init__(self, rule: Partition, stats: beam.PCollection) -> None:
         super().__init__()
         self._rule = rule
-        self._census = census
+        self._stats = stats
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        rule, census = self._rule, AsSingleton(self._census)
-        ranked = samples | "Rank" >> beam.FlatMap(_rank_sample, rule, census)
+        rule, stats = self._rule, AsSingleton(self._stats)
+        ranked = samples | "Rank" >> beam.FlatMap(_rank_sample, rule, stats)
         thresholds = AsDict(ranked | _FindThresholds(rule))
-        return samples | "Assign" >> beam.Map(_assign_sample, rule, census, thresholds)
+        return samples | "Assign" >> beam.Map(_assign_sample, rule, stats, thresholds)
 
 
-def _rank_sample(sample: Sample, rule: Partition, census: SampleStats) -> Iterator[Ranked]:
+def _rank_sample(sample: Sample, rule: Partition, stats: SampleStats) -> Iterator[Ranked]:
     if sample.split in rule.takes:
-        yield rule.rank(sample.id, rules.stratum_class(sample, census.classes))
+        yield rule.rank(sample.id, rules.stratum_class(sample, stats.classes))
 
 
 def _assign_sample(
-    sample: Sample, rule: Partition, census: SampleStats, thresholds: Thresholds
+    sample: Sample, rule: Partition, stats: SampleStats, thresholds: Thresholds
 ) -> Any:
-    for item in _rank_sample(sample, rule, census):
+    for item in _rank_sample(sample, rule, stats):
         return _moved(sample, rule.split_of(item, thresholds))
     return sample
 
@@ -147,7 +167,7 @@ class _DivideGroups(_Divide):
         keyed = samples | "ByGroup" >> beam.Map(lambda s: (rules.group_name(s), s))
         groups = (
             keyed
-            | "Describe" >> steps.map_pairs(_as_group, rule, AsSingleton(self._census))
+            | "Describe" >> steps.map_pairs(_as_group, rule, AsSingleton(self._stats))
             | "Groups" >> beam.CombinePerKey(steps.MergeFn(Group))
         )
         ranked = groups | "Rank" >> steps.flat_map_pairs(_rank_group, rule)
@@ -157,9 +177,9 @@ class _DivideGroups(_Divide):
         return joined | "Assign" >> steps.flat_map_pairs(_assign_group, rule)
 
 
-def _as_group(name: str, sample: Sample, rule: Partition, census: SampleStats) -> Any:
+def _as_group(name: str, sample: Sample, rule: Partition, stats: SampleStats) -> Any:
     if sample.split in rule.takes:
-        return name, Group(classes=Counter([rules.stratum_class(sample, census.classes)]))
+        return name, Group(classes=Counter([rules.stratum_class(sample, stats.classes)]))
     # New rows follow those of their group that have a split. Folds divide only train.
     return name, Group(placed={sample.split} if sample.split and rule.takes == (None,) else set())
 
@@ -190,15 +210,15 @@ class _Keep(beam.PTransform):
     def expand(self, samples: beam.PCollection) -> Any:
         cap = self._cap
         thresholds = AsDict(samples | "Rank" >> beam.FlatMap(cap.rank) | _FindThresholds(cap))
-        sift = beam.Map(_sift, cap, thresholds).with_outputs("dropped", main="kept")
-        sifted = samples | "Sift" >> sift
-        notes = (
-            sifted.dropped
+        apply_cap = beam.Map(_apply_cap, cap, thresholds).with_outputs("dropped", main="kept")
+        outputs = samples | "ApplyCap" >> apply_cap
+        findings = (
+            outputs.dropped
             | "CountDropped" >> beam.CombineGlobally(sum)
-            | "Note" >> beam.Map(lambda count: Notes(dropped=+Counter({cap.purpose: count})))
+            | "Note" >> beam.Map(lambda count: Diagnostics(dropped=+Counter({cap.purpose: count})))
         )
-        return {"kept": sifted.kept, "notes": notes}
+        return {"kept": outputs.kept, "findings": findings}
 
 
-def _sift(sample: Sample, cap: Cap, thresholds: Thresholds) -> Any:
+def _apply_cap(sample: Sample, cap: Cap, thresholds: Thresholds) -> Any:
     return sample if cap.keeps(sample, thresholds) else beam.pvalue.TaggedOutput("dropped", 1)

@@ -1,4 +1,4 @@
-"""Adapters that make Beam steps of the plain functions and classes in `core`."""
+"""Adapters that make Beam steps of the plain functions and classes of the stages."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

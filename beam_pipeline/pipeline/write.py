@@ -1,115 +1,159 @@
 """`WriteDataset`: from samples to a published data set."""
 
+import functools
+import itertools
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton
+from apache_beam.pvalue import AsSingleton, TaggedOutput
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import EncodeOptions, SelectionOptions, WriteOptions
 from beam_pipeline.curation.duplicates import DuplicateStats
-from beam_pipeline.dataset import layout, side_files
-from beam_pipeline.encoding.encoder import EncodeContext
+from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.parts import Part
-from beam_pipeline.encoding.write_stats import WriteStats
-from beam_pipeline.errors import DataError
-from beam_pipeline.pipeline import steps
+from beam_pipeline.encoding.spec import EncodeSpec
+from beam_pipeline.encoding.units import EncodeContext
+from beam_pipeline.pipeline import counters, steps
 from beam_pipeline.pipeline.dedup import Deduplicate
-from beam_pipeline.pipeline.encode import EncodeUnits, OrderSamples
+from beam_pipeline.pipeline.encode import Conversion, EncodeUnits
+from beam_pipeline.pipeline.order import OrderSamples
+from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
 from beam_pipeline.pipeline.select import Selected, SelectSamples
-from beam_pipeline.sources.findings import Notes
-from beam_pipeline.writing import commit, shards, summary, validation
-from beam_pipeline.writing.shards import Sharding, ShardPlan, StagedShard
-from beam_pipeline.writing.transaction import StagedFile
+from beam_pipeline.progress import Progress, ProgressCounter
+from beam_pipeline.sample.schema import Schema
+from beam_pipeline.selection.units import first_numbers
+from beam_pipeline.sources.findings import Findings
+from beam_pipeline.writing import commit, shards, validation
+from beam_pipeline.writing.identity import Recognised, WantedDataset
+from beam_pipeline.writing.publish import publish_dataset
+from beam_pipeline.writing.shards import Sharding, ShardPlan
+from beam_pipeline.writing.summary import build_stats
+
+_log = logging.getLogger(__name__)
 
 # Some copy while others wait for the disk. From a bucket, each holds tens of megabytes.
 _SHARDS_AT_ONCE = 4
 
 
 class WriteDataset(beam.PTransform):
-    """Chooses, orders, renders, cuts and publishes samples to `config.output`.
+    """Selects, orders, encodes, cuts and publishes samples to `config.output`.
 
-    Gives one element, the output folder, once the data set is complete there.
+    Gives one element, the output folder, once the data set is complete there. `progress` is
+    called only if the workers run in this process.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, progress: Progress | None = None) -> None:
         super().__init__()
         self._config = config
+        self._progress = Relay(ProgressCounter(progress).advance)
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        config = self._config
+        config, progress = self._config, self._progress
+        options, stored = config.view(WriteOptions), config.view(EncodeOptions)
         equip_workers(samples.pipeline)
-        cores = cores_per_worker(samples.pipeline, config)
-        chosen = Selected(**(samples | SelectSamples(config)))
-        units = chosen.samples | OrderSamples(config.seed, chosen.census)
-        rendering = units | EncodeUnits(config, cores, chosen.schema, chosen.notes)
-        job = rendering["job"]
-        sifted = rendering["rendered"] | Deduplicate(config.duplicates == "drop", job)
-        passed = job | "Gate" >> beam.Map(_gate, AsSingleton(sifted["tally"]))
-        staged = (sifted["parts"] | WriteShards(cores, passed), sifted["lists"]) | beam.Flatten()
-        totals = (chosen.notes, sifted["tally"], sifted["duplicates"])
-        return (
-            staged
-            | "AllStaged" >> beam.combiners.ToList()
-            | "Publish" >> beam.Map(_publish, AsSingleton(passed), *map(AsSingleton, totals))
+        cores = cores_per_worker(samples.pipeline, config.workers)
+        selected = Selected(**(samples | SelectSamples(config.view(SelectionOptions))))
+        schema, findings = AsSingleton(selected.schema), AsSingleton(selected.findings)
+        ordered = selected.samples | OrderSamples(config, selected.stats)
+        begin = beam.FlatMap(_begin, options, stored, schema, findings, progress)
+        begun = ordered["summaries"] | "Begin" >> begin.with_outputs("conversion", main="numbers")
+        encoded = ordered["units"] | EncodeUnits(cores, progress, begun.numbers, begun.conversion)
+        kept = encoded | Deduplicate(config.duplicates == "drop", begun.conversion)
+        totals, seen = AsSingleton(kept["totals"]), AsSingleton(kept["duplicates"])
+        valid = begun.conversion | "Validate" >> beam.Map(_validate, totals, options)
+        staged = (
+            kept["parts"] | WriteShards(Sharding.of(options, stored), cores, valid),
+            kept["lists"],
+            encoded | "Digests" >> beam.Map(lambda unit: unit.digests),
         )
+        publish = beam.Map(_publish, AsSingleton(valid), options, findings, totals, seen)
+        return staged | beam.Flatten() | beam.combiners.ToList() | "Publish" >> publish
 
 
 class WriteShards(beam.PTransform):
     """Cuts each split's parts into shards of equal bytes, and stages them in parallel."""
 
-    def __init__(self, cores: int, job: beam.PCollection) -> None:
+    def __init__(self, sharding: Sharding, cores: int, conversion: beam.PCollection) -> None:
         super().__init__()
+        self._sharding = sharding
         self._at_once = _SHARDS_AT_ONCE if cores > 1 else 1
-        self._job = job
+        self._conversion = conversion
 
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         return (
             parts
             | "BySplit" >> beam.Map(lambda part: (part.key[0], part))
             | "Gather" >> beam.GroupByKey()
-            | "Cut" >> steps.flat_map_pairs(_cut, AsSingleton(self._job))
+            | "Cut" >> steps.flat_map_pairs(_cut, self._sharding, AsSingleton(self._conversion))
             | "Deal" >> beam.Reshuffle()
             | "Batch" >> beam.BatchElements(self._at_once, self._at_once)
-            | "Stage" >> beam.FlatMap(_stage, AsSingleton(self._job))
+            | "Stage" >> beam.FlatMap(_stage, AsSingleton(self._conversion))
         )
 
 
-def _gate(job: EncodeContext, tally: WriteStats) -> EncodeContext:
-    if job.run.state == "to_do":
-        validation.check_result(tally, job.images, job.recipe.config)
-    return job
+def _begin(
+    recognised: list[Recognised],
+    options: WriteOptions,
+    stored: EncodeOptions,
+    schema: Schema,
+    findings: Findings,
+    progress: Relay,
+) -> Iterator[Any]:
+    units, dropped = [unit for unit, _ in recognised], findings.diagnostics.dropped
+    images = sum(unit.images for unit in units)
+    formats = " and ".join(sorted(findings.metadata.input_formats)) or "samples"
+    found = images + dropped.total()
+    _log.info("Found %s images and %d classes (%s).", f"{found:,}", len(schema.classes), formats)
+    spec = EncodeSpec.of(stored, schema, images)
+    wanted = WantedDataset(options, spec, recognised, dropped)
+    transaction = commit.begin(
+        options.output, wanted.fingerprint(), wanted.difference, options.overwrite
+    )
+    counters.add(counters.state(transaction.state))
+    size, objects = sum(u.source_bytes for u in units), sum(u.objects for u in units)
+    is_remote = storage.is_remote(options.input)
+    context = EncodeContext(spec, transaction.parts, images, size, objects, is_remote)
+    yield TaggedOutput("conversion", Conversion(transaction, context))
+    if transaction.state == "to_do":
+        counters.add(counters.IMAGES_TO_DO, images)
+        progress.send(0, images)
+        yield from first_numbers(units).items()
 
 
-def _cut(split: str, parts: Iterable[Part], job: EncodeContext) -> Iterator[ShardPlan]:
-    config = job.recipe.config
-    files = layout.ShardLayout(config.layout, config.size_names)
-    sharding = Sharding(files, config.num_shards, config.shard_size, config.hosts, config.index)
-    with job.run.watching_for_rival():
+def _validate(conversion: Conversion, totals: WriteStats, options: WriteOptions) -> Conversion:
+    if conversion.transaction.state == "to_do":
+        validation.check_all_came_back(totals, conversion.context.images, options.input)
+        validation.validate(totals, conversion.context.images, options)
+    return conversion
+
+
+def _cut(
+    split: str, parts: Iterable[Part], sharding: Sharding, conversion: Conversion
+) -> Iterator[ShardPlan]:
+    with conversion.transaction.watching_for_conflict():
         yield from shards.plan_shards(split, parts, sharding)
 
 
-def _stage(plans: list[ShardPlan], job: EncodeContext) -> Iterator[StagedShard]:
-    return storage.overlapped(lambda plan: shards.stage_shard(plan, job.run), plans)
+def _stage(plans: list[ShardPlan], conversion: Conversion) -> Iterator[Any]:
+    stage = functools.partial(shards.stage_shard, conversion.transaction)
+    return itertools.chain.from_iterable(storage.overlapped(stage, plans))
 
 
 def _publish(
-    staged: list[Any], job: EncodeContext, notes: Notes, tally: WriteStats, seen: DuplicateStats
+    staged: list[Any],
+    conversion: Conversion,
+    options: WriteOptions,
+    findings: Findings,
+    totals: WriteStats,
+    seen: DuplicateStats,
 ) -> str:
-    run, recipe = job.run, job.recipe
-    if run.state != "to_do":
-        return run.output
-    written = [item for item in staged if isinstance(item, StagedShard)]
-    stats = summary.build_stats(
-        recipe.config, recipe.schema, notes, tally, seen.summary, [item.shard for item in written]
-    )
-    if problems := stats.miscounts():
-        raise DataError(f"{run.output} does not add up: {problems[0]}.\nRun the command again.")
-    files = [item for item in staged if isinstance(item, StagedFile)]
-    files += [file for item in written for file in item.files]
-    texts = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
-    files += [run.stage(name, data) for name, data in texts.items()]
-    commit.publish(run, sorted(files, key=lambda file: file.name))
-    return run.output
+    if conversion.transaction.state == "to_do":
+        spec = conversion.context.spec
+        describe = functools.partial(build_stats, options, spec, findings, totals, seen.summary)
+        publish_dataset(conversion.transaction, staged, describe)
+    return options.output

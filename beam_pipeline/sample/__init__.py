@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import operator
-import pickle
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,10 +33,18 @@ class Box(NamedTuple):
     area: float | None = None
     crowd: bool = False
     difficult: bool = False
-    # From `annotations.masks`.
+    # From `masks`.
     mask: str = ""
     # x, y, visibility, x, ...
     keypoints: tuple[float, ...] = ()
+
+    @property
+    def width(self) -> float:
+        return abs(self.box[2] - self.box[0])
+
+    @property
+    def height(self) -> float:
+        return abs(self.box[3] - self.box[1])
 
 
 class DeclaredSize(NamedTuple):
@@ -48,6 +55,8 @@ class DeclaredSize(NamedTuple):
 
 
 class Blob(NamedTuple):
+    """A file, as a listing saw it."""
+
     uri: str
     size: int
     version: str
@@ -62,7 +71,7 @@ class Sample:
     split: str | None = None
     labels: tuple[str, ...] = ()
     _: dataclasses.KW_ONLY
-    # From the listing. A sample without a version is looked up before it is rendered.
+    # From the listing. A sample without a version is looked up before it is encoded.
     size: int = 0
     version: str = ""
     # Samples of one group stay in one split.
@@ -77,6 +86,13 @@ class Sample:
     class_mask: Blob | None = None
     # The name and the text of each kept table column.
     columns: tuple[tuple[str, str], ...] = ()
+    # The file that `size` and `version` are of. `dataclasses.replace` hands it on.
+    _listed: str = dataclasses.field(default="", repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self._listed and self._listed != self.uri:
+            self.size, self.version = 0, ""
+        self._listed = self.uri
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -85,54 +101,40 @@ class Sample:
             return self.labels
         return tuple(dict.fromkeys([*self.labels, *(each.label for each in self.objects)]))
 
-    def values(self) -> tuple[Any, ...]:
-        """Every field, as plain values: they hash as JSON, and pickle several times faster."""
+    def plain(self) -> tuple[Any, ...]:
+        """Every field, as plain values: they hash as JSON, and pickle several times faster.
+
+        Commit records hold digests of these, so their order is part of the format.
+        """
         return (
-            *_plain_fields(self),
+            *_flat_fields(self),
             tuple(map(tuple, self.objects)),
             self.declared and tuple(self.declared),
             self.class_mask and tuple(self.class_mask),
         )
 
+    @staticmethod
+    def from_plain(*values: Any) -> "Sample":
+        """Beam calls it for each sample in each stage."""
+        self = object.__new__(Sample)
+        self.id, self.uri, self.split, self.labels, self.size, self.version = values[:6]
+        self.group, self.source_id, self.problem, self.captions, self.columns = values[6:11]
+        objects, declared, class_mask = values[11:]
+        self.objects = objects and tuple(map(as_box, objects))
+        self.declared = declared and DeclaredSize(*declared)
+        self.class_mask = class_mask and Blob(*class_mask)
+        self._listed = self.uri
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_values, self.values()
+        return Sample.from_plain, self.plain()
 
 
-_PLAIN_FIELDS = [
-    field.name
-    for field in dataclasses.fields(Sample)
-    if field.name not in ("objects", "declared", "class_mask")
-]
-_plain_fields = operator.attrgetter(*_PLAIN_FIELDS)
+_flat_fields = operator.attrgetter(
+    *("id", "uri", "split", "labels", "size", "version"),
+    *("group", "source_id", "problem", "captions", "columns"),
+)
+
+
 # `Box._make`, less a call to Python code for each of a million boxes.
 as_box = functools.partial(tuple.__new__, Box)
-
-
-def from_values(*values: Any) -> Sample:
-    """The reverse of `Sample.values`. Beam calls it for each sample in each stage."""
-    sample = object.__new__(Sample)
-    (
-        sample.id,
-        sample.uri,
-        sample.split,
-        sample.labels,
-        sample.size,
-        sample.version,
-        sample.group,
-        sample.source_id,
-        sample.problem,
-        sample.captions,
-        sample.columns,
-        objects,
-        declared,
-        class_mask,
-    ) = values
-    sample.objects = objects and tuple(map(as_box, objects))
-    sample.declared = declared and DeclaredSize(*declared)
-    sample.class_mask = class_mask and Blob(*class_mask)
-    return sample
-
-
-def unpack_samples(batch: bytes) -> list[Sample]:
-    """From the pickled `values` of several samples."""
-    return [from_values(*values) for values in pickle.loads(batch)]

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.sample import Sample, hashing
 from beam_pipeline.sample.split_names import TRAIN, fold_name
 
@@ -129,16 +129,16 @@ def group_name(sample: Sample) -> str:
     return f"image {sample.id}" if sample.group is None else f"group {sample.group}"
 
 
-def partitions(config: Config) -> list[Partition]:
+def partitions(options: SelectionOptions) -> list[Partition]:
     steps = []
-    if config.splits:
-        steps.append(Partition("splits", config.seed, (None,), config.splits))
-    if config.folds:
-        folds = {fold_name(number): 1.0 for number in range(config.folds)}
-        steps.append(Partition("folds", config.seed, (None, TRAIN), folds))
+    if options.splits:
+        steps.append(Partition("splits", options.seed, (None,), options.splits))
+    if options.folds:
+        folds = {fold_name(number): 1.0 for number in range(options.folds)}
+        steps.append(Partition("folds", options.seed, (None, TRAIN), folds))
     return steps
 
 
-def caps(config: Config) -> list[Cap]:
-    asked = [("max_per_class", config.max_per_class, True), ("limit", config.limit, False)]
-    return [Cap(name, config.seed, most, per_class) for name, most, per_class in asked if most]
+def caps(options: SelectionOptions) -> list[Cap]:
+    asked = [("max_per_class", options.max_per_class, True), ("limit", options.limit, False)]
+    return [Cap(name, options.seed, most, per_class) for name, most, per_class in asked if most]

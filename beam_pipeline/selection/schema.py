@@ -2,50 +2,53 @@
 
 import re
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources.class_names import given_class_names
-from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.findings import Diagnostics, Findings, SourceMetadata
 
 
-def decide_schema(census: SampleStats, notes: Notes, config: Config) -> Schema:
-    if not census.total:
-        raise DataError(_nothing_found(notes, config))
-    if config.layout == "kaggle":
-        _check_kaggle(census, config)
-    classes, counts = _vocabulary(census, notes, config), census.annotations
+def decide_schema(stats: SampleStats, findings: Findings, options: SelectionOptions) -> Schema:
+    if not stats.total:
+        raise DataError(_nothing_found(findings.diagnostics, options))
+    if options.layout == "kaggle":
+        _check_kaggle(stats, options)
+    metadata, counts = findings.metadata, stats.annotations
+    classes = _vocabulary(stats, metadata, options)
     return Schema(
         classes=classes,
-        multi_label=census.multi_label,
-        fit=config.fit or ("pad" if counts["boxes"] or counts["class masks"] else "crop"),
-        keep_source_ids=census.source_ids_are_unique,
-        object_ids=_object_ids(classes, notes, config) if counts["boxes"] else (),
+        multi_label=stats.multi_label,
+        fit=options.fit or ("pad" if counts["boxes"] or counts["class masks"] else "crop"),
+        keep_source_ids=stats.source_ids_are_unique,
+        object_ids=_object_ids(classes, metadata, options) if counts["boxes"] else (),
         masks=counts["masks"] > 0,
-        keypoint_names=_keypoint_names(census, notes, config),
-        column_types=dict(sorted(census.column_types.items())),
+        keypoint_names=_keypoint_names(stats, metadata, options),
+        column_types=dict(sorted(stats.column_types.items())),
     )
 
 
-def _check_kaggle(census: SampleStats, config: Config) -> None:
-    if census.multi_label:
+def _check_kaggle(stats: SampleStats, options: SelectionOptions) -> None:
+    if stats.multi_label:
         raise DataError(
-            f"{config.input} has images with several labels, and --layout kaggle holds one.\n"
+            f"{options.input} has images with several labels, and --layout kaggle holds one.\n"
             "Use --layout standard."
         )
-    if held := [kind for kind in ("boxes", "captions") if census.annotations[kind]]:
+    if held := [kind for kind in ("boxes", "captions") if stats.annotations[kind]]:
         raise DataError(
-            f"{config.input} has {' and '.join(held)}, and --layout kaggle holds only a label.\n"
+            f"{options.input} has {' and '.join(held)}, and --layout kaggle holds only a label.\n"
             "Use --layout standard, or leave them out with --include labels."
         )
 
 
-def _object_ids(classes: tuple[str, ...], notes: Notes, config: Config) -> tuple[int, ...]:
-    if not config.keep_category_ids:
+def _object_ids(
+    classes: tuple[str, ...], metadata: SourceMetadata, options: SelectionOptions
+) -> tuple[int, ...]:
+    if not options.keep_category_ids:
         return tuple(range(1, len(classes) + 1))
     ids: dict[str, list[str]] = {}
-    for name, category_id in sorted(notes.category_ids):
+    for name, category_id in sorted(metadata.category_ids):
         ids.setdefault(name, []).append(category_id)
     owners: dict[int, str] = {}
     for name in classes:
@@ -57,43 +60,47 @@ def _object_ids(classes: tuple[str, ...], notes: Notes, config: Config) -> tuple
         else:
             continue
         raise DataError(
-            f"--keep_category_ids needs one whole number for each class, but in {config.input} "
+            f"--keep_category_ids needs one whole number for each class, but in {options.input} "
             f"{cause}.\nDrop --keep_category_ids to number the classes from 1."
         )
     return tuple(owners)
 
 
-def _keypoint_names(census: SampleStats, notes: Notes, config: Config) -> tuple[str, ...]:
-    if not census.most_keypoints:
+def _keypoint_names(
+    stats: SampleStats, metadata: SourceMetadata, options: SelectionOptions
+) -> tuple[str, ...]:
+    if not stats.most_keypoints:
         return ()
-    if len(notes.keypoint_names) > 1:
+    if len(metadata.keypoint_names) > 1:
         raise DataError(
-            f"The files of {config.input} declare different keypoints.\n"
+            f"The files of {options.input} declare different keypoints.\n"
             "Give them all the same `keypoints` lists, or convert them one by one."
         )
-    names = min(notes.keypoint_names, default=())
-    return (*names, *map(str, range(len(names), census.most_keypoints)))
+    names = min(metadata.keypoint_names, default=())
+    return (*names, *map(str, range(len(names), stats.most_keypoints)))
 
 
-def _nothing_found(notes: Notes, config: Config) -> str:
-    seen = ", ".join(f"{count:,} {kind}" for kind, count in notes.ignored.most_common(8))
+def _nothing_found(diagnostics: Diagnostics, options: SelectionOptions) -> str:
+    seen = ", ".join(f"{count:,} {kind}" for kind, count in diagnostics.ignored.most_common(8))
     return (
-        f"No image found in {config.input}. "
+        f"No image found in {options.input}. "
         + (f"It holds only other files: {seen}.\n" if seen else "Nothing there was read.\n")
         + "Point --input at a folder of images, or of class folders; unpack archives first."
     )
 
 
-def _vocabulary(census: SampleStats, notes: Notes, config: Config) -> tuple[str, ...]:
-    if not config.class_names:
-        declared = notes.declared_classes
+def _vocabulary(
+    stats: SampleStats, metadata: SourceMetadata, options: SelectionOptions
+) -> tuple[str, ...]:
+    if not options.class_names:
+        declared = metadata.declared_classes
         first = sorted(declared, key=lambda name: (declared[name], name))
-        return (*first, *_in_order(census.classes.keys() - declared.keys()))
-    names = given_class_names(config)
-    if unknown := sorted(census.classes.keys() - set(names)):
+        return (*first, *_in_order(stats.classes.keys() - declared.keys()))
+    names = given_class_names(options.class_names)
+    if unknown := sorted(stats.classes.keys() - set(names)):
         others = f", nor are {len(unknown) - 1} more" if unknown[1:] else ""
         raise DataError(
-            f"{census.examples[unknown[0]]} has the class {unknown[0]!r}, which is not in "
+            f"{stats.examples[unknown[0]]} has the class {unknown[0]!r}, which is not in "
             f"--class_names{others}.\nAdd it to --class_names, or take it out of the input."
         )
     return names

@@ -1,4 +1,4 @@
-"""What `plan` learns from metadata: exact counts, and a seeded sample to render."""
+"""What `plan` learns from metadata: exact counts, and a seeded sample to encode."""
 
 import bisect
 import itertools
@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from beam_pipeline.dataset.stats import Split
+from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.sample import Sample, hashing
-from beam_pipeline.sample.split_names import TRAIN, split_order
+from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.selection import units
 
 # Stored sizes of photos vary by about a third, so 200 put the mean within about 5%.
@@ -59,8 +59,8 @@ class SizeSampler:
 
     seed: int
     bands: defaultdict[int, Band] = field(default_factory=lambda: defaultdict(Band))
-    # By split and kind, and then by class name where the kind has one.
-    _counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    # The images, classes and objects of each split.
+    totals: WriteStats = field(default_factory=WriteStats)
 
     def add(self, sample: Sample) -> None:
         split = sample.split or TRAIN
@@ -69,30 +69,13 @@ class SizeSampler:
         band.source_bytes[split] += sample.size
         band.offer(_Drawn(hashing.position("plan", self.seed, sample.id), sample))
         if not sample.problem:
-            self._counts[split, "images", ""] += 1
-            self._counts[split, "unlabelled", ""] += not sample.labels
-            self._counts.update((split, "class", name) for name in sample.labels)
-            self._counts.update((split, "object", each.label) for each in sample.objects)
+            self.totals.count_image(split, sample.labels)
+            self.totals.counts.update((split, f"object/{each.label}") for each in sample.objects)
 
     def merge(self, other: Self) -> None:
-        self._counts.update(other._counts)
+        self.totals.merge(other.totals)
         for number, band in other.bands.items():
             self.bands[number].merge(band)
-
-    def splits(self, classes: tuple[str, ...]) -> dict[str, Split]:
-        def by_class(split: str, kind: str) -> dict[str, int]:
-            counts = {name: self._counts[split, kind, name] for name in classes}
-            return counts if any(counts.values()) else {}
-
-        return {
-            name: Split(
-                count=self._counts[name, "images", ""],
-                unlabelled=self._counts[name, "unlabelled", ""],
-                class_counts=by_class(name, "class"),
-                object_counts=by_class(name, "object"),
-            )
-            for name in sorted({key[0] for key in self._counts}, key=split_order)
-        }
 
     def draw(self) -> list[tuple[Band, list[Sample]]]:
         """Some of each band, so that a few huge files among many small ones are not missed."""

@@ -1,15 +1,14 @@
-"""Units: contiguous runs of the final, shuffled order, each rendered to one part file."""
+"""Work units: contiguous runs of the final, shuffled order, each encoded to one part file."""
 
 import dataclasses
 import math
-import pickle
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from beam_pipeline import storage
-from beam_pipeline.sample import Sample, from_values, hashing, unpack_samples
+from beam_pipeline.sample import Sample, batches, hashing
+from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.split_names import TRAIN, split_order
 from beam_pipeline.selection.sample_stats import SampleStats
 
@@ -31,55 +30,50 @@ class UnitSummary(NamedTuple):
     digest: str
 
 
-@dataclass
-class WorkUnit:
+class WorkUnit(NamedTuple):
     summary: UnitSummary
-    # As bytes, the samples cost nothing to pass from stage to stage.
-    _pickled_values: bytes
+    batch: Batch
 
     def samples(self) -> list[Sample]:
-        return unpack_samples(self._pickled_values)
+        return batches.unpack(self.batch)
 
 
-def count_units(census: SampleStats) -> dict[str, int]:
+def count_units(stats: SampleStats) -> dict[str, int]:
     """How many units each split has. It depends on the input alone, so that any rerun agrees."""
     images: Counter[str] = Counter()
     source_bytes: Counter[str] = Counter()
-    for split in census.images:
-        images[split or TRAIN] += census.images[split]
-        source_bytes[split or TRAIN] += census.source_bytes[split]
-    per_unit = min(_MOST_IMAGES, max(_FEWEST_IMAGES, census.total // _FEWEST_UNITS))
+    for split in stats.images:
+        images[split or TRAIN] += stats.images[split]
+        source_bytes[split or TRAIN] += stats.source_bytes[split]
+    per_unit = min(_MOST_IMAGES, max(_FEWEST_IMAGES, stats.total // _FEWEST_UNITS))
     return {
         split: math.ceil(max(count / per_unit, source_bytes[split] / _MOST_SOURCE_BYTES))
         for split, count in images.items()
     }
 
 
-def deal(
-    samples: Iterable[Sample], unit_counts: dict[str, int], seed: int
-) -> Iterator[tuple[UnitKey, bytes]]:
-    """Each unit's share of the samples, as `make_unit` takes it."""
-    shares = defaultdict(list)
-    for sample in samples:
+def deal(batch: Batch, unit_counts: dict[str, int], seed: int) -> list[tuple[UnitKey, Batch]]:
+    def unit_of(sample: Sample) -> UnitKey:
         split, place = sample.split or TRAIN, hashing.position("order", seed, sample.id)
-        shares[split, hashing.bucket(place, unit_counts[split])].append(_member(place, sample))
-    return ((key, pickle.dumps(members)) for key, members in shares.items())
+        return split, hashing.bucket(place, unit_counts[split])
+
+    return batches.deal(batches.unpack(batch), unit_of)
 
 
-def _member(place: int, sample: Sample) -> tuple[Any, ...]:
-    """Its place in the order, what it adds to the summary, and its values: all plain."""
-    size = sample.size if sample.version or sample.problem else None
-    return (place, sample.id, sample.uri), size, len(sample.objects), sample.values()
+def make_unit(key: UnitKey, shares: Iterable[Batch], seed: int) -> WorkUnit:
+    samples = batches.unpack(*shares)
+    samples.sort(key=lambda sample: (hashing.position("order", seed, sample.id), sample.id))
+    if not all(sample.version or sample.problem for sample in samples):
+        samples = look_up(samples)
+    size, objects = sum(s.size for s in samples), sum(len(s.objects) for s in samples)
+    digest = hashing.digest(key, [sample.plain() for sample in samples])
+    return WorkUnit(UnitSummary(key, len(samples), size, objects, digest), batches.pack(samples))
 
 
-def make_unit(key: UnitKey, shares: Iterable[bytes]) -> WorkUnit:
-    members = (member for share in shares for member in pickle.loads(share))
-    _, sizes, objects, rows = zip(*sorted(members, key=lambda member: member[0]), strict=True)
-    if None in sizes:
-        samples = look_up(from_values(*values) for values in rows)
-        sizes, rows = zip(*((sample.size, sample.values()) for sample in samples), strict=True)
-    summary = UnitSummary(key, len(rows), sum(sizes), sum(objects), hashing.digest(key, rows))
-    return WorkUnit(summary, pickle.dumps(rows))
+def unversioned_digest(samples: list[Sample]) -> str:
+    """Of all that is known of them, but their files' versions."""
+    rows = map(Sample.plain, samples)
+    return hashing.digest([(row[:5], row[6:-1], row[-1] and row[-1][:2]) for row in rows])
 
 
 def look_up(samples: Iterable[Sample]) -> list[Sample]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample
-from beam_pipeline.sources import paths, scan
+from beam_pipeline.sources import pairing, paths
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry, extension
 from beam_pipeline.sources.tasks import Result, Task
@@ -17,25 +17,25 @@ _SUFFIXES = ("", "_mask", "_seg", "_segmentation", "_label", "_gt")
 _NAMES_TO_TRY = 8
 
 
-def scan_masks(found: InputProbe, root: str, image_folders: list[str]) -> Task:
-    names = list(found.files_below(root, ".png"))
+def list_masks(probe: InputProbe, root: str, image_folders: list[str]) -> Task:
+    names = list(probe.files_below(root, ".png"))
     if not names:
         raise DataError(f"{root} holds no PNG.\nPoint --class_masks at the folder of masks.")
     tried = names[:: -(-len(names) // _NAMES_TO_TRY)]
-    top = found.config.image_root or found.root
-    near = [storage.join(top, name) for name in found.folders(top) if paths.names_images(name)]
+    top = probe.options.image_root or probe.root
+    near = [storage.join(top, name) for name in probe.folders(top) if paths.names_images(name)]
     above = [paths.parent(folder) for folder in image_folders if folder != top]
     folders = list(dict.fromkeys([*image_folders, *above, *near, top]))
     for suffix in _SUFFIXES:
         stems = [name[:-4].removesuffix(suffix) for name in tried]
         for folder in folders:
-            if any(found.has_image(folder, stem) for stem in stems):
+            if any(probe.has_image(folder, stem) for stem in stems):
                 # One flat folder of masks may serve the folders of all splits.
                 mirrors = (
                     tuple(sorted(set(image_folders))) if folder in image_folders else (folder,)
                 )
                 describe = functools.partial(_describe, root, mirrors, suffix)
-                return scan.Scan(root, found.config, describe)
+                return pairing.Pairing(describe).listing(root, probe.options)
     raise DataError(
         f"{root} does not mirror the images: for the mask {tried[0]}, there is no image "
         f"{tried[0][:-4]}.* in {', '.join(folders[:4])}.\n"

@@ -1,12 +1,10 @@
 """Class names that a user gives, in a flag or in a file."""
 
-from beam_pipeline.config.convert import Config
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.parsing import text
 
 
-def given_class_names(config: Config) -> tuple[str, ...]:
-    names = config.class_names
+def given_class_names(names: tuple[str, ...] | str) -> tuple[str, ...]:
     return read_names(names) if isinstance(names, str) else names
 
 

@@ -1,4 +1,7 @@
-"""What reading and selecting learn beside the samples themselves."""
+"""What reading and selecting learn beside the samples themselves.
+
+Each class is bounded in size, and merged in any order with the same result.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,33 +14,60 @@ IN_TWO_SPLITS = "image_in_two_splits"
 
 
 @dataclass
-class Notes:
-    """Bounded in size, and merged in any order with the same result."""
+class SourceMetadata:
+    """What the input declares."""
 
     input_formats: set[str] = field(default_factory=set)
+    # The place of each class, used or not.
+    declared_classes: dict[str, int] = field(default_factory=dict)
+    # The ids that it gives to each class.
+    category_ids: set[tuple[str, str]] = field(default_factory=set)
+    # The list of keypoints of each file.
+    keypoint_names: set[tuple[str, ...]] = field(default_factory=set)
+
+    def merge(self, other: Self) -> None:
+        self.input_formats |= other.input_formats
+        for name, place in other.declared_classes.items():
+            self.declared_classes[name] = min(place, self.declared_classes.get(name, place))
+        self.category_ids |= other.category_ids
+        self.keypoint_names |= other.keypoint_names
+
+
+@dataclass
+class Diagnostics:
+    """What a user should hear."""
+
     # Files that are no images, by kind.
     ignored: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
-    # The place of each class that the input declares, used or not.
-    declared_classes: dict[str, int] = field(default_factory=dict)
-    # The ids that the input gives to each class.
-    category_ids: set[tuple[str, str]] = field(default_factory=set)
-    # Each list of keypoints that a file declares.
-    keypoint_names: set[tuple[str, ...]] = field(default_factory=set)
     # The first image for some of the keys of `ignored` and `repairs`.
     examples: dict[str, str] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
 
     def merge(self, other: Self) -> None:
-        self.input_formats |= other.input_formats
         self.ignored.update(other.ignored)
         self.dropped.update(other.dropped)
         self.repairs.update(other.repairs)
-        for name, place in other.declared_classes.items():
-            self.declared_classes[name] = min(place, self.declared_classes.get(name, place))
-        self.category_ids |= other.category_ids
-        self.keypoint_names |= other.keypoint_names
         for key, example in other.examples.items():
             self.examples[key] = min(example, self.examples.get(key, example))
         self.warnings = set(sorted(self.warnings | other.warnings)[:_MOST_WARNINGS])
+
+
+Finding = SourceMetadata | Diagnostics
+
+
+@dataclass
+class Findings:
+    metadata: SourceMetadata = field(default_factory=SourceMetadata)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+
+    def add(self, finding: Finding) -> None:
+        if isinstance(finding, SourceMetadata):
+            self.metadata.merge(finding)
+        else:
+            self.diagnostics.merge(finding)
+
+    def merge(self, other: Self) -> None:
+        self.add(other.metadata)
+        self.add(other.diagnostics)

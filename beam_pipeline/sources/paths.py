@@ -26,7 +26,7 @@ def parts(name: str) -> list[str]:
 
 def resolve(folder: str, name: str) -> str:
     """`..` cannot leave a bucket, as it cannot leave the root of a disk."""
-    bucket, path = re.fullmatch(r"(gs://[^/]*|)(.*)", folder, re.DOTALL).groups()  # type: ignore[union-attr]
+    bucket, path = re.fullmatch(r"(\w+://[^/]*|)(.*)", folder, re.DOTALL).groups()  # type: ignore[union-attr]
     return bucket + posixpath.normpath(storage.join(path, name)).rstrip("/")
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from beam_pipeline import storage
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources import listing, paths
@@ -27,11 +27,11 @@ _USUAL_NAMES = (
 
 
 class InputProbe:
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.is_file = storage.stat(config.input) is not None
+    def __init__(self, options: SourceOptions) -> None:
+        self.options = options
+        self.is_file = storage.stat(options.input) is not None
         # The input, or the folder that it lies in.
-        self.root = paths.parent(config.input) if self.is_file else config.input
+        self.root = paths.parent(options.input) if self.is_file else options.input
         # Whether absolute addresses in annotation files are looked up.
         self.follows_addresses = True
         self._children: dict[str, Children] = {}
@@ -58,7 +58,7 @@ class InputProbe:
 
     def folders(self, folder: str) -> list[str]:
         """The names of the folders in it that may hold input."""
-        others = filter(None, (self.config.output, self.config.class_masks))
+        others = filter(None, (self.options.output, self.options.class_masks))
         excluded = {listing.excluded_prefix(folder, other) for other in others}
         names = self._listing(folder).folders
         return [n for n in names if n and not listing.is_hidden(n) and f"{n}/" not in excluded]
@@ -122,7 +122,7 @@ class InputProbe:
         return self.has_image(folder, posixpath.splitext(name)[0])
 
 
-def head(path: str) -> str:
+def first_text(path: str) -> str:
     return text.decode(storage.read(path, 0, _HEAD_BYTES))
 
 

@@ -1,9 +1,8 @@
 """What the files of an annotated input say about one image, before `join` brings it together."""
 
-import pickle
 import posixpath
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from beam_pipeline.sample import Blob, Box, DeclaredSize, as_box, image_formats
 
@@ -13,7 +12,7 @@ class AnnotationRow(NamedTuple):
 
     # As the row spells it, until a `Placement` makes it an address. It may lack its extension.
     uri: str
-    # The file, and the row's line and number. They order fragments, whichever arrives first.
+    # The file, and the row's line and number. They order rows, whichever arrives first.
     origin: str = ""
     line: int = 0
     row: int = 0
@@ -33,12 +32,22 @@ class AnnotationRow(NamedTuple):
     old_root: str = ""
     # Set by a list of images that should each have an annotation file.
     expects_more: bool = False
-    # Whether it counts only if another fragment names the image too.
+    # Whether it counts only if another row names the image too.
     optional: bool = False
 
     @property
     def key(self) -> bytes:
         return key_of(self.uri)
+
+    def plain(self) -> tuple[Any, ...]:
+        objects, declared = tuple(map(tuple, self.objects)), self.declared and tuple(self.declared)
+        return *self[:_OBJECTS], objects, declared, *self[_OBJECTS + 2 :]
+
+    @classmethod
+    def from_plain(cls, *values: Any) -> Self:
+        objects, declared = values[_OBJECTS : _OBJECTS + 2]
+        typed = tuple(map(as_box, objects)), declared and DeclaredSize(*declared)
+        return cls._make((*values[:_OBJECTS], *typed, *values[_OBJECTS + 2 :]))
 
 
 # `declared` follows it.
@@ -58,24 +67,6 @@ class FileEntry(NamedTuple):
     @property
     def key(self) -> bytes:
         return key_of(self.alias)
-
-
-def pack(item: AnnotationRow | FileEntry) -> bytes:
-    """As plain tuples, which pickle in half the bytes and a quarter of the time."""
-    if isinstance(item, FileEntry):
-        return pickle.dumps((item.alias, tuple(item.file), *item[2:]))
-    objects, declared = list(map(tuple, item.objects)), item.declared and tuple(item.declared)
-    return pickle.dumps((*item[:_OBJECTS], objects, declared, *item[_OBJECTS + 2 :]))
-
-
-def unpack(data: bytes) -> AnnotationRow | FileEntry:
-    values = list(pickle.loads(data))
-    if len(values) == len(FileEntry._fields):
-        return FileEntry(values[0], Blob(*values[1]), *values[2:])
-    objects, declared = values[_OBJECTS : _OBJECTS + 2]
-    values[_OBJECTS] = tuple(map(as_box, objects))
-    values[_OBJECTS + 1] = declared and DeclaredSize(*declared)
-    return AnnotationRow._make(values)
 
 
 def folded(name: str) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from beam_pipeline.sample import Sample
-from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 
-# A sample is complete. Fragments and listed files meet in the join first.
-Result = Sample | Notes | AnnotationRow | FileEntry
+# A sample is complete. Annotation rows and listed files meet in the join first.
+Result = Sample | Finding | AnnotationRow | FileEntry
 
 
 class Task(abc.ABC):
@@ -24,7 +24,8 @@ class ReadPlan:
     """How a source reads an input."""
 
     tasks: list[Task] = field(default_factory=list)
-    notes: Notes = field(default_factory=Notes)
+    metadata: SourceMetadata = field(default_factory=SourceMetadata)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
     image_folders: list[str] = field(default_factory=list)
 
 

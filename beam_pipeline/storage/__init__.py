@@ -1,7 +1,8 @@
-"""One way to list, read and write, for local paths and `gs://`. `base.Backend` has the contract."""
+"""One way to list, read and write, wherever a path leads. `base.Backend` has the contract."""
 
 import functools
 import itertools
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -12,23 +13,34 @@ from beam_pipeline.storage.local import LocalDisk
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+# Each is imported on first use, because a cloud's client takes 0.3 s. All else is a local path.
+SCHEMES = {"gs": "beam_pipeline.storage.gcs:CloudStorage"}
+
 _LOCAL = LocalDisk()
 _REQUESTS_AT_ONCE = 32
 
 
 @functools.cache
-def _cloud() -> Backend:
-    from beam_pipeline.storage.gcs import CloudStorage  # The client takes 0.3 s to import.
-
-    return CloudStorage()
+def _loaded(name: str) -> Backend:
+    return pkgutil.resolve_name(name)()
 
 
-def _backend(path: str) -> Backend:
-    return _cloud() if is_remote(path) else _LOCAL
+def is_address(name: str) -> bool:
+    """Whether it starts with one of the schemes."""
+    scheme, mark, _ = name.partition("://")
+    return bool(mark) and scheme in SCHEMES
+
+
+def backend(path: str) -> Backend:
+    return _loaded(SCHEMES[path.partition(":")[0]]) if is_address(path) else _LOCAL
 
 
 def is_remote(path: str) -> bool:
-    return path.startswith("gs://")
+    return backend(path).is_remote
+
+
+def real_path(path: str) -> str:
+    return backend(path).real_path(path)
 
 
 def join(folder: str, *names: str) -> str:
@@ -36,29 +48,29 @@ def join(folder: str, *names: str) -> str:
 
 
 def stat(path: str) -> Entry | None:
-    return _backend(path).stat(path)
+    return backend(path).stat(path)
 
 
 def children(folder: str, limit: int | None = None) -> Children:
-    return _backend(folder).children(folder, limit)
+    return backend(folder).children(folder, limit)
 
 
 def walk(folder: str, start: str = "", end: str = "") -> Iterator[Entry]:
-    return _backend(folder).walk(folder, start, end)
+    return backend(folder).walk(folder, start, end)
 
 
 def read(path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
-    return _backend(path).read(path, start, end, version)
+    return backend(path).read(path, start, end, version)
 
 
 def open_stream(path: str) -> IO[bytes]:
-    return _backend(path).open(path)
+    return backend(path).open(path)
 
 
 def writer(
     path: str, *, replace: bool = False, durable: bool = True
 ) -> AbstractContextManager[IO[bytes]]:
-    return _backend(path).writer(path, replace=replace, durable=durable)
+    return backend(path).writer(path, replace=replace, durable=durable)
 
 
 def write(path: str, data: bytes, *, replace: bool = False) -> None:
@@ -67,19 +79,19 @@ def write(path: str, data: bytes, *, replace: bool = False) -> None:
 
 
 def promote(source: str, target: str) -> None:
-    _backend(target).promote(source, target)
+    backend(target).promote(source, target)
 
 
 def checksum(path: str) -> str:
-    return _backend(path).checksum(path)
+    return backend(path).checksum(path)
 
 
 def delete(path: str, version: str = "") -> None:
-    _backend(path).delete(path, version)
+    backend(path).delete(path, version)
 
 
 def prune(folder: str) -> None:
-    _backend(folder).prune(folder)
+    backend(folder).prune(folder)
 
 
 def overlapped(call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:

@@ -26,6 +26,17 @@ class Children(NamedTuple):
 
 
 class Backend(Protocol):
+    # Other machines reach it, and each request waits long enough to be worth overlapping.
+    is_remote: bool
+    # A `walk` costs nothing for the names before its start, so several workers can share one.
+    lists_ranges: bool
+
+    def normalized(self, path: str) -> str:
+        """The one spelling of what a user typed. Raises ValueError, with the right form."""
+
+    def real_path(self, path: str) -> str:
+        """With its links followed."""
+
     def stat(self, path: str) -> Entry | None:
         """The file at `path`, or None if there is none or it is a folder."""
 

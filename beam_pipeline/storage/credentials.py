@@ -61,9 +61,10 @@ def acting_as(identity: Identity) -> Iterator[None]:
     if identity in (Identity(), current()):
         yield
         return
-    before = os.environ.get(_VARIABLE, "")
+    before = os.environ.get(_VARIABLE)
     os.environ[_VARIABLE] = json.dumps(identity)
     try:
         yield
     finally:
-        os.environ[_VARIABLE] = before
+        del os.environ[_VARIABLE]
+        os.environ.update({_VARIABLE: before} if before else {})

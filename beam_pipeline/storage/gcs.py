@@ -9,6 +9,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -114,6 +115,8 @@ def _connect(emulator: str | None, identity: credentials.Identity) -> _Connectio
 
 
 class CloudStorage:
+    is_remote = lists_ranges = True
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._connections: dict[tuple[int, str | None, credentials.Identity], _Connection] = {}
@@ -134,6 +137,14 @@ class CloudStorage:
         return self._connection().client.list_blobs(
             _split(folder)[0], prefix=_prefix(folder), fields=_LIST_FIELDS, retry=RETRY, **arguments
         )
+
+    def normalized(self, path: str) -> str:
+        if not re.match(r"gs://[a-z0-9]([-\w.]*[a-z0-9])?(/|$)", path):
+            raise ValueError("a bucket address looks like gs://bucket/folder")
+        return path.rstrip("/")
+
+    def real_path(self, path: str) -> str:
+        return path
 
     def stat(self, path: str) -> Entry | None:
         if not _split(path)[1] or path.endswith("/"):

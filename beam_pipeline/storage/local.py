@@ -91,6 +91,14 @@ def _rename_new(source: str, target: str) -> None:
 
 
 class LocalDisk:
+    is_remote = lists_ranges = False
+
+    def normalized(self, path: str) -> str:
+        return os.path.abspath(os.path.expanduser(path))
+
+    def real_path(self, path: str) -> str:
+        return os.path.realpath(path)
+
     def stat(self, path: str) -> Entry | None:
         status = _status(path)
         if status is None or stat.S_ISDIR(status.st_mode):

@@ -22,7 +22,8 @@ class RangeReader(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._read(self._position, min(self._size, self._position + len(buffer)))
+        end = min(self._size, self._position + len(buffer))
+        data = self._read(self._position, end) if end > self._position else b""
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

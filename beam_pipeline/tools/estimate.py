@@ -1,28 +1,31 @@
-"""Renders a survey's sample, in memory, and scales what it sees up to the whole input."""
+"""Encodes a sample of the input, in memory, and scales what it sees up to the whole."""
 
+import contextlib
+import itertools
+import sys
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import EncodeOptions, WriteOptions
 from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.dataset.stats import Split
-from beam_pipeline.encoding.encoder import read_source
-from beam_pipeline.encoding.records import make_records
+from beam_pipeline.dataset.write_stats import WriteStats
+from beam_pipeline.encoding.encoder import Encoder
+from beam_pipeline.encoding.pool import usable_cores
 from beam_pipeline.encoding.spec import EncodeSpec
-from beam_pipeline.encoding.write_stats import WriteStats
-from beam_pipeline.sample import Reject, RejectedError, Sample
-from beam_pipeline.sample.geometry import Size
+from beam_pipeline.sample import Reject
 from beam_pipeline.sample.schema import Schema
-from beam_pipeline.sample.split_names import TRAIN
+from beam_pipeline.sample.split_names import TRAIN, split_order
 from beam_pipeline.selection.size_sampler import Band, SizeSampler
-from beam_pipeline.sources.findings import Notes
-from beam_pipeline.writing import cuts
+from beam_pipeline.sources.findings import Diagnostics, Findings
+from beam_pipeline.writing.shards import Sharding
 
-# What a run spends beside rendering: starting and publishing, each image's way through the graph,
+# What a run spends beside encoding: starting and publishing, each image's way through the graph,
 # and writing each byte to a part and then to a shard. Fitted to local runs; that of a bucket is a
 # guess.
 _FIXED_SECONDS, _SECONDS_PER_IMAGE = 2.5, 0.0003
@@ -33,20 +36,11 @@ class Trial(NamedTuple):
     """One image of the sample, and how many images of the input it stands for."""
 
     weight: float
-    split: str | None
+    split: str
     source_bytes: int
     cpu_seconds: float
-    reject: Reject | None = None
-    record_bytes: tuple[int, ...] = ()
-    facts: ManifestRow = ManifestRow("", "", [], {}, {"width": 1, "height": 1}, "[]", [])
-
-    @property
-    def source(self) -> Size:
-        return Size(self.facts.measures["width"], self.facts.measures["height"])
-
-    def has(self, *counts: str) -> bool:
-        """Whether any of these keys of `ManifestRow.counts`, such as "mode/RGBA", applies."""
-        return any(map(self.facts.counts.get, counts))
+    row: ManifestRow | Reject
+    record_bytes: list[int]
 
 
 class PlannedShards(NamedTuple):
@@ -65,7 +59,7 @@ class Estimate:
 
     config: Config
     schema: Schema
-    notes: Notes
+    findings: Findings
     splits: dict[str, Split]
     shards: list[PlannedShards]
     images: int
@@ -73,99 +67,108 @@ class Estimate:
     seconds: float
     cores: int
     trials: list[Trial]
+    # As a run would sum them up.
+    totals: WriteStats
     warnings: list[str] = field(default_factory=list)
+    would_fail: bool = False
+
+    @property
+    def notes(self) -> Diagnostics:
+        return self.findings.diagnostics
 
     @property
     def bytes_out(self) -> int:
         return sum(shards.bytes for shards in self.shards)
 
+    def rows(self) -> list[tuple[ManifestRow, float]]:
+        """Those of the sample's images that would be written, with their weights."""
+        return [(t.row, t.weight) for t in self.trials if isinstance(t.row, ManifestRow)]
+
+    def share_like(self, test: Callable[[ManifestRow], object]) -> float:
+        """Of the input's images, how many would pass a test, to judge by the sample."""
+        return sum(weight for row, weight in self.rows() if test(row)) / self.images
+
     @property
     def copies_sources(self) -> bool:
         """Whether the sample's JPEGs were all stored as they are."""
-        tally = self.sample_tally()
-        return tally.section("source")["copied"] == tally.written() > 0
-
-    def sample_tally(self) -> WriteStats:
-        return WriteStats.of(TRAIN, [trial.facts for trial in self.trials if not trial.reject])
-
-    def images_like(self, test: Callable[[Trial], object]) -> float:
-        """How many images of the input would pass a test, to judge by the sample."""
-        return sum(trial.weight for trial in self.trials if test(trial))
+        return {row.counts["source/copied"] for row, _ in self.rows()} == {1}
 
 
 def estimate(
-    survey: SizeSampler, recipe: EncodeSpec, notes: Notes, cores: int, listing_seconds: float
+    config: Config, sampler: SizeSampler, schema: Schema, findings: Findings, listing_seconds: float
 ) -> Estimate:
-    config = recipe.config
+    stored, cores = config.view(EncodeOptions), min(config.workers or sys.maxsize, usable_cores())
     started = time.monotonic()
-    tried = list(_try_bands(survey, recipe, cores))
+    # A large run decodes few records again for its statistics, so the sample must not either.
+    tried = _try_bands(sampler, EncodeSpec(stored, schema, audit_every=sys.maxsize), cores)
     trials = [trial for _, its_trials in tried for trial in its_trials]
     waited = time.monotonic() - started - sum(trial.cpu_seconds for trial in trials) / cores
-    splits = survey.splits(recipe.schema.classes)
-    shards = [
-        _shards(name, split.count, place, tried, config)
-        for place in range(len(config.size_names))
-        for name, split in splits.items()
-    ]
+    names = sorted({split for split, _ in sampler.totals.counts}, key=split_order)
+    splits = {name: sampler.totals.split(name, schema.classes) for name in names}
+    sharding, shards = Sharding.of(config.view(WriteOptions), stored), []
+    for (place, size), name in itertools.product(enumerate(stored.size_names), names):
+        total = round(sum(_stored_bytes(*pair, name, place, stored) for pair in tried))
+        count = sharding.shard_count(total, splits[name].count)
+        shards.append(PlannedShards(name, size, count, total))
     images = sum(band.images.total() for band, _ in tried)
-    bytes_in = round(sum(_source_bytes(*pair) for pair in tried))
-    rendering = sum(trial.weight * trial.cpu_seconds for trial in trials) / cores
-    # Reading runs ahead of rendering, so the slower of the two decides.
+    encoding = sum(trial.weight * trial.cpu_seconds for trial in trials) / cores
+    # Reading runs ahead of encoding, so the slower of the two decides.
     reading = waited * images / len(trials) if storage.is_remote(config.input) else 0
-    writing = (
-        sum(each.bytes for each in shards) / _BYTES_PER_SECOND[storage.is_remote(config.output)]
-    )
+    writing = sum(s.bytes for s in shards) / _BYTES_PER_SECOND[storage.is_remote(config.output)]
     seconds = _FIXED_SECONDS + listing_seconds + images * _SECONDS_PER_IMAGE
-    seconds += max(rendering, reading) + writing
+    seconds += max(encoding, reading) + writing
+    bytes_in = round(sum(_source_bytes(*pair) for pair in tried))
+    totals = _foreseen(sampler.totals, trials)
     return Estimate(
-        config, recipe.schema, notes, splits, shards, images, bytes_in, seconds, cores, trials
+        config, schema, findings, splits, shards, images, bytes_in, seconds, cores, trials, totals
     )
 
 
 def _try_bands(
-    survey: SizeSampler, recipe: EncodeSpec, cores: int
-) -> Iterator[tuple[Band, list[Trial]]]:
-    with ThreadPoolExecutor(cores) as decoders:
-        for band, samples in survey.draw():
+    sampler: SizeSampler, spec: EncodeSpec, cores: int
+) -> list[tuple[Band, list[Trial]]]:
+    drawn, tried = sampler.draw(), []
+    with contextlib.closing(Encoder(spec, cores)) as encoder:
+        results = encoder.encode([sample for _, samples in drawn for sample in samples])
+        for band, samples in drawn:
             weight = band.images.total() / len(samples)
-
-            def attempt(sample: Sample, weight: float = weight) -> Trial:
-                try:
-                    data = read_source(sample, recipe.config)
-                    return decoders.submit(_render, sample, data, recipe, weight).result()
-                except RejectedError as error:
-                    reject = Reject(sample.id, error.reason, error.detail)
-                    return Trial(weight, sample.split, sample.size, 0, reject)
-
-            yield band, list(storage.overlapped(attempt, samples))
+            trials = [
+                Trial(weight, s.split or TRAIN, s.size, seconds, row, list(map(len, frames)))
+                for s, (row, frames, _, seconds) in zip(samples, results, strict=False)
+            ]
+            tried.append((band, trials))
+    return tried
 
 
-def _render(sample: Sample, data: bytes, recipe: EncodeSpec, weight: float) -> Trial:
-    started = time.thread_time()
-    frames, facts = make_records(sample, 1, data, recipe)
-    seconds = time.thread_time() - started
-    return Trial(weight, sample.split, sample.size, seconds, None, tuple(map(len, frames)), facts)
+def _foreseen(exact: WriteStats, trials: list[Trial]) -> WriteStats:
+    """The exact counts of the metadata, and the sample's own scaled up."""
+    rows = [trial.row for trial in trials if isinstance(trial.row, ManifestRow)]
+    totals = WriteStats.of(TRAIN, rows, [t.row for t in trials if isinstance(t.row, Reject)])
+    scaled: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for weight, split, _, _, row, _ in trials:
+        counts = {f"reject/{row.reason}": 1} if isinstance(row, Reject) else row.counts
+        for key in (key for key in counts if not key.startswith("object/")):
+            scaled[split, key] += weight * counts[key]
+    totals.counts = exact.counts + Counter({key: round(count) for key, count in scaled.items()})
+    # A split whose every image was tried may turn out empty.
+    for split in {trial.split for trial in trials} - {t.split for t in trials if t.record_bytes}:
+        if exact.written(split) <= sum(trial.split == split for trial in trials):
+            del totals.counts[split, "images/written"]
+    return totals
 
 
 def _source_bytes(band: Band, trials: list[Trial]) -> float:
     return band.source_bytes.total() or sum(trial.weight * trial.source_bytes for trial in trials)
 
 
-def _stored_bytes(band: Band, trials: list[Trial], split: str, size: int, config: Config) -> float:
-    if len(trials) == band.images.total():  # All were rendered, so nothing needs scaling.
-        its_own = (trial for trial in trials if (trial.split or TRAIN) == split)
-        return sum(trial.record_bytes[size] for trial in its_own if not trial.reject)
-    stored = sum(trial.record_bytes[size] for trial in trials if not trial.reject)
+def _stored_bytes(
+    band: Band, trials: list[Trial], split: str, size: int, options: EncodeOptions
+) -> float:
+    kept = [trial for trial in trials if trial.record_bytes]
+    if len(trials) == band.images.total():  # All were encoded, so nothing needs scaling.
+        return sum(trial.record_bytes[size] for trial in kept if trial.split == split)
+    stored = sum(trial.record_bytes[size] for trial in kept)
     # An image that keeps its size takes bytes in proportion to its file. A resized one does not.
-    if not config.image_size and band.source_bytes[split] and stored:
+    if not options.image_size and band.source_bytes[split] and stored:
         return band.source_bytes[split] * stored / sum(trial.source_bytes for trial in trials)
     return band.images[split] * stored / len(trials)
-
-
-def _shards(
-    split: str, images: int, size: int, tried: list[tuple[Band, list[Trial]]], config: Config
-) -> PlannedShards:
-    total = round(sum(_stored_bytes(band, trials, split, size, config) for band, trials in tried))
-    wanted = cuts.wanted_shards(total, config.num_shards, config.shard_size, config.hosts)
-    shards = cuts.possible_shards(wanted, images, config.hosts)
-    return PlannedShards(split, config.size_names[size], shards, total)

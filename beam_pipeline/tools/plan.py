@@ -25,20 +25,24 @@ def describe(plan: Estimate) -> Iterator[RenderableType]:
     yield from (_shard_table(plan), "")
     yield from map(Text, _estimates(plan))
     yield from map(tables.warning, plan.warnings)
-    yield "Nothing was written. Run convert with the same flags to write it."
+    if plan.would_fail:
+        yield "Nothing was written, and convert would write nothing with these flags either."
+    else:
+        yield "Nothing was written. Run convert with the same flags to write it."
 
 
 def _found(plan: Estimate) -> Iterator[str]:
     notes, classes = plan.notes, len(plan.schema.classes)
+    formats = " and ".join(sorted(plan.findings.metadata.input_formats))
     labels = f"in {counted(classes, 'class', 'classes')}" if classes else "with no labels"
-    yield f"Format: {' and '.join(sorted(notes.input_formats))}, in {plan.config.input}"
+    yield f"Format: {formats}, in {plan.config.input}"
     yield f"Found: {counted(plan.images + notes.dropped.total(), 'image')} {labels}"
     if annotations := [name for name, has in _annotations(plan).items() if has]:
         yield f"Annotations: {', '.join(annotations)}"
     reasons = {
         "Dropped": notes.dropped,
         "Repaired": notes.repairs,
-        "Repaired in the sample": plan.sample_tally().section("repair"),
+        "Repairs expected from the sample": plan.totals.section("repair"),
         "Ignored files": notes.ignored,
     }
     yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
@@ -46,7 +50,7 @@ def _found(plan: Estimate) -> Iterator[str]:
 
 def _annotations(plan: Estimate) -> dict[str, object]:
     boxes = sum(sum(split.object_counts.values()) for split in plan.splits.values())
-    stored = {key for key, _, _ in plan.sample_tally().features}
+    stored = {key for key, _, _ in plan.totals.features}
     return {
         "several labels an image": plan.schema.multi_label,
         counted(boxes, "box", "boxes"): boxes,

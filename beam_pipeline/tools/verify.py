@@ -1,33 +1,26 @@
 """Checks every shard against `stats.json`."""
 
 import os
-import posixpath
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from google.protobuf.message import DecodeError
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import example, framing, keys, layout, side_files
+from beam_pipeline.dataset.published import files_present
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.storage.crc import Crc32c
 
 
 def find_problems(folder: str, stats: Stats, decode: bool = False) -> list[str]:
     problems = [f"{layout.STATS}: {problem}" for problem in stats.miscounts()]
-    strays = set(_shard_files(folder)) - {shard.path for shard in stats.shards}
+    strays = set(filter(layout.is_shard, files_present(folder))) - {
+        shard.path for shard in stats.shards
+    }
     problems += [f"{path}: a stray shard, which a glob would read too" for path in sorted(strays)]
     with ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1))) as pool:
         found = pool.map(lambda shard: _check_shard(folder, shard, stats, decode), stats.shards)
         return problems + [problem for problem in found if problem]
-
-
-def _shard_files(folder: str) -> Iterator[str]:
-    top = storage.children(folder)
-    names = [entry.name for entry in top.files]
-    for inner in filter(layout.holds_shards, top.folders):
-        names += [posixpath.join(inner, e.name) for e in storage.walk(storage.join(folder, inner))]
-    return filter(layout.is_shard, names)
 
 
 def _check_shard(folder: str, shard: Shard, stats: Stats, decode: bool) -> str | None:

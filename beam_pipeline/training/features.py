@@ -1,50 +1,55 @@
 """`shardwright features`: a backbone's output for every record, as a data set of its own."""
 
+import functools
 import hashlib
-import itertools
 import logging
 import math
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import keras
 import numpy as np
 
+from beam_pipeline import storage
 from beam_pipeline.config.features import FeaturesOptions
 from beam_pipeline.dataset import published
+from beam_pipeline.dataset.commits import Commit
 from beam_pipeline.dataset.layout import ShardLayout
-from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.dataset.stats import FeatureMap, Stats
-from beam_pipeline.encoding.parts import Part, reusable_part, write_part
+from beam_pipeline.encoding.parts import Encoded, Part, PartsFolder
 from beam_pipeline.errors import DataError, UsageError
+from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.training import features_output, tpu_paths
+from beam_pipeline.training import feature_set, tpu_paths
 from beam_pipeline.training.data import files
 from beam_pipeline.training.data.reader import default_fit, load
 from beam_pipeline.training.devices.connection import connect
-from beam_pipeline.training.features_output import Record
+from beam_pipeline.training.feature_set import ParsedRecord
 from beam_pipeline.training.models.backbones import Backbone, load_backbone, pooled
-from beam_pipeline.writing import commit
+from beam_pipeline.writing import commit, shards
+from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding
 from beam_pipeline.writing.transaction import Transaction
 
 _log = logging.getLogger(__name__)
-_Batch = tuple[list[Record], np.ndarray]
+_Batch = tuple[list[ParsedRecord], np.ndarray]
 
 # The most work that an interruption loses.
 _PART_BYTES, _PART_RECORDS = 128_000_000, 2048
 
 
-def extract(options: FeaturesOptions, announce: Callable[[FeatureMap, int], None]) -> Stats:
+def extract(
+    options: FeaturesOptions, announce: Callable[[FeatureMap, int], None], progress: ProgressCounter
+) -> Stats:
     """`announce` is told the kind of features and the number of records, before the work."""
     source = _read_source(options)
     size = _input_size(options, source)
     stored = files.stored_size(source, size)
-    shards = files.shards_of(options.data, source, list(source.splits), stored)
+    sources = files.shards_of(options.data, source, list(source.splits), stored)
     layout = ShardLayout("standard", (stored,))
     sharding = Sharding(layout, options.num_shards, options.shard_size, options.hosts)
     with connect(options) as devices:
@@ -54,23 +59,36 @@ def extract(options: FeaturesOptions, announce: Callable[[FeatureMap, int], None
         shape = list(model.output_shape[1:])
         described = FeatureMap(backbone=options.backbone, shape=shape, dtype=options.dtype)
         settings = _settings(options, backbone, size, source)
-        stats = features_output.feature_stats(source, stored, described, settings)
-        content = hashing.digest([shard.crc32c for shard in shards], settings)
-        fingerprint = hashing.digest(content, options.num_shards, options.shard_size, options.hosts)
-        run = commit.begin(options.output, fingerprint, options.overwrite)
-        if run.state != "to_do":
+        content = hashing.digest([shard.crc32c for shard in sources], settings)
+        transaction = _begin(options, content)
+        if transaction.state != "to_do":
             _log.info("%s is up to date.", options.output)
             return published.read_stats(options.output)
         announce(described, source.counts.written)
-        batch_size = options.batch_size * devices.replicas
-        infer = devices.compiled(model)
-        work = _Work(options.data, source, described, size, batch_size, infer, run, content)
-        parts = [part for split in source.splits for part in work.parts(split)]
-    return features_output.publish(run, stats, parts, sharding, options.data)
+        batch_size, infer = options.batch_size * devices.replicas, devices.compiled(model)
+        work = _Work(options.data, source, described, size, batch_size, infer, progress)
+        staged: list[Any] = list(feature_set.staged_lists(options.data, transaction))
+        with transaction.watching_for_conflict():
+            parts = {s: list(work.parts(s, transaction.parts, content)) for s in source.splits}
+            for split in parts:
+                # One at a time: each copy from a bucket holds tens of megabytes.
+                for plan in shards.plan_shards(split, parts[split], sharding):
+                    staged += shards.stage_shard(transaction, plan)
+    describe = functools.partial(feature_set.feature_stats, source, stored, described, settings)
+    return publish_dataset(transaction, staged, describe)
+
+
+def _begin(options: FeaturesOptions, content: str) -> Transaction:
+    fingerprint = hashing.digest(content, options.num_shards, options.shard_size, options.hosts)
+
+    def difference(last: Commit, _: Stats | None) -> str | None:
+        return None if last.fingerprint == fingerprint else "made from other images or options"
+
+    return commit.begin(options.output, fingerprint, difference, options.overwrite)
 
 
 def _read_source(options: FeaturesOptions) -> Stats:
-    if os.path.realpath(options.data) == os.path.realpath(options.output):
+    if storage.real_path(options.data) == storage.real_path(options.output):
         raise UsageError("--output is the same folder as --data.\nChoose another --output.")
     tpu_paths.check_reachable(options, options.data)
     source = published.read_stats(options.data)
@@ -131,20 +149,16 @@ class _Work:
     size: Size
     batch_size: int
     infer: Callable[[np.ndarray], np.ndarray]
-    run: Transaction
-    content: str
+    progress: ProgressCounter
 
-    def parts(self, split: str) -> Iterator[Part]:
+    def parts(self, split: str, folder: PartsFolder, content: str) -> Iterator[Part]:
         batches = self._batches(split)
         most = min(_PART_RECORDS, _PART_BYTES // bytes_each(self.features))
         steps = max(1, most // self.batch_size)
         length = steps * self.batch_size
         for first in range(0, self.source.splits[split].count, length):
-            path = self.run.part_path(hashing.digest(self.content, split, first, length))
-            own = itertools.islice(batches, steps)
-            footer = reusable_part(path) if self.run.has_parts else None
-            with self.run.watching_for_rival():
-                footer = footer or write_part(path, 1, self._items(own))
+            path, own = folder.path_of(content, split, first, length), islice(batches, steps)
+            footer, _ = folder.ensure(path, 1, self._items(own))
             for _ in own:  # Those of a part that an earlier run made.
                 pass
             yield Part.of(path, (split, first), footer)
@@ -158,16 +172,16 @@ class _Work:
         settings: dict[str, Any] = {"training": False, "fields": ["image"], "channels": 3}
         for batch in load(self.data, split, self.batch_size, self.size, **settings):
             count = int(batch["valid"].numpy().sum())
-            _log.debug("Read a batch.", extra={"progress": (count, self.source.counts.written)})
-            yield list(itertools.islice(records, count)), batch["image"].numpy()
+            self.progress.advance(count, self.source.counts.written)
+            yield list(islice(records, count)), batch["image"].numpy()
 
-    def _items(self, batches: Iterable[_Batch]) -> Iterator[tuple[list[bytes], ManifestRow]]:
+    def _items(self, batches: Iterable[_Batch]) -> Iterator[Encoded]:
         dtype = np.dtype(self.features.dtype).newbyteorder("<")
         for records, images in batches:
             maps = self.infer(images)[: len(records)]
             self._check_fit(maps)
             for record, numbers in zip(records, maps.astype(dtype), strict=True):
-                yield features_output.part_item(record, numbers.tobytes())
+                yield feature_set.part_item(record, numbers.tobytes())
 
     def _check_fit(self, maps: np.ndarray) -> None:
         if not (largest := float(np.abs(maps).max())) <= float(np.finfo(self.features.dtype).max):

@@ -13,7 +13,7 @@ _SUFFIXES = (".keras", ".h5", ".hdf5")
 
 def is_path(backbone: str) -> bool:
     if "://" in backbone:
-        return storage.is_remote(backbone)
+        return storage.is_address(backbone)
     return os.sep in backbone or backbone.endswith(_SUFFIXES) or os.path.exists(backbone)
 
 
@@ -39,7 +39,7 @@ def copy_into(path: str, folder: str) -> str:
 
 
 def on_this_disk(path: str, scratch: str) -> str:
-    if storage.is_remote(path):
+    if storage.is_address(path):
         return copy_into(path, scratch)
     path = os.path.abspath(os.path.expanduser(path))
     files_at(path)

@@ -4,16 +4,19 @@ import bisect
 import io
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple, Self
 
 from beam_pipeline import storage
+from beam_pipeline.config.views import EncodeOptions, WriteOptions
 from beam_pipeline.dataset import framing, layout, side_files
+from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.encoding.parts import DamagedPartError, Part, Span
 from beam_pipeline.storage.crc import Crc32c
+from beam_pipeline.storage.range_reader import RangeReader
 from beam_pipeline.writing import cuts
-from beam_pipeline.writing.transaction import StagedFile, Transaction
+from beam_pipeline.writing.transaction import Transaction
 
 _CHUNK = 16 * 2**20
 
@@ -25,8 +28,14 @@ class Sharding(NamedTuple):
     hosts: int = 1
     indexed: bool = False
 
-    def wanted(self, total_bytes: int) -> int:
-        return cuts.wanted_shards(total_bytes, self.num_shards, self.shard_size, self.hosts)
+    @classmethod
+    def of(cls, options: WriteOptions, stored: EncodeOptions) -> Self:
+        files = ShardLayout(stored.layout, stored.size_names)
+        return cls(files, options.num_shards, options.shard_size, options.hosts, options.index)
+
+    def shard_count(self, total_bytes: int, records: int) -> int:
+        wanted = cuts.wanted_shards(total_bytes, self.num_shards, self.shard_size, self.hosts)
+        return cuts.possible_shards(wanted, records, self.hosts)
 
 
 class ShardPlan(NamedTuple):
@@ -38,11 +47,6 @@ class ShardPlan(NamedTuple):
     indexed: bool
 
 
-class StagedShard(NamedTuple):
-    shard: Shard
-    files: list[StagedFile]
-
-
 def plan_shards(split: str, parts: Iterable[Part], sharding: Sharding) -> Iterator[ShardPlan]:
     """Each size is balanced by itself."""
     filled = sorted((part for part in parts if part.count), key=lambda part: part.key)
@@ -52,7 +56,7 @@ def plan_shards(split: str, parts: Iterable[Part], sharding: Sharding) -> Iterat
 
 def _plan_size(split: str, parts: list[Part], size: int, sharding: Sharding) -> Iterator[ShardPlan]:
     counts, sizes = [part.count for part in parts], [part.bytes(size) for part in parts]
-    shards = cuts.possible_shards(sharding.wanted(sum(sizes)), sum(counts), sharding.hosts)
+    shards = sharding.shard_count(sum(sizes), sum(counts))
 
     def read_lengths(places: list[int]) -> Iterator[list[int]]:
         return storage.overlapped(lambda place: parts[place].read_lengths(size), places)
@@ -77,17 +81,17 @@ def _slice(spans: list[Span], starts: list[int], start: int, end: int) -> list[S
     return inside
 
 
-def stage_shard(plan: ShardPlan, run: Transaction) -> StagedShard:
+def stage_shard(transaction: Transaction, plan: ShardPlan) -> list[Shard | StagedFile]:
     """Every record is checked on its way through, so a published shard is whole."""
     crc, lengths = Crc32c(), []
-    with run.staging() as (path, file):
+    with transaction.staging() as (path, file):
         for span in plan.spans:
             lengths += _copy_records(span, file, crc)
         size = file.tell()
     files = [StagedFile(name=plan.path, path=path, size=size, crc32c=crc.hex())]
     index = layout.index_path(plan.path) if plan.indexed else None
     if index:
-        files.append(run.stage(index, side_files.record_index(lengths)))
+        files.append(transaction.stage(index, side_files.record_index(lengths)))
     shard = Shard(
         path=plan.path,
         split=plan.split,
@@ -97,41 +101,22 @@ def stage_shard(plan: ShardPlan, run: Transaction) -> StagedShard:
         crc32c=crc.hex(),
         index=index,
     )
-    return StagedShard(shard, files)
+    return [shard, *files]
 
 
 def _copy_records(span: Span, target: IO[bytes], crc: Crc32c) -> list[int]:
-    stream = io.BufferedReader(_CopyingReader(span, target, crc), 2**16)
+    def read_and_copy(start: int, end: int) -> bytes:
+        chunk = storage.read(span.path, span.start + start, span.start + end)
+        if len(chunk) != end - start:
+            raise DamagedPartError.at(span.path)
+        target.write(chunk)
+        crc.update(chunk)
+        return chunk
+
+    length = span.end - span.start
+    buffer = min(length, _CHUNK if storage.is_remote(span.path) else 2**20)
     try:
+        stream = io.BufferedReader(RangeReader(read_and_copy, length), buffer)
         return [len(payload) for payload in framing.read_payloads(stream)]
     except framing.FramingError:
         raise DamagedPartError.at(span.path) from None
-
-
-class _CopyingReader(io.RawIOBase):
-    """Reads a span, and writes all that it reads to a second file."""
-
-    def __init__(self, span: Span, target: IO[bytes], crc: Crc32c) -> None:
-        self._chunks = self._copy(span, target, crc)
-        self._chunk = io.BytesIO()
-
-    @staticmethod
-    def _copy(span: Span, target: IO[bytes], crc: Crc32c) -> Iterator[bytes]:
-        step = _CHUNK if storage.is_remote(span.path) else 2**20
-        for start in range(span.start, span.end, step):
-            end = min(span.end, start + step)
-            chunk = storage.read(span.path, start, end)
-            if len(chunk) != end - start:
-                raise DamagedPartError.at(span.path)
-            target.write(chunk)
-            crc.update(chunk)
-            yield chunk
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if count := self._chunk.readinto(buffer):
-            return count
-        self._chunk = io.BytesIO(next(self._chunks, b""))
-        return self._chunk.readinto(buffer)

@@ -6,22 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Literal
 
-from pydantic import BaseModel
-
 from beam_pipeline import storage
-from beam_pipeline.dataset import layout
-from beam_pipeline.dataset.stats import RelativePath
+from beam_pipeline.dataset import commits, layout
+from beam_pipeline.dataset.commits import StagedFile
+from beam_pipeline.encoding.parts import PartsFolder
 from beam_pipeline.errors import AlreadyExistsError, OutputError, ShardwrightError
 from beam_pipeline.storage.crc import Crc32c
-
-
-class StagedFile(BaseModel):
-    """A finished file at `path`, to be published as `name`. Both are relative to the output."""
-
-    name: RelativePath
-    path: RelativePath
-    size: int
-    crc32c: str
 
 
 class CommitConflict(OutputError):
@@ -31,10 +21,6 @@ class CommitConflict(OutputError):
             f"Another run published to {output} first, so this one wrote nothing there.\n"
             "Choose another --output, or run again with --overwrite to replace that data set."
         )
-
-
-def commit_path(output: str, number: int) -> str:
-    return storage.join(output, layout.COMMITS, f"{number}.json")
 
 
 def work_folder(number: int) -> str:
@@ -53,15 +39,17 @@ class Transaction:
     state: Literal["to_do", "completed", "up_to_date"] = "to_do"
     has_parts: bool = False
 
-    def part_path(self, key: str) -> str:
-        return storage.join(self.output, work_folder(self.number), "parts", f"{key}.part")
+    @property
+    def parts(self) -> PartsFolder:
+        folder = storage.join(self.output, work_folder(self.number), "parts")
+        return PartsFolder(folder, self.has_parts)
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[tuple[str, IO[bytes]]]:
         """A new work file, and its relative path. The name is unique to this attempt."""
         path = f"{work_folder(self.number)}/staged/{uuid.uuid4().hex}"
         with (
-            self.watching_for_rival(),
+            self.watching_for_conflict(),
             # Only this call's own first try, whose answer was lost, can have taken the name.
             contextlib.suppress(AlreadyExistsError),
             storage.writer(storage.join(self.output, path)) as file,
@@ -74,7 +62,7 @@ class Transaction:
         return StagedFile(name=name, path=path, size=len(data), crc32c=Crc32c(data).hex())
 
     @contextlib.contextmanager
-    def watching_for_rival(self) -> Iterator[None]:
+    def watching_for_conflict(self) -> Iterator[None]:
         """A run that wins removes the loser's work files. That, then, is the cause to report."""
         try:
             yield
@@ -87,6 +75,6 @@ class Transaction:
 
     def _has_lost(self) -> bool:
         try:
-            return self.id.encode() not in storage.read(commit_path(self.output, self.number))
+            return self.id.encode() not in storage.read(commits.path_of(self.output, self.number))
         except ShardwrightError:
             return False

@@ -1,30 +1,50 @@
-"""What a user should hear about the annotations of a data set that was written."""
+"""What a user should hear about a data set, be it written or only planned."""
 
 from collections.abc import Iterator
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import keys
-from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.sources.findings import IN_TWO_SPLITS, NOT_ANNOTATED, Notes
+from beam_pipeline.dataset.stats import Split, Stats
+from beam_pipeline.dataset.write_stats import WriteStats
+from beam_pipeline.sample.split_names import TEST
+from beam_pipeline.sources.findings import IN_TWO_SPLITS, NOT_ANNOTATED, Diagnostics
 
 _KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
 _ANNOTATION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml")
 
 
-def annotation_warnings(stats: Stats, notes: Notes, config: Config) -> Iterator[str]:
-    if count := notes.repairs[IN_TWO_SPLITS]:
+def find_warnings(
+    stats: Stats, totals: WriteStats, diagnostics: Diagnostics, options: WriteOptions
+) -> Iterator[str]:
+    yield from sorted(diagnostics.warnings)
+    yield from _annotation_warnings(stats, diagnostics, options)
+    yield from _class_warnings(stats.splits, stats.classes)
+    yield from _shard_warnings(stats, options)
+    for name in sorted({split for split, _ in totals.counts} - stats.splits.keys()):
+        yield f"Every image of {name} was rejected or dropped, so there is no such split."
+
+
+def _annotation_warnings(
+    stats: Stats, diagnostics: Diagnostics, options: WriteOptions
+) -> Iterator[str]:
+    examples = diagnostics.examples
+    if count := diagnostics.repairs[IN_TWO_SPLITS]:
         yield (
-            f"Images listed in two splits: {count:,}, such as {notes.examples[IN_TWO_SPLITS]}. "
+            f"Images listed in two splits: {count:,}, such as {examples[IN_TWO_SPLITS]}. "
             "Each was written once: to test if it is listed there, else to validation."
         )
-    if count := notes.ignored[NOT_ANNOTATED]:
+    if count := diagnostics.ignored[NOT_ANNOTATED]:
         yield (
             f"Images that no annotation names were not written: {count:,}, such as "
-            f"{notes.examples[NOT_ANNOTATED]}."
+            f"{examples[NOT_ANNOTATED]}."
         )
-    if config.input_format == "auto" and notes.input_formats <= {"folders", "flat"}:
-        yield from _unread_files(notes)
-    asked = [kind for kind in _KEYS if kind in config.include]
+    if options.input_format == "auto" and set(stats.input_format.split("+")) <= {
+        "",
+        "folders",
+        "flat",
+    }:
+        yield from _unread_files(diagnostics)
+    asked = [kind for kind in _KEYS if kind in options.include]
     absent = [kind for kind in asked if _KEYS[kind] not in stats.features]
     if absent and len(asked) < len(_KEYS) and stats.layout == "standard":
         yield f"--include asks for {' and '.join(absent)}, and the input has none."
@@ -35,12 +55,44 @@ def annotation_warnings(stats: Stats, notes: Notes, config: Config) -> Iterator[
         yield "Many boxes had their corners swapped. If they hold sizes, set --box_format xywh."
 
 
-def _unread_files(notes: Notes) -> Iterator[str]:
+def _unread_files(diagnostics: Diagnostics) -> Iterator[str]:
     counts = [
-        f"{notes.ignored[kind]:,} {kind}" for kind in _ANNOTATION_FILES if notes.ignored[kind]
+        f"{diagnostics.ignored[kind]:,} {kind}"
+        for kind in _ANNOTATION_FILES
+        if diagnostics.ignored[kind]
     ]
     if counts:
         yield (
             f"Files not read as annotations: {', '.join(counts)}. If they are some, give one as "
             "--input, or name their --input_format."
         )
+
+
+def _class_warnings(splits: dict[str, Split], classes: list[str]) -> Iterator[str]:
+    labelled = any(split.class_counts for split in splits.values())
+    for name, split in splits.items():
+        if missing := [c for c in classes if split.class_counts and not split.class_counts.get(c)]:
+            more = f" and {len(missing) - 5} more" if missing[5:] else ""
+            yield f"{name} has no image of class {', '.join(missing[:5])}{more}."
+        if labelled and split.unlabelled and (split.class_counts or name != TEST):
+            yield (
+                f"{split.unlabelled:,} of {split.count:,} images in {name} have no label, "
+                "and their records have no label key."
+            )
+
+
+def _shard_warnings(stats: Stats, options: WriteOptions) -> Iterator[str]:
+    if options.num_shards and options.num_shards % options.hosts:
+        yield f"--num_shards {options.num_shards} was rounded up for --hosts {options.hosts}."
+    for name, split in stats.splits.items():
+        count = min(len(stats.shards_of(name, size)) for size in stats.sizes)
+        if count % options.hosts:
+            yield (
+                f"{name} has only {split.count} images, so {options.hosts} hosts cannot divide "
+                "its shards evenly."
+            )
+        elif count < (options.num_shards or 0):
+            yield (
+                f"{name} has only {split.count} images, so it has {count} shards, "
+                f"not {options.num_shards}: none may be empty."
+            )

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import beam_pipeline
-from beam_pipeline.api.plan import plan
+from beam_pipeline import plan
 from tests.support import pages
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.records import read_stats
@@ -108,7 +108,7 @@ def test_flags_are_those_of_convert(tmp_path, cli):
         ({"": 3}, {"image_size": 60, "quality": 50}, "upscaled to 60x60, by up to 1.2 times"),
         ({"": 3}, {"image_format": "png"}, "times larger than the input"),
         ({"": 1}, {"splits": "train:0.9,test:0.1"}, "The split test would be empty"),
-        ({"": 3}, {"num_shards": 8}, "only 3 images, so it gets fewer than 8 shards"),
+        ({"": 3}, {"num_shards": 8}, "only 3 images, so it has 3 shards, not 8"),
     ],
 )
 def test_each_regret_has_its_one_warning(tmp_path, counts, options, expected):
@@ -128,7 +128,7 @@ def test_rejects_in_the_sample(tmp_path):
     (warning,) = plan(tmp_path).warnings
     assert "1 of 10 images" in warning and "bad.jpg" in warning and "would fail" in warning
     assert "would fail" not in plan(tmp_path, max_rejected=1).warnings[0]
-    assert "With none left" in plan(tmp_path, max_file_bytes=10).warnings[0]
+    assert "would fail" in plan(tmp_path, max_file_bytes=10, max_rejected="100%").warnings[0]
 
 
 def test_an_output_that_is_taken(tmp_path):

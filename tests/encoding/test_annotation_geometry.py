@@ -9,9 +9,8 @@ from PIL import Image, ImageOps
 from pycocotools import mask as coco_masks
 
 from beam_pipeline import storage
-from beam_pipeline.config.convert import Config
 from beam_pipeline.dataset import example
-from beam_pipeline.encoding.records import make_records
+from beam_pipeline.encoding.annotations.masks import draw
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import StorageError
 from beam_pipeline.sample import Blob, Box, DeclaredSize, RejectedError, Sample, masks
@@ -19,6 +18,7 @@ from beam_pipeline.sample.frames import Frame
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.schema import Schema
 from tests.support.images import encoded, write
+from tests.support.kernel import encode_options, make_records
 
 FITS = ["crop", "pad", "stretch", "shorter", "longer"]
 BOX_KEYS = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
@@ -28,10 +28,10 @@ GREY = encoded(Image.new("RGB", (100, 50), "grey"))
 def record_of(data, objects=(), fit="pad", image_size=None, **fields):
     options = {"image_size": image_size, "image_format": "png", "interpolation": "bilinear"}
     schema = Schema(("cat",), False, fit, False, (1,), masks=True, keypoint_names=("nose",))
-    recipe = EncodeSpec(Config(input="in", output="out", **options), schema)
-    made = make_records(Sample("a", "a", objects=tuple(objects), **fields), 1, data, recipe)
-    repairs = {key[7:]: n for key, n in made.facts.counts.items() if key.startswith("repair/")}
-    return example.parse(made.frames[0][12:-4]), repairs
+    spec = EncodeSpec(encode_options(**options), schema)
+    frames, row = make_records(Sample("a", "a", objects=tuple(objects), **fields), data, spec)
+    repairs = {key[7:]: n for key, n in row.counts.items() if key.startswith("repair/")}
+    return example.parse(frames[0][12:-4]), repairs
 
 
 def pixels(data):
@@ -154,7 +154,7 @@ def test_packed_polygons_draw_as_pycocotools_does():
         low = rng.choice([0, -5])
         polygons = [[round(rng.uniform(low, 45), 2) for _ in range(10)] for _ in range(2)]
         expected = coco_masks.decode(coco_masks.merge(coco_masks.frPyObjects(polygons, 30, 40)))
-        drawn = masks.draw(masks.from_pixel_polygons(polygons), Frame(Size(40, 30)), False)
+        drawn = draw(masks.from_pixel_polygons(polygons), Frame(Size(40, 30)), False)
         assert np.array_equal(drawn, expected)
 
 

@@ -3,6 +3,7 @@
 import threading
 import time
 
+import psutil
 import pytest
 
 from beam_pipeline import convert, storage
@@ -67,10 +68,14 @@ def test_processes_are_for_work_that_holds_the_gil(
         write(tmp_path / f"in/{number}.jpg", encoded(photo(number)) + bytes(padding))
         rows += [f"{number}.jpg,cat,{left},1,20,20" for left in range(boxes)]
     table = write(tmp_path / "in/boxes.csv", "\n".join(rows).encode())
-    start, children = pool._Processes._start, []
-    monkeypatch.setattr(pool._Processes, "_start", lambda self: children.append(1) or start(self))
+    children = []
     monkeypatch.setattr(pool, "_FEWEST_IMAGES", 4)
     monkeypatch.setattr(pool, "_FEWEST_SMALL_IMAGES", 4)
 
-    assert convert(table, tmp_path / "out", workers=workers).counts.written == 4
+    before = set(psutil.Process().children())
+
+    def look(*_):
+        children.extend(set(psutil.Process().children()) - before)
+
+    assert convert(table, tmp_path / "out", workers=workers, progress=look).counts.written == 4
     assert bool(children) == expected

@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import re
 import zipfile
 from importlib import metadata
@@ -20,9 +19,9 @@ URL = f"https://console.cloud.google.com/dataflow/jobs/europe-west4/{JOB_ID}?pro
 TRACEBACK = """\
 Error message from worker: generic::unknown: Traceback (most recent call last):
   File "apache_beam/runners/common.py", line 1498, in apache_beam.runners.common.DoFnRunner.process
-  File "/usr/local/lib/python3.11/site-packages/beam_pipeline/core/gate.py", line 9, in check
+  File "/usr/local/lib/python3.11/site-packages/beam_pipeline/writing/commit.py", line 9, in begin
     raise error
-{} [while running 'WriteDataset/Gate-ptransform-71']
+{} [while running 'WriteDataset/Validate-ptransform-71']
 
 passed through:
 ==>
@@ -170,20 +169,17 @@ def test_a_dry_run_makes_no_request(submit, service, fake_gcs):
     assert (done.returncode, service.posts, fake_gcs.requests) == (0, [], [])
 
 
-def test_progress_follows_the_counters(beam_flags, service, caplog):
+def test_progress_follows_the_counters(beam_flags, service):
     def running(done):
         return Moment("RUNNING", (("images_to_do", 900), ("images_done", done)))
 
     # A tentative counter falls when a worker is lost.
     service.script = [Moment("RUNNING"), *map(running, (0, 500, 400, 900)), Moment("CANCELLED")]
-    caplog.set_level(logging.DEBUG, "beam_pipeline")
-    flags = [f"--{name}={value}" for name, value in beam_flags.items()]
-
+    flags, steps = [f"--{name}={value}" for name, value in beam_flags.items()], []
+    paths = "gs://bucket/photos", "gs://bucket/records"
     with pytest.raises(beam_pipeline.ShardwrightError, match="The job was cancelled"):
-        beam_pipeline.convert("gs://bucket/photos", "gs://bucket/records", beam_args=flags)
-
-    steps = [record.progress for record in caplog.records if hasattr(record, "progress")]
-    assert [step for step in steps if step[0]] == [(500, 900), (400, 900)]
+        beam_pipeline.convert(*paths, beam_args=flags, progress=lambda *step: steps.append(step))
+    assert steps == [(0, 900), (500, 900), (500, 900), (900, 900), (900, 900)]
 
 
 def test_warnings_show_once_and_are_bounded(submit, service):

@@ -10,6 +10,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipeline import Config, Sample
+from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.pipeline.select import SelectSamples
 
 _rng = random.Random(0)
@@ -30,7 +31,7 @@ def choose(tmp_path):
     def run(samples, **options):
         path = tmp_path / uuid.uuid4().hex
         with beam.Pipeline(FnApiRunner()) as pipeline:
-            config = Config(input="in", output="out", **options)
+            config = Config(input="in", output="out", **options).view(SelectionOptions)
             chosen = (pipeline | beam.Create(samples) | SelectSamples(config))["samples"]
             save = beam.Map(lambda everything: path.write_bytes(pickle.dumps(everything)))
             _ = chosen | beam.combiners.ToList() | save

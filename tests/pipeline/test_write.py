@@ -63,7 +63,7 @@ def test_bytes_depend_on_the_seed_and_not_on_how_the_work_is_divided(pets, tmp_p
     convert(pets, tmp_path / "seed", seed=1, **options)
     monkeypatch.setattr("beam_pipeline.selection.units._FEWEST_IMAGES", 70)
     convert(pets, tmp_path / "threads", workers=3, beam_args=["--runner=DirectRunner"], **options)
-    monkeypatch.setattr("beam_pipeline.pipeline.encode.wants_processes", lambda *_: True)
+    monkeypatch.setattr("beam_pipeline.encoding.pool.wants_processes", lambda *_: True)
     convert(pets, tmp_path / "processes", workers=2, **options)
     expected = published(tmp_path / "one")
     assert published(tmp_path / "threads") == published(tmp_path / "processes") == expected
@@ -117,7 +117,7 @@ def test_statistics(pets, tmp_path):
 
 @pytest.mark.parametrize("options", [{"image_size": 32, "quality": 30}, {}, {"channels": 1}])
 def test_channel_statistics_hold_for_noise_with_few_audits(tmp_path, monkeypatch, options):
-    monkeypatch.setattr("beam_pipeline.pipeline.encode._RECORDS_TO_AUDIT", 40)
+    monkeypatch.setattr("beam_pipeline.encoding.spec._RECORDS_TO_AUDIT", 40)
     rng = np.random.default_rng(0)
     for number in range(120):
         noise = Image.fromarray(rng.integers(0, (256, 200, 100), (32, 32, 3), np.uint8))

@@ -66,13 +66,13 @@ def test_images(tmp_path, options):
 def test_part_files(tmp_path):
     rng, path = random.Random(0), tmp_path / "a.part"
     items = [
-        (
-            [frame(rng.randbytes(90)), frame(rng.randbytes(40))],
+        parts.Encoded(
             ManifestRow(str(n), "", [], {}, {}, "[]", []),
+            [frame(rng.randbytes(90)), frame(rng.randbytes(40))],
         )
         for n in range(5)
     ]
-    footer = parts.write_part(str(path), 2, items)
+    footer, _ = parts.PartsFolder(str(tmp_path), has_parts=False).ensure(str(path), 2, items)
     original, refused = path.read_bytes(), 0
     for _ in range(1000):
         data = write(path, damaged(original, rng)).read_bytes()

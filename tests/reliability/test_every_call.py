@@ -4,7 +4,15 @@ import itertools
 
 import pytest
 
+from beam_pipeline.dataset.framing import frame
+from beam_pipeline.dataset.layout import ShardLayout
+from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.encoding.parts import Encoded, Part
 from beam_pipeline.errors import StorageError
+from beam_pipeline.writing import commit, shards
+from beam_pipeline.writing.publish import publish_dataset
+from beam_pipeline.writing.shards import Sharding
 from tests.support.images import encoded, photo
 from tests.support.places import prepared, visible
 
@@ -21,22 +29,70 @@ def check_promises(files, old, new, claim):
         assert shown == old
 
 
+def plain_run(output, size, overwrite):
+    """The steps of `WriteDataset` that touch the output, on made-up records and with no graph."""
+    row = ManifestRow("", "", [], {}, {}, "[]", [])
+
+    def describe(written):
+        counts, splits = {"found": 4, "written": 4}, {"train": {"count": 4}}
+        return Stats(classes=[], counts=counts, splits=splits, sizes={size: {}}, shards=written)
+
+    def run():
+        transaction = commit.begin(
+            output, size, lambda last, _: None if last.fingerprint == size else "other", overwrite
+        )
+        if transaction.state != "to_do":
+            return
+        parts, staged = [], [transaction.stage("rejected/rejected-00000.jsonl", size.encode())]
+        for unit in range(2):
+            records = [Encoded(row, [frame(f"{size} {unit} {n}".encode())]) for n in range(2)]
+            path = transaction.parts.path_of(size, unit)
+            parts.append(
+                Part.of(path, ("train", unit), transaction.parts.ensure(path, 1, records)[0])
+            )
+        for plan in shards.plan_shards(
+            "train", parts, Sharding(ShardLayout("standard", (size,)), 2, 1)
+        ):
+            staged += shards.stage_shard(transaction, plan)
+        publish_dataset(transaction, staged, describe)
+
+    return run
+
+
+def graph_run(output, size, overwrite):
+    options = {"input": output.removesuffix("out") + "in", "output": output, "max_rejected": 1}
+    return prepared(**options, image_size=size, num_shards=2, overwrite=overwrite)
+
+
 @pytest.mark.parametrize("overwrite", [False, True], ids=["first run", "overwrite"])
-def test_a_rerun_gives_the_same_bytes(place, overwrite):
+def test_publishing_fails_at_each_call(place, overwrite):
+    assert faults_survived(place, overwrite, plain_run, itertools.count()) > 30
+
+
+@pytest.mark.parametrize(
+    ("place", "overwrite"), [("disk", True), ("bucket", False)], indirect=["place"]
+)
+def test_the_whole_graph_fails_at_each_early_call_and_at_some_later(place, overwrite):
+    """Listing and reading come first. The rest is the publishing above."""
     for name in ("cat/a.jpg", "dog/b.jpg"):
         place.put(f"in/{name}", encoded(photo(len(name) + ord(name[0]))))
     place.put("in/dog/bad.jpg", b"bad")
-    options = {"input": f"{place.url}/in", "output": f"{place.url}/out", "max_rejected": 1}
-    convert = prepared(**options, image_size=16, num_shards=2, overwrite=overwrite)
+    calls = itertools.chain(range(0, 24, 1 + overwrite), itertools.count(24, 15))
+    assert faults_survived(place, overwrite, graph_run, calls) > 12
+
+
+def faults_survived(place, overwrite, make_run, calls):
+    convert = make_run(f"{place.url}/out", "16x16", overwrite)
     place.restore("out", MINE)
     convert()
     new = visible(place.files("out"))
     place.restore("out", MINE)
     if overwrite:
-        prepared(**options, image_size=24, num_shards=2)()
+        make_run(f"{place.url}/out", "24x24", False)()
     before = place.files("out")
 
-    for call in itertools.count():
+    count = 0
+    for call in calls:
         place.restore("out", before)
         failed = place.fail_from(call)
         try:
@@ -48,10 +104,11 @@ def test_a_rerun_gives_the_same_bytes(place, overwrite):
         place.fail_from(None)
         if not failed:
             break
+        count += 1
         check_promises(place.files("out"), visible(before), new, f"_commits/{1 + overwrite}.json")
         convert()
         after = place.files("out")
         assert visible(after) == new, call
         assert not [name for name in after if name.startswith("_work")], call
-    print(f"{call} faults injected")
-    assert call > 30
+    print(f"{count} faults injected")
+    return count

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from beam_pipeline import ShardwrightError, convert
-from beam_pipeline.encoding import encoder
+from beam_pipeline.encoding import encoder, pool, units
 from beam_pipeline.errors import OutputError
 from beam_pipeline.writing import commit, shards, transaction
 from tests.support.images import draw_folders, encoded, photo, write
@@ -63,7 +63,7 @@ def test_the_same_data_set_is_up_to_date_or_is_repaired(tmp_path, cli):
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(encoder.UnitEncoder, "render"), (shards, "stage_shard"), (commit, "publish")],
+    [(pool, "encode_unit"), (shards, "stage_shard"), (commit, "publish")],
 )
 def test_of_two_runs_one_wins_and_the_other_says_so(place, into, monkeypatch, module, step):
     into("expected", image_size=24)
@@ -99,12 +99,12 @@ def test_each_task_replayed_after_a_later_run_has_published(place, into, monkeyp
 
         patch.setattr(owner, name, recording)
 
-    def render_again(renderer, *arguments):
-        with contextlib.closing(encoder.UnitEncoder(renderer._job, 1)) as fresh:
-            fresh.render(*arguments)
+    def encode_again(_, context, *arguments):
+        with contextlib.closing(encoder.Encoder(context.spec, 1)) as fresh:
+            units.encode_unit(fresh, context, *arguments)
 
     with monkeypatch.context() as patch:
-        record(encoder.UnitEncoder, "render", render_again)
+        record(pool, "encode_unit", encode_again)
         for owner, name in [
             (shards, "stage_shard"),
             (transaction.Transaction, "stage"),

@@ -74,7 +74,7 @@ def test_an_interrupt_reaches_a_python_caller_as_itself(tmp_path, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("beam_pipeline.writing.commit.look", interrupted)
+    monkeypatch.setattr("beam_pipeline.writing.commit.begin", interrupted)
     with pytest.raises(KeyboardInterrupt):
         convert(draw_folders(tmp_path / "in", {"": 1}), tmp_path / "out")
 

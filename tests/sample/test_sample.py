@@ -1,7 +1,8 @@
 import dataclasses
 import pickle
 
-from beam_pipeline.sample import Blob, Box, DeclaredSize, Sample, hashing
+from beam_pipeline.sample import Blob, Box, DeclaredSize, Sample, batches, hashing
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 
 FULL = Sample(
     "id",
@@ -27,8 +28,15 @@ def test_every_field_survives_a_shuffle_with_its_type():
         assert repr(pickle.loads(pickle.dumps(sample))) == repr(sample)
 
 
+def test_batches_give_back_what_was_packed_with_its_types():
+    row = AnnotationRow("uri", objects=FULL.objects, declared=FULL.declared, optional=True)
+    kinds = [FULL, Sample("id", "uri")], [row, AnnotationRow("")], [FileEntry("a", FULL.class_mask)]
+    for items in (*kinds, []):
+        assert repr(batches.unpack(batches.pack(items), batches.pack(items))) == repr(items * 2)
+
+
 def test_a_change_to_any_field_changes_the_digest():
-    fields = [f for f in dataclasses.fields(Sample) if f.default is not dataclasses.MISSING]
+    fields = [f for f in dataclasses.fields(Sample)[2:] if f.compare]
     samples = [FULL, *(dataclasses.replace(FULL, **{f.name: f.default}) for f in fields)]
     samples += [dataclasses.replace(FULL, uri=name) for name in ("\udc80", "\udc81")]
-    assert len({hashing.digest(sample.values()) for sample in samples}) == len(samples)
+    assert len({hashing.digest(sample.plain()) for sample in samples}) == len(samples)

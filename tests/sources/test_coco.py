@@ -28,9 +28,9 @@ def one_file(tmp_path, content, **options):
 def test_layouts(tmp_path, files):
     [(path, image)] = files.items()
     lay_out(tmp_path, {path: coco(["a.jpg"], [BOX])} | images(image))
-    samples, notes = read(tmp_path)
+    samples, found = read(tmp_path)
     assert boxes(samples) == {image: [CAT]}
-    assert (samples[image].split, notes.input_formats) == ("validation", {"coco"})
+    assert (samples[image].split, found.metadata.input_formats) == ("validation", {"coco"})
     assert list(boxes(read(tmp_path / path)[0]).values()) == [[CAT]]
 
 
@@ -42,18 +42,18 @@ def test_instances_captions_and_keypoints_make_one_sample(tmp_path):
         "person_keypoints": coco(["a.jpg"], [BOX | {"keypoints": [20, 10, 2]}], [person]),
     }
     lay_out(tmp_path, {f"annotations/{kind}_train.json": each for kind, each in files.items()})
-    samples, notes = read(lay_out(tmp_path, images("train/a.jpg")), include="captions,keypoints")
+    samples, found = read(lay_out(tmp_path, images("train/a.jpg")), include="captions,keypoints")
     assert boxes(samples) == {"train/a.jpg": [CAT, CAT, ("café", 1, 2, 4, 6)]}
     [sample] = samples.values()
     assert [each.keypoints for each in sample.objects] == [(20, 10, 2), (), ()]
-    assert (sample.captions, notes.keypoint_names) == (("A cat.", "A cat."), {("nose",)})
+    assert (sample.captions, found.metadata.keypoint_names) == (("A cat.", "A cat."), {("nose",)})
 
 
 def test_categories_with_their_own_keypoints_share_one_list(tmp_path):
     kinds = [{"name": "cat", "keypoints": ["nose"]}, {"name": "car", "keypoints": ["hub", "nose"]}]
     car = BOX | {"category_id": 2, "keypoints": [1, 2, 1, 3, 4, 2]}
-    samples, notes = one_file(tmp_path, coco(["a.jpg"], [car], kinds), include="keypoints")
-    assert notes.keypoint_names == {("nose", "hub")}
+    samples, found = one_file(tmp_path, coco(["a.jpg"], [car], kinds), include="keypoints")
+    assert found.metadata.keypoint_names == {("nose", "hub")}
     assert samples["a.jpg"].objects[0].keypoints == (3, 4, 2, 1, 2, 1)
 
 
@@ -66,10 +66,10 @@ def test_keys_in_any_order_and_ids_of_any_kind(tmp_path):
         "categories": [{"id": 90, "name": "zebra"}, {"id": 0, "name": "cat"}],
         "images": [{"id": "first", "file_name": "a.jpg"}, {"id": 0, "file_name": "b.jpg"}],
     }
-    samples, notes = one_file(tmp_path, content)
+    samples, found = one_file(tmp_path, content)
     assert boxes(samples) == {"a.jpg": [CAT], "b.jpg": [("zebra", 10, 5, 60, 30)]}
     assert shown(samples, "source_id") == {"a.jpg": None, "b.jpg": 0}
-    assert notes.declared_classes == {"zebra": 0, "cat": 1}
+    assert found.metadata.declared_classes == {"zebra": 0, "cat": 1}
 
 
 def test_an_annotation_of_an_unlisted_image_is_rejected(tmp_path):
@@ -82,18 +82,18 @@ def test_short_polygons_are_skipped_and_a_box_is_made_from_an_outline(tmp_path):
         {"segmentation": [[1, 2, 3, 4], [10, 5, 60, 5, 60, 30]]},
         {"segmentation": {"size": [50, 100], "counts": [505, 25, 4470]}, "bbox": []},
     ]
-    samples, notes = one_file(tmp_path, coco(["a.jpg"], shapes))
+    samples, found = one_file(tmp_path, coco(["a.jpg"], shapes))
     assert boxes(samples) == {"a.jpg": [CAT, ("cat", 10, 5, 11, 30)]}
-    assert notes.repairs == {"polygon_left_out": 1, "box_made_from_outline": 2}
+    assert found.diagnostics.repairs == {"polygon_left_out": 1, "box_made_from_outline": 2}
 
 
 def test_a_split_whose_images_were_not_downloaded_is_named(tmp_path):
     files = {
         f"annotations/instances_{s}2017.json": coco([f"{s}.jpg"], []) for s in ("train", "val")
     }
-    samples, notes = read(lay_out(tmp_path, files | images("val2017/val.jpg")))
+    samples, found = read(lay_out(tmp_path, files | images("val2017/val.jpg")))
     assert list(samples) == ["val2017/val.jpg"]
-    assert "instances_train2017.json was not read" in notes.warnings.pop()
+    assert "instances_train2017.json was not read" in found.diagnostics.warnings.pop()
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,15 @@ from collections import Counter
 import pytest
 
 from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import EncodeOptions, SelectionOptions
 from beam_pipeline.dataset import example
-from beam_pipeline.encoding.records import make_records
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.sample import RejectedError
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
 from tests.support.annotated import BOX_SETS, TRUE_BOXES, box_set, boxes, lay_out, read
+from tests.support.kernel import make_records
 
 TRIES = int(os.environ.get("SHARDWRIGHT_DAMAGE_TRIES", "250"))
 TOKENS = [
@@ -92,17 +93,19 @@ def damage_value(rng, text):
     return "\n".join(map(json.dumps, rows))
 
 
-def check_records(samples, notes, config):
-    census = SampleStats()
+def check_records(samples, found, config):
+    stats = SampleStats()
     for sample in samples.values():
-        census.add(sample)
-    recipe = EncodeSpec(config, decide_schema(census, notes, config))
+        stats.add(sample)
+    spec = EncodeSpec(
+        config.view(EncodeOptions), decide_schema(stats, found, config.view(SelectionOptions))
+    )
     for sample in samples.values():
-        json.dumps(sample.values(), allow_nan=False)
+        json.dumps(sample.plain(), allow_nan=False)
         if sample.problem or not sample.version:
             continue
         with open(sample.uri, "rb") as file:
-            record = example.parse(make_records(sample, 1, file.read(), recipe).frames[0][12:-4])
+            record = example.parse(make_records(sample, file.read(), spec)[0][0][12:-4])
         lists = {k: v for k, v in record.items() if "/object/" in k and "keypoint" not in k}
         assert len(set(map(len, lists.values()))) <= 1
         for axis in "xy":
@@ -123,8 +126,8 @@ def test_damage(tmp_path, name):
         damaged = rng.choice([damage_bytes, damage_token, damage_value])(rng, text)
         lay_out(folder, {file: damaged})
         try:
-            samples, notes = read(folder, **options)
-            check_records(samples, notes, config)
+            samples, found = read(folder, **options)
+            check_records(samples, found, config)
         except ShardwrightError as error:
             assert str(folder) in error.message and "\n" in error.message, damaged
             outcomes["error"] += 1
@@ -134,7 +137,7 @@ def test_damage(tmp_path, name):
             raise AssertionError(f"seed {seed}: {damaged[:1000]!r}") from error
         else:
             outcomes["read"] += 1
-            if name in ("voc", "yolo") and notes.input_formats == {name}:
+            if name in ("voc", "yolo") and found.metadata.input_formats == {name}:
                 # The damaged file is another image's.
                 assert boxes(samples)["b.jpg"] == TRUE_BOXES["b.jpg"]
     assert outcomes["error"] and outcomes["read"]

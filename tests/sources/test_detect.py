@@ -6,6 +6,7 @@ import pytest
 
 import beam_pipeline
 from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources import annotation_files, join, tasks
 from beam_pipeline.sources.detect import OpenInput
@@ -39,9 +40,9 @@ PETS = images("cats/a.jpg", "dogs/b.jpg")
     ],
 )
 def test_class_folders_with_a_stray_file_stay_class_folders(tmp_path, stray):
-    samples, notes = read(lay_out(tmp_path, PETS | stray | {"notes.txt": "0 1 2 3 4"}))
+    samples, found = read(lay_out(tmp_path, PETS | stray | {"notes.txt": "0 1 2 3 4"}))
     assert shown(samples, "labels") == {"cats/a.jpg": ("cats",), "dogs/b.jpg": ("dogs",)}
-    assert (notes.input_formats, notes.ignored.total()) == ({"folders"}, 2)
+    assert (found.metadata.input_formats, found.diagnostics.ignored.total()) == ({"folders"}, 2)
 
 
 def test_a_file_that_was_not_read_is_mentioned(tmp_path):
@@ -155,10 +156,10 @@ def test_a_table_in_a_bucket_may_not_name_local_files(tmp_path, fake_bucket):
 def test_a_name_is_corrected_only_to_a_file_that_no_other_row_names(tmp_path):
     files = images("A.JPG", "b.png", "c.png", "e\u0301.jpg")
     text = "a.jpg,1\nb.jpg,2\nc.png,3\nc.jpg,4\né.jpg,5\n"
-    samples, notes = read(lay_out(tmp_path, files | {"t.csv": text}))
-    found = {name: each.labels[0] for name, each in samples.items() if each.version}
-    assert found == {"A.JPG": "1", "b.png": "2", "c.png": "3", "e\u0301.jpg": "5"}
-    assert "c.jpg" in samples and notes.repairs == {"file_name_corrected": 3}
+    samples, found = read(lay_out(tmp_path, files | {"t.csv": text}))
+    labels = {name: each.labels[0] for name, each in samples.items() if each.version}
+    assert labels == {"A.JPG": "1", "b.png": "2", "c.png": "3", "e\u0301.jpg": "5"}
+    assert "c.jpg" in samples and found.diagnostics.repairs == {"file_name_corrected": 3}
 
 
 @pytest.mark.parametrize("name", BOX_SETS)
@@ -166,7 +167,7 @@ def test_samples_do_not_depend_on_the_order_of_arrival(tmp_path, name, monkeypat
     folder, options = box_set(tmp_path, name)
     expected, _ = read(folder, **options)
     monkeypatch.setattr(annotation_files, "_ROWS_TO_HOLD", 1)
-    config = Config(input=folder, output="/nowhere", **options)
+    config = Config(input=folder, output="/nowhere", **options).view(SourceOptions)
     items = [
         i for i in tasks.exhaust(OpenInput(config)) if isinstance(i, AnnotationRow | FileEntry)
     ]

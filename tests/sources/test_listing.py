@@ -7,9 +7,11 @@ from collections import Counter
 
 import pytest
 
+from beam_pipeline.sample import Sample
 from beam_pipeline.sources import listing, ranges
-from beam_pipeline.sources.findings import Notes
-from beam_pipeline.sources.listing import ListImages
+from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.folders import FolderRule
+from beam_pipeline.sources.listing import ListFiles
 from beam_pipeline.sources.ranges import NameRange
 from beam_pipeline.sources.tasks import Task
 from tests.support.images import draw_folders
@@ -42,17 +44,24 @@ def fill(fake_gcs, names):
 
 
 def in_rounds(root=ROOT):
-    """For each round, the names that each of its tasks gave. Then the merged notes."""
-    tasks, rounds, notes = [ListImages(root, f"{root}/out", lambda entry: entry.name)], [], Notes()
+    """For each round, the names that each of its tasks gave. Then the merged diagnostics."""
+    rule = FolderRule(root, has_splits=False, has_classes=False)
+    tasks, rounds, diagnostics = (
+        [ListFiles(root, rule.sort_out, (f"{root}/out",))],
+        [],
+        Diagnostics(),
+    )
     while tasks:
         outputs = [list(task.run()) for task in tasks]
-        rounds.append([[item for item in output if isinstance(item, str)] for output in outputs])
+        rounds.append(
+            [[item.id for item in output if isinstance(item, Sample)] for output in outputs]
+        )
         items = list(itertools.chain(*outputs))
         tasks = [item for item in items if isinstance(item, Task)]
         for item in items:
-            if isinstance(item, Notes):
-                notes.merge(item)
-    return rounds, notes
+            if isinstance(item, Diagnostics):
+                diagnostics.merge(item)
+    return rounds, diagnostics
 
 
 def all_names(rounds):
@@ -113,10 +122,10 @@ def test_other_files_are_counted_once_across_ranges(fake_gcs, monkeypatch):
     others = [f"{n:03d}{kind}" for n in range(0, 200, 4) for kind in (".txt", "/.hidden.jpg")]
     fill(fake_gcs, images + others + [f"out/{name}" for name in images])
 
-    rounds, notes = in_rounds()
+    rounds, diagnostics = in_rounds()
 
     assert all_names(rounds) == images
-    assert notes.ignored == {".txt": 50, "hidden": 50}
+    assert diagnostics.ignored == {".txt": 50, "hidden": 50}
 
 
 def test_ten_thousand_names_cost_ten_requests(fake_gcs):

@@ -1,13 +1,16 @@
 """Small annotated data sets in every format, and reading them without Beam."""
 
 import functools
+import itertools
 import json
+from collections import defaultdict
 from pathlib import Path
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.sources import join
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sources import join, tasks
 from beam_pipeline.sources.detect import OpenInput
-from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.findings import Finding, Findings
 from tests.support.images import encoded, photo, write
 
 IMAGE = object()
@@ -33,15 +36,17 @@ def images(*names):
 
 
 def read(source, **options):
-    """The samples by id, and the merged notes."""
-    config = Config(input=source, output="/nowhere/records", **options)
-    samples, notes = {}, Notes()
-    for item in join.read_here(OpenInput(config), config):
-        if isinstance(item, Notes):
-            notes.merge(item)
+    """The samples by id, and the findings. A dict stands in for the graph's shuffle."""
+    options = Config(input=source, output="/nowhere/records", **options).view(SourceOptions)
+    complete, by_key, samples, findings = [], defaultdict(list), {}, Findings()
+    for item in tasks.exhaust(OpenInput(options)):
+        (by_key[item.key] if hasattr(item, "key") else complete).append(item)
+    for item in itertools.chain(complete, *(join.join(each, options) for each in by_key.values())):
+        if isinstance(item, Finding):
+            findings.add(item)
         else:
             assert samples.setdefault(item.id, item) is item, f"{item.id} came twice"
-    return dict(sorted(samples.items())), notes
+    return dict(sorted(samples.items())), findings
 
 
 def shown(samples, field):

@@ -1,13 +1,27 @@
-"""The converter's way from bytes to pixels, stopped before encoding."""
+"""The converter's way from bytes to pixels and to records, with no graph around it."""
 
 from beam_pipeline import Config
+from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.encoding.fetch import Fetched, fetch
 from beam_pipeline.encoding.image import decode, resize
+from beam_pipeline.encoding.pixels import convert_file
+from beam_pipeline.encoding.records import build_records
 from beam_pipeline.sample.geometry import fit_geometry
 
 
+def encode_options(**options):
+    return Config(input="in", output="out", **options).view(EncodeOptions)
+
+
 def stored_pixels(data, fit="crop", **options):
-    config = Config(input="in", output="out", **options)
-    picture = decode.decode(data, config, fit)
-    where = fit_geometry(picture.upright_size, (*config.image_size, None)[0], fit)
+    options = encode_options(**options)
+    picture = decode.decode(data, options, fit)
+    where = fit_geometry(picture.upright_size, (*options.image_size, None)[0], fit)
     turn = {"orientation": picture.orientation, "shrink": picture.shrink}
-    return resize.transform(picture.pixels, where, config.interpolation, **turn)
+    return resize.transform(picture.pixels, where, options.interpolation, **turn)
+
+
+def make_records(sample, data, spec):
+    """The framed record of each size, and the image's row."""
+    class_mask = fetch(sample, spec.options.max_file_bytes).class_mask
+    return build_records(sample, 1, convert_file(Fetched(data, class_mask), 1, spec), spec)

@@ -11,7 +11,6 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipeline import Config, ReadSamples, WriteDataset, storage
 from beam_pipeline.pipeline import runners
-from beam_pipeline.pipeline.beam_cache import cached_introspection
 from beam_pipeline.storage.local import LocalDisk, explained
 from tests.support.images import write
 
@@ -45,7 +44,7 @@ class OnDisk:
             return getattr(LocalDisk, name)(disk, path, *arguments, **keywords)
 
         for name in vars(storage.Backend).keys() & vars(LocalDisk).keys() - {"prune"}:
-            if not name.startswith("_"):
+            if not name.startswith(("_", "normalized", "real_path")):
                 setattr(disk, name, functools.partial(call, name))
         self._monkeypatch.setattr(storage, "_LOCAL", disk)
         return failed
@@ -97,8 +96,7 @@ def prepared(**options):
 
     def run():
         try:
-            with cached_introspection():
-                FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+            FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
         except Exception as error:
             raise runners.expected_failure(error) or error from None
 

@@ -170,10 +170,10 @@ def test_kaggle_shards_of_several_sizes_give_standard_keys(features, data, cli, 
 def test_an_interrupted_run_is_finished_without_its_work_repeated(
     features, tmp_path, small_parts, monkeypatch
 ):
-    from beam_pipeline.training import features_output
+    from beam_pipeline.training import feature_set
 
     assert features(output=tmp_path / "whole").returncode == 0
-    made, part_item = [], features_output.part_item
+    made, part_item = [], feature_set.part_item
 
     def interrupted_once(*arguments):
         made.append(arguments)
@@ -181,7 +181,7 @@ def test_an_interrupted_run_is_finished_without_its_work_repeated(
             raise KeyboardInterrupt
         return part_item(*arguments)
 
-    monkeypatch.setattr(features_output, "part_item", interrupted_once)
+    monkeypatch.setattr(feature_set, "part_item", interrupted_once)
     assert features().returncode == 130
     assert not published(tmp_path / "out")
     assert features().returncode == 0

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 from PIL import Image
 
-from beam_pipeline import storage
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.encoding.image import pillow
 from beam_pipeline.sample import Blob, RejectedError, frames, geometry
 from beam_pipeline.sample.geometry import Size
 
@@ -15,13 +15,11 @@ from beam_pipeline.sample.geometry import Size
 PADDING = 255
 
 
-def read_ids(file: Blob, config: Config) -> np.ndarray:
-    """A failed read raises StorageError. Only what the bytes hold can reject the image."""
-    if file.size > config.max_file_bytes:
+def decode_ids(file: Blob, data: bytes, options: EncodeOptions) -> np.ndarray:
+    if file.size > options.max_file_bytes:
         raise RejectedError("bad_class_mask", f"{file.uri} is over --max_file_bytes")
-    data = storage.read(file.uri, version=file.version) if file.size else b""
     try:
-        return _decode(data, config.max_pixels)
+        return pillow.guarded(lambda: _decode(data, options.max_pixels), options.max_pixels)
     except Image.UnidentifiedImageError:
         raise RejectedError("bad_class_mask", f"{file.uri} is not a PNG") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -3,18 +3,18 @@
 from collections import Counter
 from typing import Any
 
-from beam_pipeline.config.convert import Config
 from beam_pipeline.dataset import keys
-from beam_pipeline.encoding.annotations import class_masks, objects
-from beam_pipeline.sample import Sample, column_types, frames, masks
+from beam_pipeline.encoding.annotations import class_masks, masks, objects
+from beam_pipeline.encoding.spec import EncodeSpec
+from beam_pipeline.sample import Sample, column_types, frames
 from beam_pipeline.sample.geometry import Geometry
-from beam_pipeline.sample.schema import Schema
 
 
 def annotation_features(
-    sample: Sample, orientation: int, sizes: list[Geometry], config: Config, schema: Schema
+    sample: Sample, orientation: int, sizes: list[Geometry], mask: bytes, spec: EncodeSpec
 ) -> tuple[list[dict[str, Any]], dict[str, int]]:
-    """The features for each size, and counts for the tally, which describe the first size."""
+    """The features for each size, and counts for `WriteStats`, which describe the first size."""
+    schema = spec.schema
     shared: dict[str, Any] = {keys.CAPTION: sample.captions} if sample.captions else {}
     for name, value in sample.columns:
         if (typed := column_types.typed(value, schema.column_types[name])) is not None:
@@ -33,7 +33,7 @@ def annotation_features(
         if repair:
             counts[f"repair/{repair}"] = 1
     if sample.class_mask:
-        ids = class_masks.read_ids(sample.class_mask, config)
+        ids = class_masks.decode_ids(sample.class_mask, mask, spec.options)
         turn = class_masks.orientation_of(ids, sizes[0].source, orientation, counts)
         for place, where in enumerate(sizes):
             stored = masks.place(ids, turn, where, class_masks.PADDING)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from beam_pipeline.dataset import keys
-from beam_pipeline.sample import Box, frames, masks
+from beam_pipeline.encoding.annotations import masks
+from beam_pipeline.sample import Box, frames
 from beam_pipeline.sample.frames import Corners, Frame
 from beam_pipeline.sample.geometry import Geometry
 from beam_pipeline.sample.schema import Schema
@@ -26,7 +27,7 @@ _ROUNDING = 2e-6
 def object_features(
     instances: tuple[Box, ...], frame: Frame, where: Geometry, schema: Schema
 ) -> tuple[dict[str, Sequence[Any]], Counter[str]]:
-    """The features, and counts for the tally."""
+    """The features, and counts for `WriteStats`."""
     counts = Counter({"boxes/read": len(instances)})
     window, to_stored = where.window, where.to_stored()
     rows, pngs, points = [], [], []

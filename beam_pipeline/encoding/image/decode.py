@@ -2,24 +2,19 @@
 
 import contextlib
 import functools
-import io
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from beam_pipeline.config.convert import Config
-from beam_pipeline.encoding.image import colour, jpeg
+from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.encoding.image import colour, jpeg, pillow
 from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size
 
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
-
-# What Pillow warns about, such as broken EXIF, either does not matter or ends in a listed reject.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @dataclass(slots=True)
@@ -37,7 +32,7 @@ class DecodedImage:
     repairs: list[str] = field(default_factory=list)
 
 
-def decode(data: bytes, config: Config, fit: str) -> DecodedImage:
+def decode(data: bytes, options: EncodeOptions, fit: str) -> DecodedImage:
     """Raises RejectedError for whatever cannot be stored."""
     if not data:
         raise RejectedError("empty", "the file has no bytes")
@@ -46,19 +41,19 @@ def decode(data: bytes, config: Config, fit: str) -> DecodedImage:
         raise RejectedError("not_an_image", f"no known image format starts with {data[:12]!r}")
     if name == "JPEG":
         with contextlib.suppress(jpeg.UnusualSamplingError):
-            return _decode_jpeg(data, config, fit)
-    return _decode_with_pillow(data, name, config)
+            return _decode_jpeg(data, options, fit)
+    return _decode_with_pillow(data, name, options)
 
 
-def _decode_jpeg(data: bytes, config: Config, fit: str) -> DecodedImage:
+def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str) -> DecodedImage:
     header = jpeg.read_header(data)
-    _check_pixels(header.size, config)
+    _check_pixels(header.size, options)
     if header.components == 4:
         jpeg.decode(data, header, "CMYK", shrink=8 if header.is_common else 1)
-        return _decode_with_pillow(data, "JPEG", config)
-    orientation = _exif_orientation(header.exif)
+        return _decode_with_pillow(data, "JPEG", options)
+    orientation = _orientation(lambda: _exif(header.exif)) if header.exif else 1
     upright = geometry.turned(header.size, orientation)
-    profile = header.icc_profile if config.color == "srgb" else b""
+    profile = header.icc_profile if options.color == "srgb" else b""
     picture = functools.partial(
         DecodedImage,
         upright_size=upright,
@@ -66,54 +61,56 @@ def _decode_jpeg(data: bytes, config: Config, fit: str) -> DecodedImage:
         format="MPO" if header.multi_picture else "JPEG",
         mode=_JPEG_MODES[header.components],
     )
-    if _can_copy(header, config) and orientation == 1 and not profile:
+    if _can_copy(header, options) and orientation == 1 and not profile:
         stripped = jpeg.strip(data, header)
         preview, had_junk = jpeg.decode(stripped, header, "RGB", shrink=8)
         if not had_junk:
             return picture(preview, shrink=8, copy=stripped)
-    shrink = _shrink(upright, config, fit) if header.is_common else 1
-    colorspace = _COLORSPACES[header.components if profile else config.channels]
+    shrink = _shrink(upright, options, fit) if header.is_common else 1
+    colorspace = _COLORSPACES[header.components if profile else options.channels]
     pixels, had_junk = jpeg.decode(data, header, colorspace, shrink)
     repairs = ["jpeg_junk_skipped"] if had_junk else []
     if profile:
-        pixels = _finish(colour.to_image(pixels), profile, config, repairs)
+        pixels = _finish(colour.to_image(pixels), profile, options, repairs)
     return picture(pixels, shrink=shrink, repairs=repairs)
 
 
-def _can_copy(header: jpeg.Header, config: Config) -> bool:
-    as_stored = config.stored_format == "jpeg" and config.channels == header.components == 3
-    return as_stored and header.is_common and not config.image_size
+def _can_copy(header: jpeg.Header, options: EncodeOptions) -> bool:
+    as_stored = options.stored_format == "jpeg" and options.channels == header.components == 3
+    return as_stored and header.is_common and not options.image_size
 
 
-def _shrink(upright: Size, config: Config, fit: str) -> int:
+def _shrink(upright: Size, options: EncodeOptions, fit: str) -> int:
     """The largest DCT scaling that leaves three times the pixels needed on each side.
 
     Twice is not enough: detailed photos then fall to 42 dB against a full decode.
     """
-    if not config.image_size or config.interpolation == "nearest":
+    if not options.image_size or options.interpolation == "nearest":
         return 1
-    scale = max(max(geometry.fit_geometry(upright, size, fit).scale) for size in config.image_size)
+    scale = max(max(geometry.fit_geometry(upright, size, fit).scale) for size in options.image_size)
     # On a side this short, two scalings can round to one size, and the decoder may take either.
     return next((n for n in (8, 4, 2) if 3 * scale * n <= 1 and max(upright) >= 16), 1)
 
 
-def _decode_with_pillow(data: bytes, name: str, config: Config) -> DecodedImage:
-    if name == "HEIF" and not heif_version():
+def _decode_with_pillow(data: bytes, name: str, options: EncodeOptions) -> DecodedImage:
+    if name == "HEIF" and not pillow.heif_version():
         raise RejectedError("unsupported", "HEIC needs the heic extra: pip install pillow-heif")
-    if Image.MAX_IMAGE_PIXELS is not None and config.max_pixels > Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = config.max_pixels
-    repairs: list[str] = []
     with _rejecting_failures(name):
-        image = Image.open(io.BytesIO(data), formats=[name])
-        _check_pixels(Size(*image.size), config)
-        if name == "PNG":
-            # Loading skips the checksums of the pixel data.
-            Image.open(io.BytesIO(data), formats=[name]).verify()
-            _scale_transparent_colour(image, bit_depth=data[24])
-        image.load()
-        orientation = _image_orientation(image)
-        profile = image.info.get("icc_profile") if config.color == "srgb" else None
-        pixels = _finish(colour.to_eight_bits(image), profile, config, repairs)
+        return pillow.guarded(lambda: _load(data, name, options), options.max_pixels)
+
+
+def _load(data: bytes, name: str, options: EncodeOptions) -> DecodedImage:
+    image = pillow.open_image(data, name)
+    _check_pixels(Size(*image.size), options)
+    if name == "PNG":
+        # Loading skips the checksums of the pixel data.
+        pillow.open_image(data, name).verify()
+        _scale_transparent_colour(image, bit_depth=data[24])
+    image.load()
+    orientation = _orientation(image.getexif)
+    repairs: list[str] = []
+    profile = image.info.get("icc_profile") if options.color == "srgb" else None
+    pixels = _finish(colour.to_eight_bits(image), profile, options, repairs)
     upright = geometry.turned(Size(*image.size), orientation)
     return DecodedImage(pixels, upright, orientation, name, image.mode, repairs=repairs)
 
@@ -128,14 +125,14 @@ def _scale_transparent_colour(image: Image.Image, bit_depth: int) -> None:
 
 
 def _finish(
-    image: Image.Image, profile: bytes | None, config: Config, repairs: list[str]
+    image: Image.Image, profile: bytes | None, options: EncodeOptions, repairs: list[str]
 ) -> np.ndarray:
     if profile:
         converted = colour.to_srgb(image, profile)
         if converted is None:
             repairs.append("icc_profile_unusable")
         image = converted or image
-    return colour.to_channels(image, config.channels, config.background)
+    return colour.to_channels(image, options.channels, options.background)
 
 
 @contextlib.contextmanager
@@ -155,39 +152,22 @@ def _rejecting_failures(name: str) -> Iterator[None]:
         raise RejectedError(reason, f"{name}: {error}") from None
 
 
-def _check_pixels(size: Size, config: Config) -> None:
-    if size.width * size.height > config.max_pixels:
+def _check_pixels(size: Size, options: EncodeOptions) -> None:
+    if size.width * size.height > options.max_pixels:
         raise RejectedError(
-            "too_many_pixels", f"{size} is over --max_pixels {config.max_pixels}; raise that"
+            "too_many_pixels", f"{size} is over --max_pixels {options.max_pixels}; raise that"
         )
 
 
-def _exif_orientation(block: bytes) -> int:
+def _exif(block: bytes) -> Image.Exif:
+    exif = Image.Exif()
+    exif.load(block)
+    return exif
+
+
+def _orientation(read_exif: Callable[[], Image.Exif]) -> int:
     # Unreadable EXIF is common, and viewers show such a photo as it is stored.
-    with contextlib.suppress(Exception):
-        if block:
-            exif = Image.Exif()
-            exif.load(block)
-            return _valid(exif.get(ExifTags.Base.Orientation))
+    with contextlib.suppress(Exception), pillow.quiet():
+        value = read_exif().get(ExifTags.Base.Orientation)
+        return value if isinstance(value, int) and 1 <= value <= 8 else 1
     return 1
-
-
-def _image_orientation(image: Image.Image) -> int:
-    with contextlib.suppress(Exception):
-        return _valid(image.getexif().get(ExifTags.Base.Orientation))
-    return 1
-
-
-def _valid(orientation: object) -> int:
-    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
-
-
-@functools.cache
-def heif_version() -> str | None:
-    """Teaches Pillow HEIC, if the extra is installed."""
-    try:
-        import pillow_heif
-    except ImportError:
-        return None
-    pillow_heif.register_heif_opener()
-    return pillow_heif.__version__

@@ -1,12 +1,13 @@
 """Pixels to the bytes of `image/encoded`, and back."""
 
+import functools
 import io
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 
-from beam_pipeline.encoding.image import colour
+from beam_pipeline.encoding.image import colour, pillow
 from beam_pipeline.sample import RejectedError
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 
@@ -31,8 +32,13 @@ def encode(pixels: np.ndarray, image_format: str, quality: int) -> bytes:
     return simplejpeg.encode_jpeg(pixels, quality, colorspace, chroma, fastdct=False)
 
 
+def open_stored(data: bytes) -> Image.Image:
+    opener = functools.partial(Image.open, io.BytesIO(data), formats=["JPEG", "PNG"])
+    return pillow.guarded(opener, _TOO_MANY_VALUES)
+
+
 def decode_stored(data: bytes, image_format: str, channels: int) -> np.ndarray:
     """Raises ValueError or OSError on damage."""
     if image_format == "png":
-        return colour.to_array(Image.open(io.BytesIO(data), formats=["PNG"]))
+        return colour.to_array(open_stored(data))
     return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB")

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-# The pixel count, the sum of each channel, then the sum of squares of each channel.
-Moments = list[int]
+from beam_pipeline.dataset.manifest import Moments
+
 _BAND_VALUES = 2**19
 _ROWS_FOR_AN_ESTIMATE = 32
 

@@ -17,6 +17,7 @@ from google.auth.exceptions import GoogleAuthError
 
 from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.pipeline import counters, failures
+from beam_pipeline.progress import Progress
 from beam_pipeline.sample import hashing
 from beam_pipeline.storage import credentials
 
@@ -114,10 +115,10 @@ class Watch:
         self._counted: Counter[str] = Counter()
         self._warned: set[str] = set()
 
-    def wait(self) -> Counter[str]:
+    def wait(self, progress: Progress | None) -> Counter[str]:
         """Returns the counters of a job that succeeds."""
         try:
-            state = self._follow()
+            state = self._follow(progress)
             if state != PipelineState.DONE:
                 raise self._failure(state)
         except KeyboardInterrupt:
@@ -129,13 +130,13 @@ class Watch:
             ) from None
         return self._counted
 
-    def _follow(self) -> str:
+    def _follow(self, progress: Progress | None) -> str:
         previous = None
         while True:
             state = self._result.state
             # The job does not depend on these, so neither does the wait.
             with contextlib.suppress(*_SERVICE_FAILURES):
-                self._show_progress()
+                self._show_progress(progress)
             if PipelineState.is_terminal(state):
                 return state
             if state != previous and state != PipelineState.UNKNOWN:
@@ -145,15 +146,14 @@ class Watch:
                 self._show_warnings()
             time.sleep(POLL_SECONDS)
 
-    def _show_progress(self) -> None:
+    def _show_progress(self, progress: Progress | None) -> None:
         before, now = self._counted, self._counters()
         self._counted = before | now
         total = self._counted[counters.IMAGES_TO_DO]
         if total and not before[counters.IMAGES_TO_DO]:
             _log.info("Converting %s images.", f"{total:,}")
-        if total:
-            more = self._counted[counters.IMAGES_DONE] - before[counters.IMAGES_DONE]
-            _log.debug("Polled the job.", extra={"progress": (more, total)})
+        if total and progress:
+            progress(min(total, self._counted[counters.IMAGES_DONE]), total)
 
     def _counters(self) -> Counter[str]:
         """Each comes as committed, as tentative, or both. Beam's own query insists on both."""

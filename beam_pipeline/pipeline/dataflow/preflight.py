@@ -1,7 +1,7 @@
 """What can be known to fail before a Dataflow job costs anything."""
 
 import contextlib
-import json
+import functools
 import logging
 import uuid
 from collections.abc import Iterator
@@ -18,10 +18,11 @@ from google.auth.exceptions import DefaultCredentialsError
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
-from beam_pipeline.dataset import layout
-from beam_pipeline.dataset.published import read_stats
-from beam_pipeline.errors import DataError, OutputError, StorageError, UsageError
+from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.dataset import commits, layout
+from beam_pipeline.errors import DataError, StorageError, UsageError
 from beam_pipeline.storage import credentials
+from beam_pipeline.writing import identity, overwrite
 
 _log = logging.getLogger(__name__)
 # A list of names is a tuple. As one string, it is the file that holds them.
@@ -69,12 +70,12 @@ def _check_scratch_folders(folders: dict[str, str], input: str) -> None:
 
 def check_credentials() -> None:
     """Without any, Beam would retry for half a minute and then go on anonymously."""
-    identity = credentials.current()
+    account = credentials.current()
     try:
-        identity.credentials()
+        account.credentials()
     except DefaultCredentialsError:
         raise StorageError(
-            f"Cannot submit a job: there are no Google Cloud credentials.\n{identity.fix()}"
+            f"Cannot submit a job: there are no Google Cloud credentials.\n{account.fix()}"
         ) from None
 
 
@@ -83,7 +84,10 @@ def check_storage(config: Config, options: PipelineOptions) -> None:
         for flag, path in _paths(config).items():
             if flag != "output":
                 _check_exists(flag, path)
-        _check_replaceable(config)
+        # Other images show only once the job has listed them. Other options show now.
+        other_option = functools.partial(identity.other_option, config.view(WriteOptions))
+        last = commits.last(config.output)
+        overwrite.check(config.output, last, lambda _, stats: other_option(stats), config.overwrite)
         for folder in {
             storage.join(config.output, layout.WORK),
             *_scratch_folders(options).values(),
@@ -126,20 +130,3 @@ def _scratch_folders(options: PipelineOptions) -> dict[str, str]:
 def _check_exists(flag: str, path: str) -> None:
     if not storage.stat(path) and not any(storage.children(path, limit=1)):
         raise DataError(f"There is nothing at {path}.\nCheck the spelling of --{flag}.")
-
-
-def _check_replaceable(config: Config) -> None:
-    """Other images show only once the job has listed them. Other options show now."""
-    if config.overwrite or not storage.stat(storage.join(config.output, layout.STATS)):
-        return
-    stats = read_stats(config.output)
-    if not any(storage.stat(storage.join(config.output, shard.path)) for shard in stats.shards[:1]):
-        return
-    for flag, value in config.dataset_options().items():
-        # stats.json has what the run chose for an option that was left open.
-        if value is not None and value != (before := stats.options.get(flag, value)):
-            raise OutputError(
-                f"{config.output} holds a data set made with --{flag} {json.dumps(before)}, "
-                f"not {json.dumps(value)}.\n"
-                "Pass --overwrite to replace it, or choose another --output."
-            )

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources.findings import Diagnostics, Finding
 from beam_pipeline.sources.parsing import delimited, fields
 from beam_pipeline.sources.parsing.delimited import Dialect
 from beam_pipeline.sources.parsing.fields import Fault
@@ -17,25 +17,25 @@ _BOX_FIX = (
 )
 
 
-def read(path: str, dialect: Dialect, config: Config) -> Iterator[AnnotationRow | Notes]:
+def read(path: str, dialect: Dialect, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
     unassigned = False
     for line, cells in delimited.rows(path, dialect):
         unassigned |= cells[0].lower() == "unassigned"
         try:
             split, name, rest = _parts(cells)
-            fragment = AnnotationRow(name, path, line, line, split)
+            row = AnnotationRow(name, path, line, line, split)
             if not _is_box(rest):
                 labels = [fields.class_name(cell, "a label") for cell in rest if cell]
-                yield fragment._replace(labels=tuple(labels) if "labels" in config.include else ())
-            elif config.wants_objects:
-                yield fragment._replace(objects=(_instance(rest, dialect, config),))
+                yield row._replace(labels=tuple(labels) if "labels" in options.include else ())
+            elif options.wants_objects:
+                yield row._replace(objects=(_instance(rest, dialect, options),))
             else:
-                yield fragment
+                yield row
         except Fault as fault:
             raise fault.at(path, line) from None
-    if unassigned and not config.splits:
+    if unassigned and not options.splits:
         advice = "Divide them with --splits train:0.8,validation:0.1,test:0.1."
-        yield Notes(warnings={f"UNASSIGNED images went to train. {advice}"})
+        yield Diagnostics(warnings={f"UNASSIGNED images went to train. {advice}"})
 
 
 def _parts(cells: list[str]) -> tuple[str | None, str, list[str]]:
@@ -53,7 +53,7 @@ def _is_box(cells: list[str]) -> bool:
     return has_gap or len(numbers) >= 4 or not all(map(str.isdecimal, numbers))
 
 
-def _instance(cells: list[str], dialect: Dialect, config: Config) -> Box:
+def _instance(cells: list[str], dialect: Dialect, options: SourceOptions) -> Box:
     label, *values = [*cells, "", ""]
     if len(cells) < 7 or any(values[8:]):
         raise Fault("its numbers are not a box as AutoML writes it", _BOX_FIX)
@@ -61,4 +61,4 @@ def _instance(cells: list[str], dialect: Dialect, config: Config) -> Box:
     given = values[:2] + values[4:6] if two_corners else values[:8]
     points = tuple(fields.number(value, "a corner", dialect.decimal_comma) for value in given)
     box = points if two_corners else fields.bounds(points)
-    return Box(fields.class_name(label, "the label"), box, config.box_units != "pixels")
+    return Box(fields.class_name(label, "the label"), box, options.box_units != "pixels")

@@ -6,17 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources import annotation_files, probe
-from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources import annotation_files
+from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
+from beam_pipeline.sources.formats import AnnotationFormat, vertex
 from beam_pipeline.sources.parsing import fields, text
 from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.json_stream import JsonStream
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.parsing.json_stream import JsonStream, is_list
+from beam_pipeline.sources.probe import InputProbe, first_text
+from beam_pipeline.sources.rows import AnnotationRow, extension
 from beam_pipeline.sources.tasks import ReadPlan
 
 _Result = TypeVar("_Result")
@@ -24,35 +25,37 @@ _SIGN = re.compile(r'"(images|annotations|categories)"\s*:\s*\[\s*\{')
 _MOST_FILES = 40
 
 
-def find(found: InputProbe) -> list[str]:
-    files = [path for place in found.places() for path in found.files(place, ".json")]
-    own = [path for path in files[:_MOST_FILES] if not found.is_sidecar(path)]
-    return [path for path in own if _SIGN.search(probe.head(path))]
+def find(probe: InputProbe) -> list[str]:
+    files = [path for place in probe.places() for path in probe.files(place, ".json")]
+    own = [path for path in files[:_MOST_FILES] if not probe.is_sidecar(path)]
+    return [path for path in own if _SIGN.search(first_text(path))]
 
 
-def plan(found: InputProbe, files: list[str]) -> ReadPlan:
+def plan(probe: InputProbe, files: list[str]) -> ReadPlan:
     """Leaves out the official files that would add nothing, or a second kind of class."""
-    config = found.config
+    options = probe.options
     kinds = {path: posixpath.basename(path).rpartition("_")[0] for path in files}
     wanted = {
-        "instances": config.wants_objects,
-        "captions": "captions" in config.include,
-        "person_keypoints": "keypoints" in config.include
-        or (config.wants_objects and "instances" not in kinds.values()),
+        "instances": options.wants_objects,
+        "captions": "captions" in options.include,
+        "person_keypoints": "keypoints" in options.include
+        or (options.wants_objects and "instances" not in kinds.values()),
         "panoptic": False,
         "stuff": False,
     }
     chosen = [path for path in files if wanted.get(kinds[path], True)] or files
-    made = annotation_files.plan_files(found, chosen, read)
+    made = annotation_files.plan_files(probe, chosen, read)
     for path in set(files) - set(chosen):
         if kinds[path] in ("panoptic", "stuff"):
-            made.notes.warnings.add(f"{path} was not read: its classes are a set of their own.")
+            made.diagnostics.warnings.add(
+                f"{path} was not read: its classes are a set of their own."
+            )
     return made
 
 
-def read(path: str, config: Config) -> Iterator[AnnotationRow | Notes]:
+def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
     """Two passes, as the lists come in any order. It holds the images' names, and no annotation."""
-    file = _File(path, config)
+    file = _File(path, options)
     missing = {"images", "categories"}
     for name, items in _lists(path):
         if name == "images":
@@ -70,7 +73,7 @@ def read(path: str, config: Config) -> Iterator[AnnotationRow | Notes]:
     for name, items in _lists(path):
         if name == "annotations":
             yield from _each(path, name, items, file.annotation)
-    yield file.notes()
+    yield from file.findings()
 
 
 def _lists(path: str) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
@@ -93,8 +96,8 @@ def _each(
 
 
 class _File:
-    def __init__(self, path: str, config: Config) -> None:
-        self._path, self._config = path, config
+    def __init__(self, path: str, options: SourceOptions) -> None:
+        self._path, self._options = path, options
         self._images: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._keypoint_names: dict[str, int] = {}
@@ -104,7 +107,7 @@ class _File:
         self._rows = 0
         self._has_classes = False
 
-    def _fragment(self, name: str, line: int, **values: Any) -> AnnotationRow:
+    def _row(self, name: str, line: int, **values: Any) -> AnnotationRow:
         self._rows += 1
         return AnnotationRow(name, self._path, line, self._rows, **values)
 
@@ -115,14 +118,14 @@ class _File:
             raise Fault(f"{self._images[key]} has the id {key} too", "Give each image its own id.")
         declared = fields.declared_size([image.get("width"), image.get("height")])
         source_id = int(key) if re.fullmatch("[0-9]{1,18}", key) else None
-        return self._fragment(name, line, declared=declared, source_id=source_id)
+        return self._row(name, line, declared=declared, source_id=source_id)
 
     def add_category(self, category: dict[str, Any], line: int) -> None:
         key = fields.name(category.get("id"), "`id`")
         name = fields.class_name(category.get("name"), "`name`")
         if self._names.setdefault(key, name) != name:
             raise Fault(f"{self._names[key]} has the id {key} too", "Give each its own id.")
-        if "keypoints" in self._config.include:
+        if "keypoints" in self._options.include:
             known, names = (
                 self._keypoint_names,
                 fields.listed(category.get("keypoints"), "keypoints"),
@@ -137,11 +140,11 @@ class _File:
         if key not in self._images:
             name = f"{posixpath.basename(self._path)}#image_id={key.replace('/', '_')}"
             detail = f"{self._path} annotates the image {key}, which is not in its `images`"
-            return self._fragment(name, line, problem=("missing", detail))
-        return self._fragment(self._images[key], line, **self._content(row))
+            return self._row(name, line, problem=("missing", detail))
+        return self._row(self._images[key], line, **self._content(row))
 
     def _content(self, row: dict[str, Any]) -> dict[str, Any]:
-        include, content = self._config.include, dict[str, Any]()
+        include, content = self._options.include, dict[str, Any]()
         if "segments_info" in row:
             raise Fault("it is a panoptic annotation", "Give --input the instances file.")
         if "caption" in row and "captions" in include:
@@ -149,10 +152,10 @@ class _File:
             content["captions"] = (caption,) if caption else ()
             self._repairs["empty_caption_left_out"] += not caption
         if row.get("bbox") or row.get("segmentation") or row.get("keypoints"):
-            if self._config.wants_objects:
+            if self._options.wants_objects:
                 content["objects"] = (self._instance(row),)
         elif "bbox" in row:
-            self._repairs["object_left_out_without_area"] += self._config.wants_objects
+            self._repairs["object_left_out_without_area"] += self._options.wants_objects
         elif "caption" not in row and "labels" in include:
             content["labels"] = (self._class(row)[1],)
         return content
@@ -165,22 +168,24 @@ class _File:
         return key, self._names.get(key, key)
 
     def _instance(self, row: dict[str, Any]) -> Box:
-        config, (category, label) = self._config, self._class(row)
+        options, (category, label) = self._options, self._class(row)
         has_box, area = bool(row.get("bbox")), row.get("area")
         mask = (
             self._mask(row.get("segmentation"), has_box)
-            if "masks" in config.include or not has_box
+            if "masks" in options.include or not has_box
             else ""
         )
         points: tuple[float, ...] = ()
-        if "keypoints" in config.include or not has_box:
+        if "keypoints" in options.include or not has_box:
             points = fields.keypoints(fields.numbers(row.get("keypoints"), "`keypoints`"))
         if has_box:
-            box = fields.corners(fields.numbers(row["bbox"], "`bbox`"), config.box_format or "xywh")
+            box = fields.corners(
+                fields.numbers(row["bbox"], "`bbox`"), options.box_format or "xywh"
+            )
         else:
             box = masks.bounds(mask) if mask else _around(points)
             self._repairs["box_made_from_outline"] += 1
-        relative = config.box_units == "fractions"
+        relative = options.box_units == "fractions"
         area = None if area in (None, "") or relative else fields.number(area, "`area`")
         return Box(
             label,
@@ -188,13 +193,13 @@ class _File:
             relative,
             area if area and area > 0 else None,
             fields.truth(row.get("iscrowd"), "`iscrowd`"),
-            mask=mask if "masks" in config.include else "",
-            keypoints=self._in_place(points, category) if "keypoints" in config.include else (),
+            mask=mask if "masks" in options.include else "",
+            keypoints=self._in_place(points, category) if "keypoints" in options.include else (),
         )
 
     def _mask(self, shape: Any, has_box: bool) -> str:
         if isinstance(shape, dict):
-            return _run_lengths(shape, self._config.max_pixels)
+            return _run_lengths(shape, self._options.max_pixels)
         polygons = fields.listed(shape, "`segmentation`")
         if polygons and not isinstance(polygons[0], list):
             polygons = [polygons]
@@ -203,7 +208,7 @@ class _File:
         if any(len(each) % 2 for each in kept):
             raise Fault("a polygon has an odd number of values")
         self._repairs["polygon_left_out"] += len(polygons) - len(kept)
-        is_exact = not has_box or self._config.box_units == "fractions"
+        is_exact = not has_box or self._options.box_units == "fractions"
         return masks.from_polygons(kept) if is_exact else masks.from_pixel_polygons(kept)
 
     def _in_place(self, points: tuple[float, ...], category: str) -> tuple[float, ...]:
@@ -217,15 +222,15 @@ class _File:
             spread[3 * place : 3 * place + 3] = points[3 * index : 3 * index + 3]
         return tuple(spread)
 
-    def notes(self) -> Notes:
-        notes = Notes(repairs=+self._repairs)
+    def findings(self) -> tuple[SourceMetadata, Diagnostics]:
+        declared = SourceMetadata()
         if self._has_classes:
             names = dict.fromkeys(self._names.values())
-            notes.declared_classes = {name: place for place, name in enumerate(names)}
-            notes.category_ids = {(name, key) for key, name in self._names.items()}
+            declared.declared_classes = {name: place for place, name in enumerate(names)}
+            declared.category_ids = {(name, key) for key, name in self._names.items()}
         if self._keypoint_names:
-            notes.keypoint_names = {tuple(self._keypoint_names)}
-        return notes
+            declared.keypoint_names = {tuple(self._keypoint_names)}
+        return declared, Diagnostics(repairs=+self._repairs)
 
 
 def _run_lengths(shape: dict[str, Any], max_pixels: int) -> str:
@@ -243,3 +248,10 @@ def _run_lengths(shape: dict[str, Any], max_pixels: int) -> str:
 def _around(keypoints: Sequence[float]) -> tuple[float, ...]:
     triples = zip(keypoints[::3], keypoints[1::3], keypoints[2::3], strict=True)
     return fields.bounds([value for x, y, seen in triples if seen for value in (x, y)] or [0, 0])
+
+
+def _claims(path: str) -> bool:
+    return extension(path) == ".json" and not (vertex.claims(path) or is_list(path))
+
+
+FORMAT = AnnotationFormat(find, plan, "JSON file with `images` and `annotations`", _claims)

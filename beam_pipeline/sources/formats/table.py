@@ -7,25 +7,25 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, TRAIN
-from beam_pipeline.sources import annotation_files, paths, probe
+from beam_pipeline.sources import annotation_files, paths
 from beam_pipeline.sources.class_names import given_class_names
-from beam_pipeline.sources.findings import Notes
-from beam_pipeline.sources.formats import automl, table_columns, vertex
+from beam_pipeline.sources.findings import Finding, SourceMetadata
+from beam_pipeline.sources.formats import AnnotationFormat, automl, table_columns, vertex
 from beam_pipeline.sources.formats.table_columns import Columns
 from beam_pipeline.sources.formats.table_rows import RowParser
 from beam_pipeline.sources.parsing import delimited
 from beam_pipeline.sources.parsing.delimited import NotATableError
 from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.json_stream import json_rows
+from beam_pipeline.sources.parsing.json_stream import is_json, is_list, json_rows
 from beam_pipeline.sources.path_resolver import NoImagesError, find_resolver
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.probe import InputProbe, first_text
 from beam_pipeline.sources.rows import AnnotationRow, extension
 from beam_pipeline.sources.tasks import ReadPlan
 
-EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson")
+_EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson")
 _COLUMN_FLAGS = (
     "image_column",
     "label_column",
@@ -39,44 +39,44 @@ _ROWS_TO_LOOK_AT = 2000
 _MOST_FILES = 20
 
 
-def find(found: InputProbe) -> list[str]:
-    files = [path for place in found.places() for path in found.files(place, *EXTENSIONS)]
-    files += [p for p in found.files(found.root, ".txt") if p.endswith("/captions.txt")]
+def find(probe: InputProbe) -> list[str]:
+    files = [path for place in probe.places() for path in probe.files(place, *_EXTENSIONS)]
+    files += [p for p in probe.files(probe.root, ".txt") if p.endswith("/captions.txt")]
     # Kaggle's sample answers look like labels for the test images.
     tables = [path for path in files if "submission" not in posixpath.basename(path).lower()]
     return [
         path
         for path in tables[:_MOST_FILES]
-        if not found.is_sidecar(path) and _is_table(found, path)
+        if not probe.is_sidecar(path) and _is_table(probe, path)
     ]
 
 
-def _is_table(found: InputProbe, path: str) -> bool:
+def _is_table(probe: InputProbe, path: str) -> bool:
     """Whether it is about images. A faulty one counts, so that reading it tells the fault."""
-    if _is_json(path) and vertex.is_vertex(path):
+    if vertex.claims(path):
         return False
-    config = found.config
+    options = probe.options
     try:
-        names = _first_names(path, config)
+        names = _first_names(path, options)
     except NotATableError:
         return False
     except DataError:
-        return any(map(delimited.names_image, re.split(r'["\s,;|]', probe.head(path))))
-    is_meant = config.input_format == "table" or config.image_root or column_flags(config)
+        return any(map(delimited.names_image, re.split(r'["\s,;|]', first_text(path))))
+    is_meant = options.input_format == "table" or options.image_root or column_flags(options)
     if is_meant or not names or any(map(delimited.names_image, names)):
         return bool(names)
     # Any table has ids. These count if they lead to images.
     rows = [AnnotationRow(name, path) for name in names]
     try:
-        find_resolver(found.inside_only(), rows, annotation_files.split_of_file(found, path))
+        find_resolver(probe.inside_only(), rows, annotation_files.split_of_file(probe, path))
     except DataError as error:
         return not isinstance(error, NoImagesError)
     return True
 
 
-def _first_names(path: str, config: Config) -> list[str]:
+def _first_names(path: str, options: SourceOptions) -> list[str]:
     """The images of the first rows, whatever the other columns mean."""
-    dialect = _dialect(path, config)
+    dialect = _dialect(path, options)
     if dialect and not dialect.header:
         return [
             cell
@@ -84,14 +84,14 @@ def _first_names(path: str, config: Config) -> list[str]:
             for cell in cells
         ]
     head = _head(path, dialect)
-    column = table_columns.Guess(path, head, config).image()
+    column = table_columns.Guess(path, head, options).image()
     return [str(row[column]) for row in head if row.get(column) not in (None, "")]
 
 
-def plan(found: InputProbe, files: list[str]) -> ReadPlan:
-    splits = {path: annotation_files.split_of_file(found, path) for path in files}
+def plan(probe: InputProbe, files: list[str]) -> ReadPlan:
+    splits = {path: annotation_files.split_of_file(probe, path) for path in files}
     owners = {splits[path] or paths.parent(path) for path in files}
-    if files[1:] and (len(owners) < len(files) or found.root in owners):
+    if files[1:] and (len(owners) < len(files) or probe.root in owners):
         raise DataError(
             f"{', '.join(files)} are tables of images, but not one for each split.\n"
             "Give the one to read as --input."
@@ -100,59 +100,61 @@ def plan(found: InputProbe, files: list[str]) -> ReadPlan:
     models = {}
     if TRAIN in of_split and TEST in of_split:
         models[of_split[TEST]] = of_split[TRAIN]
-    return annotation_files.plan_files(found, files, functools.partial(_read, models))
+    return annotation_files.plan_files(probe, files, functools.partial(_read, models))
 
 
-def _read(models: dict[str, str], path: str, config: Config) -> Iterator[AnnotationRow | Notes]:
-    dialect = _dialect(path, config)
+def _read(
+    models: dict[str, str], path: str, options: SourceOptions
+) -> Iterator[AnnotationRow | Finding]:
+    dialect = _dialect(path, options)
     if dialect and not dialect.header:
-        check_no_column_flags(config, f"{path} has no header")
-        yield from automl.read(path, dialect, config)
+        check_no_column_flags(options, f"{path} has no header")
+        yield from automl.read(path, dialect, options)
         return
-    model = _columns(models[path], config) if path in models else None
-    if not (columns := _columns(path, config, model)):
+    model = _columns(models[path], options) if path in models else None
+    if not (columns := _columns(path, options, model)):
         return
     decimal_comma = bool(dialect and dialect.decimal_comma)
-    parser = RowParser(path, columns, config, decimal_comma, given_class_names(config))
+    parser = RowParser(
+        path, columns, options, decimal_comma, given_class_names(options.class_names)
+    )
     for line, row in _records(path, dialect):
         try:
-            yield parser.fragment(row, line)
+            yield parser.parse(row, line)
         except Fault as fault:
             raise fault.at(path, line) from None
     # A class that no row has is a class all the same.
-    yield Notes(declared_classes={name: place for place, name in enumerate(sorted(columns.hot))})
+    yield SourceMetadata(
+        declared_classes={name: place for place, name in enumerate(sorted(columns.hot))}
+    )
 
 
 def _head(path: str, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:
     return [row for _, row in itertools.islice(_records(path, dialect), _ROWS_TO_LOOK_AT)]
 
 
-def _columns(path: str, config: Config, model: Columns | None = None) -> Columns | None:
-    dialect = _dialect(path, config)
+def _columns(path: str, options: SourceOptions, model: Columns | None = None) -> Columns | None:
+    dialect = _dialect(path, options)
     head = [] if dialect and not dialect.header else _head(path, dialect)
-    return table_columns.Guess(path, head, config, model).columns() if head else None
+    return table_columns.Guess(path, head, options, model).columns() if head else None
 
 
-def column_flags(config: Config) -> list[str]:
-    return [flag for flag in _COLUMN_FLAGS if getattr(config, flag)]
+def column_flags(options: SourceOptions) -> list[str]:
+    return [flag for flag in _COLUMN_FLAGS if getattr(options, flag)]
 
 
-def check_no_column_flags(config: Config, cause: str) -> None:
-    if given := column_flags(config):
+def check_no_column_flags(options: SourceOptions, cause: str) -> None:
+    if given := column_flags(options):
         raise DataError(
             f"--{given[0]} names a table's column, but {cause}.\n"
             f"Drop --{given[0]}, or give --input a table with a header."
         )
 
 
-def _is_json(path: str) -> bool:
-    return extension(path) in (".jsonl", ".ndjson", ".json")
-
-
-def _dialect(path: str, config: Config) -> delimited.Dialect | None:
-    if _is_json(path):
+def _dialect(path: str, options: SourceOptions) -> delimited.Dialect | None:
+    if is_json(path):
         return None
-    return delimited.find_dialect(path, functools.partial(table_columns.is_image_column, config))
+    return delimited.find_dialect(path, functools.partial(table_columns.is_image_column, options))
 
 
 def _records(path: str, dialect: delimited.Dialect | None) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -173,3 +175,13 @@ def _flattened(row: dict[str, Any]) -> dict[str, Any]:
         else:
             flat[name] = value
     return flat
+
+
+def _claims(path: str) -> bool:
+    is_rows = (
+        is_list(path) if extension(path) == ".json" else extension(path) in (*_EXTENSIONS, ".txt")
+    )
+    return is_rows and not vertex.claims(path)
+
+
+FORMAT = AnnotationFormat(find, plan, "CSV, TSV or JSONL file that names its images", _claims)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.parsing import delimited, fields
@@ -63,9 +63,9 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def is_image_column(config: Config, name: str) -> bool:
-    if config.image_column:
-        return plain(name) == plain(config.image_column)
+def is_image_column(options: SourceOptions, name: str) -> bool:
+    if options.image_column:
+        return plain(name) == plain(options.image_column)
     return re.fullmatch("|".join(_IMAGE), plain(name)) is not None
 
 
@@ -76,29 +76,35 @@ class Guess:
     """
 
     def __init__(
-        self, path: str, head: list[dict[str, Any]], config: Config, model: Columns | None = None
+        self,
+        path: str,
+        head: list[dict[str, Any]],
+        options: SourceOptions,
+        model: Columns | None = None,
     ) -> None:
-        self._path, self._head, self._config, self._model = path, head, config, model
+        self._path, self._head, self._options, self._model = path, head, options, model
         self._names = list(dict.fromkeys(name for row in head for name in row))
         # Those that have no meaning yet.
         self._free = list(self._names)
 
     def columns(self) -> Columns:
-        config = self._config
+        options = self._options
         image = self.image()
-        no_label = config.label_column == ("none",)
-        named_label = () if no_label else self._flagged("label_column", config.label_column)
+        no_label = options.label_column == ("none",)
+        named_label = () if no_label else self._flagged("label_column", options.label_column)
         split = self._split()
         box, box_format = self._box()
-        captions = self._flagged("caption_column", config.caption_column)
+        captions = self._flagged("caption_column", options.caption_column)
         size = self._take("(image|img)?width")[:1] + self._take("(image|img)?height")[:1]
-        group = self._flagged("group_by", (config.group_by,) if config.group_by else ())
+        group = self._flagged("group_by", (options.group_by,) if options.group_by else ())
         kept = [
-            (n, found) for n in config.keep_columns for found in self._flagged("keep_columns", (n,))
+            (n, found)
+            for n in options.keep_columns
+            for found in self._flagged("keep_columns", (n,))
         ]
-        if not config.caption_column and not self._is_hot(self._rest()):
+        if not options.caption_column and not self._is_hot(self._rest()):
             captions = self._take(*_CAPTION)
-        labels = named_label if config.label_column else self._labels(box, captions)
+        labels = named_label if options.label_column else self._labels(box, captions)
         label = labels[0] if len(labels) == 1 else None
         return Columns(
             image=image,
@@ -151,8 +157,8 @@ class Guess:
         return names
 
     def image(self) -> str:
-        if self._config.image_column:
-            return self._flagged("image_column", (self._config.image_column,))[0]
+        if self._options.image_column:
+            return self._flagged("image_column", (self._options.image_column,))[0]
         files = [n for n in self._names if any(map(delimited.names_image, self._texts(n)[:20]))]
         found = _matching(files or self._names, *_IMAGE) or files
         if not found:
@@ -161,7 +167,7 @@ class Guess:
         return self._only(self._use(found), "the image", "image_column")[0]
 
     def _split(self) -> str | None:
-        if flag := self._config.split_column:
+        if flag := self._options.split_column:
             found = () if flag == "none" else self._flagged("split_column", (flag,))
             self._take(_SPLIT[0])
             return found[0] if found else None
@@ -171,30 +177,30 @@ class Guess:
         return next(iter(self._only(found, "the split", "split_column")), None)
 
     def _box(self) -> tuple[tuple[str, ...], str]:
-        config = self._config
-        box = self._flagged("box_columns", config.box_columns)
+        options = self._options
+        box = self._flagged("box_columns", options.box_columns)
         for box_format, *patterns in _BOXES:
-            among = list(box) if config.box_columns else self._free
+            among = list(box) if options.box_columns else self._free
             four = [_matching(among, f"(b?box)({each})", each) for each in patterns]
             if all(len(each) == 1 for each in four):
                 named = self._use([each[0] for each in four])
-                if not config.box_format:
+                if not options.box_format:
                     return named, self._unless_centred(named, box_format)
                 return box or (
-                    _y_first(named) if config.box_format == "yxyx" else named
-                ), config.box_format
+                    _y_first(named) if options.box_format == "yxyx" else named
+                ), options.box_format
         box = (
             box
-            if config.box_columns
+            if options.box_columns
             else self._only(self._take(*_WHOLE_BOX), "the box", "box_columns")
         )
-        if box and not config.box_format and config.wants_objects:
+        if box and not options.box_format and options.wants_objects:
             raise self._unknown_format(box)
-        return box, config.box_format or "xyxy"
+        return box, options.box_format or "xyxy"
 
     def _unless_centred(self, box: tuple[str, ...], box_format: str) -> str:
         """x, y, w, h in fractions is as often YOLO's centre as a corner."""
-        if plain(box[0]) == "x" and self._config.wants_objects and self._is_relative(box):
+        if plain(box[0]) == "x" and self._options.wants_objects and self._is_relative(box):
             raise self._unknown_format(box)
         return box_format
 
@@ -206,8 +212,8 @@ class Guess:
         )
 
     def _is_relative(self, box: tuple[str, ...]) -> bool:
-        if self._config.box_units:
-            return self._config.box_units == "fractions"
+        if self._options.box_units:
+            return self._options.box_units == "fractions"
         number = (
             r"[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?"
             if box[1:]
@@ -227,12 +233,12 @@ class Guess:
         )
 
     def _labels(self, box: tuple[str, ...], captions: tuple[str, ...]) -> tuple[str, ...]:
-        config, rest = self._config, self._rest()
-        if not (config.wants_objects if box else "labels" in config.include):
+        options, rest = self._options, self._rest()
+        if not (options.wants_objects if box else "labels" in options.include):
             return ()
         # A column that is kept or grouped by may be the label as well.
         names = [
-            n for n in self._names if n in rest or n in (*config.keep_columns, config.group_by)
+            n for n in self._names if n in rest or n in (*options.keep_columns, options.group_by)
         ]
         patterns = [f"(objects)?({each})" for each in _LABEL] + ["(objects)?name"] * bool(box)
         if found := _matching(names, *patterns):
@@ -251,7 +257,7 @@ class Guess:
         )
 
     def _label_separator(self, label: str) -> str:
-        if given := self._config.label_separator:
+        if given := self._options.label_separator:
             return {"none": "", "space": " ", "comma": ","}.get(given, given)
         cells = [each for each in self._values(label) if isinstance(each, str) and each[0] != "["]
         marks = "[ ,;|]" if plain(label).endswith(("labels", "tags", "classes", "ies")) else "[|]"

@@ -1,4 +1,4 @@
-"""One row of a table, as a fragment."""
+"""One row of a table, by the meanings of its columns."""
 
 import itertools
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
 from beam_pipeline.sample.split_names import TRAIN, VALIDATION
 from beam_pipeline.sources.formats import table_columns
@@ -20,14 +20,14 @@ from beam_pipeline.sources.rows import AnnotationRow
 class RowParser:
     path: str
     columns: Columns
-    config: Config
+    options: SourceOptions
     decimal_comma: bool
     class_names: tuple[str, ...]
 
-    def fragment(self, row: dict[str, Any], line: int) -> AnnotationRow:
-        columns, config = self.columns, self.config
+    def parse(self, row: dict[str, Any], line: int) -> AnnotationRow:
+        columns, options = self.columns, self.options
         kept = ((name, self._kept(row, column)) for name, column in columns.kept)
-        has_labels = not columns.box and "labels" in config.include
+        has_labels = not columns.box and "labels" in options.include
         sides = [row.get(name) for name in columns.size]
         return AnnotationRow(
             fields.path(row.get(columns.image), columns.image),
@@ -36,8 +36,8 @@ class RowParser:
             line,
             split=self._split(row),
             labels=tuple(self._labels(row)) if has_labels else (),
-            objects=tuple(self._objects(row)) if columns.box and config.wants_objects else (),
-            captions=tuple(self._captions(row)) if "captions" in config.include else (),
+            objects=tuple(self._objects(row)) if columns.box and options.wants_objects else (),
+            captions=tuple(self._captions(row)) if "captions" in options.include else (),
             declared=fields.declared_size(sides),
             group=fields.text(row.get(columns.group), columns.group) or None
             if columns.group

@@ -3,31 +3,37 @@
 from collections.abc import Iterator
 from typing import Any
 
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
-from beam_pipeline.sources import probe
-from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources import annotation_files
+from beam_pipeline.sources.findings import Finding
+from beam_pipeline.sources.formats import AnnotationFormat
 from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.json_stream import json_rows
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.parsing.json_stream import is_json, json_rows
+from beam_pipeline.sources.probe import InputProbe, first_text
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.tasks import ReadPlan
 
 _USE = "aiplatform.googleapis.com/ml_use"
 
 
-def find(found: InputProbe) -> list[str]:
-    files = [path for place in found.places() for path in found.files(place, ".jsonl")]
-    return list(filter(is_vertex, files[:40]))
+def find(probe: InputProbe) -> list[str]:
+    files = [path for place in probe.places() for path in probe.files(place, ".jsonl")]
+    return list(filter(claims, files[:40]))
 
 
-def is_vertex(path: str) -> bool:
-    return '"imagegcsuri"' in _plain(probe.head(path))
+def claims(path: str) -> bool:
+    return is_json(path) and '"imagegcsuri"' in _plain(first_text(path))
 
 
-def read(path: str, config: Config) -> Iterator[AnnotationRow | Notes]:
+def _plan(probe: InputProbe, files: list[str]) -> ReadPlan:
+    return annotation_files.plan_files(probe, files, read)
+
+
+def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
     for line, row in json_rows(path):
         try:
-            yield _fragment(_members(row, "it"), path, line, config)
+            yield _row(_members(row, "it"), path, line, options)
         except fields.Fault as fault:
             raise fault.at(path, line) from None
 
@@ -41,22 +47,22 @@ def _members(value: Any, what: str) -> dict[str, Any]:
     return {_plain(key): member for key, member in fields.mapping(value, what).items()}
 
 
-def _fragment(row: dict[str, Any], path: str, line: int, config: Config) -> AnnotationRow:
+def _row(row: dict[str, Any], path: str, line: int, options: SourceOptions) -> AnnotationRow:
     classes = fields.listed(row.get("classificationannotations"), "`classificationAnnotations`")
     if row.get("classificationannotation"):
         classes = [row["classificationannotation"], *classes]
     boxes = fields.listed(row.get("boundingboxannotations"), "`boundingBoxAnnotations`")
     resource = _members(row.get("dataitemresourcelabels") or {}, "`dataItemResourceLabels`")
     labels = (_class(_members(each, "a classification")) for each in classes)
-    objects = (_instance(_members(each, "a box"), config) for each in boxes)
+    objects = (_instance(_members(each, "a box"), options) for each in boxes)
     return AnnotationRow(
         fields.path(row.get("imagegcsuri"), "`imageGcsUri`"),
         path,
         line,
         line,
         split=fields.split(resource.get(_plain(_USE)), "`ml_use`"),
-        labels=tuple(labels) if "labels" in config.include else (),
-        objects=tuple(objects) if config.wants_objects else (),
+        labels=tuple(labels) if "labels" in options.include else (),
+        objects=tuple(objects) if options.wants_objects else (),
     )
 
 
@@ -64,8 +70,11 @@ def _class(annotation: dict[str, Any]) -> str:
     return fields.class_name(annotation.get("displayname"), "`displayName`")
 
 
-def _instance(box: dict[str, Any], config: Config) -> Box:
+def _instance(box: dict[str, Any], options: SourceOptions) -> Box:
     # Protobuf's JSON leaves out a zero.
     names = "xMin", "yMin", "xMax", "yMax"
     corners = tuple(fields.number(box.get(name.lower(), 0), f"`{name}`") for name in names)
-    return Box(_class(box), corners, relative=config.box_units != "pixels")
+    return Box(_class(box), corners, relative=options.box_units != "pixels")
+
+
+FORMAT = AnnotationFormat(find, _plan, "JSONL file with `imageGcsUri`", claims)

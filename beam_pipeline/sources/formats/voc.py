@@ -12,15 +12,16 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from beam_pipeline import storage
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources import annotation_files, join, paths, probe, scan
-from beam_pipeline.sources.findings import Notes
+from beam_pipeline.sources import annotation_files, join, pairing, paths
+from beam_pipeline.sources.findings import Diagnostics, Finding
+from beam_pipeline.sources.formats import AnnotationFormat
 from beam_pipeline.sources.parsing import fields, text
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.path_resolver import PathResolver, find_resolver
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.probe import InputProbe, first_text
 from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.tasks import ReadPlan, Task
 
@@ -28,58 +29,58 @@ _SIGN = re.compile(r"<annotation[\s>/]", re.IGNORECASE)
 _DEEPEST = 32
 
 
-def find(found: InputProbe) -> list[str]:
+def find(probe: InputProbe) -> list[str]:
     """The folders of XML files."""
     folders = []
-    for place in found.places():
-        files = found.files(place, ".xml")
+    for place in probe.places():
+        files = probe.files(place, ".xml")
         if not files and paths.names_annotations(posixpath.basename(place)):
-            files = [storage.join(place, name) for name in found.files_below(place, ".xml")]
-        if any(_SIGN.search(probe.head(path)) for path in files[:3]):
+            files = [storage.join(place, name) for name in probe.files_below(place, ".xml")]
+        if any(_SIGN.search(first_text(path)) for path in files[:3]):
             folders.append(place)
-    if not folders and found.config.input_format == "voc":
-        names = {name.partition("/")[0] for name in found.files_below(found.root, ".xml")}
+    if not folders and probe.options.input_format == "voc":
+        names = {name.partition("/")[0] for name in probe.files_below(probe.root, ".xml")}
         is_beside = any(
-            found.is_sidecar(storage.join(found.root, n))
-            for n in found.files_below(found.root, ".xml")
+            probe.is_sidecar(storage.join(probe.root, n))
+            for n in probe.files_below(probe.root, ".xml")
         )
         return (
-            [found.root]
+            [probe.root]
             if is_beside
-            else sorted(storage.join(found.root, n) for n in names if not n.endswith(".xml"))
+            else sorted(storage.join(probe.root, n) for n in names if not n.endswith(".xml"))
         )
     return paths.outermost(folders)
 
 
-def plan(found: InputProbe, folders: list[str]) -> ReadPlan:
-    config, placements, made = found.config, {}, ReadPlan()
+def plan(probe: InputProbe, folders: list[str]) -> ReadPlan:
+    options, resolvers, made = probe.options, {}, ReadPlan()
     for folder in folders:
         rows = [
             AnnotationRow(name[:-4], storage.join(folder, "*.xml"))
-            for name in found.files_below(folder, ".xml")
+            for name in probe.files_below(folder, ".xml")
         ]
-        split = paths.split_in(folder[len(found.root) :] + "/")
-        placements[folder] = placement = find_resolver(found, rows, split)
-        lists = _lists(found, folder)
-        divided = annotation_files.splits_to_divide({name for _, name in lists}, config)
+        split = paths.split_in(folder[len(probe.root) :] + "/")
+        resolvers[folder] = resolver = find_resolver(probe, rows, split)
+        lists = _lists(probe, folder)
+        divided = annotation_files.splits_to_divide({name for _, name in lists}, options)
         made.tasks += [
-            _ReadList(path, "" if name in divided else name, placement, config)
+            _ReadList(path, "" if name in divided else name, resolver, options)
             for path, name in lists
         ]
-        made.image_folders.append(placement.folder)
-    sidecars = scan.Sidecars(".xml", _Parser(config, placements).parse)
-    describe = next((p.describe() for p in placements.values() if p.anywhere), scan.at_its_path)
-    made.tasks += scan.with_sidecars(config, made.image_folders, describe, folders, sidecars)
+        made.image_folders.append(resolver.folder)
+    sidecars = pairing.Sidecars(".xml", _Parser(options, resolvers).parse)
+    describe = next((p.describe() for p in resolvers.values() if p.anywhere), pairing.at_its_path)
+    made.tasks += pairing.with_sidecars(options, made.image_folders, describe, folders, sidecars)
     return made
 
 
-def _lists(found: InputProbe, folder: str) -> list[tuple[str, str]]:
+def _lists(probe: InputProbe, folder: str) -> list[tuple[str, str]]:
     """`trainval.txt` repeats two other lists, and `cat_train.txt` is for another task."""
     home = paths.parent(folder) if paths.names_annotations(posixpath.basename(folder)) else folder
-    sets = [storage.join(home, name) for name in found.folders(home) if name.lower() == "imagesets"]
-    inner = ["Segmentation", "Main"] if found.config.class_masks else ["Main"]
+    sets = [storage.join(home, name) for name in probe.folders(home) if name.lower() == "imagesets"]
+    inner = ["Segmentation", "Main"] if probe.options.class_masks else ["Main"]
     for place in [storage.join(each, name) for each in sets for name in inner] + sets:
-        files = [(p, split_named(posixpath.basename(p)[:-4])) for p in found.files(place, ".txt")]
+        files = [(p, split_named(posixpath.basename(p)[:-4])) for p in probe.files(place, ".txt")]
         if lists := [(path, split) for path, split in files if split]:
             return lists
     return []
@@ -89,53 +90,53 @@ def _lists(found: InputProbe, folder: str) -> list[tuple[str, str]]:
 class _ReadList(Task):
     path: str
     split: str
-    placement: PathResolver
-    config: Config
+    resolver: PathResolver
+    options: SourceOptions
 
     def run(self) -> Iterator[AnnotationRow]:
-        for row in annotation_files.read_names(self.path, self.config):
-            yield self.placement.apply(row._replace(expects_more=True), self.split)
+        for row in annotation_files.read_names(self.path, self.options):
+            yield self.resolver.apply(row._replace(expects_more=True), self.split)
 
 
 @dataclass(frozen=True)
 class _Parser:
-    config: Config
-    placements: dict[str, PathResolver]
+    options: SourceOptions
+    resolvers: dict[str, PathResolver]
 
-    def parse(self, file: Blob) -> Iterator[AnnotationRow | Notes]:
-        folder = next((each for each in self.placements if paths.is_inside(file.uri, each)), None)
+    def parse(self, file: Blob) -> Iterator[AnnotationRow | Finding]:
+        folder = next((each for each in self.resolvers if paths.is_inside(file.uri, each)), None)
         root = _tree(file) if folder else None
         if folder is None or root is None or root.tag != "annotation":
-            yield Notes(ignored=Counter([".xml"]))
+            yield Diagnostics(ignored=Counter([".xml"]))
             return
         objects, sides = [], [root.findtext(f"size/{side}") for side in ("width", "height")]
         element = root
         try:
             declared = fields.declared_size(sides, binding=False)
-            for element in root.findall("object") if self.config.wants_objects else ():
-                objects.append(_instance(element, self.config))
+            for element in root.findall("object") if self.options.wants_objects else ():
+                objects.append(_instance(element, self.options))
         except Fault as fault:
             raise fault.at(file.uri, element.attrib["line"]) from None
         # The file's own name is the image's. `filename` is often stale.
         name = file.uri[paths.id_start(file.uri, folder) : -4]
         row = AnnotationRow(name, file.uri, objects=tuple(objects), declared=declared)
-        join.check_size(row, len(objects), self.config)
-        yield self.placements[folder].apply(row)
+        join.check_size(row, len(objects), self.options)
+        yield self.resolvers[folder].apply(row)
 
 
-def _instance(element: Element, config: Config) -> Box:
+def _instance(element: Element, options: SourceOptions) -> Box:
     tags = "xmin", "ymin", "xmax", "ymax"
     box = tuple(fields.number(element.findtext(f"bndbox/{tag}"), f"<{tag}>") for tag in tags)
     return Box(
         fields.class_name(element.findtext("name"), "<name>"),
         box,
-        relative=config.box_units == "fractions",
+        relative=options.box_units == "fractions",
         difficult=fields.truth(element.findtext("difficult"), "<difficult>"),
     )
 
 
 class _Builder(TreeBuilder):
-    """Notes each element's line, and drops the case and the namespace of its tag."""
+    """Diagnostics each element's line, and drops the case and the namespace of its tag."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -171,7 +172,7 @@ def _text(data: bytes) -> str:
 def _tree(file: Blob) -> Element:
     builder = _Builder()
     try:
-        builder.parser.feed(_text(scan.read_sidecar(file)).lstrip())
+        builder.parser.feed(_text(pairing.read_sidecar(file)).lstrip())
         return builder.parser.close()
     except DefusedXmlException:
         fault = Fault("it declares an XML entity, and none is expanded", "Write the text itself.")
@@ -181,3 +182,6 @@ def _tree(file: Blob) -> Element:
         raise fault.at(file.uri, error.position[0]) from None
     except Fault as fault:
         raise fault.at(file.uri, builder.line) from None
+
+
+FORMAT = AnnotationFormat(find, plan, "XML file with an <annotation>")

@@ -7,50 +7,50 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from beam_pipeline import storage
-from beam_pipeline.config.convert import Config
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box, image_formats, masks
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources import annotation_files, join, paths, scan
-from beam_pipeline.sources.findings import Notes
-from beam_pipeline.sources.formats import yolo_layout
+from beam_pipeline.sources import annotation_files, join, pairing, paths
+from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.formats import AnnotationFormat, yolo_layout
 from beam_pipeline.sources.formats.yolo_layout import Folder, YoloLayout
 from beam_pipeline.sources.parsing import fields, text
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.rows import AnnotationRow, FileEntry
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry, extension
 from beam_pipeline.sources.tasks import ReadPlan, Result
 
 _NOT_LABELS = re.compile(r"classes|labels|(readme|licen[cs]e).*", re.IGNORECASE)
 
 
-def plan(found: InputProbe, evidence: list[str]) -> ReadPlan:
-    layout, config = yolo_layout.read_layout(found, evidence), found.config
+def plan(probe: InputProbe, evidence: list[str]) -> ReadPlan:
+    layout, options = yolo_layout.read_layout(probe, evidence), probe.options
     made = ReadPlan(image_folders=[folder.images for folder in layout.folders])
-    made.notes.warnings |= set(layout.warnings)
-    if config.wants_objects:
+    made.diagnostics.warnings |= set(layout.warnings)
+    if options.wants_objects:
         names = dict.fromkeys(layout.names[number] for number in sorted(layout.names))
-        made.notes.declared_classes = {name: place for place, name in enumerate(names)}
+        made.metadata.declared_classes = {name: place for place, name in enumerate(names)}
     splits = [each.split for each in layout.folders] + [split for _, split, _ in layout.lists]
     reader = _Reader(
-        config,
-        config.image_root or found.root,
+        options,
+        options.image_root or probe.root,
         layout,
-        annotation_files.splits_to_divide(set(splits), config),
+        annotation_files.splits_to_divide(set(splits), options),
     )
     labels = [folder.labels for folder in layout.folders]
-    sidecars = scan.Sidecars(".txt", reader.label_file)
-    made.tasks += scan.with_sidecars(config, made.image_folders, reader.image, labels, sidecars)
-    for path, split, placement in layout.lists:
+    sidecars = pairing.Sidecars(".txt", reader.label_file)
+    made.tasks += pairing.with_sidecars(options, made.image_folders, reader.image, labels, sidecars)
+    for path, split, resolver in layout.lists:
         read = annotation_files.read_names
         made.tasks.append(
-            annotation_files.ReadFile(read, path, reader.split(split), placement, False, config)
+            annotation_files.ReadFile(read, path, reader.split(split), resolver, False, options)
         )
     return made
 
 
 @dataclass(frozen=True)
 class _Reader:
-    config: Config
+    options: SourceOptions
     root: str
     layout: YoloLayout
     divided: set[str | None]
@@ -58,7 +58,7 @@ class _Reader:
     def split(self, name: str | None) -> str | None:
         return "" if name in self.divided else name
 
-    def _fragment(self, uri: str, folder: Folder, origin: str = "") -> AnnotationRow:
+    def _row(self, uri: str, folder: Folder, origin: str = "") -> AnnotationRow:
         start = paths.id_start(uri, self.root)
         return AnnotationRow(
             uri, origin, split=self.split(folder.split), id_start=start, optional=folder.by_list
@@ -69,22 +69,24 @@ class _Reader:
         yield FileEntry(file.uri, file, counted=True)
         for folder in self.layout.folders:
             if paths.is_inside(file.uri, folder.images) and image_formats.has_image_name(file.uri):
-                yield self._fragment(file.uri, folder)
+                yield self._row(file.uri, folder)
 
     def label_file(self, file: Blob) -> Iterator[Result]:
         folder = next((f for f in self.layout.folders if paths.is_inside(file.uri, f.labels)), None)
         name = posixpath.basename(file.uri)[:-4]
         is_other = _NOT_LABELS.fullmatch(name) or (split_named(name) and name.isalpha())
         if folder is None or is_other or any(file.uri == path for path, _, _ in self.layout.lists):
-            yield Notes(ignored=Counter([".txt"]))
+            yield Diagnostics(ignored=Counter([".txt"]))
             return
         relative = file.uri[paths.id_start(file.uri, folder.labels) : -4]
         if folder.labels == folder.images:
             relative = yolo_layout.swapped(relative, "labels", "images")
-        row = self._fragment(storage.join(folder.images, relative), folder, file.uri)
+        row = self._row(storage.join(folder.images, relative), folder, file.uri)
         objects: list[Box] = []
         lines = (
-            text.decode(scan.read_sidecar(file)).split("\n") if self.config.wants_objects else []
+            text.decode(pairing.read_sidecar(file)).split("\n")
+            if self.options.wants_objects
+            else []
         )
         for number, line in enumerate(lines, start=1):
             try:
@@ -92,11 +94,11 @@ class _Reader:
                     objects.append(self._instance(cells))
             except Fault as fault:
                 raise fault.at(file.uri, number) from None
-            join.check_size(row, len(objects), self.config)
+            join.check_size(row, len(objects), self.options)
         yield row._replace(objects=tuple(objects))
 
     def _instance(self, cells: list[str]) -> Box:
-        include, relative = self.config.include, self.config.box_units != "pixels"
+        include, relative = self.options.include, self.options.box_units != "pixels"
         index = fields.number(cells[0], "the class")
         if index < 0 or not index.is_integer():
             raise Fault(f"the class is {cells[0]}, not a whole number from 0")
@@ -128,3 +130,11 @@ def _keypoints(values: list[float], width: int) -> tuple[float, ...]:
         pairs = zip(values[::2], values[1::2], strict=True)
         values = [value for x, y in pairs for value in (x, y, 2 if x > 0 or y > 0 else 0)]
     return fields.keypoints(values)
+
+
+FORMAT = AnnotationFormat(
+    yolo_layout.find,
+    plan,
+    "YAML file with `names`, or label file",
+    lambda path: extension(path) in yolo_layout.YAML,
+)

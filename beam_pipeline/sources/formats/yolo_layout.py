@@ -12,12 +12,12 @@ import yaml
 from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named, split_order
-from beam_pipeline.sources import annotation_files, paths, probe
+from beam_pipeline.sources import annotation_files, paths
 from beam_pipeline.sources.class_names import given_class_names, read_names
 from beam_pipeline.sources.parsing import fields, text
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.path_resolver import NoImagesError, PathResolver, find_resolver
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.probe import InputProbe, first_text
 from beam_pipeline.sources.rows import extension
 
 YAML = (".yaml", ".yml")
@@ -46,18 +46,18 @@ class YoloLayout:
     warnings: list[str] = field(default_factory=list)
 
 
-def find(found: InputProbe) -> list[str]:
+def find(probe: InputProbe) -> list[str]:
     """The YAML files that describe a data set; without any, one label file."""
-    files = found.files(found.root, *YAML)[:10]
-    if described := [path for path in files if _YAML_SIGN.search(probe.head(path))]:
+    files = probe.files(probe.root, *YAML)[:10]
+    if described := [path for path in files if _YAML_SIGN.search(first_text(path))]:
         return described
-    for place in found.places():
+    for place in probe.places():
         if posixpath.basename(place) == "labels":
-            files = [storage.join(place, name) for name in found.files_below(place, ".txt")]
+            files = [storage.join(place, name) for name in probe.files_below(place, ".txt")]
         else:
-            files = [path for path in found.files(place, ".txt")[:8] if found.is_sidecar(path)]
+            files = [path for path in probe.files(place, ".txt")[:8] if probe.is_sidecar(path)]
         for path in files[:8]:
-            if _LABEL_SIGN.match(probe.head(path)):
+            if _LABEL_SIGN.match(first_text(path)):
                 return [path]
     return []
 
@@ -68,40 +68,40 @@ def swapped(path: str, old: str, new: str) -> str:
     return f"{before}/{new}/{after}"[1:] if found else path
 
 
-def read_layout(found: InputProbe, evidence: list[str]) -> YoloLayout:
+def read_layout(probe: InputProbe, evidence: list[str]) -> YoloLayout:
     if evidence[1:]:
         raise DataError(
             f"Both {evidence[0]} and {evidence[1]} describe a YOLO set.\nGive one as --input."
         )
     layout, path = YoloLayout(), next((each for each in evidence if extension(each) in YAML), "")
     settings = _load(path) if path else {}
-    beside = list(_folders_beside(found))
+    beside = list(_folders_beside(probe))
     try:
         layout.names = _names(settings.get("names"))
         layout.keypoint_shape = _keypoint_shape(settings.get("kpt_shape"))
         for split, value in _split_paths(settings):
-            _add(layout, found, split, fields.text(settings.get("path"), "`path`"), value, beside)
+            _add(layout, probe, split, fields.text(settings.get("path"), "`path`"), value, beside)
     except Fault as fault:
         raise DataError(f"{path}: {fault.args[0]}.\n{fault.args[1]}") from None
     if not layout.folders:
-        for split, list_file in _lists_beside(found):
-            _add_list(layout, found, split, list_file)
-    layout.folders = layout.folders or [_folder(found, *each) for each in beside]
-    if not any(_has_labels(found, folder) for folder in layout.folders):
-        looked = ", ".join(folder.labels for folder in layout.folders) or found.root
+        for split, list_file in _lists_beside(probe):
+            _add_list(layout, probe, split, list_file)
+    layout.folders = layout.folders or [_folder(probe, *each) for each in beside]
+    if not any(_has_labels(probe, folder) for folder in layout.folders):
+        looked = ", ".join(folder.labels for folder in layout.folders) or probe.root
         raise NoImagesError(
             f"No YOLO label file was found in {looked}.\nEach image's labels belong at its path "
             "with `images` made `labels`, and the extension .txt."
         )
-    layout.names = layout.names or _names_elsewhere(found, layout)
+    layout.names = layout.names or _names_elsewhere(probe, layout)
     return layout
 
 
-def _has_labels(found: InputProbe, folder: Folder) -> bool:
-    if folder.labels != folder.images or found.holds_anything(f"{folder.labels}/labels"):
+def _has_labels(probe: InputProbe, folder: Folder) -> bool:
+    if folder.labels != folder.images or probe.holds_anything(f"{folder.labels}/labels"):
         return True
-    names = itertools.islice(found.files_below(folder.labels, ".txt"), 20)
-    return any(found.has_image(folder.images, name[:-4]) for name in names)
+    names = itertools.islice(probe.files_below(folder.labels, ".txt"), 20)
+    return any(probe.has_image(folder.images, name[:-4]) for name in names)
 
 
 def _load(path: str) -> dict[str, Any]:
@@ -150,12 +150,12 @@ def _names(names: Any) -> dict[int, str]:
     return numbered
 
 
-def _names_elsewhere(found: InputProbe, layout: YoloLayout) -> dict[int, str]:
-    places = [found.root, *(folder.labels for folder in layout.folders), *found.places()]
+def _names_elsewhere(probe: InputProbe, layout: YoloLayout) -> dict[int, str]:
+    places = [probe.root, *(folder.labels for folder in layout.folders), *probe.places()]
     for place, name in itertools.product(dict.fromkeys(places), _NAME_FILES):
         if storage.stat(path := storage.join(place, name)):
             return dict(enumerate(read_names(path)))
-    return dict(enumerate(given_class_names(found.config)))
+    return dict(enumerate(given_class_names(probe.options.class_names)))
 
 
 def _keypoint_shape(value: Any) -> tuple[int, int]:
@@ -178,33 +178,33 @@ def _split_paths(settings: dict[str, Any]) -> list[tuple[str, str]]:
 
 def _add(
     layout: YoloLayout,
-    found: InputProbe,
+    probe: InputProbe,
     split: str,
     base: str,
     value: str,
     beside: list[tuple[str, str | None]],
 ) -> None:
     is_list = extension(value) == ".txt"
-    exists = storage.stat if is_list else found.holds_anything
-    places = list(itertools.islice(filter(exists, _candidates(found, base, value)), 1))
+    exists = storage.stat if is_list else probe.holds_anything
+    places = list(itertools.islice(filter(exists, _candidates(probe, base, value)), 1))
     if not places and (same := [images for images, its_split in beside if its_split == split]):
         places, is_list = same, False
-    places = places or list(filter(exists, _outside(found, base, value)))
+    places = places or list(filter(exists, _outside(probe, base, value)))
     if not places:
         layout.warnings.append(f"The {split} images of the YAML file, {value}, are not there.")
     for place in places:
         if is_list:
-            _add_list(layout, found, split, place)
+            _add_list(layout, probe, split, place)
         elif taken := [folder.split for folder in layout.folders if folder.images == place]:
             if split not in taken:
                 layout.warnings.append(
                     f"{place} is both {taken[0]} and {split}; it is written as {taken[0]}."
                 )
         else:
-            layout.folders.append(_folder(found, place, split))
+            layout.folders.append(_folder(probe, place, split))
 
 
-def _candidates(found: InputProbe, base: str, value: str) -> Iterator[str]:
+def _candidates(probe: InputProbe, base: str, value: str) -> Iterator[str]:
     """The path as written, then ever shorter ends of it that still name its split."""
     whole = value if paths.is_absolute(value) else posixpath.join(base.replace("\\", "/"), value)
     parts = [part for part in paths.parts(whole) if part != ".."]
@@ -212,72 +212,72 @@ def _candidates(found: InputProbe, base: str, value: str) -> Iterator[str]:
         (i for i, part in enumerate(parts) if paths.split_of_name(part)), default=len(parts) - 1
     )
     for cut in range(min(own + 1, 32)):
-        yield paths.resolve(found.config.image_root or found.root, "/".join(parts[cut:]))
+        yield paths.resolve(probe.options.image_root or probe.root, "/".join(parts[cut:]))
 
 
-def _outside(found: InputProbe, base: str, value: str) -> list[str]:
+def _outside(probe: InputProbe, base: str, value: str) -> list[str]:
     whole = value if paths.is_absolute(value) else posixpath.join(base, value)
-    if found.config.image_root:
+    if probe.options.image_root:
         return []
-    if storage.is_remote(whole) or (whole.startswith("/") and not storage.is_remote(found.root)):
+    if storage.is_address(whole) or (whole.startswith("/") and not storage.is_address(probe.root)):
         return [whole.rstrip("/")]
-    place = paths.resolve(found.root, whole)
-    if found.config.allow_outside_root or paths.is_inside(place, found.root):
+    place = paths.resolve(probe.root, whole)
+    if probe.options.allow_outside_root or paths.is_inside(place, probe.root):
         return [place]
-    if storage.stat(place) or found.holds_anything(place):
+    if storage.stat(place) or probe.holds_anything(place):
         raise Fault(
-            f"{whole} climbs out of {found.root}",
+            f"{whole} climbs out of {probe.root}",
             "If you trust the file, add --allow_outside_root.",
         )
     return []
 
 
-def _add_list(layout: YoloLayout, found: InputProbe, split: str, path: str) -> None:
+def _add_list(layout: YoloLayout, probe: InputProbe, split: str, path: str) -> None:
     if any(path == other for other, _, _ in layout.lists):
         layout.warnings.append(f"{path} lists two splits; it is written as the first.")
-    elif rows := list(itertools.islice(annotation_files.read_names(path, found.config), 10_000)):
-        placement = find_resolver(found, rows, split)
-        layout.lists.append((path, split, placement))
+    elif rows := list(itertools.islice(annotation_files.read_names(path, probe.options), 10_000)):
+        resolver = find_resolver(probe, rows, split)
+        layout.lists.append((path, split, resolver))
         common = paths.common_folder([row.uri for row in rows])
-        folder = _folder(found, common if placement.as_written else placement.folder, None)
+        folder = _folder(probe, common if resolver.as_written else resolver.folder, None)
         layout.folders.append(folder._replace(by_list=True))
 
 
-def _lists_beside(found: InputProbe) -> Iterator[tuple[str, str]]:
+def _lists_beside(probe: InputProbe) -> Iterator[tuple[str, str]]:
     """Darknet's `train.txt`."""
-    for path in found.files(found.root, ".txt"):
+    for path in probe.files(probe.root, ".txt"):
         split = split_named(posixpath.basename(path)[:-4])
-        if split and not found.is_sidecar(path):
+        if split and not probe.is_sidecar(path):
             yield split, path
 
 
-def _folders_beside(found: InputProbe) -> Iterator[tuple[str, str | None]]:
+def _folders_beside(probe: InputProbe) -> Iterator[tuple[str, str | None]]:
     """`images/train`, `train/images`, `train`, `images`, or the root itself."""
-    root = found.config.image_root or found.root
-    names = found.folders(root)
+    root = probe.options.image_root or probe.root
+    names = probe.folders(root)
     splits = [
         (storage.join(root, n), paths.split_of_name(n)) for n in names if paths.split_of_name(n)
     ]
     for folder, split in splits:
-        yield storage.join(folder, "images") if "images" in found.folders(folder) else folder, split
+        yield storage.join(folder, "images") if "images" in probe.folders(folder) else folder, split
     if "images" in names:
         images = storage.join(root, "images")
-        inner = [(storage.join(images, n), split_named(n)) for n in found.folders(images)]
+        inner = [(storage.join(images, n), split_named(n)) for n in probe.folders(images)]
         yield from inner if inner and all(split for _, split in inner) else [(images, None)]
     elif not splits:
         yield root, None
 
 
-def _folder(found: InputProbe, images: str, split: str | None) -> Folder:
-    root = found.config.image_root
-    mirrored = found.root + images[len(root) :] if root else images
+def _folder(probe: InputProbe, images: str, split: str | None) -> Folder:
+    root = probe.options.image_root
+    mirrored = probe.root + images[len(root) :] if root else images
     # With --image_root, the labels may have stayed with the input.
     for place in (
         images,
         mirrored,
-        f"{found.root}/images{mirrored[len(found.root) :]}" if root else images,
+        f"{probe.root}/images{mirrored[len(probe.root) :]}" if root else images,
     ):
         labels = swapped(f"{place}/", "images", "labels")[:-1]
-        if labels != place and found.holds_anything(labels):
+        if labels != place and probe.holds_anything(labels):
             return Folder(images, labels, split)
     return Folder(images, images, split)

@@ -3,12 +3,13 @@
 `csv.Sniffer` is no use here: it takes the colon of `gs://` for the separator.
 """
 
-import csv
+import importlib.util
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sources.parsing import fields, text
@@ -16,7 +17,18 @@ from beam_pipeline.sources.parsing.fields import Fault
 
 _SEPARATORS = "\t;,|"
 _LINES_TO_LOOK_AT = 30
-_ADDRESS = re.compile(r"gs://[^\t;,|]+")
+
+
+def _own_csv() -> Any:
+    """A copy of the parser, because its limit on a cell's length holds for all who share it."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module.field_size_limit(text.LONGEST_LINE)
+    return module
+
+
+csv = _own_csv()
 
 
 class NotATableError(DataError):
@@ -36,7 +48,8 @@ class Dialect(NamedTuple):
 
 
 def names_image(cell: str) -> bool:
-    return image_formats.has_image_name(cell) or _ADDRESS.fullmatch(cell) is not None
+    is_address = storage.is_address(cell) and set(cell).isdisjoint(_SEPARATORS)
+    return is_address or image_formats.has_image_name(cell)
 
 
 def find_dialect(path: str, is_image_column: Callable[[str], bool]) -> Dialect:
@@ -73,7 +86,7 @@ def _is_still_joined(cell: str, separator: str) -> bool:
     """Whether another mark parts an image's name from the rest of this cell."""
     pieces = re.split(f"[{_SEPARATORS}]", cell)
     starts = any(image_formats.has_image_name(piece.strip('" ')) for piece in pieces[:-1])
-    return starts or any(piece.strip('" ').startswith("gs://") for piece in pieces if pieces[1:])
+    return starts or any(storage.is_address(piece.strip('" ')) for piece in pieces if pieces[1:])
 
 
 def _header(
@@ -97,14 +110,12 @@ def _width(cells: list[str]) -> int:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    csv.field_size_limit(max(csv.field_size_limit(), text.LONGEST_LINE))
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    cells: list[str] = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
 def rows(path: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """The first line and the stripped cells of each row that is not blank."""
-    csv.field_size_limit(max(csv.field_size_limit(), text.LONGEST_LINE))
     lines = (line.rstrip(" \n") + "\n" for line in text.lines(path))
     body = itertools.islice(lines, dialect.skipped, None)
     reader = csv.reader(body, delimiter=dialect.separator, skipinitialspace=True, strict=True)

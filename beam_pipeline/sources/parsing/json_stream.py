@@ -46,6 +46,10 @@ def json_rows(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, row
 
 
+def is_json(path: str) -> bool:
+    return path.lower().endswith((".json", ".jsonl", ".ndjson"))
+
+
 def is_list(path: str) -> bool:
     return text.decode(storage.read(path, 0, 1024)).lstrip().startswith("[")
 

@@ -17,29 +17,29 @@ _MOST_FINDINGS, _MOST_GROUPS = 16, 12
 _MOST_LISTS, _LIST_BYTES, _EXAMPLES_PER_REASON = 4, 2**17, 5
 
 
-class Finding(NamedTuple):
+class Notice(NamedTuple):
     text: str
     # The id of the section that tells more.
     section: str = ""
 
 
-def findings(stats: Stats) -> list[Finding]:
+def findings(stats: Stats) -> list[Notice]:
     found, twins = [], stats.duplicates
     dropped = stats.drops.get("duplicate")
     if twins.cross_split:
         effect = "one copy was kept" if dropped else "that leak flatters your scores"
         text = f"The input has {counted(twins.cross_split, 'image')} in more than one split"
-        found.append(Finding(f"{text}; {effect}.", "duplicates"))
+        found.append(Notice(f"{text}; {effect}.", "duplicates"))
     if twins.label_conflicts:
         text = f"The input has {counted(twins.label_conflicts, 'image')} under different labels."
-        found.append(Finding(text, "duplicates"))
+        found.append(Notice(text, "duplicates"))
     if stats.counts.rejected:
         text = f"{counted(stats.counts.rejected, 'image')} rejected: {by_reason(stats.rejects)}."
-        found.append(Finding(text, "rejects"))
-    found += [Finding(text, "classes") for text in balance_warnings(stats.splits)]
-    found += map(Finding, stats.warnings)
+        found.append(Notice(text, "rejects"))
+    found += [Notice(text, "classes") for text in balance_warnings(stats.splits)]
+    found += map(Notice, stats.warnings)
     if rest := found[_MOST_FINDINGS:]:
-        found[_MOST_FINDINGS:] = [Finding(f"And {len(rest)} more, which `inspect` prints.")]
+        found[_MOST_FINDINGS:] = [Notice(f"And {len(rest)} more, which `inspect` prints.")]
     return found
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.encoding.image.encode import open_stored
 from beam_pipeline.errors import DataError
 from beam_pipeline.tools.record import Record
 from beam_pipeline.tools.report.shapes import MOST_OBJECTS, Shapes, colour_of, shapes_of
@@ -44,13 +45,8 @@ def draw(record: Record, stats: Stats, side: int, most_bytes: int, focus: str | 
     )
 
 
-def _open(data: bytes) -> Image.Image:
-    Image.MAX_IMAGE_PIXELS = 2**29  # The most that the converter stores.
-    return Image.open(io.BytesIO(data), formats=["JPEG", "PNG"])
-
-
 def _thumbnail(data: bytes, side: int) -> Image.Image:
-    image = _open(data)
+    image = open_stored(data)
     image.thumbnail((side, side))
     image.load()
     return image
@@ -76,7 +72,7 @@ def _encodings(image: Image.Image) -> Iterator[tuple[str, Image.Image, Any]]:
 
 def _masks(record: Record, size: tuple[int, int]) -> Image.Image | None:
     def shrunk(data: bytes) -> np.ndarray:
-        return np.asarray(_open(data).resize(size, Image.Resampling.NEAREST))
+        return np.asarray(open_stored(data).resize(size, Image.Resampling.NEAREST))
 
     layer = np.zeros((size[1], size[0], 4), np.uint8)
     for data in record.values(keys.CLASS_MASK):

@@ -1,20 +1,23 @@
 """Finds a data set's files, checks them, and deals their records out among hosts."""
 
 import atexit
+import contextlib
 import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from beam_pipeline import storage
+from beam_pipeline.config.values import parse_size
 from beam_pipeline.dataset import layout, published
 from beam_pipeline.dataset.stats import Shard, Stats
-from beam_pipeline.errors import DataError, StorageError
+from beam_pipeline.errors import DataError, NotFoundError, StorageError
 from beam_pipeline.sample.geometry import Size
+from beam_pipeline.storage import Entry
 
 RESTORE = "Restore it, or convert again with --overwrite."
 
@@ -27,35 +30,41 @@ class Piece(NamedTuple):
     take: int
 
 
-def _tensorflow_opens(folder: str) -> bool:
+class _TensorFlowFiles:
+    """TensorFlow reads the shards, and may know schemes and credentials that `storage` does not."""
+
+    def stat(self, path: str) -> Entry | None:
+        with contextlib.suppress(NotFoundError), _explained(path):
+            return Entry(path, tf.io.gfile.stat(path).length, "")
+        return None
+
+    def read(self, path: str) -> bytes:
+        with _explained(path), tf.io.gfile.GFile(path, "rb") as file:
+            return file.read()
+
+
+@contextlib.contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        kind = NotFoundError if isinstance(error, tf.errors.NotFoundError) else StorageError
+        fix = "Check the path and this machine's credentials."
+        raise kind(f"Cannot read {path}: {error.message}\n{fix}") from None
+
+
+def _tensorflow_opens(path: str) -> bool:
     """TensorFlow's bucket client has a fixed host, so it would pass an emulator by."""
-    if not storage.is_remote(folder):
-        return True
-    return (
-        not os.environ.get("STORAGE_EMULATOR_HOST") and "gs" in tf.io.gfile.get_registered_schemes()
-    )
+    is_known = path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
+    return not storage.is_address(path) or (is_known and not os.getenv("STORAGE_EMULATOR_HOST"))
+
+
+def _files(path: str) -> Any:
+    return _TensorFlowFiles() if "://" in path and _tensorflow_opens(path) else storage
 
 
 def read_stats(folder: str) -> Stats:
-    if "://" not in folder or not _tensorflow_opens(folder):
-        return published.read_stats(folder)
-    path = storage.join(folder, layout.STATS)
-    try:
-        with tf.io.gfile.GFile(path, "rb") as file:
-            return Stats.from_json(file.read(), path)
-    except tf.errors.NotFoundError:
-        raise DataError(
-            f"{folder} has no {layout.STATS}, so it is not a finished data set.\n"
-            "Give the folder that was the --output of `shardwright convert`."
-        ) from None
-    except tf.errors.OpError as error:
-        raise _unreadable(path, error) from None
-
-
-def _unreadable(path: str, error: tf.errors.OpError) -> StorageError:
-    return StorageError(
-        f"Cannot read {path}: {error.message}\nCheck the path and this machine's credentials."
-    )
+    return published.read_stats(folder, _files(folder))
 
 
 def fixed_size(stats: Stats, name: str) -> Size | None:
@@ -69,15 +78,10 @@ def stored_size(stats: Stats, wanted: Size | None) -> str:
     names = list(stats.sizes)
     if wanted is None or len(names) == 1:
         return names[0]
-    sides = {name: fixed_size(stats, name) or _nominal(name) for name in names}
+    sides = {name: fixed_size(stats, name) or parse_size(name) for name in names}
     names.sort(key=lambda name: sides[name].width * sides[name].height)
     covering = (n for n in names if all(a >= b for a, b in zip(sides[n], wanted, strict=True)))
     return next(covering, names[-1])
-
-
-def _nominal(name: str) -> Size:
-    width, _, height = name.partition("x")
-    return Size(int(width), int(height))
 
 
 def shards_of(folder: str, stats: Stats, splits: Sequence[str], size: str) -> list[Shard]:
@@ -95,24 +99,12 @@ def shards_of(folder: str, stats: Stats, splits: Sequence[str], size: str) -> li
 
 def _check(folder: str, shard: Shard) -> None:
     path = storage.join(folder, shard.path)
-    length = _length(path)
-    if length is None:
+    if (entry := _files(path).stat(path)) is None:
         raise DataError(f"{path} is missing.\n{RESTORE}")
-    if length != shard.bytes:
+    if entry.size != shard.bytes:
         raise DataError(
-            f"{path} has {length:,} bytes, and {layout.STATS} says {shard.bytes:,}.\n{RESTORE}"
+            f"{path} has {entry.size:,} bytes, and {layout.STATS} says {shard.bytes:,}.\n{RESTORE}"
         )
-
-
-def _length(path: str) -> int | None:
-    if not _tensorflow_opens(path):
-        return entry.size if (entry := storage.stat(path)) else None
-    try:
-        return tf.io.gfile.stat(path).length
-    except tf.errors.NotFoundError:
-        return None
-    except tf.errors.OpError as error:
-        raise _unreadable(path, error) from None
 
 
 def share(folder: str, shards: Sequence[Shard], host: int, hosts: int) -> list[Piece]:

@@ -13,10 +13,11 @@ from keras import layers
 
 from beam_pipeline.config.training import ClassifierOptions, PredictOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.training import model_folder
+from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.training.devices.base import Batch, answers
 from beam_pipeline.training.loop.fit import Validate, fit
 from beam_pipeline.training.loop.run import TrainingRun, start
+from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models.backbones import load_backbone, pooled
 from beam_pipeline.training.models.metrics import ClassificationMetrics
 from beam_pipeline.training.models.predictions import write_predictions
@@ -152,16 +153,15 @@ def _validator(run: _Run, model: keras.Model, channels: int) -> Validate:
     compiled = run.devices.compiled(model)
 
     def validate() -> dict[str, Any]:
-        tally = ClassificationMetrics(len(run.stats.classes), run.stats.multi_label)
+        metrics = ClassificationMetrics(len(run.stats.classes), run.stats.multi_label)
         for batch, logits in answers(compiled, batches):
-            tally.add(batch["label"], logits)
-        return tally.merged(run.devices.gather([tally.state()])).scores()
+            metrics.add(batch["label"], logits)
+        return metrics.merged(run.devices.gather([metrics.state()])).scores()
 
     return validate
 
 
-def predict(options: PredictOptions) -> None:
-    card = model_folder.read_card(options.model_dir)
+def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter) -> None:
     names = card.classes
     if options.label_format == "index":
         names = [str(index + card.label_offset) for index in range(len(names))]
@@ -175,4 +175,4 @@ def predict(options: PredictOptions) -> None:
             yield [label, *(f"{score:.6g}" for score in row if options.scores)]
 
     score_columns = [f"score_{name}" for name in names if options.scores]
-    write_predictions(options, card, ["label", *score_columns], cells)
+    write_predictions(options, card, progress, ["label", *score_columns], cells)

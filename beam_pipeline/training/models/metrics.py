@@ -36,7 +36,7 @@ class ClassificationMetrics:
         return [self._sums, list(self._cells.items())]
 
     def merged(self, states: Iterable[list[Any]]) -> "ClassificationMetrics":
-        """A tally of the states of all hosts."""
+        """The metrics of the states of all hosts."""
         total = ClassificationMetrics(self._classes, self._multi_label)
         for sums, cells in states:
             total._sums.update(sums)

@@ -11,6 +11,7 @@ import keras
 
 from beam_pipeline import storage
 from beam_pipeline.config.training import PredictOptions
+from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.training import model_folder
 from beam_pipeline.training.data.reader import load
 from beam_pipeline.training.devices.base import Batch, answers
@@ -26,6 +27,7 @@ _FORMULA = re.compile(r"(?![-+][\d.]+(?:e[-+]?\d+)?\Z)[=+\-@\t\r]")
 def write_predictions(
     options: PredictOptions,
     card: ModelCard,
+    progress: ProgressCounter,
     columns: Sequence[str],
     cells: Callable[[Batch, Any], Iterable[Sequence[str]]],
     adapted: Callable[[keras.Model], keras.Model] = lambda model: model,
@@ -41,8 +43,7 @@ def write_predictions(
         for batch, outputs in answers(model, images):
             ids = (name.decode(errors="backslashreplace") for name in batch["id"])
             rows += [[name, *row] for name, row in zip(ids, cells(batch, outputs), strict=True)]
-            done = len(batch["id"]) * devices.hosts
-            _log.debug("progress", extra={"progress": (done, images.count)})
+            progress.advance(len(batch["id"]) * devices.hosts, images.count)
         rows = sorted(devices.gather(rows))
     if devices.is_chief:
         write_csv(options.output, [["id", *columns], *rows], options.verbatim)

@@ -12,6 +12,7 @@ from keras import layers, ops
 from PIL import Image, ImageDraw
 
 from beam_pipeline.config.training import PredictOptions, VaeOptions
+from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.training import model_folder
 from beam_pipeline.training.devices.base import Batch, answers
 from beam_pipeline.training.loop.fit import Validate, fit
@@ -194,8 +195,7 @@ def _contact_sheet(rows: dict[str, np.ndarray]) -> bytes:
     return buffer.getvalue()
 
 
-def predict(options: PredictOptions) -> None:
-    card = model_folder.read_card(options.model_dir)
+def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter) -> None:
 
     def with_codes(model: keras.Model) -> keras.Model:
         images = keras.Input(model.input.shape[1:], dtype="uint8")
@@ -207,4 +207,4 @@ def predict(options: PredictOptions) -> None:
         return ([f"{number:.6g}" for number in row] for row in numbers)
 
     columns = ["mse", *(f"z{place}" for place in range(card.details["latent_size"]))]
-    write_predictions(options, card, columns, cells, with_codes)
+    write_predictions(options, card, progress, columns, cells, with_codes)

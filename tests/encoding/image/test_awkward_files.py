@@ -201,7 +201,7 @@ def test_extreme_shapes_are_stored(tmp_path, fit):
 
 
 def test_heic_without_the_extra_is_rejected_with_the_hint(tmp_path, monkeypatch):
-    monkeypatch.setattr("beam_pipeline.encoding.image.decode.heif_version", lambda: None)
+    monkeypatch.setattr("beam_pipeline.encoding.image.pillow.heif_version", lambda: None)
     write(tmp_path / "in/photo.heic", SAME_PHOTO["photo.heic"])
     with pytest.raises(
         beam_pipeline.ShardwrightError, match=r"photo\.heic.*pip install pillow-heif"

@@ -8,10 +8,9 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageCms, ImageOps
 
-from beam_pipeline import Config
 from beam_pipeline.encoding.image import decode, moments, resize
 from tests.support.images import encoded, photo, psnr
-from tests.support.kernel import stored_pixels
+from tests.support.kernel import encode_options, stored_pixels
 
 LANCZOS = Image.Resampling.LANCZOS
 
@@ -98,7 +97,7 @@ def test_grey_and_opaque_channels(image_format):
 
 def test_drone_photos_stay_on_the_fast_path(real_data):
     data = (real_data / "camera/drone/DJI_0018.JPG").read_bytes()
-    picture = decode.decode(data, Config(input="in", output="out", image_size=224), "crop")
+    picture = decode.decode(data, encode_options(image_size=224), "crop")
     assert (picture.format, picture.shrink) == ("MPO", 2)
 
 

@@ -10,6 +10,7 @@ from beam_pipeline import storage
 from beam_pipeline.config.detector import MIN_SCORE
 from beam_pipeline.config.training import PredictOptions
 from beam_pipeline.errors import OutputError
+from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.training import model_folder
 from beam_pipeline.training.data.reader import load
 from beam_pipeline.training.devices.base import Devices, answers
@@ -27,15 +28,14 @@ _MIN_SCORE_DRAWN = 0.3
 _LONGEST_STEM = 100
 
 
-def predict(options: PredictOptions) -> None:
-    card = model_folder.read_card(options.model_dir)
+def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter) -> None:
     if options.draw and storage.stat(options.draw):
         raise OutputError(f"{options.draw} is a file.\nGive --draw a folder.")
     least_drawn = _MIN_SCORE_DRAWN if options.min_score is None else options.min_score
     results: coco.Objects = []
     images = 0
     with connect(options) as devices:
-        for example, found in _detections(options, card, devices):
+        for example, found in _detections(options, card, devices, progress):
             images += 1
             name = example["id"].decode(errors="backslashreplace")  # type: ignore[attr-defined]
             objects = coco.results(example, found, card.object_ids)
@@ -55,7 +55,7 @@ def predict(options: PredictOptions) -> None:
 
 
 def _detections(
-    options: PredictOptions, card: ModelCard, devices: Devices
+    options: PredictOptions, card: ModelCard, devices: Devices, progress: ProgressCounter
 ) -> Iterator[tuple[Row, Row]]:
     reading = card.reading() | devices.reading(options.batch_size)
     fields = [*coco.FIELDS, "id"]
@@ -65,9 +65,7 @@ def _detections(
     decode = BoxDecoder(network.anchors_of(model), card.size, min_score=least).compiled()
     for batch, predictions in answers(devices.compiled(model), batches):
         yield from zip(rows(batch), map(decode, predictions), strict=True)
-        _log.debug(
-            "Ran a batch.", extra={"progress": (len(predictions) * devices.hosts, batches.count)}
-        )
+        progress.advance(len(predictions) * devices.hosts, batches.count)
 
 
 def _picture_name(name: str, image_id: int) -> str:

@@ -1,13 +1,13 @@
-"""What was written: facts about each record, and their sums."""
+"""The sums over all that was written."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from beam_pipeline.dataset.manifest import ManifestRow
-from beam_pipeline.encoding.image.moments import Moments
+from beam_pipeline.dataset.manifest import ManifestRow, Moments
+from beam_pipeline.dataset.stats import Split
 from beam_pipeline.sample import Reject
 
 _MOST_EXAMPLES = 5
@@ -24,25 +24,28 @@ class WriteStats:
     reject_examples: list[Reject] = field(default_factory=list)
 
     @classmethod
-    def of(cls, split: str, records: list[ManifestRow], rejects: Iterable[Reject] = ()) -> Self:
-        tally = cls(reject_examples=sorted(rejects))
-        counts = Counter(f"reject/{reject.reason}" for reject in tally.reject_examples)
-        del tally.reject_examples[_MOST_EXAMPLES:]
-        for facts in records:
-            counts["images/written"] += 1
-            counts["images/unlabelled"] += not facts.labels
-            for name in facts.labels:
-                counts[f"class/{name}"] += 1
-            for key, count in facts.counts.items():
+    def of(cls, split: str, rows: list[ManifestRow], rejects: Iterable[Reject] = ()) -> Self:
+        totals = cls(reject_examples=sorted(rejects))
+        counts = Counter(f"reject/{reject.reason}" for reject in totals.reject_examples)
+        del totals.reject_examples[_MOST_EXAMPLES:]
+        for row in rows:
+            totals.count_image(split, row.labels)
+            for key, count in row.counts.items():
                 counts[key] += count
-            for key, value in facts.measures.items():
+            for key, value in row.measures.items():
                 counts[f"sum/{key}"] += value
-                tally._widen(key, value, value)
-        tally.counts.update({(split, key): count for key, count in counts.items() if count})
-        for described, count in Counter(facts.features for facts in records).items():
-            tally.features.update({tuple(feature): count for feature in json.loads(described)})
-        tally.moments = _sum_moments([facts.moments for facts in records])
-        return tally
+                totals._widen(key, value, value)
+        totals.counts.update({(split, key): count for key, count in counts.items() if count})
+        for described, count in Counter(row.features for row in rows).items():
+            totals.features.update({tuple(feature): count for feature in json.loads(described)})
+        totals.moments = _sum_moments([row.moments for row in rows])
+        return totals
+
+    def count_image(self, split: str, labels: Sequence[str]) -> None:
+        self.counts[split, "images/written"] += 1
+        self.counts[split, "images/unlabelled"] += not labels
+        for name in labels:
+            self.counts[split, f"class/{name}"] += 1
 
     def merge(self, other: Self) -> None:
         self.counts.update(other.counts)
@@ -66,6 +69,15 @@ class WriteStats:
 
     def written(self, split: str | None = None) -> int:
         return self.section("images", split)["written"]
+
+    def split(self, name: str, classes: Sequence[str]) -> Split:
+        images, objects = self.section("class", name), self.section("object", name)
+        return Split(
+            count=self.written(name),
+            class_counts={each: images[each] for each in classes} if images else {},
+            unlabelled=self.section("images", name)["unlabelled"],
+            object_counts={each: objects[each] for each in classes} if objects else {},
+        )
 
     def largest(self, measure: str) -> int:
         return self.ranges.get(measure, (0, 0))[1]

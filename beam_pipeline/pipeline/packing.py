@@ -1,33 +1,33 @@
-"""Samples cross from stage to stage in batches: Beam spends more on an element than we do."""
+"""Gathers samples into batches, which is how they cross from stage to stage."""
 
-import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from beam_pipeline.sample import Sample
+from beam_pipeline.sample import Sample, batches
+from beam_pipeline.sample.batches import Batch
 
 # A box weighs about as much as a sample, and a mask a few times that.
 _SAMPLES_AND_OBJECTS = 1000
 
 
 class Packer:
-    """Each method gives the batches that are ready, one or none, for `unpack_samples`."""
+    """Each method gives the batches that are ready: one or none."""
 
     def __init__(self) -> None:
-        self._rows: list[tuple[Any, ...]] = []
+        self._samples: list[Sample] = []
         self._weight = 0
 
-    def add(self, sample: Sample) -> Iterable[bytes]:
-        self._rows.append(sample.values())
+    def add(self, sample: Sample) -> Iterable[Batch]:
+        self._samples.append(sample)
         self._weight += 1 + len(sample.objects)
         return self.flush() if self._weight >= _SAMPLES_AND_OBJECTS else ()
 
-    def flush(self) -> Iterable[bytes]:
-        rows, self._rows, self._weight = self._rows, [], 0
-        return [pickle.dumps(rows)] if rows else ()
+    def flush(self) -> Iterable[Batch]:
+        samples, self._samples, self._weight = self._samples, [], 0
+        return [batches.pack(samples)] if samples else ()
 
 
 class PackFn(beam.DoFn):

@@ -1,0 +1,80 @@
+"""What each stage may know of the options. `Config.view` fills one in, field by field."""
+
+from typing import Any, NamedTuple
+
+from beam_pipeline.sample.geometry import Size
+
+
+class SourceOptions(NamedTuple):
+    input: str
+    output: str
+    input_format: str
+    image_root: str | None
+    allow_outside_root: bool
+    include: tuple[str, ...]
+    wants_objects: bool
+    class_masks: str | None
+    class_names: tuple[str, ...] | str
+    image_column: str | None
+    label_column: tuple[str, ...]
+    label_separator: str | None
+    caption_column: tuple[str, ...]
+    split_column: str | None
+    box_columns: tuple[str, ...]
+    box_format: str | None
+    box_units: str | None
+    keep_columns: tuple[str, ...]
+    splits: dict[str, float]
+    group_by: str | None
+    max_objects: int
+    max_pixels: int
+
+
+class SelectionOptions(NamedTuple):
+    input: str
+    include: tuple[str, ...]
+    class_names: tuple[str, ...] | str
+    keep_category_ids: bool
+    keep_columns: tuple[str, ...]
+    fit: str | None
+    layout: str
+    splits: dict[str, float]
+    folds: int | None
+    group_by: str | None
+    max_per_class: int | None
+    limit: int | None
+    seed: int
+
+
+class EncodeOptions(NamedTuple):
+    """A part is reused only if all of these are the same."""
+
+    image_size: tuple[Size, ...]
+    size_names: tuple[str, ...]
+    interpolation: str
+    stored_format: str
+    quality: int
+    channels: int
+    background: tuple[int, int, int]
+    color: str
+    label_offset: int
+    layout: str
+    max_pixels: int
+    max_file_bytes: int
+
+
+class WriteOptions(NamedTuple):
+    input: str
+    input_format: str
+    include: tuple[str, ...]
+    output: str
+    overwrite: bool
+    num_shards: int | None
+    shard_size: int
+    hosts: int
+    index: bool  # type: ignore[assignment]
+    requested_splits: list[str]
+    max_rejected: str
+    # Every option that shapes the data set, as `stats.json` records it, and the default of each.
+    recorded: dict[str, Any]
+    defaults: dict[str, Any]

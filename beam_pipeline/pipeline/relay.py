@@ -1,0 +1,27 @@
+"""A way from a step back to the caller. Beam pickles every step, even one that runs right here."""
+
+import uuid
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+_alive: "weakref.WeakValueDictionary[str, Relay]" = weakref.WeakValueDictionary()
+
+
+class Relay:
+    """Unpickled in this process it calls the function; in any other, it does nothing."""
+
+    def __init__(self, function: Callable[..., object] | None) -> None:
+        self._function, self._key = function, uuid.uuid4().hex
+        _alive[self._key] = self
+
+    def send(self, *arguments: Any) -> None:
+        if self._function:
+            self._function(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find, (self._key,)
+
+
+def _find(key: str) -> Relay:
+    return _alive.get(key) or Relay(None)

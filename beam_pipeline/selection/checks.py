@@ -1,0 +1,56 @@
+"""What can be refused before any image is read."""
+
+from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample.split_names import is_split, split_order
+from beam_pipeline.selection.sample_stats import SampleStats
+
+
+def check_input(stats: SampleStats, options: SelectionOptions) -> None:
+    if options.group_by and not stats.grouped:
+        raise DataError(
+            f"No image of {options.input} has a value for --group_by {options.group_by}.\n"
+            "Give --input a table with that column."
+        )
+    check_boxes(stats.annotations["implausible"], stats.annotations["boxes"], options.input)
+    _check_included(stats, options)
+    present = sorted(filter(None, stats.images), key=split_order)
+    if unknown := [split for split in present if not is_split(split)]:
+        raise DataError(
+            f"A sample has the split {unknown[0]!r}, which readers would not find.\n"
+            "Give it train, validation, test, a fold such as fold0, or None."
+        )
+    if not stats.images[None] and options.splits.keys() - set(present):
+        raise DataError(
+            f"Every image of {options.input} has a split already ({', '.join(present)}), and "
+            "--splits divides only those that have none.\n"
+            "Drop --splits, use --folds, or point --input at the one folder to divide."
+        )
+
+
+def _check_included(stats: SampleStats, options: SelectionOptions) -> None:
+    counts = stats.annotations
+    held = {"masks": counts["masks"] + counts["class masks"], "keypoints": stats.most_keypoints}
+    for kind, count in held.items():
+        if kind in options.include and not count:
+            raise DataError(
+                f"--include asks for {kind}, and {options.input} has none.\n"
+                f"Take {kind} out of --include, or point --input at annotations that have them."
+            )
+    if options.keep_columns and not stats.column_types:
+        raise DataError(
+            f"No image of {options.input} has a value for --keep_columns.\n"
+            "Give --input a table with those columns."
+        )
+
+
+def check_boxes(implausible: int, boxes: int, input: str) -> None:
+    if 2 * implausible > boxes:
+        raise DataError(
+            f"{implausible:,} of {boxes:,} boxes in {input} lie far outside their image, or "
+            "within its first pixel. Pixels may stand where fractions belong (AutoML, Vertex and "
+            "YOLO take fractions; COCO and VOC pixels), corners where sizes belong (COCO takes "
+            "x, y, width, height), or the images were resized after they were annotated.\n"
+            "Correct the annotations; for a table or COCO, --box_format and --box_units say how "
+            "to read them."
+        )

@@ -1,0 +1,55 @@
+"""Checks samples that a user's own transforms made or changed."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample import Box, Sample
+
+
+def checked(sample: Any) -> Sample:
+    """With the types that the sources give: tuples for lists, and floats for numpy's numbers."""
+    if not isinstance(sample, Sample):
+        raise DataError(f"WriteDataset was given {sample!r}.\nGive it only Sample objects.")
+    for field, kind in (("labels", str), ("captions", str), ("objects", Box)):
+        value = getattr(sample, field)
+        if isinstance(value, kind):
+            raise _wrong(sample, f"{field}={value!r}", f"Write {field}=({value!r},) for one.")
+        if not all(isinstance(each, kind) for each in value or ()):
+            raise _wrong(sample, f"{field}={value!r}", f"Give it a tuple of {kind.__name__}.")
+    return dataclasses.replace(
+        sample,
+        uri=os.fspath(sample.uri),
+        labels=tuple(map(str, sample.labels or ())),
+        captions=tuple(map(str, sample.captions or ())),
+        objects=tuple(_checked_box(box, sample) for box in sample.objects or ()),
+    )
+
+
+def _checked_box(box: Box, sample: Sample) -> Box:
+    try:
+        corners, points = tuple(map(float, box.box)), tuple(map(float, box.keypoints))
+        area = None if box.area is None else float(box.area)
+        is_finite = all(map(math.isfinite, (*corners, *points, area or 0)))
+        if isinstance(box.label, str) and len(corners) == 4 and is_finite and not len(points) % 3:
+            return box._replace(label=str(box.label), box=corners, area=area, keypoints=points)
+    except (TypeError, ValueError):
+        pass
+    fix = "Give it a class name and four finite numbers, and three for each keypoint."
+    raise _wrong(sample, repr(box), fix)
+
+
+def _wrong(sample: Sample, value: str, fix: str) -> DataError:
+    return DataError(f"The sample {sample.id!r} has {value}.\n{fix}")
+
+
+def refuse_repeats(image_id: str, its_uris: Iterable[str]) -> tuple[()]:
+    if (uris := list(its_uris))[1:]:
+        raise DataError(
+            f"{len(uris):,} samples have the id {image_id!r}, such as those of "
+            f"{' and '.join(sorted(uris)[:2])}.\nGive each sample an id of its own."
+        )
+    return ()

@@ -1,0 +1,57 @@
+"""What a feature set takes over from the data set that it is made from."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from beam_pipeline import storage
+from beam_pipeline.dataset import example, framing, keys, layout
+from beam_pipeline.dataset.commits import StagedFile
+from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.stats import Feature, FeatureMap, ImageSize, Shard, Stats
+from beam_pipeline.encoding.parts import Encoded
+from beam_pipeline.writing.transaction import Transaction
+
+ParsedRecord = dict[str, list[Any]]
+_PICTURES = (keys.ENCODED, keys.KAGGLE_IMAGE)
+# Kaggle's folder names promise JPEGs, so a feature set always has the standard layout.
+_STANDARD_KEYS = {keys.KAGGLE_ID: keys.FILENAME, keys.KAGGLE_CLASS: keys.LABEL}
+# Totals come from the source's stats.json, so a part's footer needs lengths alone.
+_NO_ROW = ManifestRow("", "", [], {}, {}, "[]", [])
+
+
+def _without_picture(by_key: dict[str, Any]) -> dict[str, Any]:
+    return {_STANDARD_KEYS.get(k, k): value for k, value in by_key.items() if k not in _PICTURES}
+
+
+def part_item(record: ParsedRecord, features: bytes) -> Encoded:
+    payload = example.serialize(_without_picture(record) | {keys.FEATURES: features})
+    return Encoded(_NO_ROW, [framing.frame(payload)])
+
+
+def feature_stats(
+    source: Stats, size: str, features: FeatureMap, options: dict[str, Any], shards: list[Shard]
+) -> Stats:
+    """The counts, rejects and duplicates stay those of the conversion."""
+    schema = _without_picture(source.features)
+    schema[keys.FEATURES] = Feature(dtype="bytes", is_list=False, records=source.counts.written)
+    stored = source.sizes[size]
+    changes = {
+        "layout": "standard",
+        "sizes": {size: ImageSize(width=stored.width, height=stored.height)},
+        "features": dict(sorted(schema.items())),
+        "feature_map": features,
+        "bytes_in": sum(shard.bytes for shard in source.shards if shard.size == size),
+        "options": source.options | {"features": options},
+        "warnings": [],
+        "shards": shards,
+        "bytes_out": sum(shard.bytes for shard in shards),
+    }
+    return source.model_copy(update=changes)
+
+
+def staged_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
+    for folder in (layout.REJECTED, layout.DUPLICATES):
+        for entry in storage.walk(storage.join(source, folder)):
+            if entry.name.endswith(".jsonl"):
+                name = f"{folder}/{entry.name}"
+                yield transaction.stage(name, storage.read(storage.join(source, name)))

@@ -1,0 +1,30 @@
+"""The last step of every data set, of images or of features."""
+
+from collections.abc import Callable, Iterable
+
+from beam_pipeline.dataset import layout, side_files
+from beam_pipeline.dataset.commits import StagedFile, UnitDigests
+from beam_pipeline.dataset.stats import Shard, Stats
+from beam_pipeline.errors import DataError
+from beam_pipeline.writing import commit
+from beam_pipeline.writing.transaction import Transaction
+
+
+def publish_dataset(
+    transaction: Transaction,
+    staged: Iterable[Shard | StagedFile | UnitDigests],
+    describe: Callable[[list[Shard]], Stats],
+) -> Stats:
+    """`staged` is all that the run made, in any order. `describe` gives its `stats.json`."""
+    items = list(staged)
+    stats = describe([item for item in items if isinstance(item, Shard)])
+    if problems := stats.miscounts():
+        raise DataError(
+            f"{transaction.output} does not add up: {problems[0]}.\nRun the command again."
+        )
+    texts = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
+    files = [item for item in items if isinstance(item, StagedFile)]
+    files += [transaction.stage(name, data) for name, data in texts.items()]
+    units = sorted(item for item in items if isinstance(item, UnitDigests))
+    commit.publish(transaction, sorted(files, key=lambda file: file.name), units)
+    return stats
