@@ -47,3 +47,11 @@ class ChangedError(StorageError):
             f"{path} changed or vanished after it was listed.\n"
             "Run the same command again once the input is at rest; finished parts are reused."
         )
+
+
+def check_version(path: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise DataError(
+            f"{path} has format version {version}, and this Shardwright reads up to "
+            f"{newest}.\nUpgrade Shardwright."
+        )

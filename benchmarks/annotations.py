@@ -60,7 +60,7 @@ def read(folder: Path, include: str) -> None:
     from beam_pipeline.pipeline import runners
     from beam_pipeline.pipeline.read import ReadSamples
 
-    allocator.collect_less_often()  # As the command does.
+    allocator.tune_process()  # As the command does.
     config = Config(input=folder, output=folder / "unused", include=include)
     pipeline = runners.new_pipeline(runners.beam_options([]))
     _ = (

@@ -1,4 +1,4 @@
-"""The share of rendering that holds the GIL, which bounds what threads can gain.
+"""The share of encoding that holds the GIL, which bounds what threads can gain.
 
 python -m benchmarks.gil PHOTOS [--sides 500 640] [--camera DIR] [--coco DIR]
 
@@ -18,7 +18,7 @@ from benchmarks.tools import Tool
 _SAMPLES_A_SECOND = 200
 
 
-def rendering_samples(convert: Tool, source: Path, scratch: Path, *flags: str) -> Counter[str]:
+def encoding_samples(convert: Tool, source: Path, scratch: Path, *flags: str) -> Counter[str]:
     """By the function of ours that was running."""
     spy = [sys.executable, "-m", "uv", "-q", "--native-tls", "tool", "run", "py-spy", "record"]
     settings = ["--format=raw", "--function", f"--rate={_SAMPLES_A_SECOND}", "--nonblocking"]
@@ -35,7 +35,7 @@ def rendering_samples(convert: Tool, source: Path, scratch: Path, *flags: str) -
     subprocess.run(command, capture_output=True, check=False)
     for line in profile.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
-        if "rendering/render.py" in stack:
+        if "encoding/encoder.py" in stack:
             ours = [frame for frame in stack.split(";") if "beam_pipeline" in frame]
             found[ours[-1]] += int(count)
     return found
@@ -43,9 +43,9 @@ def rendering_samples(convert: Tool, source: Path, scratch: Path, *flags: str) -
 
 def report(work: str, source: Path, scratch: Path, option: str) -> None:
     convert = tools.shardwright(option, "--workers=1")
-    busy = rendering_samples(convert, source, scratch)
-    holding = rendering_samples(convert, source, scratch, "--gil")
-    print(f"{work}: {holding.total() / busy.total():.0%} of rendering holds the GIL")
+    busy = encoding_samples(convert, source, scratch)
+    holding = encoding_samples(convert, source, scratch, "--gil")
+    print(f"{work}: {holding.total() / busy.total():.0%} of encoding holds the GIL")
     for name, count in busy.most_common(10):
         print(f"{count / busy.total():6.0%} {name}")
 

@@ -9,7 +9,8 @@ import os
 from collections.abc import Callable
 
 from beam_pipeline.sample import Sample
-from beam_pipeline.sources.listing import ListImages
+from beam_pipeline.sources.folders import FolderRule
+from beam_pipeline.sources.listing import ListFiles
 from beam_pipeline.sources.tasks import Task
 from tests.support.fake_gcs import FakeGcs
 
@@ -26,7 +27,8 @@ _SHAPES: dict[str, Callable[[int, int], str]] = {
 
 def list_in_rounds() -> list[list[int]]:
     """For each round, how many images each of its tasks gave."""
-    tasks: list[Task] = [ListImages("gs://bucket", "gs://other", lambda e: Sample(e.name, ""))]
+    rule = FolderRule("gs://bucket", has_splits=False, has_classes=False)
+    tasks: list[Task] = [ListFiles("gs://bucket", rule.sort_out)]
     rounds = []
     while tasks:
         outputs = [list(task.run()) for task in tasks]

@@ -9,16 +9,16 @@ import time
 from collections import Counter
 from typing import Any
 
-_BEFORE_RENDERING = "listing, parsing, joining and ordering"
+_BEFORE_ENCODING = "listing, parsing, joining and ordering"
 # Of the phases that a fused stage takes part in, it counts for the first in this table.
 _PHASES = {
-    "RenderUnits/Render": "rendering",
+    "EncodeUnits/Encode": "encoding",
     "WriteShards/Stage": "copying parts to shards",
     "Publish": "publishing",
-    "OrderSamples": _BEFORE_RENDERING,
-    "ChooseSamples": _BEFORE_RENDERING,
-    "ReadSamples": _BEFORE_RENDERING,
-    "SiftRecords": "duplicates and totals",
+    "/Order/": _BEFORE_ENCODING,
+    "/Select/": _BEFORE_ENCODING,
+    "ReadSamples": _BEFORE_ENCODING,
+    "Deduplicate": "duplicates and totals",
     "": "other stages",
 }
 
@@ -58,9 +58,9 @@ def time_stages(clock: Clock) -> None:
 def main() -> int:
     clock = Clock()
     from beam_pipeline import cli
-    from beam_pipeline.cli import process
+    from beam_pipeline.encoding import allocator
 
-    process.prepare(has_beam_flags=False)
+    allocator.tune_process()
     time_stages(clock)
     status = cli.main(["convert", *sys.argv[1:]])
     print()

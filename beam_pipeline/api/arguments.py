@@ -1,6 +1,7 @@
 """The arguments that `convert` and `plan` share."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -34,8 +35,19 @@ def handling(
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
     if not isinstance(beam_args, PipelineOptions):
         beam_args = runners.beam_options(beam_args)
-    with runners.credentials_of(beam_args):
+    with runners.credentials_of(beam_args), _root_logger_kept():
         values = (defaults or {}) | with_config_file(options | paths)
         about_submitting = values.keys() & SubmitOptions.model_fields.keys()
         submit = SubmitOptions(**{name: values.pop(name) for name in about_submitting})
         yield Request(Config(**values), submit, beam_args)
+
+
+@contextlib.contextmanager
+def _root_logger_kept() -> Iterator[None]:
+    """Beam gives it a handler if it has none, and a later `basicConfig` would then do nothing."""
+    stand_in = logging.lastResort if not logging.root.handlers else None
+    logging.root.addHandler(handler := stand_in or logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)

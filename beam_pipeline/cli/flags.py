@@ -92,7 +92,7 @@ class FlagParser(argparse.ArgumentParser):
 
 
 def _extra(field: FieldInfo) -> dict[str, Any]:
-    assert isinstance(field.json_schema_extra, dict), "define fields with config.base.option"
+    assert isinstance(field.json_schema_extra, dict), "define fields with config.base.group"
     return field.json_schema_extra
 
 

@@ -1,7 +1,7 @@
 """What the option models of all commands share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,10 +11,15 @@ from pydantic_core import ErrorDetails
 from beam_pipeline.errors import UsageError
 
 
-def option(default: Any, description: str, *, group: str, metavar: str = "", **limits: Any) -> Any:
-    """A field. Give the default as a user would type it, or `...` if the option is required."""
-    extra: dict[str, Any] = {"group": group, "metavar": metavar}
-    return Field(default, description=description, json_schema_extra=extra, **limits)
+def group(title: str) -> Callable[..., Any]:
+    """Makes the fields that `--help` shows under one title."""
+
+    def option(default: Any, description: str, *, metavar: str = "", **limits: Any) -> Any:
+        """Give the default as a user would type it, or `...` if the option is required."""
+        extra: dict[str, Any] = {"group": title, "metavar": metavar}
+        return Field(default, description=description, json_schema_extra=extra, **limits)
+
+    return option
 
 
 def unknown_flag(name: str, known: Iterable[str]) -> str:

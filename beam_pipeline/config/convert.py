@@ -1,23 +1,22 @@
 """The options of `convert` and `plan`."""
 
-import functools
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import model_validator
 
 from beam_pipeline.config import values
-from beam_pipeline.config.base import Options, option
+from beam_pipeline.config.base import Options, group
 from beam_pipeline.dataset.layout import ORIGINAL
 from beam_pipeline.sample.split_names import TRAIN, fold_name
 
-_input = functools.partial(option, group="Input and output")
-_images = functools.partial(option, group="Images")
-_labels = functools.partial(option, group="Labels")
-_tables = functools.partial(option, group="Tables")
-_splits = functools.partial(option, group="Splits and selection")
-_shards = functools.partial(option, group="Shards")
-_limits = functools.partial(option, group="Limits")
-_run = functools.partial(option, group="Run")
+_input = group("Input and output")
+_images = group("Images")
+_labels = group("Labels")
+_tables = group("Tables")
+_splits = group("Splits and selection")
+_shards = group("Shards")
+_limits = group("Limits")
+_run = group("Run")
 
 _View = TypeVar("_View")
 

@@ -5,41 +5,38 @@ from typing import Self
 from pydantic import model_validator
 
 from beam_pipeline.config import values
-from beam_pipeline.config.base import Options, option
+from beam_pipeline.config.base import Options, group
+
+_arguments = group("Arguments")
 
 
 class FolderOptions(Options):
-    folder: values.Location = option(
-        ..., "The data set's folder, local or gs://.", group="Arguments", metavar="DIR"
+    folder: values.Location = _arguments(
+        ..., "The data set's folder, local or gs://.", metavar="DIR"
     )
 
 
 class InspectOptions(FolderOptions):
-    as_json: bool = option(False, "Print stats.json instead.", group="Arguments", alias="json")
-    records: int = option(5, "How many records to print.", group="Arguments", ge=0, le=1000)
+    as_json: bool = _arguments(False, "Print stats.json instead.", alias="json")
+    records: int = _arguments(5, "How many records to print.", ge=0, le=1000)
 
 
 class VerifyOptions(FolderOptions):
-    decode: bool = option(False, "Also decode every image.", group="Arguments")
+    decode: bool = _arguments(False, "Also decode every image.")
 
 
 class ReportOptions(FolderOptions):
-    output: values.Location | None = option(
-        None,
-        "The page to write, local or gs://. Without it, DIR/report.html.",
-        group="Arguments",
-        metavar="FILE",
+    output: values.Location | None = _arguments(
+        None, "The page to write, local or gs://. Without it, DIR/report.html.", metavar="FILE"
     )
-    image_size: values.Sizes = option(
+    image_size: values.Sizes = _arguments(
         None,
         "Which of several stored sizes to draw. Without it, the smallest that looks sharp.",
-        group="Arguments",
         metavar="SIZE",
     )
-    max_read: values.ByteCount = option(
+    max_read: values.ByteCount = _arguments(
         "200MB",
         "Read at most this much of the shards. More finds pictures of rarer classes.",
-        group="Arguments",
         metavar="BYTES",
     )
 

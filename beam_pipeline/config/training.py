@@ -5,9 +5,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from beam_pipeline.config import values
-from beam_pipeline.config.base import Options, option
+from beam_pipeline.config.base import Options, group
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import split_named
+
+_training = group("Training")
+_devices = group("Devices")
+_model = group("Model")
+_paths = group("Paths")
+_answers = group("Answers")
 
 Augmentation = Literal["flip", "flip_vertical", "turn", "brightness", "crop"]
 PixelRange = Literal["0..255", "0..1", "-1..1", "imagenet", "caffe"]
@@ -27,10 +33,9 @@ SplitName = Annotated[str, BeforeValidator(_split_name)]
 
 
 def augment_option(default: str) -> Any:
-    return option(
+    return _training(
         default,
         "Any of flip, flip_vertical, turn (by quarters), brightness and crop; or none.",
-        group="Training",
         metavar="LIST",
     )
 
@@ -38,33 +43,29 @@ def augment_option(default: str) -> Any:
 class DeviceOptions(Options):
     """Where a model runs."""
 
-    batch_size: int = option(
-        16,
-        "Images per step on each device; the whole batch is this many times the devices.",
-        group="Devices",
-        ge=1,
+    batch_size: int = _devices(
+        16, "Images per step on each device; the whole batch is this many times the devices.", ge=1
     )
-    device: Literal["auto", "cpu", "gpu", "tpu"] = option(
-        "auto", "The kind of device. One that is named and absent is an error.", group="Devices"
+    device: Literal["auto", "cpu", "gpu", "tpu"] = _devices(
+        "auto", "The kind of device. One that is named and absent is an error."
     )
-    tpu: str | None = option(
+    tpu: str | None = _devices(
         None,
         "Use TensorFlow's TPUStrategy: `local` on a TPU VM, else a name or a grpc:// address.",
-        group="Devices",
         metavar="NAME",
         min_length=1,
     )
-    backend: Literal["jax", "tensorflow"] | None = option(
-        None, "Keras's backend. Default: KERAS_BACKEND, or jax.", group="Devices"
+    backend: Literal["jax", "tensorflow"] | None = _devices(
+        None, "Keras's backend. Default: KERAS_BACKEND, or jax."
     )
-    precision: Literal["auto", "float32", "bfloat16"] = option(
-        "auto", "What layers compute in; auto is bfloat16 on TPUs.", group="Devices"
+    precision: Literal["auto", "float32", "bfloat16"] = _devices(
+        "auto", "What layers compute in; auto is bfloat16 on TPUs."
     )
-    multi_host: bool = option(
-        False, "Join the other hosts of a slice, which each run the same command.", group="Devices"
+    multi_host: bool = _devices(
+        False, "Join the other hosts of a slice, which each run the same command."
     )
-    cpu_devices: int | None = option(
-        None, "Split the CPU into this many devices, to rehearse a TPU run.", group="Devices", ge=1
+    cpu_devices: int | None = _devices(
+        None, "Split the CPU into this many devices, to rehearse a TPU run.", ge=1
     )
 
     @model_validator(mode="after")
@@ -81,23 +82,21 @@ class DeviceOptions(Options):
 class BackboneOptions(Options):
     """A pretrained network to build on."""
 
-    backbone: str | None = option(
+    backbone: str | None = _model(
         None,
         "A Keras application (EfficientNetB0, InceptionV3, ...), a keras-hub preset "
         "(hf://timm/resnet18.a1_in1k), or the path of a preset, a model or weights.",
-        group="Model",
         metavar="NAME",
         min_length=1,
     )
-    weights: str | None = option(
+    weights: str | None = _model(
         None,
         "A weights file for the backbone, or none for random ones. Default: its pretrained ones.",
-        group="Model",
         metavar="PATH",
         min_length=1,
     )
-    pixel_range: PixelRange | None = option(
-        None, "What the backbone expects, where it does not say so itself.", group="Model"
+    pixel_range: PixelRange | None = _model(
+        None, "What the backbone expects, where it does not say so itself."
     )
 
     @model_validator(mode="after")
@@ -110,103 +109,75 @@ class BackboneOptions(Options):
 class TrainOptions(DeviceOptions):
     """What every kind of model takes."""
 
-    data: values.Location = option(
-        ..., "The data set's folder, local or gs://.", group="Paths", metavar="DIR"
+    data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
+    model_dir: values.Location = _paths(
+        ..., "Gets checkpoints, the model and its metrics.", metavar="DIR"
     )
-    model_dir: values.Location = option(
-        ..., "Gets checkpoints, the model and its metrics.", group="Paths", metavar="DIR"
-    )
-    overwrite: bool = option(
-        False, "Start afresh, in place of the run that --model_dir holds.", group="Paths"
-    )
-    image_size: OneSize | None = option(
+    overwrite: bool = _paths(False, "Start afresh, in place of the run that --model_dir holds.")
+    image_size: OneSize | None = _training(
         None,
         "224 or 320x240. Default: the data set's first size, or 224 where sizes vary.",
-        group="Training",
         metavar="SIZE",
     )
-    fold: int | None = option(
-        None, "Validate on this fold, and train on the others.", group="Training", ge=0
-    )
-    epochs: int = option(10, "Passes over the training images.", group="Training", ge=1)
-    steps_per_epoch: int | None = option(
-        None, "Steps in an epoch. Default: one pass.", group="Training", ge=1
-    )
-    learning_rate: float | None = option(
+    fold: int | None = _training(None, "Validate on this fold, and train on the others.", ge=0)
+    epochs: int = _training(10, "Passes over the training images.", ge=1)
+    steps_per_epoch: int | None = _training(None, "Steps in an epoch. Default: one pass.", ge=1)
+    learning_rate: float | None = _training(
         None,
         "The peak rate. Default: one that suits the model.",
-        group="Training",
         metavar="RATE",
         gt=0,
         allow_inf_nan=False,
     )
-    warmup_epochs: float = option(
-        1, "The rate rises linearly for this long.", group="Training", ge=0, allow_inf_nan=False
+    warmup_epochs: float = _training(
+        1, "The rate rises linearly for this long.", ge=0, allow_inf_nan=False
     )
-    decay: float = option(
-        0.85, "After that it is multiplied by this in each epoch.", group="Training", gt=0, le=1
-    )
-    weight_decay: float = option(
-        1e-4, "AdamW's weight decay.", group="Training", metavar="RATE", ge=0, allow_inf_nan=False
+    decay: float = _training(0.85, "After that it is multiplied by this in each epoch.", gt=0, le=1)
+    weight_decay: float = _training(
+        1e-4, "AdamW's weight decay.", metavar="RATE", ge=0, allow_inf_nan=False
     )
     augment: Augmentations = augment_option("flip")
-    seed: int = option(0, "For weights, order and augmentation.", group="Training", ge=0, lt=2**31)
-    steps_per_execution: int | None = option(
-        None, "Steps per call to the devices. Default: 32 on TPUs, else 1.", group="Devices", ge=1
+    seed: int = _training(0, "For weights, order and augmentation.", ge=0, lt=2**31)
+    steps_per_execution: int | None = _devices(
+        None, "Steps per call to the devices. Default: 32 on TPUs, else 1.", ge=1
     )
 
 
 class ClassifierOptions(BackboneOptions, TrainOptions):
-    fine_tune: bool = option(False, "Train the backbone too, not only the head.", group="Model")
-    class_weights: bool = option(
-        False, "Weigh the loss so that every class counts the same.", group="Model"
-    )
-    dropout: float = option(
-        0.1, "The share of features dropped before the head.", group="Model", ge=0, lt=1
-    )
+    fine_tune: bool = _model(False, "Train the backbone too, not only the head.")
+    class_weights: bool = _model(False, "Weigh the loss so that every class counts the same.")
+    dropout: float = _model(0.1, "The share of features dropped before the head.", ge=0, lt=1)
 
 
 class VaeOptions(TrainOptions):
-    latent_size: int = option(64, "Numbers in an image's code.", group="Model", ge=1)
-    kl_weight: float = option(
-        1, "The weight of the KL term.", group="Model", ge=0, allow_inf_nan=False
-    )
+    latent_size: int = _model(64, "Numbers in an image's code.", ge=1)
+    kl_weight: float = _model(1, "The weight of the KL term.", ge=0, allow_inf_nan=False)
     augment: Augmentations = augment_option("none")
 
 
 class PredictOptions(DeviceOptions):
-    model_dir: values.Location = option(
-        ..., "The folder that `shardwright train` wrote.", group="Paths", metavar="DIR"
+    model_dir: values.Location = _paths(
+        ..., "The folder that `shardwright train` wrote.", metavar="DIR"
     )
-    data: values.Location = option(
-        ..., "The data set's folder, local or gs://.", group="Paths", metavar="DIR"
+    data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
+    output: values.Location = _paths(
+        ..., "A CSV file; for a detector, COCO results as JSON.", metavar="FILE"
     )
-    output: values.Location = option(
-        ..., "A CSV file; for a detector, COCO results as JSON.", group="Paths", metavar="FILE"
+    split: SplitName = _paths("test", "The split to answer for.", metavar="NAME")
+    label_format: Literal["name", "index"] = _answers(
+        "name", "A classifier's answer: the class's name, or its label in the records."
     )
-    split: SplitName = option("test", "The split to answer for.", group="Paths", metavar="NAME")
-    label_format: Literal["name", "index"] = option(
-        "name",
-        "A classifier's answer: the class's name, or its label in the records.",
-        group="Answers",
+    scores: bool = _answers(False, "Add a column of probabilities for each class.")
+    verbatim: bool = _answers(
+        False, "Put no ' before a name that a spreadsheet would take for a formula."
     )
-    scores: bool = option(False, "Add a column of probabilities for each class.", group="Answers")
-    verbatim: bool = option(
-        False,
-        "Put no ' before a name that a spreadsheet would take for a formula.",
-        group="Answers",
-    )
-    min_score: float | None = option(
+    min_score: float | None = _answers(
         None,
         "The least score of a box that is kept, or of a label where an image may have several.",
-        group="Answers",
         metavar="SCORE",
         ge=0,
         le=1,
     )
-    draw: values.Location | None = option(
-        None,
-        "Draw a detector's boxes on the images, into this folder.",
-        group="Answers",
-        metavar="DIR",
+    draw: values.Location | None = _answers(
+        None, "Draw a detector's boxes on the images, into this folder.", metavar="DIR"
     )

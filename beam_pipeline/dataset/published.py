@@ -9,6 +9,7 @@ from beam_pipeline import storage
 from beam_pipeline.dataset import example, framing, layout
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError
+from beam_pipeline.storage.base import Entry
 
 
 def read_stats(folder: str, files: Any = storage) -> Stats:
@@ -44,7 +45,7 @@ def damaged_shard(path: str, cause: str) -> DataError:
     return DataError(f"{path} is damaged: {cause}.\nRestore it, or convert again with --overwrite.")
 
 
-def files_present(folder: str) -> dict[str, storage.Entry]:
+def files_present(folder: str) -> dict[str, Entry]:
     """The files in those places where some data set has files."""
     top = storage.children(folder)
     present = {entry.name: entry for entry in top.files}

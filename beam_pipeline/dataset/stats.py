@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from beam_pipeline.errors import DataError
+from beam_pipeline.errors import DataError, check_version
 
 FORMAT_VERSION = 1
 
@@ -189,11 +189,7 @@ class Stats(_Section):
         try:
             fields = json.loads(data)
             version = fields.get("format_version") if isinstance(fields, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
-                raise DataError(
-                    f"{path} has format version {version}, and this Shardwright reads up to "
-                    f"{FORMAT_VERSION}.\nUpgrade Shardwright."
-                )
+            check_version(path, version if isinstance(version, int) else 0, FORMAT_VERSION)
             if version != FORMAT_VERSION:
                 raise ValueError("it has no valid format_version")
             return cls.model_validate(fields)

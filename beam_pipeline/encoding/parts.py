@@ -70,27 +70,24 @@ class Part:
     skipped: frozenset[int]
     count: int
     # For each size, the byte ranges that go into shards.
-    ranges: list[list[tuple[int, int]]]
+    spans: list[list[Span]]
 
     @classmethod
     def of(
         cls, path: str, key: UnitKey, footer: Footer, skipped: frozenset[int] = frozenset()
     ) -> "Part":
-        ranges: list[list[tuple[int, int]]] = []
+        spans: list[list[Span]] = []
         offset = 0
         for lengths in footer.lengths:
-            ranges.append([])
+            spans.append([])
             for skip, run in itertools.groupby(enumerate(lengths), lambda item: item[0] in skipped):
                 start, offset = offset, offset + sum(length for _, length in run)
                 if not skip:
-                    ranges[-1].append((start, offset))
-        return cls(path, key, footer.start, skipped, len(footer.rows) - len(skipped), ranges)
-
-    def spans(self, size: int) -> list[Span]:
-        return [Span(self.path, start, end) for start, end in self.ranges[size]]
+                    spans[-1].append(Span(path, start, offset))
+        return cls(path, key, footer.start, skipped, len(footer.rows) - len(skipped), spans)
 
     def bytes(self, size: int) -> int:
-        return sum(end - start for start, end in self.ranges[size])
+        return sum(span.end - span.start for span in self.spans[size])
 
     def read_footer(self) -> Footer:
         return _parse_footer(storage.read(self.path, self.footer_start), self.path)

@@ -1,14 +1,13 @@
 """Keeps this machine's cores busy with units, on threads or in processes. Neither opens a port."""
 
-import functools
+import contextlib
 import os
-import signal
+import pickle
+import subprocess
+import sys
 import threading
-import time
-from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-
-import loky
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from beam_pipeline.encoding import allocator
 from beam_pipeline.encoding.encoder import Encoder
@@ -24,11 +23,10 @@ _SMALL_FILE = 20_000
 _MANY_OBJECTS = 4
 
 
-_Encode = Callable[[WorkUnit, int], EncodedUnit]
-
-
 def usable_cores() -> int:
     """Within the affinity mask and a container's quota."""
+    import loky  # Worker processes are spared it.
+
     return loky.cpu_count()
 
 
@@ -44,59 +42,95 @@ def wants_processes(context: EncodeContext, cores: int) -> bool:
 
 
 class WorkerPool:
-    def __init__(self, context: EncodeContext, cores: int) -> None:
-        self._encode: _Encode
-        if wants_processes(context, cores):
-            self.units_at_once = cores
-            processes = loky.ProcessPoolExecutor(
-                cores, initializer=_start_worker, initargs=(context, os.getpid())
-            )
-            self._encode = functools.partial(_encode_elsewhere, processes)
-            self._stop = functools.partial(processes.shutdown, kill_workers=True)
-        else:
-            # A second unit keeps the cores busy while the first is being stored.
-            self.units_at_once = 2
-            encoder = Encoder(context.spec, cores)
-            self._encode = functools.partial(encode_unit, encoder, context)
-            self._stop = functools.partial(encoder.close)
+    def __init__(self, context: EncodeContext, cores: int, processes: bool) -> None:
+        self._workers = _Processes(context) if processes else Encoder(context.spec, cores)
+        self._context = context
+        # On threads, a second unit keeps the cores busy while the first is being stored.
+        self.units_at_once = cores if processes else 2
         self._units = ThreadPoolExecutor(self.units_at_once, "unit")
 
     def submit(self, unit: WorkUnit, first_number: int) -> Future[EncodedUnit]:
-        return self._units.submit(self._encode, unit, first_number)
+        if isinstance(self._workers, _Processes):
+            return self._units.submit(self._workers.encode_unit, unit, first_number)
+        return self._units.submit(encode_unit, self._workers, self._context, unit, first_number)
 
     def close(self, wait: bool = True) -> None:
         self._units.shutdown(wait=False, cancel_futures=True)
-        self._stop()
+        self._workers.close()
         self._units.shutdown(wait=wait)
 
 
-def _encode_elsewhere(processes: loky.Executor, unit: WorkUnit, first_number: int) -> EncodedUnit:
-    try:
-        return processes.submit(_encode_in_worker, unit, first_number).result()
-    except BrokenExecutor:
-        raise DataError(
-            f"A worker process died, most likely for lack of memory, while the images from "
-            f"{unit.samples()[0].uri} on were being encoded.\n"
-            "Run the command again with a lower --workers or --max_pixels."
-        ) from None
+class _Processes:
+    """A child for each thread that calls `encode_unit`. It ends when its standard input closes.
+
+    `multiprocessing` would import the caller's script again in each child. loky is no faster,
+    and its two helper processes take 20 MB and stay with the caller.
+    """
+
+    def __init__(self, context: EncodeContext) -> None:
+        self._context = context
+        self._children: dict[int, Any] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def _child(self) -> Any:
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the pool is closed")
+            if child := self._children.get(threading.get_ident()):
+                return child
+            child = self._children[threading.get_ident()] = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__} as pool; pool.serve()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                start_new_session=True,  # Ctrl-C is for the parent alone.
+            )
+        _send(child.stdin, self._context)
+        return child
+
+    def encode_unit(self, unit: WorkUnit, first_number: int) -> EncodedUnit:
+        try:
+            _send((child := self._child()).stdin, (unit, first_number))
+            result = pickle.load(child.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise DataError(
+                f"A worker process died among the {unit.summary.images} images from "
+                f"{unit.samples()[0].uri} on, most likely for lack of memory.\n"
+                "Run the command again with a lower --workers or --max_pixels."
+            ) from None
+        if isinstance(result, BaseException):
+            raise result
+        return result
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for child in self._children.values():
+            with contextlib.suppress(OSError), child:
+                child.kill()
 
 
-_worker: list[_Encode] = []
+def _send(pipe: Any, message: Any) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
 
 
-def _start_worker(context: EncodeContext, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent alone.
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+def serve() -> None:
+    """A child's whole life. The main thread only listens, so it sees at once if the parent dies."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
     allocator.tune_process()
-    _worker.append(functools.partial(encode_unit, Encoder(context.spec, cores=1), context))
 
+    def answer(done: Future[EncodedUnit]) -> None:
+        try:
+            _send(answers, done.exception() or done.result())
+        except Exception:  # With no answer, the parent would wait for ever.
+            os._exit(1)
 
-def _encode_in_worker(unit: WorkUnit, first_number: int) -> EncodedUnit:
-    return _worker[0](unit, first_number)
-
-
-def _end_with(parent: int) -> None:
-    """loky's workers would outlive a `kill -9` of it."""
-    while os.getppid() == parent:
-        time.sleep(0.1)
-    os._exit(1)
+    try:
+        pool = WorkerPool(pickle.load(sys.stdin.buffer), cores=1, processes=False)
+        while True:
+            pool.submit(*pickle.load(sys.stdin.buffer)).add_done_callback(answer)
+    except (EOFError, pickle.UnpicklingError):
+        os._exit(0)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, TaggedOutput
+from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
 from beam_pipeline.curation import duplicates
 from beam_pipeline.curation.duplicates import DuplicateStats
@@ -24,43 +24,36 @@ from beam_pipeline.sample.batches import Batch
 _UNITS_PER_REJECT_LIST = 200
 
 
-class Deduplicate(beam.PTransform):
+@beam.ptransform_fn
+def Deduplicate(encoded: PCollection, drop: bool, conversion: AsSingleton) -> Any:
     """Gives the `parts` to cut, staged `lists`, and one `totals` and one `duplicates` summary."""
-
-    def __init__(self, drop: bool, conversion: beam.PCollection) -> None:
-        super().__init__()
-        self._drop = drop
-        self._conversion = conversion
-
-    def expand(self, encoded: beam.PCollection) -> Any:
-        conversion = AsSingleton(self._conversion)
-        reject_lists = (
-            encoded
-            | "Rejects" >> beam.FlatMap(_rejects)
-            | "GatherRejects" >> beam.GroupByKey()
-            | "ListRejects" >> steps.map_pairs(_stage_rejects, conversion)
-        )
-        compare = steps.flat_map_pairs(_compare, self._drop, conversion).with_outputs(
-            "skips", "totals", main="lists"
-        )
-        compared = (
-            encoded
-            | "Hashes" >> beam.FlatMap(_hashes, conversion)
-            | "GatherHashes" >> beam.GroupByKey()
-            | "Compare" >> compare
-        )
-        kept = encoded | "Totals" >> beam.Map(lambda r: (r.part.key, (r.part, r.totals)))
-        if self._drop:
-            joined = (kept, compared.skips) | "JoinSkips" >> beam.CoGroupByKey()
-            kept = joined | "Skip" >> steps.map_pairs(_skip, conversion)
-        return {
-            "parts": kept | "Parts" >> beam.MapTuple(lambda key, both: both[0]),
-            "totals": kept
-            | beam.MapTuple(lambda key, both: both[1])
-            | "SumTotals" >> steps.merged(WriteStats),
-            "duplicates": compared.totals | "Duplicates" >> steps.merged(DuplicateStats),
-            "lists": (reject_lists, compared.lists) | "Lists" >> beam.Flatten(),
-        }
+    reject_lists = (
+        encoded
+        | "Rejects" >> beam.FlatMap(_rejects)
+        | "GatherRejects" >> beam.GroupByKey()
+        | "ListRejects" >> steps.map_pairs(_stage_rejects, conversion)
+    )
+    compare = steps.flat_map_pairs(_compare, drop, conversion).with_outputs(
+        "skips", "totals", main="lists"
+    )
+    compared = (
+        encoded
+        | "Hashes" >> beam.FlatMap(_hashes, conversion)
+        | "GatherHashes" >> beam.GroupByKey()
+        | "Compare" >> compare
+    )
+    kept = encoded | "Totals" >> beam.Map(lambda r: (r.part.key, (r.part, r.totals)))
+    if drop:
+        joined = (kept, compared.skips) | "JoinSkips" >> beam.CoGroupByKey()
+        kept = joined | "Skip" >> steps.map_pairs(_skip, conversion)
+    return {
+        "parts": kept | "Parts" >> beam.MapTuple(lambda key, both: both[0]),
+        "totals": kept
+        | beam.MapTuple(lambda key, both: both[1])
+        | "SumTotals" >> steps.merged(WriteStats),
+        "duplicates": compared.totals | "Duplicates" >> steps.merged(DuplicateStats),
+        "lists": (reject_lists, compared.lists) | "Lists" >> beam.Flatten(),
+    }
 
 
 def _stage_list(

@@ -6,10 +6,11 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 
-from beam_pipeline.encoding.pool import WorkerPool
+from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.encoding.pool import WorkerPool, wants_processes
 from beam_pipeline.encoding.units import EncodeContext, EncodedUnit
 from beam_pipeline.pipeline import counters
 from beam_pipeline.pipeline.relay import Relay
@@ -21,21 +22,17 @@ class Conversion(NamedTuple):
 
     transaction: Transaction
     context: EncodeContext
+    options: WriteOptions
 
 
-class EncodeUnits(beam.PTransform):
+@beam.ptransform_fn
+def EncodeUnits(
+    units: PCollection, numbers: PCollection, conversion: Any, cores: int, progress: Relay
+) -> PCollection:
     """Encodes each unit that is given the number of its first sample."""
-
-    def __init__(
-        self, cores: int, progress: Relay, numbers: beam.PCollection, conversion: beam.PCollection
-    ) -> None:
-        super().__init__()
-        self._encode = beam.ParDo(_EncodeFn(cores, progress), AsSingleton(conversion))
-        self._numbers = numbers
-
-    def expand(self, units: beam.PCollection) -> beam.PCollection:
-        keyed = units | "ByKey" >> beam.Map(lambda unit: (unit.summary.key, unit))
-        return (keyed, self._numbers) | "Number" >> beam.CoGroupByKey() | "Encode" >> self._encode
+    keyed = units | "ByKey" >> beam.Map(lambda unit: (unit.summary.key, unit))
+    encode = beam.ParDo(_EncodeFn(cores, progress), conversion)
+    return (keyed, numbers) | "Number" >> beam.CoGroupByKey() | "Encode" >> encode
 
 
 class _EncodeFn(beam.DoFn):
@@ -52,9 +49,11 @@ class _EncodeFn(beam.DoFn):
     def process(self, element: Any, conversion: Conversion) -> Iterator[Any]:
         same_key, numbers = element[1]
         for first_number in numbers:
-            self._conversion = conversion
+            self._conversion, context = conversion, conversion.context
             with self._closing_on_failure():
-                self._pool = self._pool or WorkerPool(conversion.context, self._cores)
+                if self._pool is None:
+                    processes = wants_processes(context, self._cores)
+                    self._pool = WorkerPool(context, self._cores, processes)
                 self._pending.add(self._pool.submit(next(iter(same_key)), first_number))
                 yield from self._collect(leave=self._pool.units_at_once)
 

@@ -12,7 +12,7 @@ from beam_pipeline.pipeline import runners, steps
 from beam_pipeline.pipeline.order import OrderSamples
 from beam_pipeline.pipeline.read import ReadSamples
 from beam_pipeline.pipeline.relay import Relay
-from beam_pipeline.pipeline.select import Selected, SelectSamples
+from beam_pipeline.pipeline.select import SelectSamples
 from beam_pipeline.selection.size_sampler import SizeSampler
 
 _CREDENTIALS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes")
@@ -29,11 +29,12 @@ def read_metadata(config: Config, options: PipelineOptions, with_units: bool) ->
         setattr(local.view_as(GoogleCloudOptions), name, value)
     pipeline = runners.new_pipeline(local)
     select = SelectSamples(config.view(SelectionOptions))
-    selected = Selected(**(pipeline | ReadSamples(config) | select))
-    sampler = selected.samples | steps.merged(functools.partial(SizeSampler, config.seed), add=True)
-    wanted = {"sampler": sampler, "schema": selected.schema, "findings": selected.findings}
+    selected = pipeline | ReadSamples(config) | "Select" >> select
+    samples, stats = selected.pop("samples"), selected.pop("stats")
+    sample = steps.merged(functools.partial(SizeSampler, config.seed), add=True)
+    wanted = selected | {"sampler": samples | sample}
     if with_units:
-        wanted["units"] = (selected.samples | OrderSamples(config, selected.stats))["summaries"]
+        wanted["units"] = (samples | "Order" >> OrderSamples(config, stats))["summaries"]
     results: dict[str, Any] = {"units": []}
     relay = Relay(results.__setitem__)
     for name, collection in wanted.items():

@@ -1,7 +1,6 @@
 """Beam's options, the choice of runner, and running a graph to its end."""
 
 import argparse
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -100,14 +99,10 @@ def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
     name = _runner_name(options.view_as(StandardOptions).runner)
     if name == "dask":
         raise UsageError("DaskRunner silently drops branches of a graph. Choose another --runner.")
-    # Beam gives the root logger a handler if it has none, which would undo a later `basicConfig`.
-    logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         pipeline = beam.Pipeline(FnApiRunner() if name in _LOCAL_NAMES else None, options)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    finally:
-        logging.root.removeHandler(placeholder)
     # For Dataflow, Beam would pickle the calling script, and workers would need all it imports.
     if options.view_as(SetupOptions).save_main_session is None:
         pipeline.options.view_as(SetupOptions).save_main_session = False

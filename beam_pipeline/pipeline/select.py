@@ -3,10 +3,10 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsDict, AsList, AsSingleton
+from apache_beam.pvalue import AsDict, AsList, AsSingleton, PCollection
 
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.pipeline import steps
@@ -20,48 +20,33 @@ from beam_pipeline.selection.schema import decide_schema
 from beam_pipeline.sources.findings import Diagnostics, Findings
 
 
-class Selected(NamedTuple):
-    """The samples to encode, and three collections of one element each."""
+@beam.ptransform_fn
+def SelectSamples(samples: PCollection, options: SelectionOptions) -> Any:
+    """Everything that is decided on metadata: the vocabulary, splits, folds and caps.
 
-    samples: beam.PCollection
-    stats: beam.PCollection
-    schema: beam.PCollection
-    findings: beam.PCollection
-
-
-class SelectSamples(beam.PTransform):
-    """Everything that is decided on metadata: the vocabulary, splits, folds and caps."""
-
-    def __init__(self, options: SelectionOptions) -> None:
-        super().__init__()
-        self._options = options
-
-    def expand(self, samples: beam.PCollection) -> Any:
-        """The fields of `Selected`."""
-        options = self._options
-        all_findings = findings_upstream(samples) or [
-            samples.pipeline | beam.Create([Diagnostics()])
-        ]
-        if not is_as_read(samples):
-            samples |= _CheckSamples()
-        stats = samples | "Count" >> steps.merged(SampleStats, add=True)
-        partitions, caps = rules.partitions(options), rules.caps(options)
-        selected = samples
-        for rule in partitions:
-            divide = _DivideGroups if options.group_by else _Divide
-            selected |= rule.purpose >> divide(rule, stats)
-        for cap in caps:
-            capped = selected | cap.purpose >> _Keep(cap)
-            selected, all_findings = capped["kept"], [*all_findings, capped["findings"]]
-        findings = (
-            all_findings
-            | "AllFindings" >> beam.Flatten()
-            | "Findings" >> steps.merged(Findings, add=True)
-        )
-        schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options)
-        if partitions or caps:
-            stats = selected | "Recount" >> steps.merged(SampleStats, add=True)
-        return Selected(selected, stats, schema, findings)._asdict()
+    Gives the `samples` to encode, and one element each as `stats`, `schema` and `findings`.
+    """
+    all_findings = findings_upstream(samples) or [samples.pipeline | beam.Create([Diagnostics()])]
+    if not is_as_read(samples):
+        samples |= _CheckSamples()
+    stats = samples | "Count" >> steps.merged(SampleStats, add=True)
+    partitions, caps = rules.partitions(options), rules.caps(options)
+    selected = samples
+    for rule in partitions:
+        divide = _DivideGroups if options.group_by else _Divide
+        selected |= rule.purpose >> divide(rule, AsSingleton(stats))
+    for cap in caps:
+        capped = selected | cap.purpose >> _Keep(cap)
+        selected, all_findings = capped["kept"], [*all_findings, capped["findings"]]
+    findings = (
+        all_findings
+        | "AllFindings" >> beam.Flatten()
+        | "Findings" >> steps.merged(Findings, add=True)
+    )
+    schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options)
+    if partitions or caps:
+        stats = selected | "Recount" >> steps.merged(SampleStats, add=True)
+    return {"samples": selected, "stats": stats, "schema": schema, "findings": findings}
 
 
 def _schema(stats: SampleStats, findings: Findings, options: SelectionOptions) -> Schema:
@@ -70,44 +55,38 @@ def _schema(stats: SampleStats, findings: Findings, options: SelectionOptions) -
     return schema
 
 
-class _CheckSamples(beam.PTransform):
-    def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        checked = samples | "Check" >> beam.Map(user_samples.checked)
-        repeats = (
-            checked
-            | "ById" >> beam.Map(lambda sample: (sample.id, sample.uri))
-            | "Gather" >> beam.GroupByKey()
-            | "Compare" >> steps.flat_map_pairs(user_samples.refuse_repeats)
-        )
-        # The side input is always empty. It holds the samples back until every id is checked.
-        return checked | "Wait" >> beam.Map(lambda sample, _: sample, AsList(repeats))
+@beam.ptransform_fn
+def _CheckSamples(samples: PCollection) -> Any:
+    checked = samples | "Check" >> beam.Map(user_samples.checked)
+    repeats = (
+        checked
+        | "ById" >> beam.Map(lambda sample: (sample.id, sample.uri))
+        | "Gather" >> beam.GroupByKey()
+        | "Compare" >> steps.flat_map_pairs(user_samples.refuse_repeats)
+    )
+    # The side input is always empty. It holds the samples back until every id is checked.
+    return checked | "Wait" >> beam.Map(lambda sample, _: sample, AsList(repeats))
 
 
-class _FindThresholds(beam.PTransform):
+@beam.ptransform_fn
+def _FindThresholds(items: PCollection, rule: Partition | Cap) -> Any:
     """From `Ranked` items to each stratum's sorted thresholds."""
-
-    def __init__(self, rule: Partition | Cap) -> None:
-        super().__init__()
-        self._rule = rule
-
-    def expand(self, items: beam.PCollection) -> beam.PCollection:
-        wanted = (
-            items
-            | "Bin" >> beam.Map(lambda item: ((item.stratum, item.bin), item.weight))
-            | "Histogram" >> beam.CombinePerKey(sum)
-            | "ByStratum" >> beam.MapTuple(lambda key, weight: (key[0], (key[1], weight)))
-            | "Histograms" >> beam.GroupByKey()
-            | "Locate" >> steps.flat_map_pairs(_locate, self._rule)
-        )
-        return (
-            items
-            | "InWantedBins" >> beam.FlatMap(_if_wanted, AsDict(wanted))
-            | "Bins" >> beam.GroupByKey()
-            | "Resolve" >> steps.map_pairs(_resolve, AsDict(wanted))
-            | "Collect" >> beam.GroupByKey()
-            | "Sort"
-            >> beam.MapTuple(lambda key, lists: (key, sorted(x for xs in lists for x in xs)))
-        )
+    wanted = (
+        items
+        | "Bin" >> beam.Map(lambda item: ((item.stratum, item.bin), item.weight))
+        | "Histogram" >> beam.CombinePerKey(sum)
+        | "ByStratum" >> beam.MapTuple(lambda key, weight: (key[0], (key[1], weight)))
+        | "Histograms" >> beam.GroupByKey()
+        | "Locate" >> steps.flat_map_pairs(_locate, rule)
+    )
+    return (
+        items
+        | "InWantedBins" >> beam.FlatMap(_if_wanted, AsDict(wanted))
+        | "Bins" >> beam.GroupByKey()
+        | "Resolve" >> steps.map_pairs(_resolve, AsDict(wanted))
+        | "Collect" >> beam.GroupByKey()
+        | "Sort" >> beam.MapTuple(lambda key, lists: (key, sorted(x for xs in lists for x in xs)))
+    )
 
 
 def _locate(stratum: Stratum, histogram: Iterable[Any], rule: Partition | Cap) -> Iterable[Any]:
@@ -135,17 +114,11 @@ def _moved(sample: Sample, split: str) -> Sample:
     return moved
 
 
-class _Divide(beam.PTransform):
-    def __init__(self, rule: Partition, stats: beam.PCollection) -> None:
-        super().__init__()
-        self._rule = rule
-        self._stats = stats
-
-    def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        rule, stats = self._rule, AsSingleton(self._stats)
-        ranked = samples | "Rank" >> beam.FlatMap(_rank_sample, rule, stats)
-        thresholds = AsDict(ranked | _FindThresholds(rule))
-        return samples | "Assign" >> beam.Map(_assign_sample, rule, stats, thresholds)
+@beam.ptransform_fn
+def _Divide(samples: PCollection, rule: Partition, stats: AsSingleton) -> Any:
+    ranked = samples | "Rank" >> beam.FlatMap(_rank_sample, rule, stats)
+    thresholds = AsDict(ranked | "Thresholds" >> _FindThresholds(rule))
+    return samples | "Assign" >> beam.Map(_assign_sample, rule, stats, thresholds)
 
 
 def _rank_sample(sample: Sample, rule: Partition, stats: SampleStats) -> Iterator[Ranked]:
@@ -161,20 +134,19 @@ def _assign_sample(
     return sample
 
 
-class _DivideGroups(_Divide):
-    def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        rule = self._rule
-        keyed = samples | "ByGroup" >> beam.Map(lambda s: (rules.group_name(s), s))
-        groups = (
-            keyed
-            | "Describe" >> steps.map_pairs(_as_group, rule, AsSingleton(self._stats))
-            | "Groups" >> beam.CombinePerKey(steps.MergeFn(Group))
-        )
-        ranked = groups | "Rank" >> steps.flat_map_pairs(_rank_group, rule)
-        thresholds = AsDict(ranked | _FindThresholds(rule))
-        splits = groups | "Choose" >> steps.flat_map_pairs(_group_split, rule, thresholds)
-        joined = (splits, keyed) | "Join" >> beam.CoGroupByKey()
-        return joined | "Assign" >> steps.flat_map_pairs(_assign_group, rule)
+@beam.ptransform_fn
+def _DivideGroups(samples: PCollection, rule: Partition, stats: AsSingleton) -> Any:
+    keyed = samples | "ByGroup" >> beam.Map(lambda s: (rules.group_name(s), s))
+    groups = (
+        keyed
+        | "Describe" >> steps.map_pairs(_as_group, rule, stats)
+        | "Groups" >> beam.CombinePerKey(steps.MergeFn(Group))
+    )
+    ranked = groups | "Rank" >> steps.flat_map_pairs(_rank_group, rule)
+    thresholds = AsDict(ranked | "Thresholds" >> _FindThresholds(rule))
+    splits = groups | "Choose" >> steps.flat_map_pairs(_group_split, rule, thresholds)
+    joined = (splits, keyed) | "Join" >> beam.CoGroupByKey()
+    return joined | "Assign" >> steps.flat_map_pairs(_assign_group, rule)
 
 
 def _as_group(name: str, sample: Sample, rule: Partition, stats: SampleStats) -> Any:
@@ -202,22 +174,19 @@ def _assign_group(name: str, joined: Any, rule: Partition) -> Iterator[Any]:
         yield _moved(sample, splits[0]) if sample.split in rule.takes else sample
 
 
-class _Keep(beam.PTransform):
-    def __init__(self, cap: Cap) -> None:
-        super().__init__()
-        self._cap = cap
-
-    def expand(self, samples: beam.PCollection) -> Any:
-        cap = self._cap
-        thresholds = AsDict(samples | "Rank" >> beam.FlatMap(cap.rank) | _FindThresholds(cap))
-        apply_cap = beam.Map(_apply_cap, cap, thresholds).with_outputs("dropped", main="kept")
-        outputs = samples | "ApplyCap" >> apply_cap
-        findings = (
-            outputs.dropped
-            | "CountDropped" >> beam.CombineGlobally(sum)
-            | "Note" >> beam.Map(lambda count: Diagnostics(dropped=+Counter({cap.purpose: count})))
-        )
-        return {"kept": outputs.kept, "findings": findings}
+@beam.ptransform_fn
+def _Keep(samples: PCollection, cap: Cap) -> Any:
+    thresholds = AsDict(
+        samples | "Rank" >> beam.FlatMap(cap.rank) | "Thresholds" >> _FindThresholds(cap)
+    )
+    apply_cap = beam.Map(_apply_cap, cap, thresholds).with_outputs("dropped", main="kept")
+    outputs = samples | "ApplyCap" >> apply_cap
+    findings = (
+        outputs.dropped
+        | "CountDropped" >> beam.CombineGlobally(sum)
+        | "Note" >> beam.Map(lambda count: Diagnostics(dropped=+Counter({cap.purpose: count})))
+    )
+    return {"kept": outputs.kept, "findings": findings}
 
 
 def _apply_cap(sample: Sample, cap: Cap, thresholds: Thresholds) -> Any:

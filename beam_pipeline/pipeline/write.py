@@ -23,7 +23,7 @@ from beam_pipeline.pipeline.encode import Conversion, EncodeUnits
 from beam_pipeline.pipeline.order import OrderSamples
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
-from beam_pipeline.pipeline.select import Selected, SelectSamples
+from beam_pipeline.pipeline.select import SelectSamples
 from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import first_numbers
@@ -57,43 +57,36 @@ class WriteDataset(beam.PTransform):
         options, stored = config.view(WriteOptions), config.view(EncodeOptions)
         equip_workers(samples.pipeline)
         cores = cores_per_worker(samples.pipeline, config.workers)
-        selected = Selected(**(samples | SelectSamples(config.view(SelectionOptions))))
-        schema, findings = AsSingleton(selected.schema), AsSingleton(selected.findings)
-        ordered = selected.samples | OrderSamples(config, selected.stats)
+        selected = samples | "Select" >> SelectSamples(config.view(SelectionOptions))
+        schema, findings = AsSingleton(selected["schema"]), AsSingleton(selected["findings"])
+        ordered = selected["samples"] | "Order" >> OrderSamples(config, selected["stats"])
         begin = beam.FlatMap(_begin, options, stored, schema, findings, progress)
         begun = ordered["summaries"] | "Begin" >> begin.with_outputs("conversion", main="numbers")
-        encoded = ordered["units"] | EncodeUnits(cores, progress, begun.numbers, begun.conversion)
-        kept = encoded | Deduplicate(config.duplicates == "drop", begun.conversion)
+        conversion = AsSingleton(begun.conversion)
+        encode = EncodeUnits(begun.numbers, conversion, cores, progress)
+        encoded = ordered["units"] | "EncodeUnits" >> encode
+        kept = encoded | "Deduplicate" >> Deduplicate(config.duplicates == "drop", conversion)
         totals, seen = AsSingleton(kept["totals"]), AsSingleton(kept["duplicates"])
-        valid = begun.conversion | "Validate" >> beam.Map(_validate, totals, options)
-        staged = (
-            kept["parts"] | WriteShards(Sharding.of(options, stored), cores, valid),
-            kept["lists"],
-            encoded | "Digests" >> beam.Map(lambda unit: unit.digests),
-        )
-        publish = beam.Map(_publish, AsSingleton(valid), options, findings, totals, seen)
-        return staged | beam.Flatten() | beam.combiners.ToList() | "Publish" >> publish
+        valid = AsSingleton(begun.conversion | "Validate" >> beam.Map(_validate, totals))
+        staged = kept["parts"] | "WriteShards" >> _WriteShards(cores, valid)
+        digests = encoded | "Digests" >> beam.Map(lambda unit: unit.digests)
+        made = (staged, kept["lists"], digests) | beam.Flatten() | beam.combiners.ToList()
+        return made | "Publish" >> beam.Map(_publish, valid, findings, totals, seen)
 
 
-class WriteShards(beam.PTransform):
+@beam.ptransform_fn
+def _WriteShards(parts: beam.PCollection, cores: int, conversion: AsSingleton) -> beam.PCollection:
     """Cuts each split's parts into shards of equal bytes, and stages them in parallel."""
-
-    def __init__(self, sharding: Sharding, cores: int, conversion: beam.PCollection) -> None:
-        super().__init__()
-        self._sharding = sharding
-        self._at_once = _SHARDS_AT_ONCE if cores > 1 else 1
-        self._conversion = conversion
-
-    def expand(self, parts: beam.PCollection) -> beam.PCollection:
-        return (
-            parts
-            | "BySplit" >> beam.Map(lambda part: (part.key[0], part))
-            | "Gather" >> beam.GroupByKey()
-            | "Cut" >> steps.flat_map_pairs(_cut, self._sharding, AsSingleton(self._conversion))
-            | "Deal" >> beam.Reshuffle()
-            | "Batch" >> beam.BatchElements(self._at_once, self._at_once)
-            | "Stage" >> beam.FlatMap(_stage, AsSingleton(self._conversion))
-        )
+    at_once = _SHARDS_AT_ONCE if cores > 1 else 1
+    return (
+        parts
+        | "BySplit" >> beam.Map(lambda part: (part.key[0], part))
+        | "Gather" >> beam.GroupByKey()
+        | "Cut" >> steps.flat_map_pairs(_cut, conversion)
+        | "Deal" >> beam.Reshuffle()
+        | "Batch" >> beam.BatchElements(at_once, at_once)
+        | "Stage" >> beam.FlatMap(_stage, conversion)
+    )
 
 
 def _begin(
@@ -118,25 +111,25 @@ def _begin(
     size, objects = sum(u.source_bytes for u in units), sum(u.objects for u in units)
     is_remote = storage.is_remote(options.input)
     context = EncodeContext(spec, transaction.parts, images, size, objects, is_remote)
-    yield TaggedOutput("conversion", Conversion(transaction, context))
+    yield TaggedOutput("conversion", Conversion(transaction, context, options))
     if transaction.state == "to_do":
         counters.add(counters.IMAGES_TO_DO, images)
         progress.send(0, images)
         yield from first_numbers(units).items()
 
 
-def _validate(conversion: Conversion, totals: WriteStats, options: WriteOptions) -> Conversion:
-    if conversion.transaction.state == "to_do":
-        validation.check_all_came_back(totals, conversion.context.images, options.input)
-        validation.validate(totals, conversion.context.images, options)
+def _validate(conversion: Conversion, totals: WriteStats) -> Conversion:
+    transaction, context, options = conversion
+    if transaction.state == "to_do":
+        validation.check_all_came_back(totals, context.images, options.input)
+        validation.validate(totals, context.images, options)
     return conversion
 
 
-def _cut(
-    split: str, parts: Iterable[Part], sharding: Sharding, conversion: Conversion
-) -> Iterator[ShardPlan]:
-    with conversion.transaction.watching_for_conflict():
-        yield from shards.plan_shards(split, parts, sharding)
+def _cut(split: str, parts: Iterable[Part], conversion: Conversion) -> Iterator[ShardPlan]:
+    transaction, context, options = conversion
+    with transaction.watching_for_conflict():
+        yield from shards.plan_shards(split, parts, Sharding.of(options, context.spec.options))
 
 
 def _stage(plans: list[ShardPlan], conversion: Conversion) -> Iterator[Any]:
@@ -145,15 +138,10 @@ def _stage(plans: list[ShardPlan], conversion: Conversion) -> Iterator[Any]:
 
 
 def _publish(
-    staged: list[Any],
-    conversion: Conversion,
-    options: WriteOptions,
-    findings: Findings,
-    totals: WriteStats,
-    seen: DuplicateStats,
+    made: list, conversion: Conversion, findings: Findings, totals: WriteStats, seen: DuplicateStats
 ) -> str:
-    if conversion.transaction.state == "to_do":
-        spec = conversion.context.spec
-        describe = functools.partial(build_stats, options, spec, findings, totals, seen.summary)
-        publish_dataset(conversion.transaction, staged, describe)
+    transaction, context, options = conversion
+    if transaction.state == "to_do":
+        known = options, context.spec, findings, totals, seen.summary
+        publish_dataset(transaction, made, functools.partial(build_stats, *known))
     return options.output

@@ -127,7 +127,11 @@ class Sample:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sample.from_plain, self.plain()
+        if set(map(type, self.objects)) <= {Box}:
+            return Sample.from_plain, self.plain()
+        # As it is, so that `WriteDataset` can say what is wrong with it.
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return functools.partial(Sample, **fields), ()
 
 
 _flat_fields = operator.attrgetter(

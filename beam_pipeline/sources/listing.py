@@ -12,6 +12,7 @@ from beam_pipeline.sources import ranges
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.ranges import NameRange
 from beam_pipeline.sources.tasks import Result, Task
+from beam_pipeline.storage.base import Entry
 
 _SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 _BATCH = 1000
@@ -71,7 +72,7 @@ class ListFiles(Task):
         quotas = _NAMES_BEFORE_SPLITTING[self.times_split :]
         return quotas[0] if quotas and storage.backend(self.root).lists_ranges else None
 
-    def _files(self, entries: list[storage.Entry], diagnostics: Diagnostics) -> Iterator[Blob]:
+    def _files(self, entries: list[Entry], diagnostics: Diagnostics) -> Iterator[Blob]:
         prefixes = (excluded_prefix(self.root, folder) for folder in self.excluded if folder)
         excluded, inside = tuple(filter(None, prefixes)), storage.join(self.root, "")
         for name, size, version in entries:

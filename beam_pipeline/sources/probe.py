@@ -13,7 +13,7 @@ from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources import listing, paths
 from beam_pipeline.sources.parsing import text
 from beam_pipeline.sources.rows import extension, folded, key_of
-from beam_pipeline.storage import Children
+from beam_pipeline.storage.base import Children
 
 # One page of a bucket's listing.
 _PAGE = 1000

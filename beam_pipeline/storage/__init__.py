@@ -3,14 +3,15 @@
 import functools
 import itertools
 import pkgutil
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from typing import IO, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
-from beam_pipeline.storage.base import Backend, Children, Entry
+from beam_pipeline.storage.base import Backend
 from beam_pipeline.storage.local import LocalDisk
 
+_Arguments = ParamSpec("_Arguments")
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 # Each is imported on first use, because a cloud's client takes 0.3 s. All else is a local path.
@@ -39,38 +40,29 @@ def is_remote(path: str) -> bool:
     return backend(path).is_remote
 
 
-def real_path(path: str) -> str:
-    return backend(path).real_path(path)
-
-
 def join(folder: str, *names: str) -> str:
     return "/".join((folder.rstrip("/"), *names))
 
 
-def stat(path: str) -> Entry | None:
-    return backend(path).stat(path)
+def _by_path(
+    method: Callable[Concatenate[Backend, str, _Arguments], _Result],
+) -> Callable[Concatenate[str, _Arguments], _Result]:
+    """The method, of whichever backend its first argument leads to."""
+    name = method.__name__
+    return lambda path, *more, **named: getattr(backend(path), name)(path, *more, **named)
 
 
-def children(folder: str, limit: int | None = None) -> Children:
-    return backend(folder).children(folder, limit)
-
-
-def walk(folder: str, start: str = "", end: str = "") -> Iterator[Entry]:
-    return backend(folder).walk(folder, start, end)
-
-
-def read(path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
-    return backend(path).read(path, start, end, version)
-
-
-def open_stream(path: str) -> IO[bytes]:
-    return backend(path).open(path)
-
-
-def writer(
-    path: str, *, replace: bool = False, durable: bool = True
-) -> AbstractContextManager[IO[bytes]]:
-    return backend(path).writer(path, replace=replace, durable=durable)
+real_path = _by_path(Backend.real_path)
+stat = _by_path(Backend.stat)
+children = _by_path(Backend.children)
+walk = _by_path(Backend.walk)
+read = _by_path(Backend.read)
+open_stream = _by_path(Backend.open)
+writer = _by_path(Backend.writer)
+promote = _by_path(Backend.promote)
+checksum = _by_path(Backend.checksum)
+delete = _by_path(Backend.delete)
+prune = _by_path(Backend.prune)
 
 
 def write(path: str, data: bytes, *, replace: bool = False) -> None:
@@ -78,20 +70,10 @@ def write(path: str, data: bytes, *, replace: bool = False) -> None:
         file.write(data)
 
 
-def promote(source: str, target: str) -> None:
-    backend(target).promote(source, target)
-
-
-def checksum(path: str) -> str:
-    return backend(path).checksum(path)
-
-
-def delete(path: str, version: str = "") -> None:
-    backend(path).delete(path, version)
-
-
-def prune(folder: str) -> None:
-    backend(folder).prune(folder)
+def copy(source: str, target: str, *, durable: bool = True) -> None:
+    """Through this process, from any backend to any other. It replaces what is there."""
+    with open_stream(source) as stream, writer(target, replace=True, durable=durable) as file:
+        shutil.copyfileobj(stream, file)
 
 
 def overlapped(call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:

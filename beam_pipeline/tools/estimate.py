@@ -103,7 +103,8 @@ def estimate(
     tried = _try_bands(sampler, EncodeSpec(stored, schema, audit_every=sys.maxsize), cores)
     trials = [trial for _, its_trials in tried for trial in its_trials]
     waited = time.monotonic() - started - sum(trial.cpu_seconds for trial in trials) / cores
-    names = sorted({split for split, _ in sampler.totals.counts}, key=split_order)
+    totals = _foreseen(sampler.totals, trials)
+    names = sorted(filter(totals.written, {split for split, _ in totals.counts}), key=split_order)
     splits = {name: sampler.totals.split(name, schema.classes) for name in names}
     sharding, shards = Sharding.of(config.view(WriteOptions), stored), []
     for (place, size), name in itertools.product(enumerate(stored.size_names), names):
@@ -118,7 +119,6 @@ def estimate(
     seconds = _FIXED_SECONDS + listing_seconds + images * _SECONDS_PER_IMAGE
     seconds += max(encoding, reading) + writing
     bytes_in = round(sum(_source_bytes(*pair) for pair in tried))
-    totals = _foreseen(sampler.totals, trials)
     return Estimate(
         config, schema, findings, splits, shards, images, bytes_in, seconds, cores, trials, totals
     )

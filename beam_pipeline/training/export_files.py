@@ -76,6 +76,5 @@ def write_saved_model(folder: str, local: Path, card: ModelCard) -> str:
     for name, data in _companions(card).items():
         storage.write(storage.join(folder, _EXTRAS, name), data, replace=True)
     for file in sorted(filter(Path.is_file, local.rglob("*")), key=lambda f: f.name == _GRAPH):
-        target = storage.join(folder, file.relative_to(local).as_posix())
-        storage.write(target, file.read_bytes(), replace=True)
+        storage.copy(str(file), storage.join(folder, file.relative_to(local).as_posix()))
     return storage.join(folder, _EXTRAS, _LABELS)

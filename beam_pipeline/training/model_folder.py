@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 import zipfile
 from typing import Any, Literal
@@ -10,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from beam_pipeline import storage
-from beam_pipeline.errors import DataError
+from beam_pipeline.errors import DataError, check_version
 from beam_pipeline.sample.geometry import Size
 
 FORMAT_VERSION = 1
@@ -66,20 +65,12 @@ def read_card(folder: str) -> ModelCard:
         )
     try:
         fields = json.loads(storage.read(path))
-        check_version(path, fields["format_version"])
+        check_version(path, fields["format_version"], FORMAT_VERSION)
         return ModelCard.model_validate(fields)
     except (ValidationError, ValueError, KeyError, TypeError):
         raise DataError(
             f"{path} is damaged, or not Shardwright's.\nRun the same train command again."
         ) from None
-
-
-def check_version(path: str, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise DataError(
-            f"{path} has format version {version}, and this Shardwright reads up to "
-            f"{FORMAT_VERSION}.\nUpgrade Shardwright."
-        )
 
 
 def write(folder: str, name: str, data: bytes) -> None:
@@ -106,11 +97,7 @@ def save_model(folder: str, model: Any, card: ModelCard) -> None:
         finally:
             model.optimizer, model.compiled = training_state
         _rewrite_policy(saved, final, "mixed_bfloat16", "float32")
-        with (
-            open(final, "rb") as source,
-            storage.writer(storage.join(folder, MODEL), replace=True) as target,
-        ):
-            shutil.copyfileobj(source, target)
+        storage.copy(final, storage.join(folder, MODEL))
     if card.classes:
         write(folder, CLASSES, class_lines(card.classes))
     write_json(folder, CARD, card.model_dump(mode="json"))
@@ -133,8 +120,7 @@ def load_model(folder: str) -> Any:
     path = storage.join(folder, MODEL)
     with tempfile.TemporaryDirectory() as scratch:
         copy = os.path.join(scratch, MODEL)
-        with storage.open_stream(path) as source, open(copy, "wb") as target:
-            shutil.copyfileobj(source, target)
+        storage.copy(path, copy, durable=False)
         try:
             return keras.saving.load_model(copy, compile=False)
         except (ValueError, TypeError, OSError, KeyError, zipfile.BadZipFile) as error:

@@ -1,7 +1,6 @@
 """Weights as files: one file or a preset's folder, on this disk or in a bucket."""
 
 import os
-import shutil
 
 from beam_pipeline import storage
 from beam_pipeline.errors import DataError
@@ -30,11 +29,7 @@ def copy_into(path: str, folder: str) -> str:
     """Copies a file or a folder under its own name, and returns the copy's path."""
     copy = storage.join(folder, os.path.basename(path.rstrip("/")))
     for names in files_at(path):
-        with (
-            storage.open_stream(storage.join(path, *names)) as source,
-            storage.writer(storage.join(copy, *names), replace=True) as target,
-        ):
-            shutil.copyfileobj(source, target)
+        storage.copy(storage.join(path, *names), storage.join(copy, *names))
     return copy
 
 

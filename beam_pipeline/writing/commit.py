@@ -14,7 +14,7 @@ from beam_pipeline.dataset import commits, layout
 from beam_pipeline.dataset.commits import Commit, StagedFile, UnitDigests
 from beam_pipeline.dataset.published import files_present
 from beam_pipeline.errors import AlreadyExistsError, NotFoundError, OutputError, StorageError
-from beam_pipeline.storage import Entry
+from beam_pipeline.storage.base import Entry
 from beam_pipeline.writing.overwrite import Difference, check, is_published, refuse_foreign_files
 from beam_pipeline.writing.transaction import CommitConflict, Transaction, work_folder
 

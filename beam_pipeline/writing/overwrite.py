@@ -10,6 +10,7 @@ from beam_pipeline.dataset.commits import Commit, StagedFile
 from beam_pipeline.dataset.published import files_present, read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError
+from beam_pipeline.storage.base import Entry
 
 # How a folder's data set is not the wanted one, as in "made from other images". None if it is.
 Difference = Callable[[Commit, Stats | None], str | None]
@@ -56,7 +57,7 @@ def is_published(output: str, file: StagedFile) -> bool:
     return storage.checksum(storage.join(output, file.name)) == file.crc32c
 
 
-def files_left(output: str, last: Commit | None) -> dict[str, storage.Entry]:
+def files_left(output: str, last: Commit | None) -> dict[str, Entry]:
     """Those that are there, less those that an unfinished commit has yet to delete."""
     old = last.replaces if last else {}
     present = files_present(output).items()

@@ -61,7 +61,7 @@ def _plan_size(split: str, parts: list[Part], size: int, sharding: Sharding) -> 
     def read_lengths(places: list[int]) -> Iterator[list[int]]:
         return storage.overlapped(lambda place: parts[place].read_lengths(size), places)
 
-    spans = [span for part in parts for span in part.spans(size)]
+    spans = [span for part in parts for span in part.spans[size]]
     starts = [0, *itertools.accumulate(span.end - span.start for span in spans)]
     name = sharding.layout.sizes[size]
     bounds = itertools.pairwise(cuts.plan_cuts(counts, sizes, shards, read_lengths))

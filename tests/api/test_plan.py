@@ -139,6 +139,36 @@ def test_an_output_that_is_taken(tmp_path):
     assert "would replace" in plan(images, output, image_size=8, overwrite=True).warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("in/new.jpg", []),
+        ("out/theirs.tfrecord", ["--overwrite"]),
+        ("out/train-00000-of-00001.tfrecord", []),
+        ("fresh/features.json", ["--output=fresh"]),
+        ("fresh/stats.json", ["--output=fresh", "--overwrite"]),
+        ("fresh", ["--output=fresh"]),
+        ("in/new.jpg", ["--overwrite", "--splits=train:0.99,test:0.01"]),
+    ],
+)
+def test_it_never_recommends_what_convert_refuses(tmp_path, cli, monkeypatch, name, flags):
+    monkeypatch.chdir(tmp_path)
+    beam_pipeline.convert(draw_folders("in", {"": 2}), "out")
+    write(name, encoded(photo(9)))
+    planned, refused = (cli(c, "--input=in", "--output=out", *flags) for c in ("plan", "convert"))
+    assert (planned.returncode, refused.returncode) == (0, 1)
+    assert refused.stderr.partition("Error: ")[2] in planned.stdout
+    assert "Run convert" not in planned.stdout
+
+
+def test_it_warns_in_the_words_of_convert(tmp_path):
+    images = draw_folders(tmp_path / "in", {"train/a": 2, "train/b": 2, "train": 1, "val/a": 1})
+    write(images / "test/bad.jpg", b"bad")
+    options = {"hosts": 2, "num_shards": 3, "max_rejected": 1, "include": "labels,captions"}
+    warnings = beam_pipeline.convert(images, tmp_path / "out", **options).warnings
+    assert len(warnings) > 4 and set(warnings) <= set(plan(images, **options).warnings)
+
+
 def test_a_class_of_boxes_that_a_split_lacks(tmp_path):
     rows = [("TRAIN", 0, "car"), ("TRAIN", 0, "bus"), ("TEST", 1, "car")]
     text = "".join(f"{split},00{n}.jpg,{name},0.1,0.1,,,0.5,0.5,,\n" for split, n, name in rows)

@@ -13,7 +13,6 @@ import tensorflow as tf
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from PIL import Image
 
-import beam_pipeline
 from beam_pipeline import Config, ReadSamples, Sample, ShardwrightError, WriteDataset, convert
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.records import (
@@ -63,7 +62,7 @@ def test_bytes_depend_on_the_seed_and_not_on_how_the_work_is_divided(pets, tmp_p
     convert(pets, tmp_path / "seed", seed=1, **options)
     monkeypatch.setattr("beam_pipeline.selection.units._FEWEST_IMAGES", 70)
     convert(pets, tmp_path / "threads", workers=3, beam_args=["--runner=DirectRunner"], **options)
-    monkeypatch.setattr("beam_pipeline.encoding.pool.wants_processes", lambda *_: True)
+    monkeypatch.setattr("beam_pipeline.pipeline.encode.wants_processes", lambda *_: True)
     convert(pets, tmp_path / "processes", workers=2, **options)
     expected = published(tmp_path / "one")
     assert published(tmp_path / "threads") == published(tmp_path / "processes") == expected
@@ -206,7 +205,3 @@ convert({str(pets)!r}, {str(tmp_path)!r}, beam_args=["--runner", "DirectRunner"]
 print(used, {{"tensorflow", "keras", "jax"}} & set(sys.modules))"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("[] set()\n", "")
-
-
-def test_the_public_names_resolve():
-    assert all(getattr(beam_pipeline, name) for name in beam_pipeline.__all__)

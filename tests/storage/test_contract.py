@@ -1,22 +1,51 @@
-"""One contract for the local disk, the emulator and the fake."""
+"""One contract for every backend. A new scheme needs a root here."""
 
 import pytest
 
 from beam_pipeline import storage
 from beam_pipeline.errors import AlreadyExistsError, ChangedError, NotFoundError
+from tests.support.golden import picture
 
-everywhere = pytest.mark.parametrize("root", ["local", "emulator", "fake"], indirect=True)
+ROOTS = {"local": "", "emulator": "gs", "fake": "gs", "other": "other"}
+everywhere = pytest.mark.parametrize("root", ROOTS, indirect=True)
 # The emulator ignores preconditions.
-with_preconditions = pytest.mark.parametrize("root", ["local", "fake"], indirect=True)
+with_preconditions = pytest.mark.parametrize(
+    "root", sorted(ROOTS.keys() - {"emulator"}), indirect=True
+)
 
 
 @pytest.fixture
-def root(request, tmp_path):
+def root(request, tmp_path, monkeypatch):
+    if request.param == "other":
+        monkeypatch.setitem(storage.SCHEMES, "other", "tests.support.other_scheme:OtherScheme")
+        return f"other://disk{tmp_path}/root"
     if request.param == "local":
         return str(tmp_path / "root")
     if request.param == "fake":
         request.getfixturevalue("fake_gcs").page_size = 2
     return request.getfixturevalue(f"{request.param}_bucket").url + "/root"
+
+
+def test_every_scheme_has_a_root():
+    assert storage.SCHEMES.keys() <= set(ROOTS.values())
+
+
+@everywhere
+def test_a_path_has_one_spelling(root):
+    backend = storage.backend(root)
+    assert backend.normalized(f"{root}/") == backend.real_path(root) == root
+    assert storage.is_address(root) == backend.is_remote == ("://" in root)
+
+
+@everywhere
+def test_a_table_of_addresses_is_converted_and_verified(root, cli):
+    for name in ("cat", "dog"):
+        storage.write(f"{root}/photos/{name}", picture(name))
+    rows = "".join(f"{root}/photos/{name},{name}\n" for name in ("cat", "dog"))
+    storage.write(f"{root}/rows.csv", f"image,label\n{rows}".encode())
+    done = cli("convert", "--input", f"{root}/rows.csv", "--output", f"{root}/out")
+    assert "2 of 2 images in 2 classes" in done.stdout, done.stderr
+    assert cli("verify", f"{root}/out", "--decode").stdout.startswith("OK: 2 records")
 
 
 @everywhere

@@ -17,7 +17,7 @@ from beam_pipeline.dataset import layout, published
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError, NotFoundError, StorageError
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.storage import Entry
+from beam_pipeline.storage.base import Entry
 
 RESTORE = "Restore it, or convert again with --overwrite."
 
@@ -131,6 +131,5 @@ def _local_copy(path: str, checksum: str) -> str:
     folder = tempfile.mkdtemp(prefix="shardwright-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     copy = os.path.join(folder, os.path.basename(path))
-    with storage.open_stream(path) as source, storage.writer(copy, durable=False) as target:
-        shutil.copyfileobj(source, target)
+    storage.copy(path, copy, durable=False)
     return copy

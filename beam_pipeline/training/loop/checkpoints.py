@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from beam_pipeline import storage
-from beam_pipeline.errors import DataError
+from beam_pipeline.errors import DataError, check_version
 from beam_pipeline.training import model_folder
 
 _NAME = re.compile(r"epoch-(\d+)\.npz")
@@ -54,7 +54,7 @@ def latest(model_dir: str) -> Checkpoint | None:
     try:
         with np.load(io.BytesIO(storage.read(found[-1]))) as file:
             state = json.loads(file["state"].item())
-            model_folder.check_version(found[-1], state.pop("format_version"))
+            check_version(found[-1], state.pop("format_version"), model_folder.FORMAT_VERSION)
             return Checkpoint(**state, arrays=[file[f"arr_{n}"] for n in range(len(file) - 1)])
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         raise DataError(
