@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what the tests need, then runs the linters and the tests.
 #   ./run_tests.sh                 lint, and every test but the slow ones
-#   ./run_tests.sh --all           also those that need Java, gcloud, a browser or their own venv
-#   ./run_tests.sh tests/core -x   only pytest, with these arguments
+#   ./run_tests.sh --all           also the slow ones, as CI does
+#   ./run_tests.sh tests/api -x    only pytest, with these arguments
 set -euo pipefail
 cd "$(dirname "$0")"
 source scripts/venv.sh
@@ -21,5 +21,7 @@ if [[ $# -eq 0 ]]; then
   mypy
   lint-imports
 fi
+# Many tests start a process, which would compile it again if Python may not write its cache.
+python -m compileall -q beam_pipeline
 exec python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
   ${selection[@]+"${selection[@]}"} "$@"

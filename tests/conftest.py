@@ -18,6 +18,8 @@ os.environ.update(
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 # Before any test module imports TensorFlow, which imports Keras and JAX.
 os.environ.update(KERAS_BACKEND="jax", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="8")
+# The models are tiny, so compiling takes longer than running.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 from tests.support.buckets import Bucket
@@ -31,12 +33,30 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _beam_as_the_command_has_it():
-    """It halves the time of a small conversion. Tests in processes of their own go without."""
+def _beam_with_less_overhead():
+    """A small conversion then takes a third of the time. Tests in new processes go without."""
+    from apache_beam.runners.worker import statecache, statesampler
+    from apache_beam.transforms import userstate
+
     from beam_pipeline.pipeline.beam_cache import cached_introspection
 
-    with cached_introspection():
+    with cached_introspection(), pytest.MonkeyPatch.context() as patch:
+        # To weigh a side input it walks every loaded module, all of TensorFlow's among them.
+        patch.setattr(statecache.objsize, "get_deep_size", lambda *_, **__: 1)
+        # It would start and join a thread for each stage, to time its steps.
+        sampler, track = statesampler.StateSampler, statesampler.set_current_tracker
+        patch.setattr(sampler, "start", lambda self: track(self))
+        patch.setattr(sampler, "stop", lambda self: track(None))
+        # No DoFn here has state or timers.
+        patch.setattr(userstate, "get_dofn_specs", lambda _: (set(), set()))
         yield
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One for all of pytest's worker processes."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
 
 @pytest.fixture(scope="session")

@@ -33,9 +33,11 @@ def handling(
 ) -> Iterator[Request]:
     """The checked arguments. Within it, buckets are opened with the credentials that they name."""
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
-    if not isinstance(beam_args, PipelineOptions):
-        beam_args = runners.beam_options(beam_args)
-    with runners.credentials_of(beam_args), _root_logger_kept():
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_root_logger_kept())
+        if not isinstance(beam_args, PipelineOptions):
+            beam_args = runners.beam_options(beam_args)
+        stack.enter_context(runners.credentials_of(beam_args))
         values = (defaults or {}) | with_config_file(options | paths)
         about_submitting = values.keys() & SubmitOptions.model_fields.keys()
         submit = SubmitOptions(**{name: values.pop(name) for name in about_submitting})

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 from PIL import Image
@@ -139,6 +140,21 @@ def test_an_output_that_is_taken(tmp_path):
     assert "would replace" in plan(images, output, image_size=8, overwrite=True).warnings[0]
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    root = tmp_path_factory.mktemp("converted")
+    beam_pipeline.convert(draw_folders(root / "in", {"": 2}), root / "out")
+    return root, shutil.copytree(root, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+
+
+@pytest.fixture
+def converted(original, monkeypatch):
+    """The folder of `in` and `out`, as it was after the conversion."""
+    root, copy = original
+    shutil.rmtree(root)
+    monkeypatch.chdir(shutil.copytree(copy, root))
+
+
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
@@ -151,9 +167,7 @@ def test_an_output_that_is_taken(tmp_path):
         ("in/new.jpg", ["--overwrite", "--splits=train:0.99,test:0.01"]),
     ],
 )
-def test_it_never_recommends_what_convert_refuses(tmp_path, cli, monkeypatch, name, flags):
-    monkeypatch.chdir(tmp_path)
-    beam_pipeline.convert(draw_folders("in", {"": 2}), "out")
+def test_it_never_recommends_what_convert_refuses(converted, cli, name, flags):
     write(name, encoded(photo(9)))
     planned, refused = (cli(c, "--input=in", "--output=out", *flags) for c in ("plan", "convert"))
     assert (planned.returncode, refused.returncode) == (0, 1)

@@ -74,8 +74,13 @@ def test_it_is_up_to_date_under_the_same_command(name, fake_gcs, cli):
     assert bucket.files("out") == files
 
 
-def test_it_can_be_overwritten(old, tmp_path):
-    source = draw_folders(tmp_path / "in", {"": 1})
-    convert(source, old, overwrite=True)
-    convert(source, tmp_path / "fresh")
-    assert published(old) == published(tmp_path / "fresh")
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    root = tmp_path_factory.mktemp("fresh")
+    convert(draw_folders(root / "in", {"": 1}), root / "out")
+    return root
+
+
+def test_it_can_be_overwritten(old, fresh):
+    convert(fresh / "in", old, overwrite=True)
+    assert published(old) == published(fresh / "out")

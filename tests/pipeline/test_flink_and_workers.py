@@ -18,7 +18,11 @@ ENGINES = {
 }
 
 
-@pytest.fixture(params=["processes", "portable", pytest.param("flink", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.slow] * (name != "processes")) for name in ENGINES
+    ]
+)
 def convert(request, tmp_path, monkeypatch):
     flags = ["--input", cloud.draw_photos(tmp_path / "photos"), "--output", tmp_path / "records"]
     flags += ENGINES[request.param]

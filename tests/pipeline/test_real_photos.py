@@ -1,4 +1,4 @@
-"""Public data sets, from disk and through the emulator, with their publishers' counts."""
+"""Public data sets, from disk and through a bucket, with their publishers' counts."""
 
 import numpy as np
 import pytest
@@ -44,13 +44,13 @@ def test_tensorflow_decodes_every_record_and_agrees_with_the_statistics(converte
 
 
 @pytest.mark.parametrize("name", SETS)
-def test_the_emulator_gives_the_same_shards(converted, real_data, emulator_bucket, tmp_path, name):
-    source = emulator_bucket.upload(real_data / name, "images")
-    convert(source, f"{emulator_bucket.url}/records", **SETS[name][0])
-    assert shard_bytes(emulator_bucket.download("records", tmp_path)) == shard_bytes(
-        converted[0] / name
-    )
-    assert emulator_bucket.names("records/_work") == []
+def test_a_bucket_gives_the_same_shards(converted, real_data, request, tmp_path, name):
+    # The emulator's time grows with the square of its objects.
+    bucket = request.getfixturevalue("emulator_bucket" if name == "formats" else "fake_bucket")
+    source = bucket.upload(real_data / name, "images")
+    convert(source, f"{bucket.url}/records", **SETS[name][0])
+    assert shard_bytes(bucket.download("records", tmp_path)) == shard_bytes(converted[0] / name)
+    assert bucket.names("records/_work") == []
 
 
 def test_sprites_are_white_where_they_were_transparent(converted, real_data):

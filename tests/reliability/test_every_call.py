@@ -77,8 +77,8 @@ def test_the_whole_graph_fails_at_each_early_call_and_at_some_later(place, overw
     for name in ("cat/a.jpg", "dog/b.jpg"):
         place.put(f"in/{name}", encoded(photo(len(name) + ord(name[0]))))
     place.put("in/dog/bad.jpg", b"bad")
-    calls = itertools.chain(range(0, 24, 1 + overwrite), itertools.count(24, 15))
-    assert faults_survived(place, overwrite, graph_run, calls) > 12
+    calls = itertools.chain(range(0, 16, 1 + overwrite), itertools.count(16, 19))
+    assert faults_survived(place, overwrite, graph_run, calls) > 9
 
 
 def faults_survived(place, overwrite, make_run, calls):

@@ -1,6 +1,6 @@
 """Drawn boxes in COCO's format, a tiny backbone, and a detector that has learnt them."""
 
-import functools
+import fcntl
 import json
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -62,14 +62,21 @@ class Trained(NamedTuple):
     model_dir: object
 
 
-@functools.cache
-def trained_detector(scratch):
+def trained_detector(root):
+    """The first of pytest's workers to ask trains it."""
+    trained = Trained(root / "source", root / "data", root / "model")
+    with open(f"{root}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (trained.model_dir / "model.json").exists():
+            _train(root, *trained)
+    return trained
+
+
+def _train(root, source, data, model_dir):
     """On JAX with two devices. The size is neither square nor a multiple of a stride."""
     from beam_pipeline.cli import main
 
-    root = scratch / "trained_detector"
-    source = draw_boxes(root / "source", {"train": 64, "val": 11})
-    data, model_dir = root / "data", root / "model"
+    draw_boxes(source, {"train": 64, "val": 11})
     commands = [
         f"convert --input {source} --output {data} --image_size 80x60 --keep_category_ids",
         f"train detector --data {data} --model_dir {model_dir} --epochs 2 --steps_per_epoch 40 "
@@ -79,7 +86,6 @@ def trained_detector(scratch):
     ]
     for command in commands:
         assert main(command.split()) == 0
-    return Trained(source, data, model_dir)
 
 
 def automl_csv(voc, images_url):

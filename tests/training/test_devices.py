@@ -79,6 +79,7 @@ def answers(folder):
 EXPECTED = [f"v{n:03d},{name}" for n, name in enumerate(["red", "green", "blue"] * 3)]
 
 
+@pytest.mark.slow
 def test_tensorflow_trains_on_two_replicas(data, tmp_path, fake_bucket):
     folder, remote = tmp_path / "classifier", fake_bucket.upload(data, "set")
     commands = [

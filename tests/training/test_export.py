@@ -9,7 +9,6 @@ import zipfile
 import numpy as np
 import pytest
 
-from tests.support.detectors import trained_detector
 from tests.support.images import draw_folders, write
 from tests.support.records import pixels, read_records
 
@@ -22,11 +21,6 @@ sys.exit(max(main(command.split()) for command in json.loads(sys.argv[1])))
 
 def run_each(commands):
     subprocess.run([sys.executable, "-c", RUN_EACH, json.dumps(commands)], check=True)
-
-
-@pytest.fixture(scope="module")
-def detector(tmp_path_factory):
-    return trained_detector(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="module")

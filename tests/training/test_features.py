@@ -129,6 +129,7 @@ def test_inception_from_a_weights_file_equals_a_direct_call(cli, tmp_path, monke
     assert np.abs(maps[0] - maps[1]).max() > 0.02 * maps[0].max()
 
 
+@pytest.mark.slow
 def test_pretrained_features_of_coco_keep_every_caption(cli, real_data, tmp_path):
     import keras_hub
 

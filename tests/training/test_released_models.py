@@ -63,7 +63,7 @@ def numbers(name, path):
     return np.hstack([np.hstack(row) for row in sure]).tolist()
 
 
-@pytest.mark.parametrize("name", released.TRAININGS)
+@pytest.mark.parametrize("name", ["1-vae", pytest.param("1-detector", marks=pytest.mark.slow)])
 def test_other_kinds_give_the_same_answers_and_carry_on(name, cli, tmp_path, monkeypatch):
     shutil.unpack_archive(released.MODELS / f"{name}.tar.xz", tmp_path, filter="data")
     shutil.copytree(released.DATA_SETS / released.TRAININGS[name][0], tmp_path / "records")

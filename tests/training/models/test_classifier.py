@@ -16,7 +16,7 @@ from tests.support.images import draw_folders
 
 NAMES = ["007", "=1+1", 'a,"b"\r\nc', "-3"]
 HELD_OUT = [0, 1, 2, 1, None, 0, 2, 2, 1, 0, 1, 0, 0, 2, 1, 1, 0, 2, 0]
-QUICK = ["--batch_size", "2", "--learning_rate", "0.01", "--steps_per_execution", "2"]
+QUICK = ["--learning_rate", "0.01", "--steps_per_execution", "2"]
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +33,9 @@ def data(tmp_path_factory):
     return write_set(tmp_path_factory.mktemp("set"), splits, cuts=[7], label_offset=1)
 
 
-def command(data, model_dir, *more):
+def command(data, model_dir, *more, devices=("--cpu_devices", "2", "--batch_size", "8")):
     paths = ["--data", str(data), "--model_dir", str(model_dir)]
-    return ["train", "classifier", *paths, *QUICK, "--epochs", "3", *more]
+    return ["train", "classifier", *paths, *devices, *QUICK, "--epochs", "3", *more]
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_the_folder_has_everything(model_dir):
     assert (model_dir / "classes.txt").read_text() == "red\ngreen\nblue\n"
     assert Image.open(model_dir / "curves.png").width > 400
     metrics = metrics_of(model_dir)
-    assert (metrics["devices"]["replicas"], metrics["batch_size"]) == (8, 16)
+    assert (metrics["devices"]["replicas"], metrics["batch_size"]) == (2, 16)
     # 45 labelled images are three steps, which two at a time makes four.
     assert metrics["steps_per_epoch"] == 4
     history = metrics["history"]
@@ -153,7 +153,7 @@ def test_a_finished_run_restores_its_weights_and_trains_no_more(cli, data, model
 )
 def test_a_run_that_cannot_go_on_changes_nothing(cli, data, model_dir, flags, status, message):
     before = read.published(model_dir)
-    result = cli(*command(data, model_dir, *flags))
+    result = cli(*command(data, model_dir, *flags, devices=[]))
     assert (result.returncode, message in result.stderr) == (status, True), result.stderr
     assert read.published(model_dir) == before
 
@@ -182,9 +182,12 @@ def test_several_labels_on_a_held_out_fold_in_bfloat16(cli, tmp_path):
     folds = {f"fold{n}": tinted(f"f{n}", labels * (n + 3)) for n in range(3)}
     data = write_set(tmp_path / "set", folds, multi_label=True)
     more = ["--fold", "0", "--precision", "bfloat16", "--class_weights", "--epochs", "8"]
-    assert cli(*command(data, tmp_path / "model", *more)).returncode == 0
+    assert (
+        cli(*command(data, tmp_path / "model", *more, devices=["--batch_size=2"])).returncode == 0
+    )
     metrics = metrics_of(tmp_path / "model")
     scores = metrics["validation"]
+    assert metrics["devices"]["replicas"] == 8
     assert (metrics["precision"], scores["split"], scores["count"]) == ("bfloat16", "fold0", 18)
     assert scores["confusion_matrix"] == [[[12, 0], [0, 6]], [[9, 0], [0, 9]], [[12, 0], [0, 6]]]
     model = keras.saving.load_model(tmp_path / "model/model.keras")
@@ -213,6 +216,7 @@ def test_class_weights_even_out_a_rare_class_from_bucket_to_bucket(cli, emulator
     assert emulator_bucket.names("model/checkpoints/") == ["model/checkpoints/epoch-0003.npz"]
 
 
+@pytest.mark.slow
 def test_a_pretrained_backbone_tells_dogs_from_cats(cli, real_data, tmp_path):
     beam_pipeline.convert(real_data / "dogscats", tmp_path / "set", image_size=128, limit=48)
     more = ["--backbone", "hf://timm/resnet18.a1_in1k", "--epochs", "1", "--augment", "none"]

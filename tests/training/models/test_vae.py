@@ -21,8 +21,8 @@ def sprites(count):
 def test_a_vae_beats_the_mean_image_and_reports_exact_losses(cli, tmp_path):
     splits = {"train": list(sprites(48)), "validation": list(sprites(7))}
     data = write_set(tmp_path / "set", splits, size=(14, 11), channels=4, classes=())
-    paths = ["--data", data, "--model_dir", tmp_path]
-    flags = ["--batch_size", 1, "--epochs", 2, "--steps_per_epoch", 20, "--latent_size", 4]
+    paths = ["--data", data, "--model_dir", tmp_path, "--cpu_devices", 2]
+    flags = ["--batch_size", 4, "--epochs", 2, "--steps_per_epoch", 20, "--latent_size", 4]
     result = cli("train", "vae", *paths, *flags, "--kl_weight", 0.5, "--learning_rate", 0.01)
     assert result.returncode == 0, result.stderr
     metrics = json.loads((tmp_path / "metrics.json").read_text())

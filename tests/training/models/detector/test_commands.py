@@ -8,20 +8,15 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from tests.support.detectors import automl_csv, trained_detector
+from tests.support.detectors import automl_csv
 from tests.support.images import draw_folders
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    return trained_detector(tmp_path_factory.getbasetemp())
-
-
 @pytest.fixture
-def predict(cli, trained, tmp_path):
-    def run(*flags, data=trained.data):
+def predict(cli, detector, tmp_path):
+    def run(*flags, data=detector.data):
         output = tmp_path / "boxes.json"
-        paths = ["--model_dir", trained.model_dir, "--data", data, "--output", output]
+        paths = ["--model_dir", detector.model_dir, "--data", data, "--output", output]
         result = cli(
             "predict", *paths, "--split", "val", "--cpu_devices", 2, "--batch_size", 2, *flags
         )
@@ -31,9 +26,9 @@ def predict(cli, trained, tmp_path):
     return run
 
 
-def scored(trained, results):
+def scored(detector, results):
     """COCO's twelve figures, against the file that the data set was made from."""
-    truth = COCO(trained.source / "annotations/instances_val2017.json")
+    truth = COCO(detector.source / "annotations/instances_val2017.json")
     truth.dataset["info"] = {}
     evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
     evaluation.evaluate()
@@ -42,25 +37,25 @@ def scored(trained, results):
     return evaluation.stats
 
 
-def test_it_learns_and_its_metrics_are_those_of_its_predictions(trained, predict):
-    metrics = json.loads((trained.model_dir / "metrics.json").read_text())
+def test_it_learns_and_its_metrics_are_those_of_its_predictions(detector, predict):
+    metrics = json.loads((detector.model_dir / "metrics.json").read_text())
     validation, history = metrics["validation"], metrics["history"]
     assert validation["count"] == 11
     assert validation["ap50"] > 0.7
     assert history["loss"][1] < history["loss"][0]
     assert history["val_ap50"][1] == validation["ap50"]
-    ap, ap50, ap75 = scored(trained, predict())[:3]
+    ap, ap50, ap75 = scored(detector, predict())[:3]
     assert [validation[n] for n in ("ap", "ap50", "ap75")] == pytest.approx(
         [ap, ap50, ap75], abs=0.01
     )
 
 
-def test_images_of_another_size_give_source_pixels_and_pictures(trained, predict, cli, tmp_path):
+def test_images_of_another_size_give_source_pixels_and_pictures(detector, predict, cli, tmp_path):
     data, pictures = tmp_path / "originals", tmp_path / "pictures"
-    assert cli("convert", "--input", trained.source, "--output", data).returncode == 0
+    assert cli("convert", "--input", detector.source, "--output", data).returncode == 0
     results = predict("--min_score", 0.2, "--draw", pictures, data=data)
     assert min(each["score"] for each in results) >= 0.2
-    assert scored(trained, results)[1] > 0.6
+    assert scored(detector, results)[1] > 0.6
     assert {path.name for path in pictures.iterdir()} == {
         f"{n}-{100 + n}.jpg" for n in range(65, 76)
     }
@@ -89,11 +84,11 @@ def test_a_data_set_without_boxes_is_refused(cli, tmp_path):
     assert "has no boxes" in result.stderr
 
 
-def test_a_backbone_without_a_pyramid_is_refused(cli, trained, tmp_path):
+def test_a_backbone_without_a_pyramid_is_refused(cli, detector, tmp_path):
     import keras
 
     keras.Sequential([keras.Input((64, 96, 3)), keras.layers.ReLU()]).save(tmp_path / "flat.keras")
-    paths = ["--data", trained.data, "--model_dir", tmp_path / "m"]
+    paths = ["--data", detector.data, "--model_dir", tmp_path / "m"]
     flags = ["--backbone", tmp_path / "flat.keras", "--pixel_range", "0..1"]
     result = cli("train", "detector", *paths, *flags)
     assert result.returncode == 2
