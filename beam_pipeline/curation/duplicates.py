@@ -1,5 +1,6 @@
 """Byte-identical sources. They are known only after reading, so dropping one skips its record."""
 
+from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
@@ -50,17 +51,13 @@ def describe(group: list[HashEntry], drop: bool) -> DuplicateGroup:
 class DuplicateStats:
     summary: Duplicates = field(default_factory=Duplicates)
 
-    @classmethod
-    def of(cls, groups: list[DuplicateGroup]) -> Self:
-        return cls(
-            Duplicates(
-                groups=len(groups),
-                extra_copies=sum(group.count - 1 for group in groups),
-                cross_split=sum(group.cross_split for group in groups),
-                label_conflicts=sum(group.label_conflict for group in groups),
-                examples=_worst(groups),
-            )
-        )
+    def add(self, group: DuplicateGroup) -> None:
+        mine = self.summary
+        mine.groups += 1
+        mine.extra_copies += group.count - 1
+        mine.cross_split += group.cross_split
+        mine.label_conflicts += group.label_conflict
+        self._keep_if_among_worst(group)
 
     def merge(self, other: Self) -> None:
         mine, theirs = self.summary, other.summary
@@ -68,12 +65,11 @@ class DuplicateStats:
         mine.extra_copies += theirs.extra_copies
         mine.cross_split += theirs.cross_split
         mine.label_conflicts += theirs.label_conflicts
-        mine.examples = _worst(mine.examples + theirs.examples)
+        for group in theirs.examples:
+            self._keep_if_among_worst(group)
 
-
-def _worst(groups: list[DuplicateGroup]) -> list[DuplicateGroup]:
-    worst = sorted(groups, key=lambda g: (not g.cross_split, not g.label_conflict, g.sha256))
-    return [
-        group.model_copy(update={"copies": group.copies[:_MOST_COPIES_SHOWN]})
-        for group in worst[:_MOST_EXAMPLES]
-    ]
+    def _keep_if_among_worst(self, group: DuplicateGroup) -> None:
+        shown = group.model_copy(update={"copies": group.copies[:_MOST_COPIES_SHOWN]})
+        examples = self.summary.examples
+        insort(examples, shown, key=lambda g: (not g.cross_split, not g.label_conflict, g.sha256))
+        del examples[_MOST_EXAMPLES:]

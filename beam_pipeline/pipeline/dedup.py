@@ -89,11 +89,16 @@ def _compare(
     groups = duplicates.find_groups(hashes)
     if not groups:
         return
-    described = [duplicates.describe(group, drop) for group in groups]
-    yield _stage_list(
-        layout.DUPLICATES, number, (group.model_dump() for group in described), conversion
-    )
-    yield TaggedOutput("totals", DuplicateStats.of(described))
+    summed = DuplicateStats()
+
+    def rows() -> Iterator[dict[str, Any]]:
+        """One group at a time: all at once, they would be a run's peak of memory."""
+        for group in groups:
+            summed.add(described := duplicates.describe(group, drop))
+            yield described.model_dump()
+
+    yield _stage_list(layout.DUPLICATES, number, rows(), conversion)
+    yield TaggedOutput("totals", summed)
     for extra in (seen for group in groups for seen in group[1:]) if drop else ():
         yield TaggedOutput("skips", (extra.unit, extra.record))
 
