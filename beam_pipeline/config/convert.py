@@ -57,6 +57,12 @@ class Config(Options):
     class_masks: values.Location | None = _input(
         None, "A folder of per-pixel class PNGs that mirrors the images.", metavar="PATH"
     )
+    mask_values: values.MaskValues = _input(
+        None,
+        "Maps values or colours of class masks to class ids, as in 255=1, 1-255=1 or #ff0000=2. "
+        "Other values stay as they are.",
+        metavar="PAIRS",
+    )
 
     image_size: values.Sizes = _images(
         None,
@@ -174,6 +180,8 @@ class Config(Options):
             raise ValueError("JPEG has no alpha channel. Drop --image_format, or --channels 4.")
         if self.fit and not self.image_size:
             raise ValueError(f"--fit {self.fit} needs an --image_size to fit into.")
+        if self.mask_values and not self.class_masks:
+            raise ValueError("--mask_values does nothing without --class_masks. Add that.")
         if self.group_by and not (self.splits or self.folds):
             raise ValueError("--group_by does nothing without --splits or --folds. Add one.")
         if len(self.box_columns) not in (0, 1, 4):

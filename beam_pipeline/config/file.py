@@ -16,6 +16,11 @@ def _parse(data: bytes, path: str) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise UsageError(f"{path} must hold one `name: value` line for each option.")
+    for name, value in values.items():
+        # Through aliases, a few lines can nest a billion values.
+        items = value.values() if isinstance(value, dict) else value
+        if not all(isinstance(item, str) for item in items):
+            raise UsageError(f"{path}: {name} is nested too deeply.\nGive it a value or a list.")
     return {
         name.replace("-", "_"): value
         for name, value in values.items()

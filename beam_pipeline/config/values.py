@@ -103,6 +103,22 @@ def _colour(value: Any) -> tuple[int, ...]:
     return colour
 
 
+def _mask_values(value: Any) -> dict[str, int]:
+    """Each key is a number, a range such as 1-255, or a colour as #rrggbb."""
+    pairs = (str(item).partition("=")[::2] for item in split_list(value))
+    mapping = {}
+    for old, new in value.items() if isinstance(value, dict) else pairs:
+        old, new = str(old).strip(), str(new).strip()
+        if not re.fullmatch("[0-9]{1,3}", new) or int(new) > 255:
+            raise ValueError("give pairs such as 255=1, 1-255=1 or #ff0000=2, each to 0 to 255")
+        if not re.fullmatch("[0-9]{1,5}(-[0-9]{1,5})?", old):
+            old = f"#{bytes(_colour(old)).hex()}"
+        elif "-" in old and int(old.partition("-")[0]) > int(old.partition("-")[2]):
+            raise ValueError("a range goes from its lowest value to its highest")
+        mapping[old] = int(new)
+    return mapping
+
+
 def _names_or_file(value: Any) -> tuple[str, ...] | str:
     if isinstance(value, os.PathLike) or (
         isinstance(value, str)
@@ -144,6 +160,7 @@ ByteCount = Annotated[int, BeforeValidator(_byte_count)]
 Shares = Annotated[dict[str, float], BeforeValidator(_shares)]
 CountOrShare = Annotated[str, BeforeValidator(_count_or_share)]
 Colour = Annotated[tuple[int, int, int], BeforeValidator(_colour)]
+MaskValues = Annotated[dict[str, int], BeforeValidator(_mask_values)]
 Kinds = Annotated[tuple[str, ...], BeforeValidator(_kinds)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 NamesOrFile = Annotated[tuple[str, ...] | str, BeforeValidator(_names_or_file)]

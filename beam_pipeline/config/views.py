@@ -57,6 +57,7 @@ class EncodeOptions(NamedTuple):
     channels: int
     background: tuple[int, int, int]
     color: str
+    mask_values: dict[str, int]
     label_offset: int
     layout: str
     max_pixels: int

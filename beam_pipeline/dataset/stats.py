@@ -47,6 +47,8 @@ class Split(_Section):
     class_counts: dict[str, NonNegativeInt] = {}
     unlabelled: NonNegativeInt = 0
     object_counts: dict[str, NonNegativeInt] = {}
+    # For each value in the class masks of the first size, less the padding.
+    mask_pixels: dict[str, NonNegativeInt] = {}
 
 
 class Shard(_Section):
@@ -133,6 +135,8 @@ class Stats(_Section):
     # The value of `image/object/class/label` for each class; empty without boxes.
     object_ids: list[int] = []
     keypoint_names: list[str] = []
+    # For each keypoint, the one that it becomes in a mirror; empty unless the input said.
+    keypoint_mirrors: list[int] = []
     counts: Counts
     splits: dict[str, Split]
     sizes: dict[str, ImageSize] = {}

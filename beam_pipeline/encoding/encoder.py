@@ -15,6 +15,7 @@ from beam_pipeline.encoding.records import build_records
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Reject, RejectedError, Sample
+from beam_pipeline.sources.paths import is_absolute
 
 # Enough requests in flight to hide 30 ms of latency from a core that takes 2 ms an image.
 _READERS_PER_CORE = 16
@@ -101,7 +102,9 @@ def _attempt(function: Callable[..., Any], sample: Sample, number: int, item: An
     try:
         return function(sample, number, item)
     except RejectedError as error:
-        return Reject(sample.id, error.reason, error.detail)
+        # An id is absolute only outside the input, where a file may be anybody's secret.
+        is_private = error.reason == "not_an_image" and is_absolute(sample.id)
+        return Reject(sample.id, error.reason, "it is no image" if is_private else error.detail)
     except MemoryError:
         raise DataError(
             f"Out of memory on {sample.uri}.\nLower --max_pixels to reject it, or --workers."

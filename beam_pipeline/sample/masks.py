@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import orjson
-from PIL import Image
 
 from beam_pipeline.sample.geometry import Size
 
@@ -34,13 +33,13 @@ def shape_of(mask: str) -> list | dict:
 
 def from_runs(size: Size, counts: str | list[int]) -> str:
     """COCO's run-length encoding, in either form. Raises ValueError unless it covers the size."""
-    runs = _runs(counts)
+    runs = runs_of(counts)
     if min(runs, default=0) < 0 or sum(runs) != size.width * size.height:
         raise ValueError(f"its runs do not add up to its size of {size} pixels")
     return orjson.dumps({"size": tuple(size), "counts": counts}).decode()
 
 
-def _runs(counts: str | list[int]) -> list[int]:
+def runs_of(counts: str | list[int]) -> list[int]:
     """pycocotools trusts these strings, and reads past the end of a damaged one."""
     if not isinstance(counts, str):
         return counts
@@ -64,10 +63,12 @@ def bounds(mask: str) -> tuple[float, ...]:
     if isinstance(shape, list):
         points = np.concatenate(shape).reshape(-1, 2)
         return tuple(map(float, (*points.min(axis=0), *points.max(axis=0))))
-    return tuple(map(float, Image.fromarray(unpacked(shape)).getbbox() or (0, 0, 0, 0)))
-
-
-def unpacked(shape: dict) -> np.ndarray:
-    runs = _runs(shape["counts"])
-    values = (np.arange(len(runs)) % 2).astype(np.uint8)
-    return np.repeat(values, runs).reshape(shape["size"]).T
+    runs, height = np.array(runs_of(shape["counts"]), np.int64), shape["size"][1]
+    lengths, last = runs[1::2], np.cumsum(runs)[1::2] - 1
+    if not lengths.any():
+        return 0.0, 0.0, 0.0, 0.0
+    # The runs go down the columns. One that goes on in the next touches the top and the bottom.
+    first, last = (last - lengths + 1)[lengths > 0], last[lengths > 0]
+    wraps = (first // height != last // height).any()
+    top, bottom = (0, height) if wraps else ((first % height).min(), (last % height).max() + 1)
+    return tuple(map(float, (first[0] // height, top, last[-1] // height + 1, bottom)))

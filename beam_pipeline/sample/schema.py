@@ -15,6 +15,7 @@ class Schema:
     masks: bool = False
     keypoint_names: tuple[str, ...] = ()
     column_types: dict[str, str] = field(default_factory=dict)
+    keypoint_mirrors: tuple[int, ...] = ()
 
     @property
     def keypoints(self) -> int:

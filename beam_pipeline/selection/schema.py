@@ -26,6 +26,7 @@ def decide_schema(stats: SampleStats, findings: Findings, options: SelectionOpti
         masks=counts["masks"] > 0,
         keypoint_names=_keypoint_names(stats, metadata, options),
         column_types=dict(sorted(stats.column_types.items())),
+        keypoint_mirrors=metadata.keypoint_mirrors if stats.most_keypoints else (),
     )
 
 

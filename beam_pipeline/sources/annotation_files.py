@@ -102,6 +102,7 @@ def _as_one(rows: list[AnnotationRow]) -> AnnotationRow:
         return rows[0]
     return rows[0]._replace(
         labels=tuple(label for row in rows for label in row.labels),
+        labels_differ=join.labels_differ(rows),
         objects=tuple(instance for row in rows for instance in row.objects),
         captions=tuple(caption for row in rows for caption in row.captions),
     )

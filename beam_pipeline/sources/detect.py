@@ -5,16 +5,19 @@ import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from beam_pipeline import storage
 from beam_pipeline.config.values import AnnotationFormatName
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.errors import DataError
+from beam_pipeline.dataset import commits
+from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import class_masks, folders
+from beam_pipeline.sources import class_masks, folders, listing
 from beam_pipeline.sources.formats import AnnotationFormat, table
 from beam_pipeline.sources.parsing.json_stream import is_json
 from beam_pipeline.sources.path_resolver import NoImagesError
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.tasks import ReadPlan, Result, Task
+from beam_pipeline.storage.base import is_hidden
 
 FORMATS: dict[str, AnnotationFormat] = {
     name: importlib.import_module(f"beam_pipeline.sources.formats.{name}").FORMAT
@@ -30,6 +33,8 @@ class OpenInput(Task):
 
     def run(self) -> Iterator[Task | Result]:
         options, probe = self.options, InputProbe(self.options)
+        if not probe.is_file:
+            _check_folder(probe)
         name, plan = _plan_file(probe) if probe.is_file else _plan_folder(probe)
         if name != "table":
             table.check_no_column_flags(options, f"{options.input} is read as {name}")
@@ -41,6 +46,20 @@ class OpenInput(Task):
         yield plan.metadata
         yield plan.diagnostics
         yield from plan.tasks
+
+
+def _check_folder(probe: InputProbe) -> None:
+    root, output = probe.root, probe.options.output
+    if not probe.holds_anything(root):
+        raise DataError(f"There is nothing at {root}.\nCheck the spelling of --input.")
+    # Nothing in the output is read. Pictures in a data set were put there after it was written.
+    if listing.excluded_prefix(root, output) and not commits.last_number(output):
+        for name in (entry.name for entry in storage.walk(output)):
+            if image_formats.has_image_name(name) and not is_hidden(name):
+                raise OutputError(
+                    f"--output {output} lies in the input and holds images, such as {name}, which "
+                    "would be left out.\nChoose a new or an empty folder."
+                )
 
 
 def _plan_file(probe: InputProbe) -> tuple[str, ReadPlan]:

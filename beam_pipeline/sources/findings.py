@@ -11,6 +11,7 @@ _MOST_WARNINGS = 20
 # Keys that have an example, and a warning of their own.
 NOT_ANNOTATED = "image without annotation"
 IN_TWO_SPLITS = "image_in_two_splits"
+LABELLED_TWICE, OUTSIDE_ROOT = "labelled twice", "outside the root"
 
 
 @dataclass
@@ -24,8 +25,11 @@ class SourceMetadata:
     category_ids: set[tuple[str, str]] = field(default_factory=set)
     # The list of keypoints of each file.
     keypoint_names: set[tuple[str, ...]] = field(default_factory=set)
+    # For each keypoint, the one that it becomes in a mirror.
+    keypoint_mirrors: tuple[int, ...] = ()
 
     def merge(self, other: Self) -> None:
+        self.keypoint_mirrors = max(self.keypoint_mirrors, other.keypoint_mirrors)
         self.input_formats |= other.input_formats
         for name, place in other.declared_classes.items():
             self.declared_classes[name] = min(place, self.declared_classes.get(name, place))
@@ -41,11 +45,19 @@ class Diagnostics:
     ignored: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
-    # The first image for some of the keys of `ignored` and `repairs`.
+    # Images that are written as the input has them, though that may be a mistake.
+    suspicious: Counter[str] = field(default_factory=Counter)
+    # The first image for some of the keys above.
     examples: dict[str, str] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
 
+    def count(self, counts: Counter[str], key: str, example: str) -> None:
+        """`counts` is one of its own."""
+        counts[key] += 1
+        self.examples[key] = min(example, self.examples.get(key, example))
+
     def merge(self, other: Self) -> None:
+        self.suspicious.update(other.suspicious)
         self.ignored.update(other.ignored)
         self.dropped.update(other.dropped)
         self.repairs.update(other.repairs)

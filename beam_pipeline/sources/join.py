@@ -4,12 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
+from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, Sample, image_formats
 from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
 from beam_pipeline.sources import listing, paths
-from beam_pipeline.sources.findings import IN_TWO_SPLITS, NOT_ANNOTATED, Diagnostics
+from beam_pipeline.sources.findings import (
+    IN_TWO_SPLITS,
+    LABELLED_TWICE,
+    NOT_ANNOTATED,
+    OUTSIDE_ROOT,
+    Diagnostics,
+)
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry, folded, stem
 
 _Item = TypeVar("_Item")
@@ -51,9 +58,7 @@ def join(
         yield sample
     for uri in {each.file.uri for each in images if each.counted} - found.keys():
         kind = NOT_ANNOTATED if image_formats.has_image_name(uri) else "other"
-        diagnostics.merge(
-            Diagnostics(ignored=Counter([kind]), examples={kind: listing.image_id(uri)})
-        )
+        diagnostics.count(diagnostics.ignored, kind, listing.image_id(uri))
     if diagnostics != _NOTHING_TO_SAY:
         yield diagnostics
 
@@ -75,6 +80,12 @@ def _sorted_out(
 
 def size_of(row: AnnotationRow) -> int:
     return len(row.objects) + len(row.captions) + len(row.labels)
+
+
+def labels_differ(rows: list[AnnotationRow]) -> bool:
+    """Whether several rows of one image each label it, and not alike."""
+    kinds = {frozenset(row.labels) for row in rows if row.labels}
+    return len(kinds) > 1 or any(row.labels_differ for row in rows)
 
 
 def _files_of(
@@ -109,9 +120,11 @@ def _sample(
     if all(each.split is None and each.id_start for each in rows):
         sample.split = _split_of_folders(name, rows[0], options)
     if len(splits) > 1:
-        diagnostics.merge(
-            Diagnostics(repairs=Counter([IN_TWO_SPLITS]), examples={IN_TWO_SPLITS: name})
-        )
+        diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, name)
+    if labels_differ(rows):
+        diagnostics.count(diagnostics.suspicious, LABELLED_TWICE, name)
+    if not rows[0].id_start and not storage.is_address(name) and not options.allow_outside_root:
+        diagnostics.count(diagnostics.suspicious, OUTSIDE_ROOT, name)
     if all(each.expects_more for each in rows):
         diagnostics.repairs["image_without_annotation_file"] += 1
     sample.labels = tuple(dict.fromkeys(label for each in rows for label in each.labels))

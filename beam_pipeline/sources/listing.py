@@ -12,17 +12,12 @@ from beam_pipeline.sources import ranges
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.ranges import NameRange
 from beam_pipeline.sources.tasks import Result, Task
-from beam_pipeline.storage.base import Entry
+from beam_pipeline.storage.base import Entry, is_hidden
 
-_SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 _BATCH = 1000
 # How many names a task lists before it deals the rest out, by how often that was done before.
 # Small inputs pay nothing for the search for cuts. Each further entry needs a round of reading.
 _NAMES_BEFORE_SPLITTING = (20_000, 100_000)
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or "/." in name or not _SYSTEM_NAMES.isdisjoint(name.split("/"))
 
 
 def image_id(name: str) -> str:

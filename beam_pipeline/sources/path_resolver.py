@@ -184,12 +184,15 @@ def _no_images(
     probe: InputProbe, row: AnnotationRow, home: PathResolver, folders: list[str]
 ) -> DataError:
     parts = paths.parts(row.uri)
-    tried = [row.uri] if paths.is_absolute(row.uri) and not probe.options.image_root else []
+    is_readable = storage.is_address(row.uri) or row.uri.startswith("/")
+    tried = [row.uri] if is_readable and not probe.options.image_root else []
+    is_url = "://" in row.uri and not is_readable
     tried += [paths.resolve(home.folder, "/".join(parts[cut:])) for cut in range(len(parts))][:6]
     tried += [storage.join(folder, parts[-1]) for folder in folders[1:5]]
     return NoImagesError(
         f"The images that {row.origin} names were not found. For {fields.show(row.uri)}, the "
         "paths tried include:\n"
         + "".join(f"  {path}\n" for path in dict.fromkeys(tried))
+        + "Addresses of this kind are not downloaded, so fetch the images first. " * is_url
         + "Point --image_root at the folder that holds them."
     )

@@ -13,7 +13,7 @@ from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources import listing, paths
 from beam_pipeline.sources.parsing import text
 from beam_pipeline.sources.rows import extension, folded, key_of
-from beam_pipeline.storage.base import Children
+from beam_pipeline.storage.base import Children, is_hidden
 
 # One page of a bucket's listing.
 _PAGE = 1000
@@ -61,7 +61,7 @@ class InputProbe:
         others = filter(None, (self.options.output, self.options.class_masks))
         excluded = {listing.excluded_prefix(folder, other) for other in others}
         names = self._listing(folder).folders
-        return [n for n in names if n and not listing.is_hidden(n) and f"{n}/" not in excluded]
+        return [n for n in names if n and not is_hidden(n) and f"{n}/" not in excluded]
 
     def files(self, folder: str, *extensions: str) -> list[str]:
         """The paths of the files in it that have one of the extensions."""
@@ -70,13 +70,13 @@ class InputProbe:
             if self._is_cut_short(folder):
                 usual = [storage.join(folder, name) for name in _USUAL_NAMES]
                 names |= {entry.name for entry in storage.overlapped(storage.stat, usual) if entry}
-            self._files[folder] = sorted(name for name in names if not listing.is_hidden(name))
+            self._files[folder] = sorted(name for name in names if not is_hidden(name))
         return [storage.join(folder, n) for n in self._files[folder] if extension(n) in extensions]
 
     def files_below(self, folder: str, *extensions: str) -> Iterator[str]:
         """Those with one of the extensions among its first files at any depth, relative to it."""
         for entry in itertools.islice(storage.walk(folder), _PAGE):
-            if extension(entry.name) in extensions and not listing.is_hidden(entry.name):
+            if extension(entry.name) in extensions and not is_hidden(entry.name):
                 yield entry.name
 
     def places(self) -> list[str]:

@@ -34,6 +34,8 @@ class AnnotationRow(NamedTuple):
     expects_more: bool = False
     # Whether it counts only if another row names the image too.
     optional: bool = False
+    # Whether it stands for several rows that gave different labels.
+    labels_differ: bool = False
 
     @property
     def key(self) -> bytes:

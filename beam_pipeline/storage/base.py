@@ -4,6 +4,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple, Protocol
 
+_SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
+_SYSTEM_NAMES |= {"lost+found", "System Volume Information"}
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or "/." in name or not _SYSTEM_NAMES.isdisjoint(name.split("/"))
+
 
 class Entry(NamedTuple):
     """A file. `name` is relative to the folder that was listed.
@@ -44,7 +51,10 @@ class Backend(Protocol):
         """What is directly in a folder, sorted; only the first `limit` names, if given."""
 
     def walk(self, folder: str, start: str = "", end: str = "") -> Iterator[Entry]:
-        """Every file below a folder, lazily, in order of name, from `start` up to before `end`."""
+        """Every file below a folder, lazily, in order of name, from `start` up to before `end`.
+
+        A hidden folder that cannot be listed comes as an empty file.
+        """
 
     def read(self, path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
         """Raises ChangedError if a version is given and the file is no longer at it."""

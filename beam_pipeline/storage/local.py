@@ -5,16 +5,18 @@ import errno
 import os
 import stat
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO
 
 from beam_pipeline.errors import AlreadyExistsError, ChangedError, NotFoundError, StorageError
-from beam_pipeline.storage.base import Children, Entry
+from beam_pipeline.storage.base import Children, Entry, is_hidden
 from beam_pipeline.storage.crc import Crc32c
 
 _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 # What gcsfuse, Drive and exFAT answer when asked for a hard link.
 _NO_LINKS = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV, errno.EINVAL}
+_MOST_VISITS = 100
 _FIXES = {
     errno.ENOSPC: "Free some space, then run the same command again.",
     errno.EDQUOT: "Free some space, then run the same command again.",
@@ -76,6 +78,16 @@ def _is_folder(item: os.DirEntry[str]) -> bool:
         return False
 
 
+def _count_visit(real: str, folder: str, visits: Counter[str]) -> None:
+    """Ten folders that all link to each other have a million paths with no loop in them."""
+    visits[real] += 1
+    if visits[real] > _MOST_VISITS:
+        raise StorageError(
+            f"Over {_MOST_VISITS} ways lead to {real} through links, such as {folder}.\n"
+            "Remove the links between these folders."
+        )
+
+
 def _rename_new(source: str, target: str) -> None:
     try:
         os.link(source, target)
@@ -113,24 +125,33 @@ class LocalDisk:
         )
 
     def walk(self, folder: str, start: str = "", end: str = "") -> Iterator[Entry]:
-        for entry in self._walk(folder, "", ()):
+        for entry in self._walk(folder, "", (), Counter()):
             if end and entry.name >= end:
                 return
             if entry.name >= start:
                 yield entry
 
-    def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[Entry]:
+    def _walk(
+        self, folder: str, prefix: str, above: tuple[str, ...], visits: Counter[str]
+    ) -> Iterator[Entry]:
         real = os.path.realpath(folder)
         # A link back to a folder above would never end, and leads to no new file.
         if real in above:
             return
+        _count_visit(real, folder, visits)
+        try:
+            names = _names(folder)
+        except StorageError:
+            if not is_hidden(prefix):
+                raise
+            yield _entry(prefix[:-1], None)
+            return
         inside = os.path.join(folder, "")
-        for name in _names(folder):
-            path = inside + name
+        for name in names:
             if name.endswith("/"):
-                yield from self._walk(path, prefix + name, (*above, real))
+                yield from self._walk(inside + name, prefix + name, (*above, real), visits)
             else:
-                yield _entry(prefix + name, _status(path))
+                yield _entry(prefix + name, _status(inside + name))
 
     def read(self, path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
         try:

@@ -19,7 +19,7 @@ from beam_pipeline.tools.record import Record
 from beam_pipeline.tools.tables import add_row, class_table, table, warning
 from beam_pipeline.tools.text import by_reason, byte_size, counted, printable, shortened
 
-_MOST_DUPLICATES = 3
+_MOST_DUPLICATES, _MOST_VALUES = 3, 8
 # A photo straight from a camera fits.
 _MOST_BYTES_PER_RECORD = 8_000_000
 _BINARY = {keys.ENCODED, keys.KAGGLE_IMAGE, keys.FEATURES, keys.OBJECT_MASK, keys.CLASS_MASK}
@@ -115,6 +115,10 @@ def _image_lines(stats: Stats) -> Iterator[str]:
         f"Sources: {by_reason(stats.sources.formats)}; {width.min} to {width.max} px wide, "
         f"{height.min} to {height.max} px high; {stats.sources.upscaled:,} upscaled."
     )
+    if pixels := sum((Counter(s.mask_pixels) for s in stats.splits.values()), Counter[str]()):
+        largest = pixels.most_common(_MOST_VALUES)
+        shares = ", ".join(f"{value} ({count / pixels.total():.1%})" for value, count in largest)
+        yield f"Class masks: {counted(len(pixels), 'value')}; the commonest are {shares}."
     if features := stats.feature_map:
         shape = "x".join(map(str, features.shape))
         yield f"Features: {shape} {features.dtype}, from {features.backbone}."

@@ -21,6 +21,8 @@ from beam_pipeline.selection.units import UnitSummary, WorkUnit, unversioned_dig
 from beam_pipeline.writing.overwrite import readable_stats
 
 _AFTER_ENCODING = {"num_shards", "shard_size", "hosts", "index", "duplicates"}
+# Fields of the schema that the first release lacked. They count only where they say something.
+_ADDED_LATER = {"keypoint_mirrors"}
 # A unit as it is now, and as the folder's commit knew it if its files hold the same bytes.
 Recognised = tuple[UnitSummary, UnitSummary]
 
@@ -90,5 +92,6 @@ class WantedDataset:
         """Released commit records hold this, so it may not change."""
         of_records = {name: options[name] for name in options.keys() - _AFTER_ENCODING}
         schema = dataclasses.asdict(self.spec.schema)
+        schema = {key: value for key, value in schema.items() if value or key not in _ADDED_LATER}
         inner = hashing.digest(of_records, schema, self.spec.audit_every, versions)
         return hashing.digest(inner, options, sorted(units), self.dropped)

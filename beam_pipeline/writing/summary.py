@@ -45,6 +45,7 @@ def build_stats(
         multi_label=schema.multi_label,
         object_ids=list(schema.object_ids),
         keypoint_names=list(schema.keypoint_names),
+        keypoint_mirrors=list(schema.keypoint_mirrors),
         max_objects=totals.largest("objects"),
         max_captions=totals.largest("captions"),
         counts=Counts(

@@ -6,8 +6,15 @@ from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
+from beam_pipeline.encoding.annotations.class_masks import PADDING
 from beam_pipeline.sample.split_names import TEST
-from beam_pipeline.sources.findings import IN_TWO_SPLITS, NOT_ANNOTATED, Diagnostics
+from beam_pipeline.sources.findings import (
+    IN_TWO_SPLITS,
+    LABELLED_TWICE,
+    NOT_ANNOTATED,
+    OUTSIDE_ROOT,
+    Diagnostics,
+)
 
 _KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
 _ANNOTATION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml")
@@ -18,6 +25,7 @@ def find_warnings(
 ) -> Iterator[str]:
     yield from sorted(diagnostics.warnings)
     yield from _annotation_warnings(stats, diagnostics, options)
+    yield from _mask_warnings(stats)
     yield from _class_warnings(stats.splits, stats.classes)
     yield from _shard_warnings(stats, options)
     for name in sorted({split for split, _ in totals.counts} - stats.splits.keys()):
@@ -38,6 +46,17 @@ def _annotation_warnings(
             f"Images that no annotation names were not written: {count:,}, such as "
             f"{examples[NOT_ANNOTATED]}."
         )
+    if count := diagnostics.suspicious[LABELLED_TWICE]:
+        yield (
+            f"Images listed more than once with different labels: {count:,}, such as "
+            f"{examples[LABELLED_TWICE]}. Each gets all of them, which makes the data set "
+            "multi-label. If an image should have one label, remove the other rows."
+        )
+    if count := diagnostics.suspicious[OUTSIDE_ROOT]:
+        yield (
+            f"Images named by an absolute path outside the input: {count:,}, such as "
+            f"{examples[OUTSIDE_ROOT]}. If you trust the annotations, --allow_outside_root says so."
+        )
     if options.input_format == "auto" and set(stats.input_format.split("+")) <= {
         "",
         "folders",
@@ -53,6 +72,21 @@ def _annotation_warnings(
     boxes = sum(sum(split.object_counts.values()) for split in stats.splits.values())
     if 3 * stats.repairs.get("box_corners_swapped", 0) > max(boxes, 10):
         yield "Many boxes had their corners swapped. If they hold sizes, set --box_format xywh."
+
+
+def _mask_warnings(stats: Stats) -> Iterator[str]:
+    values = {int(value) for split in stats.splits.values() for value in split.mask_pixels}
+    known = {*range(len(stats.classes) + 1), *stats.object_ids, PADDING}
+    if values - {0} == {PADDING}:
+        yield (
+            "The class masks hold only 0 and 255, and 255 is the padding, which losses ignore. "
+            "If it is the object, set --mask_values 255=1."
+        )
+    elif stats.classes and (others := sorted(values - known)):
+        yield (
+            f"The class masks hold values that are none of the {len(stats.classes):,} classes, "
+            f"such as {', '.join(map(str, others[:5]))}. Map them with --mask_values."
+        )
 
 
 def _unread_files(diagnostics: Diagnostics) -> Iterator[str]:

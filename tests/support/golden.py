@@ -125,6 +125,9 @@ def converted(case, scratch):
             colours += _quarters(pixels(record, next(k for k in _PICTURES if k in record)))
     kept = "counts classes splits object_ids features rejects drops repairs ignored warnings"
     facts = {key: stats[key] for key in kept.split()}
+    for split in facts["splits"].values():  # Later releases may add fields.
+        for key in split.keys() - {"count", "class_counts", "unlabelled", "object_counts"}:
+            del split[key]
     rejects = [row["id"] for row in read_list(out, "rejected")]
     return facts | {"rejected": rejects, "records": records}, colours
 

@@ -1,6 +1,5 @@
 """A PNG with a class id in each pixel."""
 
-import io
 from collections import Counter
 
 import numpy as np
@@ -9,42 +8,75 @@ from PIL import Image
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.encoding.image import pillow
 from beam_pipeline.sample import Blob, RejectedError, frames, geometry
-from beam_pipeline.sample.geometry import Size
+from beam_pipeline.sample.geometry import Geometry, Size
 
 # What segmentation losses ignore.
 PADDING = 255
+_PLACES = np.array([2**16, 2**8, 1], np.int32)
 
 
 def decode_ids(file: Blob, data: bytes, options: EncodeOptions) -> np.ndarray:
     if file.size > options.max_file_bytes:
         raise RejectedError("bad_class_mask", f"{file.uri} is over --max_file_bytes")
     try:
-        return pillow.guarded(lambda: _decode(data, options.max_pixels), options.max_pixels)
+        return pillow.guarded(lambda: _decode(data, options), options.max_pixels)
     except Image.UnidentifiedImageError:
         raise RejectedError("bad_class_mask", f"{file.uri} is not a PNG") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise RejectedError("bad_class_mask", f"{file.uri}: {error}") from None
 
 
-def _decode(data: bytes, max_pixels: int) -> np.ndarray:
-    image = Image.open(io.BytesIO(data), formats=["PNG"])
-    if image.width * image.height > max_pixels:
+def _decode(data: bytes, options: EncodeOptions) -> np.ndarray:
+    image = pillow.open_image(data, "PNG")
+    if image.width * image.height > options.max_pixels:
         raise ValueError("it has more pixels than --max_pixels")
     # Loading skips the checksums of the pixel data.
-    Image.open(io.BytesIO(data), formats=["PNG"]).verify()
-    ids, bit_depth = np.asarray(image), data[24]
-    if ids.ndim == 3:
-        if bit_depth == 16 or (ids.shape[2] > 2 and (ids[..., 1:3] != ids[..., :1]).any()):
-            raise ValueError("it holds colours; save the class ids as a grey or palette PNG")
-        ids = ids[..., 0]
-    if image.mode == "1":
-        return (ids != 0).astype(np.uint8)
-    if image.mode == "L" and bit_depth < 8:
-        # Pillow stretches these to 0..255, as for a picture.
-        return ids // (255 // (2**bit_depth - 1))
+    pillow.open_image(data, "PNG").verify()
+    ids = _mapped(image, _values(image, bit_depth=data[24]), options.mask_values)
+    if ids.min() < 0:
+        row, column = np.argwhere(ids < 0)[0]
+        colour = bytes(np.asarray(image)[row, column, :3]).hex()
+        raise ValueError(f"it holds colours; map them, as in --mask_values '#{colour}=1'")
     if ids.max() > 255:
-        raise ValueError(f"it has the class id {ids.max()}, and records hold ids up to 255")
+        raise ValueError(f"it has the class id {ids.max()}; map it to 0 to 255 with --mask_values")
     return ids.astype(np.uint8)
+
+
+def _values(image: Image.Image, bit_depth: int) -> np.ndarray:
+    """A palette's indices, or grey levels. A colour has none, and gets -1."""
+    values = np.asarray(image)
+    if values.ndim == 3:
+        if bit_depth == 16:
+            raise ValueError("it holds 16-bit colours; save the class ids as a grey or palette PNG")
+        is_grey = (values[..., :3] == values[..., :1]).all(axis=2) | (values.shape[2] == 2)
+        return np.where(is_grey, values[..., 0].astype(np.int32), -1)
+    if image.mode == "1":
+        return (values != 0).astype(np.uint8)
+    # Pillow stretches these to 0..255, as for a picture.
+    return values // (255 // (2**bit_depth - 1)) if image.mode == "L" else values
+
+
+def _mapped(image: Image.Image, values: np.ndarray, mapping: dict[str, int]) -> np.ndarray:
+    """Pairs see the file's own values, so two can swap. Of several that fit, the narrowest wins."""
+    ids, codes = values.copy(), None
+    for old, new in sorted(mapping.items(), key=lambda pair: (-len(_span(pair[0])), pair[0])):
+        if old.startswith("#"):
+            codes = np.asarray(image.convert("RGB")) @ _PLACES if codes is None else codes
+            ids[codes == int(old[1:], 16)] = new
+        else:
+            ids[(values >= _span(old).start) & (values < _span(old).stop)] = new
+    return ids
+
+
+def _span(key: str) -> range:
+    low, _, high = key.partition("-")
+    return range(0) if key.startswith("#") else range(int(low), int(high or low) + 1)
+
+
+def count_pixels(stored: np.ndarray, where: Geometry) -> dict[str, int]:
+    counts = np.bincount(stored.ravel(), minlength=PADDING + 1)
+    counts[PADDING] -= stored.size - where.content.width * where.content.height
+    return {f"pixels/{value}": int(counts[value]) for value in np.flatnonzero(counts)}
 
 
 def orientation_of(ids: np.ndarray, upright: Size, orientation: int, counts: Counter[str]) -> int:

@@ -38,4 +38,5 @@ def annotation_features(
         for place, where in enumerate(sizes):
             stored = masks.place(ids, turn, where, class_masks.PADDING)
             features[place][keys.CLASS_MASK] = masks.as_png(stored)
+            counts.update(class_masks.count_pixels(stored, where) if place == 0 else {})
     return features, {key: count for key, count in counts.items() if count}

@@ -11,7 +11,7 @@ import simplejpeg
 from beam_pipeline.sample import RejectedError
 from beam_pipeline.sample.geometry import Size
 
-_EOI, _SOS, _COMMENT = 0xD9, 0xDA, 0xFE
+_EOI, _SOS, _JPEG_LS, _COMMENT = 0xD9, 0xDA, 0xF7, 0xFE
 _JFIF, _EXIF, _APP2, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _HUFFMAN, _ARITHMETIC, _PROGRESSIVE = {0xC0, 0xC1, 0xC2}, {0xC9, 0xCA}, {0xC2, 0xCA}
@@ -89,6 +89,8 @@ def read_header(data: bytes) -> Header:
             scans += 1
             if header.frame not in _PROGRESSIVE:
                 break
+        elif marker == _JPEG_LS:
+            raise RejectedError("unsupported", "a JPEG-LS file; save it as PNG or as a plain JPEG")
         elif marker in _FRAMES:
             _read_frame(header, marker, body)
         elif marker == _EXIF and body.startswith(b"Exif\0") and not header.exif:

@@ -36,6 +36,7 @@ _COLUMN_FLAGS = (
     "group_by",
 )
 _ROWS_TO_LOOK_AT = 2000
+_MOST_COLUMNS = 30_000
 _MOST_FILES = 20
 
 
@@ -130,7 +131,15 @@ def _read(
 
 
 def _head(path: str, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:
-    return [row for _, row in itertools.islice(_records(path, dialect), _ROWS_TO_LOOK_AT)]
+    head: list[dict[str, Any]] = []
+    for _, row in itertools.islice(_records(path, dialect), _ROWS_TO_LOOK_AT):
+        if len(row) > _MOST_COLUMNS:
+            raise DataError(
+                f"{path} has {len(row):,} columns, and a table may have {_MOST_COLUMNS:,}.\n"
+                "Put an image's labels in one column. Pixels in a table are not read."
+            )
+        head.append(row)
+    return head
 
 
 def _columns(path: str, options: SourceOptions, model: Columns | None = None) -> Columns | None:

@@ -1,5 +1,6 @@
 """What each column of a table means: by a flag, by its name, or by its first values."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +60,7 @@ class Columns:
     kept: tuple[tuple[str, str], ...]
 
 
+@functools.lru_cache(maxsize=2**16)
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
@@ -128,7 +130,8 @@ class Guess:
         return [str(value) for value in self._values(name)]
 
     def _use(self, names: list[str]) -> tuple[str, ...]:
-        self._free = [name for name in self._free if name not in names]
+        used = set(names)
+        self._free = [name for name in self._free if name not in used]
         return tuple(names)
 
     def _take(self, *patterns: str) -> tuple[str, ...]:
@@ -237,9 +240,8 @@ class Guess:
         if not (options.wants_objects if box else "labels" in options.include):
             return ()
         # A column that is kept or grouped by may be the label as well.
-        names = [
-            n for n in self._names if n in rest or n in (*options.keep_columns, options.group_by)
-        ]
+        candidates = {*rest, *options.keep_columns, options.group_by}
+        names = [name for name in self._names if name in candidates]
         patterns = [f"(objects)?({each})" for each in _LABEL] + ["(objects)?name"] * bool(box)
         if found := _matching(names, *patterns):
             return self._only(tuple(found), "the label", "label_column")

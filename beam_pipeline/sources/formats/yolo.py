@@ -27,6 +27,7 @@ def plan(probe: InputProbe, evidence: list[str]) -> ReadPlan:
     layout, options = yolo_layout.read_layout(probe, evidence), probe.options
     made = ReadPlan(image_folders=[folder.images for folder in layout.folders])
     made.diagnostics.warnings |= set(layout.warnings)
+    made.metadata.keypoint_mirrors = layout.flip_idx
     if options.wants_objects:
         names = dict.fromkeys(layout.names[number] for number in sorted(layout.names))
         made.metadata.declared_classes = {name: place for place, name in enumerate(names)}

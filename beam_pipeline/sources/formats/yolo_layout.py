@@ -43,6 +43,7 @@ class YoloLayout:
     names: dict[int, str] = field(default_factory=dict)
     # How many keypoints an object has, and how many numbers each.
     keypoint_shape: tuple[int, int] = (0, 0)
+    flip_idx: tuple[int, ...] = ()
     warnings: list[str] = field(default_factory=list)
 
 
@@ -79,6 +80,8 @@ def read_layout(probe: InputProbe, evidence: list[str]) -> YoloLayout:
     try:
         layout.names = _names(settings.get("names"))
         layout.keypoint_shape = _keypoint_shape(settings.get("kpt_shape"))
+        if "keypoints" in probe.options.include:
+            layout.flip_idx = _flip_idx(settings.get("flip_idx"), layout.keypoint_shape[0])
         for split, value in _split_paths(settings):
             _add(layout, probe, split, fields.text(settings.get("path"), "`path`"), value, beside)
     except Fault as fault:
@@ -163,6 +166,13 @@ def _keypoint_shape(value: Any) -> tuple[int, int]:
     if shape and (len(shape) != 2 or shape[0] < 1 or shape[1] not in (2, 3)):
         raise Fault(f"`kpt_shape` is {shape}, not a count and 2 or 3")
     return (shape[0], shape[1]) if shape else (0, 0)
+
+
+def _flip_idx(value: Any, keypoints: int) -> tuple[int, ...]:
+    order = tuple(map(int, fields.numbers(value or None, "`flip_idx`")))
+    if order and sorted(order) != list(range(keypoints)):
+        raise Fault(f"`flip_idx` does not name each of the {keypoints} keypoints once, from 0")
+    return order
 
 
 def _split_paths(settings: dict[str, Any]) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@
 import importlib.util
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -133,20 +134,14 @@ def rows(path: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
 
 def records(path: str, dialect: Dialect) -> Iterator[tuple[int, dict[str, str]]]:
     """Rows by the header's names. A column without a name is left out."""
-    header = dialect.header
-    if twice := [name for name in header if name and header.count(name) > 1]:
+    header, width = dialect.header, _width(list(dialect.header))
+    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         fault = Fault(f"two columns are called {fields.show(twice[0])}", "Rename one.")
         raise fault.at(path, dialect.skipped)
     for line, cells in rows(path, dialect):
-        if _width(cells) > _width(list(header)):
-            cause = f"it has {_width(cells)} cells, and the header {_width(list(header))}"
+        if _width(cells) > width:
+            cause = f"it has {_width(cells)} cells, and the header {width}"
             fix = f"Put a cell that holds {dialect.separator!r} in quotation marks."
             raise Fault(cause, fix).at(path, line)
-        yield (
-            line,
-            {
-                name: cell
-                for name, cell in itertools.zip_longest(header, cells, fillvalue="")
-                if name
-            },
-        )
+        pairs = itertools.zip_longest(header, cells, fillvalue="")
+        yield line, {name: cell for name, cell in pairs if name}

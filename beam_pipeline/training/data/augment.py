@@ -1,11 +1,15 @@
 """Seeded flips, quarter turns and brightness, in uint8. The decoder makes the random crop."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.training.data.fields import Example
+
+_log = logging.getLogger(__name__)
 
 # The most that brightness moves, of 255.
 _BRIGHTNESS = 32
@@ -14,12 +18,9 @@ _ROW_AXES = {"image": 0, "class_mask": 0, "masks": 1}
 _OTHER_SIDE = {"left": "right", "right": "left", "Left": "Right", "Right": "Left"}
 
 
-def augmented(
-    example: Example, names: Sequence[str], keypoint_names: Sequence[str], seed: tf.Tensor
-) -> Example:
+def augmented(example: Example, names: Sequence[str], twins: list[int], seed: tf.Tensor) -> Example:
     draws = tf.random.stateless_uniform([4], seed)
     coins = tf.unstack(draws < 0.5)
-    twins = _twins(keypoint_names)
     height, width = example["image"].shape[:2]
     # Any flips and turns come to at most a transposition and a mirror on each axis. A turn that
     # would change the shape is left out.
@@ -43,11 +44,19 @@ def _maybe(
     return example if coin is None else tf.cond(coin, lambda: change(example), lambda: example)
 
 
-def _twins(names: Sequence[str]) -> list[int]:
+def keypoint_twins(stats: Stats) -> list[int]:
     """For each keypoint, the one that it becomes in a mirror."""
+    names = stats.keypoint_names
     places = {name: place for place, name in enumerate(names)}
     swapped = (re.sub("|".join(_OTHER_SIDE), lambda side: _OTHER_SIDE[side[0]], n) for n in names)
-    return [places.get(name, place) for place, name in enumerate(swapped)]
+    by_name = [places.get(name, place) for place, name in enumerate(swapped)]
+    if not stats.keypoint_mirrors and names[1:] and by_name == sorted(by_name):
+        _log.warning(
+            "Mirroring swaps no keypoints, because their left and right pairs are unknown. If they "
+            "have sides, name them left_... and right_..., give a YOLO set its flip_idx, or do "
+            "not flip."
+        )
+    return stats.keypoint_mirrors or by_name
 
 
 def _mirrored(example: Example, axis: int, twins: list[int]) -> Example:

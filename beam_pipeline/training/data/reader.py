@@ -15,7 +15,7 @@ from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
 from beam_pipeline.training.data import fields as record_fields
 from beam_pipeline.training.data import files
-from beam_pipeline.training.data.augment import augmented
+from beam_pipeline.training.data.augment import augmented, keypoint_twins
 from beam_pipeline.training.data.fields import FILLERS, Example, RecordParser
 from beam_pipeline.training.data.pictures import ImageDecoder
 
@@ -153,6 +153,9 @@ def _preparer(
     needed = ["image", *(["boxes"] if "box_labels" in names else [])] if decoder else []
     parse = RecordParser(stats, list(dict.fromkeys([*names, *needed])))
 
+    mirrors = "keypoints" in names and any(name.startswith("flip") for name in augment)
+    twins = keypoint_twins(stats) if mirrors else list(range(len(stats.keypoint_names)))
+
     @tf.autograph.experimental.do_not_convert
     def prepare(number: tf.Tensor, record: tf.Tensor) -> Example:
         example = parse(record)
@@ -160,7 +163,7 @@ def _preparer(
             seeds = [tf.stack([tf.constant(seed, tf.int64), 2 * number + n]) for n in (0, 1)]
             example = decoder(example, seeds[0])
             if set(augment) - {"crop"}:
-                example = augmented(example, augment, stats.keypoint_names, seeds[1])
+                example = augmented(example, augment, twins, seeds[1])
         return {name: example[name] for name in names}
 
     return prepare

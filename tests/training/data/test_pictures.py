@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import beam_pipeline
+from beam_pipeline import ShardwrightError, convert
 from beam_pipeline.training import load
+from tests.support.annotated import images as drawn_images
+from tests.support.annotated import lay_out
 from tests.support.handmade import png, record, write_set
 
 WIDTH, HEIGHT = 64, 32
@@ -156,3 +159,30 @@ def test_converted_coco_keeps_every_object_and_caption(real_data, tmp_path):
     assert (batch["captions"] != b"").sum() == 250
     assert batch["masks"].shape[2:] == (64, 64)
     assert batch["keypoints"].shape[2:] == (17, 3)
+
+
+def pose_set(folder, flip_idx):
+    """A nose in the middle, a left ear that is seen, and a right one that is hidden."""
+    files = {
+        "data.yaml": f"train: images\nnames: [cat]\nkpt_shape: [3, 3]\n{flip_idx}",
+        "labels/a.txt": "0 0.5 0.5 0.8 0.8 0.5 0.5 2 0.2 0.5 2 0.7 0.5 1",
+    }
+    source = lay_out(folder / "in", files | drawn_images("images/a.jpg"))
+    convert(source, folder / "out", include="keypoints")
+    return folder / "out"
+
+
+@pytest.mark.parametrize(
+    ("flip_idx", "mirrored"),
+    [("flip_idx: [0, 2, 1]", ((0.5, 2), (0.3, 1), (0.8, 2))), ("", ((0.5, 2), (0.8, 2), (0.3, 1)))],
+)
+def test_a_mirror_swaps_the_pairs_of_flip_idx_or_warns(tmp_path, caplog, flip_idx, mirrored):
+    batch = first(load(pose_set(tmp_path, flip_idx), "train", 16, "100x50", augment="flip"))
+    poses = batch["keypoints"][:, 0, :, 1:].astype(float).round(3).tolist()
+    assert {tuple(map(tuple, pose)) for pose in poses} == {((0.5, 2), (0.2, 2), (0.7, 1)), mirrored}
+    assert ("pairs are unknown" in caplog.text) == (not flip_idx)
+
+
+def test_a_flip_idx_that_misses_a_keypoint_is_refused(tmp_path):
+    with pytest.raises(ShardwrightError, match=r"data\.yaml: `flip_idx` does not name each"):
+        pose_set(tmp_path, "flip_idx: [0, 1, 1]")
