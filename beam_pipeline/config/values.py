@@ -12,7 +12,20 @@ from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import split_named, split_order
 
 # Each is a module of `sources.formats`.
-AnnotationFormatName = Literal["coco", "voc", "yolo", "vertex", "table"]
+AnnotationFormatName = Literal[
+    "coco",
+    "voc",
+    "yolo",
+    "vertex",
+    "table",
+    "cvat",
+    "labelme",
+    "label_studio",
+    "via",
+    "createml",
+    "lists",
+    "captions",
+]
 ANNOTATION_KINDS = ("labels", "boxes", "captions", "masks", "keypoints")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 

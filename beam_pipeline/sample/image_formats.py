@@ -6,7 +6,7 @@ HEAD_BYTES = 32
 
 # A file with such a name is meant to be an image: if it is none, it is rejected, not ignored.
 _EXTENSIONS = "jpg jpeg jpe jfif mpo png apng gif bmp webp tif tiff avif heic heif jp2 ppm pgm pbm"
-_SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS.split())
+SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS.split())
 
 # By Pillow's names. No other decoder is ever run: Pillow's EPS one, for example, starts a program.
 _SIGNATURES = {
@@ -28,7 +28,7 @@ _ANY_SIGNATURE = re.compile(
 
 
 def has_image_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().endswith(SUFFIXES)
 
 
 def format_of(data: bytes) -> str | None:

@@ -5,12 +5,13 @@ import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sample.split_names import TRAIN, split_named
+from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
 from beam_pipeline.sources import join, pairing, paths
-from beam_pipeline.sources.findings import Diagnostics, Finding
+from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
 from beam_pipeline.sources.listing import ListFiles
 from beam_pipeline.sources.pairing import Pairing
 from beam_pipeline.sources.parsing import fields, text
@@ -22,6 +23,7 @@ from beam_pipeline.sources.tasks import ReadPlan, Result, Task
 
 Reader = Callable[[str, SourceOptions], Iterator[AnnotationRow | Finding]]
 
+_AFTER_TRAINING = 10**9
 _ROWS_TO_TRY = 5000
 # Rows of one image that lie within this many of each other travel as one.
 _ROWS_TO_HOLD = 250_000
@@ -47,6 +49,10 @@ class ReadFile(Task):
                 item = self._placed(item)
                 first, last = min(first or item.uri, item.uri), max(last, item.uri)
                 images += 1
+            elif isinstance(item, SourceMetadata) and self.split in (VALIDATION, TEST):
+                # Such a file may declare fewer classes. The training file's order wins.
+                places = item.declared_classes
+                item.declared_classes = {name: _AFTER_TRAINING + places[name] for name in places}
             yield item
         folder = paths.common_folder([first, last])
         if not self.lists_images or not folder or folder.endswith(":/"):
@@ -187,3 +193,19 @@ def _unread_splits(probe: InputProbe, scanned: list[str]) -> Iterator[str]:
         folder = storage.join(root, name)
         if not any(paths.is_inside(folder, s) or paths.is_inside(s, folder) for s in scanned):
             yield f"{folder} was not read: no annotation file names its images."
+
+
+def read_with(read: Reader) -> Callable[[InputProbe, list[str]], ReadPlan]:
+    """A format's `plan`, where that is all there is to it."""
+    return functools.partial(plan_files, read=read)
+
+
+def each_row(
+    path: str, items: Iterable[tuple[Any, ...]], parse: Callable[..., AnnotationRow]
+) -> Iterator[AnnotationRow]:
+    """Each item is a line, then the arguments of `parse`. A fault gets the item's place."""
+    for number, (line, *values) in enumerate(items, start=1):
+        try:
+            yield parse(*values)._replace(origin=path, line=line, row=number)
+        except fields.Fault as fault:
+            raise fault.at(path, f"{line}, item {number}") from None

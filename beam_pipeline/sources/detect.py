@@ -65,7 +65,9 @@ def _check_folder(probe: InputProbe) -> None:
 def _plan_file(probe: InputProbe) -> tuple[str, ReadPlan]:
     path, name = probe.options.input, probe.options.input_format
     if name == "auto":
-        name = next((n for n, each in FORMATS.items() if each.claims and each.claims(path)), "")
+        # A tool's own sign says more than an extension.
+        claimants = [n for n, each in FORMATS.items() if each.claims and each.claims(path)]
+        name = max(claimants, key=lambda n: FORMATS[n].is_last_resort, default="")
     elif name == "vertex" and not is_json(path):
         # Vertex imports AutoML's CSV too.
         name = "table"
@@ -73,8 +75,8 @@ def _plan_file(probe: InputProbe) -> tuple[str, ReadPlan]:
         raise DataError(
             f"{path} is a file, and not one of annotations that can be read"
             f"{f' as {name}' if name else ''}.\nPoint --input at a folder of images, or at a CSV, "
-            "TSV, JSONL, COCO JSON or YOLO YAML file. For Pascal VOC, give the folder. Unpack "
-            "archives, and save spreadsheets as CSV."
+            "JSON, XML or YAML file that annotates many. Where each image has a file of its own, "
+            "as in Pascal VOC, give the folder. Unpack archives, and save spreadsheets as CSV."
         )
     return name, FORMATS[name].plan(probe, [path])
 
@@ -101,7 +103,10 @@ def _plan_folder(probe: InputProbe) -> tuple[str, ReadPlan]:
 
 
 def _detect(probe: InputProbe) -> tuple[str, ReadPlan] | None:
-    seen = {name: files for name, source in FORMATS.items() if (files := source.find(probe))}
+    seen = _sightings(probe, last_resort=False)
+    if not seen and not probe.has_class_folders():
+        found = _sightings(probe, last_resort=True).items()
+        seen = {name: each for name, each in found if _fits(probe, name, each)}
     if not seen:
         return None
     options = probe.options
@@ -124,6 +129,11 @@ def _detect(probe: InputProbe) -> tuple[str, ReadPlan] | None:
     except NoImagesError as error:
         hint = f"To read the images without {evidence[0]}, set --input_format folders."
         raise DataError(f"{error.message}\n{hint}") from None
+
+
+def _sightings(probe: InputProbe, last_resort: bool) -> dict[str, list[str]]:
+    asked = (name for name, each in FORMATS.items() if each.is_last_resort == last_resort)
+    return {name: files for name in asked if (files := FORMATS[name].find(probe))}
 
 
 def _fits(probe: InputProbe, name: str, evidence: list[str]) -> bool:

@@ -4,6 +4,7 @@ Each class is bounded in size, and merged in any order with the same result.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -27,6 +28,10 @@ class SourceMetadata:
     keypoint_names: set[tuple[str, ...]] = field(default_factory=set)
     # For each keypoint, the one that it becomes in a mirror.
     keypoint_mirrors: tuple[int, ...] = ()
+
+    @classmethod
+    def declaring(cls, classes: Iterable[str]) -> Self:
+        return cls(declared_classes={name: n for n, name in enumerate(dict.fromkeys(classes))})
 
     def merge(self, other: Self) -> None:
         self.keypoint_mirrors = max(self.keypoint_mirrors, other.keypoint_mirrors)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Blob
+from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sources import paths
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.listing import ListFiles
-from beam_pipeline.sources.rows import FileEntry, extension
-from beam_pipeline.sources.tasks import Result, Task
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry, extension
+from beam_pipeline.sources.tasks import ReadPlan, Result, Task
 
 _LARGEST_SIDECAR = 16_000_000
 _NEVER_IMAGES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".zip"}
@@ -97,3 +98,31 @@ def read_sidecar(file: Blob) -> bytes:
             "one image.\nMove it out of the input."
         )
     return storage.read(file.uri, version=file.version) if file.size else b""
+
+
+@dataclass(frozen=True)
+class _Beside:
+    root: str
+    parse: Callable[[Blob], Iterable[Result]]
+
+    def annotations(self, file: Blob) -> Iterator[Result]:
+        for item in self.parse(file):
+            if isinstance(item, AnnotationRow):
+                item = item._replace(id_start=paths.id_start(item.uri, self.root))
+            yield item
+
+    def image(self, file: Blob) -> Iterator[Result]:
+        yield from at_its_path(file)
+        if image_formats.has_image_name(file.uri):
+            yield AnnotationRow(file.uri, id_start=paths.id_start(file.uri, self.root))
+
+
+def plan_beside_images(
+    probe: InputProbe, kind: str, parse: Callable[[Blob], Iterable[Result]], keeps_all: bool = False
+) -> ReadPlan:
+    """For a file beside each image. With `keeps_all`, an image that has none is written too."""
+    beside = _Beside(probe.root, parse)
+    pairing = Pairing(
+        beside.image if keeps_all else at_its_path, Sidecars(kind, beside.annotations)
+    )
+    return ReadPlan([pairing.listing(probe.root, probe.options)], image_folders=[probe.root])

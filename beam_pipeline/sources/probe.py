@@ -36,6 +36,7 @@ class InputProbe:
         self.follows_addresses = True
         self._children: dict[str, Children] = {}
         self._files: dict[str, list[str]] = {}
+        self._first_files: list[str] | None = None
         self._keys: dict[str, set[bytes]] = {}
 
     def inside_only(self) -> "InputProbe":
@@ -115,6 +116,15 @@ class InputProbe:
         }
         endings = [""] if image_formats.has_image_name(last) else [*sorted(usual), ""]
         return any(storage.stat(storage.join(folder, last + ending)) for ending in endings)
+
+    def sidecars(self, kind: str) -> list[str]:
+        """A few files of this extension, at any depth, that each lie beside their image."""
+        if self._first_files is None:
+            self._first_files = [e.name for e in itertools.islice(storage.walk(self.root), _PAGE)]
+        names = [name for name in self._first_files if not is_hidden(name)]
+        images = {key_of(name) for name in names if image_formats.has_image_name(name)}
+        own = (n for n in names if extension(n) == kind and key_of(n[: -len(kind)]) in images)
+        return [storage.join(self.root, name) for name in itertools.islice(own, 8)]
 
     def is_sidecar(self, path: str) -> bool:
         """Whether an image beside the file has its stem."""

@@ -3,6 +3,7 @@
 import posixpath
 import unicodedata
 from typing import Any, NamedTuple, Self
+from urllib.parse import unquote
 
 from beam_pipeline.sample import Blob, Box, DeclaredSize, as_box, image_formats
 
@@ -72,8 +73,8 @@ class FileEntry(NamedTuple):
 
 
 def folded(name: str) -> str:
-    """Windows ignores case, and macOS decomposes accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """Windows ignores case, macOS decomposes accents, and web tools write a space as %20."""
+    return unicodedata.normalize("NFC", unquote(name)).casefold()
 
 
 def stem(name: str) -> str:

@@ -9,9 +9,32 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.detect import FORMATS
 from beam_pipeline.sources.probe import InputProbe
-from tests.support.annotated import BOX_SETS, TRUE_BOXES, box_set, boxes, images, lay_out, read
+from tests.support.annotated import (
+    BOX_SETS,
+    TEXT_SETS,
+    TRUE_BOXES,
+    box_set,
+    boxes,
+    images,
+    lay_out,
+    read,
+)
 
 pytestmark = pytest.mark.parametrize("name", FORMATS)
+
+
+def example(root, name):
+    if name in BOX_SETS:
+        return box_set(root, name)[0]
+    return lay_out(root, TEXT_SETS[name][0] | images("a.jpg", "b.jpg"))
+
+
+def assert_true(samples, name):
+    if name in BOX_SETS:
+        assert boxes(samples) == TRUE_BOXES
+    else:
+        _, field, values = TEXT_SETS[name]
+        assert [getattr(sample, field) for sample in samples.values()] == values
 
 
 def probe_of(folder):
@@ -19,27 +42,31 @@ def probe_of(folder):
 
 
 def test_it_alone_recognises_its_folder(name, tmp_path):
-    probe = probe_of(box_set(tmp_path, name)[0])
+    probe = probe_of(example(tmp_path, name))
     assert [other for other, each in FORMATS.items() if each.find(probe)] == [name]
 
 
 @pytest.mark.parametrize("flag", [True, False], ids=["named", "detected"])
-def test_it_gives_the_true_boxes(name, tmp_path, flag):
-    samples, found = read(box_set(tmp_path, name)[0], input_format=name if flag else "auto")
-    assert (boxes(samples), found.metadata.input_formats) == (TRUE_BOXES, {name})
+def test_it_gives_the_true_annotations(name, tmp_path, flag):
+    samples, found = read(example(tmp_path, name), input_format=name if flag else "auto")
+    assert found.metadata.input_formats == {name}
+    assert_true(samples, name)
 
 
-def test_it_alone_claims_its_file(name, tmp_path):
-    [evidence, *_] = FORMATS[name].find(probe_of(box_set(tmp_path, name)[0]))
-    for path in (str(tmp_path / file) for file in BOX_SETS[name] if not file.endswith(".txt")):
-        claimants = [other for other, each in FORMATS.items() if each.claims and each.claims(path)]
-        assert claimants == [name] * (path == evidence)
-        if claimants:
-            assert boxes(read(path)[0]) == TRUE_BOXES
+def test_its_file_as_the_input_is_read_by_it_or_refused(name, tmp_path):
+    folder = example(tmp_path, name)
+    file = folder / next(iter(BOX_SETS.get(name) or TEXT_SETS[name][0]))
+    if FORMATS[name].claims and FORMATS[name].claims(str(file)):
+        samples, found = read(file)
+        assert found.metadata.input_formats == {name}
+        assert_true(samples, name)
+    else:
+        with pytest.raises(DataError, match=file.name):
+            read(file)
 
 
 def test_its_tasks_can_go_to_another_worker(name, tmp_path):
-    probe = probe_of(box_set(tmp_path, name)[0])
+    probe = probe_of(example(tmp_path, name))
     for task in FORMATS[name].plan(probe, FORMATS[name].find(probe)).tasks:
         assert len(list(pickle.loads(pickle.dumps(task)).run())) == len(list(task.run())) > 0
 

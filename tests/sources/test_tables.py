@@ -214,3 +214,52 @@ def test_vertex_labels_and_splits(tmp_path):
 def test_limits(tmp_path, name, text, cause):
     with pytest.raises(DataError, match=cause):
         table(tmp_path, text, name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,class,x0,y0,x1,y1\na.jpg,cat,10,5,60,30",
+        "file,class,xtl,ytl,xbr,ybr\na.jpg,cat,10,5,60,30",
+        "file,width,height,class,x,y,w,h\na.jpg,100,50,cat,10,5,50,25",
+        "file,width,height,class,cx,cy,w,h\na.jpg,100,50,cat,35,17.5,50,25",
+    ],
+)
+def test_other_names_for_the_columns_of_a_box(tmp_path, text):
+    assert boxes(table(tmp_path, text)) == {"a.jpg": [("cat", 10, 5, 60, 30)]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,cat,dog\na.jpg,1,-1\nb.jpg,-1,-1",
+        "file,label,Confidence\na.jpg,cat,1\na.jpg,dog,0\nb.jpg,cat,0.0",
+        "cat,a.jpg\n,b.jpg",
+    ],
+)
+def test_other_ways_to_say_which_class_is_there(tmp_path, text):
+    assert shown(table(tmp_path, text), "labels") == {"a.jpg": ("cat",), "b.jpg": ()}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a.jpg,4,3,20,15,cat", "give the file a header"),
+        ('file,label\na.jpg,"[{""x"": 1}]"', "label holds JSON objects"),
+        ("file,EncodedPixels\na.jpg,1 3 10 5", "EncodedPixels holds run lengths"),
+    ],
+)
+def test_coordinates_never_become_classes(tmp_path, text, cause):
+    with pytest.raises(DataError, match=cause):
+        table(tmp_path, text)
+
+
+def test_columns_that_look_like_a_box_are_not_passed_over_in_silence(tmp_path):
+    lay_out(tmp_path, images("a.jpg") | {"t.csv": "file,class,ax,ay,bx,by\na.jpg,cat,1,2,3,4"})
+    assert "ax, ay, bx, by may hold boxes" in " ".join(read(tmp_path)[1].diagnostics.warnings)
+
+
+def test_a_space_written_as_in_a_url(tmp_path):
+    lay_out(tmp_path, images("my a.jpg") | {"t.csv": "file,label\nmy%20a.jpg,cat"})
+    [sample] = read(tmp_path)[0].values()
+    assert sample.uri == str(tmp_path / "my a.jpg") and sample.version

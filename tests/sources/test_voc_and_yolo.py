@@ -166,10 +166,51 @@ def test_a_yaml_path_may_not_climb_out_unless_allowed(tmp_path):
         ("2 .5 .5 .1 .1", "class 2 has no name"),
         ("0.5 .5 .5 .1 .1", "not a whole number"),
         ("0 .5 .5 .1", "3 numbers follow"),
-        ("0 .5 .5 .1 .1 .97", "5 numbers follow"),
+        ("0 .5 .5 .1 .1 97", "5 numbers follow"),
         ("0 .5 .5 nan .1", "not a number"),
     ],
 )
 def test_a_bad_yolo_line(tmp_path, line, cause):
     with pytest.raises(DataError, match=rf"a\.txt, line 2: .*{cause}"):
         read(lay_out(tmp_path, {"d.yaml": NAMES, "a.txt": LINE + line} | images("a.jpg")))
+
+
+@pytest.mark.parametrize("stem", ["License_plate_1", "test", "readme_shot"])
+def test_a_label_file_is_known_by_its_content_not_its_name(tmp_path, stem):
+    files = {"d.yaml": NAMES, f"{stem}.txt": LINE} | images(f"{stem}.jpg")
+    assert boxes(read(lay_out(tmp_path, files))[0]) == {f"{stem}.jpg": [CAT]}
+
+
+def test_a_confidence_after_a_box_is_left_out(tmp_path):
+    files = {"d.yaml": NAMES, "a.txt": LINE.strip() + " 0.97"} | images("a.jpg")
+    samples, found = read(lay_out(tmp_path, files))
+    assert boxes(samples) == {"a.jpg": [CAT]}
+    assert found.diagnostics.repairs == {"confidence_left_out": 1}
+
+
+def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
+    files = {"d.yaml": NAMES, "a.txt": LINE.strip() + " .2 .2 2 .4 .4 2"} | images("a.jpg")
+    with pytest.raises(DataError, match=r"kpt_shape: \[2, 3\]"):
+        read(lay_out(tmp_path, files))
+
+
+BNDBOX = "<bndbox><xmin>10</xmin><ymin>5</ymin><xmax>60</xmax><ymax>30</ymax></bndbox>"
+POLYGON = "<polygon><x1>10</x1><y1>5</y1><x2>60</x2><y2>5</y2><x3>10</x3><y3>30</y3></polygon>"
+TURNED = "<robndbox><cx>35</cx><cy>17.5</cy><w>25</w><h>50</h><angle>1.5707963</angle></robndbox>"
+
+
+@pytest.mark.parametrize(
+    ("body", "count", "repair"),
+    [
+        (f"<objects><object><name>cat</name>{BNDBOX}</object></objects>", 1, None),
+        (f"<object><name>cat</name>{BNDBOX * 2}</object>", 2, None),
+        (f"<object><name>cat</name>{POLYGON}</object>", 1, "box_made_from_outline"),
+        (f"<object><name>cat</name>{TURNED}</object>", 1, "box_made_from_outline"),
+        ("<object> </object>", 0, "shape_left_out_empty"),
+    ],
+)
+def test_other_ways_to_write_a_voc_object(tmp_path, body, count, repair):
+    files = {"a.xml": f"<annotation>{body}</annotation>"} | images("a.jpg")
+    samples, found = read(lay_out(tmp_path, files))
+    assert boxes(samples) == {"a.jpg": [("cat", 10, 5, 60, 30)] * count}
+    assert list(found.diagnostics.repairs) == [repair] * bool(repair)

@@ -119,6 +119,83 @@ _YOLO = {
     "b.txt": "1 0.25 0.25 0.5 0.5\n",
     "data.yaml": "path: /home/ann/pets\ntrain: .\nnc: 2\nnames:\n  0: cat\n  1: café\n",
 }
+_CVAT = """<?xml version="1.0"?>
+<annotations>
+  <version>1.1</version>
+  <image id="0" name="a.jpg" width="100" height="50">
+    <box label="cat" occluded="0" xtl="10.00" ytl="5.00" xbr="60.00" ybr="30.00"/>
+    <polygon label="café" points="20.00,10.00;90.00,10.00;90.00,45.00"/>
+  </image>
+  <image id="1" name="b.jpg" width="100" height="50">
+    <mask label="café" rle="0, 1250" left="0" top="0" width="50" height="25"/>
+  </image>
+  <image id="2" name="c.jpg" width="100" height="50"/>
+</annotations>
+"""
+
+
+def labelme(*shapes, **more):
+    """Each shape is a class, a type, points, and perhaps more members."""
+    drawn = [
+        {"label": label, "shape_type": kind, "points": points} | dict(*rest)
+        for label, kind, points, *rest in shapes
+    ]
+    document = {"shapes": drawn, "imagePath": "stale.jpg", "imageHeight": 50, "imageWidth": 100}
+    return json.dumps(document | more, ensure_ascii=False)
+
+
+def label_studio_task(name, *results):
+    """Each result is a type and its value."""
+    sides = {"original_width": 100, "original_height": 50}
+    made = [sides | {"type": kind, "value": value} for kind, value in results]
+    return {"annotations": [{"result": made}], "data": {"image": f"/data/upload/1/0a1b2c3d-{name}"}}
+
+
+def via_image(name, *regions):
+    """Each region is its attributes and its shape."""
+    made = [{"shape_attributes": shape, "region_attributes": given} for given, shape in regions]
+    return {f"{name}123": {"filename": name, "size": 123, "regions": made, "file_attributes": {}}}
+
+
+def _placed(x, y, width, height):
+    return {"x": x, "y": y, "width": width, "height": height}
+
+
+_LABEL_STUDIO = [
+    label_studio_task(
+        "a.jpg",
+        ("rectanglelabels", _placed(10, 10, 50, 50) | {"rectanglelabels": ["cat"]}),
+        ("polygonlabels", {"points": [[20, 20], [90, 20], [90, 90]], "polygonlabels": ["café"]}),
+    ),
+    label_studio_task(
+        "b.jpg", ("rectanglelabels", _placed(0, 0, 50, 50) | {"rectanglelabels": ["café"]})
+    ),
+    label_studio_task("c.jpg"),
+]
+_TRIANGLE = {"name": "polygon", "all_points_x": [20, 90, 90], "all_points_y": [10, 10, 45]}
+_VIA = (
+    via_image(
+        "a.jpg",
+        ({"animal": "cat"}, {"name": "rect"} | _placed(10, 5, 50, 25)),
+        ({"animal": "café"}, _TRIANGLE),
+    )
+    | via_image("b.jpg", ({"animal": "café"}, {"name": "rect"} | _placed(0, 0, 50, 25)))
+    | via_image("c.jpg")
+)
+_CREATE_ML = [
+    {
+        "image": "a.jpg",
+        "annotations": [
+            {"label": "cat", "coordinates": _placed(35, 17.5, 50, 25)},
+            {"label": "café", "coordinates": _placed(55, 27.5, 70, 35)},
+        ],
+    },
+    {
+        "image": "b.jpg",
+        "annotations": [{"label": "café", "coordinates": _placed(25, 12.5, 50, 25)}],
+    },
+    {"image": "c.jpg", "annotations": []},
+]
 BOX_SETS = {
     "automl": {
         "boxes.csv": "TRAIN,a.jpg,cat,0.1,.1,,,0.6,0.6,,\n"
@@ -154,6 +231,27 @@ BOX_SETS = {
     "voc": {name[0] + ".xml": voc_xml(*objects) for name, objects in TRUE_BOXES.items()},
     "yolo": _YOLO,
     "yolo_yaml": dict(reversed(_YOLO.items())),
+    "cvat": {"annotations.xml": _CVAT},
+    "labelme": {
+        "a.json": labelme(
+            ("cat", "rectangle", [[60, 30], [10, 5]]),
+            ("café", "polygon", [[20, 10], [90, 10], [90, 45]]),
+        ),
+        "b.json": labelme(("café", "rectangle", [[0, 0], [50, 25]])),
+        "c.json": labelme(),
+    },
+    "label_studio": {"project-1.json": json.dumps(_LABEL_STUDIO, ensure_ascii=False)},
+    "via": {"via_region_data.json": json.dumps(_VIA, ensure_ascii=False)},
+    "createml": {"_annotations.createml.json": json.dumps(_CREATE_ML, ensure_ascii=False)},
+}
+# Formats without boxes: the files, the field that they fill, and its value for a and b.
+TEXT_SETS = {
+    "lists": ({"list.txt": "a.jpg cat\nb.jpg café\n"}, "labels", [("cat",), ("café",)]),
+    "captions": (
+        {"a.txt": "A cat.\nIt sleeps.\n", "b.txt": "Un café"},
+        "captions",
+        [("A cat.", "It sleeps."), ("Un café",)],
+    ),
 }
 
 

@@ -41,7 +41,14 @@ def read(path: str, dialect: Dialect, options: SourceOptions) -> Iterator[Annota
 def _parts(cells: list[str]) -> tuple[str | None, str, list[str]]:
     first, second = [*cells, ""][:2]
     is_set = first.lower() in ("", "unassigned") or split_named(first)
-    if is_set or (delimited.names_image(second) and not delimited.names_image(first)):
+    is_second = delimited.names_image(second) and not delimited.names_image(first)
+    if is_second and not is_set and not any(cells[2:]):
+        return None, fields.path(second, "the image"), [first]
+    if any(map(delimited.names_image, cells[2:])) and not any(
+        map(delimited.names_image, cells[:2])
+    ):
+        raise Fault("its image is in neither of the first two columns", "Give the file a header.")
+    if is_set or is_second:
         return fields.split(first, "the set"), fields.path(second, "the image"), cells[2:]
     return None, fields.path(first, "the image"), cells[1:]
 
@@ -50,7 +57,8 @@ def _is_box(cells: list[str]) -> bool:
     """Generous, so that a damaged box is an error and not a list of labels."""
     numbers = [cell for cell in cells[1:] if fields.is_number(cell)]
     has_gap = len(cells) > 5 and cells[3:5] == ["", ""] and any(cells[5:])
-    return has_gap or len(numbers) >= 4 or not all(map(str.isdecimal, numbers))
+    has_class_last = len(cells) == 5 and all(map(fields.is_number, cells[:4]))
+    return has_gap or has_class_last or len(numbers) >= 4 or not all(map(str.isdecimal, numbers))
 
 
 def _instance(cells: list[str], dialect: Dialect, options: SourceOptions) -> Box:

@@ -21,14 +21,22 @@ from beam_pipeline.sources.rows import AnnotationRow, extension
 from beam_pipeline.sources.tasks import ReadPlan
 
 _Result = TypeVar("_Result")
-_SIGN = re.compile(r'"(images|annotations|categories)"\s*:\s*\[\s*\{')
+_SIGN = re.compile(r'\A\s*\{.*?"(images|annotations|categories)"\s*:\s*\[\s*\{', re.DOTALL)
 _MOST_FILES = 40
 
 
 def find(probe: InputProbe) -> list[str]:
     files = [path for place in probe.places() for path in probe.files(place, ".json")]
     own = [path for path in files[:_MOST_FILES] if not probe.is_sidecar(path)]
-    return [path for path in own if _SIGN.search(first_text(path))]
+    return [path for path in own if _is_coco(first_text(path))]
+
+
+def _is_coco(head: str) -> bool:
+    """Label Studio's `notes.json` has only categories. A large file may not show the rest yet."""
+    is_whole = head.rstrip().endswith("}") and len(head) < 50_000
+    return bool(_SIGN.match(head)) and not (
+        is_whole and '"images"' not in head and '"annotations"' not in head
+    )
 
 
 def plan(probe: InputProbe, files: list[str]) -> ReadPlan:
@@ -68,7 +76,8 @@ def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]
     if "images" in missing:
         raise DataError(
             f"{path} has no `images` list, so it is not a COCO file.\n"
-            "Export the annotations as COCO, or as a table in CSV or JSONL."
+            "Where each image has a file of its own, as in LabelMe, give the folder. Else export "
+            "the annotations as COCO, or as a table in CSV or JSONL."
         )
     for name, items in _lists(path):
         if name == "annotations":

@@ -12,7 +12,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, TRAIN
 from beam_pipeline.sources import annotation_files, paths
 from beam_pipeline.sources.class_names import given_class_names
-from beam_pipeline.sources.findings import Finding, SourceMetadata
+from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
 from beam_pipeline.sources.formats import AnnotationFormat, automl, table_columns, vertex
 from beam_pipeline.sources.formats.table_columns import Columns
 from beam_pipeline.sources.formats.table_rows import RowParser
@@ -125,9 +125,14 @@ def _read(
         except Fault as fault:
             raise fault.at(path, line) from None
     # A class that no row has is a class all the same.
-    yield SourceMetadata(
-        declared_classes={name: place for place, name in enumerate(sorted(columns.hot))}
-    )
+    yield SourceMetadata.declaring(sorted(columns.hot))
+    if columns.unread:
+        yield Diagnostics(
+            warnings={
+                f"{path}: {', '.join(columns.unread[:8])} may hold boxes or masks, and were not "
+                "read. --box_columns and --box_format name the columns of a box."
+            }
+        )
 
 
 def _head(path: str, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:

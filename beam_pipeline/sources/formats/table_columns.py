@@ -25,20 +25,26 @@ _LABEL = (
 )
 _CAPTION = ("captions?[0-9]*", "text|sentences?|comment|description|prompt")
 _SPLIT = ("split|mluse", "set|subset|partition|usage|dataset|isvalid")
+_CENTRE = "c{0}|{0}c|{0}cent(er|re)|cent(er|re){0}"
 _BOOKKEEPING = "(image|img)?(id|index|width|height)|k?fold|unnamed[0-9]+|commentnumber"
+# The first that fits wins, so `w` and `h` leave `width` and `height` to the image.
 _BOXES = (
-    ("xyxy", "xmin|x1|x0|left", "ymin|y1|y0|top", "xmax|x2|right", "ymax|y2|bottom"),
     (
-        "cxcywh",
-        "cx|xc|xcent(er|re)|cent(er|re)x",
-        "cy|yc|ycent(er|re)|cent(er|re)y",
-        "w|width",
-        "h|height",
+        "xyxy",
+        "xmin|x1|x0|xtl|left",
+        "ymin|y1|y0|ytl|top",
+        "xmax|x2|xbr|right",
+        "ymax|y2|ybr|bottom",
     ),
+    ("xyxy", "x0", "y0", "x1", "y1"),
+    ("cxcywh", _CENTRE.format("x"), _CENTRE.format("y"), "w", "h"),
+    ("cxcywh", _CENTRE.format("x"), _CENTRE.format("y"), "w|width", "h|height"),
+    ("xywh", "x|xmin|left", "y|ymin|top", "w", "h"),
     ("xywh", "x|xmin|left", "y|ymin|top", "w|width", "h|height"),
 )
+_COORDINATE = "[a-z]{0,6}[xy](min|max|[0-9]+)?|[xy][a-z]{0,6}[0-9]*|w|h|.*(left|top|right|bottom)"
 _WHOLE_BOX = ("(objects)?(b?box|bboxes|boxes|boundingbox(es)?)",)
-_BITS = {"0", "1", "true", "false", ""}
+_BITS = {"0", "1", "-1", "true", "false", ""}
 _LARGEST_FRACTION = 1.5
 
 
@@ -56,6 +62,10 @@ class Columns:
     relative: bool
     size: tuple[str, ...]
     group: str | None
+    # A row with 0 in it says that its class is absent.
+    confidence: str | None
+    # Those that look like a part of a box or a mask, and are not read.
+    unread: tuple[str, ...]
     # The name in records, and the name in the table.
     kept: tuple[tuple[str, str], ...]
 
@@ -108,6 +118,11 @@ class Guess:
             captions = self._take(*_CAPTION)
         labels = named_label if options.label_column else self._labels(box, captions)
         label = labels[0] if len(labels) == 1 else None
+        if label and not options.label_column and (shapes := self._holds_shapes(label)):
+            raise self._error(
+                f"{label} holds {shapes}, which are no class and are not read",
+                "Export the annotations as JSON or COCO. For no labels, use --label_column none.",
+            )
         return Columns(
             image=image,
             label=label,
@@ -121,7 +136,24 @@ class Guess:
             size=size if box and len(size) == 2 else (),
             group=group[0] if group else None,
             kept=tuple(kept),
+            confidence=next(iter(_matching(self._free, "confidence")), None),
+            unread=self._unread(labels) if options.wants_objects and not box else (),
         )
+
+    def _holds_shapes(self, name: str) -> str | None:
+        for cell in self._texts(name)[:20]:
+            if re.match(r"\[?\s*\{", cell):
+                return "JSON objects"
+            if re.fullmatch(r"[0-9]+( [0-9]+){3,}", cell) and re.search(
+                "pixel|rle|mask", plain(name)
+            ):
+                return "run lengths"
+        return None
+
+    def _unread(self, labels: tuple[str, ...]) -> tuple[str, ...]:
+        free = sorted(set(self._rest()) - set(labels))
+        corners = [name for name in free if re.fullmatch(_COORDINATE, plain(name))]
+        return (*corners * (len(corners) >= 4), *filter(self._holds_shapes, free))
 
     def _values(self, name: str) -> list[Any]:
         return [row[name] for row in self._head if row.get(name) not in (None, "")]

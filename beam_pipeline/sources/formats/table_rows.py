@@ -27,7 +27,8 @@ class RowParser:
     def parse(self, row: dict[str, Any], line: int) -> AnnotationRow:
         columns, options = self.columns, self.options
         kept = ((name, self._kept(row, column)) for name, column in columns.kept)
-        has_labels = not columns.box and "labels" in options.include
+        is_absent = fields.whole(str(row.get(columns.confidence or ""))) == "0"
+        has_labels = not columns.box and "labels" in options.include and not is_absent
         sides = [row.get(name) for name in columns.size]
         return AnnotationRow(
             fields.path(row.get(columns.image), columns.image),
@@ -68,7 +69,7 @@ class RowParser:
     def _labels(self, row: dict[str, Any]) -> list[str]:
         column, separator = self.columns.label, self.columns.label_separator
         if not column:
-            return [name for name in sorted(self.columns.hot) if fields.truth(row.get(name), name)]
+            return [name for name in sorted(self.columns.hot) if _is_set(row.get(name), name)]
         value = row.get(column)
         if isinstance(value, str) and re.fullmatch(r"\[.*\]", value):
             value = [each.strip(" '\"") for each in value[1:-1].split(",")]
@@ -112,3 +113,8 @@ class RowParser:
     def _numbers(self, box: list[Any]) -> list[float]:
         names = itertools.cycle(self.columns.box)
         return [fields.number(value, next(names), self.decimal_comma) for value in box]
+
+
+def _is_set(value: Any, column: str) -> bool:
+    """CelebA writes -1 for no."""
+    return str(value) not in ("-1", "-1.0") and fields.truth(value, column)

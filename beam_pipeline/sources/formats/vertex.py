@@ -12,7 +12,6 @@ from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.json_stream import is_json, json_rows
 from beam_pipeline.sources.probe import InputProbe, first_text
 from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.tasks import ReadPlan
 
 _USE = "aiplatform.googleapis.com/ml_use"
 
@@ -24,10 +23,6 @@ def find(probe: InputProbe) -> list[str]:
 
 def claims(path: str) -> bool:
     return is_json(path) and '"imagegcsuri"' in _plain(first_text(path))
-
-
-def _plan(probe: InputProbe, files: list[str]) -> ReadPlan:
-    return annotation_files.plan_files(probe, files, read)
 
 
 def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
@@ -77,4 +72,6 @@ def _instance(box: dict[str, Any], options: SourceOptions) -> Box:
     return Box(_class(box), corners, relative=options.box_units != "pixels")
 
 
-FORMAT = AnnotationFormat(find, _plan, "JSONL file with `imageGcsUri`", claims)
+FORMAT = AnnotationFormat(
+    find, annotation_files.read_with(read), "JSONL file with `imageGcsUri`", claims
+)

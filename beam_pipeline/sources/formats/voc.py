@@ -1,15 +1,12 @@
 """Pascal VOC: an XML file for each image, and lists of the splits."""
 
-import contextlib
+import math
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
-
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import DefusedXMLParser
+from xml.etree.ElementTree import Element
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
@@ -17,8 +14,9 @@ from beam_pipeline.sample import Blob, Box
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources import annotation_files, join, pairing, paths
 from beam_pipeline.sources.findings import Diagnostics, Finding
-from beam_pipeline.sources.formats import AnnotationFormat
-from beam_pipeline.sources.parsing import fields, text
+from beam_pipeline.sources.formats import AnnotationFormat, shapes
+from beam_pipeline.sources.formats.shapes import Drawing
+from beam_pipeline.sources.parsing import fields, xml_tree
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.path_resolver import PathResolver, find_resolver
 from beam_pipeline.sources.probe import InputProbe, first_text
@@ -26,7 +24,6 @@ from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.tasks import ReadPlan, Task
 
 _SIGN = re.compile(r"<annotation[\s>/]", re.IGNORECASE)
-_DEEPEST = 32
 
 
 def find(probe: InputProbe) -> list[str]:
@@ -105,16 +102,17 @@ class _Parser:
 
     def parse(self, file: Blob) -> Iterator[AnnotationRow | Finding]:
         folder = next((each for each in self.resolvers if paths.is_inside(file.uri, each)), None)
-        root = _tree(file) if folder else None
+        root = xml_tree.parse(pairing.read_sidecar(file), file.uri) if folder else None
         if folder is None or root is None or root.tag != "annotation":
             yield Diagnostics(ignored=Counter([".xml"]))
             return
         objects, sides = [], [root.findtext(f"size/{side}") for side in ("width", "height")]
-        element = root
+        element, drawn = root, Drawing(self.options)
         try:
             declared = fields.declared_size(sides, binding=False)
-            for element in root.findall("object") if self.options.wants_objects else ():
-                objects.append(_instance(element, self.options))
+            listed = root.findall("object") + root.findall("objects/object")
+            for element in listed if self.options.wants_objects else ():
+                objects += _instances(element, drawn)
         except Fault as fault:
             raise fault.at(file.uri, element.attrib["line"]) from None
         # The file's own name is the image's. `filename` is often stale.
@@ -122,66 +120,39 @@ class _Parser:
         row = AnnotationRow(name, file.uri, objects=tuple(objects), declared=declared)
         join.check_size(row, len(objects), self.options)
         yield self.resolvers[folder].apply(row)
+        yield from drawn.findings()
 
 
-def _instance(element: Element, options: SourceOptions) -> Box:
-    tags = "xmin", "ymin", "xmax", "ymax"
-    box = tuple(fields.number(element.findtext(f"bndbox/{tag}"), f"<{tag}>") for tag in tags)
-    return Box(
-        fields.class_name(element.findtext("name"), "<name>"),
-        box,
-        relative=options.box_units == "fractions",
-        difficult=fields.truth(element.findtext("difficult"), "<difficult>"),
-    )
+def _instances(element: Element, drawn: Drawing) -> list[Box]:
+    """Mostly one. Some tools put several boxes under one name, and some save an empty object."""
+    options = drawn.options
+    if not "".join(element.itertext()).strip():
+        return drawn.left_out("empty")
+    label, found = fields.class_name(element.findtext("name"), "<name>"), []
+    for box in element.findall("bndbox"):
+        found.append(Box(label, tuple(_numbers(box, "xmin", "ymin", "xmax", "ymax"))))
+    for outline in () if found else _outlines(element):
+        drawn.note("box_made_from_outline")
+        found += drawn.outlined(label, outline) or [Box(label, (0.0, 0.0, 0.0, 0.0))]
+    if not found:
+        raise Fault("the object has no <bndbox>")
+    difficult = fields.truth(element.findtext("difficult"), "<difficult>")
+    relative = options.box_units == "fractions"
+    return [each._replace(relative=relative, difficult=difficult) for each in found]
 
 
-class _Builder(TreeBuilder):
-    """Diagnostics each element's line, and drops the case and the namespace of its tag."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.parser = DefusedXMLParser(target=self)
-        self._depth = 0
-
-    @property
-    def line(self) -> int:
-        return self.parser.parser.CurrentLineNumber
-
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
-        self._depth += 1
-        if self._depth > _DEEPEST:
-            raise Fault(f"its elements are nested over {_DEEPEST} deep")
-        return super().start(tag.rpartition("}")[2].lower(), {"line": str(self.line)})
-
-    def end(self, tag: str, /) -> Element:
-        self._depth -= 1
-        return super().end(tag.rpartition("}")[2].lower())
+def _numbers(element: Element, *tags: str) -> list[float]:
+    return [fields.number(element.findtext(tag), f"<{tag}>") for tag in tags]
 
 
-def _text(data: bytes) -> str:
-    """The parser itself knows no multi-byte encoding but UTF-8, and trusts a stale declaration."""
-    if declared := re.match(rb"""<\?xml[^>]{,80}encoding=["']([-\w]+)""", data):
-        # Editors save as UTF-8 and leave the declaration; short Chinese text can pass for both.
-        name = declared[1].decode().lower()
-        for encoding in ("utf-8", name) if name.startswith(("iso", "win", "utf")) else (name,):
-            with contextlib.suppress(LookupError, UnicodeError):
-                return data.decode(encoding)
-    return text.decode(data)
-
-
-def _tree(file: Blob) -> Element:
-    builder = _Builder()
-    try:
-        builder.parser.feed(_text(pairing.read_sidecar(file)).lstrip())
-        return builder.parser.close()
-    except DefusedXmlException:
-        fault = Fault("it declares an XML entity, and none is expanded", "Write the text itself.")
-        raise fault.at(file.uri, builder.line) from None
-    except ParseError as error:
-        fault = Fault(f"it is not valid XML ({str(error).partition(':')[0]})")
-        raise fault.at(file.uri, error.position[0]) from None
-    except Fault as fault:
-        raise fault.at(file.uri, builder.line) from None
+def _outlines(element: Element) -> Iterator[shapes.Outline]:
+    for box in element.findall("robndbox"):
+        *centred, radians = _numbers(box, "cx", "cy", "w", "h", "angle")
+        upright = shapes.rectangle(*fields.corners(centred, "cxcywh"))
+        yield shapes.turned(upright, math.degrees(radians))
+    for polygon in element.findall("polygon"):
+        values = (each for each in polygon.iter() if re.fullmatch("[xy][0-9]*", each.tag))
+        yield [fields.number(each.text, f"<{each.tag}>") for each in values]
 
 
 FORMAT = AnnotationFormat(find, plan, "XML file with an <annotation>")

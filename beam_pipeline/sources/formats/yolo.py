@@ -76,7 +76,9 @@ class _Reader:
         folder = next((f for f in self.layout.folders if paths.is_inside(file.uri, f.labels)), None)
         name = posixpath.basename(file.uri)[:-4]
         is_other = _NOT_LABELS.fullmatch(name) or (split_named(name) and name.isalpha())
-        if folder is None or is_other or any(file.uri == path for path, _, _ in self.layout.lists):
+        is_list = any(file.uri == path for path, _, _ in self.layout.lists)
+        # A name alone proves nothing: license_plate_1.txt and test.txt may hold boxes.
+        if folder is None or is_list or (is_other and not yolo_layout.holds_labels(file.uri)):
             yield Diagnostics(ignored=Counter([".txt"]))
             return
         relative = file.uri[paths.id_start(file.uri, folder.labels) : -4]
@@ -84,6 +86,7 @@ class _Reader:
             relative = yolo_layout.swapped(relative, "labels", "images")
         row = self._row(storage.join(folder.images, relative), folder, file.uri)
         objects: list[Box] = []
+        repairs: Counter[str] = Counter()
         lines = (
             text.decode(pairing.read_sidecar(file)).split("\n")
             if self.options.wants_objects
@@ -92,13 +95,14 @@ class _Reader:
         for number, line in enumerate(lines, start=1):
             try:
                 if cells := _cells(line):
-                    objects.append(self._instance(cells))
+                    objects.append(self._instance(cells, repairs))
             except Fault as fault:
                 raise fault.at(file.uri, number) from None
             join.check_size(row, len(objects), self.options)
         yield row._replace(objects=tuple(objects))
+        yield from [Diagnostics(repairs=repairs)] if repairs else ()
 
-    def _instance(self, cells: list[str]) -> Box:
+    def _instance(self, cells: list[str], repairs: Counter[str]) -> Box:
         include, relative = self.options.include, self.options.box_units != "pixels"
         index = fields.number(cells[0], "the class")
         if index < 0 or not index.is_integer():
@@ -109,11 +113,24 @@ class _Reader:
         if len(values) == 4 + count * width:
             points = _keypoints(values[4:], width) if "keypoints" in include else ()
             return Box(label, fields.corners(values[:4], "cxcywh"), relative, keypoints=points)
+        if not count and len(values) == 5 and 0 <= values[4] <= 1:
+            repairs["confidence_left_out"] += 1
+            return Box(label, fields.corners(values[:4], "cxcywh"), relative)
+        if not count and _is_pose(values):
+            fix = f"Add `kpt_shape: [{len(values[4:]) // 3}, 3]` to the data set's YAML file."
+            raise Fault("it has a box and keypoints, and their number is not declared", fix)
         if count or len(values) < 6 or len(values) % 2:
             expected = f"{count} keypoints after a box" if count else "cx cy w h, or a polygon"
             raise Fault(f"{len(values)} numbers follow the class, which is not {expected}")
         mask = masks.from_polygons([values]) if "masks" in include else ""
         return Box(label, fields.bounds(values), relative, mask=mask)
+
+
+def _is_pose(values: list[float]) -> bool:
+    """No polygon in fractions has a 2 in every third place, and nowhere else."""
+    flags = values[6::3]
+    is_triples = len(values) % 3 == 1 and 2 in flags and set(flags) <= {0, 1, 2}
+    return is_triples and max(values[4::3] + values[5::3]) < 2
 
 
 def _cells(line: str) -> list[str]:

@@ -58,9 +58,13 @@ def find(probe: InputProbe) -> list[str]:
         else:
             files = [path for path in probe.files(place, ".txt")[:8] if probe.is_sidecar(path)]
         for path in files[:8]:
-            if _LABEL_SIGN.match(first_text(path)):
+            if holds_labels(path):
                 return [path]
     return []
+
+
+def holds_labels(path: str) -> bool:
+    return _LABEL_SIGN.match(first_text(path)) is not None
 
 
 def swapped(path: str, old: str, new: str) -> str:

@@ -103,8 +103,8 @@ def name(value: Any, what: str) -> str:
 
 
 def class_name(value: Any, what: str) -> str:
-    """An accent typed on macOS and one typed elsewhere make one class."""
-    return unicodedata.normalize("NFC", name(value, what))
+    """An accent typed on macOS and one typed elsewhere make one class. So do two kinds of space."""
+    return unicodedata.normalize("NFC", name(value, what)).replace("\xa0", " ")
 
 
 def whole(cell: str) -> str:
@@ -157,9 +157,9 @@ def corners(box: Sequence[float], box_format: str) -> tuple[float, ...]:
     return (b, a, d, c) if box_format == "yxyx" else (a, b, c, d)
 
 
-def bounds(points: Sequence[float]) -> tuple[float, ...]:
+def bounds(outline: Sequence[float]) -> tuple[float, ...]:
     """The box around x, y, x, y, ..."""
-    xs, ys = points[::2], points[1::2]
+    xs, ys = outline[::2], outline[1::2]
     return float(min(xs)), float(min(ys)), float(max(xs)), float(max(ys))
 
 
@@ -179,3 +179,16 @@ def class_by_number(index: int, names: Sequence[str] | dict[int, str]) -> str:
             "Add its name, or correct the number.",
         )
     return names[index]
+
+
+def members(value: Any, *names: str) -> list[float]:
+    """Some numbers of an object in braces."""
+    return [number(mapping(value, "a shape").get(name), f"`{name}`") for name in names]
+
+
+def points(value: Any, what: str) -> list[float]:
+    """From [[x, y], ...] to x, y, ..."""
+    pairs = [numbers(point, f"a point of {what}") for point in listed(value, what)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise Fault(f"a point of {what} is not an x and a y")
+    return [float(each) for pair in pairs for each in pair]

@@ -46,6 +46,19 @@ def json_rows(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, row
 
 
+def json_entries(path: str) -> Iterator[tuple[int, str, Any]]:
+    """The line, the name and the value of each member of the top object."""
+    with text.opened(path) as file:
+        yield from JsonStream(file, path).entries()
+
+
+def parse_json(content: str, path: str, line: int = 1) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise _fault(error).at(path, line - 1 + getattr(error, "lineno", 1)) from None
+
+
 def is_json(path: str) -> bool:
     return path.lower().endswith((".json", ".jsonl", ".ndjson"))
 
@@ -64,11 +77,7 @@ def _list_items(path: str) -> Iterator[tuple[int, Any]]:
 def _line_values(path: str) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(text.lines(path), start=1):
         if line.strip():
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise _fault(error).at(path, number) from None
-            yield number, row
+            yield number, parse_json(line.rstrip(), path, number)
 
 
 class JsonStream:
@@ -81,10 +90,7 @@ class JsonStream:
 
     def members(self) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
         """The name and the `items` of each list in the top object. Unread items are skipped."""
-        self._take("{")
-        for _ in self._until("}"):
-            name = self._value() if self._peek() == '"' else self._take('"')
-            self._take(":")
+        for name in self._names():
             if self._peek() != "[":
                 self._value()
                 continue
@@ -92,6 +98,17 @@ class JsonStream:
             yield name, items
             for _ in items:
                 pass
+
+    def entries(self) -> Iterator[tuple[int, str, Any]]:
+        return ((self._line_at(self._at), name, self._value()) for name in self._names())
+
+    def _names(self) -> Iterator[str]:
+        """Of the top object's members. The caller takes each value."""
+        self._take("{")
+        for _ in self._until("}"):
+            name = self._value() if self._peek() == '"' else self._take('"')
+            self._take(":")
+            yield name
         self.check_end()
 
     def check_end(self) -> None:

@@ -1,0 +1,38 @@
+"""Create ML's JSON, as labelImg and Roboflow write it too. A box's x and y are its centre."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sources import annotation_files
+from beam_pipeline.sources.findings import Finding
+from beam_pipeline.sources.formats import shapes, signed_files
+from beam_pipeline.sources.formats.shapes import Drawing
+from beam_pipeline.sources.parsing import fields
+from beam_pipeline.sources.parsing.json_stream import json_rows
+from beam_pipeline.sources.rows import AnnotationRow
+
+_SIGN = re.compile(
+    r'\A\s*\[\s*\{.*?"annotations?"\s*:\s*\[\s*\{[^\]]{0,999}"coordinates"', re.DOTALL
+)
+
+
+def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+    drawn = Drawing(options)
+
+    def parse(item: dict[str, Any]) -> AnnotationRow:
+        name = fields.path(item.get("image") or item.get("imagefilename"), "`image`")
+        objects = []
+        for each in fields.listed(item.get("annotations", item.get("annotation")), "`annotations`"):
+            label = fields.class_name(fields.mapping(each, "a box").get("label"), "`label`")
+            centred = fields.members(each.get("coordinates"), "x", "y", "width", "height")
+            objects += drawn.outlined(label, shapes.rectangle(*fields.corners(centred, "cxcywh")))
+        return AnnotationRow(name, objects=tuple(objects))
+
+    return annotation_files.each_row(path, json_rows(path), parse)
+
+
+FORMAT = signed_files(
+    (".json",), _SIGN, annotation_files.read_with(read), "JSON list of images with `coordinates`"
+)

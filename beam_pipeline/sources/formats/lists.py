@@ -1,0 +1,54 @@
+"""Lists of labels: `path label` lines, or a JSON map of name to class."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sample import image_formats
+from beam_pipeline.sources import annotation_files
+from beam_pipeline.sources.class_names import given_class_names
+from beam_pipeline.sources.findings import Finding
+from beam_pipeline.sources.formats import signed_files
+from beam_pipeline.sources.parsing import fields, text
+from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.parsing.json_stream import json_entries
+from beam_pipeline.sources.rows import AnnotationRow, extension
+
+_IMAGE = rf"(?i:{'|'.join(map(re.escape, image_formats.SUFFIXES))})"
+# A label with a dot or a comma in it would be an annotation file, or a box.
+_LINE = re.compile(rf"([^\t\n,;|]+?{_IMAGE}) +([^\s.,]+(?: [^\s.,\d]+)*)")
+_SIGN = re.compile(rf'\A\s*({_LINE.pattern} *(\n|\Z)|\{{\s*"[^"]+{_IMAGE}"\s*:\s*\[?\s*["0-9])')
+
+
+def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+    names = given_class_names(options.class_names)
+    by_number = () if any(map(str.isdecimal, names)) else names
+
+    def label(value: Any) -> str:
+        name = fields.class_name(value, "the label")
+        is_number = by_number and re.fullmatch("[0-9]{1,9}", name)
+        return fields.class_by_number(int(name), by_number) if is_number else name
+
+    def parse(name: str, value: Any) -> AnnotationRow:
+        if value is None and extension(path) != ".json" and not image_formats.has_image_name(name):
+            raise Fault("it is not the path of an image, a space and a label")
+        values = value if isinstance(value, list) else [value] * (value is not None)
+        labels = tuple(map(label, values)) if "labels" in options.include else ()
+        return AnnotationRow(fields.path(name, "the image"), labels=labels)
+
+    items = json_entries(path) if extension(path) == ".json" else _lines(path)
+    return annotation_files.each_row(path, items, parse)
+
+
+def _lines(path: str) -> Iterator[tuple[int, str, str | None]]:
+    for number, line in enumerate(map(str.strip, text.lines(path)), start=1):
+        if match := _LINE.fullmatch(line):
+            yield number, match[1], match[2]
+        elif line:
+            yield number, line, None
+
+
+FORMAT = signed_files(
+    (".txt", ".json"), _SIGN, annotation_files.read_with(read), "list of images and their labels"
+)
