@@ -8,6 +8,7 @@ from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.annotations.class_masks import PADDING
 from beam_pipeline.sample.split_names import TEST
+from beam_pipeline.sources import paths
 from beam_pipeline.sources.findings import (
     IN_TWO_SPLITS,
     LABELLED_TWICE,
@@ -25,6 +26,9 @@ def find_warnings(
 ) -> Iterator[str]:
     yield from sorted(diagnostics.warnings)
     yield from _annotation_warnings(stats, diagnostics, options)
+    if options.input_format == "auto" and stats.input_format == "folders":
+        yield from _folder_warnings(stats.classes)
+    yield from _object_warnings(stats.splits)
     yield from _mask_warnings(stats)
     yield from _class_warnings(stats.splits, stats.classes)
     yield from _shard_warnings(stats, options)
@@ -72,6 +76,39 @@ def _annotation_warnings(
     boxes = sum(sum(split.object_counts.values()) for split in stats.splits.values())
     if 3 * stats.repairs.get("box_corners_swapped", 0) > max(boxes, 10):
         yield "Many boxes had their corners swapped. If they hold sizes, set --box_format xywh."
+
+
+def _folder_warnings(classes: list[str]) -> Iterator[str]:
+    """A folder that is no class, taken for one."""
+    way_out = "For no labels, set --input_format flat; to keep them, --input_format folders."
+    kinds = [c for c in classes if paths.names_images(c) or c.lower() in ("mask", "masks")]
+    splits = {name: split for name in classes if (split := paths.split_of_name(name))}
+    if len(set(splits.values())) > 1:
+        yield (
+            f"The folders {', '.join(list(splits)[:5])} were read as classes, and look like "
+            f"splits. If they are, call them train, validation and test. {way_out}"
+        )
+    elif len(classes) == 1:
+        yield (
+            f"There is only one class, {classes[0]}. If that folder holds the classes or the "
+            f"annotations, give it as --input. {way_out}"
+        )
+    elif kinds:
+        yield (
+            f"Folders read as classes, that look like none: {', '.join(kinds[:5])}. A folder of "
+            f"masks needs --class_masks. {way_out}"
+        )
+
+
+def _object_warnings(splits: dict[str, Split]) -> Iterator[str]:
+    """A test split's answers are often kept back."""
+    full = [name for name, split in splits.items() if any(split.object_counts.values())]
+    for name in splits if full else ():
+        if name not in full and name != TEST:
+            yield (
+                f"{name} has no boxes, and {full[0]} has. Check that its annotations are there, "
+                "in a folder that is spelled like that of its images."
+            )
 
 
 def _mask_warnings(stats: Stats) -> Iterator[str]:

@@ -113,3 +113,33 @@ def test_jpeg_ls_is_unsupported_and_not_damaged(tmp_path):
     header = bytes.fromhex("ffd8 fff7000b080004000401011100 ffda0008010100000000")
     source = lay_out(tmp_path / "in", PETS | {"cats/ls.jpg": header + b"\xc0\0\0\x6c\xff\xd9"})
     assert convert(source, tmp_path / "out", max_rejected=1).rejects == {"unsupported": 1}
+
+
+@pytest.mark.parametrize(
+    ("folders", "words"),
+    [
+        (("PetImages/cat", "PetImages/dog"), "only one class, PetImages"),
+        (("images", "masks"), "look like none: images, masks"),
+        (("seg_train/cat", "seg_test/cat"), "seg_test, seg_train were read as classes"),
+        (("bus", "car", "test_tube"), None),
+        (("bus", "car", "freight_train"), None),
+    ],
+)
+def test_a_folder_that_looks_like_no_class_draws_a_warning(tmp_path, folders, words):
+    source = lay_out(tmp_path / "in", images(*(f"{name}/a.jpg" for name in folders)))
+
+    def warnings(name):
+        stats = convert(source, tmp_path / name, input_format=name)
+        return [each for each in stats.warnings if "--input_format flat" in each]
+
+    assert [words in each for each in warnings("auto")] == [True] * bool(words)
+    assert warnings("folders") == []
+
+
+def test_a_split_without_boxes_beside_one_with_them_draws_a_warning(tmp_path):
+    files = images(*(f"images/{split}/a.jpg" for split in ("train", "val", "test")))
+    lay_out(tmp_path / "in", files | {"labels/train/a.txt": "0 .5 .5 .2 .2", "classes.txt": "cat"})
+    warnings = convert(tmp_path / "in", tmp_path / "out").warnings
+    assert [each.partition(".")[0] for each in warnings if "no boxes" in each] == [
+        "validation has no boxes, and train has"
+    ]
