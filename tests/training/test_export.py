@@ -139,9 +139,12 @@ def test_quantized_weights_are_smaller_and_find_the_same(
     run_each([f"export --model_dir {detector.model_dir} --output {small} --quantize {weights}"])
     assert small.stat().st_size < share * whole.stat().st_size
     found = run_litert(small, images)
+    overlaps = []
     for boxes, scores, kept in zip(found["boxes"], found["scores"], expected, strict=True):
-        assert max(overlap(box, kept[0][0]) for box in boxes) > 0.7
+        overlaps.append(max(overlap(box, kept[0][0]) for box in boxes))
         assert scores[0] == pytest.approx(kept[0][1], abs=0.05)
+    # Rounding can break a near tie for a rival, which suppresses any box that it overlaps by half.
+    assert min(overlaps) > 0.5 and np.median(overlaps) > 0.95
 
 
 @FORMATS
