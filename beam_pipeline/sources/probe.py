@@ -36,7 +36,7 @@ class InputProbe:
         self.follows_addresses = True
         self._children: dict[str, Children] = {}
         self._files: dict[str, list[str]] = {}
-        self._first_files: list[str] | None = None
+        self._walks: dict[str, list[str]] = {}
         self._keys: dict[str, set[bytes]] = {}
 
     def inside_only(self) -> "InputProbe":
@@ -52,6 +52,13 @@ class InputProbe:
         if folder not in self._children:
             self._children[folder] = storage.children(folder or "/", _PAGE)
         return self._children[folder]
+
+    def _first_names(self, folder: str) -> list[str]:
+        """Of its first files at any depth, relative to it, less the hidden ones."""
+        if folder not in self._walks:
+            entries = itertools.islice(storage.walk(folder), _PAGE)
+            self._walks[folder] = [entry.name for entry in entries if not is_hidden(entry.name)]
+        return self._walks[folder]
 
     def _is_cut_short(self, folder: str) -> bool:
         folders, files = self._listing(folder)
@@ -76,9 +83,7 @@ class InputProbe:
 
     def files_below(self, folder: str, *extensions: str) -> Iterator[str]:
         """Those with one of the extensions among its first files at any depth, relative to it."""
-        for entry in itertools.islice(storage.walk(folder), _PAGE):
-            if extension(entry.name) in extensions and not is_hidden(entry.name):
-                yield entry.name
+        return (name for name in self._first_names(folder) if extension(name) in extensions)
 
     def places(self) -> list[str]:
         """Where annotation files are kept: the input, and folders named for them or for a split."""
@@ -119,11 +124,9 @@ class InputProbe:
 
     def sidecars(self, kind: str) -> list[str]:
         """A few files of this extension, at any depth, that each lie beside their image."""
-        if self._first_files is None:
-            self._first_files = [e.name for e in itertools.islice(storage.walk(self.root), _PAGE)]
-        names = [name for name in self._first_files if not is_hidden(name)]
+        names = self._first_names(self.root)
         images = {key_of(name) for name in names if image_formats.has_image_name(name)}
-        own = (n for n in names if extension(n) == kind and key_of(n[: -len(kind)]) in images)
+        own = (n for n in self.files_below(self.root, kind) if key_of(n[: -len(kind)]) in images)
         return [storage.join(self.root, name) for name in itertools.islice(own, 8)]
 
     def is_sidecar(self, path: str) -> bool:

@@ -234,8 +234,7 @@ class _File:
     def findings(self) -> tuple[SourceMetadata, Diagnostics]:
         declared = SourceMetadata()
         if self._has_classes:
-            names = dict.fromkeys(self._names.values())
-            declared.declared_classes = {name: place for place, name in enumerate(names)}
+            declared = SourceMetadata.declaring(self._names.values())
             declared.category_ids = {(name, key) for key, name in self._names.items()}
         if self._keypoint_names:
             declared.keypoint_names = {tuple(self._keypoint_names)}

@@ -11,7 +11,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box, image_formats, masks
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources import annotation_files, join, pairing, paths
-from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
 from beam_pipeline.sources.formats import AnnotationFormat, yolo_layout
 from beam_pipeline.sources.formats.yolo_layout import Folder, YoloLayout
 from beam_pipeline.sources.parsing import fields, text
@@ -29,8 +29,7 @@ def plan(probe: InputProbe, evidence: list[str]) -> ReadPlan:
     made.diagnostics.warnings |= set(layout.warnings)
     made.metadata.keypoint_mirrors = layout.flip_idx
     if options.wants_objects:
-        names = dict.fromkeys(layout.names[number] for number in sorted(layout.names))
-        made.metadata.declared_classes = {name: place for place, name in enumerate(names)}
+        made.metadata.merge(SourceMetadata.declaring(layout.names[n] for n in sorted(layout.names)))
     splits = [each.split for each in layout.folders] + [split for _, split, _ in layout.lists]
     reader = _Reader(
         options,

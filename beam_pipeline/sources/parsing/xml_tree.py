@@ -14,7 +14,7 @@ _DEEPEST = 32
 
 
 class _Builder(TreeBuilder):
-    """Diagnostics each element's line, and drops the case and the namespace of its tag."""
+    """Records each element's line, and drops the case and the namespace of its tag."""
 
     def __init__(self) -> None:
         super().__init__()
