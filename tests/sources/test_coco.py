@@ -132,3 +132,13 @@ def test_the_stream_agrees_with_the_standard_parser_wherever_it_is_cut(monkeypat
         text = json.dumps({"n": 1234.5} | lists | {"z": {"x": [1]}}, indent=rng.choice([None, 1]))
         members = json_stream.JsonStream(io.StringIO(text), "f").members()
         assert {name: [value for _, value in items] for name, items in members} == lists
+
+
+def test_the_training_files_order_of_classes_wins(tmp_path):
+    files = {
+        "train/_annotations.coco.json": coco(["a.jpg"], [BOX], ("cat", "dog", "bee")),
+        "valid/_annotations.coco.json": coco(["b.jpg"], [BOX], ("bee", "ant")),
+    }
+    _, found = read(lay_out(tmp_path, files | images("train/a.jpg", "valid/b.jpg")))
+    places = found.metadata.declared_classes
+    assert sorted(places, key=lambda name: (places[name], name)) == ["cat", "dog", "bee", "ant"]
