@@ -22,7 +22,7 @@ _View = TypeVar("_View")
 
 
 # Options that change no byte of the data set.
-_ABOUT_THE_RUN = {"output", "overwrite", "workers", "max_rejected", "max_objects"}
+_ABOUT_THE_RUN = {"output", "overwrite", "workers", "max_rejected", "max_objects", "strict"}
 
 
 class Config(Options):
@@ -55,7 +55,9 @@ class Config(Options):
         metavar="KINDS",
     )
     class_masks: values.Location | None = _input(
-        None, "A folder of per-pixel class PNGs that mirrors the images.", metavar="PATH"
+        None,
+        "A folder of per-pixel class masks, or one that holds images and masks.",
+        metavar="PATH",
     )
     mask_values: values.MaskValues = _input(
         None,
@@ -63,6 +65,12 @@ class Config(Options):
         "Other values stay as they are.",
         metavar="PAIRS",
     )
+    encoding: values.Encoding | None = _input(
+        None,
+        "The encoding of annotation text, such as gbk or cp1251. Without it, that is detected.",
+        metavar="NAME",
+    )
+    strict: bool = _input(False, "Fail, and publish nothing, on any warning about the input.")
 
     image_size: values.Sizes = _images(
         None,
@@ -94,6 +102,12 @@ class Config(Options):
         "A list, or a .txt file with a name on each line, that fixes the label order. Without it, "
         "the order is the one that the input declares, or sorted.",
         metavar="NAMES",
+    )
+    label_pattern: values.LabelPattern | None = _labels(
+        None,
+        "Takes each label from the file's name: prefix for all before its number, as in "
+        "cat.12.jpg, or a regular expression whose first group is the label.",
+        metavar="PATTERN",
     )
     label_offset: int = _labels(0, "The first image label.", ge=0, le=10_000)
     keep_category_ids: bool = _labels(
@@ -188,6 +202,8 @@ class Config(Options):
             raise ValueError("--box_columns takes four columns, or one that holds four numbers.")
         if self.image_root and self.input_format in ("folders", "flat"):
             raise ValueError("--image_root is for annotation files. Give the images as --input.")
+        if self.label_pattern and self.input_format not in ("auto", "folders", "flat"):
+            raise ValueError("--label_pattern is for images without annotations. Drop it.")
         if self.layout == "kaggle":
             self._check_kaggle()
         return self

@@ -1,5 +1,7 @@
 """Option values: how each is typed, and what it is parsed to."""
 
+import codecs
+import io
 import math
 import os
 import re
@@ -144,6 +146,23 @@ def _names_or_file(value: Any) -> tuple[str, ...] | str:
     return names
 
 
+def _encoding(value: Any) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), str(value))
+    except (LookupError, ValueError):
+        raise ValueError("give an encoding such as utf-8, cp1252, cp932 or gbk") from None
+    return codecs.lookup(str(value)).name
+
+
+def _label_pattern(value: Any) -> str:
+    try:
+        return re.compile(
+            r"^(.*?[^\d\W_])[\W_]*\(?\d+\)?$" if value == "prefix" else str(value)
+        ).pattern
+    except re.error as error:
+        raise ValueError(f"give prefix, or a regular expression ({error})") from None
+
+
 def _kinds(value: Any) -> tuple[str, ...]:
     kinds = {str(item).lower() for item in split_list(value)}
     if not kinds or kinds - set(ANNOTATION_KINDS):
@@ -174,6 +193,8 @@ Shares = Annotated[dict[str, float], BeforeValidator(_shares)]
 CountOrShare = Annotated[str, BeforeValidator(_count_or_share)]
 Colour = Annotated[tuple[int, int, int], BeforeValidator(_colour)]
 MaskValues = Annotated[dict[str, int], BeforeValidator(_mask_values)]
+Encoding = Annotated[str, BeforeValidator(_encoding)]
+LabelPattern = Annotated[str, BeforeValidator(_label_pattern)]
 Kinds = Annotated[tuple[str, ...], BeforeValidator(_kinds)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 NamesOrFile = Annotated[tuple[str, ...] | str, BeforeValidator(_names_or_file)]

@@ -28,6 +28,8 @@ class SourceOptions(NamedTuple):
     group_by: str | None
     max_objects: int
     max_pixels: int
+    encoding: str | None
+    label_pattern: str | None
 
 
 class SelectionOptions(NamedTuple):
@@ -44,6 +46,7 @@ class SelectionOptions(NamedTuple):
     max_per_class: int | None
     limit: int | None
     seed: int
+    encoding: str | None
 
 
 class EncodeOptions(NamedTuple):
@@ -76,6 +79,7 @@ class WriteOptions(NamedTuple):
     index: bool  # type: ignore[assignment]
     requested_splits: list[str]
     max_rejected: str
+    strict: bool
     # Every option that shapes the data set, as `stats.json` records it, and the default of each.
     recorded: dict[str, Any]
     defaults: dict[str, Any]

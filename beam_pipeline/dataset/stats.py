@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     NonNegativeInt,
     ValidationError,
+    computed_field,
     model_validator,
 )
 
@@ -47,8 +48,17 @@ class Split(_Section):
     class_counts: dict[str, NonNegativeInt] = {}
     unlabelled: NonNegativeInt = 0
     object_counts: dict[str, NonNegativeInt] = {}
+    # The masks of objects, the class masks and the captions. Older data sets did not count them.
+    masks: NonNegativeInt | None = None
+    class_masks: NonNegativeInt | None = None
+    captions: NonNegativeInt | None = None
     # For each value in the class masks of the first size, less the padding.
     mask_pixels: dict[str, NonNegativeInt] = {}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def objects(self) -> int:
+        return sum(self.object_counts.values())
 
 
 class Shard(_Section):

@@ -72,12 +72,15 @@ class WriteStats:
 
     def split(self, name: str, classes: Sequence[str]) -> Split:
         images, objects = self.section("class", name), self.section("object", name)
-        pixels = self.section("pixels", name)
+        pixels, held = self.section("pixels", name), self.section("held", name)
         return Split(
             count=self.written(name),
             class_counts={each: images[each] for each in classes} if images else {},
             unlabelled=self.section("images", name)["unlabelled"],
             object_counts={each: objects[each] for each in classes} if objects else {},
+            masks=held["masks"],
+            class_masks=held["class_masks"],
+            captions=held["captions"],
             mask_pixels={value: pixels[value] for value in sorted(pixels, key=int)},
         )
 

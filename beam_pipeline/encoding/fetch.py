@@ -1,11 +1,15 @@
 """Reads the files of one sample. A failed read raises StorageError, and is never a reject."""
 
+import base64
+import contextlib
 import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from beam_pipeline import storage
 from beam_pipeline.sample import Blob, Reject, Sample, hashing
+from beam_pipeline.sources.parsing import text
 
 
 @dataclass
@@ -34,7 +38,16 @@ def fetch(sample: Sample, max_file_bytes: int) -> Fetched | Reject:
         detail = f"{sample.size} bytes is over --max_file_bytes {max_file_bytes}; raise that"
         return Reject(sample.id, "too_many_bytes", detail)
     image, mask = _read(Blob(sample.uri, sample.size, sample.version)), sample.class_mask
+    if sample.uri.lower().endswith(".json"):
+        image = _embedded(image)
     return Fetched(image, _read(mask) if mask and mask.size <= max_file_bytes else b"")
+
+
+def _embedded(data: bytes) -> bytes:
+    """A LabelMe file stands for the image that it holds."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        return base64.b64decode(json.loads(text.preview(data))["imageData"])
+    return data
 
 
 def _read(file: Blob) -> bytes:

@@ -55,6 +55,8 @@ def _source_counts(picture: DecodedImage, size: int) -> dict[str, int]:
     }
     for name in picture.repairs:
         counts[f"repair/{name}"] = 1
+    for name in picture.losses:
+        counts[f"loss/{name}"] = 1
     return counts
 
 

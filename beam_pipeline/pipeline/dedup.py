@@ -1,7 +1,6 @@
 """What reading the files shows: the lists of rejects and duplicates, and the records to skip."""
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,6 +17,7 @@ from beam_pipeline.encoding.parts import Part
 from beam_pipeline.encoding.units import EncodedUnit
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.encode import Conversion
+from beam_pipeline.pipeline.lists import stage_list
 from beam_pipeline.sample import Reject
 from beam_pipeline.sample.batches import Batch
 
@@ -56,15 +56,6 @@ def Deduplicate(encoded: PCollection, drop: bool, conversion: AsSingleton) -> An
     }
 
 
-def _stage_list(
-    folder: str, number: int, rows: Iterable[dict[str, Any]], conversion: Conversion
-) -> StagedFile:
-    text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-    return conversion.transaction.stage(
-        layout.list_path(folder, number), text.encode(errors="backslashreplace")
-    )
-
-
 def _rejects(encoded: EncodedUnit) -> Iterator[Any]:
     if encoded.rejects:
         yield encoded.part.key[1] // _UNITS_PER_REJECT_LIST, encoded.rejects
@@ -74,9 +65,7 @@ def _stage_rejects(
     number: int, batches: Iterable[list[Reject]], conversion: Conversion
 ) -> StagedFile:
     rejects = sorted(itertools.chain.from_iterable(batches))
-    return _stage_list(
-        layout.REJECTED, number, (reject._asdict() for reject in rejects), conversion
-    )
+    return stage_list(layout.REJECTED, number, (reject._asdict() for reject in rejects), conversion)
 
 
 def _hashes(encoded: EncodedUnit, conversion: Conversion) -> list[tuple[int, Batch]]:
@@ -97,7 +86,7 @@ def _compare(
             summed.add(described := duplicates.describe(group, drop))
             yield described.model_dump()
 
-    yield _stage_list(layout.DUPLICATES, number, rows(), conversion)
+    yield stage_list(layout.DUPLICATES, number, rows(), conversion)
     yield TaggedOutput("totals", summed)
     for extra in (seen for group in groups for seen in group[1:]) if drop else ():
         yield TaggedOutput("skips", (extra.unit, extra.record))

@@ -31,6 +31,7 @@ def read_metadata(config: Config, options: PipelineOptions, with_units: bool) ->
     select = SelectSamples(config.view(SelectionOptions))
     selected = pipeline | ReadSamples(config) | "Select" >> select
     samples, stats = selected.pop("samples"), selected.pop("stats")
+    del selected["each_finding"]
     sample = steps.merged(functools.partial(SizeSampler, config.seed), add=True)
     wanted = selected | {"sampler": samples | sample}
     if with_units:

@@ -24,7 +24,8 @@ from beam_pipeline.sources.findings import Diagnostics, Findings
 def SelectSamples(samples: PCollection, options: SelectionOptions) -> Any:
     """Everything that is decided on metadata: the vocabulary, splits, folds and caps.
 
-    Gives the `samples` to encode, and one element each as `stats`, `schema` and `findings`.
+    Gives the `samples` to encode, `each_finding`, and one element each as `stats`, `schema` and
+    `findings`.
     """
     all_findings = findings_upstream(samples) or [samples.pipeline | beam.Create([Diagnostics()])]
     if not is_as_read(samples):
@@ -38,15 +39,18 @@ def SelectSamples(samples: PCollection, options: SelectionOptions) -> Any:
     for cap in caps:
         capped = selected | cap.purpose >> _Keep(cap)
         selected, all_findings = capped["kept"], [*all_findings, capped["findings"]]
-    findings = (
-        all_findings
-        | "AllFindings" >> beam.Flatten()
-        | "Findings" >> steps.merged(Findings, add=True)
-    )
+    each_finding = all_findings | "AllFindings" >> beam.Flatten()
+    findings = each_finding | "Findings" >> steps.merged(Findings, add=True)
     schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options)
     if partitions or caps:
         stats = selected | "Recount" >> steps.merged(SampleStats, add=True)
-    return {"samples": selected, "stats": stats, "schema": schema, "findings": findings}
+    return {
+        "samples": selected,
+        "stats": stats,
+        "schema": schema,
+        "findings": findings,
+        "each_finding": each_finding,
+    }
 
 
 def _schema(stats: SampleStats, findings: Findings, options: SelectionOptions) -> Schema:

@@ -13,6 +13,8 @@ from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import EncodeOptions, SelectionOptions, WriteOptions
 from beam_pipeline.curation.duplicates import DuplicateStats
+from beam_pipeline.dataset.published import read_stats
+from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.parts import Part
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -20,6 +22,7 @@ from beam_pipeline.encoding.units import EncodeContext
 from beam_pipeline.pipeline import counters, steps
 from beam_pipeline.pipeline.dedup import Deduplicate
 from beam_pipeline.pipeline.encode import Conversion, EncodeUnits
+from beam_pipeline.pipeline.lists import ListIgnored
 from beam_pipeline.pipeline.order import OrderSamples
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
@@ -28,7 +31,7 @@ from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import first_numbers
 from beam_pipeline.sources.findings import Findings
-from beam_pipeline.writing import commit, shards, validation
+from beam_pipeline.writing import commit, shards, validation, warnings
 from beam_pipeline.writing.identity import Recognised, WantedDataset
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding, ShardPlan
@@ -70,7 +73,8 @@ class WriteDataset(beam.PTransform):
         valid = AsSingleton(begun.conversion | "Validate" >> beam.Map(_validate, totals))
         staged = kept["parts"] | "WriteShards" >> _WriteShards(cores, valid)
         digests = encoded | "Digests" >> beam.Map(lambda unit: unit.digests)
-        made = (staged, kept["lists"], digests) | beam.Flatten() | beam.combiners.ToList()
+        ignored = selected["each_finding"] | "ListIgnored" >> ListIgnored(findings, conversion)
+        made = (staged, kept["lists"], ignored, digests) | beam.Flatten() | beam.combiners.ToList()
         return made | "Publish" >> beam.Map(_publish, valid, findings, totals, seen)
 
 
@@ -102,6 +106,7 @@ def _begin(
     formats = " and ".join(sorted(findings.metadata.input_formats)) or "samples"
     found = images + dropped.total()
     _log.info("Found %s images and %d classes (%s).", f"{found:,}", len(schema.classes), formats)
+    validation.refuse_warnings(warnings.of_reading(findings.diagnostics), options)
     spec = EncodeSpec.of(stored, schema, images)
     wanted = WantedDataset(options, spec, recognised, dropped)
     transaction = commit.begin(
@@ -143,5 +148,12 @@ def _publish(
     transaction, context, options = conversion
     if transaction.state == "to_do":
         known = options, context.spec, findings, totals, seen.summary
-        publish_dataset(transaction, made, functools.partial(build_stats, *known))
+
+        def describe(shards: list[Shard]) -> Stats:
+            validation.check_strict(stats := build_stats(*known, shards), options)
+            return stats
+
+        publish_dataset(transaction, made, describe)
+    elif options.strict:
+        validation.check_strict(read_stats(options.output), options)
     return options.output

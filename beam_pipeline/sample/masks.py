@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import orjson
 
+from beam_pipeline.sample import Box
 from beam_pipeline.sample.geometry import Size
 
 
@@ -72,3 +73,16 @@ def bounds(mask: str) -> tuple[float, ...]:
     wraps = (first // height != last // height).any()
     top, bottom = (0, height) if wraps else ((first % height).min(), (last % height).max() + 1)
     return tuple(map(float, (first[0] // height, top, last[-1] // height + 1, bottom)))
+
+
+def from_segment(number: int) -> str:
+    """The pixels that have this id in the colours of the sample's panoptic PNG."""
+    return f"#{number}"
+
+
+def segment_of(mask: str) -> int | None:
+    return int(mask[1:]) if mask.startswith("#") else None
+
+
+def is_panoptic(objects: Sequence[Box]) -> bool:
+    return any(each.mask.startswith("#") for each in objects)

@@ -5,7 +5,7 @@ import re
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 _SPLIT_SPELLINGS = {
     TRAIN: "train|training",
-    VALIDATION: "val|valid|validate|validation|dev",
+    VALIDATION: "val|valid|validate|validation|dev|eval|evaluation",
     TEST: "test|testing",
 }
 _SPLIT_SUFFIX = r"(?:[-_ .]?(?:\d+|set|data|images?|imgs?))*"

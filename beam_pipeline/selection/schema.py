@@ -97,7 +97,7 @@ def _vocabulary(
         declared = metadata.declared_classes
         first = sorted(declared, key=lambda name: (declared[name], name))
         return (*first, *_in_order(stats.classes.keys() - declared.keys()))
-    names = given_class_names(options.class_names)
+    names = given_class_names(options)
     if unknown := sorted(stats.classes.keys() - set(names)):
         others = f", nor are {len(unknown) - 1} more" if unknown[1:] else ""
         raise DataError(

@@ -59,7 +59,7 @@ class SizeSampler:
 
     seed: int
     bands: defaultdict[int, Band] = field(default_factory=lambda: defaultdict(Band))
-    # The images, classes and objects of each split.
+    # The images, classes and annotations of each split.
     totals: WriteStats = field(default_factory=WriteStats)
 
     def add(self, sample: Sample) -> None:
@@ -71,6 +71,9 @@ class SizeSampler:
         if not sample.problem:
             self.totals.count_image(split, sample.labels)
             self.totals.counts.update((split, f"object/{each.label}") for each in sample.objects)
+            self.totals.counts[split, "held/masks"] += sum(bool(o.mask) for o in sample.objects)
+            self.totals.counts[split, "held/class_masks"] += sample.class_mask is not None
+            self.totals.counts[split, "held/captions"] += len(sample.captions)
 
     def merge(self, other: Self) -> None:
         self.totals.merge(other.totals)

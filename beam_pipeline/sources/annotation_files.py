@@ -1,27 +1,27 @@
-"""Files that annotate many images each: tables, Vertex JSONL and COCO."""
+"""Files that annotate many images each, such as tables and COCO."""
 
-import functools
 import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
-from beam_pipeline.sources import join, pairing, paths
-from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
-from beam_pipeline.sources.listing import ListFiles
-from beam_pipeline.sources.pairing import Pairing
-from beam_pipeline.sources.parsing import fields, text
+from beam_pipeline.sources import join, paths, roles
+from beam_pipeline.sources.findings import Finding, SourceMetadata
+from beam_pipeline.sources.listing import ListFiles, ListVersions
+from beam_pipeline.sources.parsing import fields
+from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.path_resolver import NoImagesError, PathResolver, find_resolver
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.ranges import NameRange
-from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.tasks import ReadPlan, Result, Task
+from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.rows import AnnotationRow, folded
+from beam_pipeline.sources.tasks import Result, Task
 
-Reader = Callable[[str, SourceOptions], Iterator[AnnotationRow | Finding]]
+Reader = Callable[[TextFile, SourceOptions], Iterator[AnnotationRow | Finding]]
 
 _AFTER_TRAINING = 10**9
 _ROWS_TO_TRY = 5000
@@ -29,40 +29,45 @@ _ROWS_TO_TRY = 5000
 _ROWS_TO_HOLD = 250_000
 # A listed name costs about a hundredth of a request for one file.
 _NAMES_WORTH_LISTING = 50
+_FEW_IMAGES = 10_000
 
 
 @dataclass(frozen=True)
 class ReadFile(Task):
     read: Reader
-    path: str
+    file: TextFile
     # For rows that name none.
     split: str | None
     resolver: PathResolver
-    # Whether to list the images itself, once it knows the folder that holds them all.
-    lists_images: bool
     options: SourceOptions
+    # If set, it lists those of its images itself that lie outside these folders.
+    listed: tuple[str, ...] | None = None
 
     def run(self) -> Iterator[Task | Result]:
-        first, last, images = "", "", 0
-        for item in _gathered(self.read(self.path, self.options), self.options):
+        first, last, images, some = "", "", 0, []
+        for item in _gathered(self.read(self.file, self.options), self.options):
             if isinstance(item, AnnotationRow):
                 item = self._placed(item)
                 first, last = min(first or item.uri, item.uri), max(last, item.uri)
-                images += 1
+                some += [item.uri] * ((images := images + 1) <= _FEW_IMAGES)
             elif isinstance(item, SourceMetadata) and self.split in (VALIDATION, TEST):
                 # Such a file may declare fewer classes. The training file's order wins.
                 places = item.declared_classes
                 item.declared_classes = {name: _AFTER_TRAINING + places[name] for name in places}
             yield item
+        yield self.file.notice()
         folder = paths.common_folder([first, last])
-        if not self.lists_images or not folder or folder.endswith(":/"):
+        if self.listed is None or not folder or folder.endswith(":/"):
             return
-        if not self.resolver.as_written and paths.is_inside(folder, self.resolver.folder):
-            yield Pairing(pairing.at_its_path, None, {self.path}).listing(folder, self.options)
-        else:
+        if any(paths.is_inside(folder, each) for each in self.listed):
+            return
+        if self.resolver.as_written or not paths.is_inside(folder, self.resolver.folder):
             names = NameRange(first[len(folder) + 1 :], last[len(folder) + 1 :] + "~")
-            most = 1000 + _NAMES_WORTH_LISTING * images
-            yield ListFiles(folder, pairing.versions_only, names=names, at_most=most)
+            yield ListVersions(folder, names, 1000 + _NAMES_WORTH_LISTING * images)
+        elif images > _FEW_IMAGES:
+            yield ListFiles(folder, (self.options.output, *self.listed))
+        else:
+            yield from _list_named(ListFiles(folder, (self.options.output, *self.listed)), some)
 
     def _placed(self, row: AnnotationRow) -> AnnotationRow:
         split = row.split or self.split
@@ -72,14 +77,13 @@ class ReadFile(Task):
         return self.resolver.apply(row, split)
 
 
-def read_names(path: str, options: SourceOptions) -> Iterator[AnnotationRow]:
-    """A list with one image on each line."""
-    for line, name in enumerate(text.lines(path), start=1):
-        try:
-            if name.strip():
-                yield AnnotationRow(fields.path(name, "the image"), path, line, line)
-        except fields.Fault as fault:
-            raise fault.at(path, line) from None
+def _list_named(whole: ListFiles, uris: list[str]) -> Iterator[Any]:
+    """A small table may lie among vast folders that it has nothing to do with."""
+    named = {folded(uri[len(whole.root) + 1 :].partition("/")[0]) for uri in uris}
+    folders, files = storage.children(whole.root)
+    yield from whole.hand_on(files)
+    for name in (name for name in folders if folded(name) in named):
+        yield from replace(whole, root=storage.join(whole.root, name)).run()
 
 
 def _gathered(
@@ -115,10 +119,10 @@ def _as_one(rows: list[AnnotationRow]) -> AnnotationRow:
 
 
 def split_of_file(probe: InputProbe, path: str) -> str | None:
-    if split := paths.split_of_name(posixpath.basename(path)):
+    if split := roles.read_name(posixpath.basename(path)).split:
         return split
     if not probe.is_file:
-        return paths.split_in(path[paths.id_start(path, probe.root) :])
+        return probe.roles.place(paths.parent(path)).split
     # `~/dev` is no split, unless another lies beside it.
     split = split_named(posixpath.basename(probe.root))
     beside = probe.folders(paths.parent(probe.root)) if split else []
@@ -128,26 +132,31 @@ def split_of_file(probe: InputProbe, path: str) -> str | None:
 def plan_files(probe: InputProbe, files: list[str], read: Reader) -> ReadPlan:
     options, plan = probe.options, ReadPlan()
     splits = {path: split_of_file(probe, path) for path in files}
-    resolvers = _resolvers(probe, splits, read, plan.diagnostics)
+    resolvers = _resolvers(probe, splits, read, plan)
     named = {splits[path] for path in resolvers}
     divided = named if probe.is_file and options.splits else splits_to_divide(named, options)
-    whole: list[str] = []
-    by_name: list[str] = []
     for path, resolver in resolvers.items():
-        lists = resolver.as_written or (probe.is_file and not resolver.anywhere)
-        split = "" if splits[path] in divided else splits[path]
-        plan.tasks.append(ReadFile(read, path, split, resolver, lists, options))
-        plan.image_folders.append(resolver.folder)
-        if not lists:
-            (by_name if resolver.anywhere else whole).append(resolver.folder)
-    describers = [(folder, pairing.at_its_path) for folder in paths.outermost(whole)]
-    for folder in paths.outermost(by_name):
-        describers.append((folder, functools.partial(pairing.by_its_name, folder, not whole)))
-    for folder, describe in describers:
-        plan.tasks.append(Pairing(describe, None, files).listing(folder, options))
-    if describers and not probe.is_file:
-        plan.diagnostics.warnings |= set(_unread_splits(probe, whole + by_name))
+        add_file(plan, probe, path, read, "" if splits[path] in divided else splits[path], resolver)
     return plan
+
+
+def add_file(
+    plan: ReadPlan,
+    probe: InputProbe,
+    path: str,
+    read: Reader,
+    split: str | None,
+    resolver: PathResolver,
+) -> None:
+    lists_images = resolver.as_written or (probe.is_file and not resolver.anywhere)
+    listed = tuple(probe.listed_roots) if lists_images else None
+    plan.tasks.append(ReadFile(read, probe.text(path), split, resolver, probe.options, listed))
+    plan.used.add(path)
+    plan.image_folders.append(resolver.folder)
+    plan.to_list += [] if lists_images else [resolver.folder]
+    (name, image), relative = resolver.example, probe.roles.relative
+    of_split = f", for {split}," if split else ""
+    plan.metadata.readings.append(f"{relative(path)}{of_split} names {name}: {relative(image)}")
 
 
 def splits_to_divide(named: set[str | None], options: SourceOptions) -> set[str | None]:
@@ -156,11 +165,11 @@ def splits_to_divide(named: set[str | None], options: SourceOptions) -> set[str 
 
 
 def _resolvers(
-    probe: InputProbe, splits: dict[str, str | None], read: Reader, diagnostics: Diagnostics
+    probe: InputProbe, splits: dict[str, str | None], read: Reader, plan: ReadPlan
 ) -> dict[str, PathResolver]:
     resolvers, lost = {}, {}
     for path, split in splits.items():
-        items = itertools.islice(read(path, probe.options), _ROWS_TO_TRY)
+        items = itertools.islice(read(probe.text(path), probe.options), _ROWS_TO_TRY)
         rows = [row for row in items if isinstance(row, AnnotationRow) and not row.problem]
         try:
             if not rows:
@@ -168,36 +177,19 @@ def _resolvers(
             resolvers[path] = find_resolver(probe, rows, split)
         except NoImagesError as error:
             # COCO's annotations come in one archive, and each split's images in another.
-            if rows and not _is_absent(probe, path, split):
+            if rows and not _is_absent(probe, split):
                 raise
             lost[path] = error
     if not resolvers:
         raise next(iter(lost.values()))
-    diagnostics.warnings |= {f"{path} was not read: none of its images is there." for path in lost}
+    for path in lost:
+        plan.pass_over(path, "none of its images is there")
     return resolvers
 
 
-def _is_absent(probe: InputProbe, path: str, split: str | None) -> bool:
-    root = probe.options.image_root or probe.root
-    folders = [
-        root,
-        *(storage.join(root, n) for n in probe.folders(root) if paths.names_images(n)),
-    ]
-    present = {paths.split_of_name(name) for folder in folders for name in probe.folders(folder)}
+def _is_absent(probe: InputProbe, split: str | None) -> bool:
+    present = {probe.roles.place(group.folder).split for group in probe.images}
     return split is not None and split not in present and bool(present - {None})
-
-
-def _unread_splits(probe: InputProbe, scanned: list[str]) -> Iterator[str]:
-    root = probe.options.image_root or probe.root
-    for name in filter(split_named, probe.folders(root)):
-        folder = storage.join(root, name)
-        if not any(paths.is_inside(folder, s) or paths.is_inside(s, folder) for s in scanned):
-            yield f"{folder} was not read: no annotation file names its images."
-
-
-def read_with(read: Reader) -> Callable[[InputProbe, list[str]], ReadPlan]:
-    """A format's `plan`, where that is all there is to it."""
-    return functools.partial(plan_files, read=read)
 
 
 def each_row(

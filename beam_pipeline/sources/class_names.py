@@ -1,18 +1,20 @@
 """Class names that a user gives, in a flag or in a file."""
 
+from beam_pipeline.config.views import SelectionOptions, SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.parsing import text
+from beam_pipeline.sources.parsing.text import TextFile
 
 
-def given_class_names(names: tuple[str, ...] | str) -> tuple[str, ...]:
-    return read_names(names) if isinstance(names, str) else names
+def given_class_names(options: SourceOptions | SelectionOptions) -> tuple[str, ...]:
+    names = options.class_names
+    return read_names(TextFile(names, options.encoding)) if isinstance(names, str) else names
 
 
-def read_names(path: str) -> tuple[str, ...]:
+def read_names(file: TextFile) -> tuple[str, ...]:
     names: dict[str, None] = {}
-    for number, name in enumerate(map(str.strip, text.lines(path)), start=1):
+    for number, name in enumerate(map(str.strip, file.lines()), start=1):
         if name in names:
-            raise DataError(f"{path}, line {number}: {name!r} stands twice.\nRemove one.")
+            raise DataError(f"{file.path}, line {number}: {name!r} stands twice.\nRemove one.")
         if name:
             names[name] = None
     return tuple(names)

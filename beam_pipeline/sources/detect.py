@@ -1,147 +1,167 @@
 """Chooses the format of an input."""
 
-import importlib
-import typing
-from collections.abc import Iterator
-from dataclasses import dataclass
+import itertools
+import posixpath
 
-from beam_pipeline import storage
-from beam_pipeline.config.values import AnnotationFormatName
-from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.dataset import commits
-from beam_pipeline.errors import DataError, OutputError
+from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import class_masks, folders, listing
-from beam_pipeline.sources.formats import AnnotationFormat, table
+from beam_pipeline.sources import folders, masks, recognition, roles, unread
+from beam_pipeline.sources.folders import FolderRule
+from beam_pipeline.sources.formats import Evidence, lists, table
 from beam_pipeline.sources.parsing.json_stream import is_json
 from beam_pipeline.sources.path_resolver import NoImagesError
 from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.tasks import ReadPlan, Result, Task
-from beam_pipeline.storage.base import is_hidden
-
-FORMATS: dict[str, AnnotationFormat] = {
-    name: importlib.import_module(f"beam_pipeline.sources.formats.{name}").FORMAT
-    for name in typing.get_args(AnnotationFormatName)
-}
+from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.recognition import FOREIGN, FORMATS
 
 
-@dataclass(frozen=True)
-class OpenInput(Task):
-    """The first task of every run."""
-
-    options: SourceOptions
-
-    def run(self) -> Iterator[Task | Result]:
-        options, probe = self.options, InputProbe(self.options)
-        if not probe.is_file:
-            _check_folder(probe)
-        name, plan = _plan_file(probe) if probe.is_file else _plan_folder(probe)
-        if name != "table":
-            table.check_no_column_flags(options, f"{options.input} is read as {name}")
-        plan.metadata.input_formats.add(name)
-        if masks := options.class_masks:
-            if name not in FORMATS:
-                plan.tasks = [class_masks.ThroughJoin(t, probe.root, masks) for t in plan.tasks]
-            plan.tasks.append(class_masks.list_masks(probe, masks, plan.image_folders))
-        yield plan.metadata
-        yield plan.diagnostics
-        yield from plan.tasks
+def choose_plan(probe: InputProbe) -> ReadPlan:
+    options = probe.options
+    is_plain = options.input_format in ("folders", "flat") or options.label_pattern
+    seen = {} if probe.is_file or is_plain else recognition.recognise(probe)
+    chosen = _of_file(probe) if probe.is_file else _of_folder(probe, seen)
+    plan = _plan(probe, *chosen, seen) if chosen else folders.plan(probe)
+    if (name := min(plan.metadata.input_formats)) != "table":
+        table.check_no_column_flags(options, f"{options.input} is read as {name}")
+    if options.class_masks and not (plan.masks and plan.masks.homes):
+        plan.masks = masks.find_masks(probe, options.class_masks, plan.image_folders)
+    plan.masks = plan.masks or (masks.seeming_masks(probe) if chosen else None)
+    if options.input_format == "auto":
+        plan.diagnostics.warnings |= set(unread.warnings(probe, seen, plan))
+    return plan
 
 
-def _check_folder(probe: InputProbe) -> None:
-    root, output = probe.root, probe.options.output
-    if not probe.holds_anything(root):
-        raise DataError(f"There is nothing at {root}.\nCheck the spelling of --input.")
-    # Nothing in the output is read. Pictures in a data set were put there after it was written.
-    if listing.excluded_prefix(root, output) and not commits.last_number(output):
-        for name in (entry.name for entry in storage.walk(output)):
-            if image_formats.has_image_name(name) and not is_hidden(name):
-                raise OutputError(
-                    f"--output {output} lies in the input and holds images, such as {name}, which "
-                    "would be left out.\nChoose a new or an empty folder."
-                )
+def _plan(probe: InputProbe, name: str, evidence: Evidence, seen: dict[str, Evidence]) -> ReadPlan:
+    try:
+        plan = FORMATS[name].plan(probe, evidence)
+    except NoImagesError as error:
+        if probe.is_file or probe.options.input_format != "auto":
+            raise
+        unread.refuse_foreign(seen)
+        hint = f"To read the images without {unread.example(evidence)}, set --input_format folders."
+        raise DataError(f"{error.message}\n{hint}") from None
+    plan.metadata.input_formats.add(name)
+    return plan
 
 
-def _plan_file(probe: InputProbe) -> tuple[str, ReadPlan]:
+def _of_file(probe: InputProbe) -> tuple[str, Evidence]:
     path, name = probe.options.input, probe.options.input_format
     if name == "auto":
-        # A tool's own sign says more than an extension.
-        claimants = [n for n, each in FORMATS.items() if each.claims and each.claims(path)]
-        name = max(claimants, key=lambda n: FORMATS[n].is_last_resort, default="")
+        defaults = (n for n, f in FORMATS.items() if f.is_default_for and f.is_default_for(path))
+        name = recognition.format_of_file(probe.inside_only(), path) or next(defaults, "")
     elif name == "vertex" and not is_json(path):
         # Vertex imports AutoML's CSV too.
         name = "table"
-    if name not in FORMATS or not FORMATS[name].claims or image_formats.has_image_name(path):
+    if name in FOREIGN:
+        unread.refuse_foreign({name: Evidence([path], [])})
+    if (
+        name not in FORMATS
+        or not FORMATS[name].describes_many
+        or image_formats.has_image_name(path)
+    ):
         raise DataError(
             f"{path} is a file, and not one of annotations that can be read"
             f"{f' as {name}' if name else ''}.\nPoint --input at a folder of images, or at a CSV, "
             "JSON, XML or YAML file that annotates many. Where each image has a file of its own, "
             "as in Pascal VOC, give the folder. Unpack archives, and save spreadsheets as CSV."
         )
-    return name, FORMATS[name].plan(probe, [path])
+    return name, Evidence([path], [])
 
 
-def _plan_folder(probe: InputProbe) -> tuple[str, ReadPlan]:
+def _of_folder(probe: InputProbe, seen: dict[str, Evidence]) -> tuple[str, Evidence] | None:
     options = probe.options
-    if options.input_format in FORMATS:
-        source = FORMATS[options.input_format]
-        if not (evidence := source.find(probe)):
+    readable = {name: _nearest(probe, each) for name, each in seen.items() if name in FORMATS}
+    if (name := options.input_format) in FORMATS:
+        if name not in readable:
             raise DataError(
-                f"{options.input} has no {source.looks_for}, at its top or in a folder named for "
-                "annotations or a split.\nGive the annotation file as --input, or choose another "
-                "--input_format."
+                f"{options.input} has no {FORMATS[name].looks_for}.\n"
+                "Give the annotation file as --input, or choose another --input_format."
             )
-        return options.input_format, source.plan(probe, evidence)
-    if options.input_format == "auto" and (detected := _detect(probe)):
-        return detected
+        return name, readable[name]
+    if "table" in readable and table.column_flags(options):
+        return "table", readable["table"]
+    photos = probe if options.class_masks else probe.without(masks.seeming_masks(probe).is_mask)
+    rule = folders.find_rule(photos)
+    if chosen := _likeliest(probe, readable, rule):
+        return chosen
     if options.image_root:
         raise DataError(
             f"--image_root is for annotation files, and none was found in {options.input}.\n"
             "Give the annotation file as --input, or drop --image_root."
         )
-    return folders.plan(probe)
+    is_labelled = rule.has_plain_class_folders or options.class_masks or options.label_pattern
+    if options.input_format == "auto" and not is_labelled:
+        unread.refuse_foreign(seen)
+        unread.refuse_tables(probe)
+    return None
 
 
-def _detect(probe: InputProbe) -> tuple[str, ReadPlan] | None:
-    seen = _sightings(probe, last_resort=False)
-    if not seen and not probe.has_class_folders():
-        found = _sightings(probe, last_resort=True).items()
-        seen = {name: each for name, each in found if _fits(probe, name, each)}
-    if not seen:
-        return None
-    options = probe.options
-    if "table" in seen and table.column_flags(options):
-        seen = {"table": seen["table"]}
-    elif not options.image_root and probe.has_class_folders():
-        # A stray file that names none of these images leaves no doubt.
-        if not (seen := {name: each for name, each in seen.items() if _fits(probe, name, each)}):
-            return None
-        seen["folders"] = ["class folders"]
-    if len(seen) > 1:
-        sightings = "".join(f"  {name}: {', '.join(each[:3])}\n" for name, each in seen.items())
-        raise DataError(
-            f"{options.input} can be read in {len(seen)} ways:\n{sightings}"
-            f"Choose with --input_format {' or --input_format '.join(seen)}."
-        )
-    [(name, evidence)] = seen.items()
+def _nearest(probe: InputProbe, evidence: Evidence) -> Evidence:
+    """Files at the top of a set count before those in folders such as `backup`."""
+    files, groups = evidence
+    near = [path for path in files if probe.roles.place(posixpath.dirname(path)).is_near]
+    at_top = [group for group in groups if probe.roles.place(group.folder).starts_plainly]
+    if any(roles.ANNOTATIONS in probe.roles.place(group.folder).kinds for group in at_top):
+        groups = at_top
+    return Evidence(near or files * (not groups), groups)
+
+
+def _likeliest(
+    probe: InputProbe, readable: dict[str, Evidence], rule: FolderRule
+) -> tuple[str, Evidence] | None:
+    def rank(name: str) -> tuple[bool, bool]:
+        files, groups = readable[name]
+        places = [*map(posixpath.dirname, files), *(group.folder for group in groups)]
+        return not any(probe.roles.place(p).is_near for p in places), FORMATS[name].is_last_resort
+
+    ordered = sorted(filter(readable.__contains__, FORMATS), key=rank)
+    for (is_far, is_tool), names in itertools.groupby(ordered, key=rank):
+        verdicts = {n: _verdict(probe, n, readable[n], rule, is_far, is_tool) for n in names}
+        ways = {name: unread.example(readable[name]) for name in verdicts if verdicts[name]}
+        ways |= {"folders": "class folders"} if _AS_LIKELY in verdicts.values() else {}
+        if len(ways) > 1:
+            shown = "".join(f"  {name}: {each}\n" for name, each in ways.items())
+            raise DataError(
+                f"{probe.options.input} can be read in {len(ways)} ways:\n{shown}"
+                f"Choose with --input_format {' or --input_format '.join(ways)}."
+            )
+        for name in ways:
+            return name, readable[name]
+    return None
+
+
+# How a format compares with reading the input as plain folders.
+_UNLIKELY, _AS_LIKELY, _LIKELIER = range(3)
+
+
+def _verdict(
+    probe: InputProbe, name: str, evidence: Evidence, rule: FolderRule, is_far: bool, is_tool: bool
+) -> int:
+    options, is_usual = probe.options, not is_far and not is_tool
+    has_classes = rule.has_plain_class_folders and not options.image_root
+    kinds = {roles.read_name(posixpath.basename(group.folder)).kind for group in evidence.groups}
+    if is_usual and not has_classes and (evidence.files or roles.ANNOTATIONS in kinds):
+        return _LIKELIER
     try:
-        return name, FORMATS[name].plan(probe, evidence)
-    except NoImagesError as error:
-        hint = f"To read the images without {evidence[0]}, set --input_format folders."
-        raise DataError(f"{error.message}\n{hint}") from None
-
-
-def _sightings(probe: InputProbe, last_resort: bool) -> dict[str, list[str]]:
-    asked = (name for name, each in FORMATS.items() if each.is_last_resort == last_resort)
-    return {name: files for name in asked if (files := FORMATS[name].find(probe))}
-
-
-def _fits(probe: InputProbe, name: str, evidence: list[str]) -> bool:
-    """A faulty file may be the one that the user means, so it leaves the choice to them."""
-    try:
-        FORMATS[name].plan(probe.inside_only(), evidence)
+        plan = FORMATS[name].plan(probe.inside_only(), evidence)
     except NoImagesError:
-        return False
+        # A stray file that names none of these images leaves no doubt.
+        return _UNLIKELY
     except DataError:
-        pass
-    return True
+        # A faulty file may be the one that the user means.
+        plan = ReadPlan()
+        if is_far:
+            return _UNLIKELY
+    if plan.sidecars:
+        homes = plan.sidecars.homes
+        count = sum(group.count for group in evidence.groups if (group.folder, group.kind) in homes)
+        is_wanted = options.wants_objects or name == "captions"
+        if not rule.has_class_folders or (is_wanted and 2 * count > rule.images):
+            return _LIKELIER
+    elif name == "lists" and rule.has_class_folders and plan.tasks:
+        return _UNLIKELY if lists.repeats_folders(probe, evidence.files) else _LIKELIER
+    elif not has_classes or (
+        is_far and name != "table" and len(evidence.files) >= len(rule.classes)
+    ):
+        return _LIKELIER
+    return (_AS_LIKELY if has_classes else _LIKELIER) if is_usual else _UNLIKELY

@@ -6,13 +6,15 @@ Each class is bounded in size, and merged in any order with the same result.
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
-_MOST_WARNINGS = 20
+_MOST_WARNINGS, _MOST_READINGS = 20, 8
 # Keys that have an example, and a warning of their own.
-NOT_ANNOTATED = "image without annotation"
+NOT_ANNOTATED, NOT_LISTED = "image without annotation", "image in no list"
+NO_IMAGE, UNUSED_MASK = "annotation without image", "unused mask"
 IN_TWO_SPLITS = "image_in_two_splits"
 LABELLED_TWICE, OUTSIDE_ROOT = "labelled twice", "outside the root"
+ENCODED_AS = "encoded as "
 
 
 @dataclass
@@ -28,6 +30,8 @@ class SourceMetadata:
     keypoint_names: set[tuple[str, ...]] = field(default_factory=set)
     # For each keypoint, the one that it becomes in a mirror.
     keypoint_mirrors: tuple[int, ...] = ()
+    # How a few of its paths were read, for `plan` to show.
+    readings: list[str] = field(default_factory=list)
 
     @classmethod
     def declaring(cls, classes: Iterable[str]) -> Self:
@@ -36,17 +40,23 @@ class SourceMetadata:
     def merge(self, other: Self) -> None:
         self.keypoint_mirrors = max(self.keypoint_mirrors, other.keypoint_mirrors)
         self.input_formats |= other.input_formats
+        self.readings = sorted({*self.readings, *other.readings})[:_MOST_READINGS]
         for name, place in other.declared_classes.items():
             self.declared_classes[name] = min(place, self.declared_classes.get(name, place))
         self.category_ids |= other.category_ids
         self.keypoint_names |= other.keypoint_names
 
 
+class IgnoredFile(NamedTuple):
+    path: str
+    reason: str
+
+
 @dataclass
 class Diagnostics:
     """What a user should hear."""
 
-    # Files that are no images, by kind.
+    # Files that nothing was taken from, by reason or by kind.
     ignored: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
@@ -55,6 +65,17 @@ class Diagnostics:
     # The first image for some of the keys above.
     examples: dict[str, str] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
+    # Those that `ignored` counts. `merge` leaves them behind, and they are listed on their own.
+    ignored_files: list[IgnoredFile] = field(default_factory=list)
+
+    def ignore(self, reason: str, path: str) -> None:
+        self.count(self.ignored, reason, path)
+        self.ignored_files.append(IgnoredFile(path, reason))
+
+    @classmethod
+    def ignoring(cls, reason: str, path: str) -> Self:
+        (made := cls()).ignore(reason, path)
+        return made
 
     def count(self, counts: Counter[str], key: str, example: str) -> None:
         """`counts` is one of its own."""

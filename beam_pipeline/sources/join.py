@@ -1,5 +1,6 @@
 """Makes samples of the annotation rows and listed files that share a key."""
 
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
@@ -7,17 +8,19 @@ from typing import TypeVar
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Blob, Box, Sample, image_formats
+from beam_pipeline.sample import Blob, Box, Sample, masks
 from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
-from beam_pipeline.sources import listing, paths
+from beam_pipeline.sources import inventory, listing, paths
 from beam_pipeline.sources.findings import (
     IN_TWO_SPLITS,
     LABELLED_TWICE,
-    NOT_ANNOTATED,
+    NO_IMAGE,
+    NOT_LISTED,
     OUTSIDE_ROOT,
+    UNUSED_MASK,
     Diagnostics,
 )
-from beam_pipeline.sources.rows import AnnotationRow, FileEntry, folded, stem
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry, folded, key_of, stem
 
 _Item = TypeVar("_Item")
 _NOTHING_TO_SAY = Diagnostics()
@@ -34,48 +37,56 @@ def check_size(row: AnnotationRow, count: int, options: SourceOptions) -> None:
 def join(
     items: Iterable[AnnotationRow | FileEntry], options: SourceOptions
 ) -> Iterator[Sample | Diagnostics]:
+    """The items share a file name, in whichever folders."""
     named, listed = _sorted_out(items, options)
-    images = sorted(each for each in listed if not each.is_mask)
-    masks = sorted(each for each in listed if each.is_mask)
     diagnostics = Diagnostics()
     by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
-    found: dict[str, Blob] = {}
-    for row in named:
-        files = _files_of(row, images, named, diagnostics)
-        if len(files) == 1:
-            found[files[0].uri] = files[0]
-        elif files:
-            detail = f"it may be {files[0].uri} or {files[1].uri}; write its whole path"
+    for row, files in _matches(named, listed, diagnostics):
+        if files[1:]:
+            detail = f"it may be {files[0].file.uri} or {files[1].file.uri}; write its whole path"
             row = row._replace(problem=("ambiguous", detail))
-        by_image[files[0].uri if len(files) == 1 else row.uri].append(row)
+        by_image[files[0].file.uri if len(files) == 1 else row.uri].append(row)
     for uri, rows in by_image.items():
-        if all(each.optional for each in rows):
-            found.pop(uri, None)
+        entry = listed.pop(uri, None)
+        if entry and (fault := _first(row.fault or None for row in rows)):
+            raise DataError(fault)
+        if all(row.optional for row in rows):
+            _ignore(entry, rows, diagnostics)
             continue
-        sample = _sample(found.get(uri, Blob(uri, 0, "")), rows, options, diagnostics)
-        if options.class_masks:
-            _add_class_mask(sample, masks, options)
-        yield sample
-    for uri in {each.file.uri for each in images if each.counted} - found.keys():
-        kind = NOT_ANNOTATED if image_formats.has_image_name(uri) else "other"
-        diagnostics.count(diagnostics.ignored, kind, listing.image_id(uri))
+        embedded = _first(row.embedded for row in rows)
+        entry = entry or FileEntry(embedded or Blob(uri, 0, ""))
+        yield _sample(entry, rows, options, diagnostics)
+    for entry in listed.values():
+        _ignore(entry, [], diagnostics)
     if diagnostics != _NOTHING_TO_SAY:
         yield diagnostics
 
 
+def _ignore(image: FileEntry | None, rows: list[AnnotationRow], diagnostics: Diagnostics) -> None:
+    if image and image.if_unnamed:
+        is_annotated = any(not row.class_mask for row in rows)
+        diagnostics.ignore(NOT_LISTED if is_annotated else image.if_unnamed, image.file.uri)
+    for row in (row for row in rows if row.origin):
+        # A text that no image is named like, such as a README, is no annotation.
+        is_lost = not image and not row.fault and not row.captions
+        reason = NO_IMAGE if is_lost else inventory.kind_of(row.origin)
+        diagnostics.ignore(UNUSED_MASK if row.class_mask else reason, row.origin)
+
+
 def _sorted_out(
     items: Iterable[AnnotationRow | FileEntry], options: SourceOptions
-) -> tuple[list[AnnotationRow], set[FileEntry]]:
-    named, listed = [], set()
+) -> tuple[list[AnnotationRow], dict[str, FileEntry]]:
+    named, listed = [], dict[str, FileEntry]()
     counts: Counter[tuple[str, str]] = Counter()
     for item in items:
         if isinstance(item, FileEntry):
-            listed.add(item)
+            if item.if_unnamed or item.file.uri not in listed:
+                listed[item.file.uri] = item
             continue
         named.append(item)
         counts[item.uri, item.origin] += size_of(item)
         check_size(item, counts[item.uri, item.origin], options)
-    return sorted(named, key=lambda each: (each.origin, each.row, each.split or "")), listed
+    return sorted(named, key=lambda row: (row.origin, row.row, row.split or "", row.uri)), listed
 
 
 def size_of(row: AnnotationRow) -> int:
@@ -88,37 +99,56 @@ def labels_differ(rows: list[AnnotationRow]) -> bool:
     return len(kinds) > 1 or any(row.labels_differ for row in rows)
 
 
-def _files_of(
+def _matches(
+    rows: list[AnnotationRow], listed: dict[str, FileEntry], diagnostics: Diagnostics
+) -> Iterator[tuple[AnnotationRow, list[FileEntry]]]:
+    entries, alike = [listed[uri] for uri in sorted(listed)], defaultdict(list)
+    for entry in entries:
+        alike[key_of(entry.file.uri)].append(entry)
+    taken = {row.uri for row in rows if row.origin}
+    for row in rows:
+        if row.anywhere:
+            folder = posixpath.dirname(row.uri)
+            below = (each for each in entries if paths.is_inside(each.file.uri, folder))
+            spelled = [(storage.join(folder, posixpath.basename(e.file.uri)), e) for e in below]
+        else:
+            spelled = [(each.file.uri, each) for each in alike[key_of(row.uri)]]
+        yield row, _closest(row, spelled, taken, diagnostics)
+
+
+def _closest(
     row: AnnotationRow,
-    images: list[FileEntry],
-    named: list[AnnotationRow],
+    files: list[tuple[str, FileEntry]],
+    taken: set[str],
     diagnostics: Diagnostics,
-) -> list[Blob]:
+) -> list[FileEntry]:
     """The files that a row may mean, by the closest spelling that any has."""
-    close = [each for each in images if each.alias == row.uri]
-    close = close or [each for each in images if stem(each.alias) == row.uri]
+    close = [each for name, each in files if name == row.uri]
+    close = close or [each for name, each in files if stem(name) == row.uri]
     if not close:
         # A file that another row spells rightly is that row's.
-        taken = {each.uri for each in named}
-        free = [each for each in images if taken.isdisjoint((each.alias, stem(each.alias)))]
-        close = [each for each in images if folded(each.alias) == folded(row.uri)] or free
+        free = [each for name, each in files if taken.isdisjoint((name, stem(name)))]
+        close = [each for name, each in files if folded(row.uri) in map(folded, (name, stem(name)))]
+        close = close or free
         diagnostics.repairs.update({"file_name_corrected": 1} if len(close) == 1 else {})
-    files = list(dict.fromkeys(each.file for each in close))
-    if files[1:]:
-        return [f for f in files if paths.split_in(f.uri[row.id_start :]) == row.split] or files
-    return files
+    if close[1:]:
+        close = [each for each in close if each.if_unnamed != UNUSED_MASK] or close
+        return [each for each in close if each.split == (row.split or row.folder_split)] or close
+    return close
 
 
 def _sample(
-    file: Blob, rows: list[AnnotationRow], options: SourceOptions, diagnostics: Diagnostics
+    image: FileEntry, rows: list[AnnotationRow], options: SourceOptions, diagnostics: Diagnostics
 ) -> Sample:
+    mask = _first(row.class_mask for row in rows)
+    rows, file = [row for row in rows if not row.class_mask and not row.fault], image.file
     name = listing.image_id(file.uri[rows[0].id_start :])
-    sample = Sample(name, file.uri, size=file.size, version=file.version)
+    sample = Sample(name, file.uri, size=file.size, version=file.version, class_mask=mask)
     splits = {each.split for each in rows if each.split}
     # An image that is evaluated on must not be trained on.
     sample.split = max(splits, key=split_order, default=None)
     if all(each.split is None and each.id_start for each in rows):
-        sample.split = _split_of_folders(name, rows[0], options)
+        sample.split = _split_of_folders(image, name, rows, options)
     if len(splits) > 1:
         diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, name)
     if labels_differ(rows):
@@ -139,12 +169,20 @@ def _sample(
     sample.group = _first(value for _, value in _agreed(groups, rows[0]))
     sample.columns = _agreed([pair for each in rows for pair in each.columns], rows[0])
     check_size(rows[0], len(sample.objects), options)
+    if mask and not options.class_masks and not sample.objects:
+        # A panoptic PNG of no segments has no class to show.
+        sample.class_mask = None
+    if not mask and sample.version and not sample.problem:
+        sample.problem = _missing_mask(sample, options)
     return sample
 
 
-def _split_of_folders(name: str, row: AnnotationRow, options: SourceOptions) -> str | None:
-    split = paths.split_in(name)
-    is_class = any(split_named(label) == split for label in row.labels)
+def _split_of_folders(
+    image: FileEntry, name: str, rows: list[AnnotationRow], options: SourceOptions
+) -> str | None:
+    split = image.split if image.if_unnamed else paths.split_in(name)
+    split = split or _first(row.folder_split for row in rows)
+    is_class = any(split_named(label) == split for label in rows[0].labels)
     is_to_divide = split == TRAIN and options.splits
     return None if is_class or is_to_divide else split
 
@@ -199,9 +237,9 @@ def _agreed(pairs: list[tuple[str, str]], row: AnnotationRow) -> tuple[tuple[str
     return tuple(sorted(values.items()))
 
 
-def _add_class_mask(sample: Sample, masks: list[FileEntry], options: SourceOptions) -> None:
-    own = [each for each in masks if stem(each.alias) == stem(sample.uri)] or masks
-    if own:
-        sample.class_mask = own[0].file
-    elif sample.version and not sample.problem and sample.split != TEST:
-        sample.problem = "no_class_mask", f"{options.class_masks} has no PNG for it"
+def _missing_mask(sample: Sample, options: SourceOptions) -> tuple[str, str] | None:
+    if masks.is_panoptic(sample.objects):
+        return "no_class_mask", "its panoptic PNG is not there"
+    if options.class_masks and sample.split != TEST:
+        return "no_class_mask", f"{options.class_masks} has no mask for it"
+    return None

@@ -2,21 +2,25 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.errors import StorageError
-from beam_pipeline.sample import Blob
+from beam_pipeline.sample import Blob, batches
+from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import ranges
 from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.inventory import Inventory
 from beam_pipeline.sources.ranges import NameRange
-from beam_pipeline.sources.tasks import Result, Task
+from beam_pipeline.sources.rows import FileEntry
+from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.base import Entry, is_hidden
 
 _BATCH = 1000
 # How many names a task lists before it deals the rest out, by how often that was done before.
-# Small inputs pay nothing for the search for cuts. Each further entry needs a round of reading.
+# Small inputs pay nothing for the search for cuts. Each further entry needs a round of listing.
 _NAMES_BEFORE_SPLITTING = (20_000, 100_000)
 
 
@@ -32,33 +36,25 @@ def excluded_prefix(root: str, exclude: str) -> str:
     return exclude.removeprefix(inside) + "/" if exclude.startswith(inside) else ""
 
 
+class FileBatch(NamedTuple):
+    """Listed files, which wait for the plan that says what they are."""
+
+    files: Batch
+
+
 @dataclass(frozen=True)
 class ListFiles(Task):
     """A bucket lists serially, so a long listing goes on as many tasks, each with its range."""
 
     root: str
-    # Says what some files are, and counts those that it ignores.
-    sort_out: Callable[[list[Blob], Diagnostics], Iterable[Task | Result]]
     # Folders that are not input, even if they lie below the root.
-    excluded: tuple[str | None, ...] = ()
+    excluded: tuple[str, ...] = ()
     names: NameRange = ranges.EVERY_NAME
     times_split: int = 0
-    # For a folder that is not the user's input, and may be vast or closed to listing: stop after
-    # this many names, and count nothing. An image that is missed is looked up later, on its own.
-    at_most: int | None = None
 
-    def run(self) -> Iterator[Task | Result]:
-        entries, diagnostics = storage.walk(self.root, *self.names), Diagnostics()
-        share = itertools.islice(entries, self.at_most or self._quota())
-        try:
-            while batch := list(itertools.islice(share, _BATCH)):
-                yield from self.sort_out(list(self._files(batch, diagnostics)), diagnostics)
-        except StorageError:
-            if not self.at_most:
-                raise
-        if self.at_most:
-            return
-        yield diagnostics
+    def run(self) -> Iterator[Any]:
+        entries = storage.walk(self.root, *self.names)
+        yield from self.hand_on(itertools.islice(entries, self._quota()))
         if following := next(entries, None):
             for names in ranges.divide(self.root, NameRange(following.name, self.names.end)):
                 yield dataclasses.replace(self, names=names, times_split=self.times_split + 1)
@@ -67,15 +63,49 @@ class ListFiles(Task):
         quotas = _NAMES_BEFORE_SPLITTING[self.times_split :]
         return quotas[0] if quotas and storage.backend(self.root).lists_ranges else None
 
-    def _files(self, entries: list[Entry], diagnostics: Diagnostics) -> Iterator[Blob]:
-        prefixes = (excluded_prefix(self.root, folder) for folder in self.excluded if folder)
+    def hand_on(self, entries: Iterable[Entry]) -> Iterator[Any]:
+        prefixes = (excluded_prefix(self.root, folder) for folder in self.excluded)
         excluded, inside = tuple(filter(None, prefixes)), storage.join(self.root, "")
-        for name, size, version in entries:
-            if name.startswith(excluded):
-                continue
-            if not name or name.endswith(("/", "_$folder$")):
-                diagnostics.ignored["folder marker"] += 1
-            elif is_hidden(name) and not self.at_most:
-                diagnostics.ignored["hidden"] += 1
-            else:
-                yield Blob(inside + name, size, version)
+        wanted = (entry for entry in entries if not entry.name.startswith(excluded))
+        while batch := list(itertools.islice(wanted, _BATCH)):
+            files, diagnostics = [], Diagnostics()
+            for name, size, version in batch:
+                if not name or name.endswith(("/", "_$folder$")):
+                    diagnostics.ignore("folder marker", inside + name)
+                elif is_hidden(name):
+                    diagnostics.ignore("hidden", inside + name)
+                else:
+                    files.append(Blob(inside + name, size, version))
+            yield from self._results(files)
+            yield from [diagnostics] if diagnostics.ignored else ()
+
+    def _results(self, files: list[Blob]) -> Iterator[Any]:
+        yield FileBatch(batches.pack(files))
+
+
+class TakeStock(ListFiles):
+    """The listing that the layout is found from."""
+
+    def _results(self, files: list[Blob]) -> Iterator[Any]:
+        yield from super()._results(files)
+        yield Inventory.of(self.root, files)
+
+
+@dataclass(frozen=True)
+class ListVersions(Task):
+    """For a folder that is not the user's input, and may be vast or closed to listing.
+
+    It counts nothing. An image that it misses is looked up later, on its own.
+    """
+
+    root: str
+    names: NameRange
+    at_most: int
+
+    def run(self) -> Iterator[FileEntry]:
+        entries = itertools.islice(storage.walk(self.root, *self.names), self.at_most)
+        try:
+            for name, size, version in entries:
+                yield FileEntry(Blob(storage.join(self.root, name), size, version))
+        except StorageError:
+            return

@@ -1,17 +1,19 @@
 """Finds where the images of an annotation file are, by trying a few of its names."""
 
-import functools
+import itertools
 import posixpath
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from beam_pipeline import storage
 from beam_pipeline.errors import DataError, StorageError
-from beam_pipeline.sample import Blob
-from beam_pipeline.sources import pairing, paths
+from beam_pipeline.sample import image_formats
+from beam_pipeline.sample.split_names import VALIDATION
+from beam_pipeline.sources import paths, roles
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.rows import AnnotationRow, FileEntry
+from beam_pipeline.sources.roles import Distance, Place
+from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 
 _NAMES_TO_TRY = 16
 _MOST_FOLDERS = 24
@@ -38,16 +40,23 @@ class PathResolver:
     as_written: bool = False
     # Whether an image may lie in any folder below `folder`.
     anywhere: bool = False
+    # A name, and the file that was found for it.
+    example: tuple[str, str] = field(default=("", ""), compare=False)
 
     def address(self, name: str) -> tuple[str, str]:
         """The address, and the part of the name that was dropped."""
         if self.as_written and (storage.is_address(name) or name.startswith("/")):
             return posixpath.normpath(name) if name[0] == "/" else name, ""
+        dropped, kept = self.kept(name)
+        if kept.partition("/")[0] == "..":
+            return self._climb(name, kept), ""
+        return storage.join(self.folder, kept), dropped
+
+    def kept(self, name: str) -> tuple[str, str]:
+        """The name, cut after the folders that are dropped."""
         parts = paths.parts(name)
-        if parts[0] == "..":
-            return self._climb(name, "/".join(parts)), ""
         cut = len(parts) - 1 if self.dropped == _ALL else min(self.dropped, len(parts) - 1)
-        return storage.join(self.folder, *parts[cut:]), "/".join(parts[:cut])
+        return "/".join(parts[:cut]), "/".join(parts[cut:])
 
     def _climb(self, name: str, relative: str) -> str:
         uri = paths.resolve(self.folder, relative)
@@ -58,12 +67,6 @@ class PathResolver:
             )
         return uri
 
-    def describe(self, counted: bool = True) -> Callable[[Blob], list[FileEntry]]:
-        """For the listing of its folder."""
-        if self.anywhere:
-            return functools.partial(pairing.by_its_name, self.folder, counted)
-        return pairing.at_its_path
-
     def apply(self, row: AnnotationRow, split: str | None = None) -> AnnotationRow:
         try:
             uri, old_root = self.address(row.uri)
@@ -72,7 +75,9 @@ class PathResolver:
         except fields.Fault as fault:
             raise fault.at(row.origin, row.line) from None
         start = paths.id_start(uri, *self.roots)
-        return row._replace(uri=uri, split=split, id_start=start, old_root=old_root)
+        return row._replace(
+            uri=uri, split=split, id_start=start, old_root=old_root, anywhere=self.anywhere
+        )
 
 
 def _check_in_a_bucket(uri: str) -> None:
@@ -86,98 +91,160 @@ def _check_in_a_bucket(uri: str) -> None:
 def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | None) -> PathResolver:
     """`rows` are the first of one file, and `split` is the split that the file is named for."""
     options, origin = probe.options, rows[0].origin
-    distinct = list({row.uri: row for row in rows}.values())
-    tried = distinct[:: -(-len(distinct) // _NAMES_TO_TRY)]
-    home = options.image_root or paths.parent(origin)
-    likely, others = _folders(probe, home, split)
-    roots = tuple(dict.fromkeys([options.image_root or probe.root, *likely[:1], *_above(home)]))
-
-    def at(folder: str, dropped: int = 0, **more: bool) -> PathResolver:
-        return PathResolver(folder, roots, options.allow_outside_root, dropped, **more)
-
-    names = [row.uri for row in tried]
+    by_name = {row.uri: row for row in rows}
+    names, home = names_to_try(probe, list(by_name)), options.image_root or paths.parent(origin)
+    start = resolver_at(probe, home)
     if (
         probe.follows_addresses
         and not options.image_root
-        and _hold_as_written(probe, origin, names)
+        and (example := _found_as_written(probe, origin, names))
     ):
-        return at(home, as_written=True)
-    # A name that may not climb is refused before anything is looked for there.
-    climbed = [at(home).apply(row).uri for row in tried if paths.parts(row.uri)[0] == ".."]
-    if any(probe.has_image(*posixpath.split(uri)) for uri in climbed):
-        return at(home)
-    names = [name for name in names if paths.parts(name)[0] != ".."]
-    deepest = max((len(paths.parts(name)) - 1 for name in names), default=0)
-    for dropped in [*range(min(deepest, _MOST_DROPPED)), _ALL if deepest else 0]:
-        hits: dict[str, set[str]] = {}
-        for folder in likely + others:
-            hits[folder] = {name for name in names if _is_at(probe, at(folder, dropped), name)}
-            if names and len(hits[folder]) == len(names) and folder in likely:
-                return at(folder, dropped)
-        best = max(hits, key=lambda folder: len(hits[folder]))
-        if not hits[best]:
-            continue
-        is_bare = dropped == _ALL or not deepest
-        by_split = paths.split_of_name(posixpath.basename(best)) and any(r.split for r in rows)
-        if is_bare and (by_split or set().union(*hits.values()) != hits[best]):
-            return at(options.image_root or probe.root, dropped, anywhere=True)
-        if best in others:
-            _check_unrivalled(origin, best, hits)
-        return at(best, dropped)
-    raise _no_images(probe, tried[0], at(home), likely + others)
+        return replace(start, as_written=True, example=example)
+    climbing = [name for name in names if paths.parts(name)[0] == ".."]
+    for name in climbing:
+        if found := probe.find(*posixpath.split(paths.resolve(home, name))):
+            # Unless it may climb, this refuses it.
+            start.apply(by_name[name])
+            return replace(start, example=(name, found))
+    place = probe.roles.place(paths.parent(origin))._replace(split=split)
+    folders = ranked_folders(probe, home, place, names)
+    # A validation file often names some of the training images. A test file has its own.
+    folders = {
+        folder: far
+        for folder, far in folders.items()
+        if not far.splits_differ or split == VALIDATION or paths.parent(folder) != probe.root
+    }
+    has_splits = any(row.split for row in rows)
+    if resolver := best_resolver(probe, start, folders, names, origin, has_splits):
+        is_by_split = has_splits and probe.roles.place(resolver.folder).split
+        if resolver.anywhere or (is_by_split and _is_bare(resolver, names)):
+            return replace(resolver, folder=options.image_root or probe.root, anywhere=True)
+        return resolver
+    raise _no_images(probe, by_name[names[0]], start, list(folders))
+
+
+def resolver_at(probe: InputProbe, home: str) -> PathResolver:
+    roots = probe.options.image_root or probe.root, home, *_above(home)
+    return PathResolver(home, tuple(dict.fromkeys(roots)), probe.options.allow_outside_root)
+
+
+def names_to_try(probe: InputProbe, names: list[str]) -> list[str]:
+    """Some from all over the file. Those that the inventory has cost no request."""
+    names = [name for name in names if _key(name) in probe.homes] or names
+    return names[:: -(-len(names) // _NAMES_TO_TRY)]
+
+
+def _key(name: str) -> bytes:
+    return key_of(posixpath.basename(name))
 
 
 def _above(home: str) -> list[str]:
-    return [paths.parent(home)] if paths.names_annotations(posixpath.basename(home)) else []
+    kind = roles.read_name(posixpath.basename(home)).kind
+    return [paths.parent(home)] if kind == roles.ANNOTATIONS else []
 
 
-def _folders(probe: InputProbe, home: str, split: str | None) -> tuple[list[str], list[str]]:
-    """The folders where the images of such a file usually are, and the rest."""
-    bases = [home]
-    if not probe.options.image_root:
-        bases += [*_above(home), probe.root]
-    likely, others = [], []
-    for base in dict.fromkeys(bases):
-        likely.append(base)
-        for name in probe.folders(base):
-            if paths.names_images(name) or (split and paths.split_of_name(name) == split):
-                folder = storage.join(base, name)
-                likely.append(folder)
-                for inner in probe.folders(folder):
-                    fits = paths.names_images(inner) or inner == name
-                    if fits or (split and paths.split_of_name(inner) == split):
-                        likely.append(storage.join(folder, inner))
-                    else:
-                        others.append(storage.join(folder, inner))
-            elif not (split and paths.split_of_name(name)) or split == "validation":
-                others.append(storage.join(base, name))
-    likely = list(dict.fromkeys(likely))
-    return likely, [folder for folder in others if folder not in likely][:_MOST_FOLDERS]
+def ranked_folders(
+    probe: InputProbe, home: str, place: Place, names: list[str], hints: Iterable[str] = ()
+) -> dict[str, Distance]:
+    """The folders that the names may start from, the likeliest first."""
+    root = probe.options.image_root
+    bases = [root] if root else [home, *_above(home), probe.root]
+    holding = {folder for name in names for folder in probe.homes.get(_key(name), ())}
+    unsure = {group.folder for group in probe.images if not group.is_whole}
+    unsure |= {
+        each for base in bases if not probe.is_listed(base) for each in folders_near(probe, base)
+    }
+    if any("/" in name for name in names):
+        holding, unsure = _with_ancestors(probe, holding), _with_ancestors(probe, unsure)
+    every = {each for each in (*holding, *unsure) if not root or paths.is_inside(each, root)}
+    far = {
+        each: roles.distance(place, probe.roles.place(each)) for each in {*every, *bases, *hints}
+    }
+    order = sorted(far, key=lambda each: (far[each], each != home, each.count("/"), each))
+    sure = {*holding, *bases, *hints}
+    return {each: far[each] for n, each in enumerate(order) if each in sure or n < _MOST_FOLDERS}
 
 
-def _hold_as_written(probe: InputProbe, origin: str, names: list[str]) -> bool:
+def _with_ancestors(probe: InputProbe, folders: set[str]) -> set[str]:
+    above = {paths.parent(each) for each in folders} - folders
+    above = set(filter(probe.is_listed, above))
+    return folders | _with_ancestors(probe, above) if above else folders
+
+
+def folders_near(probe: InputProbe, base: str, depth: int = 0) -> Iterator[str]:
+    """With no listing to go by: its folders, and those in the ones for images or a split."""
+    for name in probe.folders(base):
+        yield (folder := storage.join(base, name))
+        read = roles.read_name(name)
+        if depth < 1 and (read.split or read.kind == roles.IMAGES):
+            yield from folders_near(probe, folder, depth + 1)
+
+
+def best_resolver(
+    probe: InputProbe,
+    start: PathResolver,
+    folders: dict[str, Distance],
+    names: list[str],
+    origin: str,
+    has_splits: bool = False,
+) -> PathResolver | None:
+    """The likeliest of the folders that hold most of the names, with as much of each as fits."""
+    deepest = max(len(paths.parts(name)) - 1 for name in names)
+    for dropped in [*range(min(deepest, _MOST_DROPPED)), _ALL if deepest else 0]:
+        hits: dict[str, dict[str, str]] = {}
+        for folder, far in folders.items():
+            best = max(hits, key=lambda each: _score(hits[each]), default="")
+            if best and _score(hits[best]) == (len(names), True) and far != folders[best]:
+                break
+            hits[folder] = _found(probe, replace(start, folder=folder, dropped=dropped), names)
+        if not any(hits.values()):
+            continue
+        photos = [each for each in hits if hits[each] and not folders[each].holds_no_photos]
+        best = max(photos or hits, key=lambda each: _score(hits[each]))
+        resolver = replace(start, folder=best, dropped=dropped, example=min(hits[best].items()))
+        if _is_bare(resolver, names) and any(hits[f].keys() - hits[best].keys() for f in photos):
+            return replace(resolver, anywhere=True)
+        # The splits of the rows tell the folders of splits apart.
+        is_told = has_splits and probe.roles.place(best).split
+        for rival in photos if folders[best].extra and not is_told else ():
+            is_as_good = folders[rival] == folders[best] and _score(hits[rival]) == _score(
+                hits[best]
+            )
+            if rival != best and is_as_good and hits[rival].keys() == hits[best].keys():
+                raise DataError(
+                    f"The images that {origin} names are both in {best} and in {rival}.\n"
+                    "Choose one with --image_root."
+                )
+        return resolver
+    return None
+
+
+def _is_bare(resolver: PathResolver, names: list[str]) -> bool:
+    return resolver.dropped == _ALL or not any(paths.parts(name)[1:] for name in names)
+
+
+def _found(probe: InputProbe, resolver: PathResolver, names: list[str]) -> dict[str, str]:
+    kept = {name: resolver.kept(name)[1] for name in names}
+    files = {n: probe.find(resolver.folder, kept[n]) for n in kept if not kept[n].startswith("../")}
+    return {name: file for name, file in files.items() if file}
+
+
+def _score(hits: dict[str, str]) -> tuple[int, bool]:
+    """Of two files with the stem that a name has, the one with its extension is meant."""
+    named = (name for name in hits if image_formats.has_image_name(name))
+    return len(hits), all(extension(name) == extension(hits[name]) for name in named)
+
+
+def _found_as_written(probe: InputProbe, origin: str, names: list[str]) -> tuple[str, str] | None:
     local = not storage.is_address(origin) or probe.options.allow_outside_root
     absolute = [name for name in names if storage.is_address(name) or (local and name[0] == "/")]
+    exact = ((name, name) for name in absolute if storage.stat(name))
+    close = ((name, file) for name in absolute[:4] if (file := probe.find(*posixpath.split(name))))
     try:
-        return any(map(storage.stat, absolute)) or any(
-            probe.has_image(*posixpath.split(name)) for name in absolute[:4]
-        )
+        return next(itertools.chain(exact, close), None)
     except StorageError as error:
         hint = f"{origin} names that place. If the images were copied, set --image_root."
         raise type(error)(f"{error.message}\n{hint}") from None
-
-
-def _is_at(probe: InputProbe, resolver: PathResolver, name: str) -> bool:
-    folder = resolver.folder
-    return probe.has_image(folder, resolver.address(name)[0][paths.id_start(folder, folder) :])
-
-
-def _check_unrivalled(origin: str, best: str, hits: dict[str, set[str]]) -> None:
-    if rivals := [folder for folder in hits if folder != best and hits[folder] == hits[best]]:
-        raise DataError(
-            f"The images that {origin} names are both in {best} and in {rivals[0]}.\n"
-            "Choose one with --image_root."
-        )
 
 
 def _no_images(

@@ -1,4 +1,4 @@
-"""Paths as annotation files spell them, and what the names of folders and files mean."""
+"""Paths as annotation files spell them."""
 
 import itertools
 import posixpath
@@ -8,10 +8,6 @@ from beam_pipeline import storage
 from beam_pipeline.sample.split_names import split_named
 
 _ANCHOR = re.compile(r"\w+://|[A-Za-z]:/|/")
-_IMAGE_FOLDER = re.compile(
-    r"(jpe?g|png|all|raw)?[-_ ]?(images?|imgs?|photos|pictures)|jpe?g|png|data", re.IGNORECASE
-)
-_ANNOTATION_FOLDER = re.compile(r"annot\w*|anns?|annos?|labels?|xmls?", re.IGNORECASE)
 
 
 def is_absolute(name: str) -> bool:
@@ -58,21 +54,6 @@ def outermost(folders: list[str]) -> list[str]:
     return [a for a in distinct if not any(a != b and is_inside(a, b) for b in distinct)]
 
 
-def names_images(folder_name: str) -> bool:
-    return _IMAGE_FOLDER.fullmatch(folder_name) is not None
-
-
-def names_annotations(folder_name: str) -> bool:
-    return _ANNOTATION_FOLDER.fullmatch(folder_name) is not None
-
-
 def split_in(relative_path: str) -> str | None:
     """The split that a file's folders name."""
     return next(filter(None, map(split_named, relative_path.split("/")[:-1])), None)
-
-
-def split_of_name(name: str) -> str | None:
-    """The one split that `instances_val2017.json` or `obj_train_data` names."""
-    words = re.split(r"[-_. ]", re.sub(r"(?i)test-dev", "test", name))
-    splits = set(filter(None, map(split_named, words)))
-    return splits.pop() if len(splits) == 1 else None

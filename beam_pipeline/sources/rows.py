@@ -11,7 +11,7 @@ from beam_pipeline.sample import Blob, Box, DeclaredSize, as_box, image_formats
 class AnnotationRow(NamedTuple):
     """One or more rows about an image. An image that has none is not written."""
 
-    # As the row spells it, until a `Placement` makes it an address. It may lack its extension.
+    # As the row spells it, until a `PathResolver` makes it an address. It may lack its extension.
     uri: str
     # The file, and the row's line and number. They order rows, whichever arrives first.
     origin: str = ""
@@ -37,10 +37,20 @@ class AnnotationRow(NamedTuple):
     optional: bool = False
     # Whether it stands for several rows that gave different labels.
     labels_differ: bool = False
+    # Whether the image may lie in any folder below that of `uri`.
+    anywhere: bool = False
+    # The split that the folders of its file name. Those of the image come first.
+    folder_split: str | None = None
+    class_mask: Blob | None = None
+    # The file that holds the image's bytes too, should the image not be there.
+    embedded: Blob | None = None
+    # Why its file cannot be parsed. That matters only if an image has the file's stem.
+    fault: str = ""
 
     @property
     def key(self) -> bytes:
-        return key_of(self.uri)
+        """Rows meet files by name alone, so that a row need not know its image's folder."""
+        return key_of(self.uri.rpartition("/")[2])
 
     def plain(self) -> tuple[Any, ...]:
         objects, declared = tuple(map(tuple, self.objects)), self.declared and tuple(self.declared)
@@ -60,16 +70,15 @@ _OBJECTS = AnnotationRow._fields.index("objects")
 class FileEntry(NamedTuple):
     """A file that a listing saw. It spares the image a request of its own."""
 
-    # The address by which rows name it, or name the image that it is the class mask of.
-    alias: str
     file: Blob
-    is_mask: bool = False
-    # Whether it is worth a mention if no row names it.
-    counted: bool = False
+    # The reason that it is ignored for if no row names it. Empty for one that is not the user's.
+    if_unnamed: str = ""
+    # The split that its folders name.
+    split: str | None = None
 
     @property
     def key(self) -> bytes:
-        return key_of(self.alias)
+        return key_of(self.file.uri.rpartition("/")[2])
 
 
 def folded(name: str) -> str:

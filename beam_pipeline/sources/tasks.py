@@ -2,10 +2,11 @@
 
 import abc
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from typing import Any
 
+from beam_pipeline import storage
 from beam_pipeline.sample import Sample
-from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
+from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 
 # A sample is complete. Annotation rows and listed files meet in the join first.
@@ -16,23 +17,23 @@ class Task(abc.ABC):
     """A picklable piece of reading. The tasks that it yields may run on other workers."""
 
     @abc.abstractmethod
-    def run(self) -> Iterator["Task | Result"]: ...
+    def run(self) -> Iterator[Any]: ...
 
 
-@dataclass
-class ReadPlan:
-    """How a source reads an input."""
-
-    tasks: list[Task] = field(default_factory=list)
-    metadata: SourceMetadata = field(default_factory=SourceMetadata)
-    diagnostics: Diagnostics = field(default_factory=Diagnostics)
-    image_folders: list[str] = field(default_factory=list)
-
-
-def exhaust(task: Task) -> Iterator[Result]:
+def exhaust(task: Task) -> Iterator[Any]:
     """Runs a task, and all that follow from it, here."""
     for item in task.run():
         if isinstance(item, Task):
             yield from exhaust(item)
         else:
             yield item
+
+
+def exhaust_at_once(task: Task) -> Iterator[Any]:
+    """The same on many threads, for tasks whose results fit in memory."""
+    waiting = [task]
+    while waiting:
+        results = storage.overlapped(lambda each: list(each.run()), waiting)
+        items = [item for each in results for item in each]
+        yield from (item for item in items if not isinstance(item, Task))
+        waiting = [item for item in items if isinstance(item, Task)]

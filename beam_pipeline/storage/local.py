@@ -67,8 +67,10 @@ def _names(folder: str) -> list[str]:
         try:
             with os.scandir(folder) as found:
                 return sorted(item.name + "/" * _is_folder(item) for item in found)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return []
+            raise
 
 
 def _is_folder(item: os.DirEntry[str]) -> bool:

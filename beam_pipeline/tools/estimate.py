@@ -147,7 +147,7 @@ def _foreseen(exact: WriteStats, trials: list[Trial]) -> WriteStats:
     scaled: defaultdict[tuple[str, str], float] = defaultdict(float)
     for weight, split, _, _, row, _ in trials:
         counts = {f"reject/{row.reason}": 1} if isinstance(row, Reject) else row.counts
-        for key in (key for key in counts if not key.startswith("object/")):
+        for key in (key for key in counts if not key.startswith(("object/", "held/"))):
             scaled[split, key] += weight * counts[key]
     totals.counts = exact.counts + Counter({key: round(count) for key, count in scaled.items()})
     # A split whose every image was tried may turn out empty.

@@ -11,15 +11,16 @@ from rich.text import Text
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import keys, layout
+from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.tools.balance import class_labels
 from beam_pipeline.tools.peek import Budget, Peek
 from beam_pipeline.tools.record import Record
-from beam_pipeline.tools.tables import add_row, class_table, table, warning
+from beam_pipeline.tools.tables import add_row, annotation_table, class_table, table, warning
 from beam_pipeline.tools.text import by_reason, byte_size, counted, printable, shortened
 
-_MOST_DUPLICATES, _MOST_VALUES = 3, 8
+_MOST_VALUES = 8
 # A photo straight from a camera fits.
 _MOST_BYTES_PER_RECORD = 8_000_000
 _BINARY = {keys.ENCODED, keys.KAGGLE_IMAGE, keys.FEATURES, keys.OBJECT_MASK, keys.CLASS_MASK}
@@ -28,10 +29,11 @@ _VALUE_WIDTH = 22
 
 def summary(stats: Stats, folder: str) -> Iterator[RenderableType]:
     """What `convert` prints when it is done."""
+    yield from annotation_table(stats.splits)
     yield _shard_table(stats)
     yield ""
     yield from (Text(printable(line)) for line in _accounts(stats, folder))
-    yield from map(warning, [*_duplicate_warnings(stats), *stats.warnings])
+    yield from map(warning, [*duplicate_warnings(stats), *stats.warnings])
 
 
 def details(stats: Stats, folder: str, records: int) -> Iterator[RenderableType]:
@@ -141,29 +143,13 @@ def _accounts(stats: Stats, folder: str) -> Iterator[str]:
     if counts.rejected:
         listed = storage.join(folder, layout.REJECTED)
         yield f"Rejected: {by_reason(stats.rejects)}; listed in {listed}"
-    reasons = {"Dropped": stats.drops, "Repaired": stats.repairs, "Ignored files": stats.ignored}
+    reasons = {"Dropped": stats.drops, "Repaired": stats.repairs}
     yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
+    if stats.ignored:
+        # A data set that does not count captions is older than this list, too.
+        is_listed = any(split.captions is not None for split in stats.splits.values())
+        where = f"; listed in {storage.join(folder, layout.IGNORED)}" * is_listed
+        yield f"Ignored files: {by_reason(stats.ignored)}{where}"
     if groups := stats.duplicates.groups:
         listed = storage.join(folder, layout.DUPLICATES)
         yield f"Duplicates: {counted(groups, 'set')} of identical files; listed in {listed}"
-
-
-def _duplicate_warnings(stats: Stats) -> Iterator[str]:
-    found = stats.duplicates
-    advice = "One copy was kept." if stats.drops.get("duplicate") else "See --duplicates drop."
-    kinds = [
-        (found.cross_split, "in more than one split", [g for g in found.examples if g.cross_split]),
-        (
-            found.label_conflicts,
-            "under different labels",
-            [g for g in found.examples if g.label_conflict],
-        ),
-    ]
-    for count, kind, groups in kinds:
-        if count:
-            lines = (
-                " = ".join(f"{copy.id} ({copy.split})" for copy in group.copies)
-                for group in groups[:_MOST_DUPLICATES]
-            )
-            heading = f"the input has {counted(count, 'image')} {kind}. {advice}"
-            yield "\n  ".join([heading, *lines])

@@ -8,12 +8,14 @@ from rich.table import Table
 from rich.text import Text
 
 from beam_pipeline.dataset import keys
+from beam_pipeline.sources import paths
 from beam_pipeline.tools import tables
 from beam_pipeline.tools.estimate import Estimate
 from beam_pipeline.tools.text import by_reason, byte_size, counted, duration, printable
 
 # Enough for COCO's 80 and Kaggle's 104 flowers.
 _MOST_CLASSES = 120
+_MOST_REASONS = 8
 
 
 def describe(plan: Estimate) -> Iterator[RenderableType]:
@@ -22,6 +24,7 @@ def describe(plan: Estimate) -> Iterator[RenderableType]:
     if classes := plan.schema.classes:
         labels = plan.schema.object_ids or itertools.count(plan.config.label_offset)
         yield from (tables.class_table(classes, labels, plan.splits, _MOST_CLASSES), "")
+    yield from tables.annotation_table(plan.splits)
     yield from (_shard_table(plan), "")
     yield from map(Text, _estimates(plan))
     yield from map(tables.warning, plan.warnings)
@@ -36,6 +39,7 @@ def _found(plan: Estimate) -> Iterator[str]:
     formats = " and ".join(sorted(plan.findings.metadata.input_formats))
     labels = f"in {counted(classes, 'class', 'classes')}" if classes else "with no labels"
     yield f"Format: {formats}, in {plan.config.input}"
+    yield from (f"  {each}" for each in plan.findings.metadata.readings)
     yield f"Found: {counted(plan.images + notes.dropped.total(), 'image')} {labels}"
     if annotations := [name for name, has in _annotations(plan).items() if has]:
         yield f"Annotations: {', '.join(annotations)}"
@@ -46,10 +50,13 @@ def _found(plan: Estimate) -> Iterator[str]:
         "Ignored files": notes.ignored,
     }
     yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
+    for reason, _ in notes.ignored.most_common(_MOST_REASONS):
+        path = notes.examples[reason]
+        yield f"  {reason}, such as {path[paths.id_start(path, plan.config.input) :]}"
 
 
 def _annotations(plan: Estimate) -> dict[str, object]:
-    boxes = sum(sum(split.object_counts.values()) for split in plan.splits.values())
+    boxes = sum(split.objects for split in plan.splits.values())
     stored = {key for key, _, _ in plan.totals.features}
     return {
         "several labels an image": plan.schema.multi_label,

@@ -36,7 +36,12 @@ def add_warnings(plan: Estimate, last: Commit | None, units: list[Recognised]) -
             for _ in range(count)
         ]
         stats = build_stats(options, spec, plan.findings, plan.totals, Duplicates(), shards)
-        plan.warnings, needed = stats.warnings, list(side_files(stats))
+        plan.warnings, needed = list(stats.warnings), list(side_files(stats))
+        try:
+            validation.check_strict(stats, options)
+        except DataError:
+            plan.warnings.append("convert would fail, as --strict allows no warning like these.")
+            plan.would_fail = True
     plan.warnings += [*balance_warnings(plan.splits), *_upscaling(plan), *_sprites(plan)]
     plan.warnings += _growth(plan)
     try:

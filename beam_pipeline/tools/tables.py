@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -40,6 +41,17 @@ def class_table(
     if rest := len(classes) - len(shown):
         add_row(grid, "", f"and {rest:,} more")
     return grid
+
+
+def annotation_table(splits: Mapping[str, Split]) -> list[RenderableType]:
+    """With a blank line below it. Nothing, for a set of images and labels alone."""
+    kinds = ("objects", "masks", "class_masks", "captions")
+    if not (held := [k for k in kinds if any(getattr(split, k) for split in splits.values())]):
+        return []
+    grid = table("Split", "Images", *(kind.replace("_", " ").capitalize() for kind in held))
+    for name, split in splits.items():
+        add_row(grid, name, split.count, *(getattr(split, kind) for kind in held))
+    return [grid, ""]
 
 
 def warning(text: str) -> Text:

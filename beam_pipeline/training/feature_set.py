@@ -50,7 +50,7 @@ def feature_stats(
 
 
 def staged_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
-    for folder in (layout.REJECTED, layout.DUPLICATES):
+    for folder in layout.LISTS:
         for entry in storage.walk(storage.join(source, folder)):
             if entry.name.endswith(".jsonl"):
                 name = f"{folder}/{entry.name}"

@@ -1,9 +1,14 @@
 """Reasons to publish nothing. `plan` asks the same of the totals that it foresees."""
 
+from collections.abc import Iterable
+
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.errors import DataError
 from beam_pipeline.selection.checks import check_boxes
+from beam_pipeline.writing import warnings
 
 
 def check_all_came_back(totals: WriteStats, expected: int, input: str) -> None:
@@ -41,3 +46,17 @@ def _check_rejects(totals: WriteStats, expected: int, options: WriteOptions) -> 
         f"{reasons.total():,} of {expected:,} images in {options.input} are rejected ({listed}), "
         f"so nothing is published. For example:\n{examples}{fix}."
     )
+
+
+def check_strict(stats: Stats, options: WriteOptions) -> None:
+    of_shards = set(warnings.of_shards(stats, options))
+    found = [*duplicate_warnings(stats), *stats.warnings]
+    refuse_warnings((each for each in found if each not in of_shards), options)
+
+
+def refuse_warnings(found: Iterable[str], options: WriteOptions) -> None:
+    if options.strict and (listed := "".join(f"  {each}\n" for each in found)):
+        raise DataError(
+            f"--strict allows no warning about {options.input}:\n{listed}"
+            "Mend the input, or drop --strict."
+        )

@@ -1,5 +1,7 @@
 """What a user should hear about a data set, be it written or only planned."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from beam_pipeline.config.views import WriteOptions
@@ -7,73 +9,111 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.annotations.class_masks import PADDING
+from beam_pipeline.encoding.image.decode import MORE_PAGES, NARROW_RANGE
 from beam_pipeline.sample.split_names import TEST
-from beam_pipeline.sources import paths
+from beam_pipeline.sources import roles
 from beam_pipeline.sources.findings import (
+    ENCODED_AS,
     IN_TWO_SPLITS,
     LABELLED_TWICE,
+    NO_IMAGE,
     NOT_ANNOTATED,
+    NOT_LISTED,
     OUTSIDE_ROOT,
+    UNUSED_MASK,
     Diagnostics,
 )
 
 _KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
-_ANNOTATION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml")
+_NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>"}
+# For the keys of `Diagnostics` that draw a warning: what they count, and the way on.
+_COUNTED = {
+    IN_TWO_SPLITS: (
+        "Images listed in two splits",
+        "Each was written once: to test if it is listed there, else to validation.",
+    ),
+    NOT_ANNOTATED: (
+        "Images that no annotation names were not written",
+        "For all images and no annotations, set --input_format folders.",
+    ),
+    NOT_LISTED: (
+        "Images that are in none of the set's splits were not written",
+        "To have them, add them to a list such as train.txt, or to the YAML file's folders.",
+    ),
+    NO_IMAGE: (
+        "Annotation files whose image is not there",
+        "If the images lie elsewhere, set --image_root.",
+    ),
+    UNUSED_MASK: (
+        "Files that look like masks were not read",
+        "--class_masks names the folder of masks to read. If they are photos, set "
+        "--input_format folders.",
+    ),
+    LABELLED_TWICE: (
+        "Images listed more than once with different labels",
+        "Each gets all of them, which makes the data set multi-label. If an image should have "
+        "one label, remove the other rows.",
+    ),
+    OUTSIDE_ROOT: (
+        "Images named by an absolute path outside the input",
+        "If you trust the annotations, --allow_outside_root says so.",
+    ),
+}
+_LOSSES = {
+    NARROW_RANGE: (
+        "16-bit images that use less than an eighth of their range: {:,}. They were stored nearly "
+        "black. Scale them to the full range, or to 8 bits, first."
+    ),
+    MORE_PAGES: (
+        "TIFFs of several pages: {:,}. Only the first page of each was stored. Save each page as "
+        "a file of its own."
+    ),
+}
 
 
 def find_warnings(
     stats: Stats, totals: WriteStats, diagnostics: Diagnostics, options: WriteOptions
 ) -> Iterator[str]:
-    yield from sorted(diagnostics.warnings)
-    yield from _annotation_warnings(stats, diagnostics, options)
-    if options.input_format == "auto" and stats.input_format == "folders":
+    yield from of_reading(diagnostics)
+    yield from _annotation_warnings(stats, options)
+    is_by_folder = stats.input_format == "folders" and not options.recorded["label_pattern"]
+    if options.input_format == "auto" and is_by_folder:
         yield from _folder_warnings(stats.classes)
-    yield from _object_warnings(stats.splits)
+    yield from _empty_splits(stats.splits)
     yield from _mask_warnings(stats)
+    yield from _name_warnings(stats.classes)
     yield from _class_warnings(stats.splits, stats.classes)
-    yield from _shard_warnings(stats, options)
+    yield from (_LOSSES[loss].format(count) for loss, count in totals.section("loss").items())
+    yield from of_shards(stats, options)
     for name in sorted({split for split, _ in totals.counts} - stats.splits.keys()):
         yield f"Every image of {name} was rejected or dropped, so there is no such split."
 
 
-def _annotation_warnings(
-    stats: Stats, diagnostics: Diagnostics, options: WriteOptions
-) -> Iterator[str]:
-    examples = diagnostics.examples
-    if count := diagnostics.repairs[IN_TWO_SPLITS]:
-        yield (
-            f"Images listed in two splits: {count:,}, such as {examples[IN_TWO_SPLITS]}. "
-            "Each was written once: to test if it is listed there, else to validation."
+def of_reading(diagnostics: Diagnostics) -> Iterator[str]:
+    """Those that are known before any image is read."""
+    yield from sorted(diagnostics.warnings)
+    counts = diagnostics.repairs + diagnostics.ignored + diagnostics.suspicious
+    encodings = {
+        key: (
+            f"Files read as {key.removeprefix(ENCODED_AS)}",
+            "--encoding confirms or corrects that.",
         )
-    if count := diagnostics.ignored[NOT_ANNOTATED]:
-        yield (
-            f"Images that no annotation names were not written: {count:,}, such as "
-            f"{examples[NOT_ANNOTATED]}."
-        )
-    if count := diagnostics.suspicious[LABELLED_TWICE]:
-        yield (
-            f"Images listed more than once with different labels: {count:,}, such as "
-            f"{examples[LABELLED_TWICE]}. Each gets all of them, which makes the data set "
-            "multi-label. If an image should have one label, remove the other rows."
-        )
-    if count := diagnostics.suspicious[OUTSIDE_ROOT]:
-        yield (
-            f"Images named by an absolute path outside the input: {count:,}, such as "
-            f"{examples[OUTSIDE_ROOT]}. If you trust the annotations, --allow_outside_root says so."
-        )
-    if options.input_format == "auto" and set(stats.input_format.split("+")) <= {
-        "",
-        "folders",
-        "flat",
-    }:
-        yield from _unread_files(diagnostics)
+        for key in sorted(counts)
+        if key.startswith(ENCODED_AS)
+    }
+    for key, (what, way_on) in (_COUNTED | encodings).items():
+        if counts[key]:
+            yield f"{what}: {counts[key]:,}, such as {diagnostics.examples[key]}. {way_on}"
+
+
+def _annotation_warnings(stats: Stats, options: WriteOptions) -> Iterator[str]:
     asked = [kind for kind in _KEYS if kind in options.include]
     absent = [kind for kind in asked if _KEYS[kind] not in stats.features]
     if absent and len(asked) < len(_KEYS) and stats.layout == "standard":
         yield f"--include asks for {' and '.join(absent)}, and the input has none."
     if 0 in stats.object_ids:
         yield "A category has the id 0, which detectors take for the background."
-    boxes = sum(sum(split.object_counts.values()) for split in stats.splits.values())
+    boxes = sum(split.objects for split in stats.splits.values())
     if 3 * stats.repairs.get("box_corners_swapped", 0) > max(boxes, 10):
         yield "Many boxes had their corners swapped. If they hold sizes, set --box_format xywh."
 
@@ -81,8 +121,8 @@ def _annotation_warnings(
 def _folder_warnings(classes: list[str]) -> Iterator[str]:
     """A folder that is no class, taken for one."""
     way_out = "For no labels, set --input_format flat; to keep them, --input_format folders."
-    kinds = [c for c in classes if paths.names_images(c) or c.lower() in ("mask", "masks")]
-    splits = {name: split for name in classes if (split := paths.split_of_name(name))}
+    kinds = [c for c in classes if re.fullmatch("(?i)(jpeg)?(images?|imgs?)|masks|annotations", c)]
+    splits = {name: split for name in classes if (split := roles.read_name(name).split)}
     if len(set(splits.values())) > 1:
         yield (
             f"The folders {', '.join(list(splits)[:5])} were read as classes, and look like "
@@ -90,8 +130,8 @@ def _folder_warnings(classes: list[str]) -> Iterator[str]:
         )
     elif len(classes) == 1:
         yield (
-            f"There is only one class, {classes[0]}. If that folder holds the classes or the "
-            f"annotations, give it as --input. {way_out}"
+            f"There is only one class, {classes[0]}. If the classes are in the files' names, set "
+            f"--label_pattern. {way_out}"
         )
     elif kinds:
         yield (
@@ -100,15 +140,29 @@ def _folder_warnings(classes: list[str]) -> Iterator[str]:
         )
 
 
-def _object_warnings(splits: dict[str, Split]) -> Iterator[str]:
+def _empty_splits(splits: dict[str, Split]) -> Iterator[str]:
     """A test split's answers are often kept back."""
-    full = [name for name, split in splits.items() if any(split.object_counts.values())]
-    for name in splits if full else ():
-        if name not in full and name != TEST:
-            yield (
-                f"{name} has no boxes, and {full[0]} has. Check that its annotations are there, "
-                "in a folder that is spelled like that of its images."
-            )
+    for kind, word in (("objects", "boxes"), ("masks", "masks"), ("captions", "captions")):
+        full = [name for name, split in splits.items() if getattr(split, kind)]
+        for name in splits if full else ():
+            if name not in full and name != TEST and (kind != "masks" or splits[name].objects):
+                yield (
+                    f"{name} has no {word}, and {full[0]} has. Check that its annotation files are "
+                    "there, and named as its images are. `plan` shows which were read."
+                )
+
+
+def _name_warnings(classes: list[str]) -> Iterator[str]:
+    alike = defaultdict(list)
+    for name in classes:
+        alike[" ".join(name.casefold().split())].append(name)
+    if twins := [" and ".join(map(repr, names)) for names in alike.values() if names[1:]]:
+        yield (
+            f"Classes that differ only in case or spacing: {'; '.join(twins[:3])}. If they are "
+            "one, spell them alike."
+        )
+    for name in filter(_NO_VALUE.__contains__, classes):
+        yield f"{name!r} became a class. If it means that a label is missing, leave it empty."
 
 
 def _mask_warnings(stats: Stats) -> Iterator[str]:
@@ -126,19 +180,6 @@ def _mask_warnings(stats: Stats) -> Iterator[str]:
         )
 
 
-def _unread_files(diagnostics: Diagnostics) -> Iterator[str]:
-    counts = [
-        f"{diagnostics.ignored[kind]:,} {kind}"
-        for kind in _ANNOTATION_FILES
-        if diagnostics.ignored[kind]
-    ]
-    if counts:
-        yield (
-            f"Files not read as annotations: {', '.join(counts)}. If they are some, give one as "
-            "--input, or name their --input_format."
-        )
-
-
 def _class_warnings(splits: dict[str, Split], classes: list[str]) -> Iterator[str]:
     labelled = any(split.class_counts for split in splits.values())
     for name, split in splits.items():
@@ -152,7 +193,7 @@ def _class_warnings(splits: dict[str, Split], classes: list[str]) -> Iterator[st
             )
 
 
-def _shard_warnings(stats: Stats, options: WriteOptions) -> Iterator[str]:
+def of_shards(stats: Stats, options: WriteOptions) -> Iterator[str]:
     if options.num_shards and options.num_shards % options.hosts:
         yield f"--num_shards {options.num_shards} was rounded up for --hosts {options.hosts}."
     for name, split in stats.splits.items():

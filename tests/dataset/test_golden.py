@@ -12,5 +12,8 @@ PINS = json.loads(golden.PINS.read_text())
 @pytest.mark.parametrize("case", golden.CASES)
 def test_a_conversion_gives_what_the_release_gave(case, tmp_path):
     facts, colours = golden.converted(case, tmp_path)
-    assert facts == PINS[case]["facts"]
+    pinned = dict(PINS[case]["facts"])
+    # A later release may have more to warn of.
+    assert set(facts.pop("warnings")) >= set(pinned.pop("warnings"))
+    assert facts == pinned
     assert colours == pytest.approx(list(bytes.fromhex(PINS[case]["colours"])), abs=1)

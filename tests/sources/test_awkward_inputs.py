@@ -118,9 +118,9 @@ def test_jpeg_ls_is_unsupported_and_not_damaged(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "words"),
     [
-        (("PetImages/cat", "PetImages/dog"), "only one class, PetImages"),
+        (("PetImages/cat",), "only one class, cat"),
         (("images", "masks"), "look like none: images, masks"),
-        (("seg_train/cat", "seg_test/cat"), "seg_test, seg_train were read as classes"),
+        (("old_train/cat", "new_test/cat"), "new_test, old_train were read as classes"),
         (("bus", "car", "test_tube"), None),
         (("bus", "car", "freight_train"), None),
     ],

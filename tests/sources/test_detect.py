@@ -8,8 +8,7 @@ import beam_pipeline
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources import annotation_files, join, tasks
-from beam_pipeline.sources.detect import OpenInput
+from beam_pipeline.sources import annotation_files, join
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from tests.support.annotated import (
     BOX_SETS,
@@ -20,6 +19,7 @@ from tests.support.annotated import (
     images,
     lay_out,
     read,
+    results,
     shown,
     voc_xml,
 )
@@ -48,7 +48,7 @@ def test_class_folders_with_a_stray_file_stay_class_folders(tmp_path, stray):
 def test_a_file_that_was_not_read_is_mentioned(tmp_path):
     source = lay_out(tmp_path / "in", PETS | {"cats/a.xml": voc_xml()})
     [warning] = beam_pipeline.convert(source, tmp_path / "out").warnings
-    assert "1 .xml" in warning and "--input_format" in warning
+    assert "cats/a.xml" in warning and "--input_format voc" in warning
     assert list(read(source, input_format="voc")[0]) == ["cats/a.jpg"]
 
 
@@ -168,10 +168,8 @@ def test_samples_do_not_depend_on_the_order_of_arrival(tmp_path, name, monkeypat
     expected, _ = read(folder, **options)
     monkeypatch.setattr(annotation_files, "_ROWS_TO_HOLD", 1)
     config = Config(input=folder, output="/nowhere", **options).view(SourceOptions)
-    items = [
-        i for i in tasks.exhaust(OpenInput(config)) if isinstance(i, AnnotationRow | FileEntry)
-    ]
-    of_a = [item for item in items if item.key.endswith(b"/a")]
+    items = [i for i in results(config) if isinstance(i, AnnotationRow | FileEntry)]
+    of_a = [item for item in items if item.key == b"a"]
     for seed in range(10):
         random.Random(seed).shuffle(of_a)
         assert list(join.join(of_a, config)) == [expected["a.jpg"]]

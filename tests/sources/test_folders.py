@@ -3,9 +3,7 @@ import os
 import pytest
 
 import beam_pipeline
-from beam_pipeline import Config, Sample
-from beam_pipeline.sources.detect import OpenInput
-from beam_pipeline.sources.tasks import exhaust
+from tests.support.annotated import read
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.records import by_name, read_records, shard_bytes
 
@@ -13,8 +11,7 @@ JPEG = encoded(photo())
 
 
 def found(root, **options):
-    items = exhaust(OpenInput(Config(input=root, output=f"{root}/records", **options)))
-    return {item.id: (item.split, *item.labels) for item in items if isinstance(item, Sample)}
+    return {name: (each.split, *each.labels) for name, each in read(root, **options)[0].items()}
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,12 @@ import pytest
 from beam_pipeline import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.detect import FORMATS
+from beam_pipeline.sources import stages
+from beam_pipeline.sources.inventory import Inventories, Inventory
+from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.recognition import FORMATS, recognise
+from beam_pipeline.sources.tasks import Task
 from tests.support.annotated import (
     BOX_SETS,
     TEXT_SETS,
@@ -37,13 +41,16 @@ def assert_true(samples, name):
         assert [getattr(sample, field) for sample in samples.values()] == values
 
 
-def probe_of(folder):
-    return InputProbe(Config(input=folder, output="/nowhere").view(SourceOptions))
+def listed(folder):
+    options, stock = Config(input=folder, output="/nowhere").view(SourceOptions), Inventories()
+    for item in stages.ListInput(options).run():
+        if isinstance(item, Inventory):
+            stock.add(item)
+    return stock, options
 
 
 def test_it_alone_recognises_its_folder(name, tmp_path):
-    probe = probe_of(example(tmp_path, name))
-    assert [other for other, each in FORMATS.items() if each.find(probe)] == [name]
+    assert list(recognise(InputProbe(*listed(example(tmp_path, name))[::-1]))) == [name]
 
 
 @pytest.mark.parametrize("flag", [True, False], ids=["named", "detected"])
@@ -56,7 +63,7 @@ def test_it_gives_the_true_annotations(name, tmp_path, flag):
 def test_its_file_as_the_input_is_read_by_it_or_refused(name, tmp_path):
     folder = example(tmp_path, name)
     file = folder / next(iter(BOX_SETS.get(name) or TEXT_SETS[name][0]))
-    if FORMATS[name].claims and FORMATS[name].claims(str(file)):
+    if FORMATS[name].describes_many and name != "yolo":
         samples, found = read(file)
         assert found.metadata.input_formats == {name}
         assert_true(samples, name)
@@ -65,10 +72,14 @@ def test_its_file_as_the_input_is_read_by_it_or_refused(name, tmp_path):
             read(file)
 
 
-def test_its_tasks_can_go_to_another_worker(name, tmp_path):
-    probe = probe_of(example(tmp_path, name))
-    for task in FORMATS[name].plan(probe, FORMATS[name].find(probe)).tasks:
-        assert len(list(pickle.loads(pickle.dumps(task)).run())) == len(list(task.run())) > 0
+def test_its_plan_can_go_to_another_worker(name, tmp_path):
+    sorter, *rest = stages.find_layout(*listed(example(tmp_path, name)))
+    files = next(i for i in stages.ListInput(sorter.options).run() if isinstance(i, FileBatch))
+    first = [*pickle.loads(pickle.dumps(sorter)).sort_out(files), *rest]
+    tasks = [item for item in first if isinstance(item, Task)]
+    assert tasks
+    for task in tasks:
+        assert list(pickle.loads(pickle.dumps(task)).run()) == list(task.run()) != []
 
 
 def test_it_says_what_it_missed_in_a_folder_of_images(name, tmp_path):

@@ -7,11 +7,10 @@ from collections import Counter
 
 import pytest
 
-from beam_pipeline.sample import Sample
+from beam_pipeline.sample import batches
 from beam_pipeline.sources import listing, ranges
 from beam_pipeline.sources.findings import Diagnostics
-from beam_pipeline.sources.folders import FolderRule
-from beam_pipeline.sources.listing import ListFiles
+from beam_pipeline.sources.listing import FileBatch, ListFiles
 from beam_pipeline.sources.ranges import NameRange
 from beam_pipeline.sources.tasks import Task
 from tests.support.images import draw_folders
@@ -43,19 +42,21 @@ def fill(fake_gcs, names):
         fake_gcs.put("bucket", name, b"x")
 
 
+def names_in(output, root):
+    files = batches.unpack(*(item.files for item in output if isinstance(item, FileBatch)))
+    return (file.uri[len(root) + 1 :] for file in files)
+
+
 def in_rounds(root=ROOT):
     """For each round, the names that each of its tasks gave. Then the merged diagnostics."""
-    rule = FolderRule(root, has_splits=False, has_classes=False)
     tasks, rounds, diagnostics = (
-        [ListFiles(root, rule.sort_out, (f"{root}/out",))],
+        [ListFiles(root, (f"{root}/out",))],
         [],
         Diagnostics(),
     )
     while tasks:
         outputs = [list(task.run()) for task in tasks]
-        rounds.append(
-            [[item.id for item in output if isinstance(item, Sample)] for output in outputs]
-        )
+        rounds.append([list(names_in(output, root)) for output in outputs])
         items = list(itertools.chain(*outputs))
         tasks = [item for item in items if isinstance(item, Task)]
         for item in items:
@@ -124,8 +125,8 @@ def test_other_files_are_counted_once_across_ranges(fake_gcs, monkeypatch):
 
     rounds, diagnostics = in_rounds()
 
-    assert all_names(rounds) == images
-    assert diagnostics.ignored == {".txt": 50, "hidden": 50}
+    assert all_names(rounds) == sorted(images + others[::2])
+    assert diagnostics.ignored == {"hidden": 50}
 
 
 def test_ten_thousand_names_cost_ten_requests(fake_gcs):

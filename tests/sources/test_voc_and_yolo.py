@@ -44,7 +44,7 @@ def test_voc_splits(tmp_path):
     )
     assert list(shown(samples, "split").values()) == ["train", "validation", "test"]
     assert found.diagnostics.repairs == {"image_without_annotation_file": 1}
-    assert found.diagnostics.ignored == {"image without annotation": 1}
+    assert found.diagnostics.ignored == {"image without annotation": 1, ".txt": 1}
 
 
 def test_voc_reads_an_objects_own_children(tmp_path):
@@ -134,7 +134,7 @@ def test_yolo_lists_choose_the_images(tmp_path):
     samples, found = read(lay_out(tmp_path, files | images(*(f"images/{n}.jpg" for n in "abc"))))
     assert shown(samples, "split") == {"images/a.jpg": "train", "images/b.jpg": "validation"}
     assert list(boxes(samples).values()) == [[CAT], [CAT]]
-    assert found.diagnostics.ignored["image without annotation"] == 1
+    assert found.diagnostics.ignored == {"image in no list": 1, ".txt": 1}
     assert found.metadata.declared_classes == {"cat": 0, "no": 1}
 
 

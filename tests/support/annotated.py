@@ -8,9 +8,10 @@ from pathlib import Path
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sources import join, tasks
-from beam_pipeline.sources.detect import OpenInput
+from beam_pipeline.sources import join, stages, tasks
 from beam_pipeline.sources.findings import Finding, Findings
+from beam_pipeline.sources.inventory import Inventories, Inventory
+from beam_pipeline.sources.listing import FileBatch
 from tests.support.images import encoded, photo, write
 
 IMAGE = object()
@@ -35,11 +36,22 @@ def images(*names):
     return dict.fromkeys(names, IMAGE)
 
 
+def results(options):
+    """All that reading gives before the join, in the order of the graph's steps."""
+    listed, files = Inventories(), []
+    for item in tasks.exhaust(stages.ListInput(options)):
+        listed.add(item) if isinstance(item, Inventory) else files.append(item)
+    sorter, *rest = stages.find_layout(listed, options)
+    for item in files + rest:
+        for each in sorter.sort_out(item) if isinstance(item, FileBatch) else [item]:
+            yield from tasks.exhaust(each) if isinstance(each, tasks.Task) else [each]
+
+
 def read(source, **options):
     """The samples by id, and the findings. A dict stands in for the graph's shuffle."""
     options = Config(input=source, output="/nowhere/records", **options).view(SourceOptions)
     complete, by_key, samples, findings = [], defaultdict(list), {}, Findings()
-    for item in tasks.exhaust(OpenInput(options)):
+    for item in results(options):
         (by_key[item.key] if hasattr(item, "key") else complete).append(item)
     for item in itertools.chain(complete, *(join.join(each, options) for each in by_key.values())):
         if isinstance(item, Finding):

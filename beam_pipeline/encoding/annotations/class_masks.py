@@ -1,14 +1,16 @@
-"""A PNG with a class id in each pixel."""
+"""An image with a class id in each pixel."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image
 
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.encoding.image import pillow
-from beam_pipeline.sample import Blob, RejectedError, frames, geometry
+from beam_pipeline.sample import Blob, Box, RejectedError, frames, geometry, image_formats, masks
 from beam_pipeline.sample.geometry import Geometry, Size
+from beam_pipeline.sample.schema import Schema
 
 # What segmentation losses ignore.
 PADDING = 255
@@ -16,23 +18,57 @@ _PLACES = np.array([2**16, 2**8, 1], np.int32)
 
 
 def decode_ids(file: Blob, data: bytes, options: EncodeOptions) -> np.ndarray:
+    return _guarded(file, data, options, lambda image: _class_ids(image, data, options))
+
+
+def decode_segments(file: Blob, data: bytes, options: EncodeOptions) -> np.ndarray:
+    """A panoptic PNG has the id of each pixel's segment in its colour, red being the low byte."""
+    return _guarded(file, data, options, lambda i: np.asarray(i.convert("RGB")) @ _PLACES[::-1])
+
+
+def of_segments(segments: np.ndarray, objects: tuple[Box, ...], schema: Schema) -> np.ndarray:
+    """Each pixel gets the label of its object. One of no segment gets 0."""
+    ids = np.zeros(segments.shape, np.uint8)
+    for each in objects:
+        if (label := schema.object_ids[schema.class_index[each.label]]) >= PADDING:
+            raise RejectedError("bad_class_mask", f"{each.label} is {label}; a mask holds 0 to 254")
+        ids[segments == masks.segment_of(each.mask)] = label
+    return ids
+
+
+def _guarded(
+    file: Blob, data: bytes, options: EncodeOptions, read: Callable[[Image.Image], np.ndarray]
+) -> np.ndarray:
     if file.size > options.max_file_bytes:
         raise RejectedError("bad_class_mask", f"{file.uri} is over --max_file_bytes")
+    if (name := image_formats.format_of(data)) not in ("PNG", "GIF", "TIFF", "BMP"):
+        raise RejectedError("bad_class_mask", f"{file.uri} is not a PNG, GIF, TIFF or BMP")
     try:
-        return pillow.guarded(lambda: _decode(data, options), options.max_pixels)
-    except Image.UnidentifiedImageError:
-        raise RejectedError("bad_class_mask", f"{file.uri} is not a PNG") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise RejectedError("bad_class_mask", f"{file.uri}: {error}") from None
+        return pillow.guarded(lambda: read(_opened(data, str(name), options)), options.max_pixels)
+    except MemoryError:
+        raise
+    # Decoders raise anything from SyntaxError to struct.error, and read from memory here.
+    except Exception as error:
+        cause = "it is damaged" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise RejectedError("bad_class_mask", f"{file.uri}: {cause}") from None
 
 
-def _decode(data: bytes, options: EncodeOptions) -> np.ndarray:
-    image = pillow.open_image(data, "PNG")
+def _opened(data: bytes, name: str, options: EncodeOptions) -> Image.Image:
+    image = pillow.open_image(data, name)
     if image.width * image.height > options.max_pixels:
         raise ValueError("it has more pixels than --max_pixels")
-    # Loading skips the checksums of the pixel data.
-    pillow.open_image(data, "PNG").verify()
-    ids = _mapped(image, _values(image, bit_depth=data[24]), options.mask_values)
+    # Loading skips the checksums of a PNG's pixel data.
+    pillow.open_image(data, name).verify()
+    if image.format == "GIF" and image.mode == "P":
+        # An encoder numbers a GIF's greys as it likes, so there the level is the value.
+        colours = np.asarray(shown := image.convert("RGB"))
+        return shown.convert("L") if (colours == colours[..., :1]).all() else image
+    return image
+
+
+def _class_ids(image: Image.Image, data: bytes, options: EncodeOptions) -> np.ndarray:
+    bit_depth = data[24] if image.format == "PNG" else 8
+    ids = _mapped(image, _values(image, bit_depth), options.mask_values)
     if ids.min() < 0:
         row, column = np.argwhere(ids < 0)[0]
         colour = bytes(np.asarray(image)[row, column, :3]).hex()
@@ -50,6 +86,10 @@ def _values(image: Image.Image, bit_depth: int) -> np.ndarray:
             raise ValueError("it holds 16-bit colours; save the class ids as a grey or palette PNG")
         is_grey = (values[..., :3] == values[..., :1]).all(axis=2) | (values.shape[2] == 2)
         return np.where(is_grey, values[..., 0].astype(np.int32), -1)
+    if image.mode == "F" or values.min() < 0:
+        if not (values >= 0).all() or (values % 1).any():
+            raise ValueError("it holds values that are no whole numbers from 0")
+        return values.astype(np.int64)
     if image.mode == "1":
         return (values != 0).astype(np.uint8)
     # Pillow stretches these to 0..255, as for a picture.

@@ -11,6 +11,7 @@ from beam_pipeline.encoding.annotations import masks
 from beam_pipeline.sample import Box, frames
 from beam_pipeline.sample.frames import Corners, Frame
 from beam_pipeline.sample.geometry import Geometry
+from beam_pipeline.sample.masks import segment_of
 from beam_pipeline.sample.schema import Schema
 
 _WHOLE = 0.0, 0.0, 1.0, 1.0
@@ -25,9 +26,13 @@ _ROUNDING = 2e-6
 
 
 def object_features(
-    instances: tuple[Box, ...], frame: Frame, where: Geometry, schema: Schema
+    instances: tuple[Box, ...],
+    frame: Frame,
+    where: Geometry,
+    schema: Schema,
+    segments: np.ndarray | None = None,
 ) -> tuple[dict[str, Sequence[Any]], Counter[str]]:
-    """The features, and counts for `WriteStats`."""
+    """The features, and counts for `WriteStats`. `segments` are those of a panoptic PNG."""
     counts = Counter({"boxes/read": len(instances)})
     window, to_stored = where.window, where.to_stored()
     rows, pngs, points = [], [], []
@@ -41,8 +46,9 @@ def object_features(
         box = to_stored(*shown[:2]) + to_stored(*shown[2:])
         area = _stored_area(instance, frame, box, where, window, _area(shown) / _area(whole))
         if schema.masks:
-            mask = _stored_mask(instance, frame, where)
+            mask = _stored_mask(instance, frame, where, segments)
             counts["repair/object_without_mask"] += not instance.mask
+            counts["held/masks"] += bool(instance.mask)
             if instance.mask and (instance.area is None or shown != whole):
                 area = float(np.count_nonzero(mask))
             pngs.append(masks.as_png(mask))
@@ -100,9 +106,13 @@ def _stored_area(
     return share_of_image * image * share_shown
 
 
-def _stored_mask(instance: Box, frame: Frame, where: Geometry) -> np.ndarray:
+def _stored_mask(
+    instance: Box, frame: Frame, where: Geometry, segments: np.ndarray | None
+) -> np.ndarray:
     if not instance.mask:
         return np.zeros((where.stored.height, where.stored.width), np.uint8)
+    if segments is not None and (number := segment_of(instance.mask)) is not None:
+        return masks.place(segments == number, frame.orientation, where)
     drawn = masks.draw(instance.mask, frame, instance.relative)
     return masks.place(drawn, frame.orientation, where)
 

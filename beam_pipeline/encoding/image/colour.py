@@ -37,6 +37,11 @@ def to_eight_bits(image: Image.Image) -> Image.Image:
     return grey
 
 
+def has_narrow_range(image: Image.Image) -> bool:
+    """Whether a 16-bit image is left with at most 32 dark levels, as that of a 12-bit sensor is."""
+    return image.mode.startswith("I") and 0 < np.asarray(image).max() < 2**13
+
+
 def to_channels(image: Image.Image, channels: int, background: tuple[int, int, int]) -> np.ndarray:
     if image.has_transparency_data:
         image = image if image.mode == "RGBA" else image.convert("RGBA")

@@ -13,6 +13,7 @@ from beam_pipeline.encoding.image import colour, jpeg, pillow
 from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size
 
+NARROW_RANGE, MORE_PAGES = "narrow_range", "more_pages"
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
@@ -30,6 +31,8 @@ class DecodedImage:
     # A JPEG that can be stored as it is. `pixels` are then only a preview.
     copy: bytes | None = None
     repairs: list[str] = field(default_factory=list)
+    # What of it cannot be stored well, and draws a warning.
+    losses: list[str] = field(default_factory=list)
 
 
 def decode(data: bytes, options: EncodeOptions, fit: str) -> DecodedImage:
@@ -112,7 +115,12 @@ def _load(data: bytes, name: str, options: EncodeOptions) -> DecodedImage:
     profile = image.info.get("icc_profile") if options.color == "srgb" else None
     pixels = _finish(colour.to_eight_bits(image), profile, options, repairs)
     upright = geometry.turned(Size(*image.size), orientation)
-    return DecodedImage(pixels, upright, orientation, name, image.mode, repairs=repairs)
+    found = {
+        NARROW_RANGE: colour.has_narrow_range(image),
+        MORE_PAGES: name == "TIFF" and getattr(image, "is_animated", False),
+    }
+    losses = [loss for loss, applies in found.items() if applies]
+    return DecodedImage(pixels, upright, orientation, name, image.mode, 1, None, repairs, losses)
 
 
 def _scale_transparent_colour(image: Image.Image, bit_depth: int) -> None:

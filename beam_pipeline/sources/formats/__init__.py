@@ -4,40 +4,45 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from beam_pipeline.sources.probe import InputProbe, first_text
+from beam_pipeline.sources import annotation_files
+from beam_pipeline.sources.annotation_files import Reader
+from beam_pipeline.sources.inventory import FileGroup
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.rows import extension
-from beam_pipeline.sources.tasks import ReadPlan
+
+
+class Evidence(NamedTuple):
+    """What an input has of one format."""
+
+    # Files that each describe many images.
+    files: list[str]
+    # Files that each describe one.
+    groups: list[FileGroup]
+
+
+Planner = Callable[[InputProbe, Evidence], ReadPlan]
 
 
 class AnnotationFormat(NamedTuple):
-    # Its files or folders in an input folder, recognised by their content.
-    find: Callable[[InputProbe], list[str]]
-    # The tasks that parse those to rows, and list their images.
-    plan: Callable[[InputProbe, list[str]], ReadPlan]
-    # For the message if `find` finds none.
+    # The tasks that parse its files to rows. Raises NoImagesError if they lead to no image.
+    plan: Planner
+    # For the message if an input has none of its files.
     looks_for: str
-    # Whether a file that is given as the input is its own. None if no one file can be.
-    claims: Callable[[str], bool] | None = None
+    # By its content, whether a file is one of its own that describes many images; or one image.
+    describes_many: Callable[[InputProbe, str], object] | None = None
+    describes_one: Callable[[InputProbe, str], object] | None = None
+    # Whether to read a file that is given as the input, and that no format recognises.
+    is_default_for: Callable[[str], bool] | None = None
     # Tools keep their own files beside what they export. Such a file is read if nothing else is.
     is_last_resort: bool = False
 
 
-_MOST_FILES = 40
+def signed(sign: re.Pattern[str], *extensions: str) -> Callable[[InputProbe, str], object]:
+    """For files that show a sign near their start."""
+    return lambda probe, path: extension(path) in extensions and sign.search(probe.head(path))
 
 
-def signed_files(
-    extensions: tuple[str, ...],
-    sign: re.Pattern[str],
-    plan: Callable[[InputProbe, list[str]], ReadPlan],
-    looks_for: str,
-) -> AnnotationFormat:
-    """A tool's format, whose files each annotate many images and show a sign near their start."""
-
-    def claims(path: str) -> bool:
-        return extension(path) in extensions and sign.search(first_text(path)) is not None
-
-    def find(probe: InputProbe) -> list[str]:
-        files = [path for place in probe.places() for path in probe.files(place, *extensions)]
-        return [path for path in files[:_MOST_FILES] if not probe.is_sidecar(path) and claims(path)]
-
-    return AnnotationFormat(find, plan, looks_for, claims, is_last_resort=True)
+def read_with(read: Reader) -> Planner:
+    """A format's `plan`, where that is all there is to it."""
+    return lambda probe, evidence: annotation_files.plan_files(probe, evidence.files, read)

@@ -9,6 +9,7 @@ from beam_pipeline.sources.findings import Diagnostics, Finding
 from beam_pipeline.sources.parsing import delimited, fields
 from beam_pipeline.sources.parsing.delimited import Dialect
 from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.rows import AnnotationRow
 
 _BOX_FIX = (
@@ -17,13 +18,15 @@ _BOX_FIX = (
 )
 
 
-def read(path: str, dialect: Dialect, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(
+    file: TextFile, dialect: Dialect, options: SourceOptions
+) -> Iterator[AnnotationRow | Finding]:
     unassigned = False
-    for line, cells in delimited.rows(path, dialect):
+    for line, cells in delimited.rows(file, dialect):
         unassigned |= cells[0].lower() == "unassigned"
         try:
             split, name, rest = _parts(cells)
-            row = AnnotationRow(name, path, line, line, split)
+            row = AnnotationRow(name, file.path, line, line, split)
             if not _is_box(rest):
                 labels = [fields.class_name(cell, "a label") for cell in rest if cell]
                 yield row._replace(labels=tuple(labels) if "labels" in options.include else ())
@@ -32,7 +35,7 @@ def read(path: str, dialect: Dialect, options: SourceOptions) -> Iterator[Annota
             else:
                 yield row
         except Fault as fault:
-            raise fault.at(path, line) from None
+            raise fault.at(file.path, line) from None
     if unassigned and not options.splits:
         advice = "Divide them with --splits train:0.8,validation:0.1,test:0.1."
         yield Diagnostics(warnings={f"UNASSIGNED images went to train. {advice}"})

@@ -1,41 +1,46 @@
-"""A caption in a .txt file beside each image, as img2dataset and diffusion trainers keep them."""
+"""A caption in a .txt file for each image, as img2dataset and diffusion trainers keep them."""
 
 import posixpath
 import re
 from collections.abc import Iterator
 
 from beam_pipeline.sample import Blob
-from beam_pipeline.sources import pairing
-from beam_pipeline.sources.formats import AnnotationFormat
-from beam_pipeline.sources.parsing import fields, text
-from beam_pipeline.sources.probe import InputProbe, first_text
-from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.tasks import ReadPlan
+from beam_pipeline.sources import folders, sidecars
+from beam_pipeline.sources.formats import AnnotationFormat, Evidence
+from beam_pipeline.sources.parsing import fields
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
+from beam_pipeline.sources.sidecars import Sidecars
 
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 
-def _parse(file: Blob) -> Iterator[AnnotationRow]:
+def _parse(file: Blob, content: str) -> Iterator[AnnotationRow]:
     """Each line is a caption. A file that is named for no image, such as a README, adds nothing."""
-    lines = map(str.strip, text.decode(pairing.read_sidecar(file)).split("\n"))
-    yield AnnotationRow(file.uri[:-4], file.uri, captions=tuple(filter(None, lines)), optional=True)
+    captions = tuple(filter(None, map(str.strip, content.split("\n"))))
+    yield AnnotationRow("", split="", captions=captions, optional=True)
 
 
-def _find(probe: InputProbe) -> list[str]:
-    files = probe.sidecars(".txt") if "captions" in probe.options.include else []
-    # In a folder that may be a class, it is the class that would be lost.
-    plain = [path for path in files if posixpath.dirname(path) in probe.places()]
-    return [path for path in plain if _is_prose(first_text(path))][:1]
-
-
-def _is_prose(content: str) -> bool:
-    """KITTI's and DOTA's label files have a word on each line too, among numbers."""
-    words = content.split()
+def _is_caption(probe: InputProbe, path: str) -> bool:
+    """Label files have a word on each line too, among numbers."""
+    is_paired = extension(path) == ".txt" and key_of(posixpath.basename(path)[:-4]) in probe.homes
+    if not is_paired or "captions" not in probe.options.include:
+        return False
+    words = (content := probe.head(path)).split()
     return 2 * sum(map(fields.is_number, words)) <= len(words) and bool(_WORD.search(content))
 
 
-def _plan(probe: InputProbe, _: list[str]) -> ReadPlan:
-    return pairing.plan_beside_images(probe, ".txt", _parse, keeps_all=True)
+def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
+    """The folders still give splits and classes, and an image needs no caption."""
+    if not (homes := sidecars.pair(probe, evidence.groups)):
+        raise sidecars.no_images(evidence.groups)
+    made = folders.plan(probe)
+    made.metadata.input_formats.clear()
+    made.add_sidecars(Sidecars(homes, _parse))
+    return made
 
 
-FORMAT = AnnotationFormat(_find, _plan, "text file of words beside an image", None, True)
+FORMAT = AnnotationFormat(
+    _plan, "text file of words for an image", describes_one=_is_caption, is_last_resort=True
+)

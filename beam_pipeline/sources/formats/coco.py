@@ -1,4 +1,4 @@
-"""COCO JSON: instances, captions and keypoints."""
+"""COCO JSON: instances, captions, keypoints and panoptic segments."""
 
 import posixpath
 import re
@@ -12,60 +12,84 @@ from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
-from beam_pipeline.sources.formats import AnnotationFormat, vertex
-from beam_pipeline.sources.parsing import fields, text
+from beam_pipeline.sources.formats import AnnotationFormat, Evidence
+from beam_pipeline.sources.masks import MaskFinder, find_masks, paired_masks
+from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.parsing.json_stream import JsonStream, is_list
-from beam_pipeline.sources.probe import InputProbe, first_text
+from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow, extension
-from beam_pipeline.sources.tasks import ReadPlan
 
+_NO_INSTANCES = ("captions", "person_keypoints", "stuff")
 _Result = TypeVar("_Result")
 _SIGN = re.compile(r'\A\s*\{.*?"(images|annotations|categories)"\s*:\s*\[\s*\{', re.DOTALL)
-_MOST_FILES = 40
 
 
-def find(probe: InputProbe) -> list[str]:
-    files = [path for place in probe.places() for path in probe.files(place, ".json")]
-    own = [path for path in files[:_MOST_FILES] if not probe.is_sidecar(path)]
-    return [path for path in own if _is_coco(first_text(path))]
-
-
-def _is_coco(head: str) -> bool:
+def _is_coco(probe: InputProbe, path: str) -> bool:
     """Label Studio's `notes.json` has only categories. A large file may not show the rest yet."""
+    head = probe.head(path) if extension(path) == ".json" else ""
     is_whole = head.rstrip().endswith("}") and len(head) < 50_000
     return bool(_SIGN.match(head)) and not (
         is_whole and '"images"' not in head and '"annotations"' not in head
     )
 
 
-def plan(probe: InputProbe, files: list[str]) -> ReadPlan:
+def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     """Leaves out the official files that would add nothing, or a second kind of class."""
-    options = probe.options
+    options, files = probe.options, evidence.files
     kinds = {path: posixpath.basename(path).rpartition("_")[0] for path in files}
+    is_panoptic = {path: _is_panoptic(probe, path, kinds[path]) for path in files}
+    has_instances = any(not is_panoptic[p] and kinds[p] not in _NO_INSTANCES for p in files)
     wanted = {
         "instances": options.wants_objects,
         "captions": "captions" in options.include,
         "person_keypoints": "keypoints" in options.include
-        or (options.wants_objects and "instances" not in kinds.values()),
-        "panoptic": False,
+        or (options.wants_objects and {"instances", "panoptic"}.isdisjoint(kinds.values())),
+        "panoptic": options.wants_objects and not has_instances,
         "stuff": False,
     }
+    kinds |= {path: "panoptic" for path in files if is_panoptic[path]}
     chosen = [path for path in files if wanted.get(kinds[path], True)] or files
     made = annotation_files.plan_files(probe, chosen, read)
     for path in set(files) - set(chosen):
+        made.excused.add(path)
         if kinds[path] in ("panoptic", "stuff"):
-            made.diagnostics.warnings.add(
-                f"{path} was not read: its classes are a set of their own."
+            made.pass_over(
+                path, "its classes are a set of their own. To read it, give it as --input"
             )
+    if "masks" in options.include and (panoptic := [p for p in made.used if is_panoptic[p]]):
+        made.masks = _panoptic_pngs(probe, sorted(panoptic), made.image_folders)
     return made
 
 
-def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def _is_panoptic(probe: InputProbe, path: str, kind: str) -> bool:
+    """A large file lists its images first, and then only its name tells."""
+    return '"segments_info"' in probe.head(path) or kind.startswith("panoptic")
+
+
+def _panoptic_pngs(probe: InputProbe, files: list[str], image_folders: list[str]) -> MaskFinder:
+    """The PNGs of `x.json` are in the folder `x`."""
+    if probe.options.class_masks:
+        return find_masks(probe, probe.options.class_masks, image_folders)
+    folders = [path.removesuffix(extension(path)) for path in files]
+    for path, folder in zip(files, folders, strict=True):
+        probe.include(folder)
+        if not probe.holds_anything(folder):
+            raise DataError(
+                f"The PNGs of the panoptic file {path} are not in {folder}.\n"
+                "Point --class_masks at their folder, or take masks out of --include."
+            )
+    return paired_masks(probe, MaskFinder(tuple(folders)), folders[0], image_folders)
+
+
+def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
     """Two passes, as the lists come in any order. It holds the images' names, and no annotation."""
+    path = source.path
     file = _File(path, options)
     missing = {"images", "categories"}
-    for name, items in _lists(path):
+    for name, items in _lists(source):
         if name == "images":
             yield from _each(path, name, items, file.add_image)
         elif name == "categories":
@@ -79,15 +103,15 @@ def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]
             "Where each image has a file of its own, as in LabelMe, give the folder. Else export "
             "the annotations as COCO, or as a table in CSV or JSONL."
         )
-    for name, items in _lists(path):
+    for name, items in _lists(source):
         if name == "annotations":
             yield from _each(path, name, items, file.annotation)
     yield from file.findings()
 
 
-def _lists(path: str) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
-    with text.opened(path) as file:
-        yield from JsonStream(file, path).members()
+def _lists(source: TextFile) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
+    with source.opened() as stream:
+        yield from JsonStream(stream, source.path).members()
 
 
 def _each(
@@ -155,7 +179,9 @@ class _File:
     def _content(self, row: dict[str, Any]) -> dict[str, Any]:
         include, content = self._options.include, dict[str, Any]()
         if "segments_info" in row:
-            raise Fault("it is a panoptic annotation", "Give --input the instances file.")
+            segments = fields.listed(row["segments_info"], "`segments_info`")
+            wanted = segments if self._options.wants_objects else ()
+            return {"objects": tuple(self._segment(fields.mapping(s, "a segment")) for s in wanted)}
         if "caption" in row and "captions" in include:
             caption = fields.text(row["caption"], "`caption`")
             content["captions"] = (caption,) if caption else ()
@@ -175,6 +201,13 @@ class _File:
             raise Fault(f"the category {key} is not in `categories`", "Add it, or correct the id.")
         self._has_classes = True
         return key, self._names.get(key, key)
+
+    def _segment(self, segment: dict[str, Any]) -> Box:
+        if not segment.get("bbox"):
+            raise Fault("a segment has no `bbox`")
+        number = round(fields.number(segment.get("id"), "a segment's `id`"))
+        mask = masks.from_segment(number) if "masks" in self._options.include else ""
+        return self._instance(segment)._replace(mask=mask)
 
     def _instance(self, row: dict[str, Any]) -> Box:
         options, (category, label) = self._options, self._class(row)
@@ -238,7 +271,13 @@ class _File:
             declared.category_ids = {(name, key) for key, name in self._names.items()}
         if self._keypoint_names:
             declared.keypoint_names = {tuple(self._keypoint_names)}
-        return declared, Diagnostics(repairs=+self._repairs)
+        twice = [name for name, ids in Counter(self._names.values()).items() if ids > 1]
+        warnings = {
+            f"{self._path} has several categories called {name!r}, which became one class. "
+            "If they differ, rename one."
+            for name in twice[:3] * self._has_classes
+        }
+        return declared, Diagnostics(repairs=+self._repairs, warnings=warnings)
 
 
 def _run_lengths(shape: dict[str, Any], max_pixels: int) -> str:
@@ -258,8 +297,9 @@ def _around(keypoints: Sequence[float]) -> tuple[float, ...]:
     return fields.bounds([value for x, y, seen in triples if seen for value in (x, y)] or [0, 0])
 
 
-def _claims(path: str) -> bool:
-    return extension(path) == ".json" and not (vertex.claims(path) or is_list(path))
-
-
-FORMAT = AnnotationFormat(find, plan, "JSON file with `images` and `annotations`", _claims)
+FORMAT = AnnotationFormat(
+    plan,
+    "JSON file with `images` and `annotations`",
+    _is_coco,
+    is_default_for=lambda path: extension(path) == ".json" and not is_list(path),
+)

@@ -7,10 +7,11 @@ from typing import Any
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import shapes, signed_files
+from beam_pipeline.sources.formats import AnnotationFormat, read_with, shapes, signed
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.json_stream import json_rows
+from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(
@@ -18,7 +19,7 @@ _SIGN = re.compile(
 )
 
 
-def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
     drawn = Drawing(options)
 
     def parse(item: dict[str, Any]) -> AnnotationRow:
@@ -30,9 +31,12 @@ def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]
             objects += drawn.outlined(label, shapes.rectangle(*fields.corners(centred, "cxcywh")))
         return AnnotationRow(name, objects=tuple(objects))
 
-    return annotation_files.each_row(path, json_rows(path), parse)
+    return annotation_files.each_row(file.path, json_rows(file), parse)
 
 
-FORMAT = signed_files(
-    (".json",), _SIGN, annotation_files.read_with(read), "JSON list of images with `coordinates`"
+FORMAT = AnnotationFormat(
+    read_with(read),
+    "JSON list of images with `coordinates`",
+    signed(_SIGN, ".json"),
+    is_last_resort=True,
 )

@@ -12,22 +12,24 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Box, DeclaredSize
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Finding, SourceMetadata
-from beam_pipeline.sources.formats import shapes, signed_files
+from beam_pipeline.sources.formats import AnnotationFormat, read_with, shapes, signed
 from beam_pipeline.sources.formats.shapes import Drawing
-from beam_pipeline.sources.parsing import fields, xml_tree
+from beam_pipeline.sources.parsing import fields, text, xml_tree
 from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(r"<annotations>\s*<(version|meta|image)\b")
 _LARGEST_FILE = 500_000_000
 
 
-def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+    path = file.path
     if len(data := storage.read(path, 0, _LARGEST_FILE + 1)) > _LARGEST_FILE:
         raise DataError(f"{path} is over 500 MB.\nExport its tasks one by one, or as COCO.")
-    root, drawn = xml_tree.parse(data, path), Drawing(options)
+    encoding = options.encoding or xml_tree.declared_encoding(data) or file.encoding
+    root, drawn = xml_tree.parse(text.decode(data, path, encoding), path), Drawing(options)
     if root.find("track") is not None:
         raise DataError(
             f"{path} is CVAT for video, whose tracks are not read.\nExport it as CVAT for images."
@@ -84,6 +86,6 @@ def _patch(given: dict[str, str], options: SourceOptions) -> np.ndarray:
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
 
 
-FORMAT = signed_files(
-    (".xml",), _SIGN, annotation_files.read_with(read), "XML file with <annotations>"
+FORMAT = AnnotationFormat(
+    read_with(read), "XML file with <annotations>", signed(_SIGN, ".xml"), is_last_resort=True
 )

@@ -13,32 +13,36 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, image_formats
 from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import shapes, signed_files
+from beam_pipeline.sources.formats import AnnotationFormat, Evidence, shapes, signed
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.json_stream import json_rows
+from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.path_resolver import NoImagesError
 from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.tasks import ReadPlan
 
 _SIGN = re.compile(r'\A\s*\[\s*\{(?=.*?"data"\s*:\s*\{)(?=.*?"result"\s*:\s*\[)', re.DOTALL)
 # Label Studio puts it before the name of an uploaded file.
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 
 
-def plan(probe: InputProbe, files: list[str]) -> ReadPlan:
+def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     """The images are Label Studio's own copies, or the files that were uploaded."""
+    files = evidence.files
     with contextlib.suppress(NoImagesError):
         return annotation_files.plan_files(probe, files, read)
     return annotation_files.plan_files(probe, files, functools.partial(read, as_uploaded=True))
 
 
 def read(
-    path: str, options: SourceOptions, as_uploaded: bool = False
+    file: TextFile, options: SourceOptions, as_uploaded: bool = False
 ) -> Iterator[AnnotationRow | Finding]:
     drawn = Drawing(options)
-    for row in annotation_files.each_row(path, json_rows(path), functools.partial(_row, drawn)):
+    for row in annotation_files.each_row(
+        file.path, json_rows(file), functools.partial(_row, drawn)
+    ):
         yield row._replace(uri=_UPLOAD_PREFIX.sub("", row.uri)) if as_uploaded else row
     yield from drawn.findings()
 
@@ -113,4 +117,6 @@ def _objects(kind: str, value: dict[str, Any], result: dict[str, Any], drawn: Dr
     return [box for name in names for box in drawn.outlined(name, outline, relative=True)]
 
 
-FORMAT = signed_files((".json",), _SIGN, plan, "JSON list of Label Studio's tasks")
+FORMAT = AnnotationFormat(
+    plan, "JSON list of Label Studio's tasks", signed(_SIGN, ".json"), is_last_resort=True
+)

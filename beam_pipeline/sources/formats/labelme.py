@@ -1,12 +1,12 @@
-"""LabelMe: a JSON file beside each image."""
+"""LabelMe: a JSON file for each image, which may hold the image too."""
 
 import base64
 import functools
 import io
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,35 +15,37 @@ from PIL import Image
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources import pairing
+from beam_pipeline.sources import path_resolver, sidecars
 from beam_pipeline.sources.findings import Diagnostics, Finding
-from beam_pipeline.sources.formats import AnnotationFormat, shapes
+from beam_pipeline.sources.formats import AnnotationFormat, Evidence, shapes, signed
 from beam_pipeline.sources.formats.shapes import Drawing
-from beam_pipeline.sources.parsing import fields, text
+from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.parsing.json_stream import parse_json
-from beam_pipeline.sources.probe import InputProbe, first_text
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.tasks import ReadPlan
+from beam_pipeline.sources.sidecars import Home, Sidecars
 
 _SIGN = re.compile(r'"shapes"\s*:\s*\[')
+_EMBEDS = re.compile(r'"imageData"\s*:\s*"')
 # What LabelMe's own converters take for no class.
 _NO_CLASS = {"__ignore__", "_background_"}
 
 
-def _parse(options: SourceOptions, file: Blob) -> Iterator[AnnotationRow | Finding]:
-    content, drawn = text.decode(pairing.read_sidecar(file)), Drawing(options)
+def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | Finding]:
+    drawn = Drawing(options)
     if not _SIGN.search(content):
-        yield Diagnostics(ignored=Counter([".json"]))
+        yield Diagnostics.ignoring(".json", file.uri)
         return
     try:
-        yield _row(fields.mapping(parse_json(content, file.uri), "it"), file.uri, drawn)
+        yield _row(fields.mapping(parse_json(content, file.uri), "it"), file, drawn)
     except Fault as fault:
         raise fault.at(file.uri, 1) from None
     yield from drawn.findings()
 
 
-def _row(document: dict[str, Any], path: str, drawn: Drawing) -> AnnotationRow:
+def _row(document: dict[str, Any], file: Blob, drawn: Drawing) -> AnnotationRow:
     size = fields.declared_size([document.get("imageWidth"), document.get("imageHeight")])
     objects: list[Box] = []
     # The parts of an object that something hides in the middle share a group.
@@ -69,9 +71,12 @@ def _row(document: dict[str, Any], path: str, drawn: Drawing) -> AnnotationRow:
     flags = fields.mapping(document.get("flags") or {}, "`flags`")
     labels = [fields.class_name(f, "a flag") for f in flags if flags[f] and f not in _NO_CLASS]
     labels = labels if "labels" in drawn.options.include else []
-    # The file's own name is the image's. `imagePath` is often stale.
     return AnnotationRow(
-        path[:-5], path, labels=tuple(labels), objects=tuple(objects), declared=size
+        _file_name(document.get("imagePath")),
+        labels=tuple(labels),
+        objects=tuple(objects),
+        declared=size,
+        embedded=file if document.get("imageData") else None,
     )
 
 
@@ -94,12 +99,28 @@ def _patch(shape: dict[str, Any], options: SourceOptions) -> np.ndarray:
         raise Fault("the `mask` of a shape is not a PNG in base 64") from None
 
 
-def _find(probe: InputProbe) -> list[str]:
-    return [path for path in probe.sidecars(".json") if _SIGN.search(first_text(path))][:1]
+def _file_name(path: Any) -> str:
+    return re.split(r"[/\\]", path)[-1] if isinstance(path, str) else ""
 
 
-def _plan(probe: InputProbe, _: list[str]) -> ReadPlan:
-    return pairing.plan_beside_images(probe, ".json", functools.partial(_parse, probe.options))
+def _image_in(content: str) -> str | None:
+    found = re.search(r'"imagePath"\s*:\s*"([^"]+)"', content)
+    return _file_name(found[1]) if found else None
 
 
-FORMAT = AnnotationFormat(_find, _plan, "JSON file with `shapes` beside an image", None, True)
+def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
+    homes, made = sidecars.pair(probe, evidence.groups, _image_in), ReadPlan()
+    for group in evidence.groups:
+        key, split = (group.folder, group.kind), probe.roles.place(group.folder).split
+        if key not in homes and _EMBEDS.search(probe.head(first := group.files[0].uri)):
+            resolver = replace(path_resolver.resolver_at(probe, group.folder), example=("", first))
+            homes[key] = Home(group.folder, group.is_deep, resolver, split)
+    if not homes:
+        raise sidecars.no_images(evidence.groups)
+    made.add_sidecars(Sidecars(homes, functools.partial(_parse, probe.options)))
+    return made
+
+
+FORMAT = AnnotationFormat(
+    _plan, "JSON file with `shapes`", describes_one=signed(_SIGN, ".json"), is_last_resort=True
+)

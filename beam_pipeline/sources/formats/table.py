@@ -13,17 +13,18 @@ from beam_pipeline.sample.split_names import TEST, TRAIN
 from beam_pipeline.sources import annotation_files, paths
 from beam_pipeline.sources.class_names import given_class_names
 from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
-from beam_pipeline.sources.formats import AnnotationFormat, automl, table_columns, vertex
+from beam_pipeline.sources.formats import AnnotationFormat, Evidence, automl, table_columns, vertex
 from beam_pipeline.sources.formats.table_columns import Columns
 from beam_pipeline.sources.formats.table_rows import RowParser
 from beam_pipeline.sources.parsing import delimited
 from beam_pipeline.sources.parsing.delimited import NotATableError
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.parsing.json_stream import is_json, is_list, json_rows
+from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.path_resolver import NoImagesError, find_resolver
-from beam_pipeline.sources.probe import InputProbe, first_text
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow, extension
-from beam_pipeline.sources.tasks import ReadPlan
 
 _EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson")
 _COLUMN_FLAGS = (
@@ -37,32 +38,22 @@ _COLUMN_FLAGS = (
 )
 _ROWS_TO_LOOK_AT = 2000
 _MOST_COLUMNS = 30_000
-_MOST_FILES = 20
-
-
-def find(probe: InputProbe) -> list[str]:
-    files = [path for place in probe.places() for path in probe.files(place, *_EXTENSIONS)]
-    files += [p for p in probe.files(probe.root, ".txt") if p.endswith("/captions.txt")]
-    # Kaggle's sample answers look like labels for the test images.
-    tables = [path for path in files if "submission" not in posixpath.basename(path).lower()]
-    return [
-        path
-        for path in tables[:_MOST_FILES]
-        if not probe.is_sidecar(path) and _is_table(probe, path)
-    ]
 
 
 def _is_table(probe: InputProbe, path: str) -> bool:
     """Whether it is about images. A faulty one counts, so that reading it tells the fault."""
-    if vertex.claims(path):
+    name, options = posixpath.basename(path).lower(), probe.options
+    # Kaggle's sample answers look like labels for the test images.
+    if not (name.endswith(_EXTENSIONS) or name == "captions.txt") or "submission" in name:
         return False
-    options = probe.options
+    if vertex.recognises(probe, path):
+        return False
     try:
-        names = _first_names(path, options)
+        names = _first_names(probe.start_of(path), options)
     except NotATableError:
         return False
     except DataError:
-        return any(map(delimited.names_image, re.split(r'["\s,;|]', first_text(path))))
+        return any(map(delimited.names_image, re.split(r'["\s,;|]', probe.head(path))))
     is_meant = options.input_format == "table" or options.image_root or column_flags(options)
     if is_meant or not names or any(map(delimited.names_image, names)):
         return bool(names)
@@ -75,21 +66,22 @@ def _is_table(probe: InputProbe, path: str) -> bool:
     return True
 
 
-def _first_names(path: str, options: SourceOptions) -> list[str]:
+def _first_names(file: TextFile, options: SourceOptions) -> list[str]:
     """The images of the first rows, whatever the other columns mean."""
-    dialect = _dialect(path, options)
+    dialect = _dialect(file, options)
     if dialect and not dialect.header:
         return [
             cell
-            for _, cells in itertools.islice(delimited.rows(path, dialect), 20)
+            for _, cells in itertools.islice(delimited.rows(file, dialect), 20)
             for cell in cells
         ]
-    head = _head(path, dialect)
-    column = table_columns.Guess(path, head, options).image()
+    head = _head(file, dialect)
+    column = table_columns.Guess(file.path, head, options).image()
     return [str(row[column]) for row in head if row.get(column) not in (None, "")]
 
 
-def plan(probe: InputProbe, files: list[str]) -> ReadPlan:
+def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
+    files = evidence.files
     splits = {path: annotation_files.split_of_file(probe, path) for path in files}
     owners = {splits[path] or paths.parent(path) for path in files}
     if files[1:] and (len(owners) < len(files) or probe.root in owners):
@@ -100,26 +92,24 @@ def plan(probe: InputProbe, files: list[str]) -> ReadPlan:
     of_split = {split: path for path, split in splits.items()}
     models = {}
     if TRAIN in of_split and TEST in of_split:
-        models[of_split[TEST]] = of_split[TRAIN]
+        models[of_split[TEST]] = probe.text(of_split[TRAIN])
     return annotation_files.plan_files(probe, files, functools.partial(_read, models))
 
 
 def _read(
-    models: dict[str, str], path: str, options: SourceOptions
+    models: dict[str, TextFile], file: TextFile, options: SourceOptions
 ) -> Iterator[AnnotationRow | Finding]:
-    dialect = _dialect(path, options)
+    path, dialect = file.path, _dialect(file, options)
     if dialect and not dialect.header:
         check_no_column_flags(options, f"{path} has no header")
-        yield from automl.read(path, dialect, options)
+        yield from automl.read(file, dialect, options)
         return
     model = _columns(models[path], options) if path in models else None
-    if not (columns := _columns(path, options, model)):
+    if not (columns := _columns(file, options, model)):
         return
     decimal_comma = bool(dialect and dialect.decimal_comma)
-    parser = RowParser(
-        path, columns, options, decimal_comma, given_class_names(options.class_names)
-    )
-    for line, row in _records(path, dialect):
+    parser = RowParser(path, columns, options, decimal_comma, given_class_names(options))
+    for line, row in _records(file, dialect):
         try:
             yield parser.parse(row, line)
         except Fault as fault:
@@ -135,22 +125,24 @@ def _read(
         )
 
 
-def _head(path: str, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:
+def _head(file: TextFile, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:
     head: list[dict[str, Any]] = []
-    for _, row in itertools.islice(_records(path, dialect), _ROWS_TO_LOOK_AT):
+    for _, row in itertools.islice(_records(file, dialect), _ROWS_TO_LOOK_AT):
         if len(row) > _MOST_COLUMNS:
             raise DataError(
-                f"{path} has {len(row):,} columns, and a table may have {_MOST_COLUMNS:,}.\n"
+                f"{file.path} has {len(row):,} columns, and a table may have {_MOST_COLUMNS:,}.\n"
                 "Put an image's labels in one column. Pixels in a table are not read."
             )
         head.append(row)
     return head
 
 
-def _columns(path: str, options: SourceOptions, model: Columns | None = None) -> Columns | None:
-    dialect = _dialect(path, options)
-    head = [] if dialect and not dialect.header else _head(path, dialect)
-    return table_columns.Guess(path, head, options, model).columns() if head else None
+def _columns(
+    file: TextFile, options: SourceOptions, model: Columns | None = None
+) -> Columns | None:
+    dialect = _dialect(file, options)
+    head = [] if dialect and not dialect.header else _head(file, dialect)
+    return table_columns.Guess(file.path, head, options, model).columns() if head else None
 
 
 def column_flags(options: SourceOptions) -> list[str]:
@@ -165,16 +157,18 @@ def check_no_column_flags(options: SourceOptions, cause: str) -> None:
         )
 
 
-def _dialect(path: str, options: SourceOptions) -> delimited.Dialect | None:
-    if is_json(path):
+def _dialect(file: TextFile, options: SourceOptions) -> delimited.Dialect | None:
+    if is_json(file.path):
         return None
-    return delimited.find_dialect(path, functools.partial(table_columns.is_image_column, options))
+    return delimited.find_dialect(file, functools.partial(table_columns.is_image_column, options))
 
 
-def _records(path: str, dialect: delimited.Dialect | None) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(
+    file: TextFile, dialect: delimited.Dialect | None
+) -> Iterator[tuple[int, dict[str, Any]]]:
     if dialect:
-        return delimited.records(path, dialect)
-    return ((line, _flattened(row)) for line, row in json_rows(path))
+        return delimited.records(file, dialect)
+    return ((line, _flattened(row)) for line, row in json_rows(file))
 
 
 def _flattened(row: dict[str, Any]) -> dict[str, Any]:
@@ -191,11 +185,12 @@ def _flattened(row: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _claims(path: str) -> bool:
-    is_rows = (
+def _may_be_table(path: str) -> bool:
+    return (
         is_list(path) if extension(path) == ".json" else extension(path) in (*_EXTENSIONS, ".txt")
     )
-    return is_rows and not vertex.claims(path)
 
 
-FORMAT = AnnotationFormat(find, plan, "CSV, TSV or JSONL file that names its images", _claims)
+FORMAT = AnnotationFormat(
+    plan, "CSV, TSV or JSONL file that names its images", _is_table, is_default_for=_may_be_table
+)

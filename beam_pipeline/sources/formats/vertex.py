@@ -5,32 +5,23 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
-from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import AnnotationFormat
+from beam_pipeline.sources.formats import AnnotationFormat, read_with
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.json_stream import is_json, json_rows
-from beam_pipeline.sources.probe import InputProbe, first_text
+from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.rows import AnnotationRow
 
 _USE = "aiplatform.googleapis.com/ml_use"
 
 
-def find(probe: InputProbe) -> list[str]:
-    files = [path for place in probe.places() for path in probe.files(place, ".jsonl")]
-    return list(filter(claims, files[:40]))
-
-
-def claims(path: str) -> bool:
-    return is_json(path) and '"imagegcsuri"' in _plain(first_text(path))
-
-
-def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
-    for line, row in json_rows(path):
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+    for line, row in json_rows(file):
         try:
-            yield _row(_members(row, "it"), path, line, options)
+            yield _row(_members(row, "it"), file.path, line, options)
         except fields.Fault as fault:
-            raise fault.at(path, line) from None
+            raise fault.at(file.path, line) from None
 
 
 def _plain(name: str) -> str:
@@ -72,6 +63,8 @@ def _instance(box: dict[str, Any], options: SourceOptions) -> Box:
     return Box(_class(box), corners, relative=options.box_units != "pixels")
 
 
-FORMAT = AnnotationFormat(
-    find, annotation_files.read_with(read), "JSONL file with `imageGcsUri`", claims
-)
+def recognises(probe: InputProbe, path: str) -> bool:
+    return is_json(path) and '"imagegcsuri"' in _plain(probe.head(path))
+
+
+FORMAT = AnnotationFormat(read_with(read), "JSONL file with `imageGcsUri`", recognises)

@@ -9,25 +9,26 @@ from typing import Any
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import shapes, signed_files
+from beam_pipeline.sources.formats import AnnotationFormat, read_with, shapes, signed
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.parsing.json_stream import json_entries
+from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(r'"_via_img_metadata"|"shape_attributes"\s*:|"file_attributes"\s*:')
 _CLASS_ATTRIBUTE = re.compile(r"(object_?)?(label|class|category|name|type)s?", re.IGNORECASE)
 
 
-def read(path: str, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
     drawn = Drawing(options)
-    yield from annotation_files.each_row(path, _images(path), functools.partial(_row, drawn))
+    yield from annotation_files.each_row(file.path, _images(file), functools.partial(_row, drawn))
     yield from drawn.findings()
 
 
-def _images(path: str) -> Iterator[tuple[int, Any]]:
-    for line, name, value in json_entries(path):
+def _images(file: TextFile) -> Iterator[tuple[int, Any]]:
+    for line, name, value in json_entries(file):
         if name == "_via_img_metadata" and isinstance(value, dict):
             yield from ((line, image) for image in value.values())
         elif not name.startswith("_via_"):
@@ -86,6 +87,6 @@ def _outline(shape: dict[str, Any]) -> shapes.Outline | None:
     return None
 
 
-FORMAT = signed_files(
-    (".json",), _SIGN, annotation_files.read_with(read), "JSON file with VIA's `regions`"
+FORMAT = AnnotationFormat(
+    read_with(read), "JSON file with VIA's `regions`", signed(_SIGN, ".json"), is_last_resort=True
 )

@@ -1,126 +1,73 @@
 """Pascal VOC: an XML file for each image, and lists of the splits."""
 
+import functools
+import html
 import math
-import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
-from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources import annotation_files, join, pairing, paths
+from beam_pipeline.sources import inventory, paths, sidecars, split_lists
 from beam_pipeline.sources.findings import Diagnostics, Finding
-from beam_pipeline.sources.formats import AnnotationFormat, shapes
+from beam_pipeline.sources.formats import AnnotationFormat, Evidence, shapes
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.parsing import fields, xml_tree
 from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.path_resolver import PathResolver, find_resolver
-from beam_pipeline.sources.probe import InputProbe, first_text
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.tasks import ReadPlan, Task
+from beam_pipeline.sources.sidecars import Sidecars
 
-_SIGN = re.compile(r"<annotation[\s>/]", re.IGNORECASE)
-
-
-def find(probe: InputProbe) -> list[str]:
-    """The folders of XML files."""
-    folders = []
-    for place in probe.places():
-        files = probe.files(place, ".xml")
-        if not files and paths.names_annotations(posixpath.basename(place)):
-            files = [storage.join(place, name) for name in probe.files_below(place, ".xml")]
-        if any(_SIGN.search(first_text(path)) for path in files[:3]):
-            folders.append(place)
-    if not folders and probe.options.input_format == "voc":
-        names = {name.partition("/")[0] for name in probe.files_below(probe.root, ".xml")}
-        is_beside = any(
-            probe.is_sidecar(storage.join(probe.root, n))
-            for n in probe.files_below(probe.root, ".xml")
-        )
-        return (
-            [probe.root]
-            if is_beside
-            else sorted(storage.join(probe.root, n) for n in names if not n.endswith(".xml"))
-        )
-    return paths.outermost(folders)
+_SIGN = re.compile(r"\s*(<.{0,2000}?)?<annotation[\s>/]", re.IGNORECASE | re.DOTALL)
 
 
-def plan(probe: InputProbe, folders: list[str]) -> ReadPlan:
-    options, resolvers, made = probe.options, {}, ReadPlan()
-    for folder in folders:
-        rows = [
-            AnnotationRow(name[:-4], storage.join(folder, "*.xml"))
-            for name in probe.files_below(folder, ".xml")
-        ]
-        split = paths.split_in(folder[len(probe.root) :] + "/")
-        resolvers[folder] = resolver = find_resolver(probe, rows, split)
-        lists = _lists(probe, folder)
-        divided = annotation_files.splits_to_divide({name for _, name in lists}, options)
-        made.tasks += [
-            _ReadList(path, "" if name in divided else name, resolver, options)
-            for path, name in lists
-        ]
-        made.image_folders.append(resolver.folder)
-    sidecars = pairing.Sidecars(".xml", _Parser(options, resolvers).parse)
-    describe = next((p.describe() for p in resolvers.values() if p.anywhere), pairing.at_its_path)
-    made.tasks += pairing.with_sidecars(options, made.image_folders, describe, folders, sidecars)
+def _is_voc(probe: InputProbe, path: str) -> bool:
+    """Stanford Dogs' files have no extension."""
+    return inventory.kind_of(path) in (".xml", inventory.OTHER) and bool(
+        _SIGN.match(probe.head(path))
+    )
+
+
+def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
+    if not (homes := sidecars.pair(probe, evidence.groups, _image_in)):
+        raise sidecars.no_images(evidence.groups)
+    if probe.root in (folder for folder, _ in homes) and not probe.images:
+        # The input is the folder of annotations, and the lists lie beside it.
+        for name in probe.folders(kit := paths.parent(probe.root)):
+            if name.lower() == "imagesets":
+                probe.include(storage.join(kit, name))
+    made, lists = ReadPlan(), split_lists.find_lists(probe)
+    split_lists.add_lists(made, probe, lists, expects_more=True)
+    parse = functools.partial(_parse, probe.options)
+    made.add_sidecars(Sidecars(homes, parse, split_lists.Unlisted.beside(lists)))
     return made
 
 
-def _lists(probe: InputProbe, folder: str) -> list[tuple[str, str]]:
-    """`trainval.txt` repeats two other lists, and `cat_train.txt` is for another task."""
-    home = paths.parent(folder) if paths.names_annotations(posixpath.basename(folder)) else folder
-    sets = [storage.join(home, name) for name in probe.folders(home) if name.lower() == "imagesets"]
-    inner = ["Segmentation", "Main"] if probe.options.class_masks else ["Main"]
-    for place in [storage.join(each, name) for each in sets for name in inner] + sets:
-        files = [(p, split_named(posixpath.basename(p)[:-4])) for p in probe.files(place, ".txt")]
-        if lists := [(path, split) for path, split in files if split]:
-            return lists
-    return []
+def _image_in(content: str) -> str | None:
+    found = re.search(r"(?i)<filename>\s*(?:[^<]*[/\\])?([^<]*[^<\s])", content)
+    return html.unescape(found[1]) if found else None
 
 
-@dataclass(frozen=True)
-class _ReadList(Task):
-    path: str
-    split: str
-    resolver: PathResolver
-    options: SourceOptions
-
-    def run(self) -> Iterator[AnnotationRow]:
-        for row in annotation_files.read_names(self.path, self.options):
-            yield self.resolver.apply(row._replace(expects_more=True), self.split)
-
-
-@dataclass(frozen=True)
-class _Parser:
-    options: SourceOptions
-    resolvers: dict[str, PathResolver]
-
-    def parse(self, file: Blob) -> Iterator[AnnotationRow | Finding]:
-        folder = next((each for each in self.resolvers if paths.is_inside(file.uri, each)), None)
-        root = xml_tree.parse(pairing.read_sidecar(file), file.uri) if folder else None
-        if folder is None or root is None or root.tag != "annotation":
-            yield Diagnostics(ignored=Counter([".xml"]))
-            return
-        objects, sides = [], [root.findtext(f"size/{side}") for side in ("width", "height")]
-        element, drawn = root, Drawing(self.options)
-        try:
-            declared = fields.declared_size(sides, binding=False)
-            listed = root.findall("object") + root.findall("objects/object")
-            for element in listed if self.options.wants_objects else ():
-                objects += _instances(element, drawn)
-        except Fault as fault:
-            raise fault.at(file.uri, element.attrib["line"]) from None
-        # The file's own name is the image's. `filename` is often stale.
-        name = file.uri[paths.id_start(file.uri, folder) : -4]
-        row = AnnotationRow(name, file.uri, objects=tuple(objects), declared=declared)
-        join.check_size(row, len(objects), self.options)
-        yield self.resolvers[folder].apply(row)
-        yield from drawn.findings()
+def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | Finding]:
+    is_xml = inventory.kind_of(file.uri) == ".xml" or _SIGN.match(content)
+    root = xml_tree.parse(content, file.uri) if is_xml else None
+    if root is None or root.tag != "annotation":
+        yield Diagnostics.ignoring(inventory.kind_of(file.uri), file.uri)
+        return
+    objects, sides = [], [root.findtext(f"size/{side}") for side in ("width", "height")]
+    element, drawn = root, Drawing(options)
+    try:
+        declared = fields.declared_size(sides, binding=False)
+        listed = root.findall("object") + root.findall("objects/object")
+        for element in listed if options.wants_objects else ():
+            objects += _instances(element, drawn)
+    except Fault as fault:
+        raise fault.at(file.uri, element.attrib["line"]) from None
+    yield AnnotationRow(_image_in(content) or "", objects=tuple(objects), declared=declared)
+    yield from drawn.findings()
 
 
 def _instances(element: Element, drawn: Drawing) -> list[Box]:
@@ -155,4 +102,4 @@ def _outlines(element: Element) -> Iterator[shapes.Outline]:
         yield [fields.number(each.text, f"<{each.tag}>") for each in values]
 
 
-FORMAT = AnnotationFormat(find, plan, "XML file with an <annotation>")
+FORMAT = AnnotationFormat(plan, "XML file with an <annotation>", describes_one=_is_voc)

@@ -1,114 +1,162 @@
-"""YOLO: a text file of boxes or polygons for each image. `yolo_layout` finds the files."""
+"""YOLO: a text file of boxes or polygons for each image."""
 
+import itertools
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sample import Blob, Box, image_formats, masks
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample import Blob, Box, masks
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources import annotation_files, join, pairing, paths
+from beam_pipeline.sources import inventory, join, paths, sidecars, split_lists
+from beam_pipeline.sources.class_names import given_class_names, read_names
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
-from beam_pipeline.sources.formats import AnnotationFormat, yolo_layout
-from beam_pipeline.sources.formats.yolo_layout import Folder, YoloLayout
-from beam_pipeline.sources.parsing import fields, text
+from beam_pipeline.sources.formats import AnnotationFormat, Evidence, signed, yolo_images, yolo_yaml
+from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
+from beam_pipeline.sources.inventory import FileGroup
+from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.path_resolver import NoImagesError
 from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.rows import AnnotationRow, FileEntry, extension
-from beam_pipeline.sources.tasks import ReadPlan, Result
+from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.rows import AnnotationRow, extension
+from beam_pipeline.sources.sidecars import Home, Sidecars
 
-_NOT_LABELS = re.compile(r"classes|labels|(readme|licen[cs]e).*", re.IGNORECASE)
+_YAML = (".yaml", ".yml")
+_YAML_SIGN = re.compile(r"""^[ \t{]*["']?(names|nc)["']?\s*:""", re.MULTILINE)
+_LABEL_SIGN = re.compile(r"\A\s*[0-9.]+([ \t,]+[-+0-9.,eE]+){4}")
+_NAME_FILES = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
+_holds_labels = signed(_LABEL_SIGN, ".txt")
 
 
-def plan(probe: InputProbe, evidence: list[str]) -> ReadPlan:
-    layout, options = yolo_layout.read_layout(probe, evidence), probe.options
-    made = ReadPlan(image_folders=[folder.images for folder in layout.folders])
-    made.diagnostics.warnings |= set(layout.warnings)
-    made.metadata.keypoint_mirrors = layout.flip_idx
-    if options.wants_objects:
-        made.metadata.merge(SourceMetadata.declaring(layout.names[n] for n in sorted(layout.names)))
-    splits = [each.split for each in layout.folders] + [split for _, split, _ in layout.lists]
-    reader = _Reader(
-        options,
-        options.image_root or probe.root,
-        layout,
-        annotation_files.splits_to_divide(set(splits), options),
+def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
+    options, made, settings = probe.options, ReadPlan(), YoloSettings()
+    if evidence.files[1:]:
+        first, second = evidence.files[:2]
+        raise DataError(f"Both {first} and {second} describe a YOLO set.\nGive one as --input.")
+    for path in evidence.files:
+        settings = yolo_yaml.read_settings(probe, path)
+        made.use(probe.text(path))
+    lists = yolo_images.open_places(probe, settings)
+    named = [posixpath.dirname(each.resolver.example[1]) for each in lists]
+    homes = _label_homes(probe, evidence, [*settings.places, *named])
+    lists = (
+        lists
+        if settings.places or settings.stale.keys() & _splits(probe)
+        else split_lists.find_lists(probe)
     )
-    labels = [folder.labels for folder in layout.folders]
-    sidecars = pairing.Sidecars(".txt", reader.label_file)
-    made.tasks += pairing.with_sidecars(options, made.image_folders, reader.image, labels, sidecars)
-    for path, split, resolver in layout.lists:
-        read = annotation_files.read_names
-        made.tasks.append(
-            annotation_files.ReadFile(read, path, reader.split(split), resolver, False, options)
-        )
+    split_lists.add_lists(made, probe, lists)
+    members = yolo_images.find_members(probe, settings, lists, list(homes.values()))
+    names = {folder: settings.names or _names_near(probe, folder, made) for folder, _ in homes}
+    made.row_of_image = members.row
+    made.add_sidecars(Sidecars(homes, _Reader(options, settings, names).parse, members.has))
+    made.metadata.keypoint_mirrors = settings.flip_idx
+    for each in names.values() if options.wants_objects else ():
+        made.metadata.merge(SourceMetadata.declaring(each[n] for n in sorted(each)))
+    made.diagnostics.warnings |= set(_other_spellings(homes.values()))
+    made.diagnostics.warnings |= settings.warnings | {
+        f"The {split} images of the YAML file, {value}, are not there."
+        for split, value in settings.stale.items()
+        if split not in _splits(probe)
+    }
     return made
+
+
+def _splits(probe: InputProbe) -> set[str | None]:
+    return {probe.roles.place(group.folder).split for group in probe.images}
+
+
+def _label_homes(
+    probe: InputProbe, evidence: Evidence, places: list[str]
+) -> dict[tuple[str, str], Home]:
+    """Where the YAML file has its labels, text files are labels, be they empty or damaged."""
+    places = [*places, *map(yolo_images.labels_of, places)]
+    groups = [
+        group
+        for group in probe.groups
+        if group in evidence.groups
+        or (group.kind == ".txt" and evidence.files and _may_be_labels(probe, group, places))
+    ]
+    groups.sort(key=lambda group: "label" not in group.folder[len(probe.root) :].lower())
+    if not (homes := sidecars.pair(probe, groups)):
+        raise NoImagesError(
+            f"No YOLO label file in {probe.root} has the stem of an image.\nEach image's labels "
+            "belong in a .txt file of its name, beside it or in a folder such as `labels`."
+        )
+    return homes
+
+
+def _may_be_labels(probe: InputProbe, group: FileGroup, places: list[str]) -> bool:
+    if any(paths.is_inside(group.folder, place) for place in places):
+        return True
+    is_named = "labels" in probe.roles.relative(group.folder).lower().split("/")
+    is_beside = any(each.folder == group.folder for each in probe.images)
+    return probe.roles.place(group.folder).starts_plainly and (
+        is_named or is_beside or any(_holds_labels(probe, file.uri) for file in group.files[:3])
+    )
+
+
+def _other_spellings(homes: Iterable[Home]) -> Iterator[str]:
+    for home in homes:
+        labels, images = home.folder, home.resolver.folder
+        own, other = posixpath.basename(labels), posixpath.basename(images)
+        if split_named(own) and split_named(other) and own.lower() != other.lower():
+            yield (
+                f"There is no {posixpath.dirname(labels)}/{other}, so the labels of {images} were "
+                f"taken from {labels}. If they are others, rename that folder."
+            )
+
+
+def _names_near(probe: InputProbe, folder: str, made: ReadPlan) -> dict[int, str]:
+    """labelImg keeps a list in each folder of labels, and they need not agree."""
+    others = (group.folder for group in probe.groups if group.kind in (".txt", inventory.OTHER))
+    places = itertools.chain([probe.root, folder], others)
+    files = (probe.find(place, name, is_image=False) for place in places for name in _NAME_FILES)
+    if not (path := next(filter(None, files), None)):
+        return dict(enumerate(given_class_names(probe.options)))
+    if path not in made.used:
+        made.use(probe.text(path))
+    return dict(enumerate(read_names(probe.text(path))))
 
 
 @dataclass(frozen=True)
 class _Reader:
     options: SourceOptions
-    root: str
-    layout: YoloLayout
-    divided: set[str | None]
+    settings: YoloSettings
+    # For each folder of labels.
+    names: dict[str, dict[int, str]]
 
-    def split(self, name: str | None) -> str | None:
-        return "" if name in self.divided else name
-
-    def _row(self, uri: str, folder: Folder, origin: str = "") -> AnnotationRow:
-        start = paths.id_start(uri, self.root)
-        return AnnotationRow(
-            uri, origin, split=self.split(folder.split), id_start=start, optional=folder.by_list
-        )
-
-    def image(self, file: Blob) -> Iterator[Result]:
-        """An image without a label file has no objects."""
-        yield FileEntry(file.uri, file, counted=True)
-        for folder in self.layout.folders:
-            if paths.is_inside(file.uri, folder.images) and image_formats.has_image_name(file.uri):
-                yield self._row(file.uri, folder)
-
-    def label_file(self, file: Blob) -> Iterator[Result]:
-        folder = next((f for f in self.layout.folders if paths.is_inside(file.uri, f.labels)), None)
-        name = posixpath.basename(file.uri)[:-4]
-        is_other = _NOT_LABELS.fullmatch(name) or (split_named(name) and name.isalpha())
-        is_list = any(file.uri == path for path, _, _ in self.layout.lists)
-        # A name alone proves nothing: license_plate_1.txt and test.txt may hold boxes.
-        if folder is None or is_list or (is_other and not yolo_layout.holds_labels(file.uri)):
-            yield Diagnostics(ignored=Counter([".txt"]))
-            return
-        relative = file.uri[paths.id_start(file.uri, folder.labels) : -4]
-        if folder.labels == folder.images:
-            relative = yolo_layout.swapped(relative, "labels", "images")
-        row = self._row(storage.join(folder.images, relative), folder, file.uri)
-        objects: list[Box] = []
-        repairs: Counter[str] = Counter()
-        lines = (
-            text.decode(pairing.read_sidecar(file)).split("\n")
-            if self.options.wants_objects
-            else []
-        )
-        for number, line in enumerate(lines, start=1):
+    def parse(self, file: Blob, content: str) -> Iterator[AnnotationRow | Diagnostics]:
+        folder = posixpath.dirname(file.uri)
+        while folder not in self.names:
+            folder = posixpath.dirname(folder)
+        objects, repairs = list[Box](), Counter[str]()
+        for number, line in enumerate(content.split("\n"), start=1):
             try:
                 if cells := _cells(line):
-                    objects.append(self._instance(cells, repairs))
+                    objects.append(self._instance(cells, self.names[folder], repairs))
             except Fault as fault:
-                raise fault.at(file.uri, number) from None
-            join.check_size(row, len(objects), self.options)
-        yield row._replace(objects=tuple(objects))
+                # It may be a README. If an image has its stem, it is a label file.
+                message = fault.at(file.uri, number).message * self.options.wants_objects
+                yield AnnotationRow("", optional=True, fault=message)
+                return
+            join.check_size(AnnotationRow("its image", file.uri), len(objects), self.options)
+        if not self.options.wants_objects:
+            objects, repairs = [], Counter()
+        yield AnnotationRow("", objects=tuple(objects))
         yield from [Diagnostics(repairs=repairs)] if repairs else ()
 
-    def _instance(self, cells: list[str], repairs: Counter[str]) -> Box:
+    def _instance(self, cells: list[str], names: dict[int, str], repairs: Counter[str]) -> Box:
         include, relative = self.options.include, self.options.box_units != "pixels"
         index = fields.number(cells[0], "the class")
         if index < 0 or not index.is_integer():
             raise Fault(f"the class is {cells[0]}, not a whole number from 0")
-        label = fields.class_by_number(int(index), self.layout.names)
+        label = fields.class_by_number(int(index), names)
         values = [fields.number(cell, "a coordinate") for cell in cells[1:]]
-        count, width = self.layout.keypoint_shape
+        count, width = self.settings.keypoint_shape
         if len(values) == 4 + count * width:
             points = _keypoints(values[4:], width) if "keypoints" in include else ()
             return Box(label, fields.corners(values[:4], "cxcywh"), relative, keypoints=points)
@@ -150,8 +198,9 @@ def _keypoints(values: list[float], width: int) -> tuple[float, ...]:
 
 
 FORMAT = AnnotationFormat(
-    yolo_layout.find,
     plan,
     "YAML file with `names`, or label file",
-    lambda path: extension(path) in yolo_layout.YAML,
+    signed(_YAML_SIGN, *_YAML),
+    _holds_labels,
+    lambda path: extension(path) in _YAML,
 )

@@ -15,6 +15,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sources.parsing import fields, text
 from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.parsing.text import TextFile
 
 _SEPARATORS = "\t;,|"
 _LINES_TO_LOOK_AT = 30
@@ -53,12 +54,12 @@ def names_image(cell: str) -> bool:
     return is_address or image_formats.has_image_name(cell)
 
 
-def find_dialect(path: str, is_image_column: Callable[[str], bool]) -> Dialect:
-    head = itertools.islice(enumerate(text.lines(path), start=1), 10 * _LINES_TO_LOOK_AT)
+def find_dialect(file: TextFile, is_image_column: Callable[[str], bool]) -> Dialect:
+    head = itertools.islice(enumerate(file.lines(), start=1), 10 * _LINES_TO_LOOK_AT)
     lines = [(number, line) for number, line in head if line.strip(_SEPARATORS + ' \n"')]
     if any("\0" in line for _, line in lines):
         raise DataError(
-            f"{path} holds NUL bytes, so it is not text.\nUnpack it, or save it as CSV."
+            f"{file.path} holds NUL bytes, so it is not text.\nUnpack it, or save it as CSV."
         )
     del lines[_LINES_TO_LOOK_AT:]
     for place, (number, line) in enumerate(lines):
@@ -71,7 +72,7 @@ def find_dialect(path: str, is_image_column: Callable[[str], bool]) -> Dialect:
     split = [(n, s, _cells(line, s)) for n, line in lines for s in _by_likelihood(line)[:1]]
     known = [row for row in split if any(map(is_image_column, row[2]))]
     if not split:
-        raise NotATableError(f"{path} is empty.\nCheck that it is the right file.")
+        raise NotATableError(f"{file.path} is empty.\nCheck that it is the right file.")
     number, separator, cells = max(known or split[:5], key=lambda row: _filled(row[2]))
     return Dialect(separator, tuple(cells), number)
 
@@ -115,9 +116,9 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def rows(path: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+def rows(file: TextFile, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """The first line and the stripped cells of each row that is not blank."""
-    lines = (line.rstrip(" \n") + "\n" for line in text.lines(path))
+    lines = (line.rstrip(" \n") + "\n" for line in file.lines())
     body = itertools.islice(lines, dialect.skipped, None)
     reader = csv.reader(body, delimiter=dialect.separator, skipinitialspace=True, strict=True)
     line = dialect.skipped + 1
@@ -129,19 +130,21 @@ def rows(path: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
             line = dialect.skipped + reader.line_num + 1
     except csv.Error as error:
         fix = 'Close the quotation mark, and write one inside a cell as "".'
-        raise Fault(f"its quotation marks do not pair up ({error})", fix).at(path, line) from None
+        raise Fault(f"its quotation marks do not pair up ({error})", fix).at(
+            file.path, line
+        ) from None
 
 
-def records(path: str, dialect: Dialect) -> Iterator[tuple[int, dict[str, str]]]:
+def records(file: TextFile, dialect: Dialect) -> Iterator[tuple[int, dict[str, str]]]:
     """Rows by the header's names. A column without a name is left out."""
     header, width = dialect.header, _width(list(dialect.header))
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         fault = Fault(f"two columns are called {fields.show(twice[0])}", "Rename one.")
-        raise fault.at(path, dialect.skipped)
-    for line, cells in rows(path, dialect):
+        raise fault.at(file.path, dialect.skipped)
+    for line, cells in rows(file, dialect):
         if _width(cells) > width:
             cause = f"it has {_width(cells)} cells, and the header {width}"
             fix = f"Put a cell that holds {dialect.separator!r} in quotation marks."
-            raise Fault(cause, fix).at(path, line)
+            raise Fault(cause, fix).at(file.path, line)
         pairs = itertools.zip_longest(header, cells, fillvalue="")
         yield line, {name: cell for name, cell in pairs if name}

@@ -16,6 +16,7 @@ from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.parsing import text
 from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.parsing.text import TextFile
 
 _CHUNK = 2**17
 _LARGEST_ITEM = 64_000_000
@@ -38,18 +39,18 @@ def _fault(error: Exception) -> Fault:
     return Fault(f"it is not valid JSON ({cause})", "Correct it, or export the file again.")
 
 
-def json_rows(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
     """The line and the object of each row: one on each line, or all in one list."""
-    for line, row in _list_items(path) if is_list(path) else _line_values(path):
+    for line, row in _list_items(file) if is_list(file.path) else _line_values(file):
         if not isinstance(row, dict):
-            raise Fault("it is not a JSON object in braces").at(path, line)
+            raise Fault("it is not a JSON object in braces").at(file.path, line)
         yield line, row
 
 
-def json_entries(path: str) -> Iterator[tuple[int, str, Any]]:
+def json_entries(file: TextFile) -> Iterator[tuple[int, str, Any]]:
     """The line, the name and the value of each member of the top object."""
-    with text.opened(path) as file:
-        yield from JsonStream(file, path).entries()
+    with file.opened() as stream:
+        yield from JsonStream(stream, file.path).entries()
 
 
 def parse_json(content: str, path: str, line: int = 1) -> Any:
@@ -64,20 +65,20 @@ def is_json(path: str) -> bool:
 
 
 def is_list(path: str) -> bool:
-    return text.decode(storage.read(path, 0, 1024)).lstrip().startswith("[")
+    return text.preview(storage.read(path, 0, 1024)).lstrip().startswith("[")
 
 
-def _list_items(path: str) -> Iterator[tuple[int, Any]]:
-    with text.opened(path) as file:
-        stream = JsonStream(file, path)
+def _list_items(file: TextFile) -> Iterator[tuple[int, Any]]:
+    with file.opened() as opened:
+        stream = JsonStream(opened, file.path)
         yield from stream.items()
         stream.check_end()
 
 
-def _line_values(path: str) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(text.lines(path), start=1):
+def _line_values(file: TextFile) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(file.lines(), start=1):
         if line.strip():
-            yield number, parse_json(line.rstrip(), path, number)
+            yield number, parse_json(line.rstrip(), file.path, number)
 
 
 class JsonStream:

@@ -36,21 +36,23 @@ class _Builder(TreeBuilder):
         return super().end(tag.rpartition("}")[2].lower())
 
 
-def _text(data: bytes) -> str:
-    """The parser itself knows no multi-byte encoding but UTF-8, and trusts a stale declaration."""
-    if declared := re.match(rb"""<\?xml[^>]{,80}encoding=["']([-\w]+)""", data):
-        # Editors save as UTF-8 and leave the declaration; short Chinese text can pass for both.
-        name = declared[1].decode().lower()
-        for encoding in ("utf-8", name) if name.startswith(("iso", "win", "utf")) else (name,):
-            with contextlib.suppress(LookupError, UnicodeError):
-                return data.decode(encoding)
-    return text.decode(data)
+def declared_encoding(data: bytes) -> str | None:
+    """The one that an XML file declares, unless an editor has saved it in another since."""
+    declared = re.match(rb"""<\?xml[^>]{,80}encoding=["']([-\w]+)""", data)
+    name = declared[1].decode().lower() if declared else ""
+    # Any bytes pass for these.
+    if not name or (name.startswith(("iso", "win")) and text.encoding_of(data) == "utf-8"):
+        return None
+    with contextlib.suppress(LookupError, UnicodeError):
+        data.decode(name)
+        return name
+    return None
 
 
-def parse(data: bytes, path: str) -> Element:
+def parse(content: str, path: str) -> Element:
     builder = _Builder()
     try:
-        builder.parser.feed(_text(data).lstrip())
+        builder.parser.feed(content.lstrip())
         return builder.parser.close()
     except DefusedXmlException:
         fault = Fault("it declares an XML entity, and none is expanded", "Write the text itself.")

@@ -1,0 +1,77 @@
+"""The two steps that start reading: list the input, then find its layout from that one listing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from beam_pipeline import storage
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.dataset import commits
+from beam_pipeline.errors import DataError, OutputError
+from beam_pipeline.sample import image_formats
+from beam_pipeline.sources import detect, listing, masks, paths, sidecars
+from beam_pipeline.sources.findings import Finding
+from beam_pipeline.sources.inventory import Inventories, Inventory
+from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import FileSorter, Sorted
+from beam_pipeline.sources.tasks import Task
+from beam_pipeline.storage.base import is_hidden
+
+
+@dataclass(frozen=True)
+class ListInput(Task):
+    """The first task of every run. It leads to batches of files, and to inventories of them."""
+
+    options: SourceOptions
+
+    def run(self) -> Iterator[Any]:
+        options, listed = self.options, list[str]()
+        # An annotation file may lie among anything, so only what it names is listed, later.
+        is_file = storage.stat(options.input) is not None
+        if not is_file:
+            _check_output(options)
+        for root in filter(
+            None, [*[options.input, options.image_root] * (not is_file), options.class_masks]
+        ):
+            if not any(paths.is_inside(root, each) for each in listed):
+                yield Inventory(root)
+                yield from TakeStock(root, _excluded(root, listed, options)).run()
+                listed.append(root)
+
+
+def _excluded(root: str, listed: list[str], options: SourceOptions) -> tuple[str, ...]:
+    return options.output, *(each for each in listed if paths.is_inside(each, root))
+
+
+def _check_output(options: SourceOptions) -> None:
+    """Nothing in it is read. Pictures in a data set were put there after it was written."""
+    output = options.output
+    if listing.excluded_prefix(options.input, output) and not commits.last_number(output):
+        for name in (entry.name for entry in storage.walk(output)):
+            if image_formats.has_image_name(name) and not is_hidden(name):
+                raise OutputError(
+                    f"--output {output} lies in the input and holds images, such as {name}, which "
+                    "would be left out.\nChoose a new or an empty folder."
+                )
+
+
+def find_layout(
+    listed: Inventories, options: SourceOptions
+) -> Iterator[FileSorter | FileBatch | Task | Finding]:
+    """Gives the one sorter that each batch of files goes through, and the rest of the reading."""
+    probe = masks.photos_only(InputProbe(options, listed))
+    if not (
+        probe.is_file or probe.holds_anything(probe.root) or any(storage.children(probe.root, 1))
+    ):
+        raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
+    plan = detect.choose_plan(probe)
+    for what, found in (("annotations", plan.sidecars), ("mask", plan.masks)):
+        plan.metadata.readings += sidecars.readings(probe, found.homes, what) if found else ()
+    tasks, plan.tasks = plan.tasks, []
+    for folder in paths.outermost(plan.to_list):
+        if not probe.is_listed(folder):
+            tasks.append(ListFiles(folder, _excluded(folder, probe.listed_roots, options)))
+    yield (sorter := FileSorter(plan, probe.roles, options))
+    yield from (plan.metadata, plan.diagnostics, *probe.included)
+    yield from (Sorted(task, sorter) for task in tasks)
