@@ -89,10 +89,12 @@ def _of_folder(probe: InputProbe, seen: dict[str, Evidence]) -> tuple[str, Evide
             f"--image_root is for annotation files, and none was found in {options.input}.\n"
             "Give the annotation file as --input, or drop --image_root."
         )
-    is_labelled = rule.has_plain_class_folders or options.class_masks or options.label_pattern
-    if options.input_format == "auto" and not is_labelled:
-        unread.refuse_foreign(seen)
-        unread.refuse_tables(probe)
+    if options.input_format == "auto" and not (options.class_masks or options.label_pattern):
+        unread.refuse_foreign(
+            {n: e for n, e in seen.items() if not rule.has_classes_beside(unread.example(e))}
+        )
+        if not rule.has_class_folders:
+            unread.refuse_tables(probe)
     return None
 
 
@@ -100,9 +102,6 @@ def _nearest(probe: InputProbe, evidence: Evidence) -> Evidence:
     """Files at the top of a set count before those in folders such as `backup`."""
     files, groups = evidence
     near = [path for path in files if probe.roles.place(posixpath.dirname(path)).is_near]
-    at_top = [group for group in groups if probe.roles.place(group.folder).starts_plainly]
-    if any(roles.ANNOTATIONS in probe.roles.place(group.folder).kinds for group in at_top):
-        groups = at_top
     return Evidence(near or files * (not groups), groups)
 
 
@@ -138,7 +137,7 @@ def _verdict(
     probe: InputProbe, name: str, evidence: Evidence, rule: FolderRule, is_far: bool, is_tool: bool
 ) -> int:
     options, is_usual = probe.options, not is_far and not is_tool
-    has_classes = rule.has_plain_class_folders and not options.image_root
+    has_classes = rule.has_classes_beside(unread.example(evidence)) and not options.image_root
     kinds = {roles.read_name(posixpath.basename(group.folder)).kind for group in evidence.groups}
     if is_usual and not has_classes and (evidence.files or roles.ANNOTATIONS in kinds):
         return _LIKELIER
@@ -160,8 +159,10 @@ def _verdict(
             return _LIKELIER
     elif name == "lists" and rule.has_class_folders and plan.tasks:
         return _UNLIKELY if lists.repeats_folders(probe, evidence.files) else _LIKELIER
-    elif not has_classes or (
-        is_far and name != "table" and len(evidence.files) >= len(rule.classes)
+    elif (
+        not has_classes
+        or (is_usual and name != "table" and plan.tasks)
+        or (is_far and name != "table" and len(evidence.files) >= len(rule.classes))
     ):
         return _LIKELIER
     return (_AS_LIKELY if has_classes else _LIKELIER) if is_usual else _UNLIKELY

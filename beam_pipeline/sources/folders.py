@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources import listing, masks, paths, roles, split_lists
 from beam_pipeline.sources.probe import InputProbe
@@ -18,6 +19,7 @@ from beam_pipeline.sources.split_lists import Unlisted
 WRAPPER, SPLIT, CLASS, PART = "wrapper", "split", "class", "subfolder"
 # Keras reads no image that is not in a class folder, so people make one up.
 _NO_CLASS = re.compile("(?i)unknown|unlabell?ed|all|dummy|none")
+_SOUNDS_LIKE_A_KIND = re.compile("(?i)image|mask|segment|annot|label")
 _OUTSIDE = (
     "outside_splits",
     "it lies beside the split folders; move it into one, or out of the input",
@@ -116,16 +118,23 @@ class FolderRule:
 
     @property
     def has_class_folders(self) -> bool:
-        return sum(not roles.read_name(name).kind for name in self.classes) > 1
+        return len(self.classes) > 1 and not all(roles.read_name(n).kind for n in self.classes)
 
-    @property
-    def has_plain_class_folders(self) -> bool:
-        """Folders inside `images` may as well be the parts of an annotated set."""
-        names = (roles.read_name(posixpath.basename(path[:-1])) for path in self.wrappers)
+    def has_classes_beside(self, path: str) -> bool:
+        """Folders inside one such as `images` may as well be the parts of an annotated set."""
+        top = max((each for each in self.wrappers if not self._is_in_a_split(each)), default="")
+        is_beside = paths.is_inside(path, storage.join(self.root, top))
+        inner = (each for each in self.wrappers if self._is_in_a_split(each))
+        is_plain = all(roles.read_name(posixpath.basename(each[:-1])).split for each in inner)
         classes = [
-            n for n in self.classes if not re.search("(?i)image|mask|segment|annot|label", n)
+            n
+            for n in self.classes
+            if not (_SOUNDS_LIKE_A_KIND.search(n) or any(roles.read_name(n)[:2]))
         ]
-        return len(classes) > 1 and not any(name.kind for name in names)
+        return is_beside and is_plain and len(classes) > 1
+
+    def _is_in_a_split(self, folder: str) -> bool:
+        return folder.startswith(tuple(self.splits))
 
 
 def find_rule(probe: InputProbe) -> FolderRule:

@@ -1,7 +1,7 @@
 """Files that each belong to one image, and meet it by their stem."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -65,8 +65,13 @@ def _widened(
     probe: InputProbe, group: FileGroup, resolver: PathResolver, far: roles.Distance
 ) -> PathResolver:
     """One folder of annotations may serve many of images, such as those of all splits."""
-    held = sum(each.count for each in probe.images if each.folder == resolver.folder)
-    if not resolver.anywhere and not (far.extra and not group.is_deep and 0 < held < group.count):
+    place, home = probe.roles.place(group.folder), resolver.folder
+    held = sum(each.count for each in probe.images if each.folder == home)
+    others = (
+        roles.distance(place, probe.roles.place(g.folder)) for g in probe.images if g.folder != home
+    )
+    is_too_few = far.extra and not group.is_deep and 0 < held < group.count
+    if not resolver.anywhere and not (is_too_few and any(each[:4] == far[:4] for each in others)):
         return resolver
     shared = paths.common_folder([f"{group.folder}/", f"{resolver.folder}/"])
     is_inside = paths.is_inside(shared, resolver.roots[0])
@@ -93,9 +98,21 @@ def closest_homes(
 
 
 def pair(
-    probe: InputProbe, groups: list[FileGroup], image_in: Callable[[str], str | None] | None = None
+    probe: InputProbe,
+    groups: list[FileGroup],
+    image_in: Callable[[str], str | None] | None = None,
+    declared: Collection[str] = (),
 ) -> dict[tuple[str, str], Home]:
     """`image_in` gives the image that a file's text names, for files with stems of their own."""
+    # Beside a set's own folder of annotations, one such as `runs/detect/labels` is no part of it.
+    places = {group.folder: probe.roles.place(group.folder) for group in groups}
+    if any(each.starts_plainly and roles.ANNOTATIONS in each.kinds for each in places.values()):
+        groups = [
+            group
+            for group in groups
+            if places[group.folder].starts_plainly
+            or any(paths.is_inside(group.folder, each) for each in declared)
+        ]
     found = []
     for group in groups:
         home = find_home(probe, group, names_of(group))

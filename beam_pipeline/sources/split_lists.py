@@ -30,6 +30,8 @@ class SplitList(NamedTuple):
     # None for `trainval.txt`, which leaves the split to the other lists.
     split: str | None
     resolver: PathResolver
+    # One that holds all of its images.
+    folder: str
 
 
 def read(
@@ -47,7 +49,11 @@ def read(
 
 def open_list(probe: InputProbe, path: str, split: str | None) -> SplitList | None:
     rows = list(itertools.islice(read(probe.text(path), probe.options), _ROWS_TO_TRY))
-    return SplitList(path, split, find_resolver(probe, rows, split)) if rows else None
+    if not rows:
+        return None
+    resolver = find_resolver(probe, rows, split)
+    common = paths.common_folder([row.uri for row in rows]) if resolver.as_written else ""
+    return SplitList(path, split, resolver, common or resolver.folder)
 
 
 def find_lists(probe: InputProbe) -> list[SplitList]:
@@ -80,7 +86,7 @@ def add_lists(
 ) -> None:
     divided = annotation_files.splits_to_divide({each.split for each in lists}, probe.options)
     reader = functools.partial(read, expects_more=expects_more)
-    for path, split, resolver in lists:
+    for path, split, resolver, _ in lists:
         split = "" if split in divided else split
         annotation_files.add_file(plan, probe, path, reader, split, resolver)
         plan.is_plain = False
@@ -94,7 +100,7 @@ class Unlisted:
 
     @classmethod
     def beside(cls, lists: list[SplitList]) -> "Unlisted":
-        return cls(tuple(each.resolver.folder for each in lists if each.split in (None, TRAIN)))
+        return cls(tuple(each.folder for each in lists if each.split in (None, TRAIN)))
 
     def __call__(self, uri: str) -> bool:
         return not any(paths.is_inside(uri, folder) for folder in self.chosen_by_list)

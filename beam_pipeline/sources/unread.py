@@ -32,7 +32,10 @@ def refuse_foreign(seen: dict[str, Evidence]) -> None:
 
 
 def refuse_tables(probe: InputProbe) -> None:
-    for file in list(probe.files(".csv", ".tsv"))[:_MOST_TABLES]:
+    files = (
+        f for f in probe.files(".csv", ".tsv") if probe.roles.place(paths.parent(f.uri)).is_near
+    )
+    for file in list(files)[:_MOST_TABLES]:
         if "submission" not in file.uri.lower() and (column := _image_column(probe, file.uri)):
             raise DataError(
                 f"{file.uri} seems to name the images in its column {column}.\n"
@@ -49,7 +52,11 @@ def _image_column(probe: InputProbe, path: str) -> str | None:
         cells = {row[place] for row in rows[:-1] or rows if row[place:] and row[place]}
         found = sum(key_of(cell) in probe.homes for cell in cells)
         expected = len(cells) * sum(len(g.files) for g in probe.images) / max(1, probe.image_count)
-        if name and found and 2 * found > expected and not delimited.names_image(name):
+        # Any table has small numbers.
+        may_name = re.search("(?i)(id|no|nr|number|key)$", name) or not all(
+            map(str.isdecimal, cells)
+        )
+        if name and may_name and 2 * found > expected and not delimited.names_image(name):
             return name
     return None
 

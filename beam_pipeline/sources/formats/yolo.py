@@ -40,14 +40,11 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     for path in evidence.files:
         settings = yolo_yaml.read_settings(probe, path)
         made.use(probe.text(path))
-    lists = yolo_images.open_places(probe, settings)
-    named = [posixpath.dirname(each.resolver.example[1]) for each in lists]
-    homes = _label_homes(probe, evidence, [*settings.places, *named])
-    lists = (
-        lists
-        if settings.places or settings.stale.keys() & _splits(probe)
-        else split_lists.find_lists(probe)
-    )
+    places, lists = yolo_images.open_places(probe, settings)
+    homes = _label_homes(probe, evidence, places)
+    at_hand = yolo_yaml.splits_at_hand(probe, options.image_root or probe.root)
+    if not settings.places and at_hand.isdisjoint(settings.stale):
+        lists = split_lists.find_lists(probe)
     split_lists.add_lists(made, probe, lists)
     members = yolo_images.find_members(probe, settings, lists, list(homes.values()))
     names = {folder: settings.names or _names_near(probe, folder, made) for folder, _ in homes}
@@ -60,20 +57,15 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     made.diagnostics.warnings |= settings.warnings | {
         f"The {split} images of the YAML file, {value}, are not there."
         for split, value in settings.stale.items()
-        if split not in _splits(probe)
+        if split not in at_hand
     }
     return made
-
-
-def _splits(probe: InputProbe) -> set[str | None]:
-    return {probe.roles.place(group.folder).split for group in probe.images}
 
 
 def _label_homes(
     probe: InputProbe, evidence: Evidence, places: list[str]
 ) -> dict[tuple[str, str], Home]:
     """Where the YAML file has its labels, text files are labels, be they empty or damaged."""
-    places = [*places, *map(yolo_images.labels_of, places)]
     groups = [
         group
         for group in probe.groups
@@ -81,7 +73,7 @@ def _label_homes(
         or (group.kind == ".txt" and evidence.files and _may_be_labels(probe, group, places))
     ]
     groups.sort(key=lambda group: "label" not in group.folder[len(probe.root) :].lower())
-    if not (homes := sidecars.pair(probe, groups)):
+    if not (homes := sidecars.pair(probe, groups, declared=places)):
         raise NoImagesError(
             f"No YOLO label file in {probe.root} has the stem of an image.\nEach image's labels "
             "belong in a .txt file of its name, beside it or in a folder such as `labels`."
@@ -90,12 +82,11 @@ def _label_homes(
 
 
 def _may_be_labels(probe: InputProbe, group: FileGroup, places: list[str]) -> bool:
-    if any(paths.is_inside(group.folder, place) for place in places):
-        return True
     is_named = "labels" in probe.roles.relative(group.folder).lower().split("/")
-    is_beside = any(each.folder == group.folder for each in probe.images)
-    return probe.roles.place(group.folder).starts_plainly and (
-        is_named or is_beside or any(_holds_labels(probe, file.uri) for file in group.files[:3])
+    return (
+        is_named
+        or any(paths.is_inside(group.folder, place) for place in places)
+        or any(_holds_labels(probe, file.uri) for file in group.files[:3])
     )
 
 

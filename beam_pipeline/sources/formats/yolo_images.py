@@ -4,7 +4,6 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from beam_pipeline import storage
 from beam_pipeline.sources import annotation_files, paths, roles, split_lists
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
 from beam_pipeline.sources.probe import InputProbe
@@ -14,34 +13,30 @@ from beam_pipeline.sources.sidecars import Home
 from beam_pipeline.sources.split_lists import SplitList, Unlisted
 
 
-def open_places(probe: InputProbe, settings: YoloSettings) -> list[SplitList]:
-    """Lists the folders that the YAML file leads to, and gives its lists of images."""
+def open_places(probe: InputProbe, settings: YoloSettings) -> tuple[list[str], list[SplitList]]:
+    """The folders of images and labels that the YAML file leads to, now listed; and its lists."""
     files = {path: split for path, split in settings.places.items() if extension(path) == ".txt"}
     lists = [each for pair in files.items() if (each := split_lists.open_list(probe, *pair))]
-    named = [posixpath.dirname(each.resolver.example[1]) for each in lists]
-    for folder in [*(place for place in settings.places if place not in files), *named]:
-        if not probe.is_listed(folder):
-            probe.include(_top(probe, folder))
-            probe.include(_top(probe, labels_of(folder)))
-    if probe.is_file and (settings.stale or not settings.places):
-        probe.include(probe.root)
-        probe.include(probe.options.image_root or probe.root)
-    for name in probe.folders(probe.root):
-        if roles.read_name(name).kind == roles.ANNOTATIONS:
-            probe.include(storage.join(probe.root, name))
-    return lists
+    folders = [
+        *(place for place in settings.places if place not in files),
+        *(e.folder for e in lists),
+    ]
+    # Where Ultralytics looks for the labels.
+    folders += [re.sub("(.*)/images(/|$)", r"\1/labels\2", folder) for folder in folders]
+    wanted = [_set_around(folder, probe.root) for folder in folders]
+    wanted += [probe.root] * bool(settings.stale or not settings.places or probe.options.image_root)
+    for folder in paths.outermost([*wanted, *filter(None, [probe.options.image_root])]):
+        probe.include(folder)
+    return folders, lists
 
 
-def labels_of(images: str) -> str:
-    """Where Ultralytics looks for them."""
-    return re.sub("(.*)/images(/|$)", r"\1/labels\2", images)
-
-
-def _top(probe: InputProbe, folder: str) -> str:
-    """The folder beside the YAML file that holds this one."""
-    if not paths.is_inside(paths.parent(folder), probe.root):
-        return folder
-    return storage.join(probe.root, folder[len(probe.root) + 1 :].partition("/")[0])
+def _set_around(folder: str, root: str) -> str:
+    """`pets` for `pets/images/train`. The YAML file may lie among other, vast folders."""
+    while paths.is_inside(above := paths.parent(folder), root):
+        if not roles.read_name(posixpath.basename(folder)).is_plain:
+            break
+        folder = above
+    return folder
 
 
 def _shape(known: Roles, folder: str) -> tuple[str, ...]:
@@ -63,11 +58,11 @@ class Members:
     for_shapes: Roles
     root: str
     # The split of each folder that the YAML file names.
-    places: dict[str, str]
+    places: dict[str, str | None]
     # Any other image counts if its path starts like that of a labelled one, ...
     shapes: set[tuple[str, ...]]
-    # ... and its split is one of these, if there are any, and no list does the choosing.
-    splits: dict[str | None, str] | None
+    # ... no list does the choosing, and its split is among these. Each is written as its value.
+    splits: dict[str | None, str | None]
     needs_no_list: Unlisted
 
     def row(self, uri: str) -> AnnotationRow | None:
@@ -79,10 +74,8 @@ class Members:
         is_alike = any(shape[: len(each)] == each for each in self.shapes)
         if not (is_alike and row.id_start and self.needs_no_list(uri)):
             return None
-        if self.splits is None:
-            return row
-        own = self.splits.get(self.roles.place(folder).split)
-        return None if own is None else row._replace(split=own)
+        split = self.roles.place(folder).split
+        return row._replace(split=self.splits[split]) if split in self.splits else None
 
     def has(self, uri: str) -> bool:
         return self.row(uri) is not None
@@ -92,11 +85,11 @@ def find_members(
     probe: InputProbe, settings: YoloSettings, lists: list[SplitList], homes: list[Home]
 ) -> Members:
     at_hand = {probe.roles.place(group.folder).split for group in probe.images}
-    stale = settings.stale.keys() & at_hand
-    divided = annotation_files.splits_to_divide({*settings.places.values(), *stale}, probe.options)
-    kept = {
-        split: "" if split in divided else split for split in {*settings.places.values(), *stale}
-    }
+    stale = at_hand & settings.stale.keys()
+    by_folder = stale if settings.places or stale else {*at_hand, None}
+    named = {*settings.places.values(), *by_folder}
+    divided = annotation_files.splits_to_divide(named, probe.options)
+    kept = {split: "" if split in divided else split for split in named}
     # Only a folder that holds the labels too is a wrapper.
     top = paths.common_folder(
         [f"{each}/" for each in (probe.roles.top, *(h.folder for h in homes))]
@@ -113,6 +106,6 @@ def find_members(
         probe.options.image_root or probe.root,
         {place: kept[split] for place, split in settings.places.items()},
         shapes,
-        {split: kept[split] for split in stale} if settings.places or stale else None,
+        {split: None if lists else kept[split] for split in by_folder},
         Unlisted.beside(lists),
     )
