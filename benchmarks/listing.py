@@ -8,9 +8,8 @@ import hashlib
 import os
 from collections.abc import Callable
 
-from beam_pipeline.sample import Sample
-from beam_pipeline.sources.folders import FolderRule
-from beam_pipeline.sources.listing import ListFiles
+from beam_pipeline.sample import batches
+from beam_pipeline.sources.listing import FileBatch, ListFiles
 from beam_pipeline.sources.tasks import Task
 from tests.support.fake_gcs import FakeGcs
 
@@ -25,14 +24,17 @@ _SHAPES: dict[str, Callable[[int, int], str]] = {
 }
 
 
+def count_files(output: list[object]) -> int:
+    return len(batches.unpack(*(item.files for item in output if isinstance(item, FileBatch))))
+
+
 def list_in_rounds() -> list[list[int]]:
     """For each round, how many images each of its tasks gave."""
-    rule = FolderRule("gs://bucket", has_splits=False, has_classes=False)
-    tasks: list[Task] = [ListFiles("gs://bucket", rule.sort_out)]
+    tasks: list[Task] = [ListFiles("gs://bucket")]
     rounds = []
     while tasks:
         outputs = [list(task.run()) for task in tasks]
-        rounds.append([sum(isinstance(item, Sample) for item in output) for output in outputs])
+        rounds.append([count_files(output) for output in outputs])
         tasks = [item for output in outputs for item in output if isinstance(item, Task)]
     return rounds
 

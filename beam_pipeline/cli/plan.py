@@ -25,3 +25,5 @@ def main(arguments: list[str]) -> None:
 
         planned = plan(beam_args=beam_flags, **values)
     console.show(describe(planned))
+    if planned.would_fail and planned.config.strict:
+        raise SystemExit(1)

@@ -231,7 +231,7 @@ def _readings(probe: InputProbe, rule: FolderRule) -> list[str]:
             told = [
                 f"{name} is the {role} {value}" if name != value else f"{name} is a {role}"
                 for name, role, value in rule.steps(posixpath.dirname(path))
-                if role != CLASS or (rule.has_classes and not rule.pattern)
+                if role != PART and (role != CLASS or (rule.has_classes and not rule.pattern))
             ]
             told += [f"its name gives the class {label}" for label in row.labels if rule.pattern]
             readings[row.split] = f"{path}: {', '.join(told) or 'no split and no class'}"

@@ -46,8 +46,8 @@ _COUNTED = {
     ),
     UNUSED_MASK: (
         "Files that look like masks were not read",
-        "--class_masks names the folder of masks to read. If they are photos, set "
-        "--input_format folders.",
+        "To read them, name their folder with --class_masks, or for COCO panoptic, --include "
+        "masks. If they are photos, set --input_format folders.",
     ),
     LABELLED_TWICE: (
         "Images listed more than once with different labels",

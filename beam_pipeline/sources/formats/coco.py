@@ -59,8 +59,8 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
             made.pass_over(
                 path, "its classes are a set of their own. To read it, give it as --input"
             )
-    if "masks" in options.include and (panoptic := [p for p in made.used if is_panoptic[p]]):
-        made.masks = _panoptic_pngs(probe, sorted(panoptic), made.image_folders)
+    if panoptic := sorted(path for path in made.used if is_panoptic[path]):
+        made.masks = _panoptic_pngs(probe, panoptic, made.image_folders)
     return made
 
 
@@ -74,6 +74,8 @@ def _panoptic_pngs(probe: InputProbe, files: list[str], image_folders: list[str]
     if probe.options.class_masks:
         return find_masks(probe, probe.options.class_masks, image_folders)
     folders = [path.removesuffix(extension(path)) for path in files]
+    if "masks" not in probe.options.include:
+        return MaskFinder(tuple(folders))
     for path, folder in zip(files, folders, strict=True):
         probe.include(folder)
         if not probe.holds_anything(folder):
