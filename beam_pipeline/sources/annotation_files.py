@@ -188,7 +188,7 @@ def _resolvers(
 
 
 def _is_absent(probe: InputProbe, split: str | None) -> bool:
-    present = {probe.roles.place(group.folder).split for group in probe.images}
+    present = probe.splits
     return split is not None and split not in present and bool(present - {None})
 
 

@@ -71,7 +71,7 @@ class InputProbe:
         return other
 
     def _forget(self) -> None:
-        for name in ("images", "homes", "roles"):
+        for name in ("images", "homes", "roles", "folders_by_names"):
             self.__dict__.pop(name, None)
 
     @functools.cached_property
@@ -87,6 +87,21 @@ class InputProbe:
             folder, _, name = file.uri.rpartition("/")
             homes[key_of(name)].add(folder)
         return dict(homes)
+
+    @functools.cached_property
+    def folders_by_names(self) -> dict[tuple[str | None, tuple[str, ...]], list[str]]:
+        """Those that may hold the images, by their split and their own names."""
+        folders, root = defaultdict(list), self.options.image_root or self.root
+        for group in (group for group in self.images if paths.is_inside(group.folder, root)):
+            place = self.roles.place(group.folder)
+            folders[place.split, place.names].append(group.folder)
+        return dict(folders)
+
+    @property
+    def splits(self) -> set[str | None]:
+        """Those that the folders of its images name."""
+        folders = set().union(*self.homes.values())
+        return {self.roles.place(folder).split for folder in folders}
 
     @property
     def image_count(self) -> int:

@@ -12,7 +12,7 @@ from beam_pipeline.sources.rows import folded
 MASKS, ANNOTATIONS, IMAGES = "masks", "annotations", "images"
 # Of several in one name, the first counts: `image_masks` holds masks.
 _WORDS = {
-    MASKS: "masks?|segmentations?|groundtruths?|gt|trimaps?",
+    MASKS: "masks?|segmentations?|ground|truths?|gt|trimaps?",
     ANNOTATIONS: "annot(?:ations?|s)?|annos?|anns?|labels?|imagesets?|xmls?|txts?",
     IMAGES: "images?|imgs?|photos|pictures|jpe?g|png|data|obj",
     "split": "training|train|validation|validate|valid|val|evaluation|eval|dev|testing|test",

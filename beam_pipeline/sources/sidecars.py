@@ -48,10 +48,7 @@ def find_home(
     """Of the folders that have images of these names, the one with the longest common path."""
     place, tried = probe.roles.place(group.folder), path_resolver.names_to_try(probe, names)
     start = path_resolver.resolver_at(probe, probe.options.image_root or group.folder)
-    ranked = path_resolver.ranked_folders(probe, start.folder, place, tried, hints)
-    possible = [pair for pair in ranked.items() if not pair[1].splits_differ]
-    for _, level in groupby(possible, key=lambda pair: (pair[1].holds_no_photos, pair[1].shared)):
-        folders = dict(level)
+    for folders in _levels(probe, start.folder, place, tried, hints):
         # A folder that says no more than the annotations' own mirrors it, however many it lacks.
         mirrors = {folder: far for folder, far in folders.items() if not far.extra}
         for among in filter(None, (mirrors, folders)):
@@ -59,6 +56,21 @@ def find_home(
                 resolver = _widened(probe, group, resolver, among[resolver.folder])
                 return Home(group.folder, group.is_deep, resolver, place.split)
     return None
+
+
+def _levels(
+    probe: InputProbe, home: str, place: roles.Place, names: list[str], hints: Iterable[str]
+) -> Iterator[dict[str, roles.Distance]]:
+    """Folders that have equally much in common with the place, those with most first."""
+    # Ranking all folders for each of a thousand classes would be slow.
+    twins = probe.folders_by_names.get((place.split, place.names), []) if place.names else []
+    far = {folder: roles.distance(place, probe.roles.place(folder)) for folder in twins}
+    if len(far) == 1 and not far[twins[0]].holds_no_photos:
+        yield far
+    ranked = path_resolver.ranked_folders(probe, home, place, names, hints)
+    possible = [pair for pair in ranked.items() if not pair[1].splits_differ]
+    for _, level in groupby(possible, key=lambda pair: (pair[1].holds_no_photos, pair[1].shared)):
+        yield dict(level)
 
 
 def _widened(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources import paths, recognition, roles
 from beam_pipeline.sources.formats import Evidence
 from beam_pipeline.sources.inventory import TEXT_KINDS, FileGroup
@@ -79,13 +80,29 @@ def warnings(probe: InputProbe, seen: dict[str, Evidence], plan: ReadPlan) -> It
             f"such as {paired[0].files[0].uri}. If they are annotations, --input_format names "
             f"their format. {_EXPORT.replace('Export', 'Else export')}"
         )
-    if plan.metadata.input_formats <= {"folders", "flat"}:
+    if not plan.metadata.input_formats <= {"folders", "flat"}:
+        yield from _unread_lists(probe, plan, told)
+    else:
         files = [f.uri for g in rest if g not in paired for f in g.files if f.uri not in told]
         if suspects := [path for path in files if _may_annotate(probe, path)]:
             yield (
                 f"Files not read as annotations or splits, such as {', '.join(suspects[:3])}. If "
                 "they are some, give one as --input, or name their --input_format."
             )
+
+
+def _unread_lists(probe: InputProbe, plan: ReadPlan, told: set[str]) -> Iterator[str]:
+    """Their images would be trained on."""
+    places = probe.splits | {roles.read_name(posixpath.basename(path)).split for path in plan.used}
+    for path in (file.uri for file in probe.files(".txt") if file.uri not in told):
+        name = roles.read_name(posixpath.basename(path)[:-4])
+        is_held_out = name.is_plain and name.split not in (*places, None, TRAIN)
+        if is_held_out and not recognition.is_paired(probe, path):
+            yield (
+                f"{path} may list the {name.split} images, and was not read. Give the annotations "
+                "a file for each split, or a table a column for --split_column."
+            )
+            return
 
 
 def _recognised(name: str, unread: Evidence, plan: ReadPlan) -> str:

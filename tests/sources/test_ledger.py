@@ -62,6 +62,7 @@ WARNED = {
     "have the stems of images": PETS | {"cats/a.mat": "1", "dogs/b.mat": "2"},
     "in the KITTI format": PETS | {"cats/a.txt": "Car" + " 1" * 14},
     "train_test_split.txt": PETS | {"train_test_split.txt": "1 1\n2 0\n"},
+    "may list the test images": images("a.jpg") | {"l.csv": "a.jpg,cat", "test_list.txt": "a.jpg"},
     "none of the set's splits": images("a.jpg", "b.jpg")
     | {"a.xml": voc_xml(), "b.xml": voc_xml(), "ImageSets/Main/train.txt": "a"},
     "'Dress' and 'dress'": PETS | {"t.csv": "cats/a.jpg,Dress\ndogs/b.jpg,dress"},

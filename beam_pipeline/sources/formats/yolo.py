@@ -1,5 +1,6 @@
 """YOLO: a text file of boxes or polygons for each image."""
 
+import functools
 import itertools
 import posixpath
 import re
@@ -47,7 +48,12 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
         lists = split_lists.find_lists(probe)
     split_lists.add_lists(made, probe, lists)
     members = yolo_images.find_members(probe, settings, lists, list(homes.values()))
-    names = {folder: settings.names or _names_near(probe, folder, made) for folder, _ in homes}
+    folders = [folder for folder, _ in homes]
+    names = (
+        dict.fromkeys(folders, settings.names)
+        if settings.names
+        else _names_of(probe, folders, made)
+    )
     made.row_of_image = members.row
     made.add_sidecars(Sidecars(homes, _Reader(options, settings, names).parse, members.has))
     made.metadata.keypoint_mirrors = settings.flip_idx
@@ -101,16 +107,29 @@ def _other_spellings(homes: Iterable[Home]) -> Iterator[str]:
             )
 
 
-def _names_near(probe: InputProbe, folder: str, made: ReadPlan) -> dict[int, str]:
+def _names_of(probe: InputProbe, folders: list[str], made: ReadPlan) -> dict[str, dict[int, str]]:
     """labelImg keeps a list in each folder of labels, and they need not agree."""
-    others = (group.folder for group in probe.groups if group.kind in (".txt", inventory.OTHER))
-    places = itertools.chain([probe.root, folder], others)
-    files = (probe.find(place, name, is_image=False) for place in places for name in _NAME_FILES)
-    if not (path := next(filter(None, files), None)):
-        return dict(enumerate(given_class_names(probe.options)))
-    if path not in made.used:
+
+    def first_in(*places: str) -> str | None:
+        files = (probe.find(each, name, is_image=False) for each in places for name in _NAME_FILES)
+        return next(filter(None, files), None)
+
+    @functools.cache
+    def names_in(path: str | None) -> dict[int, str]:
+        if not path:
+            return dict(enumerate(given_class_names(probe.options)))
         made.use(probe.text(path))
-    return dict(enumerate(read_names(probe.text(path))))
+        return dict(enumerate(read_names(probe.text(path))))
+
+    at_top = first_in(probe.root)
+    seen = (f.uri for f in probe.files(".txt", inventory.OTHER) if f.uri.endswith(_NAME_FILES))
+    usual = at_top or first_in(*folders[:8], *map(posixpath.dirname, itertools.islice(seen, 8)))
+    own = (
+        {}
+        if at_top or not usual
+        else {f: probe.find(f, posixpath.basename(usual), False) for f in folders}
+    )
+    return {folder: names_in(own.get(folder) or usual) for folder in folders}
 
 
 @dataclass(frozen=True)

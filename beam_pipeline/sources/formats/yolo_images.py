@@ -4,6 +4,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
+from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
 from beam_pipeline.sources import annotation_files, paths, roles, split_lists
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
 from beam_pipeline.sources.probe import InputProbe
@@ -33,7 +34,8 @@ def open_places(probe: InputProbe, settings: YoloSettings) -> tuple[list[str], l
 def _set_around(folder: str, root: str) -> str:
     """`pets` for `pets/images/train`. The YAML file may lie among other, vast folders."""
     while paths.is_inside(above := paths.parent(folder), root):
-        if not roles.read_name(posixpath.basename(folder)).is_plain:
+        name = roles.read_name(posixpath.basename(folder))
+        if not (name.is_plain and any(name)):
             break
         folder = above
     return folder
@@ -84,12 +86,12 @@ class Members:
 def find_members(
     probe: InputProbe, settings: YoloSettings, lists: list[SplitList], homes: list[Home]
 ) -> Members:
-    at_hand = {probe.roles.place(group.folder).split for group in probe.images}
-    stale = at_hand & settings.stale.keys()
-    by_folder = stale if settings.places or stale else {*at_hand, None}
-    named = {*settings.places.values(), *by_folder}
+    stale = probe.splits & settings.stale.keys()
+    # An inventory of very many folders may show no file of a small split.
+    by_folder = stale if settings.places or stale else {TRAIN, VALIDATION, TEST, None}
+    named = {*settings.places.values(), *(by_folder & probe.splits)}
     divided = annotation_files.splits_to_divide(named, probe.options)
-    kept = {split: "" if split in divided else split for split in named}
+    kept = {split: "" if split in divided else split for split in named | by_folder}
     # Only a folder that holds the labels too is a wrapper.
     top = paths.common_folder(
         [f"{each}/" for each in (probe.roles.top, *(h.folder for h in homes))]
