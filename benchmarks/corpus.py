@@ -60,6 +60,18 @@ def class_folders(photos: list[Path], count: int, folder: Path) -> Path:
     return folder
 
 
+def distinct_class_folders(photos: list[Path], count: int, folder: Path) -> Path:
+    """Copies that differ by a JPEG comment, so that none is a duplicate."""
+    sources = [photo.read_bytes() for photo in photos]
+    for number in range(_CLASSES):
+        (folder / f"class{number}").mkdir(parents=True)
+    for number in range(count):
+        data, comment = sources[number % len(sources)], b"\xff\xfe\x00\x0a%08d" % number
+        path = folder / f"class{number % _CLASSES}" / f"{number:07d}.jpg"
+        path.write_bytes(data[:2] + comment + data[2:])
+    return folder
+
+
 def coco(original: Path, count: int, folder: Path) -> Path:
     """Repeats the images of a COCO folder's train2017, each with its objects."""
     data = json.loads((original / "annotations/instances_train2017.json").read_bytes())

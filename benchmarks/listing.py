@@ -8,7 +8,6 @@ import hashlib
 import os
 from collections.abc import Callable
 
-from beam_pipeline.sample import batches
 from beam_pipeline.sources.listing import FileBatch, ListFiles
 from beam_pipeline.sources.tasks import Task
 from tests.support.fake_gcs import FakeGcs
@@ -25,7 +24,7 @@ _SHAPES: dict[str, Callable[[int, int], str]] = {
 
 
 def count_files(output: list[object]) -> int:
-    return len(batches.unpack(*(item.files for item in output if isinstance(item, FileBatch))))
+    return sum(len(item.files) for item in output if isinstance(item, FileBatch))
 
 
 def list_in_rounds() -> list[list[int]]:

@@ -10,7 +10,7 @@ from beam_pipeline.cli.convert import Flags
 from beam_pipeline.cli.flags import choices, metavar
 
 # These mean nothing under a template.
-_LEFT_OUT = {"workers", "wait"}
+_LEFT_OUT = {"workers", "wait", "json", "quiet"}
 # POSIX extended, as Dataflow's are.
 _BUCKET_PATH = "^gs://.+$"
 _WHOLE_NUMBER = "^-?[0-9]+$"

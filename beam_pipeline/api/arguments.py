@@ -10,6 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.file import with_config_file
+from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.pipeline import runners
 
@@ -39,8 +40,8 @@ def handling(
             beam_args = runners.beam_options(beam_args)
         stack.enter_context(runners.credentials_of(beam_args))
         values = (defaults or {}) | with_config_file(options | paths)
-        about_submitting = values.keys() & SubmitOptions.model_fields.keys()
-        submit = SubmitOptions(**{name: values.pop(name) for name in about_submitting})
+        submit = SubmitOptions.taken_from(values)
+        PrintOptions.taken_from(values)
         yield Request(Config(**values), submit, beam_args)
 
 

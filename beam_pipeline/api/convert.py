@@ -19,7 +19,7 @@ from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import StorageError, UsageError
 from beam_pipeline.pipeline import counters, runners
-from beam_pipeline.pipeline.read import ReadSamples
+from beam_pipeline.pipeline.read import ReadBatches
 from beam_pipeline.pipeline.write import WriteDataset
 from beam_pipeline.progress import Progress
 
@@ -66,7 +66,7 @@ def convert(
 
 def _graph(config: Config, options: PipelineOptions, progress: Progress | None) -> beam.Pipeline:
     pipeline = runners.new_pipeline(options)
-    _ = pipeline | ReadSamples(config) | WriteDataset(config, progress)
+    _ = pipeline | ReadBatches(config) | WriteDataset(config, progress)
     return pipeline
 
 

@@ -4,6 +4,7 @@ import difflib
 import gc
 import importlib
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -18,18 +19,28 @@ COMMANDS = {
     "convert": "Turn images into balanced TFRecord shards.",
     "plan": "Show what convert would write, and write nothing.",
     "inspect": "Print what a data set holds.",
-    "verify": "Check every shard against stats.json.",
+    "verify": "Check that a data set is whole and agrees with itself.",
     "report": "Draw a data set as one HTML page.",
     "train": "Train a classifier, a VAE or a detector on the shards.",
     "predict": "Write a trained model's answers for a split.",
     "features": "Run a backbone over every record, and store its features.",
     "export": "Export a trained model for LiteRT or as a SavedModel.",
 }
+# What other tools call them.
+_OTHER_NAMES = {
+    "convert": ("build", "create", "make", "pack", "prepare", "run", "write"),
+    "plan": ("dry-run", "estimate", "preview"),
+    "inspect": ("describe", "info", "list", "ls", "show", "stats"),
+    "verify": ("check", "validate"),
+    "report": ("view", "visualize"),
+    "train": ("fit", "finetune"),
+    "predict": ("infer",),
+}
 _INTERRUPTED = 130
 _SECONDS_TO_STOP = 1
 _EXAMPLES = """\
 examples:
-  shardwright convert --input gs://bucket/photos --output gs://bucket/records --image_size 224
+  shardwright convert gs://bucket/photos gs://bucket/records --image_size 224
   shardwright inspect gs://bucket/records
 
 `shardwright COMMAND --help` lists a command's options."""
@@ -89,10 +100,21 @@ def _dispatch(arguments: list[str]) -> None:
         print(f"shardwright {beam_pipeline.__version__}")
     elif name in COMMANDS:
         importlib.import_module(f"{__name__}.{name}").main(arguments[1:])
-    elif close := difflib.get_close_matches(name, COMMANDS, n=1):
-        raise UsageError(f"Unknown command {name}. Did you mean {close[0]}?")
-    else:
+    elif name.startswith("--input") or "/" in name or os.path.exists(name):
+        raise UsageError(
+            f"Name a command first, as in: shardwright convert {shlex.join(arguments)}"
+        )
+    elif not name or name.startswith("-"):
         raise UsageError(f"Name a command first.\n\n{_overview()}")
+    else:
+        raise UsageError(f"Unknown command {name}. {_suggestion(name.lower())}")
+
+
+def _suggestion(name: str) -> str:
+    meant = {other: command for command, others in _OTHER_NAMES.items() for other in others}
+    if close := difflib.get_close_matches(name, [*COMMANDS, *meant], n=1):
+        return f"Did you mean {meant.get(close[0], close[0])}?"
+    return f"The commands are {', '.join(COMMANDS)}."
 
 
 def _overview() -> str:

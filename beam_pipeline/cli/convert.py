@@ -3,30 +3,37 @@
 import contextlib
 import logging
 import time
+from collections.abc import Iterator
+from typing import Any
 
+from beam_pipeline.cli import bare_paths
 from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.file import with_config_file
+from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
+from beam_pipeline.progress import Progress
 
 _log = logging.getLogger(__name__)
 _ABOUT = """\
 Turns images into globally shuffled, size-balanced TFRecord shards and a stats.json.
+INPUT and OUTPUT stand for --input and --output.
 Beam's own flags (--runner, --project, --region, ...) are passed on."""
 _EXAMPLES = """\
-  shardwright convert --input photos --output records --image_size 224
+  shardwright convert photos records --image_size 224
   shardwright convert --input flowers --output records --image_size 192,512 --layout kaggle \\
       --splits train:0.8,validation:0.2
   shardwright convert --input gs://bucket/photos --output gs://bucket/records --image_size 224 \\
       --runner DataflowRunner --project P --region R --temp_location gs://bucket/temp"""
 
 
-class Flags(SubmitOptions, Config):
+class Flags(PrintOptions, SubmitOptions, Config):
     """Everything that `convert` takes beside Beam's flags."""
 
 
 def config_parser(command: str, about: str, examples: str) -> FlagParser:
     parser = FlagParser(command, Flags, about, examples)
+    parser.usage = f"shardwright {command} INPUT OUTPUT [options]"
     parser.groups["Run"].add_argument(
         "--config", metavar="FILE", help="A YAML file of these options. Flags win."
     )
@@ -35,7 +42,8 @@ def config_parser(command: str, about: str, examples: str) -> FlagParser:
 
 def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[dict, list[str]]:
     """The values of our own flags, and Beam's flags."""
-    values, beam_flags = parser.split(arguments)
+    values, others = parser.split(arguments)
+    beam_flags = bare_paths.take(others, arguments, values)
     # Wrong usage shows before Beam's slow import. A misspelt flag is the likelier cause, though.
     if not beam_flags:
         values = with_config_file(values)
@@ -43,28 +51,46 @@ def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[di
     return values, beam_flags
 
 
-def main(arguments: list[str]) -> None:
-    started = time.monotonic()
-    values, beam_flags = parse(config_parser("convert", _ABOUT, _EXAMPLES), arguments)
-
+@contextlib.contextmanager
+def running(values: dict, beam_flags: list[str]) -> Iterator[tuple[Any, PrintOptions, Progress]]:
+    """Gives Beam's options. It adds those of a `--config` file, which may lie in a bucket."""
     from beam_pipeline.cli import console, process
-    from beam_pipeline.dataset.stats import Stats
-    from beam_pipeline.tools import inspect
 
-    with process.tuned_for_beam(), console.reporting() as progress:
-        from beam_pipeline.api.convert import convert
-        from beam_pipeline.cli import worker_noise
+    with process.tuned_for_beam():
         from beam_pipeline.pipeline import runners
 
         options = runners.beam_options(beam_flags)
         with runners.credentials_of(options):
-            values = with_config_file(values)
+            values |= with_config_file(values)
+        values.pop("config", None)
+        printing = PrintOptions.taken_from(values)
+        with console.reporting(printing.quiet) as progress:
+            yield options, printing, progress
+
+
+def main(arguments: list[str]) -> None:
+    started = time.monotonic()
+    values, beam_flags = parse(config_parser("convert", _ABOUT, _EXAMPLES), arguments)
+
+    from beam_pipeline.cli import console
+    from beam_pipeline.dataset.stats import Stats
+    from beam_pipeline.tools import inspect
+
+    with running(values, beam_flags) as (options, printing, progress):
+        from beam_pipeline.api.convert import convert
+        from beam_pipeline.cli import worker_noise
+        from beam_pipeline.pipeline import runners
+
         is_noisy = runners.starts_workers_here(options)
         with worker_noise.held_back() if is_noisy else contextlib.nullcontext():
             result = convert(beam_args=options, progress=progress, **values)
         if isinstance(result, Stats):
             _log.info("Done in %.1f s.\n", time.monotonic() - started)
     if isinstance(result, Stats):
-        console.show(inspect.summary(result, values["output"]))
+        folder = values["output"]
+        tables, warnings = inspect.summary(result, folder), inspect.warnings(result, folder)
+        console.conclude(printing, result.model_dump(mode="json"), tables, warnings)
+    elif printing.as_json:
+        console.print_json(result and {"id": result.id, "url": result.url})
     elif result:
         print(result.id)

@@ -6,10 +6,13 @@ from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.tools import InspectOptions
 from beam_pipeline.dataset.published import read_stats
 
-_ABOUT = "Prints a data set's classes, record keys, first records, splits and shards."
+_ABOUT = """\
+Prints a data set's classes, record keys, first records, splits and shards, or all that is known of
+one image."""
 _EXAMPLES = """\
   shardwright inspect records
   shardwright inspect records --records 20
+  shardwright inspect records --id cats/1.jpg
   shardwright inspect gs://bucket/records --json"""
 
 
@@ -17,11 +20,21 @@ def main(arguments: list[str]) -> None:
     parser = FlagParser("inspect", InspectOptions, _ABOUT, _EXAMPLES, positional="folder")
     options = InspectOptions(**parser.values(arguments))
     stats = read_stats(options.folder)
-    if options.as_json:
+    if options.as_json and options.id is None:
         sys.stdout.write(stats.to_json().decode())
         return
 
     from beam_pipeline.cli import console
     from beam_pipeline.tools import inspect
 
-    console.show(inspect.details(stats, options.folder, options.records))
+    if options.id is None:
+        console.show(inspect.details(stats, options.folder, options.records))
+        return
+
+    from beam_pipeline.tools import lookup
+
+    row = lookup.find_row(options.folder, stats, options.id)
+    if options.as_json:
+        console.print_json(row)
+    else:
+        console.show(lookup.describe(row, options.folder))

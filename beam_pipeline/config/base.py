@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
@@ -44,6 +44,11 @@ class Options(BaseModel):
     @classmethod
     def flags(cls) -> dict[str, FieldInfo]:
         return {field.alias or name: field for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def taken_from(cls, values: dict[str, Any]) -> Self:
+        """Removes its own options from the values."""
+        return cls(**{name: values.pop(name) for name in cls.flags() if name in values})
 
     @classmethod
     def _explain(cls, problem: ErrorDetails) -> str:

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, group
+from beam_pipeline.config.printing import PrintOptions
 
 _arguments = group("Arguments")
 
@@ -17,11 +18,16 @@ class FolderOptions(Options):
 
 
 class InspectOptions(FolderOptions):
-    as_json: bool = _arguments(False, "Print stats.json instead.", alias="json")
+    as_json: bool = _arguments(
+        False, "Print stats.json instead, or with --id its row.", alias="json"
+    )
+    id: str | None = _arguments(
+        None, "Show this image's row and record, or why it was left out.", metavar="NAME"
+    )
     records: int = _arguments(5, "How many records to print.", ge=0, le=1000)
 
 
-class VerifyOptions(FolderOptions):
+class VerifyOptions(PrintOptions, FolderOptions):
     decode: bool = _arguments(False, "Also decode every image.")
 
 

@@ -1,13 +1,15 @@
 """Byte-identical sources. They are known only after reading, so dropping one skips its record."""
 
+import itertools
 from bisect import insort
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
 from beam_pipeline.dataset.manifest import HashEntry
 from beam_pipeline.dataset.stats import Copy, DuplicateGroup, Duplicates
-from beam_pipeline.sample import batches
+from beam_pipeline.sample import hashing
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.split_names import TEST, VALIDATION
 
@@ -16,18 +18,23 @@ _PREFERENCE = {TEST: 0, VALIDATION: 1}
 _MOST_EXAMPLES, _MOST_COPIES_SHOWN = 50, 6
 
 
-def deal(hashes: Batch, images: int) -> list[tuple[int, Batch]]:
+def deal(units: Iterable[Batch], images: int) -> list[tuple[int, Batch]]:
     """Batches for `find_groups` that bring equal files together, in buckets that fit in memory."""
-    buckets = images // _IMAGES_PER_BUCKET + 1
-    return batches.deal(batches.unpack(hashes), lambda seen: int(seen.sha256[:8], 16) % buckets)
+    hashes = Batch.join(units)
+    return hashes.deal(hashing.scatter(hashes["sha256"], images // _IMAGES_PER_BUCKET + 1))
 
 
-def find_groups(hashes: Iterable[Batch]) -> list[list[HashEntry]]:
+def find_groups(bucket: Iterable[Batch]) -> list[list[HashEntry]]:
     """The copy to keep is first in each group: that from test, else from validation."""
+    shares = [(batch, batch["sha256"]) for batch in bucket]
+    copies = Counter(itertools.chain.from_iterable(hashes for _, hashes in shares))
+    repeated = {sha256 for sha256, count in copies.items() if count > 1}
     by_hash: dict[str, list[HashEntry]] = {}
-    for seen in batches.unpack(*hashes):
-        by_hash.setdefault(seen.sha256, []).append(seen)
-    return [sorted(group, key=_rank) for _, group in sorted(by_hash.items()) if group[1:]]
+    for batch, hashes in shares:
+        if rows := [row for row, sha256 in enumerate(hashes) if sha256 in repeated]:
+            for seen in batch.take(rows).items():
+                by_hash.setdefault(seen.sha256, []).append(seen)
+    return [sorted(group, key=_rank) for _, group in sorted(by_hash.items())]
 
 
 def _rank(seen: HashEntry) -> tuple[int, bool, str]:
@@ -41,7 +48,12 @@ def describe(group: list[HashEntry], drop: bool) -> DuplicateGroup:
         cross_split=len({seen.unit[0] for seen in group}) > 1,
         label_conflict=len({frozenset(seen.labels) for seen in group if seen.labels}) > 1,
         copies=[
-            Copy(id=seen.id, split=seen.unit[0], labels=seen.labels, written=not (drop and place))
+            Copy(
+                id=seen.id,
+                split=seen.unit[0],
+                labels=list(seen.labels),
+                written=not (drop and place),
+            )
             for place, seen in enumerate(group)
         ],
     )

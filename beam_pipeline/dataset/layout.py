@@ -9,11 +9,14 @@ from beam_pipeline.sample.split_names import VALIDATION
 STATS = "stats.json"
 LABEL_MAP = "label_map.pbtxt"
 REPORT = "report.html"
+# How the title of every report ends.
+REPORT_MARK = " Shardwright report</title>"
 REJECTED = "rejected"
 DUPLICATES = "duplicates"
 IGNORED = "ignored"
 LISTS = (REJECTED, DUPLICATES, IGNORED)
 INDEX = "index"
+MANIFEST = "manifest"
 WORK = "_work"
 COMMITS = "_commits"
 
@@ -23,6 +26,10 @@ ORIGINAL = "original"
 
 def is_shard(path: str) -> bool:
     return path.endswith((".tfrecord", ".tfrec"))
+
+
+def is_manifest(path: str) -> bool:
+    return path.startswith(f"{MANIFEST}/") and path.endswith(".parquet")
 
 
 def holds_shards(folder_name: str) -> bool:
@@ -38,6 +45,11 @@ def index_path(shard_path: str) -> str:
 
 def list_path(folder: str, number: int) -> str:
     return f"{folder}/{folder}-{number:05d}.jsonl"
+
+
+def manifest_path(group: str, number: int) -> str:
+    """`group` is a split, or a word for rows that have no records."""
+    return f"{MANIFEST}/{MANIFEST}-{group}-{number:05d}.parquet"
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,88 @@
 """What is known of each image, beside its record."""
 
-from typing import NamedTuple
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from beam_pipeline.sample import Reject, Sample, fast_json, hashing
+from beam_pipeline.sample.split_names import TRAIN
+
+WRITTEN, REJECTED, DROPPED = "written", "rejected", "dropped"
 
 # The pixel count, the sum of each channel, then the sum of squares of each channel.
 Moments = list[int]
 
 
-class ManifestRow(NamedTuple):
-    """One image's entry in a part's footer. JSON values only."""
+class Summands(NamedTuple):
+    """What one written image adds to `stats.json`."""
 
-    id: str
-    sha256: str
-    labels: list[str]
     # Summed under keys such as "format/JPEG" or "repair/box_clipped".
     counts: dict[str, int]
     # The smallest and the largest are kept.
     measures: dict[str, int]
-    # `example.describe` of the record, as JSON.
-    features: str
     # For each size.
     moments: list[Moments]
+
+    def to_json(self) -> str:
+        return fast_json.dumps(tuple(self)).decode()
+
+
+class ManifestRow(NamedTuple):
+    """JSON values only. docs/manifest.md describes each, and the `records` that join them last."""
+
+    id: str
+    status: str
+    reason: str | None = None
+    detail: str | None = None
+    split: str | None = None
+    labels: Sequence[str] = ()
+    source_id: str | None = None
+    sha256: str | None = None
+    source: str | None = None
+    source_version: str | None = None
+    source_bytes: int | None = None
+    source_width: int | None = None
+    source_height: int | None = None
+    source_format: str | None = None
+    source_orientation: int | None = None
+    group: str | None = None
+    objects: int = 0
+    captions: int = 0
+    annotations_digest: str | None = None
+    # `example.describe` of the record, and its `Summands`, as JSON.
+    record_keys: str | None = None
+    summands: str | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, status: str, **more: Any) -> Self:
+        known: dict[str, Any] = {
+            "split": sample.split or TRAIN,
+            "labels": sample.labels,
+            "source": sample.uri,
+            "source_version": sample.version or None,
+            "source_bytes": sample.size if sample.version else None,
+            "group": None if sample.group is None else str(sample.group),
+            "objects": len(sample.objects),
+            "captions": len(sample.captions),
+            "annotations_digest": annotations_digest(sample),
+        }
+        return cls(sample.id, status, **known | more)
+
+    @property
+    def is_written(self) -> bool:
+        return self.status == WRITTEN
+
+    def sums(self) -> Summands:
+        return Summands(*json.loads(self.summands)) if self.summands else Summands({}, {}, [])
+
+    def as_reject(self) -> Reject:
+        return Reject(self.id, self.reason or "", self.detail or "")
+
+
+def annotations_digest(sample: Sample) -> str | None:
+    """Of all that annotates it but its labels. A class mask counts by its file's version."""
+    held = sample.objects, sample.captions, sample.columns, sample.class_mask
+    return hashing.digest(*held, sample.declared) if any(held) else None
 
 
 class HashEntry(NamedTuple):
@@ -27,6 +90,6 @@ class HashEntry(NamedTuple):
 
     sha256: str
     id: str
-    labels: list[str]
+    labels: Sequence[str]
     unit: tuple[str, int]
     record: int

@@ -50,7 +50,7 @@ def files_present(folder: str) -> dict[str, Entry]:
     top = storage.children(folder)
     present = {entry.name: entry for entry in top.files}
     for name in top.folders:
-        if layout.holds_shards(name) or name in (*layout.LISTS, layout.INDEX):
+        if layout.holds_shards(name) or name in (*layout.LISTS, layout.INDEX, layout.MANIFEST):
             inside = storage.walk(storage.join(folder, name))
             present |= {f"{name}/{entry.name}": entry for entry in inside}
     return present

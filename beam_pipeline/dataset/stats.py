@@ -166,6 +166,8 @@ class Stats(_Section):
     warnings: list[str] = []
     options: dict[str, Any] = {}
     versions: dict[str, str] = {}
+    # Its files. The first release wrote none.
+    manifest: list[RelativePath] = []
     shards: list[Shard]
 
     @model_validator(mode="after")

@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from beam_pipeline.dataset.manifest import ManifestRow, Moments
+from beam_pipeline.dataset.manifest import DROPPED, REJECTED, ManifestRow, Moments
 from beam_pipeline.dataset.stats import Split
 from beam_pipeline.sample import Reject
 
@@ -24,21 +24,25 @@ class WriteStats:
     reject_examples: list[Reject] = field(default_factory=list)
 
     @classmethod
-    def of(cls, split: str, rows: list[ManifestRow], rejects: Iterable[Reject] = ()) -> Self:
-        totals = cls(reject_examples=sorted(rejects))
-        counts = Counter(f"reject/{reject.reason}" for reject in totals.reject_examples)
-        del totals.reject_examples[_MOST_EXAMPLES:]
-        for row in rows:
+    def of(cls, split: str, rows: Sequence[ManifestRow]) -> Self:
+        rejects = sorted(row.as_reject() for row in rows if row.status == REJECTED)
+        totals = cls(reject_examples=rejects[:_MOST_EXAMPLES])
+        counts = Counter(f"reject/{reject.reason}" for reject in rejects)
+        counts.update(f"drop/{row.reason}" for row in rows if row.status == DROPPED)
+        written, moments = [row for row in rows if row.is_written], []
+        for row in written:
             totals.count_image(split, row.labels)
-            for key, count in row.counts.items():
+            sums = row.sums()
+            moments.append(sums.moments)
+            for key, count in sums.counts.items():
                 counts[key] += count
-            for key, value in row.measures.items():
+            for key, value in sums.measures.items():
                 counts[f"sum/{key}"] += value
                 totals._widen(key, value, value)
         totals.counts.update({(split, key): count for key, count in counts.items() if count})
-        for described, count in Counter(row.features for row in rows).items():
+        for described, count in Counter(row.record_keys or "[]" for row in written).items():
             totals.features.update({tuple(feature): count for feature in json.loads(described)})
-        totals.moments = _sum_moments([row.moments for row in rows])
+        totals.moments = _sum_moments(moments)
         return totals
 
     def count_image(self, split: str, labels: Sequence[str]) -> None:

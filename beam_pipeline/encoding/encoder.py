@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from beam_pipeline import storage
+from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
 from beam_pipeline.encoding.fetch import Fetched, fetch
 from beam_pipeline.encoding.parts import Encoded
 from beam_pipeline.encoding.pixels import convert_file
@@ -91,11 +92,15 @@ class Encoder:
         converted = step(lambda sample, number, each: convert_file(each, number, spec), files)
         built = step(functools.partial(build_records, spec=spec), converted)
         seconds = (time.thread_time() - started) / len(batch)
-        results = (((), each) if isinstance(each, Reject) else each for each in built)
-        return [
-            Encoded(row, frames, "" if isinstance(read, Reject) else read.contents, seconds)
-            for (frames, row), read in zip(results, files, strict=True)
-        ]
+        return [_encoded(*each, seconds) for each in zip(batch, files, built, strict=True)]
+
+
+def _encoded(sample: Sample, read: Fetched | Reject, built: Any, seconds: float) -> Encoded:
+    sha256, contents = (None, "") if isinstance(read, Reject) else (read.sha256, read.contents)
+    if isinstance(built, Reject):
+        why = {"reason": built.reason, "detail": built.detail}
+        built = (), ManifestRow.of(sample, REJECTED, sha256=sha256, **why)
+    return Encoded(built[1], built[0], contents, seconds)
 
 
 def _attempt(function: Callable[..., Any], sample: Sample, number: int, item: Any) -> Any:

@@ -2,18 +2,19 @@
 
 import contextlib
 import itertools
-import json
+import shutil
 import struct
 import tempfile
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
+import zstandard
+
 from beam_pipeline import storage
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.manifest import DROPPED, ManifestRow
 from beam_pipeline.errors import AlreadyExistsError, DataError, NotFoundError
-from beam_pipeline.sample import Reject, fast_json, hashing
+from beam_pipeline.sample import fast_json, hashing
 from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.storage.crc import Crc32c
 
@@ -21,6 +22,9 @@ from beam_pipeline.storage.crc import Crc32c
 _TRAILER = struct.Struct("<Q")
 _CHUNK = 2**20
 _SPOOL_IN_MEMORY = 8 * 2**20
+
+# The reason and the detail for rows whose records stay out of the shards.
+Dropped = dict[int, tuple[str, str]]
 
 
 class DamagedPartError(DataError):
@@ -33,13 +37,15 @@ class Span(NamedTuple):
     path: str
     start: int
     end: int
+    # Known if it is all of a part's records of one size.
+    crc: str = ""
 
 
 class Encoded(NamedTuple):
     """What became of one sample."""
 
-    row: ManifestRow | Reject
-    # A framed record for each size.
+    row: ManifestRow
+    # A framed record for each size, if it is written.
     frames: Sequence[bytes] = ()
     contents: str = ""
     cpu_seconds: float = 0
@@ -47,17 +53,52 @@ class Encoded(NamedTuple):
 
 @dataclass
 class Footer:
-    # For each size, the framed length of each record.
+    # For each size: the framed length of each row's record, or 0, and the checksum of them all.
     lengths: list[list[int]]
-    rows: list[ManifestRow]
-    rejects: list[Reject]
-    body_crc: str
+    crcs: list[str]
     # A digest of the files that were read.
     contents: str
+    # One for each field of `ManifestRow`.
+    columns: list[list[Any]]
 
     @property
     def start(self) -> int:
         return sum(map(sum, self.lengths))
+
+    def rows(self) -> list[ManifestRow]:
+        return list(map(ManifestRow, *self.columns))
+
+    def to_bytes(self) -> bytes:
+        """A column of equal values is stored as one."""
+        short = [each[:1] if each.count(each[0]) == len(each) else each for each in self.columns]
+        text = fast_json.dumps([self.lengths, self.crcs, self.contents, short])
+        packed = zstandard.ZstdCompressor(1, write_checksum=True).compress(text)
+        return packed + _TRAILER.pack(self.start)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, path: str) -> "Footer":
+        try:
+            text = zstandard.ZstdDecompressor().decompressobj().decompress(data[: -_TRAILER.size])
+            lengths, crcs, contents, short = fast_json.loads(text)
+        except (zstandard.ZstdError, ValueError):
+            raise DamagedPartError.at(path) from None
+        columns = [each if each[1:2] else each * len(lengths[0]) for each in short]
+        return cls(lengths, crcs, contents, columns)
+
+    def without(self, dropped: Dropped) -> "Footer":
+        """As if those rows had no records."""
+        if not dropped:
+            return self
+        rows, lengths = self.rows(), [list(each) for each in self.lengths]
+        for index, (reason, detail) in dropped.items():
+            rows[index] = rows[index]._replace(status=DROPPED, reason=reason, detail=detail)
+            for each in lengths:
+                each[index] = 0
+        return Footer(lengths, self.crcs, self.contents, _as_columns(rows))
+
+
+def _as_columns(rows: list[ManifestRow]) -> list[list[Any]]:
+    return list(map(list, zip(*rows, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -67,34 +108,36 @@ class Part:
     path: str
     key: UnitKey
     footer_start: int
-    skipped: frozenset[int]
+    dropped: Dropped
+    rows: int
+    # Of the records that go into shards: their count, and for each size their byte ranges.
     count: int
-    # For each size, the byte ranges that go into shards.
     spans: list[list[Span]]
 
     @classmethod
-    def of(
-        cls, path: str, key: UnitKey, footer: Footer, skipped: frozenset[int] = frozenset()
-    ) -> "Part":
+    def of(cls, path: str, key: UnitKey, footer: Footer, dropped: Dropped | None = None) -> "Part":
         spans: list[list[Span]] = []
-        offset = 0
-        for lengths in footer.lengths:
+        offset, skipped = 0, dropped or {}
+        for lengths, crc in zip(footer.lengths, footer.crcs, strict=True):
             spans.append([])
             for skip, run in itertools.groupby(enumerate(lengths), lambda item: item[0] in skipped):
                 start, offset = offset, offset + sum(length for _, length in run)
-                if not skip:
-                    spans[-1].append(Span(path, start, offset))
-        return cls(path, key, footer.start, skipped, len(footer.rows) - len(skipped), spans)
+                if offset > start and not skip:
+                    spans[-1].append(Span(path, start, offset, "" if skipped else crc))
+        rows = len(footer.lengths[0])
+        count = rows - footer.lengths[0].count(0) - len(skipped)
+        return cls(path, key, footer.start, skipped, rows, count, spans)
 
     def bytes(self, size: int) -> int:
         return sum(span.end - span.start for span in self.spans[size])
 
     def read_footer(self) -> Footer:
-        return _parse_footer(storage.read(self.path, self.footer_start), self.path)
+        """With what was dropped left out."""
+        stored = Footer.from_bytes(storage.read(self.path, self.footer_start), self.path)
+        return stored.without(self.dropped)
 
     def read_lengths(self, size: int) -> list[int]:
-        lengths = self.read_footer().lengths[size]
-        return [length for index, length in enumerate(lengths) if index not in self.skipped]
+        return list(filter(None, self.read_footer().lengths[size]))
 
 
 class PartsFolder(NamedTuple):
@@ -118,8 +161,7 @@ def _write_part(path: str, sizes: int, items: Iterable[Encoded]) -> Footer:
         # Not durable: a part is checked against its footer before a later run trusts it.
         with storage.writer(path, durable=False) as file:
             footer = _write_body(file, sizes, items)
-            file.write(zlib.compress(fast_json.dumps([*vars(footer).values()]), level=1))
-            file.write(_TRAILER.pack(footer.start))
+            file.write(footer.to_bytes())
     except AlreadyExistsError:
         if (existing := reusable_part(path)) is None:
             raise DamagedPartError.at(path) from None
@@ -128,29 +170,25 @@ def _write_part(path: str, sizes: int, items: Iterable[Encoded]) -> Footer:
 
 
 def _write_body(file: IO[bytes], sizes: int, items: Iterable[Encoded]) -> Footer:
-    footer, crc, hashes = Footer([[] for _ in range(sizes)], [], [], "", ""), Crc32c(), []
+    lengths: list[list[int]] = [[] for _ in range(sizes)]
+    crcs, rows, hashes = [Crc32c() for _ in range(sizes)], [], []
     with contextlib.ExitStack() as stack:
         spools = [
             stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY))
             for _ in range(sizes - 1)
         ]
+        targets = file, *spools
         for row, frames, contents, _ in items:
             hashes.append(contents)
-            if isinstance(row, Reject):
-                footer.rejects.append(row)
-                continue
-            footer.rows.append(row)
-            crc.update(frames[0])
-            for frame, target, lengths in zip(frames, (file, *spools), footer.lengths, strict=True):
-                target.write(frame)
-                lengths.append(len(frame))
+            rows.append(row)
+            for size, frame in enumerate(frames or [b""] * sizes):
+                targets[size].write(frame)
+                crcs[size].update(frame)
+                lengths[size].append(len(frame))
         for spool in spools:
             spool.seek(0)
-            while chunk := spool.read(_CHUNK):
-                crc.update(chunk)
-                file.write(chunk)
-    footer.body_crc, footer.contents = crc.hex(), hashing.digest(hashes)
-    return footer
+            shutil.copyfileobj(spool, file, _CHUNK)
+    return Footer(lengths, [crc.hex() for crc in crcs], hashing.digest(hashes), _as_columns(rows))
 
 
 def reusable_part(path: str) -> Footer | None:
@@ -168,23 +206,15 @@ def reusable_part(path: str) -> Footer | None:
 def _check_part(file: IO[bytes], path: str) -> Footer:
     size = file.seek(0, 2)
     file.seek(max(0, size - _TRAILER.size))
-    remaining = int.from_bytes(file.read(_TRAILER.size), "little")
-    if remaining >= size:
-        raise DamagedPartError.at(path)
+    start = int.from_bytes(file.read(_TRAILER.size), "little")
+    file.seek(min(start, size))
+    footer = Footer.from_bytes(file.read(), path)
     file.seek(0)
-    crc = Crc32c()
-    while chunk := file.read(min(_CHUNK, remaining)):
-        crc.update(chunk)
-        remaining -= len(chunk)
-    footer = _parse_footer(file.read(), path)
-    if footer.body_crc != crc.hex():
-        raise DamagedPartError.at(path)
+    for lengths, expected in zip(footer.lengths, footer.crcs, strict=True):
+        crc, remaining = Crc32c(), sum(lengths)
+        while chunk := file.read(min(_CHUNK, remaining)):
+            crc.update(chunk)
+            remaining -= len(chunk)
+        if crc.hex() != expected or start != footer.start:
+            raise DamagedPartError.at(path)
     return footer
-
-
-def _parse_footer(data: bytes, path: str) -> Footer:
-    try:
-        lengths, rows, rejects, *digests = json.loads(zlib.decompress(data[: -_TRAILER.size]))
-    except zlib.error:
-        raise DamagedPartError.at(path) from None
-    return Footer(lengths, [ManifestRow(*r) for r in rows], [Reject(*r) for r in rejects], *digests)

@@ -21,6 +21,7 @@ class Converted(NamedTuple):
 
     sha256: str
     class_mask: bytes
+    format: str
     orientation: int
     # For `WriteStats`.
     counts: dict[str, int]
@@ -39,6 +40,7 @@ def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
     return Converted(
         files.sha256,
         files.class_mask,
+        picture.format,
         picture.orientation,
         _source_counts(picture, len(files.image)),
         [_stored_image(picture, where, number, spec) for where in sizes],

@@ -6,7 +6,7 @@ from typing import Any
 
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import example, framing, keys
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow, Summands
 from beam_pipeline.encoding.annotations.features import annotation_features
 from beam_pipeline.encoding.pixels import Converted
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -22,14 +22,14 @@ def build_records(
         sample, file.orientation, sizes, file.class_mask, spec
     )
     counts = file.counts | counts
-    frames = []
+    frames, source_id = [], str(sample.source_id if spec.schema.keep_source_ids else number)
     every_feature: dict[str, Any] = {}
     for (where, encoded, _), annotated in zip(file.images, annotations, strict=True):
         if options.layout == "kaggle":
             features = _kaggle_features(sample, encoded, spec)
         else:
             features = _image_features(encoded, where, options)
-            features |= _sample_features(sample, number, file.sha256, spec) | annotated
+            features |= _sample_features(sample, source_id, file.sha256, spec) | annotated
         every_feature |= features
         frames.append(framing.frame(example.serialize(features)))
         if min(where.scale) > 1:
@@ -38,15 +38,19 @@ def build_records(
     if sample.objects or sample.captions:
         measures["objects"] = max(len(each.get(keys.OBJECT_LABEL, ())) for each in annotations)
         measures["captions"] = len(sample.captions)
-    labels, described = list(sample.labels), describe(every_feature)
-    moments = [image.moments for image in file.images]
-    row = ManifestRow(sample.id, file.sha256, labels, counts, measures, described, moments)
-    return frames, row
-
-
-def describe(features: example.Features) -> str:
-    """The value for `ManifestRow.features`."""
-    return _as_json(tuple(example.describe(features)))
+    return frames, ManifestRow.of(
+        sample,
+        WRITTEN,
+        source_id=source_id,
+        sha256=file.sha256,
+        source_width=measures["width"],
+        source_height=measures["height"],
+        source_format=file.format,
+        source_orientation=file.orientation,
+        objects=len(annotations[0].get(keys.OBJECT_LABEL, ())),
+        record_keys=_as_json(tuple(example.describe(every_feature))),
+        summands=Summands(counts, measures, [image.moments for image in file.images]).to_json(),
+    )
 
 
 _as_json = functools.lru_cache(maxsize=64)(json.dumps)
@@ -65,11 +69,13 @@ def _image_features(encoded: bytes, where: Geometry, options: EncodeOptions) -> 
     }
 
 
-def _sample_features(sample: Sample, number: int, sha256: str, spec: EncodeSpec) -> dict[str, Any]:
+def _sample_features(
+    sample: Sample, source_id: str, sha256: str, spec: EncodeSpec
+) -> dict[str, Any]:
     schema = spec.schema
     features: dict[str, Any] = {
         keys.FILENAME: sample.id,
-        keys.SOURCE_ID: str(sample.source_id if schema.keep_source_ids else number),
+        keys.SOURCE_ID: source_id,
         keys.SHA256: sha256,
     }
     labels = [schema.class_index[name] + spec.options.label_offset for name in sample.labels]

@@ -9,7 +9,7 @@ from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.parts import Part, PartsFolder
 from beam_pipeline.encoding.spec import EncodeSpec
-from beam_pipeline.sample import Reject, batches
+from beam_pipeline.sample import Reject
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.selection.units import WorkUnit, unversioned_digest
 
@@ -42,12 +42,17 @@ def encode_unit(
     path = context.parts.path_of(context.spec.digest, listed, first_number)
     sizes = len(context.spec.options.size_names)
     footer, reused = context.parts.ensure(path, sizes, encoder.encode(samples, first_number))
-    hashes = [HashEntry(r.sha256, r.id, r.labels, key, n) for n, r in enumerate(footer.rows)]
+    rows = footer.rows()
+    hashes = [
+        HashEntry(row.sha256 or "", row.id, row.labels, key, number)
+        for number, row in enumerate(rows)
+        if row.is_written
+    ]
     return EncodedUnit(
         Part.of(path, key, footer),
-        WriteStats.of(key[0], footer.rows, footer.rejects),
-        batches.pack(hashes),
-        footer.rejects,
+        WriteStats.of(key[0], rows),
+        Batch.of(hashes),
+        [row.as_reject() for row in rows if not row.is_written],
         UnitDigests(listed, unversioned_digest(samples), footer.contents),
         reused,
     )

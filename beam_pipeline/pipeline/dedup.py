@@ -1,7 +1,6 @@
 """What reading the files shows: the lists of rejects and duplicates, and the records to skip."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -22,11 +21,14 @@ from beam_pipeline.sample import Reject
 from beam_pipeline.sample.batches import Batch
 
 _UNITS_PER_REJECT_LIST = 200
+_UNITS_TO_DEAL_AT_ONCE = 20
 
 
 @beam.ptransform_fn
 def Deduplicate(encoded: PCollection, drop: bool, conversion: AsSingleton) -> Any:
-    """Gives the `parts` to cut, staged `lists`, and one `totals` and one `duplicates` summary."""
+    """Gives the `parts` to cut, the staged lists of `rejects` and `copies`, and one summary each
+    as `totals` and `duplicates`.
+    """
     reject_lists = (
         encoded
         | "Rejects" >> beam.FlatMap(_rejects)
@@ -38,7 +40,9 @@ def Deduplicate(encoded: PCollection, drop: bool, conversion: AsSingleton) -> An
     )
     compared = (
         encoded
-        | "Hashes" >> beam.FlatMap(_hashes, conversion)
+        | "Hashes" >> beam.Map(lambda unit: unit.hashes)
+        | "Batch" >> beam.BatchElements(_UNITS_TO_DEAL_AT_ONCE, _UNITS_TO_DEAL_AT_ONCE)
+        | "Deal" >> beam.FlatMap(_deal, conversion)
         | "GatherHashes" >> beam.GroupByKey()
         | "Compare" >> compare
     )
@@ -52,7 +56,8 @@ def Deduplicate(encoded: PCollection, drop: bool, conversion: AsSingleton) -> An
         | beam.MapTuple(lambda key, both: both[1])
         | "SumTotals" >> steps.merged(WriteStats),
         "duplicates": compared.totals | "Duplicates" >> steps.merged(DuplicateStats),
-        "lists": (reject_lists, compared.lists) | "Lists" >> beam.Flatten(),
+        "rejects": reject_lists,
+        "copies": compared.lists,
     }
 
 
@@ -68,8 +73,8 @@ def _stage_rejects(
     return stage_list(layout.REJECTED, number, (reject._asdict() for reject in rejects), conversion)
 
 
-def _hashes(encoded: EncodedUnit, conversion: Conversion) -> list[tuple[int, Batch]]:
-    return duplicates.deal(encoded.hashes, conversion.context.images)
+def _deal(hashes: list[Batch], conversion: Conversion) -> list[tuple[int, Batch]]:
+    return duplicates.deal(hashes, conversion.context.images)
 
 
 def _compare(
@@ -88,17 +93,17 @@ def _compare(
 
     yield stage_list(layout.DUPLICATES, number, rows(), conversion)
     yield TaggedOutput("totals", summed)
-    for extra in (seen for group in groups for seen in group[1:]) if drop else ():
-        yield TaggedOutput("skips", (extra.unit, extra.record))
+    for kept, *extras in groups if drop else ():
+        for extra in extras:
+            why = "duplicate", f"it is the same file as {kept.id}"
+            yield TaggedOutput("skips", (extra.unit, (extra.record, why)))
 
 
 def _skip(key: Any, joined: Any, conversion: Conversion) -> Any:
-    (part, totals), skipped = next(iter(joined[0])), frozenset(joined[1])
-    if not skipped:
+    (part, totals), dropped = next(iter(joined[0])), dict(joined[1])
+    if not dropped:
         return key, (part, totals)
     with conversion.transaction.watching_for_conflict():
         footer = part.read_footer()
-    kept = [row for index, row in enumerate(footer.rows) if index not in skipped]
-    totals = WriteStats.of(key[0], kept, footer.rejects)
-    totals.counts += Counter({(key[0], "drop/duplicate"): len(skipped)})
-    return key, (Part.of(part.path, key, footer, skipped), totals)
+    totals = WriteStats.of(key[0], footer.without(dropped).rows())
+    return key, (Part.of(part.path, key, footer, dropped), totals)

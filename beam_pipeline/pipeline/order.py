@@ -7,23 +7,23 @@ from apache_beam.pvalue import AsSingleton, PCollection
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.pipeline import packing, steps
+from beam_pipeline.pipeline import steps
 from beam_pipeline.selection import units
 from beam_pipeline.writing import identity
 
 
 @beam.ptransform_fn
-def OrderSamples(samples: PCollection, config: Config, stats: PCollection) -> Any:
+def OrderSamples(batches: PCollection, config: Config) -> Any:
     """Shuffles the samples by a hash of their ids. Gives `units`, and one list of `summaries`."""
     options = config.view(WriteOptions)
-    unit_counts = stats | "CountUnits" >> beam.Map(units.count_units)
-    recorded = stats | "Recall" >> beam.Map(lambda _: identity.recorded_units(options))
+    sizes = batches | "Measure" >> steps.merged(units.SplitSizes, add=True)
+    unit_counts = AsSingleton(sizes | "CountUnits" >> beam.Map(lambda each: each.unit_counts()))
+    recorded = sizes | "Recall" >> beam.Map(lambda _: identity.recorded_units(options))
     ordered = (
-        samples
-        | "Pack" >> beam.ParDo(packing.PackFn())
-        | "ByUnit" >> beam.FlatMap(units.deal, AsSingleton(unit_counts), config.seed)
+        batches
+        | "ByBlock" >> beam.FlatMap(units.deal, unit_counts, config.seed)
         | "Gather" >> beam.GroupByKey()
-        | "Sort" >> steps.map_pairs(units.make_unit, config.seed)
+        | "Sort" >> steps.flat_map_pairs(units.make_units, unit_counts)
     )
     recognise = beam.Map(identity.recognise, AsSingleton(recorded), config.max_file_bytes)
     summaries = ordered | "Recognise" >> recognise | "Summaries" >> beam.combiners.ToList()

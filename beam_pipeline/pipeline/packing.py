@@ -6,11 +6,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from beam_pipeline.sample import Sample, batches
+from beam_pipeline.sample import Sample
 from beam_pipeline.sample.batches import Batch
 
 # A box weighs about as much as a sample, and a mask a few times that.
-_SAMPLES_AND_OBJECTS = 1000
+_SAMPLES_AND_OBJECTS = 10_000
 
 
 class Packer:
@@ -27,7 +27,7 @@ class Packer:
 
     def flush(self) -> Iterable[Batch]:
         samples, self._samples, self._weight = self._samples, [], 0
-        return [batches.pack(samples)] if samples else ()
+        return [Batch.of(samples)] if samples else ()
 
 
 class PackFn(beam.DoFn):

@@ -10,7 +10,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.pipeline import runners, steps
 from beam_pipeline.pipeline.order import OrderSamples
-from beam_pipeline.pipeline.read import ReadSamples
+from beam_pipeline.pipeline.read import ReadBatches
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.select import SelectSamples
 from beam_pipeline.selection.size_sampler import SizeSampler
@@ -29,13 +29,13 @@ def read_metadata(config: Config, options: PipelineOptions, with_units: bool) ->
         setattr(local.view_as(GoogleCloudOptions), name, value)
     pipeline = runners.new_pipeline(local)
     select = SelectSamples(config.view(SelectionOptions))
-    selected = pipeline | ReadSamples(config) | "Select" >> select
-    samples, stats = selected.pop("samples"), selected.pop("stats")
-    del selected["each_finding"]
+    selected = pipeline | ReadBatches(config) | "Select" >> select
+    batches = selected["batches"]
     sample = steps.merged(functools.partial(SizeSampler, config.seed), add=True)
-    wanted = selected | {"sampler": samples | sample}
+    wanted = {name: selected[name] for name in ("schema", "findings")}
+    wanted["sampler"] = batches | "Samples" >> beam.FlatMap(lambda batch: batch.items()) | sample
     if with_units:
-        wanted["units"] = (samples | "Order" >> OrderSamples(config, stats))["summaries"]
+        wanted["units"] = (batches | "Order" >> OrderSamples(config))["summaries"]
     results: dict[str, Any] = {"units": []}
     relay = Relay(results.__setitem__)
     for name, collection in wanted.items():

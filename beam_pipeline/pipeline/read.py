@@ -1,17 +1,19 @@
 """`ReadSamples`: from an input to its samples."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
+from apache_beam.pvalue import AsSingleton, TaggedOutput
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.pipeline import packing, steps
-from beam_pipeline.sample import Sample, batches
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import join, stages, tasks
+from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.inventory import Inventories, Inventory
+from beam_pipeline.sources.join_buckets import RowDealer, by_name
 from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.read_plan import FileSorter
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
@@ -19,19 +21,33 @@ from beam_pipeline.sources.tasks import Task
 
 # How often tasks are dealt out anew, in listing and in reading. The last round finishes all.
 _ROUNDS = 3
-_FINDINGS = "_shardwright_findings"
+_READ = "_shardwright_read"
 _TAGS = {Task: "tasks", FileBatch: "files", Inventory: "inventories", FileSorter: "sorter"}
 
 
-def _outputs(items: Iterable[Any]) -> Iterator[Any]:
-    packer = packing.Packer()
+class _Read(NamedTuple):
+    """What rides along with the collection that a user sees."""
+
+    batches: beam.PCollection
+    findings: list[beam.PCollection]
+
+
+def _outputs(items: Iterable[Any], sorter: FileSorter | None = None) -> Iterator[Any]:
+    """There are rows only once there is a sorter."""
+    rows = RowDealer(sorter.join_buckets if sorter else 1)
     for item in items:
-        yield from packer.add(item) if isinstance(item, Sample) else [_tagged(item)]
-    yield from packer.flush()
+        if isinstance(item, AnnotationRow | FileEntry):
+            yield from (TaggedOutput("rows", share) for share in rows.add(item))
+        elif isinstance(item, Batch):
+            yield item
+        else:
+            tag = next((tag for kind, tag in _TAGS.items() if isinstance(item, kind)), "findings")
+            yield TaggedOutput(tag, item)
+    yield from (TaggedOutput("rows", share) for share in rows.flush())
 
 
-def _run_task(task: Task, last_round: bool) -> Iterator[Any]:
-    return _outputs(tasks.exhaust(task) if last_round else task.run())
+def _run_task(task: Task, last_round: bool, sorter: Any = None) -> Iterator[Any]:
+    return _outputs(tasks.exhaust(task) if last_round else task.run(), sorter)
 
 
 def _find_layout(listed: Inventories, options: SourceOptions) -> Iterator[Any]:
@@ -39,20 +55,16 @@ def _find_layout(listed: Inventories, options: SourceOptions) -> Iterator[Any]:
 
 
 def _sort_out(files: FileBatch, sorter: FileSorter) -> Iterator[Any]:
-    return _outputs(sorter.sort_out(files))
+    return _outputs(sorter.sort_out(files), sorter)
 
 
-def _join(key: bytes, items: Iterable[Batch], options: SourceOptions) -> Iterator[Any]:
-    return map(_tagged, join.join((batches.unpack(item)[0] for item in items), options))
-
-
-def _tagged(item: Any) -> Any:
-    if isinstance(item, Sample):
-        return item
-    if isinstance(item, AnnotationRow | FileEntry):
-        return beam.pvalue.TaggedOutput("rows", (item.key, batches.pack([item])))
-    tag = next((tag for kind, tag in _TAGS.items() if isinstance(item, kind)), "findings")
-    return beam.pvalue.TaggedOutput(tag, item)
+def _join(_: int, shares: Iterable[Batch], options: SourceOptions) -> Iterator[Any]:
+    packer, diagnostics = packing.Packer(), Diagnostics()
+    for items in by_name(shares):
+        for sample in join.join(items, options, diagnostics):
+            yield from packer.add(sample)
+    yield from packer.flush()
+    yield TaggedOutput("findings", diagnostics)
 
 
 def _step(function: Callable[..., Any], *arguments: Any) -> beam.PTransform:
@@ -60,63 +72,69 @@ def _step(function: Callable[..., Any], *arguments: Any) -> beam.PTransform:
     return step.with_outputs(*_TAGS.values(), "findings", "rows", main="batches")
 
 
-def _in_rounds(pending: beam.PCollection, name: str, is_dealt: bool = False) -> list[Any]:
+def _in_rounds(pending: beam.PCollection, name: str, *sorter: AsSingleton) -> list[Any]:
     rounds = []
     for number in range(1, _ROUNDS + 1):
-        if number > 1 or not is_dealt:
+        # Listing starts with one task.
+        if number > 1 or sorter:
             pending |= f"Deal{name}{number}" >> beam.Reshuffle()
-        rounds.append(pending | f"{name}{number}" >> _step(_run_task, number == _ROUNDS))
+        rounds.append(pending | f"{name}{number}" >> _step(_run_task, number == _ROUNDS, *sorter))
         pending = rounds[-1].tasks
     return rounds
 
 
-class ReadSamples(beam.PTransform):
-    """Lists and parses `config.input` on the workers, and gives a `Sample` for each image."""
+class ReadBatches(beam.PTransform):
+    """Lists and parses `config.input` on the workers, and gives batches of samples."""
 
     def __init__(self, config: Config) -> None:
-        super().__init__()
+        super().__init__("ReadSamples")
         self._options = config.view(SourceOptions)
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         start = begin | "Start" >> beam.Create([stages.ListInput(self._options)])
-        listings = _in_rounds(start, "List", is_dealt=True)
+        listings = _in_rounds(start, "List")
         layout = (
             [each.inventories for each in listings]
             | "Inventories" >> beam.Flatten()
             | "Inventory" >> steps.merged(Inventories, add=True)
             | "FindLayout" >> _step(_find_layout, self._options)
         )
+        sorter = AsSingleton(layout.sorter)
         sorted_out = (
             [each.files for each in (*listings, layout)]
             | "Files" >> beam.Flatten()
             | "DealFiles" >> beam.Reshuffle()
-            | "SortOut" >> _step(_sort_out, beam.pvalue.AsSingleton(layout.sorter))
+            | "SortOut" >> _step(_sort_out, sorter)
         )
         pending = (layout.tasks, sorted_out.tasks) | "Tasks" >> beam.Flatten()
-        rounds = [sorted_out, *_in_rounds(pending, "Read")]
+        rounds = [sorted_out, *_in_rounds(pending, "Read", sorter)]
         # Only annotations take this way. The samples of plain folders are complete as listed.
         joined = (
             [each.rows for each in rounds]
             | "Rows" >> beam.Flatten()
             | "ByImage" >> beam.GroupByKey()
             | "Join"
-            >> steps.flat_map_pairs(_join, self._options).with_outputs("findings", main="samples")
+            >> steps.flat_map_pairs(_join, self._options).with_outputs("findings", main="batches")
         )
-        packed = joined.samples | "Pack" >> beam.ParDo(packing.PackFn())
-        samples = (
-            [sorted_out.batches, packed]
-            | "Batches" >> beam.Flatten()
-            | "Samples" >> beam.FlatMap(batches.unpack)
-        )
-        setattr(
-            samples, _FINDINGS, [each.findings for each in (*listings, layout, *rounds, joined)]
-        )
+        batches = [sorted_out.batches, joined.batches] | "Batches" >> beam.Flatten()
+        findings = [each.findings for each in (*listings, layout, *rounds, joined)]
+        setattr(batches, _READ, _Read(batches, findings))
+        return batches
+
+
+class ReadSamples(ReadBatches):
+    """Lists and parses `config.input` on the workers, and gives a `Sample` for each image."""
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        batches = super().expand(begin)
+        samples = batches | "Samples" >> beam.FlatMap(lambda batch: batch.items())
+        setattr(samples, _READ, getattr(batches, _READ))
         return samples
 
 
-def is_as_read(samples: beam.PCollection) -> bool:
-    """Whether no transform of the user's has had them."""
-    return hasattr(samples, _FINDINGS)
+def batches_as_read(samples: beam.PCollection) -> beam.PCollection | None:
+    """None if a transform of the user's has had them."""
+    return getattr(samples, _READ).batches if hasattr(samples, _READ) else None
 
 
 def findings_upstream(samples: beam.PCollection) -> list[beam.PCollection]:
@@ -130,8 +148,8 @@ def findings_upstream(samples: beam.PCollection) -> list[beam.PCollection]:
         if id(collection) in seen:
             continue
         seen.add(id(collection))
-        if is_as_read(collection):
-            findings += getattr(collection, _FINDINGS)
+        if hasattr(collection, _READ):
+            findings += getattr(collection, _READ).findings
         elif collection.producer is not None:
             waiting += collection.producer.inputs
     return findings

@@ -18,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from beam_pipeline.config.base import unknown_flag
 from beam_pipeline.config.convert import Config
+from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.encoding.pool import usable_cores
 from beam_pipeline.errors import UsageError
@@ -41,7 +42,7 @@ def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
         if not flag.startswith("--") or (name not in known and not strict):
             spelt.append(flag)
         elif name not in known:
-            ours = [*Config.model_fields, *SubmitOptions.model_fields]
+            ours = [*Config.model_fields, *SubmitOptions.flags(), *PrintOptions.flags()]
             raise UsageError(unknown_flag(name, [*set(ours) - {name}, *known]))
         elif equals and known[name].nargs == 0:
             spelt += [f"--{name}"] * _is_on(name, value)
@@ -50,6 +51,13 @@ def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
     if (stray := parser.parse_known_args(spelt)[1]) and strict:
         raise UsageError(f"{stray[0]!r} belongs to no option. Separate a list with commas.")
     return PipelineOptions(spelt)
+
+
+def switches() -> set[str]:
+    """Those of Beam's flags that take no value."""
+    return {
+        f for action in _beam_parser()._actions if action.nargs == 0 for f in action.option_strings
+    }
 
 
 def _is_on(switch: str, value: str) -> bool:

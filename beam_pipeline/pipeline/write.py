@@ -1,13 +1,12 @@
 """`WriteDataset`: from samples to a published data set."""
 
 import functools
-import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, TaggedOutput
+from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
@@ -22,16 +21,16 @@ from beam_pipeline.encoding.units import EncodeContext
 from beam_pipeline.pipeline import counters, steps
 from beam_pipeline.pipeline.dedup import Deduplicate
 from beam_pipeline.pipeline.encode import Conversion, EncodeUnits
-from beam_pipeline.pipeline.lists import ListIgnored
+from beam_pipeline.pipeline.lists import ListDropped, ListIgnored
 from beam_pipeline.pipeline.order import OrderSamples
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
-from beam_pipeline.pipeline.select import SelectSamples
+from beam_pipeline.pipeline.select import SelectSamples, dropped_of
 from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import first_numbers
 from beam_pipeline.sources.findings import Findings
-from beam_pipeline.writing import commit, shards, validation, warnings
+from beam_pipeline.writing import commit, manifest, shards, validation, warnings
 from beam_pipeline.writing.identity import Recognised, WantedDataset
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding, ShardPlan
@@ -62,7 +61,7 @@ class WriteDataset(beam.PTransform):
         cores = cores_per_worker(samples.pipeline, config.workers)
         selected = samples | "Select" >> SelectSamples(config.view(SelectionOptions))
         schema, findings = AsSingleton(selected["schema"]), AsSingleton(selected["findings"])
-        ordered = selected["samples"] | "Order" >> OrderSamples(config, selected["stats"])
+        ordered = selected["batches"] | "Order" >> OrderSamples(config)
         begin = beam.FlatMap(_begin, options, stored, schema, findings, progress)
         begun = ordered["summaries"] | "Begin" >> begin.with_outputs("conversion", main="numbers")
         conversion = AsSingleton(begun.conversion)
@@ -70,17 +69,22 @@ class WriteDataset(beam.PTransform):
         encoded = ordered["units"] | "EncodeUnits" >> encode
         kept = encoded | "Deduplicate" >> Deduplicate(config.duplicates == "drop", conversion)
         totals, seen = AsSingleton(kept["totals"]), AsSingleton(kept["duplicates"])
-        valid = AsSingleton(begun.conversion | "Validate" >> beam.Map(_validate, totals))
+        validate = beam.Map(_validate, totals, AsList(kept["rejects"]))
+        valid = AsSingleton(begun.conversion | "Validate" >> validate)
         staged = kept["parts"] | "WriteShards" >> _WriteShards(cores, valid)
         digests = encoded | "Digests" >> beam.Map(lambda unit: unit.digests)
-        ignored = selected["each_finding"] | "ListIgnored" >> ListIgnored(findings, conversion)
-        made = (staged, kept["lists"], ignored, digests) | beam.Flatten() | beam.combiners.ToList()
+        lists = [kept["rejects"], kept["copies"]]
+        lists.append(selected["each_finding"] | "ListIgnored" >> ListIgnored(findings, conversion))
+        if dropped := dropped_of(selected):
+            capped = dropped | "Dropped" >> beam.Flatten()
+            lists.append(capped | "ListDropped" >> ListDropped(findings, conversion))
+        made = (staged, *lists, digests) | beam.Flatten() | beam.combiners.ToList()
         return made | "Publish" >> beam.Map(_publish, valid, findings, totals, seen)
 
 
 @beam.ptransform_fn
 def _WriteShards(parts: beam.PCollection, cores: int, conversion: AsSingleton) -> beam.PCollection:
-    """Cuts each split's parts into shards of equal bytes, and stages them in parallel."""
+    """Cuts each split's parts into shards of equal bytes, and stages them and the manifest."""
     at_once = _SHARDS_AT_ONCE if cores > 1 else 1
     return (
         parts
@@ -123,23 +127,32 @@ def _begin(
         yield from first_numbers(units).items()
 
 
-def _validate(conversion: Conversion, totals: WriteStats) -> Conversion:
+def _validate(conversion: Conversion, totals: WriteStats, rejects: list[Any]) -> Conversion:
     transaction, context, options = conversion
     if transaction.state == "to_do":
         validation.check_all_came_back(totals, context.images, options.input)
-        validation.validate(totals, context.images, options)
+        list_rejects = functools.partial(transaction.gather, "rejected.jsonl", rejects)
+        validation.validate(totals, context.images, options, list_rejects)
     return conversion
 
 
-def _cut(split: str, parts: Iterable[Part], conversion: Conversion) -> Iterator[ShardPlan]:
-    transaction, context, options = conversion
+def _cut(split: str, parts: Iterable[Part], conversion: Conversion) -> Iterator[Any]:
+    (transaction, context, options), parts = conversion, list(parts)
     with transaction.watching_for_conflict():
-        yield from shards.plan_shards(split, parts, Sharding.of(options, context.spec.options))
+        plans = list(shards.plan_shards(split, parts, Sharding.of(options, context.spec.options)))
+    yield from plans
+    yield from manifest.plan_manifest(split, parts, plans)
 
 
-def _stage(plans: list[ShardPlan], conversion: Conversion) -> Iterator[Any]:
-    stage = functools.partial(shards.stage_shard, conversion.transaction)
-    return itertools.chain.from_iterable(storage.overlapped(stage, plans))
+def _stage(plans: list[Any], conversion: Conversion) -> Iterator[Any]:
+    transaction, stage = conversion.transaction, shards.stage_shard
+    copies = [plan for plan in plans if isinstance(plan, ShardPlan)]
+    for staged in storage.overlapped(functools.partial(stage, transaction), copies):
+        yield from staged
+    # These hold the GIL, and tens of megabytes.
+    for plan in plans:
+        if isinstance(plan, manifest.ManifestPlan):
+            yield manifest.stage_manifest(transaction, plan)
 
 
 def _publish(

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 
 class Reject(NamedTuple):
@@ -88,6 +88,12 @@ class Sample:
     columns: tuple[tuple[str, str], ...] = ()
     # The file that `size` and `version` are of. `dataclasses.replace` hands it on.
     _listed: str = dataclasses.field(default="", repr=False, compare=False)
+    # In the order of `plain`.
+    _fields: ClassVar[tuple[str, ...]] = (
+        *("id", "uri", "split", "labels", "size", "version"),
+        *("group", "source_id", "problem", "captions", "columns"),
+        *("objects", "declared", "class_mask"),
+    )
 
     def __post_init__(self) -> None:
         if self._listed and self._listed != self.uri:
@@ -115,7 +121,7 @@ class Sample:
 
     @staticmethod
     def from_plain(*values: Any) -> "Sample":
-        """Beam calls it for each sample in each stage."""
+        """Faster than the constructor."""
         self = object.__new__(Sample)
         self.id, self.uri, self.split, self.labels, self.size, self.version = values[:6]
         self.group, self.source_id, self.problem, self.captions, self.columns = values[6:11]
@@ -134,10 +140,7 @@ class Sample:
         return functools.partial(Sample, **fields), ()
 
 
-_flat_fields = operator.attrgetter(
-    *("id", "uri", "split", "labels", "size", "version"),
-    *("group", "source_id", "problem", "captions", "columns"),
-)
+_flat_fields = operator.attrgetter(*Sample._fields[:-3])
 
 
 # `Box._make`, less a call to Python code for each of a million boxes.

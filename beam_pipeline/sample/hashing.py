@@ -5,6 +5,9 @@ release, or yesterday's training images become today's test images.
 """
 
 import hashlib
+import struct
+import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from beam_pipeline.sample import fast_json
@@ -18,13 +21,26 @@ def position(purpose: str, seed: int, name: str) -> int:
     Each purpose has its own. With one hash for both cap and order, a capped class would fill the
     first shards and be absent from the last.
     """
-    text = f"{purpose}\0{seed}\0{name}".encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.blake2b(text, digest_size=BITS // 8).digest())
+    return positions(purpose, seed, [name])[0]
+
+
+def positions(purpose: str, seed: int, names: Iterable[str]) -> tuple[int, ...]:
+    start = hashlib.blake2b(f"{purpose}\0{seed}\0".encode(), digest_size=BITS // 8)
+    digests = []
+    for name in names:
+        (state := start.copy()).update(name.encode("utf-8", "surrogatepass"))
+        digests.append(state.digest())
+    return struct.unpack(f">{len(digests)}Q", b"".join(digests))
 
 
 def bucket(place: int, buckets: int) -> int:
     """Which of equal, consecutive ranges a position falls in."""
     return place * buckets >> BITS
+
+
+def scatter(names: Iterable[str], buckets: int) -> list[int]:
+    """A bucket for each name, the same on every worker. It is cheap, and decides no record."""
+    return [zlib.crc32(name.encode("utf-8", "surrogatepass")) % buckets for name in names]
 
 
 def digest(*values: Any) -> str:

@@ -1,64 +1,46 @@
-"""Splits, folds and caps, decided by thresholds on a hash.
+"""Splits, folds and caps: which samples are ranked together, and what a rank decides.
 
-To give exactly k of a class's n images to a split, it is enough to know the k-th smallest hash in
-the class. A histogram of hashes finds the bin that holds it, and sorting that one bin finds the
-hash. So no worker ever holds a class, however large.
+`thresholds` finds the hashes at which the ranks fall.
 """
 
 import bisect
 import itertools
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from beam_pipeline.config.views import SelectionOptions
-from beam_pipeline.sample import Sample, hashing
+from beam_pipeline.sample import hashing
+from beam_pipeline.sample.batches import Batch, Same
 from beam_pipeline.sample.split_names import TRAIN, fold_name
+from beam_pipeline.selection.sample_stats import classes_of
+from beam_pipeline.selection.thresholds import Ranked, Stratum, Thresholds, ranked
 
-_BINS = 4096
 _PAST_ALL = 2**hashing.BITS
-
-# A split and a class; either may be empty.
-Stratum = tuple[str, str]
-Thresholds = Mapping[Stratum, list[int]]
+_IMAGES_PER_BUCKET = 50_000
 
 
-class Ranked(NamedTuple):
-    stratum: Stratum
-    place: int
-    weight: int = 1
-
-    @property
-    def bin(self) -> int:
-        return hashing.bucket(self.place, _BINS)
-
-
-def locate(histogram: Iterable[tuple[int, int]], ranks: list[int]) -> Iterator[tuple[int, int]]:
-    """For each rank, the bin that holds it and the rank inside that bin. Bin -1 is past the end."""
-    bins, weights = zip(*sorted(histogram), strict=True)
-    starts = [0, *itertools.accumulate(weights)]
-    for rank in ranks:
-        place = bisect.bisect_right(starts, rank) - 1
-        yield (bins[place], rank - starts[place]) if place < len(bins) else (-1, 0)
-
-
-def thresholds_in_bin(members: Iterable[tuple[int, int]], ranks: list[int]) -> list[int]:
-    """For each rank, the hash below which that much weight lies, as nearly as groups allow."""
-    places, weights = zip(*sorted(members), strict=True)
-    ends = itertools.accumulate(weights)
-    middles = [end - weight / 2 for end, weight in zip(ends, weights, strict=True)]
-    return [(*places, places[-1] + 1)[bisect.bisect_left(middles, rank)] for rank in ranks]
-
-
-def _passed(item: Ranked, thresholds: Thresholds) -> int:
-    return bisect.bisect_right(thresholds.get(item.stratum, ()), item.place)
-
-
-def stratum_class(sample: Sample, class_counts: Mapping[str, int]) -> str:
+def _strata_of(samples: Batch, class_counts: Mapping[str, int]) -> list[Stratum]:
     """Of several classes the rarest, which is the one that chance would serve worst."""
-    return min(sample.classes, key=lambda name: (class_counts[name], name), default="")
+    classes = classes_of(samples)
+    strata = {
+        names: ("", min(names, key=lambda name: (class_counts[name], name), default=""))
+        for names in set(classes)
+    }
+    return list(map(strata.__getitem__, classes))
+
+
+def _group_names(samples: Batch) -> list[str]:
+    return [
+        f"image {name}" if group is None else f"group {group}"
+        for name, group in zip(samples["id"], samples["group"], strict=True)
+    ]
+
+
+def deal_groups(samples: Batch, images: int) -> list[tuple[int, Batch]]:
+    """Brings the rows of each `--group_by` value together."""
+    return samples.deal(hashing.scatter(_group_names(samples), 1 + images // _IMAGES_PER_BUCKET))
 
 
 @dataclass(frozen=True)
@@ -70,8 +52,39 @@ class Partition:
     takes: tuple[str | None, ...]
     shares: dict[str, float]
 
-    def rank(self, name: str, class_name: str, weight: int = 1) -> Ranked:
-        return Ranked(("", class_name), hashing.position(self.purpose, self.seed, name), weight)
+    def rank(self, samples: Batch, class_counts: Mapping[str, int]) -> Ranked:
+        rows = [row for row, split in enumerate(samples["split"]) if split in self.takes]
+        ids, strata = samples["id"], _strata_of(samples, class_counts)
+        places = hashing.positions(self.purpose, self.seed, map(ids.__getitem__, rows))
+        return ranked(samples, rows, list(map(strata.__getitem__, rows)), places)
+
+    def rank_groups(
+        self, bucket: Iterable[Batch], class_counts: Mapping[str, int]
+    ) -> Iterator[Ranked]:
+        """Each row takes the place and the commonest class of its group. It reads them twice."""
+        members: defaultdict[str, Counter[Stratum]] = defaultdict(Counter)
+        placed: dict[str, str] = {}
+        for samples in bucket:
+            rows = _group_names(samples), samples["split"], _strata_of(samples, class_counts)
+            for name, split, stratum in zip(*rows, strict=True):
+                if split in self.takes:
+                    members[name][stratum] += 1
+                # New rows follow those of their group that have a split. Folds divide only train.
+                elif split and self.takes == (None,):
+                    placed[name] = min(split, placed.get(name, split))
+        strata = {name: min(its, key=lambda s: (-its[s], s)) for name, its in members.items()}
+        for samples in bucket:
+            names = _group_names(samples)
+            splits = [
+                placed.get(name) if split is None else split
+                for name, split in zip(names, samples["split"], strict=True)
+            ]
+            yield self._as_groups(samples.with_columns(split=splits), names, strata)
+
+    def _as_groups(self, samples: Batch, names: list[str], strata: dict[str, Stratum]) -> Ranked:
+        rows = [row for row, split in enumerate(samples["split"]) if split in self.takes]
+        places = hashing.positions(self.purpose, self.seed, (names[row] for row in rows))
+        return ranked(samples, rows, [strata[names[row]] for row in rows], places)
 
     def ranks(self, stratum: Stratum, total: int) -> list[int]:
         """Each count is its exact share, rounded down or up.
@@ -84,8 +97,11 @@ class Partition:
         ends = list(itertools.accumulate(self.shares.values()))
         return [math.floor(round(total * end / ends[-1], 6) + rounding) for end in ends[:-1]]
 
-    def split_of(self, item: Ranked, thresholds: Thresholds) -> str:
-        return list(self.shares)[_passed(item, thresholds)]
+    def assign(self, items: Ranked, thresholds: Thresholds) -> Batch:
+        splits, names = list(items.samples["split"]), list(self.shares)
+        for row, stratum, place in zip(*items.ranks.columns(), strict=True):
+            splits[row] = names[bisect.bisect_right(thresholds.get(stratum, ()), place)]
+        return items.samples.with_columns(split=splits)
 
 
 @dataclass(frozen=True)
@@ -97,36 +113,32 @@ class Cap:
     most: int
     per_class: bool
 
-    def rank(self, sample: Sample) -> list[Ranked]:
-        place = hashing.position(self.purpose, self.seed, sample.id)
-        classes = (self.per_class and sample.classes) or ("",)
-        return [Ranked((sample.split or TRAIN, name), place) for name in classes]
+    def rank(self, samples: Batch) -> Ranked:
+        places = hashing.positions(self.purpose, self.seed, samples["id"])
+        classes: Sequence[tuple[str, ...]] = (
+            classes_of(samples) if self.per_class else [()] * len(samples)
+        )
+        rows, strata = [], []
+        for row, (split, names) in enumerate(zip(samples["split"], classes, strict=True)):
+            for name in names or ("",):
+                rows.append(row)
+                strata.append((split or TRAIN, name))
+        return ranked(samples, rows, strata, [places[row] for row in rows])
 
     def ranks(self, stratum: Stratum, total: int) -> list[int]:
         """Unlabelled images are no class, and have no cap as one."""
         return [] if self.per_class and not stratum[1] else [self.most]
 
-    def keeps(self, sample: Sample, thresholds: Thresholds) -> bool:
-        return not any(_passed(item, thresholds) for item in self.rank(sample))
-
-
-@dataclass
-class Group:
-    """The rows of one `--group_by` value: classes of those to place, and splits of the others."""
-
-    classes: Counter[str] = field(default_factory=Counter)
-    placed: set[str] = field(default_factory=set)
-
-    def merge(self, other: Self) -> None:
-        self.classes.update(other.classes)
-        self.placed |= other.placed
-
-    def commonest_class(self) -> str:
-        return min(self.classes, key=lambda name: (-self.classes[name], name))
-
-
-def group_name(sample: Sample) -> str:
-    return f"image {sample.id}" if sample.group is None else f"group {sample.group}"
+    def apply(self, items: Ranked, thresholds: Thresholds) -> tuple[Batch, Batch]:
+        """Those that it keeps, and the others, with the column `reason`."""
+        over = {
+            row
+            for row, stratum, place in zip(*items.ranks.columns(), strict=True)
+            if bisect.bisect_right(thresholds.get(stratum, ()), place)
+        }
+        rest = [row for row in range(len(items.samples)) if row not in over]
+        kept, dropped = items.samples.take_each([rest, sorted(over)])
+        return kept, dropped.with_columns(reason=Same(self.purpose))
 
 
 def partitions(options: SelectionOptions) -> list[Partition]:

@@ -1,15 +1,29 @@
 """Counts over all samples, taken before any image is read."""
 
+import itertools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Sample, column_types, frames
+from beam_pipeline.sample.batches import Batch
 
 MOST_CLASSES = 100_000
 # TPU input pipelines carry `image/source_id` as a float32, which is exact below this.
 ID_LIMIT = 2**24
+
+
+def classes_of(samples: Batch) -> Sequence[tuple[str, ...]]:
+    """`Sample.classes` of each."""
+    labels, objects = samples["labels"], samples["objects"]
+    if not any(objects):
+        return labels
+    return [
+        tuple(dict.fromkeys([*names, *(box[0] for box in boxes)])) if boxes else names
+        for names, boxes in zip(labels, objects, strict=True)
+    ]
 
 
 @dataclass
@@ -17,7 +31,6 @@ class SampleStats:
     """Splits are None for samples that have none yet."""
 
     images: Counter[str | None] = field(default_factory=Counter)
-    source_bytes: Counter[str | None] = field(default_factory=Counter)
     classes: Counter[str] = field(default_factory=Counter)
     # The first image of each class, for error messages.
     examples: dict[str, str] = field(default_factory=dict)
@@ -30,24 +43,27 @@ class SampleStats:
     # One bit for each id that a source gave.
     _ids: bytearray = field(default_factory=bytearray)
 
-    def add(self, sample: Sample) -> None:
-        self.images[sample.split] += 1
-        self.source_bytes[sample.split] += sample.size
-        self.multi_label |= len(sample.labels) > 1
-        self.grouped += sample.group is not None
-        for name in sample.classes:
-            self._count_class(name, 1, sample.id)
-        if sample.objects or sample.captions or sample.class_mask:
-            self._count_annotations(sample)
-        for name, value in sample.columns:
+    def add(self, samples: Batch) -> None:
+        self.images.update(samples["split"])
+        self.multi_label |= any(len(labels) > 1 for labels in set(samples["labels"]))
+        self.grouped += len(samples) - samples["group"].count(None)
+        classes = classes_of(samples)
+        first = dict(sorted(zip(classes, samples["id"], strict=True), reverse=True))
+        for names, count in Counter(classes).items():
+            for name in names:
+                self._count_class(name, count, first[names])
+        if any(samples["objects"]) or any(samples["captions"]) or any(samples["class_mask"]):
+            for sample in samples.items():
+                self._count_annotations(sample)
+        for name, value in itertools.chain.from_iterable(samples["columns"]):
             self._widen_column(name, column_types.type_of(value))
-        if sample.source_id is not None and 0 <= sample.source_id < ID_LIMIT:
-            self._ids = self._ids or bytearray(ID_LIMIT // 8)
-            self._ids[sample.source_id >> 3] |= 1 << (sample.source_id & 7)
+        for number in set(samples["source_id"]) - {None}:
+            if 0 <= number < ID_LIMIT:
+                self._ids = self._ids or bytearray(ID_LIMIT // 8)
+                self._ids[number >> 3] |= 1 << (number & 7)
 
     def merge(self, other: Self) -> None:
         self.images.update(other.images)
-        self.source_bytes.update(other.source_bytes)
         self.multi_label |= other.multi_label
         self.grouped += other.grouped
         self.annotations.update(other.annotations)

@@ -1,21 +1,23 @@
 """Work units: contiguous runs of the final, shuffled order, each encoded to one part file."""
 
 import dataclasses
+import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
 
 from beam_pipeline import storage
-from beam_pipeline.sample import Sample, batches, hashing
+from beam_pipeline.sample import Sample, hashing
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.split_names import TRAIN, split_order
-from beam_pipeline.selection.sample_stats import SampleStats
 
 # A unit costs about four storage requests, so large ones keep those under 1% of the reads.
 # Small sets still get several, so that progress shows and an interrupted run keeps some.
 _FEWEST_IMAGES, _MOST_IMAGES, _FEWEST_UNITS = 16, 500, 16
 _MOST_SOURCE_BYTES = 128_000_000
+# One worker holds a block.
+_MOST_UNITS_PER_BLOCK = 64
 
 # The split, and the unit's place in it.
 UnitKey = tuple[str, int]
@@ -35,39 +37,67 @@ class WorkUnit(NamedTuple):
     batch: Batch
 
     def samples(self) -> list[Sample]:
-        return batches.unpack(self.batch)
+        return self.batch.items()
 
 
-def count_units(stats: SampleStats) -> dict[str, int]:
-    """How many units each split has. It depends on the input alone, so that any rerun agrees."""
-    images: Counter[str] = Counter()
-    source_bytes: Counter[str] = Counter()
-    for split in stats.images:
-        images[split or TRAIN] += stats.images[split]
-        source_bytes[split or TRAIN] += stats.source_bytes[split]
-    per_unit = min(_MOST_IMAGES, max(_FEWEST_IMAGES, stats.total // _FEWEST_UNITS))
-    return {
-        split: math.ceil(max(count / per_unit, source_bytes[split] / _MOST_SOURCE_BYTES))
-        for split, count in images.items()
-    }
+@dataclasses.dataclass
+class SplitSizes:
+    """They fix the units. They depend on the input alone, so that any rerun agrees."""
+
+    images: Counter[str] = dataclasses.field(default_factory=Counter)
+    source_bytes: Counter[str] = dataclasses.field(default_factory=Counter)
+
+    def add(self, samples: Batch) -> None:
+        splits, sizes = samples["split"], samples["size"]
+        for split, count in Counter(splits).items():
+            self.images[split or TRAIN] += count
+            own = (size for its, size in zip(splits, sizes, strict=True) if its == split)
+            self.source_bytes[split or TRAIN] += sum(own)
+
+    def merge(self, other: Self) -> None:
+        self.images.update(other.images)
+        self.source_bytes.update(other.source_bytes)
+
+    def unit_counts(self) -> dict[str, int]:
+        per_unit = min(_MOST_IMAGES, max(_FEWEST_IMAGES, self.images.total() // _FEWEST_UNITS))
+        return {
+            split: math.ceil(max(count / per_unit, self.source_bytes[split] / _MOST_SOURCE_BYTES))
+            for split, count in self.images.items()
+        }
 
 
-def deal(batch: Batch, unit_counts: dict[str, int], seed: int) -> list[tuple[UnitKey, Batch]]:
-    def unit_of(sample: Sample) -> UnitKey:
-        split, place = sample.split or TRAIN, hashing.position("order", seed, sample.id)
-        return split, hashing.bucket(place, unit_counts[split])
+def deal(samples: Batch, unit_counts: dict[str, int], seed: int) -> list[tuple[UnitKey, Batch]]:
+    """To blocks of consecutive units. Dealt to single units, a batch would fall into crumbs."""
+    per_block = min(_MOST_UNITS_PER_BLOCK, math.isqrt(sum(unit_counts.values())))
+    places = hashing.positions("order", seed, samples["id"])
+    splits = [split or TRAIN for split in samples["split"]]
+    blocks = [
+        (split, (place * unit_counts[split] >> hashing.BITS) // per_block)
+        for split, place in zip(splits, places, strict=True)
+    ]
+    return samples.with_columns(place=places).deal(blocks)
 
-    return batches.deal(batches.unpack(batch), unit_of)
+
+def make_units(
+    block: UnitKey, shares: Iterable[Batch], unit_counts: dict[str, int]
+) -> Iterator[WorkUnit]:
+    split, samples = block[0], Batch.join(shares)
+    places, count = samples["place"], unit_counts[split]
+    order = sorted(range(len(samples)), key=places.__getitem__)
+    if len(set(places)) < len(places):
+        order.sort(key=list(zip(places, samples["id"], strict=True)).__getitem__)
+    numbers = [place * count >> hashing.BITS for place in places]
+    rows = {number: list(its) for number, its in itertools.groupby(order, numbers.__getitem__)}
+    batches = samples.without("place").take_each(list(rows.values()))
+    return (_unit((split, number), batch) for number, batch in zip(rows, batches, strict=True))
 
 
-def make_unit(key: UnitKey, shares: Iterable[Batch], seed: int) -> WorkUnit:
-    samples = batches.unpack(*shares)
-    samples.sort(key=lambda sample: (hashing.position("order", seed, sample.id), sample.id))
-    if not all(sample.version or sample.problem for sample in samples):
-        samples = look_up(samples)
-    size, objects = sum(s.size for s in samples), sum(len(s.objects) for s in samples)
-    digest = hashing.digest(key, [sample.plain() for sample in samples])
-    return WorkUnit(UnitSummary(key, len(samples), size, objects, digest), batches.pack(samples))
+def _unit(key: UnitKey, samples: Batch) -> WorkUnit:
+    if not all(samples["version"]):
+        samples = Batch.of(look_up(samples.items()))
+    size, objects = sum(samples["size"]), sum(map(len, samples["objects"]))
+    digest = hashing.digest(key, list(zip(*samples.columns(), strict=True)))
+    return WorkUnit(UnitSummary(key, len(samples), size, objects, digest), samples)
 
 
 def unversioned_digest(samples: list[Sample]) -> str:

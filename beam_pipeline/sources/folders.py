@@ -79,10 +79,7 @@ class FolderRule:
         (folder, _, name), last = uri.rpartition("/"), self._last
         if folder != last[0]:
             last = self._last = folder, self._row_of_folder(folder)
-        if not last[1]:
-            return None
-        row = AnnotationRow(uri, *last[1][1:])
-        if self.pattern and self.has_classes:
+        if (row := last[1]) and self.pattern and self.has_classes:
             found = re.search(self.pattern, stem(listing.image_id(name)))
             label = found and found[min(1, found.re.groups)]
             return row._replace(labels=(label,) if label else ())

@@ -23,7 +23,6 @@ from beam_pipeline.sources.findings import (
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry, folded, key_of, stem
 
 _Item = TypeVar("_Item")
-_NOTHING_TO_SAY = Diagnostics()
 
 
 def check_size(row: AnnotationRow, count: int, options: SourceOptions) -> None:
@@ -35,11 +34,10 @@ def check_size(row: AnnotationRow, count: int, options: SourceOptions) -> None:
 
 
 def join(
-    items: Iterable[AnnotationRow | FileEntry], options: SourceOptions
-) -> Iterator[Sample | Diagnostics]:
-    """The items share a file name, in whichever folders."""
+    items: Iterable[AnnotationRow | FileEntry], options: SourceOptions, diagnostics: Diagnostics
+) -> Iterator[Sample]:
+    """The items share a file name, in whichever folders. It adds to `diagnostics`."""
     named, listed = _sorted_out(items, options)
-    diagnostics = Diagnostics()
     by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
     for row, files in _matches(named, listed, diagnostics):
         if files[1:]:
@@ -58,8 +56,6 @@ def join(
         yield _sample(entry, rows, options, diagnostics)
     for entry in listed.values():
         _ignore(entry, [], diagnostics)
-    if diagnostics != _NOTHING_TO_SAY:
-        yield diagnostics
 
 
 def _ignore(image: FileEntry | None, rows: list[AnnotationRow], diagnostics: Diagnostics) -> None:

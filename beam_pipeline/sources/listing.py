@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.errors import StorageError
-from beam_pipeline.sample import Blob, batches
+from beam_pipeline.sample import Blob
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import ranges
 from beam_pipeline.sources.findings import Diagnostics
@@ -18,7 +18,7 @@ from beam_pipeline.sources.rows import FileEntry
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.base import Entry, is_hidden
 
-_BATCH = 1000
+_BATCH = 10_000
 # How many names a task lists before it deals the rest out, by how often that was done before.
 # Small inputs pay nothing for the search for cuts. Each further entry needs a round of listing.
 _NAMES_BEFORE_SPLITTING = (20_000, 100_000)
@@ -26,6 +26,8 @@ _NAMES_BEFORE_SPLITTING = (20_000, 100_000)
 
 def image_id(name: str) -> str:
     """A file name need not be UTF-8, but an id must be."""
+    if name.isascii():
+        return name
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -80,7 +82,7 @@ class ListFiles(Task):
             yield from [diagnostics] if diagnostics.ignored else ()
 
     def _results(self, files: list[Blob]) -> Iterator[Any]:
-        yield FileBatch(batches.pack(files))
+        yield FileBatch(Batch.of(files))
 
 
 class TakeStock(ListFiles):

@@ -50,7 +50,7 @@ class MaskFinder:
     homes: dict[tuple[str, str], Home] = field(default_factory=dict)
 
     def is_mask(self, path: str) -> bool:
-        if extension(path) not in _LOSSLESS:
+        if not path.lower().endswith(_LOSSLESS):
             return False
         if self.as_png or (self.by_name and _MARKED.search(stem(posixpath.basename(path)))):
             return True

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sample import Blob, Sample, batches
+from beam_pipeline.sample import Sample, image_formats
+from beam_pipeline.sample.batches import Batch, Same
 from beam_pipeline.sources import inventory, listing, probe
 from beam_pipeline.sources.findings import NOT_ANNOTATED, UNUSED_MASK, Diagnostics, SourceMetadata
 from beam_pipeline.sources.listing import FileBatch
@@ -17,6 +18,8 @@ from beam_pipeline.sources.roles import Roles
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from beam_pipeline.sources.sidecars import ParseFiles, Sidecars
 from beam_pipeline.sources.tasks import Result, Task
+
+_FILES_PER_TASK = 1000
 
 
 @dataclass
@@ -32,7 +35,7 @@ class ReadPlan:
     excused: set[str] = field(default_factory=set)
     sidecars: Sidecars | None = None
     masks: MaskFinder | None = None
-    # The row that an image gets just by being there.
+    # The row that an image gets just by being there. Its `uri` is filled in later.
     row_of_image: Callable[[str], AnnotationRow | None] | None = None
     # Whether that row is all there is to know, so that nothing needs the join.
     is_plain: bool = False
@@ -61,56 +64,77 @@ class FileSorter(NamedTuple):
     plan: ReadPlan
     roles: Roles
     options: SourceOptions
+    join_buckets: int
 
     def sort_out(self, batch: FileBatch) -> Iterator[Task | Result]:
-        plan, diagnostics, to_parse, unclear = self.plan, Diagnostics(), [], []
-        for file in batches.unpack(batch.files):
+        plan, diagnostics, uris = self.plan, Diagnostics(), batch.files["uri"]
+        images, others = list[int](), list[int]()
+        for row, uri in enumerate(uris):
+            if uri not in plan.used:
+                (images if image_formats.has_image_name(uri) else others).append(row)
+        to_parse, unclear = [], {}
+        for row, file in zip(others, batch.files.take(others).items(), strict=True):
             kind = inventory.kind_of(file.uri)
-            if file.uri in plan.used:
-                continue
-            if kind == inventory.IMAGE:
-                yield from self._image(file, diagnostics)
-            elif plan.sidecars and plan.sidecars.home_of(file.uri, kind):
+            if plan.sidecars and plan.sidecars.home_of(file.uri, kind):
                 to_parse.append(file)
             elif kind in inventory.TEXT_KINDS:
                 diagnostics.ignore(kind, file.uri)
             elif plan.row_of_image:
-                unclear.append(file)
+                unclear[row] = file
             else:
                 # It is an image if a row says so.
                 yield FileEntry(file, kind)
-        for file, is_image in zip(
-            unclear, storage.overlapped(probe.is_image, unclear), strict=True
-        ):
+        answers = storage.overlapped(probe.is_image, unclear.values())
+        for row, is_image in zip(unclear, answers, strict=True):
             if is_image:
-                yield from self._image(file, diagnostics)
+                images.append(row)
             else:
-                diagnostics.ignore(inventory.kind_of(file.uri), file.uri)
-        if plan.sidecars and to_parse:
-            yield ParseFiles(tuple(to_parse), plan.sidecars.only_for(to_parse), self.options)
+                diagnostics.ignore(inventory.kind_of(uris[row]), uris[row])
+        found = batch.files.take(images)
+        yield from self._samples(found, diagnostics) if plan.is_plain else self._to_join(found)
+        for start in range(0, len(to_parse), _FILES_PER_TASK):
+            assert plan.sidecars
+            files = to_parse[start : start + _FILES_PER_TASK]
+            yield ParseFiles(tuple(files), plan.sidecars.only_for(files), self.options)
         yield from [diagnostics] if diagnostics.ignored else ()
 
-    def _image(self, file: Blob, diagnostics: Diagnostics) -> Iterator[Result]:
+    def _to_join(self, images: Batch) -> Iterator[Result]:
         plan = self.plan
-        is_mask = plan.masks and plan.masks.is_mask(file.uri)
-        if plan.masks and is_mask and (row := plan.masks.row_of(file)):
-            yield row
+        for file in images.items():
+            is_mask = plan.masks and plan.masks.is_mask(file.uri)
+            if plan.masks and is_mask and (row := plan.masks.row_of(file)):
+                yield row
+                continue
+            split = self.roles.place(posixpath.dirname(file.uri)).split
+            yield FileEntry(file, UNUSED_MASK if is_mask else NOT_ANNOTATED, split)
+            if plan.row_of_image and not is_mask and (row := plan.row_of_image(file.uri)):
+                yield row._replace(uri=file.uri)
+
+    def _samples(self, images: Batch, diagnostics: Diagnostics) -> Iterator[Batch]:
+        masks, row_of_image, kept, rows = self.plan.masks, self.plan.row_of_image, [], []
+        assert row_of_image
+        for place, uri in enumerate(images["uri"]):
+            if masks and masks.is_mask(uri):
+                diagnostics.ignore(UNUSED_MASK, uri)
+            elif row := row_of_image(uri):
+                kept.append(place)
+                rows.append(row)
+            else:
+                diagnostics.ignore(NOT_ANNOTATED, uri)
+        if not kept:
             return
-        row = plan.row_of_image(file.uri) if plan.row_of_image and not is_mask else None
-        reason = UNUSED_MASK if is_mask else NOT_ANNOTATED
-        if not plan.is_plain:
-            yield FileEntry(file, reason, self.roles.place(posixpath.dirname(file.uri)).split)
-            yield from [row] if row else ()
-        elif row:
-            known = (
-                listing.image_id(file.uri[row.id_start :]),
-                file.uri,
-                row.split or None,
-                row.labels,
-            )
-            yield Sample(*known, size=file.size, version=file.version, problem=row.problem)
-        else:
-            diagnostics.ignore(reason, file.uri)
+        uris, sizes, versions = images.take(kept).columns()
+        columns = {
+            "id": [listing.image_id(u[row.id_start :]) for u, row in zip(uris, rows, strict=True)],
+            "uri": uris,
+            "size": sizes,
+            "version": versions,
+            "split": [row.split or None for row in rows],
+            "labels": [row.labels for row in rows],
+            "problem": [row.problem for row in rows],
+        }
+        blank = dict(zip(Sample._fields, map(Same, Sample("", "").plain()), strict=True))
+        yield Batch(Sample, len(kept), blank | columns)
 
 
 @dataclass(frozen=True)

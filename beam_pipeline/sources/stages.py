@@ -9,7 +9,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import commits
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import detect, listing, masks, paths, sidecars
+from beam_pipeline.sources import detect, join_buckets, listing, masks, paths, sidecars
 from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.inventory import Inventories, Inventory
 from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock
@@ -72,6 +72,7 @@ def find_layout(
     for folder in paths.outermost(plan.to_list):
         if not probe.is_listed(folder):
             tasks.append(ListFiles(folder, _excluded(folder, probe.listed_roots, options)))
-    yield (sorter := FileSorter(plan, probe.roles, options))
+    buckets = join_buckets.count_buckets(listed, options.input)
+    yield (sorter := FileSorter(plan, probe.roles, options, buckets))
     yield from (plan.metadata, plan.diagnostics, *probe.included)
     yield from (Sorted(task, sorter) for task in tasks)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_pipeline import storage
-from beam_pipeline.sample import Sample
+from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 
-# A sample is complete. Annotation rows and listed files meet in the join first.
-Result = Sample | Finding | AnnotationRow | FileEntry
+# The samples of a batch are complete. Annotation rows and listed files meet in the join first.
+Result = Batch | Finding | AnnotationRow | FileEntry
 
 
 class Task(abc.ABC):

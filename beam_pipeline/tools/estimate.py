@@ -18,7 +18,6 @@ from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.pool import usable_cores
 from beam_pipeline.encoding.spec import EncodeSpec
-from beam_pipeline.sample import Reject
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.sample.split_names import TRAIN, split_order
 from beam_pipeline.selection.size_sampler import Band, SizeSampler
@@ -39,7 +38,7 @@ class Trial(NamedTuple):
     split: str
     source_bytes: int
     cpu_seconds: float
-    row: ManifestRow | Reject
+    row: ManifestRow
     record_bytes: list[int]
 
 
@@ -82,7 +81,7 @@ class Estimate:
 
     def rows(self) -> list[tuple[ManifestRow, float]]:
         """Those of the sample's images that would be written, with their weights."""
-        return [(t.row, t.weight) for t in self.trials if isinstance(t.row, ManifestRow)]
+        return [(t.row, t.weight) for t in self.trials if t.row.is_written]
 
     def share_like(self, test: Callable[[ManifestRow], object]) -> float:
         """Of the input's images, how many would pass a test, to judge by the sample."""
@@ -91,7 +90,7 @@ class Estimate:
     @property
     def copies_sources(self) -> bool:
         """Whether the sample's JPEGs were all stored as they are."""
-        return {row.counts["source/copied"] for row, _ in self.rows()} == {1}
+        return {row.sums().counts["source/copied"] for row, _ in self.rows()} == {1}
 
 
 def estimate(
@@ -142,11 +141,10 @@ def _try_bands(
 
 def _foreseen(exact: WriteStats, trials: list[Trial]) -> WriteStats:
     """The exact counts of the metadata, and the sample's own scaled up."""
-    rows = [trial.row for trial in trials if isinstance(trial.row, ManifestRow)]
-    totals = WriteStats.of(TRAIN, rows, [t.row for t in trials if isinstance(t.row, Reject)])
+    totals = WriteStats.of(TRAIN, [trial.row for trial in trials])
     scaled: defaultdict[tuple[str, str], float] = defaultdict(float)
     for weight, split, _, _, row, _ in trials:
-        counts = {f"reject/{row.reason}": 1} if isinstance(row, Reject) else row.counts
+        counts = row.sums().counts if row.is_written else {f"reject/{row.reason}": 1}
         for key in (key for key in counts if not key.startswith(("object/", "held/"))):
             scaled[split, key] += weight * counts[key]
     totals.counts = exact.counts + Counter({key: round(count) for key, count in scaled.items()})

@@ -12,11 +12,11 @@ from rich.text import Text
 from beam_pipeline import storage
 from beam_pipeline.dataset import keys, layout
 from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.tools.balance import class_labels
 from beam_pipeline.tools.peek import Budget, Peek
-from beam_pipeline.tools.record import Record
 from beam_pipeline.tools.tables import add_row, annotation_table, class_table, table, warning
 from beam_pipeline.tools.text import by_reason, byte_size, counted, printable, shortened
 
@@ -34,6 +34,12 @@ def summary(stats: Stats, folder: str) -> Iterator[RenderableType]:
     yield ""
     yield from (Text(printable(line)) for line in _accounts(stats, folder))
     yield from map(warning, [*duplicate_warnings(stats), *stats.warnings])
+
+
+def warnings(stats: Stats, folder: str) -> Iterator[str]:
+    """What must not be missed where there is no summary."""
+    yield from _rejects(stats, folder)
+    yield from (*duplicate_warnings(stats), *stats.warnings)
 
 
 def details(stats: Stats, folder: str, records: int) -> Iterator[RenderableType]:
@@ -77,20 +83,20 @@ def _feature_table(stats: Stats, shown: list[tuple[str, Record]]) -> Table:
     if shown:
         grid.columns[2].justify = "left"
     for key, feature in stats.features.items():
-        first = [_values(key, record.values(key)) for _, record in shown[:1]]
+        first = [short_values(key, record.values(key)) for _, record in shown[:1]]
         add_row(grid, key, feature.dtype + " list" * feature.is_list, *first, feature.records)
     return grid
 
 
-def _values(key: str, values: list[Any]) -> str:
+def short_values(key: str, values: list[Any], width: int = _VALUE_WIDTH) -> str:
     if key in _BINARY and values:
         return f"({byte_size(sum(map(len, values)))})"
     items = (
         value.decode(errors="replace") if isinstance(value, bytes) else f"{round(value, 3)}"
-        for value in values[:_VALUE_WIDTH]
+        for value in values[:width]
     )
     text = printable(" ".join(", ".join(items).split()))
-    return text if len(text) <= _VALUE_WIDTH else f"{text[: _VALUE_WIDTH - 1]}…"
+    return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def _record_table(stats: Stats, shown: list[tuple[str, Record]]) -> Table:
@@ -133,6 +139,12 @@ def _image_lines(stats: Stats) -> Iterator[str]:
         yield f"Stored at {name}: {stats.image_format}, channel mean {mean}, deviation {deviation}."
 
 
+def _rejects(stats: Stats, folder: str) -> Iterator[str]:
+    if stats.counts.rejected:
+        listed = storage.join(folder, layout.REJECTED)
+        yield f"Rejected: {by_reason(stats.rejects)}; listed in {listed}"
+
+
 def _accounts(stats: Stats, folder: str) -> Iterator[str]:
     counts = stats.counts
     classes = f" in {counted(len(stats.classes), 'class', 'classes')}" if stats.classes else ""
@@ -140,9 +152,7 @@ def _accounts(stats: Stats, folder: str) -> Iterator[str]:
         f"Written: {counts.written:,} of {counted(counts.found, 'image')}{classes}, "
         f"{byte_size(stats.bytes_in)} to {byte_size(stats.bytes_out)}, in {folder}"
     )
-    if counts.rejected:
-        listed = storage.join(folder, layout.REJECTED)
-        yield f"Rejected: {by_reason(stats.rejects)}; listed in {listed}"
+    yield from _rejects(stats, folder)
     reasons = {"Dropped": stats.drops, "Repaired": stats.repairs}
     yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
     if stats.ignored:

@@ -9,10 +9,10 @@ from typing import IO, NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import framing, published
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.sample import hashing
 from beam_pipeline.storage.range_reader import RangeReader
-from beam_pipeline.tools.record import Record
 
 # The fifth byte of a record: its length's upper half is zero, and an Example starts with 0x0a.
 _MAYBE_A_RECORD = re.compile(rb"\0(?=\0\0\0....\n)", re.DOTALL)

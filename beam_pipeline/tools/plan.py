@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -32,6 +33,26 @@ def describe(plan: Estimate) -> Iterator[RenderableType]:
         yield "Nothing was written, and convert would write nothing with these flags either."
     else:
         yield "Nothing was written. Run convert with the same flags to write it."
+
+
+def as_json(plan: Estimate) -> dict[str, Any]:
+    """With the names of `stats.json`, where it has the same."""
+    notes = plan.notes
+    return {
+        "input_format": "+".join(sorted(plan.findings.metadata.input_formats)),
+        "found": plan.images + notes.dropped.total(),
+        "classes": plan.schema.classes,
+        "splits": {name: split.model_dump(mode="json") for name, split in plan.splits.items()},
+        "shards": [each._asdict() for each in plan.shards],
+        "bytes_in": plan.bytes_in,
+        "bytes_out": plan.bytes_out,
+        "seconds": round(plan.seconds, 1),
+        "repairs": notes.repairs + plan.totals.section("repair"),
+        "drops": notes.dropped,
+        "ignored": notes.ignored,
+        "warnings": plan.warnings,
+        "would_fail": plan.would_fail,
+    }
 
 
 def _found(plan: Estimate) -> Iterator[str]:

@@ -71,7 +71,7 @@ def _some(share: float) -> str:
 
 
 def _source_size(row: ManifestRow) -> Size:
-    return Size(row.measures["width"], row.measures["height"])
+    return Size(row.source_width or 0, row.source_height or 0)
 
 
 def _upscaling(plan: Estimate) -> Iterator[str]:
@@ -89,9 +89,11 @@ def _upscaling(plan: Estimate) -> Iterator[str]:
 
 
 def _is_sprite(row: ManifestRow) -> bool:
-    if row.counts.keys().isdisjoint({"format/PNG", "format/GIF", "format/WEBP"}):
+    if row.source_format not in ("PNG", "GIF", "WEBP"):
         return False
-    return bool(row.counts.keys() & _SPRITE_MODES) or max(_source_size(row)) <= _LARGEST_SPRITE
+    return (
+        bool(row.sums().counts.keys() & _SPRITE_MODES) or max(_source_size(row)) <= _LARGEST_SPRITE
+    )
 
 
 def _sprites(plan: Estimate) -> Iterator[str]:
@@ -107,7 +109,7 @@ def _growth(plan: Estimate) -> Iterator[str]:
     config = plan.config
     if not plan.bytes_in or plan.bytes_out < _FAR_LARGER * plan.bytes_in:
         return
-    jpeg_sources = plan.share_like(lambda row: row.counts.keys() & {"format/JPEG", "format/MPO"})
+    jpeg_sources = plan.share_like(lambda row: row.source_format in ("JPEG", "MPO"))
     fixes = {
         "a smaller --image_size": config.image_size,
         "fewer sizes": config.image_size[1:],

@@ -1,22 +1,26 @@
 """What a feature set takes over from the data set that it is made from."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import example, framing, keys, layout
+from beam_pipeline.dataset import example, framing, keys, layout, manifest_files
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow
 from beam_pipeline.dataset.stats import Feature, FeatureMap, ImageSize, Shard, Stats
-from beam_pipeline.encoding.parts import Encoded
+from beam_pipeline.encoding.parts import Encoded, Part
+from beam_pipeline.writing.manifest import shard_starts
+from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
 
 ParsedRecord = dict[str, list[Any]]
 _PICTURES = (keys.ENCODED, keys.KAGGLE_IMAGE)
 # Kaggle's folder names promise JPEGs, so a feature set always has the standard layout.
 _STANDARD_KEYS = {keys.KAGGLE_ID: keys.FILENAME, keys.KAGGLE_CLASS: keys.LABEL}
-# Totals come from the source's stats.json, so a part's footer needs lengths alone.
-_NO_ROW = ManifestRow("", "", [], {}, {}, "[]", [])
+# Totals and rows come from the source, so a part's footer needs lengths alone.
+_NO_ROW = ManifestRow("", WRITTEN)
 
 
 def _without_picture(by_key: dict[str, Any]) -> dict[str, Any]:
@@ -55,3 +59,29 @@ def staged_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
             if entry.name.endswith(".jsonl"):
                 name = f"{folder}/{entry.name}"
                 yield transaction.stage(name, storage.read(storage.join(source, name)))
+
+
+def staged_manifest(
+    source: str,
+    stats: Stats,
+    parts: dict[str, list[Part]],
+    plans: dict[str, list[ShardPlan]],
+    transaction: Transaction,
+) -> Iterator[StagedFile]:
+    """The source's rows, with the places of their new records, which are in the same order."""
+    lengths = {split: _lengths(its) for split, its in parts.items()}
+    offsets, numbers = Counter[str](), Counter[str]()
+    for table in manifest_files.read_manifest(source, stats):
+        written, group, places = table.filter(manifest_files.is_written(table)), "left-out", []
+        if len(written):
+            group = written["split"][0].as_py()
+            own = list(itertools.islice(lengths[group], len(written)))
+            places = [shard_starts(plans[group])[0].places(offsets[group], own)]
+            offsets[group] += sum(own)
+        data = manifest_files.to_parquet(manifest_files.with_places(table, places))
+        yield transaction.stage(layout.manifest_path(group, numbers[group]), data)
+        numbers[group] += 1
+
+
+def _lengths(parts: list[Part]) -> Iterator[int]:
+    return (length for part in parts for length in part.read_lengths(0))

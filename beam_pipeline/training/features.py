@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import keras
@@ -70,10 +70,11 @@ def extract(
         staged: list[Any] = list(feature_set.staged_lists(options.data, transaction))
         with transaction.watching_for_conflict():
             parts = {s: list(work.parts(s, transaction.parts, content)) for s in source.splits}
-            for split in parts:
-                # One at a time: each copy from a bucket holds tens of megabytes.
-                for plan in shards.plan_shards(split, parts[split], sharding):
-                    staged += shards.stage_shard(transaction, plan)
+            plans = {s: list(shards.plan_shards(s, parts[s], sharding)) for s in parts}
+            # One at a time: each copy from a bucket holds tens of megabytes.
+            for plan in chain.from_iterable(plans.values()):
+                staged += shards.stage_shard(transaction, plan)
+            staged += feature_set.staged_manifest(options.data, source, parts, plans, transaction)
     describe = functools.partial(feature_set.feature_stats, source, stored, described, settings)
     return publish_dataset(transaction, staged, describe)
 

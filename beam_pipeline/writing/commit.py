@@ -52,6 +52,7 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
             present = files_present(output)
             refuse_foreign_files(output, present, last, [file.name for file in files])
             old = present.keys() & (last.names if last else ())
+            old |= {layout.REPORT} if _has_report(output, present) else set()
             commit = Commit(
                 number=transaction.number,
                 run=transaction.id,
@@ -67,6 +68,12 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
     if winner.run != transaction.id:
         raise CommitConflict.at(output)
     return winner
+
+
+def _has_report(output: str, present: dict[str, Entry]) -> bool:
+    """It shows the data set that is being replaced. A user's own page of that name stays."""
+    path = storage.join(output, layout.REPORT)
+    return layout.REPORT in present and layout.REPORT_MARK.encode() in storage.read(path, 0, 2**14)
 
 
 def _roll_forward(output: str, commit: Commit) -> bool:

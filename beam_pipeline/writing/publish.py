@@ -22,9 +22,14 @@ def publish_dataset(
         raise DataError(
             f"{transaction.output} does not add up: {problems[0]}.\nRun the command again."
         )
+    files = sorted((item for item in items if isinstance(item, StagedFile)), key=_name)
+    stats.manifest = [file.name for file in files if layout.is_manifest(file.name)]
     texts = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
-    files = [item for item in items if isinstance(item, StagedFile)]
     files += [transaction.stage(name, data) for name, data in texts.items()]
     units = sorted(item for item in items if isinstance(item, UnitDigests))
-    commit.publish(transaction, sorted(files, key=lambda file: file.name), units)
+    commit.publish(transaction, sorted(files, key=_name), units)
     return stats
+
+
+def _name(file: StagedFile) -> str:
+    return file.name

@@ -1,6 +1,7 @@
 """Plans shards from the totals of parts, and copies their byte ranges into staged files."""
 
 import bisect
+import functools
 import io
 import itertools
 from collections.abc import Iterable, Iterator
@@ -46,6 +47,10 @@ class ShardPlan(NamedTuple):
     spans: list[Span]
     indexed: bool
 
+    @property
+    def bytes(self) -> int:
+        return sum(span.end - span.start for span in self.spans)
+
 
 def plan_shards(split: str, parts: Iterable[Part], sharding: Sharding) -> Iterator[ShardPlan]:
     """Each size is balanced by itself."""
@@ -77,16 +82,20 @@ def _slice(spans: list[Span], starts: list[int], start: int, end: int) -> list[S
     for place in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, end)):
         span = spans[place]
         shift = span.start - starts[place]
-        inside.append(Span(span.path, max(span.start, start + shift), min(span.end, end + shift)))
+        bounds = max(span.start, start + shift), min(span.end, end + shift)
+        inside.append(span if bounds == (span.start, span.end) else Span(span.path, *bounds))
     return inside
 
 
 def stage_shard(transaction: Transaction, plan: ShardPlan) -> list[Shard | StagedFile]:
-    """Every record is checked on its way through, so a published shard is whole."""
+    """Every byte is checked on its way through, so a published shard is whole."""
     crc, lengths = Crc32c(), []
     with transaction.staging() as (path, file):
         for span in plan.spans:
-            lengths += _copy_records(span, file, crc)
+            if span.crc and not plan.indexed:
+                _copy_whole(span, file, crc)
+            else:
+                lengths += _copy_records(span, file, crc)
         size = file.tell()
     files = [StagedFile(name=plan.path, path=path, size=size, crc32c=crc.hex())]
     index = layout.index_path(plan.path) if plan.indexed else None
@@ -96,7 +105,7 @@ def stage_shard(transaction: Transaction, plan: ShardPlan) -> list[Shard | Stage
         path=plan.path,
         split=plan.split,
         size=plan.size,
-        count=len(lengths),
+        count=plan.records,
         bytes=size,
         crc32c=crc.hex(),
         index=index,
@@ -104,19 +113,32 @@ def stage_shard(transaction: Transaction, plan: ShardPlan) -> list[Shard | Stage
     return [shard, *files]
 
 
-def _copy_records(span: Span, target: IO[bytes], crc: Crc32c) -> list[int]:
-    def read_and_copy(start: int, end: int) -> bytes:
-        chunk = storage.read(span.path, span.start + start, span.start + end)
-        if len(chunk) != end - start:
-            raise DamagedPartError.at(span.path)
-        target.write(chunk)
-        crc.update(chunk)
-        return chunk
+def _copy(span: Span, target: IO[bytes], crc: Crc32c, start: int, end: int) -> bytes:
+    chunk = storage.read(span.path, span.start + start, span.start + end)
+    if len(chunk) != end - start:
+        raise DamagedPartError.at(span.path)
+    target.write(chunk)
+    crc.update(chunk)
+    return chunk
 
-    length = span.end - span.start
-    buffer = min(length, _CHUNK if storage.is_remote(span.path) else 2**20)
+
+def _chunk_size(span: Span) -> int:
+    return min(span.end - span.start, _CHUNK if storage.is_remote(span.path) else 2**20)
+
+
+def _copy_whole(span: Span, target: IO[bytes], crc: Crc32c) -> None:
+    own, length, step = Crc32c(), span.end - span.start, _chunk_size(span)
+    for start in range(0, length, step):
+        own.update(_copy(span, target, crc, start, min(length, start + step)))
+    if own.hex() != span.crc:
+        raise DamagedPartError.at(span.path)
+
+
+def _copy_records(span: Span, target: IO[bytes], crc: Crc32c) -> list[int]:
+    """Checks each by its own checksums, and gives their lengths."""
+    reader = RangeReader(functools.partial(_copy, span, target, crc), span.end - span.start)
     try:
-        stream = io.BufferedReader(RangeReader(read_and_copy, length), buffer)
+        stream = io.BufferedReader(reader, _chunk_size(span))
         return [len(payload) for payload in framing.read_payloads(stream)]
     except framing.FramingError:
         raise DamagedPartError.at(span.path) from None

@@ -61,6 +61,14 @@ class Transaction:
             file.write(data)
         return StagedFile(name=name, path=path, size=len(data), crc32c=Crc32c(data).hex())
 
+    def gather(self, name: str, files: list[StagedFile]) -> str:
+        """Joins staged files into one work file for a user to read, and gives its path."""
+        path = storage.join(self.output, work_folder(self.number), name)
+        with self.watching_for_conflict(), storage.writer(path, replace=True) as target:
+            for file in sorted(files, key=lambda file: file.name):
+                target.write(storage.read(storage.join(self.output, file.path)))
+        return path
+
     @contextlib.contextmanager
     def watching_for_conflict(self) -> Iterator[None]:
         """A run that wins removes the loser's work files. That, then, is the cause to report."""

@@ -1,6 +1,6 @@
 """Reasons to publish nothing. `plan` asks the same of the totals that it foresees."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
@@ -9,6 +9,9 @@ from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.errors import DataError
 from beam_pipeline.selection.checks import check_boxes
 from beam_pipeline.writing import warnings
+
+# Writes a file of all rejects, and gives its path.
+_Lister = Callable[[], str] | None
 
 
 def check_all_came_back(totals: WriteStats, expected: int, input: str) -> None:
@@ -20,8 +23,10 @@ def check_all_came_back(totals: WriteStats, expected: int, input: str) -> None:
         )
 
 
-def validate(totals: WriteStats, expected: int, options: WriteOptions) -> None:
-    _check_rejects(totals, expected, options)
+def validate(
+    totals: WriteStats, expected: int, options: WriteOptions, list_rejects: _Lister = None
+) -> None:
+    _check_rejects(totals, expected, options, list_rejects)
     boxes = totals.section("boxes")
     check_boxes(boxes["implausible"], boxes["read"], options.input)
     if empty := [split for split in options.requested_splits if not totals.written(split)]:
@@ -32,7 +37,9 @@ def validate(totals: WriteStats, expected: int, options: WriteOptions) -> None:
         )
 
 
-def _check_rejects(totals: WriteStats, expected: int, options: WriteOptions) -> None:
+def _check_rejects(
+    totals: WriteStats, expected: int, options: WriteOptions, list_rejects: _Lister
+) -> None:
     reasons, limit = totals.section("reject"), options.max_rejected
     allowed = float(limit[:-1]) * expected / 100 if limit.endswith("%") else int(limit)
     if reasons.total() < expected and reasons.total() <= allowed:
@@ -42,6 +49,7 @@ def _check_rejects(totals: WriteStats, expected: int, options: WriteOptions) -> 
     if reasons.total() < expected:
         fix += f", or raise --max_rejected (now {limit}); finished parts are reused"
     examples = "".join(f"  {reject.id}: {reject.detail}\n" for reject in totals.reject_examples)
+    examples += f"All are listed in {list_rejects()}\n" if list_rejects else ""
     raise DataError(
         f"{reasons.total():,} of {expected:,} images in {options.input} are rejected ({listed}), "
         f"so nothing is published. For example:\n{examples}{fix}."

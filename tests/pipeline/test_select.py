@@ -32,9 +32,8 @@ def choose(tmp_path):
         path = tmp_path / uuid.uuid4().hex
         with beam.Pipeline(FnApiRunner()) as pipeline:
             config = Config(input="in", output="out", **options).view(SelectionOptions)
-            chosen = (pipeline | beam.Create(samples) | "Select" >> SelectSamples(config))[
-                "samples"
-            ]
+            chosen = pipeline | beam.Create(samples) | "Select" >> SelectSamples(config)
+            chosen = chosen["batches"] | beam.FlatMap(lambda batch: batch.items())
             save = beam.Map(lambda everything: path.write_bytes(pickle.dumps(everything)))
             _ = chosen | beam.combiners.ToList() | save
         return sorted(pickle.loads(path.read_bytes()), key=lambda sample: sample.id)

@@ -67,7 +67,7 @@ def test_part_files(tmp_path):
     rng, path = random.Random(0), tmp_path / "a.part"
     items = [
         parts.Encoded(
-            ManifestRow(str(n), "", [], {}, {}, "[]", []),
+            ManifestRow(str(n), "written", labels=[]),
             [frame(rng.randbytes(90)), frame(rng.randbytes(40))],
         )
         for n in range(5)

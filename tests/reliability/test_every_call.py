@@ -31,7 +31,7 @@ def check_promises(files, old, new, claim):
 
 def plain_run(output, size, overwrite):
     """The steps of `WriteDataset` that touch the output, on made-up records and with no graph."""
-    row = ManifestRow("", "", [], {}, {}, "[]", [])
+    row = ManifestRow("", "written")
 
     def describe(written):
         counts, splits = {"found": 4, "written": 4}, {"train": {"count": 4}}

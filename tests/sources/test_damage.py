@@ -15,6 +15,7 @@ from beam_pipeline.dataset import example
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.sample import RejectedError
+from beam_pipeline.sample.batches import Batch
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
 from tests.support.annotated import BOX_SETS, TRUE_BOXES, box_set, boxes, lay_out, read
@@ -95,8 +96,7 @@ def damage_value(rng, text):
 
 def check_records(samples, found, config):
     stats = SampleStats()
-    for sample in samples.values():
-        stats.add(sample)
+    stats.add(Batch.of(list(samples.values())))
     spec = EncodeSpec(
         config.view(EncodeOptions), decide_schema(stats, found, config.view(SelectionOptions))
     )

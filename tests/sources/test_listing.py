@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from beam_pipeline.sample import batches
+from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import listing, ranges
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.listing import FileBatch, ListFiles
@@ -43,7 +43,7 @@ def fill(fake_gcs, names):
 
 
 def names_in(output, root):
-    files = batches.unpack(*(item.files for item in output if isinstance(item, FileBatch)))
+    files = Batch.join(item.files for item in output if isinstance(item, FileBatch)).items()
     return (file.uri[len(root) + 1 :] for file in files)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import join, stages, tasks
 from beam_pipeline.sources.findings import Finding, Findings
 from beam_pipeline.sources.inventory import Inventories, Inventory
@@ -53,7 +54,9 @@ def read(source, **options):
     complete, by_key, samples, findings = [], defaultdict(list), {}, Findings()
     for item in results(options):
         (by_key[item.key] if hasattr(item, "key") else complete).append(item)
-    for item in itertools.chain(complete, *(join.join(each, options) for each in by_key.values())):
+    listed = (item.items() if isinstance(item, Batch) else [item] for item in complete)
+    joined = (join.join(each, options, findings.diagnostics) for each in by_key.values())
+    for item in itertools.chain(*listed, *joined):
         if isinstance(item, Finding):
             findings.add(item)
         else:

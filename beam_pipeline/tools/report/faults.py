@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import layout
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import DuplicateGroup, Stats
 from beam_pipeline.tools.balance import balance_warnings
 from beam_pipeline.tools.peek import Budget, Peek
-from beam_pipeline.tools.record import Record
 from beam_pipeline.tools.report.sheets import SplitSheets
 from beam_pipeline.tools.text import by_reason, counted
 

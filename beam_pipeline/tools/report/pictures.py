@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from beam_pipeline.dataset import keys
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.image.encode import open_stored
 from beam_pipeline.errors import DataError
-from beam_pipeline.tools.record import Record
 from beam_pipeline.tools.report.shapes import MOST_OBJECTS, Shapes, colour_of, shapes_of
 
 _MASK_ALPHA = 120

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from beam_pipeline.dataset import keys
-from beam_pipeline.tools.record import Record
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.tools.text import shortened
 
 MOST_OBJECTS = 100

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from beam_pipeline.dataset import keys
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.tools.peek import Budget, Peek
-from beam_pipeline.tools.record import Record
 
 _Item = TypeVar("_Item")
 _MOST_SPLITS = 12
