@@ -7,6 +7,7 @@ from pydantic import model_validator
 from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, group
 from beam_pipeline.dataset.layout import ORIGINAL
+from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET
 from beam_pipeline.sample.split_names import TRAIN, fold_name
 
 _input = group("Input and output")
@@ -109,7 +110,7 @@ class Config(Options):
         "cat.12.jpg, or a regular expression whose first group is the label.",
         metavar="PATTERN",
     )
-    label_offset: int = _labels(0, "The first image label.", ge=0, le=10_000)
+    label_offset: int = _labels(0, "The first image label.", ge=0, le=LARGEST_LABEL_OFFSET)
     keep_category_ids: bool = _labels(
         False, "Label boxes with COCO's own category ids, not with numbers from 1."
     )

@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Field,
     NonNegativeInt,
     ValidationError,
     computed_field,
@@ -16,6 +17,7 @@ from pydantic import (
 from beam_pipeline.errors import DataError, check_version
 
 FORMAT_VERSION = 1
+LARGEST_LABEL_OFFSET = 10_000
 
 
 def _inside_folder(path: str) -> str:
@@ -140,7 +142,7 @@ class Stats(_Section):
     image_format: str = "jpeg"
     channels: int = 3
     classes: list[str]
-    label_offset: int = 0
+    label_offset: Annotated[int, Field(ge=0, le=LARGEST_LABEL_OFFSET)] = 0
     multi_label: bool = False
     # The value of `image/object/class/label` for each class; empty without boxes.
     object_ids: list[int] = []
@@ -171,9 +173,11 @@ class Stats(_Section):
     shards: list[Shard]
 
     @model_validator(mode="after")
-    def _shards_are_declared(self) -> Self:
+    def _parts_agree(self) -> Self:
         if not self.shards:
             raise ValueError("it lists no shard")
+        if len(self.object_ids) not in (0, len(self.classes)):
+            raise ValueError("it has not one object id for each class")
         for shard in self.shards:
             if shard.split not in self.splits or shard.size not in self.sizes:
                 raise ValueError(f"{shard.path} has a split or a size that is not declared")

@@ -1,5 +1,6 @@
 """Which source reads an input, and how rows find their images."""
 
+from beam_pipeline.sources.findings import Diagnostics
 import random
 
 import pytest
@@ -172,7 +173,7 @@ def test_samples_do_not_depend_on_the_order_of_arrival(tmp_path, name, monkeypat
     of_a = [item for item in items if item.key == b"a"]
     for seed in range(10):
         random.Random(seed).shuffle(of_a)
-        assert list(join.join(of_a, config)) == [expected["a.jpg"]]
+        assert list(join.join(of_a, config, Diagnostics())) == [expected["a.jpg"]]
 
 
 @pytest.mark.parametrize("name", BOX_SETS)
