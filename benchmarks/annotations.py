@@ -93,6 +93,12 @@ def main() -> None:
         f"{path.stat().st_size / 1e6:.0f} MB of JSON: {time.monotonic() - started:.0f} s, "
         f"{used.ru_utime + used.ru_stime:.0f} CPU s, {peak / 1e6:.0f} MB at the peak"
     )
+    started = time.monotonic()
+    with open(path) as file:
+        loaded = json.load(file)
+    print(
+        f"json.load alone: {time.monotonic() - started:.0f} s, {len(loaded['annotations']):,} rows"
+    )
 
 
 if __name__ == "__main__":

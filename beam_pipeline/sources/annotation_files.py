@@ -8,6 +8,7 @@ from typing import Any
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sample import Box
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
 from beam_pipeline.sources import join, paths, roles
 from beam_pipeline.sources.findings import Finding, SourceMetadata
@@ -25,8 +26,8 @@ Reader = Callable[[TextFile, SourceOptions], Iterator[AnnotationRow | Finding]]
 
 _AFTER_TRAINING = 10**9
 _ROWS_TO_TRY = 5000
-# Rows of one image that lie within this many of each other travel as one.
-_ROWS_TO_HOLD = 250_000
+# Rows of one image that lie within this many of each other travel as one. A box takes 300 bytes.
+_ROWS_TO_HOLD = 1_000_000
 # A listed name costs about a hundredth of a request for one file.
 _NAMES_WORTH_LISTING = 50
 _FEW_IMAGES = 10_000
@@ -90,32 +91,54 @@ def _gathered(
     items: Iterable[AnnotationRow | Finding], options: SourceOptions
 ) -> Iterator[AnnotationRow | Finding]:
     """Fewer, larger rows make the shuffle several times cheaper."""
-    held: dict[tuple[object, ...], list[AnnotationRow]] = {}
+    held: dict[tuple[object, ...], _RowsOfImage] = {}
     count = 0
     for item in items:
-        if isinstance(item, Finding):
+        if not isinstance(item, AnnotationRow):
             yield item
             continue
-        rows = held.setdefault((item.uri, item.split, item.group, item.columns), [])
-        rows.append(item)
-        size = join.size_of(item)
-        # Each row but the image's own adds at least one, so this stops a flood early.
-        join.check_size(item, max(size, size and len(rows) - 1), options)
-        if (count := count + max(1, size)) >= _ROWS_TO_HOLD:
-            yield from map(_as_one, held.values())
-            held, count = {}, 0
-    yield from map(_as_one, held.values())
+        if (rows := held.get(key := (item.uri, item.split, item.group, item.columns))) is None:
+            rows = held[key] = _RowsOfImage(item)
+        count += rows.add(item, options) or 1
+        if count >= _ROWS_TO_HOLD:
+            yield from _emptied(held)
+            count = 0
+    yield from _emptied(held)
 
 
-def _as_one(rows: list[AnnotationRow]) -> AnnotationRow:
-    if len(rows) == 1:
-        return rows[0]
-    return rows[0]._replace(
-        labels=tuple(label for row in rows for label in row.labels),
-        labels_differ=join.labels_differ(rows),
-        objects=tuple(instance for row in rows for instance in row.objects),
-        captions=tuple(caption for row in rows for caption in row.captions),
-    )
+class _RowsOfImage:
+    __slots__ = ("_captions", "_first", "_labels", "_objects", "_sized")
+
+    def __init__(self, first: AnnotationRow) -> None:
+        self._first, self._sized = first, 0
+        self._labels: list[tuple[str, ...]] = []
+        self._objects: list[Box] = []
+        self._captions: list[str] = []
+
+    def add(self, row: AnnotationRow, options: SourceOptions) -> int:
+        """Gives the row's size."""
+        self._objects += row.objects
+        self._captions += row.captions
+        if row.labels:
+            self._labels.append(row.labels)
+        size = join.size_of(row)
+        # This stops a flood early. The join counts exactly.
+        self._sized += size > 0
+        if self._sized > options.max_objects or size > options.max_objects:
+            join.check_size(row, max(size, self._sized), options)
+        return size
+
+    def as_one(self) -> AnnotationRow:
+        return self._first._replace(
+            labels=tuple(itertools.chain.from_iterable(self._labels)),
+            labels_differ=len(set(map(frozenset, self._labels))) > 1,
+            objects=tuple(self._objects),
+            captions=tuple(self._captions),
+        )
+
+
+def _emptied(held: dict[Any, _RowsOfImage]) -> Iterator[AnnotationRow]:
+    return (held.pop(key).as_one() for key in list(held))
 
 
 def split_of_file(probe: InputProbe, path: str) -> str | None:

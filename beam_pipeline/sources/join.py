@@ -89,7 +89,7 @@ def size_of(row: AnnotationRow) -> int:
     return len(row.objects) + len(row.captions) + len(row.labels)
 
 
-def labels_differ(rows: list[AnnotationRow]) -> bool:
+def _labels_differ(rows: list[AnnotationRow]) -> bool:
     """Whether several rows of one image each label it, and not alike."""
     kinds = {frozenset(row.labels) for row in rows if row.labels}
     return len(kinds) > 1 or any(row.labels_differ for row in rows)
@@ -147,7 +147,7 @@ def _sample(
         sample.split = _split_of_folders(image, name, rows, options)
     if len(splits) > 1:
         diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, name)
-    if labels_differ(rows):
+    if _labels_differ(rows):
         diagnostics.count(diagnostics.suspicious, LABELLED_TWICE, name)
     if not rows[0].id_start and not storage.is_address(name) and not options.allow_outside_root:
         diagnostics.count(diagnostics.suspicious, OUTSIDE_ROOT, name)

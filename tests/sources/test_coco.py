@@ -142,3 +142,29 @@ def test_the_training_files_order_of_classes_wins(tmp_path):
     _, found = read(lay_out(tmp_path, files | images("train/a.jpg", "valid/b.jpg")))
     places = found.metadata.declared_classes
     assert sorted(places, key=lambda name: (places[name], name)) == ["cat", "dog", "bee", "ant"]
+
+
+def test_a_file_on_one_line_reads_as_the_same_file_indented(tmp_path, monkeypatch):
+    """Only on one line are runs of plain boxes decoded at once."""
+    monkeypatch.setattr(json_stream, "_CHUNK", 4000)
+    rng, names = random.Random(0), [f"{letter}.jpg" for letter in "abc"]
+    content = coco(names, [], ("cat", "dog"))
+    oddities = [{"area": None}, {"iscrowd": True}, {"image_id": 99}, {"caption": "a cat"}]
+    oddities += [{"bbox": ["1", "2", "3", "4"]}, {"bbox": []}, {"image_id": 10**30}]
+    content["annotations"] = [
+        {
+            "image_id": rng.choice(content["images"])["id"],
+            "category_id": rng.choice(content["categories"])["id"],
+            "bbox": [rng.randrange(9), rng.random(), 3, 4.5],
+            "area": rng.choice([0, 7, 2.5]),
+            "iscrowd": rng.randrange(2),
+        }
+        | (rng.choice(oddities) if rng.random() < 0.02 else {})
+        for _ in range(2000)
+    ]
+    found = []
+    for indent in (None, 1):
+        path = lay_out(tmp_path / str(indent), images(*names)) / "set.json"
+        path.write_text(json.dumps(content, indent=indent))
+        found.append({k: repr((s.objects, s.captions)) for k, s in read(path)[0].items()})
+    assert found[0] == found[1] and found[0]["a.jpg"].count("Box(") > 500

@@ -1,6 +1,5 @@
 """Which source reads an input, and how rows find their images."""
 
-from beam_pipeline.sources.findings import Diagnostics
 import random
 
 import pytest
@@ -10,6 +9,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources import annotation_files, join
+from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from tests.support.annotated import (
     BOX_SETS,

@@ -4,11 +4,13 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Box, masks
+from beam_pipeline.sample import Box, as_box, masks
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
@@ -16,7 +18,7 @@ from beam_pipeline.sources.formats import AnnotationFormat, Evidence
 from beam_pipeline.sources.masks import MaskFinder, find_masks, paired_masks
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.json_stream import JsonStream, is_list
+from beam_pipeline.sources.parsing.json_stream import JsonStream, Unread, is_list
 from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
@@ -25,6 +27,21 @@ from beam_pipeline.sources.rows import AnnotationRow, extension
 _NO_INSTANCES = ("captions", "person_keypoints", "stuff")
 _Result = TypeVar("_Result")
 _SIGN = re.compile(r'\A\s*\{.*?"(images|annotations|categories)"\s*:\s*\[\s*\{', re.DOTALL)
+
+
+_Number = Annotated[float, msgspec.Meta(gt=-fields.LARGEST, lt=fields.LARGEST)]
+
+
+class _PlainBox(msgspec.Struct, gc=False):
+    """An annotation as nearly all are written. Its polygons, most of the file, stay undecoded."""
+
+    image_id: int
+    category_id: int
+    bbox: tuple[_Number, _Number, _Number, _Number]
+    area: _Number = 0
+    iscrowd: Literal[0, 1] = 0
+    caption: msgspec.UnsetType = msgspec.UNSET
+    segments_info: msgspec.UnsetType = msgspec.UNSET
 
 
 def _is_coco(probe: InputProbe, path: str) -> bool:
@@ -91,7 +108,7 @@ def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | F
     path = source.path
     file = _File(path, options)
     missing = {"images", "categories"}
-    for name, items in _lists(source):
+    for name, items in _lists(source, annotations=Unread):
         if name == "images":
             yield from _each(path, name, items, file.add_image)
         elif name == "categories":
@@ -105,26 +122,28 @@ def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | F
             "Where each image has a file of its own, as in LabelMe, give the folder. Else export "
             "the annotations as COCO, or as a table in CSV or JSONL."
         )
-    for name, items in _lists(source):
+    wants_only_boxes = {"boxes", "masks", "keypoints"}.intersection(options.include) == {"boxes"}
+    shape = _PlainBox if wants_only_boxes else Any
+    for name, items in _lists(source, images=Unread, annotations=shape):
         if name == "annotations":
             yield from _each(path, name, items, file.annotation)
     yield from file.findings()
 
 
-def _lists(source: TextFile) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
+def _lists(source: TextFile, **shapes: Any) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
     with source.opened() as stream:
-        yield from JsonStream(stream, source.path).members()
+        yield from JsonStream(stream, source.path).members(shapes)
 
 
 def _each(
     path: str,
     name: str,
     items: Iterable[tuple[int, Any]],
-    parse: Callable[[dict[str, Any], int], _Result],
+    parse: Callable[[Any, int], _Result],
 ) -> Iterator[_Result]:
     for index, (line, item) in enumerate(items):
         try:
-            yield parse(fields.mapping(item, "it"), line)
+            yield parse(item if type(item) is _PlainBox else fields.mapping(item, "it"), line)
         except Fault as fault:
             # The whole file is often one line.
             raise fault.at(path, f"{line}, {name}[{index}]") from None
@@ -170,7 +189,18 @@ class _File:
                 raise Fault("two of its keypoints have the same name")
             self._keypoint_places[key] = [known.setdefault(each, len(known)) for each in points]
 
-    def annotation(self, row: dict[str, Any], line: int) -> AnnotationRow:
+    def annotation(self, row: dict[str, Any] | _PlainBox, line: int) -> AnnotationRow:
+        if isinstance(row, _PlainBox):
+            image, label = (
+                self._images.get(str(row.image_id)),
+                self._names.get(str(row.category_id)),
+            )
+            if image and label:
+                self._has_classes = True
+                box = self._box(label, row.bbox, row.area, row.iscrowd == 1)
+                self._rows += 1
+                return AnnotationRow(image, self._path, line, self._rows, None, (), (box,))
+            row = dict(msgspec.to_builtins(row), bbox=list(row.bbox))
         key = fields.name(row.get("image_id"), "`image_id`")
         if key not in self._images:
             name = f"{posixpath.basename(self._path)}#image_id={key.replace('/', '_')}"
@@ -223,23 +253,33 @@ class _File:
         if "keypoints" in options.include or not has_box:
             points = fields.keypoints(fields.numbers(row.get("keypoints"), "`keypoints`"))
         if has_box:
-            box = fields.corners(
-                fields.numbers(row["bbox"], "`bbox`"), options.box_format or "xywh"
-            )
+            numbers, box_format = fields.numbers(row["bbox"], "`bbox`"), None
         else:
-            box = masks.bounds(mask) if mask else _around(points)
+            numbers, box_format = masks.bounds(mask) if mask else _around(points), "xyxy"
             self._repairs["box_made_from_outline"] += 1
-        relative = options.box_units == "fractions"
-        area = None if area in (None, "") or relative else fields.number(area, "`area`")
-        return Box(
-            label,
-            box,
-            relative,
-            area if area and area > 0 else None,
-            fields.truth(row.get("iscrowd"), "`iscrowd`"),
+        area = (
+            0
+            if area in (None, "") or options.box_units == "fractions"
+            else fields.number(area, "`area`")
+        )
+        is_crowd = fields.truth(row.get("iscrowd"), "`iscrowd`")
+        return self._box(label, numbers, area, is_crowd, box_format)._replace(
             mask=mask if "masks" in options.include else "",
             keypoints=self._in_place(points, category) if "keypoints" in options.include else (),
         )
+
+    def _box(
+        self,
+        label: str,
+        numbers: Sequence[float],
+        area: float,
+        crowd: bool,
+        form: str | None = None,
+    ) -> Box:
+        box = fields.corners(numbers, form or self._options.box_format or "xywh")
+        relative = self._options.box_units == "fractions"
+        known_area = area if area > 0 and not relative else None
+        return as_box((label, box, relative, known_area, crowd, False, "", ()))
 
     def _mask(self, shape: Any, has_box: bool) -> str:
         if isinstance(shape, dict):

@@ -12,7 +12,7 @@ from beam_pipeline.sample import DeclaredSize
 from beam_pipeline.sample.split_names import split_named
 
 # No image is this many pixels wide, and sums of such numbers stay finite.
-_LARGEST = 1e15
+LARGEST = 1e15
 _LONGEST_NAME = 1024
 _NOT_IN_NAMES = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
@@ -46,7 +46,7 @@ def number(value: Any, what: str, decimal_comma: bool = False) -> float:
                 "Write it with a decimal point, and no other mark.",
             )
         value = float(text.replace(",", "."))
-    if type(value) not in (int, float) or not -_LARGEST < value < _LARGEST:
+    if type(value) not in (int, float) or not -LARGEST < value < LARGEST:
         cause = "missing" if value in (None, "") else f"{show(value)}, not a number"
         raise Fault(f"{what} is {cause}")
     return float(value)
@@ -62,7 +62,7 @@ def numbers(values: Any, what: str) -> Sequence[float]:
 
 def _are_small(values: list[float]) -> bool:
     try:
-        return math.hypot(*values) < _LARGEST
+        return math.hypot(*values) < LARGEST
     except OverflowError:
         return False
 

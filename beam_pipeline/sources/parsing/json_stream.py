@@ -5,12 +5,13 @@ stops at once on deep nesting.
 """
 
 import contextlib
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-import orjson
+import msgspec
 
 from beam_pipeline import storage
 from beam_pipeline.errors import DataError
@@ -18,14 +19,16 @@ from beam_pipeline.sources.parsing import text
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.parsing.text import TextFile
 
-_CHUNK = 2**17
+_CHUNK = 2**20
 _LARGEST_ITEM = 64_000_000
 # An error or a value this near the end of the buffer may be the cut's doing.
 _MARGIN = 32
 _NOT_SPACE = re.compile(r"[^ \t\n\r]")
-# orjson would round it.
-_ID_PAST_64_BITS = re.compile(r'id": ?-?[0-9]{19}')
 _decode = json.JSONDecoder().raw_decode
+
+
+class Unread(msgspec.Struct, gc=False):
+    """As a `shape`, it has objects checked but not decoded."""
 
 
 def _fault(error: Exception) -> Fault:
@@ -89,13 +92,15 @@ class JsonStream:
         # Whether `_objects_at_once` has seen this buffer.
         self._tried = False
 
-    def members(self) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
+    def members(
+        self, shapes: Mapping[str, Any] | None = None
+    ) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
         """The name and the `items` of each list in the top object. Unread items are skipped."""
         for name in self._names():
             if self._peek() != "[":
                 self._value()
                 continue
-            items = self.items()
+            items = self.items((shapes or {}).get(name, Any))
             yield name, items
             for _ in items:
                 pass
@@ -116,17 +121,19 @@ class JsonStream:
         if self._peek():
             raise self._error(Fault("more follows the end of the JSON"))
 
-    def items(self) -> Iterator[tuple[int, Any]]:
-        """The line and the value of each item in the list that comes next."""
+    def items(self, shape: Any = Any) -> Iterator[tuple[int, Any]]:
+        """The line and the value of each item in the list that comes next.
+
+        `shape` is a msgspec type. Items that fit it may come as one, with other fields undecoded.
+        """
         self._take("[")
         for _ in self._until("]"):
             self._peek()
             line = self._line_at(self._at)
-            for value in self._objects_at_once() or [self._value()]:
-                yield line, value
+            yield from zip(itertools.repeat(line), self._objects_at_once(shape) or [self._value()])
 
-    def _objects_at_once(self) -> list[Any]:
-        """Large files are one line. orjson takes a run of their items several times faster.
+    def _objects_at_once(self, shape: Any) -> list[Any]:
+        """Large files are one line. msgspec takes a run of their items several times faster.
 
         If the run parses, it was cut between two items. Whatever else it holds, such as a fault
         or a NaN, is left to the standard parser.
@@ -134,11 +141,12 @@ class JsonStream:
         if self._tried:
             return []
         self._tried = True
-        end = max(self._buffer.rfind(seam) for seam in ("},{", "}, {")) + 1
+        near_end = max(0, len(self._buffer) - _CHUNK // 16)
+        end = max(self._buffer.rfind(seam, near_end) for seam in ("},{", "}, {")) + 1
         run = self._buffer[self._at : end]
-        if run and "\n" not in run and not _ID_PAST_64_BITS.search(run):
-            with contextlib.suppress(orjson.JSONDecodeError):
-                values, self._at = orjson.loads(f"[{run}]"), end
+        for kind in dict.fromkeys([list[shape], list]) if run and "\n" not in run else ():
+            with contextlib.suppress(ValueError, RecursionError):
+                values, self._at = msgspec.json.decode(f"[{run}]", type=kind), end
                 return values
         return []
 
