@@ -5,7 +5,7 @@ import pytest
 
 import beam_pipeline
 from beam_pipeline.cli import COMMANDS
-from beam_pipeline.cli.convert import config_parser
+from beam_pipeline.cli.convert import config_parser, parse
 from beam_pipeline.config.convert import Config
 from tests.support.images import draw_folders, write
 from tests.support.records import read_stats
@@ -61,8 +61,32 @@ def test_wrong_usage_exits_2_with_the_fix(cli, flags, message):
 
 def test_commands_are_suggested(cli):
     assert "Did you mean convert?" in cli("covert").stderr
+    assert "Did you mean verify?" in cli("check").stderr
+    assert "shardwright convert ./in out" in cli("./in", "out").stderr
     assert [cli().returncode, cli("convert").returncode, cli("verify").returncode] == [2, 2, 2]
     assert cli("--version").stdout == f"shardwright {beam_pipeline.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "in out --quality 5",
+        "--quality 5 in out",
+        "in --overwrite out",
+        "in --output out",
+        "--runner FnApiRunner in --no_auth out",
+    ],
+)
+def test_bare_paths(line):
+    values, beam_flags = parse(config_parser("convert", "", ""), line.split())
+    assert (values["input"], values["output"]) == ("in", "out")
+    assert not {"in", "out"} & set(beam_flags)
+
+
+def test_a_shells_star_is_not_taken_for_input_and_output(tmp_path, cli):
+    folders = sorted(draw_folders(tmp_path, {"a": 1, "b": 1, "c": 1}).iterdir())
+    assert "would be the output" in cli("convert", *folders[:2]).stderr
+    assert "belongs to no option" in cli("convert", *folders).stderr
 
 
 def test_flags_win_over_the_config_file(tmp_path, cli):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from beam_pipeline import convert
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.records import read_stats
 
@@ -45,6 +46,23 @@ def test_the_api_examples(tmp_path, monkeypatch):
         exec(code, {})
     assert read_stats("records")["splits"]["train"]["count"] == 12
     assert read_stats("without_dogs")["classes"] == ["cats"]
+
+
+def test_the_manifest_queries(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = draw_folders("photos", {"train/cats": 3, "valid/cats": 1})
+    write(source / "train/dogs/small.jpg", encoded(photo(size=(20, 30))))
+    write(source / "train/dogs/bad.jpg", b"bad")
+    write(source / "train/cats/copy.jpg", (source / "valid/cats/000.jpg").read_bytes())
+    convert(source, "records", max_rejected=1)
+    found = {}
+    for code in blocks("manifest.md", "python"):
+        exec(code, found)
+    assert found["left_out"].id.tolist() == ["train/dogs/bad.jpg"]
+    assert found["sizes"].values.tolist() == [["dogs", 1, 20], ["cats", 5, 48]]
+    assert found["leaks"].values.tolist() == [
+        ["train/cats/copy.jpg", "valid/cats/000.jpg", "validation"]
+    ]
 
 
 def draw_recipe_inputs(root, bucket):

@@ -63,3 +63,13 @@ def published(folder):
 
 def shard_bytes(folder):
     return {n: data for n, data in published(folder).items() if n.endswith((".tfrecord", ".tfrec"))}
+
+
+def read_manifest(folder):
+    """The rows by their ids, as DuckDB reads them."""
+    import duckdb
+
+    table = duckdb.read_parquet(f"{folder}/manifest/*.parquet")
+    rows = [dict(zip(table.columns, values, strict=True)) for values in table.fetchall()]
+    assert len({row["id"] for row in rows}) == len(rows)
+    return {row["id"]: row for row in rows}

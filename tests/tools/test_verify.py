@@ -2,19 +2,22 @@ import json
 import shutil
 
 import pytest
+from pyarrow import parquet
 
 from beam_pipeline import convert
+from tests.support import released
 from tests.support.images import draw_folders
 from tests.support.records import read_shard
 
 SHARD = "train-00001-of-00003.tfrecord"
+MANIFEST = "manifest/manifest-train-00000.parquet"
 INDEX = "index/index-train-00001-of-00003.idx"
 
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     root = tmp_path_factory.mktemp("verify")
-    convert(draw_folders(root / "in", {"cat": 12}), root / "out", num_shards=3, index=True)
+    convert(draw_folders(root / "in", {"cat": 6, "dog": 6}), root / "out", num_shards=3, index=True)
     return root / "out"
 
 
@@ -84,3 +87,70 @@ def test_stats_that_cannot_be_trusted(folder, cli, change, message):
 
 def test_a_folder_that_is_no_data_set(tmp_path, cli):
     assert "no stats.json" in problem(cli, tmp_path)
+
+
+def edit_stats(folder, change):
+    """Without the commit, whose checksums would show any edit."""
+    shutil.rmtree(folder / "_commits")
+    stats = json.loads((folder / "stats.json").read_text())
+    change(stats)
+    (folder / "stats.json").write_text(json.dumps(stats))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda stats: stats["classes"].reverse(), "label 0 is 'dog', but 'cat' in records"),
+        (lambda stats: stats["classes"].pop(), "no class for label 1"),
+        (lambda stats: stats["splits"]["train"]["class_counts"].update(cat=1), "1 images of 'cat'"),
+        (lambda stats: stats["rejects"].update(damaged=1), "0 rows are rejected as damaged"),
+    ],
+)
+def test_stats_that_the_records_contradict(folder, cli, change, message):
+    edit_stats(folder, change)
+    assert message in problem(cli, folder)
+
+
+def test_reversed_classes_in_a_released_set(tmp_path, cli):
+    folder = shutil.copytree(released.DATA_SETS / "1", tmp_path / "old")
+    edit_stats(folder, lambda stats: stats["classes"].reverse())
+    assert "in records" in problem(cli, folder)
+
+
+@pytest.mark.parametrize("name", ["stats.json", "features.json", "image.class.label.labels.txt"])
+def test_any_edit_of_a_side_file(folder, cli, name):
+    (folder / name).write_bytes((folder / name).read_bytes() + b" ")
+    assert f"{name}: it is not the file that commit 1 published" in problem(cli, folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: rows.pop(3), "no row has the place of"),
+        (lambda rows: rows.append(rows[-1]), "13 rows are written, not 12"),
+        (lambda rows: rows[2].update(labels=["owl"]), "has labels ['owl']"),
+        (lambda rows: rows[2].update(sha256="0"), "has sha256 '0'"),
+        (lambda rows: rows[5]["records"][0].update(offset=1), "no row has the place of"),
+    ],
+)
+def test_a_manifest_that_the_records_contradict(folder, cli, change, message):
+    shutil.rmtree(folder / "_commits")
+    table = parquet.read_table(folder / MANIFEST)
+    change(rows := table.to_pylist())
+    parquet.write_table(table.from_pylist(rows, table.schema), folder / MANIFEST)
+    assert message in problem(cli, folder)
+
+
+def test_a_damaged_manifest_and_a_stray_one(folder, cli):
+    shutil.copy(folder / MANIFEST, folder / "manifest/copy.parquet")
+    (folder / MANIFEST).write_bytes(b"PAR1")
+    result = cli("verify", folder, "--json")
+    found = json.loads(result.stdout)
+    assert (result.returncode, found["ok"], found["records"]) == (1, False, 12)
+    assert f"{MANIFEST}: damaged" in found["problems"] and "copy.parquet: a stray" in result.stderr
+
+
+def test_a_copy_without_its_commit_says_so(folder, cli):
+    shutil.rmtree(folder / "_commits")
+    assert "no _commits to check" in cli("verify", folder).stdout
+    assert cli("verify", folder, "--quiet").stdout == ""

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 from tests.support.images import draw_folders, write
-from tests.support.records import by_name, pixels, published, read_list, read_records, read_stats
+from tests.support.records import (
+    by_name,
+    pixels,
+    published,
+    read_list,
+    read_manifest,
+    read_records,
+    read_stats,
+)
 
 RESNET = "hf://timm/resnet18.a1_in1k"
 
@@ -93,6 +101,11 @@ def test_the_result_is_a_data_set_for_every_reader(features, cli, kernel, data, 
     assert stats["bytes_out"] == sum(path.stat().st_size for path in out.glob("*.tfrecord"))
     assert sorted(s["count"] for s in stats["shards"] if s["split"] == "train") == [9, 9, 9, 10]
     assert [row["id"] for row in read_list(out, "rejected")] == ["train/a/broken.jpg"]
+    rows = read_manifest(out)
+    assert rows.keys() == read_manifest(data).keys()
+    assert {place["shard"] for row in rows.values() for place in row["records"]} == {
+        shard["path"] for shard in stats["shards"]
+    }
     assert cli("verify", out, "--decode").returncode == 0
     assert "Features: 6 float32" in cli("inspect", out).stdout
     means = [pixels(r)[::4, ::4].mean((0, 1)) / 255 for r in read_records(data, "validation")]
