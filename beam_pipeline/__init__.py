@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = ["Box", "Config", "ReadSamples", "Sample", "ShardwrightError", "WriteDataset"]
-__all__ += ["convert", "plan"]
+__all__ += ["convert", "diff", "plan", "update"]
 
 if TYPE_CHECKING:
-    from beam_pipeline.api.convert import convert
+    from beam_pipeline.api.convert import convert, update
+    from beam_pipeline.api.diff import diff
     from beam_pipeline.api.plan import plan
     from beam_pipeline.config.convert import Config
     from beam_pipeline.errors import ShardwrightError
@@ -25,7 +26,9 @@ else:
         "ShardwrightError": "errors",
         "WriteDataset": "pipeline.write",
         "convert": "api.convert",
+        "diff": "api.diff",
         "plan": "api.plan",
+        "update": "api.convert",
     }
 
     def __getattr__(name: str) -> object:

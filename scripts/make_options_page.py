@@ -17,14 +17,15 @@ Generated from the option models by `scripts/regenerate.sh`.
 
 Flags take underscores or hyphens. A switch is `--overwrite`, `--overwrite=true` or
 `--overwrite=false`. A list is parted by `,`, or by `+` if it has no comma. Every path may be local
-or `gs://`. `convert` and `plan` also take Beam's own flags, and `--config FILE`: a YAML file with a
-`name: value` line for each option, which flags override.
+or `gs://`. `convert`, `update` and `plan` also take Beam's own flags, and `--config FILE`: a YAML
+file with a `name: value` line for each option, which flags override.
 """
 # A heading, its model, and the model whose options an earlier section has listed.
 SECTIONS: list[tuple[str, type[Options], type[Options]]] = [
-    ("convert and plan", Flags, Options),
+    ("convert, update and plan", Flags, Options),
     ("inspect DIR", tools.InspectOptions, tools.FolderOptions),
     ("verify DIR", tools.VerifyOptions, tools.FolderOptions),
+    ("diff OLD NEW", tools.DiffOptions, tools.TwoFolders),
     ("report DIR", tools.ReportOptions, tools.FolderOptions),
     ("Devices, for train, predict and features", training.DeviceOptions, Options),
     ("train, every kind", training.TrainOptions, training.DeviceOptions),

@@ -1,18 +1,23 @@
-"""The arguments that `convert` and `plan` share."""
+"""The arguments that `convert`, `update` and `plan` share."""
 
 import contextlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.file import with_config_file
+from beam_pipeline.config.inherited import with_recorded_options
 from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
+from beam_pipeline.config.tools import FolderOptions
 from beam_pipeline.pipeline import runners
+from beam_pipeline.selection.base import read_base_stats
+from beam_pipeline.writing import commit
 
 Path = str | os.PathLike[str]
 BeamArguments: TypeAlias = Sequence[str] | PipelineOptions
@@ -30,7 +35,7 @@ def handling(
     output: Path | None,
     beam_args: BeamArguments,
     options: dict[str, Any],
-    defaults: dict[str, Any] | None = None,
+    command: Literal["convert", "update", "plan"] = "convert",
 ) -> Iterator[Request]:
     """The checked arguments. Within it, buckets are opened with the credentials that they name."""
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
@@ -39,10 +44,25 @@ def handling(
         if not isinstance(beam_args, PipelineOptions):
             beam_args = runners.beam_options(beam_args)
         stack.enter_context(runners.credentials_of(beam_args))
-        values = (defaults or {}) | with_config_file(options | paths)
+        values = with_config_file(options | paths)
         submit = SubmitOptions.taken_from(values)
         PrintOptions.taken_from(values)
+        if base := values.get("base"):
+            values = _with_base(values, FolderOptions(folder=base).folder, command)
+        if command == "plan":
+            values.setdefault("output", os.devnull)
         yield Request(Config(**values), submit, beam_args)
+
+
+def _with_base(values: dict[str, Any], base: str, command: str) -> dict[str, Any]:
+    if command != "convert":
+        values = {"output": base} | values
+    if command != "update" and "input" in values:
+        return values
+    output = FolderOptions(folder=values["output"]).folder if "output" in values else ""
+    if command != "plan" and output and storage.real_path(output) == storage.real_path(base):
+        commit.settle(base)
+    return with_recorded_options(values, read_base_stats(base))
 
 
 @contextlib.contextmanager

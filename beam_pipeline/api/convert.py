@@ -1,4 +1,4 @@
-"""`beam_pipeline.convert`"""
+"""`beam_pipeline.convert` and `beam_pipeline.update`"""
 
 import logging
 import shlex
@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import (
     TestOptions,
 )
 
-from beam_pipeline.api.arguments import BeamArguments, Path, handling
+from beam_pipeline.api.arguments import BeamArguments, Path, Request, handling
 from beam_pipeline.config.convert import Config
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
@@ -22,6 +22,7 @@ from beam_pipeline.pipeline import counters, runners
 from beam_pipeline.pipeline.read import ReadBatches
 from beam_pipeline.pipeline.write import WriteDataset
 from beam_pipeline.progress import Progress
+from beam_pipeline.writing import replaced
 
 if TYPE_CHECKING:
     from beam_pipeline.pipeline.dataflow.job import DataflowJob
@@ -55,13 +56,42 @@ def convert(
     and `url`; after Beam's `--dry_run` or `--template_location` it is None. `progress` is
     called with the images done and their total. Raises ShardwrightError for every expected failure.
     """
-    with handling(input, output, beam_args, options) as (config, submit, beam_options):
-        wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
-        if runners.is_dataflow(beam_options):
-            return _on_dataflow(config, beam_options, wait, submit.preflight, progress)
-        _refuse_dataflow_flags(beam_options, wait)
-        _say_what_was_done(runners.run_to_end(_graph(config, beam_options, progress)), config)
-        return read_stats(config.output)
+    with handling(input, output, beam_args, options) as request:
+        return _run(request, progress)
+
+
+@overload
+def update(
+    base: Path, output: Path | None = ..., *, beam_args: tuple[()] = ..., **_: Any
+) -> Stats: ...
+@overload
+def update(
+    base: Path, output: Path | None = ..., *, beam_args: BeamArguments, **_: Any
+) -> _Result: ...
+def update(
+    base: Path,
+    output: Path | None = None,
+    *,
+    beam_args: BeamArguments = (),
+    progress: Progress | None = None,
+    **options: Any,
+) -> _Result:
+    """Brings a data set up to date with its input: in place, or as a new version in `output`.
+
+    It is `convert` with this `base`, whose recorded input and options are the defaults.
+    """
+    with handling(None, output, beam_args, options | {"base": base}, "update") as request:
+        return _run(request, progress)
+
+
+def _run(request: Request, progress: Progress | None) -> _Result:
+    config, submit, beam_options = request
+    wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
+    if runners.is_dataflow(beam_options):
+        return _on_dataflow(config, beam_options, wait, submit.preflight, progress)
+    _refuse_dataflow_flags(beam_options, wait)
+    _say_what_was_done(runners.run_to_end(_graph(config, beam_options, progress)), config)
+    return read_stats(config.output)
 
 
 def _graph(config: Config, options: PipelineOptions, progress: Progress | None) -> beam.Pipeline:
@@ -115,9 +145,12 @@ def _on_dataflow(
 
 def _say_what_was_done(counted: Counter[str], config: Config) -> None:
     if counted[counters.state("up_to_date")]:
-        _log.info("%s is up to date.", config.output)
+        _log.info("%s is up to date.%s", config.output, " Nothing has changed." * bool(config.base))
     elif counted[counters.state("completed")]:
         _log.info("Finished publishing an interrupted run; all of its parts were reused.")
     elif parts := counted[counters.PARTS_REUSED]:
         images = counted[counters.IMAGES_REUSED]
         _log.info("Reused %d finished parts (%s images) of an earlier run.", parts, f"{images:,}")
+    upset = counted[counters.CLASSES_RENUMBERED], counted[counters.IMAGES_MOVED]
+    if warning := replaced.warning(*upset, config.output, ("renumbered", "moved")):
+        _log.warning("%s", warning)

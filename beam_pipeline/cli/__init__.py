@@ -17,9 +17,11 @@ from beam_pipeline.errors import ShardwrightError, UsageError
 # Each is a module of this package with a `main(arguments)`.
 COMMANDS = {
     "convert": "Turn images into balanced TFRecord shards.",
+    "update": "Bring a data set up to date with its input.",
     "plan": "Show what convert would write, and write nothing.",
     "inspect": "Print what a data set holds.",
     "verify": "Check that a data set is whole and agrees with itself.",
+    "diff": "Count what differs between two data sets.",
     "report": "Draw a data set as one HTML page.",
     "train": "Train a classifier, a VAE or a detector on the shards.",
     "predict": "Write a trained model's answers for a split.",
@@ -29,6 +31,8 @@ COMMANDS = {
 # What other tools call them.
 _OTHER_NAMES = {
     "convert": ("build", "create", "make", "pack", "prepare", "run", "write"),
+    "update": ("add", "append", "refresh", "sync"),
+    "diff": ("compare",),
     "plan": ("dry-run", "estimate", "preview"),
     "inspect": ("describe", "info", "list", "ls", "show", "stats"),
     "verify": ("check", "validate"),

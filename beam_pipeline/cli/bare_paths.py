@@ -8,19 +8,19 @@ from beam_pipeline.errors import UsageError
 from beam_pipeline.sample import image_formats
 
 
-def take(others: list[str], arguments: list[str], values: dict) -> list[str]:
+def take(others: list[str], arguments: list[str], values: dict, first: str = "input") -> list[str]:
     """Moves the paths from the arguments that are not our flags to `values`, and gives the rest."""
-    if "input" in values:
+    if first in values:
         # Any that follow it are likelier the rest of a list, or of a shell's `*`.
         return others
     bare, rest = _sort_out(others)
     for path in bare:
         if re.fullmatch(r"\d+(x\d+)?", path) and path not in arguments[: _first_flag(arguments)]:
             raise UsageError(f"{path!r} belongs to no option. Separate a list with commas.")
-    names = ["input"] if "output" in values else ["input", "output"]
+    names = [first] if "output" in values else [first, "output"]
     if extra := bare[len(names) :]:
         raise UsageError(
-            f"{extra[0]!r} belongs to no option. Give one INPUT and one OUTPUT, "
+            f"{extra[0]!r} belongs to no option. Give one folder to read and one to write, "
             "and separate a list with commas."
         )
     if bare[1:] and (image := _image_in(bare[1])):

@@ -47,7 +47,8 @@ def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[di
     # Wrong usage shows before Beam's slow import. A misspelt flag is the likelier cause, though.
     if not beam_flags:
         values = with_config_file(values)
-        Flags(**defaults | values)
+        if "input" in values or "base" not in values:
+            Flags(**defaults | values)
     return values, beam_flags
 
 
@@ -69,25 +70,29 @@ def running(values: dict, beam_flags: list[str]) -> Iterator[tuple[Any, PrintOpt
 
 
 def main(arguments: list[str]) -> None:
+    run("convert", *parse(config_parser("convert", _ABOUT, _EXAMPLES), arguments))
+
+
+def run(command: str, values: dict, beam_flags: list[str]) -> None:
+    """Calls the function of that name, and prints its result."""
     started = time.monotonic()
-    values, beam_flags = parse(config_parser("convert", _ABOUT, _EXAMPLES), arguments)
 
     from beam_pipeline.cli import console
     from beam_pipeline.dataset.stats import Stats
     from beam_pipeline.tools import inspect
 
     with running(values, beam_flags) as (options, printing, progress):
-        from beam_pipeline.api.convert import convert
+        from beam_pipeline.api import convert as functions
         from beam_pipeline.cli import worker_noise
         from beam_pipeline.pipeline import runners
 
         is_noisy = runners.starts_workers_here(options)
         with worker_noise.held_back() if is_noisy else contextlib.nullcontext():
-            result = convert(beam_args=options, progress=progress, **values)
+            result = getattr(functions, command)(beam_args=options, progress=progress, **values)
         if isinstance(result, Stats):
             _log.info("Done in %.1f s.\n", time.monotonic() - started)
     if isinstance(result, Stats):
-        folder = values["output"]
+        folder = values.get("output") or values["base"]
         tables, warnings = inspect.summary(result, folder), inspect.warnings(result, folder)
         console.conclude(printing, result.model_dump(mode="json"), tables, warnings)
     elif printing.as_json:

@@ -19,14 +19,14 @@ class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
 
 
 class FlagParser(argparse.ArgumentParser):
-    """`positional` names the field, if any, that is given without a flag."""
+    """`positional` names the fields that are given without a flag, parted by spaces."""
 
     def __init__(
         self, command: str, model: type[Options], about: str, examples: str, positional: str = ""
     ) -> None:
         fields = model.flags()
         required = [
-            metavar(field) if name == positional else f"--{name} {metavar(field)}"
+            metavar(field) if name in positional.split() else f"--{name} {metavar(field)}"
             for name, field in fields.items()
             if field.is_required()
         ]
@@ -40,10 +40,10 @@ class FlagParser(argparse.ArgumentParser):
         )
         self._command = command
         self._fields = fields
-        self._positional = positional
+        self._positional = positional.split()
         self.groups: dict[str, Any] = {}
         for name, field in fields.items():
-            self._add_field(name, field, name == positional)
+            self._add_field(name, field, name in self._positional)
 
     def _add_field(self, name: str, field: FieldInfo, positional: bool) -> None:
         title = group(field)
@@ -83,8 +83,8 @@ class FlagParser(argparse.ArgumentParser):
             raise UsageError(unknown_flag(name, self._fields))
         if others:
             self.error(f"{others[0]!r} belongs to no option")
-        if self._positional and self._positional not in values:
-            self.error(f"{metavar(self._fields[self._positional])} is missing")
+        for name in (name for name in self._positional if name not in values):
+            self.error(f"{metavar(self._fields[name])} is missing")
         return values
 
     def error(self, message: str) -> NoReturn:

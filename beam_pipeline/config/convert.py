@@ -16,6 +16,7 @@ _labels = group("Labels")
 _tables = group("Tables")
 _splits = group("Splits and selection")
 _shards = group("Shards")
+_updating = group("Updating")
 _limits = group("Limits")
 _run = group("Run")
 
@@ -24,6 +25,8 @@ _View = TypeVar("_View")
 
 # Options that change no byte of the data set.
 _ABOUT_THE_RUN = {"output", "overwrite", "workers", "max_rejected", "max_objects", "strict"}
+# `stats.json` has these under `base`. The next update does not inherit them.
+_ABOUT_THE_BASE = {"base", "append"}
 
 
 class Config(Options):
@@ -176,6 +179,18 @@ class Config(Options):
     )
     index: bool = _shards(False, "Write a record index for each shard, for DALI and `tfrecord`.")
 
+    base: values.Location | None = _updating(
+        None,
+        "An earlier version, whose records, splits, label numbers and source ids are kept. It may "
+        "be the output. Without --input, the input and options that it recorded are the defaults.",
+        metavar="DIR",
+    )
+    append: bool = _updating(
+        False,
+        "With a base: leave each shard that loses or changes no record as it is, and put new "
+        "images in new shards.",
+    )
+
     max_rejected: values.CountOrShare = _limits(
         "5%", "With more rejected images than this count or share, the run fails.", metavar="N|N%"
     )
@@ -191,6 +206,10 @@ class Config(Options):
     def _options_agree(self) -> Self:
         if self.input == self.output:
             raise ValueError("--output is the same as --input. Choose a folder of its own.")
+        if self.input == self.base:
+            raise ValueError("--base is the same as --input. Give it a data set's folder.")
+        if self.append and not self.base:
+            raise ValueError("--append needs a --base to add to. Use `shardwright update DIR`.")
         if self.channels == 4 and self.image_format == "jpeg":
             raise ValueError("JPEG has no alpha channel. Drop --image_format, or --channels 4.")
         if self.fit and not self.image_size:
@@ -227,6 +246,11 @@ class Config(Options):
         return "boxes" in self.include or "masks" in self.include or "keypoints" in self.include
 
     @property
+    def data_sets(self) -> tuple[str, ...]:
+        """They are never input, wherever they lie."""
+        return (self.output, self.base) if self.base else (self.output,)
+
+    @property
     def stored_format(self) -> str:
         return self.image_format or ("png" if self.channels == 4 else "jpeg")
 
@@ -241,7 +265,7 @@ class Config(Options):
 
     @property
     def recorded(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=_ABOUT_THE_RUN)
+        return self.model_dump(mode="json", exclude=_ABOUT_THE_RUN | _ABOUT_THE_BASE)
 
     @property
     def defaults(self) -> dict[str, Any]:

@@ -31,6 +31,23 @@ class VerifyOptions(PrintOptions, FolderOptions):
     decode: bool = _arguments(False, "Also decode every image.")
 
 
+class TwoFolders(Options):
+    old: values.Location = _arguments(..., "The earlier data set's folder.", metavar="OLD")
+    new: values.Location = _arguments(..., "The later one.", metavar="NEW")
+
+
+class DiffOptions(PrintOptions, TwoFolders):
+    output: values.Location | None = _arguments(
+        None, "A .csv file to write, with a row for each image that differs.", metavar="FILE"
+    )
+
+    @model_validator(mode="after")
+    def _is_a_table(self) -> Self:
+        if self.output and not self.output.lower().endswith(".csv"):
+            raise ValueError("--output must name a .csv file, as in changes.csv.")
+        return self
+
+
 class ReportOptions(FolderOptions):
     output: values.Location | None = _arguments(
         None, "The page to write, local or gs://. Without it, DIR/report.html.", metavar="FILE"

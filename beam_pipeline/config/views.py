@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from beam_pipeline import storage
 from beam_pipeline.sample.geometry import Size
 
 
 class SourceOptions(NamedTuple):
     input: str
     output: str
+    data_sets: tuple[str, ...]
     input_format: str
     image_root: str | None
     allow_outside_root: bool
@@ -73,6 +75,8 @@ class WriteOptions(NamedTuple):
     include: tuple[str, ...]
     output: str
     overwrite: bool
+    base: str | None
+    append: bool
     num_shards: int | None
     shard_size: int
     hosts: int
@@ -83,3 +87,9 @@ class WriteOptions(NamedTuple):
     # Every option that shapes the data set, as `stats.json` records it, and the default of each.
     recorded: dict[str, Any]
     defaults: dict[str, Any]
+
+    @property
+    def is_in_place(self) -> bool:
+        return bool(self.base) and storage.real_path(self.base or "") == storage.real_path(
+            self.output
+        )

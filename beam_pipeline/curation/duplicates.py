@@ -37,8 +37,8 @@ def find_groups(bucket: Iterable[Batch]) -> list[list[HashEntry]]:
     return [sorted(group, key=_rank) for _, group in sorted(by_hash.items())]
 
 
-def _rank(seen: HashEntry) -> tuple[int, bool, str]:
-    return _PREFERENCE.get(seen.unit[0], 2), not seen.labels, seen.id
+def _rank(seen: HashEntry) -> tuple[int, bool, bool, str]:
+    return _PREFERENCE.get(seen.unit[0], 2), seen.is_added, not seen.labels, seen.id
 
 
 def describe(group: list[HashEntry], drop: bool) -> DuplicateGroup:

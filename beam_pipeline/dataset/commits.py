@@ -20,6 +20,11 @@ class StagedFile(BaseModel):
     size: int
     crc32c: str
 
+    @property
+    def stays(self) -> bool:
+        """Whether it is a file of the previous data set, under the same name."""
+        return self.path == self.name
+
 
 class UnitDigests(NamedTuple):
     """Of one work unit: its samples with their files' versions, the same without, and the files."""

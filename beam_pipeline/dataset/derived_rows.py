@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import keys, layout, published
-from beam_pipeline.dataset.manifest import DROPPED, REJECTED, WRITTEN, ManifestRow
+from beam_pipeline.dataset.manifest import (
+    DROPPED,
+    REJECTED,
+    WRITTEN,
+    ManifestRow,
+    stored_annotations_digest,
+)
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import DuplicateGroup, Stats
 from beam_pipeline.errors import DataError
@@ -60,6 +66,7 @@ def row_of(record: Record, stats: Stats, split: str) -> ManifestRow:
         source_height=next(iter(record.values(keys.SOURCE_HEIGHT)), None),
         objects=len(record.values(keys.OBJECT_LABEL)),
         captions=len(record.values(keys.CAPTION)),
+        stored_annotations_digest=stored_annotations_digest(record.features),
     )
 
 

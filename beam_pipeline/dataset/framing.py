@@ -28,6 +28,10 @@ def frame(payload: bytes) -> bytes:
     return b"".join((header, payload, _CHECKSUM.pack(_masked_crc(payload))))
 
 
+def payload(framed: bytes) -> bytes:
+    return framed[_HEADER.size : -_CHECKSUM.size]
+
+
 def read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
     """Each payload of a buffered stream, with both of its checksums checked."""
     offset = 0

@@ -1,13 +1,16 @@
 """What is known of each image, beside its record."""
 
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from beam_pipeline.dataset import example, keys
 from beam_pipeline.sample import Reject, Sample, fast_json, hashing
 from beam_pipeline.sample.split_names import TRAIN
 
 WRITTEN, REJECTED, DROPPED = "written", "rejected", "dropped"
+_ANNOTATIONS = ("image/object/", keys.CAPTION, keys.CLASS_MASK, keys.COLUMN_PREFIX)
 
 # The pixel count, the sum of each channel, then the sum of squares of each channel.
 Moments = list[int]
@@ -49,6 +52,9 @@ class ManifestRow(NamedTuple):
     objects: int = 0
     captions: int = 0
     annotations_digest: str | None = None
+    stored_annotations_digest: str | None = None
+    # What `changes.between` says of it and its row in the base, joined by spaces.
+    change: str | None = None
     # `example.describe` of the record, and its `Summands`, as JSON.
     record_keys: str | None = None
     summands: str | None = None
@@ -85,6 +91,13 @@ def annotations_digest(sample: Sample) -> str | None:
     return hashing.digest(*held, sample.declared) if any(held) else None
 
 
+def stored_annotations_digest(features: Mapping[str, Any]) -> str | None:
+    """The same of a record. It has the classes' names, so their numbers do not count."""
+    held = {k: v for k, v in features.items() if k.startswith(_ANNOTATIONS)}
+    held.pop(keys.OBJECT_LABEL, None)
+    return hashlib.sha256(example.serialize(held)).hexdigest()[:32] if held else None
+
+
 class HashEntry(NamedTuple):
     """What the search for duplicates needs of a row, and where its record is."""
 
@@ -93,3 +106,5 @@ class HashEntry(NamedTuple):
     labels: Sequence[str]
     unit: tuple[str, int]
     record: int
+    # Whether a base lacked its record.
+    is_added: bool = False

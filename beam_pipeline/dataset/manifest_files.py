@@ -27,6 +27,7 @@ SCHEMA = pa.schema(
 )
 # A dictionary would only slow down the columns whose values all differ.
 _REPETITIVE = ["status", "reason", "split", "labels.list.element", "source_format", "record_keys"]
+_REPETITIVE += ["change"]
 _REPETITIVE += [f"{RECORDS}.list.element.{name}" for name in ("size", "shard")]
 
 
@@ -75,6 +76,13 @@ def as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(as_text, value))
     return value and value.encode(errors="backslashreplace").decode()
+
+
+def as_list(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Several times faster than `to_pylist`, where it can be."""
+    if column.type == _TEXT or (pa.types.is_integer(column.type) and not column.null_count):
+        return column.to_numpy(zero_copy_only=False).tolist()
+    return column.to_pylist()
 
 
 def is_written(table: pa.Table) -> np.ndarray:

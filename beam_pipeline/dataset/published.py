@@ -1,5 +1,6 @@
 """Opens a published data set."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -8,7 +9,7 @@ from google.protobuf.message import DecodeError
 from beam_pipeline import storage
 from beam_pipeline.dataset import example, framing, layout
 from beam_pipeline.dataset.stats import Shard, Stats
-from beam_pipeline.errors import DataError
+from beam_pipeline.errors import ChangedError, DataError, NotFoundError
 from beam_pipeline.storage.base import Entry
 
 
@@ -26,6 +27,31 @@ def read_stats(folder: str, files: Any = storage) -> Stats:
         f"{folder} has no {layout.STATS}, so it is not a data set.\n"
         "Give the folder that was the --output of `shardwright convert`."
     )
+
+
+def replaced(folder: str) -> DataError:
+    return DataError(
+        f"{folder} was replaced while it was being read, and two versions must not be mixed.\n"
+        "Start again. To update a data set that is in use, give `shardwright update` an --output."
+    )
+
+
+@contextlib.contextmanager
+def one_version(folder: str) -> Iterator[None]:
+    """All that the block read was of one version. `stats.json` is the first file to be replaced."""
+    path = storage.join(folder, layout.STATS)
+    before = storage.stat(path)
+
+    def check() -> None:
+        if before and not ((now := storage.stat(path)) and now.is_at(before.version)):
+            raise replaced(folder)
+
+    try:
+        yield
+    except (DataError, NotFoundError, ChangedError):
+        check()
+        raise
+    check()
 
 
 def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:

@@ -135,6 +135,28 @@ class Duplicates(_Section):
     examples: list[DuplicateGroup] = []
 
 
+class BaseVersion(_Section):
+    """The data set that this one is an update of."""
+
+    folder: str
+    commit: int
+    # Whether shards were kept as they were, with new images after them.
+    appended: bool = False
+    # The largest that any earlier version gave out. None is given twice.
+    last_source_id: int = 0
+
+
+class Changes(_Section):
+    added: NonNegativeInt = 0
+    removed: NonNegativeInt = 0
+    changed: NonNegativeInt = 0
+    relabelled: NonNegativeInt = 0
+    moved: NonNegativeInt = 0
+    unchanged: NonNegativeInt = 0
+    renamed: NonNegativeInt = 0
+    new_classes: list[str] = []
+
+
 class Stats(_Section):
     format_version: int = FORMAT_VERSION
     layout: Literal["standard", "kaggle"] = "standard"
@@ -168,6 +190,8 @@ class Stats(_Section):
     warnings: list[str] = []
     options: dict[str, Any] = {}
     versions: dict[str, str] = {}
+    base: BaseVersion | None = None
+    changes: Changes | None = None
     # Its files. The first release wrote none.
     manifest: list[RelativePath] = []
     shards: list[Shard]
@@ -182,6 +206,10 @@ class Stats(_Section):
             if shard.split not in self.splits or shard.size not in self.sizes:
                 raise ValueError(f"{shard.path} has a split or a size that is not declared")
         return self
+
+    @property
+    def is_appended(self) -> bool:
+        return bool(self.base and self.base.appended)
 
     def shards_of(self, split: str, size: str) -> list[Shard]:
         return [shard for shard in self.shards if (shard.split, shard.size) == (split, size)]

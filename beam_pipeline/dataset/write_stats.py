@@ -29,6 +29,8 @@ class WriteStats:
         totals = cls(reject_examples=rejects[:_MOST_EXAMPLES])
         counts = Counter(f"reject/{reject.reason}" for reject in rejects)
         counts.update(f"drop/{row.reason}" for row in rows if row.status == DROPPED)
+        for row in (row for row in rows if row.change and row.status != DROPPED):
+            counts.update(f"{row.status}/{name}" for name in str(row.change).split())
         written, moments = [row for row in rows if row.is_written], []
         for row in written:
             totals.count_image(split, row.labels)

@@ -3,13 +3,13 @@
 import collections
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from beam_pipeline import storage
 from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
-from beam_pipeline.encoding.fetch import Fetched, fetch
+from beam_pipeline.encoding.fetch import Fetched, StoredRecords, fetch
 from beam_pipeline.encoding.parts import Encoded
 from beam_pipeline.encoding.pixels import convert_file
 from beam_pipeline.encoding.records import build_records
@@ -42,8 +42,13 @@ class Encoder:
         for pool in (self._readers, self._decoders):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def encode(self, samples: list[Sample], first_number: int = 1) -> Iterator[Encoded]:
-        """In order. A sample's number is its place in the data set."""
+    def encode(
+        self,
+        samples: list[Sample],
+        first_number: int = 1,
+        stored: Mapping[str, StoredRecords] | None = None,
+    ) -> Iterator[Encoded]:
+        """In order. A number is a place in the data set. `stored` has pictures to keep, by id."""
         window: collections.deque[tuple[Future[list[Encoded]], int]] = collections.deque()
         held = 0
         for batch in _batches(samples):
@@ -52,7 +57,7 @@ class Encoder:
                 future, its_size = window.popleft()
                 held -= its_size
                 yield from future.result()
-            reads = [self._start_reading(sample) for sample in batch]
+            reads = [self._start_reading(each, (stored or {}).get(each.id)) for each in batch]
             window.append((self._decoders.submit(self._make_all, batch, first_number, reads), size))
             held += size
             first_number += len(batch)
@@ -64,15 +69,17 @@ class Encoder:
             return True
         return batches >= self._cores and size > _READ_AHEAD_BYTES
 
-    def _start_reading(self, sample: Sample) -> _Read:
+    def _start_reading(self, sample: Sample, stored: StoredRecords | None) -> _Read:
         """A fast disk is read by the decoding thread: a hand-over would cost more than the read."""
-        if storage.is_remote(sample.uri) or self._slow_reads_in_a_row >= _SLOW_READS_IN_A_ROW:
-            return self._readers.submit(fetch, sample, self._spec.options.max_file_bytes).result
-        return functools.partial(self._read_timed, sample)
+        read = functools.partial(fetch, sample, self._spec.options.max_file_bytes, stored)
+        path = stored.spans[0].path if stored else sample.uri
+        if storage.is_remote(path) or self._slow_reads_in_a_row >= _SLOW_READS_IN_A_ROW:
+            return self._readers.submit(read).result
+        return functools.partial(self._timed, read)
 
-    def _read_timed(self, sample: Sample) -> Fetched | Reject:
+    def _timed(self, read: _Read) -> Fetched | Reject:
         started = time.perf_counter()
-        files = fetch(sample, self._spec.options.max_file_bytes)
+        files = read()
         if self._slow_reads_in_a_row < _SLOW_READS_IN_A_ROW:
             is_slow = time.perf_counter() - started > _SLOW_READ_SECONDS
             self._slow_reads_in_a_row = self._slow_reads_in_a_row + 1 if is_slow else 0
@@ -100,6 +107,8 @@ def _encoded(sample: Sample, read: Fetched | Reject, built: Any, seconds: float)
     if isinstance(built, Reject):
         why = {"reason": built.reason, "detail": built.detail}
         built = (), ManifestRow.of(sample, REJECTED, sha256=sha256, **why)
+    elif isinstance(read, Fetched) and read.stored and built[0] == read.frames:
+        return Encoded(built[1], (), contents, seconds, read.stored.spans)
     return Encoded(built[1], built[0], contents, seconds)
 
 

@@ -1,12 +1,11 @@
 """Part files: a unit's framed records, size after size, and then a footer that indexes them."""
 
 import contextlib
-import itertools
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
 import zstandard
@@ -39,6 +38,21 @@ class Span(NamedTuple):
     end: int
     # Known if it is all of a part's records of one size.
     crc: str = ""
+    # Set if it lies in a shard of the base.
+    version: str = ""
+    records: int = 1
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    def damaged(self) -> DataError:
+        if not self.version:
+            return DamagedPartError.at(self.path)
+        return DataError(
+            f"{self.path} is damaged.\nRestore it. Or delete it, and the same command encodes its "
+            "images from their sources."
+        )
 
 
 class Encoded(NamedTuple):
@@ -49,6 +63,8 @@ class Encoded(NamedTuple):
     frames: Sequence[bytes] = ()
     contents: str = ""
     cpu_seconds: float = 0
+    # In place of `frames`: where the base has the very same.
+    borrowed: Sequence[Span] = ()
 
 
 @dataclass
@@ -60,10 +76,16 @@ class Footer:
     contents: str
     # One for each field of `ManifestRow`.
     columns: list[list[Any]]
+    # For each row whose records stay in the base: the path, start and version at each size.
+    borrowed: dict[int, list[Any]] = field(default_factory=dict)
+
+    def held(self, size: int) -> int:
+        """The bytes in the part itself."""
+        return sum(self.lengths[size]) - sum(self.lengths[size][row] for row in self.borrowed)
 
     @property
     def start(self) -> int:
-        return sum(map(sum, self.lengths))
+        return sum(map(self.held, range(len(self.lengths))))
 
     def rows(self) -> list[ManifestRow]:
         return list(map(ManifestRow, *self.columns))
@@ -71,7 +93,8 @@ class Footer:
     def to_bytes(self) -> bytes:
         """A column of equal values is stored as one."""
         short = [each[:1] if each.count(each[0]) == len(each) else each for each in self.columns]
-        text = fast_json.dumps([self.lengths, self.crcs, self.contents, short])
+        borrowed = list(self.borrowed.items())
+        text = fast_json.dumps([self.lengths, self.crcs, self.contents, short, borrowed])
         packed = zstandard.ZstdCompressor(1, write_checksum=True).compress(text)
         return packed + _TRAILER.pack(self.start)
 
@@ -79,11 +102,11 @@ class Footer:
     def from_bytes(cls, data: bytes, path: str) -> "Footer":
         try:
             text = zstandard.ZstdDecompressor().decompressobj().decompress(data[: -_TRAILER.size])
-            lengths, crcs, contents, short = fast_json.loads(text)
+            lengths, crcs, contents, short, borrowed = fast_json.loads(text)
         except (zstandard.ZstdError, ValueError):
             raise DamagedPartError.at(path) from None
         columns = [each if each[1:2] else each * len(lengths[0]) for each in short]
-        return cls(lengths, crcs, contents, columns)
+        return cls(lengths, crcs, contents, columns, dict(borrowed))
 
     def without(self, dropped: Dropped) -> "Footer":
         """As if those rows had no records."""
@@ -91,10 +114,12 @@ class Footer:
             return self
         rows, lengths = self.rows(), [list(each) for each in self.lengths]
         for index, (reason, detail) in dropped.items():
-            rows[index] = rows[index]._replace(status=DROPPED, reason=reason, detail=detail)
+            rows[index] = rows[index]._replace(
+                status=DROPPED, reason=reason, detail=detail, change=None
+            )
             for each in lengths:
                 each[index] = 0
-        return Footer(lengths, self.crcs, self.contents, _as_columns(rows))
+        return Footer(lengths, self.crcs, self.contents, _as_columns(rows), self.borrowed)
 
 
 def _as_columns(rows: list[ManifestRow]) -> list[list[Any]]:
@@ -118,18 +143,17 @@ class Part:
     def of(cls, path: str, key: UnitKey, footer: Footer, dropped: Dropped | None = None) -> "Part":
         spans: list[list[Span]] = []
         offset, skipped = 0, dropped or {}
-        for lengths, crc in zip(footer.lengths, footer.crcs, strict=True):
-            spans.append([])
-            for skip, run in itertools.groupby(enumerate(lengths), lambda item: item[0] in skipped):
-                start, offset = offset, offset + sum(length for _, length in run)
-                if offset > start and not skip:
-                    spans[-1].append(Span(path, start, offset, "" if skipped else crc))
+        for size, crc in enumerate(footer.crcs):
+            spans.append(list(_spans(footer, size, path, offset, skipped)))
+            if spans[-1] and not skipped and not footer.borrowed:
+                spans[-1] = [spans[-1][0]._replace(crc=crc)]
+            offset += footer.held(size)
         rows = len(footer.lengths[0])
         count = rows - footer.lengths[0].count(0) - len(skipped)
         return cls(path, key, footer.start, skipped, rows, count, spans)
 
     def bytes(self, size: int) -> int:
-        return sum(span.end - span.start for span in self.spans[size])
+        return sum(span.length for span in self.spans[size])
 
     def read_footer(self) -> Footer:
         """With what was dropped left out."""
@@ -138,6 +162,23 @@ class Part:
 
     def read_lengths(self, size: int) -> list[int]:
         return list(filter(None, self.read_footer().lengths[size]))
+
+
+def _spans(footer: Footer, size: int, path: str, offset: int, skipped: Dropped) -> Iterator[Span]:
+    """Records that follow one another in a file make one span."""
+    file, first, end, count = (path, ""), 0, 0, 0
+    for row, length in enumerate(footer.lengths[size]):
+        if row in footer.borrowed:
+            its_path, start, version = footer.borrowed[row][size]
+        else:
+            its_path, start, version, offset = path, offset, "", offset + length
+        if not length or row in skipped:
+            continue
+        if start != end or (its_path, version) != file:
+            yield from [Span(file[0], first, end, "", file[1], count)] if count else ()
+            file, first, count = (its_path, version), start, 0
+        end, count = start + length, count + 1
+    yield from [Span(file[0], first, end, "", file[1], count)] if count else ()
 
 
 class PartsFolder(NamedTuple):
@@ -171,16 +212,22 @@ def _write_part(path: str, sizes: int, items: Iterable[Encoded]) -> Footer:
 
 def _write_body(file: IO[bytes], sizes: int, items: Iterable[Encoded]) -> Footer:
     lengths: list[list[int]] = [[] for _ in range(sizes)]
-    crcs, rows, hashes = [Crc32c() for _ in range(sizes)], [], []
+    crcs, rows, hashes = [Crc32c() for _ in range(sizes)], list[ManifestRow](), []
+    borrowed = {}
     with contextlib.ExitStack() as stack:
         spools = [
             stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY))
             for _ in range(sizes - 1)
         ]
         targets = file, *spools
-        for row, frames, contents, _ in items:
+        for row, frames, contents, _, spans in items:
             hashes.append(contents)
             rows.append(row)
+            if spans:
+                borrowed[len(rows) - 1] = [(span.path, span.start, span.version) for span in spans]
+                for size, span in enumerate(spans):
+                    lengths[size].append(span.length)
+                continue
             for size, frame in enumerate(frames or [b""] * sizes):
                 targets[size].write(frame)
                 crcs[size].update(frame)
@@ -188,7 +235,8 @@ def _write_body(file: IO[bytes], sizes: int, items: Iterable[Encoded]) -> Footer
         for spool in spools:
             spool.seek(0)
             shutil.copyfileobj(spool, file, _CHUNK)
-    return Footer(lengths, [crc.hex() for crc in crcs], hashing.digest(hashes), _as_columns(rows))
+    checksums = [crc.hex() for crc in crcs]
+    return Footer(lengths, checksums, hashing.digest(hashes), _as_columns(rows), borrowed)
 
 
 def reusable_part(path: str) -> Footer | None:
@@ -210,8 +258,8 @@ def _check_part(file: IO[bytes], path: str) -> Footer:
     file.seek(min(start, size))
     footer = Footer.from_bytes(file.read(), path)
     file.seek(0)
-    for lengths, expected in zip(footer.lengths, footer.crcs, strict=True):
-        crc, remaining = Crc32c(), sum(lengths)
+    for size, expected in enumerate(footer.crcs):
+        crc, remaining = Crc32c(), footer.held(size)
         while chunk := file.read(min(_CHUNK, remaining)):
             crc.update(chunk)
             remaining -= len(chunk)

@@ -2,12 +2,25 @@
 
 from typing import NamedTuple
 
-from beam_pipeline.dataset.manifest import Moments
+from beam_pipeline.dataset import example, framing
+from beam_pipeline.dataset.manifest import ManifestRow, Moments
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.encoding.fetch import Fetched
 from beam_pipeline.encoding.image import encode, moments, resize
-from beam_pipeline.encoding.image.decode import DecodedImage, decode
+from beam_pipeline.encoding.image.decode import REPAIRS, DecodedImage, decode
 from beam_pipeline.encoding.spec import EncodeSpec
-from beam_pipeline.sample.geometry import Geometry, fit_geometry
+from beam_pipeline.sample.geometry import Geometry, Size, fit_geometry
+
+# How the keys of `_source_counts` start.
+_OF_THE_FILE: tuple[str, ...] = (
+    "source/bytes",
+    "source/copied",
+    "format/",
+    "mode/",
+    "side_bits/",
+    "loss/",
+)
+_OF_THE_FILE += tuple(f"repair/{name}" for name in REPAIRS)
 
 
 class StoredImage(NamedTuple):
@@ -30,6 +43,30 @@ class Converted(NamedTuple):
 
 def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
     """`number` is the sample's place in the data set, from 1. Raises RejectedError."""
+    if not files.stored:
+        return _from_source(files, number, spec)
+    # A row that was derived from a record lacks what `stats.json` says of the source.
+    row = files.stored.row
+    known = _from_row(files, row, spec) if row.summands else _from_source(files, number, spec)
+    pictures = (Record(example.parse(framing.payload(frame))).image for frame in files.frames)
+    images = [
+        each._replace(encoded=kept) for each, kept in zip(known.images, pictures, strict=True)
+    ]
+    return known._replace(images=images)
+
+
+def _from_row(files: Fetched, row: ManifestRow, spec: EncodeSpec) -> Converted:
+    source, sums = Size(row.source_width or 0, row.source_height or 0), row.sums()
+    images = [
+        StoredImage(fit_geometry(source, size, spec.schema.fit), b"", its_moments)
+        for size, its_moments in zip(spec.options.image_size or (None,), sums.moments, strict=True)
+    ]
+    counts = {key: count for key, count in sums.counts.items() if key.startswith(_OF_THE_FILE)}
+    facts = row.source_format or "", row.source_orientation or 1, counts
+    return Converted(files.sha256, files.class_mask, *facts, images)
+
+
+def _from_source(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
     options, fit = spec.options, spec.schema.fit
     picture = decode(files.image, options, fit)
     sizes = [

@@ -13,7 +13,7 @@ from beam_pipeline.encoding import allocator
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.units import EncodeContext, EncodedUnit, encode_unit
 from beam_pipeline.errors import DataError
-from beam_pipeline.selection.units import WorkUnit
+from beam_pipeline.selection.units import UnitNumbers, WorkUnit
 
 # A process takes about half a second to start. Small files need longer to make up for that.
 _FEWEST_IMAGES, _FEWEST_SMALL_IMAGES = 1000, 4000
@@ -32,13 +32,14 @@ def usable_cores() -> int:
 
 def wants_processes(context: EncodeContext, cores: int) -> bool:
     """Threads are lighter, until they queue for the GIL."""
-    images = context.images
-    if cores == 1 or images < _FEWEST_IMAGES:
+    images, to_build = context.images, context.images - context.copied
+    if cores == 1 or to_build < _FEWEST_IMAGES:
         return False
     if cores > _MOST_CORES_FOR_THREADS or context.is_remote:
         return True
     is_small = context.source_bytes < _SMALL_FILE * images
-    return (is_small or context.objects > _MANY_OBJECTS * images) and images >= _FEWEST_SMALL_IMAGES
+    is_light = is_small or context.objects > _MANY_OBJECTS * images
+    return is_light and to_build >= _FEWEST_SMALL_IMAGES
 
 
 class WorkerPool:
@@ -49,10 +50,10 @@ class WorkerPool:
         self.units_at_once = cores if processes else 2
         self._units = ThreadPoolExecutor(self.units_at_once, "unit")
 
-    def submit(self, unit: WorkUnit, first_number: int) -> Future[EncodedUnit]:
+    def submit(self, unit: WorkUnit, numbers: UnitNumbers) -> Future[EncodedUnit]:
         if isinstance(self._workers, _Processes):
-            return self._units.submit(self._workers.encode_unit, unit, first_number)
-        return self._units.submit(encode_unit, self._workers, self._context, unit, first_number)
+            return self._units.submit(self._workers.encode_unit, unit, numbers)
+        return self._units.submit(encode_unit, self._workers, self._context, unit, numbers)
 
     def close(self, wait: bool = True) -> None:
         self._units.shutdown(wait=False, cancel_futures=True)
@@ -89,9 +90,9 @@ class _Processes:
         _send(child.stdin, self._context)
         return child
 
-    def encode_unit(self, unit: WorkUnit, first_number: int) -> EncodedUnit:
+    def encode_unit(self, unit: WorkUnit, numbers: UnitNumbers) -> EncodedUnit:
         try:
-            _send((child := self._child()).stdin, (unit, first_number))
+            _send((child := self._child()).stdin, (unit, numbers))
             result = pickle.load(child.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise DataError(

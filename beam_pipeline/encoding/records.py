@@ -6,7 +6,7 @@ from typing import Any
 
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import example, framing, keys
-from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow, Summands
+from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow, Summands, stored_annotations_digest
 from beam_pipeline.encoding.annotations.features import annotation_features
 from beam_pipeline.encoding.pixels import Converted
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -48,6 +48,7 @@ def build_records(
         source_format=file.format,
         source_orientation=file.orientation,
         objects=len(annotations[0].get(keys.OBJECT_LABEL, ())),
+        stored_annotations_digest=stored_annotations_digest(annotations[0]),
         record_keys=_as_json(tuple(example.describe(every_feature))),
         summands=Summands(counts, measures, [image.moments for image in file.images]).to_json(),
     )

@@ -1,17 +1,19 @@
 """One work unit to one part file."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
+from beam_pipeline.dataset.changes import ADDED
 from beam_pipeline.dataset.commits import UnitDigests
 from beam_pipeline.dataset.manifest import HashEntry
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.parts import Part, PartsFolder
+from beam_pipeline.encoding.reuse import Reuse
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Reject
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.selection.units import WorkUnit, unversioned_digest
+from beam_pipeline.selection.units import UnitNumbers, WorkUnit, unversioned_digest
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ class EncodeContext:
     source_bytes: int
     objects: int
     is_remote: bool
+    reuse: Reuse | None = None
+    # How many images need no work but copying.
+    copied: int = 0
+
+    def reusing(self, reuse: Reuse, copied: int) -> Self:
+        """It gives each sample its source id."""
+        spec = replace(self.spec, schema=replace(self.spec.schema, keep_source_ids=True))
+        return replace(self, spec=spec, reuse=reuse, copied=copied)
 
 
 class EncodedUnit(NamedTuple):
@@ -36,15 +46,21 @@ class EncodedUnit(NamedTuple):
 
 
 def encode_unit(
-    encoder: Encoder, context: EncodeContext, unit: WorkUnit, first_number: int
+    encoder: Encoder, context: EncodeContext, unit: WorkUnit, numbers: UnitNumbers
 ) -> EncodedUnit:
     key, listed, samples = unit.summary.key, unit.summary.digest, unit.samples()
-    path = context.parts.path_of(context.spec.digest, listed, first_number)
-    sizes = len(context.spec.options.size_names)
-    footer, reused = context.parts.ensure(path, sizes, encoder.encode(samples, first_number))
+    spec, reuse = context.spec, context.reuse
+    origin = [spec.digest, listed, numbers.first]
+    if reuse:
+        origin.append(reuse.digest(unit, numbers))
+        items = reuse.encode(encoder, spec.options, unit, numbers)
+    else:
+        items = encoder.encode(samples, numbers.first)
+    path = context.parts.path_of(*origin)
+    footer, reused = context.parts.ensure(path, len(spec.options.size_names), items)
     rows = footer.rows()
     hashes = [
-        HashEntry(row.sha256 or "", row.id, row.labels, key, number)
+        HashEntry(row.sha256 or "", row.id, row.labels, key, number, row.change == ADDED)
         for number, row in enumerate(rows)
         if row.is_written
     ]

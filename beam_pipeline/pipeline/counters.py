@@ -8,6 +8,8 @@ IMAGES_TO_DO = "images_to_do"
 IMAGES_DONE = "images_done"
 IMAGES_REUSED = "images_reused"
 PARTS_REUSED = "parts_reused"
+IMAGES_MOVED = "images_moved"
+CLASSES_RENUMBERED = "classes_renumbered"
 
 
 def add(name: str, count: int = 1) -> None:

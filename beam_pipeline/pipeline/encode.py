@@ -15,6 +15,7 @@ from beam_pipeline.encoding.units import EncodeContext, EncodedUnit
 from beam_pipeline.pipeline import counters
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.writing.transaction import Transaction
+from beam_pipeline.writing.update import Update
 
 
 class Conversion(NamedTuple):
@@ -23,13 +24,14 @@ class Conversion(NamedTuple):
     transaction: Transaction
     context: EncodeContext
     options: WriteOptions
+    update: Update | None = None
 
 
 @beam.ptransform_fn
 def EncodeUnits(
     units: PCollection, numbers: PCollection, conversion: Any, cores: int, progress: Relay
 ) -> PCollection:
-    """Encodes each unit that is given the number of its first sample."""
+    """Encodes each unit that is given its numbers."""
     keyed = units | "ByKey" >> beam.Map(lambda unit: (unit.summary.key, unit))
     encode = beam.ParDo(_EncodeFn(cores, progress), conversion)
     return (keyed, numbers) | "Number" >> beam.CoGroupByKey() | "Encode" >> encode
@@ -48,13 +50,13 @@ class _EncodeFn(beam.DoFn):
 
     def process(self, element: Any, conversion: Conversion) -> Iterator[Any]:
         same_key, numbers = element[1]
-        for first_number in numbers:
+        for its_numbers in numbers:
             self._conversion, context = conversion, conversion.context
             with self._closing_on_failure():
                 if self._pool is None:
                     processes = wants_processes(context, self._cores)
                     self._pool = WorkerPool(context, self._cores, processes)
-                self._pending.add(self._pool.submit(next(iter(same_key)), first_number))
+                self._pending.add(self._pool.submit(next(iter(same_key)), its_numbers))
                 yield from self._collect(leave=self._pool.units_at_once)
 
     def finish_bundle(self) -> Iterator[Any]:

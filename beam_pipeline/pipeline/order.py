@@ -17,13 +17,12 @@ def OrderSamples(batches: PCollection, config: Config) -> Any:
     """Shuffles the samples by a hash of their ids. Gives `units`, and one list of `summaries`."""
     options = config.view(WriteOptions)
     sizes = batches | "Measure" >> steps.merged(units.SplitSizes, add=True)
-    unit_counts = AsSingleton(sizes | "CountUnits" >> beam.Map(lambda each: each.unit_counts()))
     recorded = sizes | "Recall" >> beam.Map(lambda _: identity.recorded_units(options))
     ordered = (
         batches
-        | "ByBlock" >> beam.FlatMap(units.deal, unit_counts, config.seed)
+        | "ByBlock" >> beam.FlatMap(units.deal, AsSingleton(sizes), config.seed, config.append)
         | "Gather" >> beam.GroupByKey()
-        | "Sort" >> steps.flat_map_pairs(units.make_units, unit_counts)
+        | "Sort" >> steps.flat_map_pairs(units.make_units, AsSingleton(sizes))
     )
     recognise = beam.Map(identity.recognise, AsSingleton(recorded), config.max_file_bytes)
     summaries = ordered | "Recognise" >> recognise | "Summaries" >> beam.combiners.ToList()

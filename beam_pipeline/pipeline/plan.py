@@ -1,6 +1,7 @@
 """Runs the graph's metadata stages on this machine, and brings their results back."""
 
 import functools
+from collections import Counter
 from typing import Any
 
 import apache_beam as beam
@@ -9,10 +10,12 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOpt
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.pipeline import runners, steps
+from beam_pipeline.pipeline.base import read_base
 from beam_pipeline.pipeline.order import OrderSamples
 from beam_pipeline.pipeline.read import ReadBatches
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.select import SelectSamples
+from beam_pipeline.selection import lineage
 from beam_pipeline.selection.size_sampler import SizeSampler
 
 _CREDENTIALS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes")
@@ -21,6 +24,8 @@ _CREDENTIALS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes")
 def read_metadata(config: Config, options: PipelineOptions, with_units: bool) -> dict[str, Any]:
     """The `sampler`, the `schema`, the `findings`, and if asked for, the `units`.
 
+    With a base, also that `base` and the `foreseen` changes.
+
     Of Beam's options only those about credentials count, so no job can start elsewhere.
     """
     local = PipelineOptions([])
@@ -28,13 +33,20 @@ def read_metadata(config: Config, options: PipelineOptions, with_units: bool) ->
         value = getattr(options.view_as(GoogleCloudOptions), name)
         setattr(local.view_as(GoogleCloudOptions), name, value)
     pipeline = runners.new_pipeline(local)
-    select = SelectSamples(config.view(SelectionOptions))
+    base = read_base(pipeline, config, may_write=False)
+    select = SelectSamples(config.view(SelectionOptions), base)
     selected = pipeline | ReadBatches(config) | "Select" >> select
     batches = selected["batches"]
     sample = steps.merged(functools.partial(SizeSampler, config.seed), add=True)
     wanted = {name: selected[name] for name in ("schema", "findings")}
     wanted["sampler"] = batches | "Samples" >> beam.FlatMap(lambda batch: batch.items()) | sample
-    if with_units:
+    if base:
+        foreseen = batches | "Foresee" >> beam.Map(lambda samples: lineage.foresee(samples))
+        wanted["foreseen"] = foreseen | "Changes" >> beam.CombineGlobally(
+            lambda c: sum(c, Counter())
+        )
+        wanted["base"] = base.base
+    if with_units or base:
         wanted["units"] = (batches | "Order" >> OrderSamples(config))["summaries"]
     results: dict[str, Any] = {"units": []}
     relay = Relay(results.__setitem__)

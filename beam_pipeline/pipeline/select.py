@@ -9,6 +9,7 @@ from apache_beam.pvalue import AsDict, AsList, AsSingleton, PCollection, TaggedO
 
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.pipeline import packing, steps
+from beam_pipeline.pipeline.base import MeetBase
 from beam_pipeline.pipeline.read import batches_as_read, findings_upstream
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.schema import Schema
@@ -21,17 +22,25 @@ from beam_pipeline.sources.findings import Diagnostics, Findings
 
 
 @beam.ptransform_fn
-def SelectSamples(samples: PCollection, options: SelectionOptions) -> Any:
+def SelectSamples(samples: PCollection, options: SelectionOptions, base: Any = None) -> Any:
     """Everything that is decided on metadata: the vocabulary, splits, folds and caps.
 
     Gives the `batches` to encode, those that each cap has `dropped`, `each_finding`, and one
-    element each as `schema` and `findings`.
+    element each as `schema` and `findings`. `base` is what `read_base` gave.
     """
     all_findings = findings_upstream(samples) or [samples.pipeline | beam.Create([Diagnostics()])]
     selected = batches_as_read(samples) or samples | _CheckSamples()
     stats = selected | "Count" >> steps.merged(SampleStats, add=True)
+    if base:
+        selected |= "MeetBase" >> MeetBase(base, AsSingleton(stats))
+        if not options.splits:
+            selected |= "KeepHeldOut" >> beam.Map(lambda batch: rules.keep_held_out(batch))
     for rule in rules.partitions(options):
         selected |= rule.purpose >> _Divide(rule, bool(options.group_by), AsSingleton(stats))
+    if base and options.group_by:
+        groups = selected | "ByGroup" >> beam.FlatMap(_deal_groups, AsSingleton(stats))
+        divided = beam.Map(lambda bucket: rules.divided_groups(bucket[1]))
+        all_findings.append(groups | "Groups" >> beam.GroupByKey() | "DividedGroups" >> divided)
     dropped = {}
     for cap in rules.caps(options):
         capped = selected | cap.purpose >> _Keep(cap)
@@ -39,7 +48,8 @@ def SelectSamples(samples: PCollection, options: SelectionOptions) -> Any:
         dropped[f"dropped by {cap.purpose}"] = capped["dropped"]
     each_finding = all_findings | "AllFindings" >> beam.Flatten()
     findings = each_finding | "Findings" >> steps.merged(Findings, add=True)
-    schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options)
+    opened = AsSingleton(base.base) if base else None
+    schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options, opened)
     return dropped | {
         "batches": selected,
         "schema": schema,
@@ -52,8 +62,8 @@ def dropped_of(selected: dict[str, PCollection]) -> list[PCollection]:
     return [batches for name, batches in selected.items() if name.startswith("dropped")]
 
 
-def _schema(stats: SampleStats, findings: Findings, options: SelectionOptions) -> Schema:
-    schema = decide_schema(stats, findings, options)
+def _schema(stats: SampleStats, findings: Findings, options: SelectionOptions, base: Any) -> Schema:
+    schema = decide_schema(stats, findings, options, base and base.stats)
     checks.check_input(stats, options)
     return schema
 
@@ -93,7 +103,8 @@ def _FindThresholds(ranked: PCollection, rule: Partition | Cap) -> Any:
 
 
 def _locate(stratum: Stratum, histogram: Counter[int], rule: Partition | Cap) -> Any:
-    return stratum, thresholds.locate(histogram, rule.ranks(stratum, histogram.total()))
+    pinned = thresholds.take_pinned(free := histogram.copy())
+    return stratum, thresholds.locate(free, rule.ranks(stratum, free.total(), pinned))
 
 
 def _resolve(key: Any, members: Iterable[Counter[int]], wanted: Wanted) -> Any:

@@ -19,22 +19,26 @@ from beam_pipeline.encoding.parts import Part
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.encoding.units import EncodeContext
 from beam_pipeline.pipeline import counters, steps
+from beam_pipeline.pipeline.base import read_base
 from beam_pipeline.pipeline.dedup import Deduplicate
 from beam_pipeline.pipeline.encode import Conversion, EncodeUnits
 from beam_pipeline.pipeline.lists import ListDropped, ListIgnored
 from beam_pipeline.pipeline.order import OrderSamples
 from beam_pipeline.pipeline.relay import Relay
+from beam_pipeline.pipeline.replaced import CompareWithReplaced
 from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
 from beam_pipeline.pipeline.select import SelectSamples, dropped_of
 from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import first_numbers
 from beam_pipeline.sources.findings import Findings
-from beam_pipeline.writing import commit, manifest, shards, validation, warnings
+from beam_pipeline.writing import commit, manifest, shards, staging, validation, warnings
 from beam_pipeline.writing.identity import Recognised, WantedDataset
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding, ShardPlan
 from beam_pipeline.writing.summary import build_stats
+from beam_pipeline.writing.transaction import CommitConflict
+from beam_pipeline.writing.update import Update
 
 _log = logging.getLogger(__name__)
 
@@ -59,10 +63,12 @@ class WriteDataset(beam.PTransform):
         options, stored = config.view(WriteOptions), config.view(EncodeOptions)
         equip_workers(samples.pipeline)
         cores = cores_per_worker(samples.pipeline, config.workers)
-        selected = samples | "Select" >> SelectSamples(config.view(SelectionOptions))
+        base = read_base(samples.pipeline, config, may_write=True)
+        selected = samples | "Select" >> SelectSamples(config.view(SelectionOptions), base)
         schema, findings = AsSingleton(selected["schema"]), AsSingleton(selected["findings"])
         ordered = selected["batches"] | "Order" >> OrderSamples(config)
-        begin = beam.FlatMap(_begin, options, stored, schema, findings, progress)
+        of_base = map(AsSingleton, (base.base, base.last_source_id) if base else ())
+        begin = beam.FlatMap(_begin, options, stored, schema, findings, progress, *of_base)
         begun = ordered["summaries"] | "Begin" >> begin.with_outputs("conversion", main="numbers")
         conversion = AsSingleton(begun.conversion)
         encode = EncodeUnits(begun.numbers, conversion, cores, progress)
@@ -78,6 +84,8 @@ class WriteDataset(beam.PTransform):
         if dropped := dropped_of(selected):
             capped = dropped | "Dropped" >> beam.Flatten()
             lists.append(capped | "ListDropped" >> ListDropped(findings, conversion))
+        if config.overwrite and not base:
+            lists.append(begun.conversion | "Replaced" >> CompareWithReplaced(encoded))
         made = (staged, *lists, digests) | beam.Flatten() | beam.combiners.ToList()
         return made | "Publish" >> beam.Map(_publish, valid, findings, totals, seen)
 
@@ -104,6 +112,8 @@ def _begin(
     schema: Schema,
     findings: Findings,
     progress: Relay,
+    base: Any = None,
+    last_source_id: int = 0,
 ) -> Iterator[Any]:
     units, dropped = [unit for unit, _ in recognised], findings.diagnostics.dropped
     images = sum(unit.images for unit in units)
@@ -113,14 +123,20 @@ def _begin(
     validation.refuse_warnings(warnings.of_reading(findings.diagnostics), options)
     spec = EncodeSpec.of(stored, schema, images)
     wanted = WantedDataset(options, spec, recognised, dropped)
+    update = Update.of(base, wanted, last_source_id) if base else None
+    difference = functools.partial(update.difference, wanted) if update else wanted.difference
     transaction = commit.begin(
-        options.output, wanted.fingerprint(), wanted.difference, options.overwrite
+        options.output, wanted.fingerprint(), difference, options.overwrite, options.is_in_place
     )
+    if options.is_in_place and transaction.number != base.commit + 1:
+        raise CommitConflict.at(options.output)
     counters.add(counters.state(transaction.state))
     size, objects = sum(u.source_bytes for u in units), sum(u.objects for u in units)
     is_remote = storage.is_remote(options.input)
     context = EncodeContext(spec, transaction.parts, images, size, objects, is_remote)
-    yield TaggedOutput("conversion", Conversion(transaction, context, options))
+    if update:
+        context = context.reusing(update.reuse, update.copied)
+    yield TaggedOutput("conversion", Conversion(transaction, context, options, update))
     if transaction.state == "to_do":
         counters.add(counters.IMAGES_TO_DO, images)
         progress.send(0, images)
@@ -128,7 +144,7 @@ def _begin(
 
 
 def _validate(conversion: Conversion, totals: WriteStats, rejects: list[Any]) -> Conversion:
-    transaction, context, options = conversion
+    transaction, context, options, _ = conversion
     if transaction.state == "to_do":
         validation.check_all_came_back(totals, context.images, options.input)
         list_rejects = functools.partial(transaction.gather, "rejected.jsonl", rejects)
@@ -137,15 +153,17 @@ def _validate(conversion: Conversion, totals: WriteStats, rejects: list[Any]) ->
 
 
 def _cut(split: str, parts: Iterable[Part], conversion: Conversion) -> Iterator[Any]:
-    (transaction, context, options), parts = conversion, list(parts)
+    (transaction, context, options, update), parts = conversion, list(parts)
+    sharding = Sharding.of(options, context.spec.options)
+    keep = update.shards_to_keep if update else {}
     with transaction.watching_for_conflict():
-        plans = list(shards.plan_shards(split, parts, Sharding.of(options, context.spec.options)))
+        plans = list(shards.plan_shards(split, parts, sharding, keep))
     yield from plans
     yield from manifest.plan_manifest(split, parts, plans)
 
 
 def _stage(plans: list[Any], conversion: Conversion) -> Iterator[Any]:
-    transaction, stage = conversion.transaction, shards.stage_shard
+    transaction, stage = conversion.transaction, staging.stage_shard
     copies = [plan for plan in plans if isinstance(plan, ShardPlan)]
     for staged in storage.overlapped(functools.partial(stage, transaction), copies):
         yield from staged
@@ -158,12 +176,15 @@ def _stage(plans: list[Any], conversion: Conversion) -> Iterator[Any]:
 def _publish(
     made: list, conversion: Conversion, findings: Findings, totals: WriteStats, seen: DuplicateStats
 ) -> str:
-    transaction, context, options = conversion
+    transaction, context, options, update = conversion
     if transaction.state == "to_do":
         known = options, context.spec, findings, totals, seen.summary
 
         def describe(shards: list[Shard]) -> Stats:
-            validation.check_strict(stats := build_stats(*known, shards), options)
+            stats = build_stats(*known, shards)
+            if update:
+                update.record_in(stats, totals, context.spec)
+            validation.check_strict(stats, options)
             return stats
 
         publish_dataset(transaction, made, describe)

@@ -57,6 +57,9 @@ class Batch:
     def __len__(self) -> int:
         return self._length
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
     def __getitem__(self, name: str) -> Sequence[Any]:
         """A column. Keep it at hand: each call unpacks it anew."""
         values = self._columns[name] if self._length else ()

@@ -33,11 +33,6 @@ def positions(purpose: str, seed: int, names: Iterable[str]) -> tuple[int, ...]:
     return struct.unpack(f">{len(digests)}Q", b"".join(digests))
 
 
-def bucket(place: int, buckets: int) -> int:
-    """Which of equal, consecutive ranges a position falls in."""
-    return place * buckets >> BITS
-
-
 def scatter(names: Iterable[str], buckets: int) -> list[int]:
     """A bucket for each name, the same on every worker. It is cheap, and decides no record."""
     return [zlib.crc32(name.encode("utf-8", "surrogatepass")) % buckets for name in names]

@@ -13,9 +13,17 @@ from dataclasses import dataclass
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.batches import Batch, Same
-from beam_pipeline.sample.split_names import TRAIN, fold_name
+from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, fold_name
 from beam_pipeline.selection.sample_stats import classes_of
-from beam_pipeline.selection.thresholds import Ranked, Stratum, Thresholds, ranked
+from beam_pipeline.selection.thresholds import (
+    Ranked,
+    Stratum,
+    Thresholds,
+    pinned_part,
+    pinned_place,
+    ranked,
+)
+from beam_pipeline.sources.findings import DIVIDED_GROUP, Diagnostics
 
 _PAST_ALL = 2**hashing.BITS
 _IMAGES_PER_BUCKET = 50_000
@@ -38,9 +46,34 @@ def _group_names(samples: Batch) -> list[str]:
     ]
 
 
+def _pins(samples: Batch) -> Sequence[str | None]:
+    return samples["pinned"] if "pinned" in samples else [None] * len(samples)
+
+
+def keep_held_out(samples: Batch) -> Batch:
+    """With a base and no --splits, only what it held out has a split to keep."""
+    pairs = zip(samples["split"], samples["pinned"], strict=True)
+    held_out = {VALIDATION: VALIDATION, TEST: TEST}
+    return samples.with_columns(split=[split or held_out.get(pin) for split, pin in pairs])
+
+
 def deal_groups(samples: Batch, images: int) -> list[tuple[int, Batch]]:
     """Brings the rows of each `--group_by` value together."""
     return samples.deal(hashing.scatter(_group_names(samples), 1 + images // _IMAGES_PER_BUCKET))
+
+
+def divided_groups(bucket: Iterable[Batch]) -> Diagnostics:
+    """An image can join another group, or a base be made without --group_by."""
+    splits, found = defaultdict(set), Diagnostics()
+    for samples in bucket:
+        for group, split, pin in zip(
+            samples["group"], samples["split"], _pins(samples), strict=True
+        ):
+            if group is not None and split == pin:
+                splits[str(group)].add(split)
+    for group in (group for group, its in splits.items() if len(its) > 1):
+        found.count(found.suspicious, DIVIDED_GROUP, group)
+    return found
 
 
 @dataclass(frozen=True)
@@ -56,37 +89,77 @@ class Partition:
         rows = [row for row, split in enumerate(samples["split"]) if split in self.takes]
         ids, strata = samples["id"], _strata_of(samples, class_counts)
         places = hashing.positions(self.purpose, self.seed, map(ids.__getitem__, rows))
+        if "pinned" in samples:
+            places = self._unless_pinned(places, map(samples["pinned"].__getitem__, rows))
         return ranked(samples, rows, list(map(strata.__getitem__, rows)), places)
+
+    @property
+    def _parts(self) -> list[str]:
+        """A pinned image stays in its split, even if that has no share."""
+        return [*self.shares, *((TRAIN, VALIDATION, TEST) if self.takes == (None,) else ())]
+
+    def _part_of(self, pin: str | None) -> str | None:
+        """Folds are a part of train."""
+        if pin and self.takes == (None,) and pin not in self._parts:
+            return TRAIN
+        return pin if pin in self._parts else None
+
+    def _unless_pinned(self, places: Iterable[int], pins: Iterable[str | None]) -> tuple[int, ...]:
+        pins = list(pins)
+        parts = {pin: part for pin in set(pins) if (part := self._part_of(pin))}
+        pinned = {pin: pinned_place(self._parts.index(part)) for pin, part in parts.items()}
+        return tuple(map(pinned.get, pins, places))
 
     def rank_groups(
         self, bucket: Iterable[Batch], class_counts: Mapping[str, int]
     ) -> Iterator[Ranked]:
         """Each row takes the place and the commonest class of its group. It reads them twice."""
         members: defaultdict[str, Counter[Stratum]] = defaultdict(Counter)
-        placed: dict[str, str] = {}
+        placed, pinned = dict[str, str](), dict[str, str]()
         for samples in bucket:
-            rows = _group_names(samples), samples["split"], _strata_of(samples, class_counts)
-            for name, split, stratum in zip(*rows, strict=True):
+            columns = _group_names(samples), samples["split"], _strata_of(samples, class_counts)
+            for name, split, stratum, pin in zip(*columns, _pins(samples), strict=True):
                 if split in self.takes:
                     members[name][stratum] += 1
+                    if part := self._part_of(pin):
+                        pinned[name] = min(part, pinned.get(name, part))
                 # New rows follow those of their group that have a split. Folds divide only train.
                 elif split and self.takes == (None,):
                     placed[name] = min(split, placed.get(name, split))
         strata = {name: min(its, key=lambda s: (-its[s], s)) for name, its in members.items()}
         for samples in bucket:
-            names = _group_names(samples)
+            names, own_pins = _group_names(samples), _pins(samples)
             splits = [
-                placed.get(name) if split is None else split
-                for name, split in zip(names, samples["split"], strict=True)
+                placed.get(name) if split is None and not pin else split
+                for name, split, pin in zip(names, samples["split"], own_pins, strict=True)
             ]
-            yield self._as_groups(samples.with_columns(split=splits), names, strata)
+            rows = [row for row, split in enumerate(splits) if split in self.takes]
+            places = hashing.positions(self.purpose, self.seed, (names[row] for row in rows))
+            pins = (self._part_of(own_pins[row]) or pinned.get(names[row]) for row in rows)
+            yield ranked(
+                samples.with_columns(split=splits),
+                rows,
+                [strata[names[row]] for row in rows],
+                self._unless_pinned(places, pins),
+            )
 
-    def _as_groups(self, samples: Batch, names: list[str], strata: dict[str, Stratum]) -> Ranked:
-        rows = [row for row, split in enumerate(samples["split"]) if split in self.takes]
-        places = hashing.positions(self.purpose, self.seed, (names[row] for row in rows))
-        return ranked(samples, rows, [strata[names[row]] for row in rows], places)
+    def ranks(self, stratum: Stratum, free: int, pinned: Counter[int]) -> list[int]:
+        """Among the free samples. They go to the parts that are furthest below their shares."""
+        held = [pinned[part] for part in range(len(self.shares))]
+        ends = [0, *self._ends(stratum, total := free + sum(held)), total]
+        wanted = [end - start for start, end in itertools.pairwise(ends)]
+        short = [max(0, want - have) for want, have in zip(wanted, held, strict=True)]
 
-    def ranks(self, stratum: Stratum, total: int) -> list[int]:
+        def given(level: int) -> list[int]:
+            return [max(0, each - level) for each in short]
+
+        level = bisect.bisect_left(range(total + 1), True, key=lambda n: sum(given(n)) <= free)
+        counts, next_in_line = given(level), [n for n, each in enumerate(short) if each >= level]
+        for part in next_in_line[: free - sum(counts)]:
+            counts[part] += 1
+        return list(itertools.accumulate(counts[:-1]))
+
+    def _ends(self, stratum: Stratum, total: int) -> list[int]:
         """Each count is its exact share, rounded down or up.
 
         Each class rounds at its own point, so that many small classes add up to the shares too.
@@ -98,9 +171,10 @@ class Partition:
         return [math.floor(round(total * end / ends[-1], 6) + rounding) for end in ends[:-1]]
 
     def assign(self, items: Ranked, thresholds: Thresholds) -> Batch:
-        splits, names = list(items.samples["split"]), list(self.shares)
+        splits, names = list(items.samples["split"]), self._parts
         for row, stratum, place in zip(*items.ranks.columns(), strict=True):
-            splits[row] = names[bisect.bisect_right(thresholds.get(stratum, ()), place)]
+            part = bisect.bisect_right(thresholds.get(stratum, ()), place)
+            splits[row] = names[pinned_part(place) if place < 0 else part]
         return items.samples.with_columns(split=splits)
 
 
@@ -115,6 +189,9 @@ class Cap:
 
     def rank(self, samples: Batch) -> Ranked:
         places = hashing.positions(self.purpose, self.seed, samples["id"])
+        if "seniority" in samples:
+            columns = places, samples["seniority"], samples["split"], samples["pinned"]
+            places = tuple(map(_by_seniority, *columns))
         classes: Sequence[tuple[str, ...]] = (
             classes_of(samples) if self.per_class else [()] * len(samples)
         )
@@ -125,7 +202,7 @@ class Cap:
                 strata.append((split or TRAIN, name))
         return ranked(samples, rows, strata, [places[row] for row in rows])
 
-    def ranks(self, stratum: Stratum, total: int) -> list[int]:
+    def ranks(self, stratum: Stratum, free: int, pinned: Counter[int]) -> list[int]:
         """Unlabelled images are no class, and have no cap as one."""
         return [] if self.per_class and not stratum[1] else [self.most]
 
@@ -139,6 +216,11 @@ class Cap:
         rest = [row for row in range(len(items.samples)) if row not in over]
         kept, dropped = items.samples.take_each([rest, sorted(over)])
         return kept, dropped.with_columns(reason=Same(self.purpose))
+
+
+def _by_seniority(place: int, seniority: int, split: str | None, pinned: str | None) -> int:
+    """What a cap kept comes first, and a newcomer to a class or a split displaces nothing."""
+    return max(seniority, (split or TRAIN) != pinned) << (hashing.BITS - 2) | place >> 2
 
 
 def partitions(options: SelectionOptions) -> list[Partition]:

@@ -3,6 +3,7 @@
 import re
 
 from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.sample_stats import SampleStats
@@ -10,19 +11,21 @@ from beam_pipeline.sources.class_names import given_class_names
 from beam_pipeline.sources.findings import Diagnostics, Findings, SourceMetadata
 
 
-def decide_schema(stats: SampleStats, findings: Findings, options: SelectionOptions) -> Schema:
+def decide_schema(
+    stats: SampleStats, findings: Findings, options: SelectionOptions, base: Stats | None = None
+) -> Schema:
     if not stats.total:
         raise DataError(_nothing_found(findings.diagnostics, options))
     if options.layout == "kaggle":
         _check_kaggle(stats, options)
     metadata, counts = findings.metadata, stats.annotations
-    classes = _vocabulary(stats, metadata, options)
+    classes = _vocabulary(stats, metadata, options, base.classes if base else [])
     return Schema(
         classes=classes,
         multi_label=stats.multi_label,
         fit=options.fit or ("pad" if counts["boxes"] or counts["class masks"] else "crop"),
         keep_source_ids=stats.source_ids_are_unique,
-        object_ids=_object_ids(classes, metadata, options) if counts["boxes"] else (),
+        object_ids=_object_ids(classes, metadata, options, base) if counts["boxes"] else (),
         masks=counts["masks"] > 0,
         keypoint_names=_keypoint_names(stats, metadata, options),
         column_types=dict(sorted(stats.column_types.items())),
@@ -44,13 +47,18 @@ def _check_kaggle(stats: SampleStats, options: SelectionOptions) -> None:
 
 
 def _object_ids(
-    classes: tuple[str, ...], metadata: SourceMetadata, options: SelectionOptions
+    classes: tuple[str, ...],
+    metadata: SourceMetadata,
+    options: SelectionOptions,
+    base: Stats | None,
 ) -> tuple[int, ...]:
     if not options.keep_category_ids:
         return tuple(range(1, len(classes) + 1))
     ids: dict[str, list[str]] = {}
     for name, category_id in sorted(metadata.category_ids):
         ids.setdefault(name, []).append(category_id)
+    if base and base.options.get("keep_category_ids"):
+        ids = {name: [str(n)] for name, n in zip(base.classes, base.object_ids, strict=False)} | ids
     owners: dict[int, str] = {}
     for name in classes:
         own = ids.get(name, [])
@@ -91,12 +99,13 @@ def _nothing_found(diagnostics: Diagnostics, options: SelectionOptions) -> str:
 
 
 def _vocabulary(
-    stats: SampleStats, metadata: SourceMetadata, options: SelectionOptions
+    stats: SampleStats, metadata: SourceMetadata, options: SelectionOptions, old: list[str]
 ) -> tuple[str, ...]:
     if not options.class_names:
         declared = metadata.declared_classes
         first = sorted(declared, key=lambda name: (declared[name], name))
-        return (*first, *_in_order(stats.classes.keys() - declared.keys()))
+        rest = _in_order(stats.classes.keys() - declared.keys())
+        return tuple(dict.fromkeys([*old, *first, *rest]))
     names = given_class_names(options)
     if unknown := sorted(stats.classes.keys() - set(names)):
         others = f", nor are {len(unknown) - 1} more" if unknown[1:] else ""

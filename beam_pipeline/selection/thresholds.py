@@ -36,6 +36,20 @@ class Ranked(NamedTuple):
     ranks: Batch
 
 
+def pinned_place(number: int) -> int:
+    """For a sample whose part is settled. It lies below all hashes, in a bin for that part."""
+    return ~number << _BELOW_THE_BIN
+
+
+def pinned_part(place: int) -> int:
+    return ~(place >> _BELOW_THE_BIN)
+
+
+def take_pinned(histogram: Counter[int]) -> Counter[int]:
+    """Removes those bins, and gives the count for each part."""
+    return Counter({~number: histogram.pop(number) for number in list(histogram) if number < 0})
+
+
 def ranked(
     samples: Batch, rows: Sequence[int], strata: Sequence[Stratum], places: Sequence[int]
 ) -> Ranked:
@@ -59,6 +73,8 @@ def add_up(histograms: Iterable[Counter[int]]) -> Counter[int]:
 
 def locate(histogram: Counter[int], ranks: list[int]) -> dict[int, list[int]]:
     """The bins that hold the ranks, and the ranks inside each. Those past the end are left out."""
+    if not histogram:
+        return {}
     bins, weights = zip(*sorted(histogram.items()), strict=True)
     starts, found = [0, *itertools.accumulate(weights)], defaultdict(list)
     for rank in ranks:

@@ -23,6 +23,16 @@ _MOST_UNITS_PER_BLOCK = 64
 UnitKey = tuple[str, int]
 
 
+class AgainstBase(NamedTuple):
+    """Counts of a unit's samples."""
+
+    # Just as the base has them, in the same split.
+    same: int = 0
+    without_source_id: int = 0
+    # Whose source id is not the one that the input gives now.
+    with_other_source_id: int = 0
+
+
 class UnitSummary(NamedTuple):
     key: UnitKey
     images: int
@@ -30,6 +40,15 @@ class UnitSummary(NamedTuple):
     objects: int
     # Of the samples, their annotations and their files' versions.
     digest: str
+    # No part of the fingerprint.
+    against_base: AgainstBase = AgainstBase()
+
+
+class UnitNumbers(NamedTuple):
+    """How many samples precede a unit, plus one; and how many of those need a new source id."""
+
+    first: int
+    new_before: int = 0
 
 
 class WorkUnit(NamedTuple):
@@ -46,6 +65,8 @@ class SplitSizes:
 
     images: Counter[str] = dataclasses.field(default_factory=Counter)
     source_bytes: Counter[str] = dataclasses.field(default_factory=Counter)
+    # Those whose record is in the same split of a base.
+    residents: Counter[str] = dataclasses.field(default_factory=Counter)
 
     def add(self, samples: Batch) -> None:
         splits, sizes = samples["split"], samples["size"]
@@ -53,10 +74,14 @@ class SplitSizes:
             self.images[split or TRAIN] += count
             own = (size for its, size in zip(splits, sizes, strict=True) if its == split)
             self.source_bytes[split or TRAIN] += sum(own)
+        if "position" in samples:
+            pairs = zip(splits, _resident_positions(samples), strict=True)
+            self.residents.update(split or TRAIN for split, at in pairs if at is not None)
 
     def merge(self, other: Self) -> None:
         self.images.update(other.images)
         self.source_bytes.update(other.source_bytes)
+        self.residents.update(other.residents)
 
     def unit_counts(self) -> dict[str, int]:
         per_unit = min(_MOST_IMAGES, max(_FEWEST_IMAGES, self.images.total() // _FEWEST_UNITS))
@@ -66,11 +91,28 @@ class SplitSizes:
         }
 
 
-def deal(samples: Batch, unit_counts: dict[str, int], seed: int) -> list[tuple[UnitKey, Batch]]:
+def _resident_positions(samples: Batch) -> list[int | None]:
+    rows = zip(samples["split"], samples["pinned"], samples["position"], strict=True)
+    return [position if (split or TRAIN) == pinned else None for split, pinned, position in rows]
+
+
+def _appended(place: int, position: int | None, split: str, sizes: SplitSizes) -> int:
+    """The base's records keep their order, and the others follow. Units stay about even."""
+    residents, images = sizes.residents[split], sizes.images[split]
+    if position is not None:
+        return position * residents // images
+    return ((residents << hashing.BITS) + place * (images - residents)) // images
+
+
+def deal(samples: Batch, sizes: SplitSizes, seed: int, append: bool) -> list[tuple[UnitKey, Batch]]:
     """To blocks of consecutive units. Dealt to single units, a batch would fall into crumbs."""
+    unit_counts = sizes.unit_counts()
     per_block = min(_MOST_UNITS_PER_BLOCK, math.isqrt(sum(unit_counts.values())))
     places = hashing.positions("order", seed, samples["id"])
     splits = [split or TRAIN for split in samples["split"]]
+    if append:
+        columns = places, _resident_positions(samples), splits, itertools.repeat(sizes)
+        places = tuple(map(_appended, *columns))
     blocks = [
         (split, (place * unit_counts[split] >> hashing.BITS) // per_block)
         for split, place in zip(splits, places, strict=True)
@@ -78,11 +120,9 @@ def deal(samples: Batch, unit_counts: dict[str, int], seed: int) -> list[tuple[U
     return samples.with_columns(place=places).deal(blocks)
 
 
-def make_units(
-    block: UnitKey, shares: Iterable[Batch], unit_counts: dict[str, int]
-) -> Iterator[WorkUnit]:
+def make_units(block: UnitKey, shares: Iterable[Batch], sizes: SplitSizes) -> Iterator[WorkUnit]:
     split, samples = block[0], Batch.join(shares)
-    places, count = samples["place"], unit_counts[split]
+    places, count = samples["place"], sizes.unit_counts()[split]
     order = sorted(range(len(samples)), key=places.__getitem__)
     if len(set(places)) < len(places):
         order.sort(key=list(zip(places, samples["id"], strict=True)).__getitem__)
@@ -93,11 +133,31 @@ def make_units(
 
 
 def _unit(key: UnitKey, samples: Batch) -> WorkUnit:
-    if not all(samples["version"]):
-        samples = Batch.of(look_up(samples.items()))
+    samples = with_versions(samples)
     size, objects = sum(samples["size"]), sum(map(len, samples["objects"]))
     digest = hashing.digest(key, list(zip(*samples.columns(), strict=True)))
-    return WorkUnit(UnitSummary(key, len(samples), size, objects, digest), samples)
+    counts = _against_base(key[0], samples) if "is_same" in samples else AgainstBase()
+    return WorkUnit(UnitSummary(key, len(samples), size, objects, digest, counts), samples)
+
+
+def _against_base(split: str, samples: Batch) -> AgainstBase:
+    kept, pins = samples["kept_source_id"], samples["pinned"]
+    return AgainstBase(
+        sum(
+            is_same and pin == split for is_same, pin in zip(samples["is_same"], pins, strict=True)
+        ),
+        kept.count(None),
+        sum(
+            old not in (None, str(own)) for old, own in zip(kept, samples["source_id"], strict=True)
+        ),
+    )
+
+
+def with_versions(samples: Batch) -> Batch:
+    if all(samples["version"]):
+        return samples
+    found = Batch.of(look_up(samples.items()))
+    return samples.with_columns(**{name: found[name] for name in ("size", "version", "problem")})
 
 
 def unversioned_digest(samples: list[Sample]) -> str:
@@ -120,10 +180,10 @@ def _looked_up(sample: Sample) -> Sample:
     return dataclasses.replace(sample, size=entry.size, version=entry.version)
 
 
-def first_numbers(summaries: Iterable[UnitSummary]) -> dict[UnitKey, int]:
-    """The number of each unit's first sample, in the order of the data set."""
-    numbers, following = {}, 1
+def first_numbers(summaries: Iterable[UnitSummary]) -> dict[UnitKey, UnitNumbers]:
+    """In the order of the data set."""
+    numbers, following, new = {}, 1, 0
     for unit in sorted(summaries, key=lambda unit: (split_order(unit.key[0]), unit.key[1])):
-        numbers[unit.key] = following
-        following += unit.images
+        numbers[unit.key] = UnitNumbers(following, new)
+        following, new = following + unit.images, new + unit.against_base.without_source_id
     return numbers

@@ -66,9 +66,9 @@ class ReadFile(Task):
             names = NameRange(first[len(folder) + 1 :], last[len(folder) + 1 :] + "~")
             yield ListVersions(folder, names, 1000 + _NAMES_WORTH_LISTING * images)
         elif images > _FEW_IMAGES:
-            yield ListFiles(folder, (self.options.output, *self.listed))
+            yield ListFiles(folder, (*self.options.data_sets, *self.listed))
         else:
-            yield from _list_named(ListFiles(folder, (self.options.output, *self.listed)), some)
+            yield from _list_named(ListFiles(folder, (*self.options.data_sets, *self.listed)), some)
 
     def _placed(self, row: AnnotationRow) -> AnnotationRow:
         split = row.split or self.split

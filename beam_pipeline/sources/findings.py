@@ -14,6 +14,7 @@ NOT_ANNOTATED, NOT_LISTED = "image without annotation", "image in no list"
 NO_IMAGE, UNUSED_MASK = "annotation without image", "unused mask"
 IN_TWO_SPLITS = "image_in_two_splits"
 LABELLED_TWICE, OUTSIDE_ROOT = "labelled twice", "outside the root"
+DIVIDED_GROUP = "divided group"
 ENCODED_AS = "encoded as "
 
 

@@ -118,7 +118,7 @@ class InputProbe:
         """Lists a folder that only an annotation file led to."""
         if self.is_listed(folder):
             return
-        task = listing.TakeStock(folder, (self.options.output, *self._listed.by_root))
+        task = listing.TakeStock(folder, (*self.options.data_sets, *self._listed.by_root))
         self._listed.add(Inventory(folder))
         for item in exhaust_at_once(task):
             if isinstance(item, Inventory):
@@ -165,8 +165,8 @@ class InputProbe:
         if folder not in self._folders:
             folders, files = storage.children(folder or "/", _PAGE)
             seen = self._folders[folder] = _Folder(is_whole=len(folders) + len(files) < _PAGE)
-            output = listing.excluded_prefix(folder, self.options.output)
-            names = (n for n in folders if n and not is_hidden(n) and f"{n}/" != output)
+            ours = {listing.excluded_prefix(folder, each) for each in self.options.data_sets}
+            names = (n for n in folders if n and not is_hidden(n) and f"{n}/" not in ours)
             seen.folders = {folded(name): name for name in names}
             for entry in files:
                 seen.files[key_of(entry.name)].append(entry.name)

@@ -41,7 +41,7 @@ class ListInput(Task):
 
 
 def _excluded(root: str, listed: list[str], options: SourceOptions) -> tuple[str, ...]:
-    return options.output, *(each for each in listed if paths.is_inside(each, root))
+    return *options.data_sets, *(each for each in listed if paths.is_inside(each, root))
 
 
 def _check_output(options: SourceOptions) -> None:

@@ -70,6 +70,10 @@ def write(path: str, data: bytes, *, replace: bool = False) -> None:
         file.write(data)
 
 
+def link(source: str, target: str, version: str) -> bool:
+    return backend(source) is backend(target) and backend(source).link(source, target, version)
+
+
 def copy(source: str, target: str, *, durable: bool = True) -> None:
     """Through this process, from any backend to any other. It replaces what is there."""
     with open_stream(source) as stream, writer(target, replace=True, durable=durable) as file:

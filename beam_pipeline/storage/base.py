@@ -73,6 +73,12 @@ class Backend(Protocol):
     def promote(self, source: str, target: str) -> None:
         """Gives a file a second name, only if that is free. The source may or may not remain."""
 
+    def link(self, source: str, target: str, version: str) -> bool:
+        """Gives a file a second, new name with no byte read. False if that cannot be done.
+
+        Raises ChangedError if the source is no longer at the version.
+        """
+
     def checksum(self, path: str) -> str:
         """CRC-32C, as eight hex digits."""
 

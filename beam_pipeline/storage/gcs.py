@@ -251,6 +251,17 @@ class CloudStorage:
             except exceptions.PreconditionFailed:
                 raise AlreadyExistsError(f"{target} already exists.") from None
 
+    def link(self, source: str, target: str, version: str) -> bool:
+        with _explained("write", target):
+            old, new = self._blob(source), self._blob(target)
+            try:
+                old.bucket.copy_blob(
+                    old, new.bucket, new.name, if_source_generation_match=int(version), retry=RETRY
+                )
+            except (exceptions.PreconditionFailed, exceptions.NotFound):
+                raise ChangedError.at(source) from None
+        return True
+
     def checksum(self, path: str) -> str:
         with _explained("read", path):
             blob = self._blob(path)

@@ -198,6 +198,20 @@ class LocalDisk:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             _rename_new(source, target)
 
+    def link(self, source: str, target: str, version: str) -> bool:
+        with explained("write", target):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            try:
+                os.link(os.path.realpath(source), target)
+            except OSError as error:
+                if error.errno in _NO_LINKS:
+                    return False
+                if error.errno != errno.ENOENT:
+                    raise
+            if not _entry(target, _status(target)).is_at(version):
+                raise ChangedError.at(source)
+        return True
+
     def checksum(self, path: str) -> str:
         crc = Crc32c()
         with explained("read", path), open(path, "rb") as file:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import EncodeOptions, WriteOptions
-from beam_pipeline.dataset.manifest import ManifestRow
-from beam_pipeline.dataset.stats import Split
+from beam_pipeline.dataset import changes
+from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow
+from beam_pipeline.dataset.stats import Changes, Split
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.pool import usable_cores
@@ -22,7 +23,9 @@ from beam_pipeline.sample.schema import Schema
 from beam_pipeline.sample.split_names import TRAIN, split_order
 from beam_pipeline.selection.size_sampler import Band, SizeSampler
 from beam_pipeline.sources.findings import Diagnostics, Findings
+from beam_pipeline.writing.identity import Recognised, WantedDataset
 from beam_pipeline.writing.shards import Sharding
+from beam_pipeline.writing.update import Update
 
 # What a run spends beside encoding: starting and publishing, each image's way through the graph,
 # and writing each byte to a part and then to a shard. Fitted to local runs; that of a bucket is a
@@ -70,6 +73,21 @@ class Estimate:
     totals: WriteStats
     warnings: list[str] = field(default_factory=list)
     would_fail: bool = False
+    # Against the base, if there is one, and about how many images would be decoded.
+    changes: Changes | None = None
+    decoded: int | None = None
+
+    def wanted(self, units: list[Recognised]) -> WantedDataset:
+        spec = EncodeSpec.of(self.config.view(EncodeOptions), self.schema, self.images)
+        return WantedDataset(self.config.view(WriteOptions), spec, units, self.notes.dropped)
+
+    def take_base_into_account(self, update: Update, foreseen: Counter[str]) -> None:
+        old, written = update.base.stats, foreseen.pop(WRITTEN, 0)
+        self.changes = changes.summed(foreseen, written, self.schema.classes, old)
+        keeps_pictures = update.reuse.pictures and old.manifest
+        self.decoded = self.changes.added + self.changes.changed if keeps_pictures else written
+        encoding = sum(trial.weight * trial.cpu_seconds for trial in self.trials) / self.cores
+        self.seconds -= encoding * (1 - self.decoded / self.images)
 
     @property
     def notes(self) -> Diagnostics:
@@ -133,7 +151,7 @@ def _try_bands(
             weight = band.images.total() / len(samples)
             trials = [
                 Trial(weight, s.split or TRAIN, s.size, seconds, row, list(map(len, frames)))
-                for s, (row, frames, _, seconds) in zip(samples, results, strict=False)
+                for s, (row, frames, _, seconds, _) in zip(samples, results, strict=False)
             ]
             tried.append((band, trials))
     return tried

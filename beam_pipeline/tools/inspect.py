@@ -18,7 +18,7 @@ from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.tools.balance import class_labels
 from beam_pipeline.tools.peek import Budget, Peek
 from beam_pipeline.tools.tables import add_row, annotation_table, class_table, table, warning
-from beam_pipeline.tools.text import by_reason, byte_size, counted, printable, shortened
+from beam_pipeline.tools.text import by_reason, byte_size, counted, of_changes, printable, shortened
 
 _MOST_VALUES = 8
 # A photo straight from a camera fits.
@@ -152,6 +152,9 @@ def _accounts(stats: Stats, folder: str) -> Iterator[str]:
         f"Written: {counts.written:,} of {counted(counts.found, 'image')}{classes}, "
         f"{byte_size(stats.bytes_in)} to {byte_size(stats.bytes_out)}, in {folder}"
     )
+    if stats.base and stats.changes:
+        how = "appended to" if stats.base.appended else "from"
+        yield f"Last update, {how} {stats.base.folder}: {of_changes(stats.changes)}"
     yield from _rejects(stats, folder)
     reasons = {"Dropped": stats.drops, "Repaired": stats.repairs}
     yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)

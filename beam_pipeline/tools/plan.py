@@ -12,7 +12,7 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.sources import paths
 from beam_pipeline.tools import tables
 from beam_pipeline.tools.estimate import Estimate
-from beam_pipeline.tools.text import by_reason, byte_size, counted, duration, printable
+from beam_pipeline.tools.text import by_reason, byte_size, counted, duration, of_changes, printable
 
 # Enough for COCO's 80 and Kaggle's 104 flowers.
 _MOST_CLASSES = 120
@@ -28,11 +28,15 @@ def describe(plan: Estimate) -> Iterator[RenderableType]:
     yield from tables.annotation_table(plan.splits)
     yield from (_shard_table(plan), "")
     yield from map(Text, _estimates(plan))
+    if plan.changes:
+        yield Text(printable(f"Against {plan.config.base}: {of_changes(plan.changes)}"))
+        yield f"To decode: about {counted(plan.decoded or 0, 'image')}"
     yield from map(tables.warning, plan.warnings)
     if plan.would_fail:
         yield "Nothing was written, and convert would write nothing with these flags either."
     else:
-        yield "Nothing was written. Run convert with the same flags to write it."
+        command = "update" if plan.changes else "convert"
+        yield f"Nothing was written. Run {command} with the same flags to write it."
 
 
 def as_json(plan: Estimate) -> dict[str, Any]:
@@ -50,6 +54,7 @@ def as_json(plan: Estimate) -> dict[str, Any]:
         "repairs": notes.repairs + plan.totals.section("repair"),
         "drops": notes.dropped,
         "ignored": notes.ignored,
+        "changes": plan.changes and plan.changes.model_dump(),
         "warnings": plan.warnings,
         "would_fail": plan.would_fail,
     }

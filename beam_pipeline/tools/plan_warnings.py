@@ -1,22 +1,24 @@
 """What `convert` would refuse or warn of, and what else a user would regret."""
 
+import functools
 import os
 from collections.abc import Iterator
 
-from beam_pipeline.config.views import EncodeOptions, WriteOptions
+from beam_pipeline.dataset.changes import UNCHANGED
 from beam_pipeline.dataset.commits import Commit
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
 from beam_pipeline.dataset.side_files import side_files
 from beam_pipeline.dataset.stats import Duplicates, Shard
-from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample.geometry import Size, fit_geometry
+from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.tools.balance import balance_warnings
 from beam_pipeline.tools.estimate import Estimate
 from beam_pipeline.tools.text import by_reason, byte_size, counted, shortened
-from beam_pipeline.writing import overwrite, validation
-from beam_pipeline.writing.identity import Recognised, WantedDataset
+from beam_pipeline.writing import overwrite, replaced, validation
+from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.summary import build_stats
+from beam_pipeline.writing.update import Update
 
 # Shares of the images. Most sets of photos have a few small ones, and a few stray PNGs.
 _MANY_UPSCALED, _MANY_SPRITES = 0.1, 0.25
@@ -25,10 +27,11 @@ _LARGEST_SPRITE = 128
 _SPRITE_MODES = {"mode/P", "mode/PA", "mode/RGBA", "mode/LA"}
 
 
-def add_warnings(plan: Estimate, last: Commit | None, units: list[Recognised]) -> None:
-    """`last` is the output's last commit, and `units` are needed only if it has one."""
-    options, needed = plan.config.view(WriteOptions), []
-    spec = EncodeSpec.of(plan.config.view(EncodeOptions), plan.schema, plan.images)
+def add_warnings(
+    plan: Estimate, last: Commit | None, wanted: WantedDataset, update: Update | None
+) -> None:
+    """`last` is the output's last commit. `wanted` needs its units only if there is one."""
+    options, spec, needed = wanted.options, wanted.spec, []
     if plan.rows():
         shards = [
             Shard(path="planned", split=split, size=size, count=0, bytes=0, crc32c="")
@@ -36,6 +39,7 @@ def add_warnings(plan: Estimate, last: Commit | None, units: list[Recognised]) -
             for _ in range(count)
         ]
         stats = build_stats(options, spec, plan.findings, plan.totals, Duplicates(), shards)
+        stats.warnings += update.warnings(spec) if update else ()
         plan.warnings, needed = list(stats.warnings), list(side_files(stats))
         try:
             validation.check_strict(stats, options)
@@ -45,6 +49,8 @@ def add_warnings(plan: Estimate, last: Commit | None, units: list[Recognised]) -
     plan.warnings += [*balance_warnings(plan.splits), *_upscaling(plan), *_sprites(plan)]
     plan.warnings += _growth(plan)
     try:
+        if update:
+            plan.totals.counts[TRAIN, f"{REJECTED}/{UNCHANGED}"] = update.base.stats.counts.rejected
         validation.validate(plan.totals, plan.images, options)
         plan.warnings += _rejects(plan)
     except DataError as error:
@@ -53,17 +59,21 @@ def add_warnings(plan: Estimate, last: Commit | None, units: list[Recognised]) -
         plan.would_fail = True
     if options.output == os.devnull:
         return
-    difference = WantedDataset(options, spec, units, plan.notes.dropped).difference
+    difference = functools.partial(update.difference, wanted) if update else wanted.difference
     try:
-        state = overwrite.check(options.output, last, difference, options.overwrite, needed)
+        state = overwrite.check(
+            options.output, last, difference, options.overwrite, needed, options.is_in_place
+        )
     except OutputError as error:
         plan.warnings.append(f"convert would refuse: {error.message}")
         plan.would_fail = True
-    else:
-        if state == "to_replace":
-            plan.warnings.append(
-                f"{options.output} holds a data set, which --overwrite would replace."
-            )
+        return
+    if state == "to_replace" and not options.is_in_place:
+        old = None if update else overwrite.readable_stats(options.output)
+        classes = replaced.count_renumbered(old, spec) if old else 0
+        upset = replaced.warning(classes, 0, options.output, ("would renumber", "would move"))
+        plan.warnings += [upset] if upset else []
+        plan.warnings.append(f"{options.output} holds a data set, which --overwrite would replace.")
 
 
 def _some(share: float) -> str:

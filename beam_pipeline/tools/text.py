@@ -1,5 +1,7 @@
 """Numbers and users' own text, made fit for a terminal."""
 
+from beam_pipeline.dataset.stats import Changes
+
 
 def printable(text: str) -> str:
     """File and class names may hold escape codes, which a terminal would obey."""
@@ -36,3 +38,14 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{max(1, seconds):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def of_changes(changes: Changes) -> str:
+    counts = changes.model_dump(exclude={"new_classes", "renamed"})
+    text = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    if changes.renamed:
+        text += f"; {changes.renamed:,} under a new id"
+    if names := changes.new_classes:
+        more = f" and {len(names) - 5:,} more" if names[5:] else ""
+        text += f"; new {'classes' if names[1:] else 'class'}: {', '.join(names[:5])}{more}"
+    return text

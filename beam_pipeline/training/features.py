@@ -30,7 +30,7 @@ from beam_pipeline.training.data.reader import default_fit, load
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.feature_set import ParsedRecord
 from beam_pipeline.training.models.backbones import Backbone, load_backbone, pooled
-from beam_pipeline.writing import commit, shards
+from beam_pipeline.writing import commit, shards, staging
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding
 from beam_pipeline.writing.transaction import Transaction
@@ -46,6 +46,14 @@ def extract(
     options: FeaturesOptions, announce: Callable[[FeatureMap, int], None], progress: ProgressCounter
 ) -> Stats:
     """`announce` is told the kind of features and the number of records, before the work."""
+    with published.one_version(options.data):
+        publish = _stage(options, announce, progress)
+    return publish()
+
+
+def _stage(
+    options: FeaturesOptions, announce: Callable[[FeatureMap, int], None], progress: ProgressCounter
+) -> Callable[[], Stats]:
     source = _read_source(options)
     size = _input_size(options, source)
     stored = files.stored_size(source, size)
@@ -63,7 +71,7 @@ def extract(
         transaction = _begin(options, content)
         if transaction.state != "to_do":
             _log.info("%s is up to date.", options.output)
-            return published.read_stats(options.output)
+            return functools.partial(published.read_stats, options.output)
         announce(described, source.counts.written)
         batch_size, infer = options.batch_size * devices.replicas, devices.compiled(model)
         work = _Work(options.data, source, described, size, batch_size, infer, progress)
@@ -73,10 +81,10 @@ def extract(
             plans = {s: list(shards.plan_shards(s, parts[s], sharding)) for s in parts}
             # One at a time: each copy from a bucket holds tens of megabytes.
             for plan in chain.from_iterable(plans.values()):
-                staged += shards.stage_shard(transaction, plan)
+                staged += staging.stage_shard(transaction, plan)
             staged += feature_set.staged_manifest(options.data, source, parts, plans, transaction)
     describe = functools.partial(feature_set.feature_stats, source, stored, described, settings)
-    return publish_dataset(transaction, staged, describe)
+    return functools.partial(publish_dataset, transaction, staged, describe)
 
 
 def _begin(options: FeaturesOptions, content: str) -> Transaction:

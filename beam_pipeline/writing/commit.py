@@ -21,16 +21,24 @@ from beam_pipeline.writing.transaction import CommitConflict, Transaction, work_
 _log = logging.getLogger(__name__)
 
 
-def begin(output: str, fingerprint: str, difference: Difference, overwrite: bool) -> Transaction:
+def begin(
+    output: str, fingerprint: str, difference: Difference, overwrite: bool, is_base: bool = False
+) -> Transaction:
     """Decides, before any work, whether there is anything to do and whether it is allowed."""
     last = commits.last(output)
     transaction = Transaction(output, last.number + 1 if last else 1, uuid.uuid4().hex, fingerprint)
     with transaction.watching_for_conflict():
         resumed = last is not None and _roll_forward(output, last)
-        if check(output, last, difference, overwrite) == "up_to_date":
+        if check(output, last, difference, overwrite, is_base=is_base) == "up_to_date":
             return dataclasses.replace(transaction, state="completed" if resumed else "up_to_date")
         has_parts = any(True for _ in storage.walk(transaction.parts.path))
         return dataclasses.replace(transaction, has_parts=has_parts)
+
+
+def settle(output: str) -> None:
+    """Finishes what a killed run had claimed, so that the folder can be read."""
+    if last := commits.last(output):
+        _roll_forward(output, last)
 
 
 def publish(transaction: Transaction, files: list[StagedFile], units: list[UnitDigests]) -> None:
@@ -52,6 +60,7 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
             present = files_present(output)
             refuse_foreign_files(output, present, last, [file.name for file in files])
             old = present.keys() & (last.names if last else ())
+            old -= {file.name for file in files if file.stays}
             old |= {layout.REPORT} if _has_report(output, present) else set()
             commit = Commit(
                 number=transaction.number,
@@ -96,7 +105,8 @@ def _finish(output: str, commit: Commit) -> bool:
     present = _clear(output, commit)
 
     def place(file: StagedFile) -> None:
-        _place(output, file, taken=file.name in present)
+        if not (file.stays and file.name in present):
+            _place(output, file, taken=file.name in present)
 
     list(storage.overlapped(place, (file for file in commit.files if file.name != layout.STATS)))
     place(next(file for file in commit.files if file.name == layout.STATS))

@@ -42,7 +42,8 @@ def other_option(options: WriteOptions, stats: Stats | None, fit: str | None = N
 def recorded_units(options: WriteOptions) -> dict[str, UnitDigests]:
     """For `recognise`. None are of use under other options."""
     last = commits.last(options.output)
-    if not last or other_option(options, readable_stats(options.output)):
+    # An update has compared each file's bytes already.
+    if options.base or not last or other_option(options, readable_stats(options.output)):
         return {}
     return {digest: unit for unit in last.units for digest in (unit.listed, unit.unversioned)}
 
@@ -94,4 +95,4 @@ class WantedDataset:
         schema = dataclasses.asdict(self.spec.schema)
         schema = {key: value for key, value in schema.items() if value or key not in _ADDED_LATER}
         inner = hashing.digest(of_records, schema, self.spec.audit_every, versions)
-        return hashing.digest(inner, options, sorted(units), self.dropped)
+        return hashing.digest(inner, options, sorted(unit[:5] for unit in units), self.dropped)

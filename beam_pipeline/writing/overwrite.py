@@ -22,8 +22,12 @@ def check(
     difference: Difference,
     overwrite: bool,
     needed: Iterable[str] = (),
+    is_base: bool = False,
 ) -> Literal["to_do", "to_replace", "up_to_date"]:
-    """Raises OutputError if it may not. It changes nothing. `needed` are names to be written."""
+    """Raises OutputError if it may not. It changes nothing. `needed` are names to be written.
+
+    A folder that is the base of the run may always be replaced.
+    """
     if storage.stat(output):
         raise OutputError(f"{output} is a file.\nGive --output a folder.")
     present = files_left(output, last)
@@ -42,7 +46,7 @@ def check(
     else:
         checksums = storage.overlapped(lambda file: is_published(output, file), remaining)
         return "up_to_date" if not overwrite or all(checksums) else "to_replace"
-    if not overwrite:
+    if not overwrite and not is_base:
         raise OutputError(refusal)
     return "to_replace"
 

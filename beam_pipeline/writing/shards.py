@@ -1,25 +1,16 @@
-"""Plans shards from the totals of parts, and copies their byte ranges into staged files."""
+"""Plans shards from the totals of parts: which byte ranges go into each."""
 
 import bisect
-import functools
-import io
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, Self
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import EncodeOptions, WriteOptions
-from beam_pipeline.dataset import framing, layout, side_files
-from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.stats import Shard
-from beam_pipeline.encoding.parts import DamagedPartError, Part, Span
-from beam_pipeline.storage.crc import Crc32c
-from beam_pipeline.storage.range_reader import RangeReader
+from beam_pipeline.encoding.parts import Part, Span
 from beam_pipeline.writing import cuts
-from beam_pipeline.writing.transaction import Transaction
-
-_CHUNK = 16 * 2**20
 
 
 class Sharding(NamedTuple):
@@ -46,35 +37,99 @@ class ShardPlan(NamedTuple):
     records: int
     spans: list[Span]
     indexed: bool
+    # The shard of a base that it is, byte for byte.
+    same_as: Shard | None = None
 
     @property
     def bytes(self) -> int:
-        return sum(span.end - span.start for span in self.spans)
+        return sum(span.length for span in self.spans)
 
 
-def plan_shards(split: str, parts: Iterable[Part], sharding: Sharding) -> Iterator[ShardPlan]:
-    """Each size is balanced by itself."""
+class _Piece(NamedTuple):
+    span: Span
+    part: Part
+    # How many of the part's records precede it.
+    first: int
+
+
+class _Run(NamedTuple):
+    """Consecutive records: one shard to keep, or some to cut."""
+
+    pieces: list[_Piece]
+    same_as: Shard | None
+
+    @property
+    def bytes(self) -> int:
+        return sum(piece.span.length for piece in self.pieces)
+
+    @property
+    def records(self) -> int:
+        return sum(piece.span.records for piece in self.pieces)
+
+
+def plan_shards(
+    split: str, parts: Iterable[Part], sharding: Sharding, keep: Mapping[str, Shard] | None = None
+) -> Iterator[ShardPlan]:
+    """Each size is balanced by itself. A shard in `keep` stays one if all of it is still there."""
     filled = sorted((part for part in parts if part.count), key=lambda part: part.key)
-    for size in range(len(sharding.layout.sizes)) if filled else ():
-        yield from _plan_size(split, filled, size, sharding)
+    for size, name in enumerate(sharding.layout.sizes if filled else ()):
+        runs = _runs(_pieces(filled, size), keep or {})
+        counts = _shard_counts(runs, sharding, keep or {})
+        made = [
+            (records, spans, run.same_as)
+            for run, count in zip(runs, counts, strict=True)
+            for records, spans in _cut(run, count, size)
+        ]
+        for number, (records, spans, same_as) in enumerate(made):
+            path = sharding.layout.shard_path(name, split, number, len(made), records)
+            yield ShardPlan(path, split, name, records, spans, sharding.indexed, same_as)
 
 
-def _plan_size(split: str, parts: list[Part], size: int, sharding: Sharding) -> Iterator[ShardPlan]:
-    counts, sizes = [part.count for part in parts], [part.bytes(size) for part in parts]
-    shards = sharding.shard_count(sum(sizes), sum(counts))
+def _pieces(parts: list[Part], size: int) -> Iterator[_Piece]:
+    for part in parts:
+        firsts = itertools.accumulate((span.records for span in part.spans[size]), initial=0)
+        yield from map(_Piece, part.spans[size], itertools.repeat(part), firsts)
 
-    def read_lengths(places: list[int]) -> Iterator[list[int]]:
-        return storage.overlapped(lambda place: parts[place].read_lengths(size), places)
 
-    spans = [span for part in parts for span in part.spans[size]]
-    starts = [0, *itertools.accumulate(span.end - span.start for span in spans)]
-    name = sharding.layout.sizes[size]
-    bounds = itertools.pairwise(cuts.plan_cuts(counts, sizes, shards, read_lengths))
-    for number, (first, last) in enumerate(bounds):
-        records = last.records - first.records
-        path = sharding.layout.shard_path(name, split, number, shards, records)
-        inside = _slice(spans, starts, first.offset, last.offset)
-        yield ShardPlan(path, split, name, records, inside, sharding.indexed)
+def _runs(pieces: Iterable[_Piece], keep: Mapping[str, Shard]) -> list[_Run]:
+    runs: list[_Run] = []
+    for path, group in itertools.groupby(pieces, lambda piece: piece.span.path):
+        run = _Run(list(group), keep.get(path))
+        if run.same_as and run.bytes == run.same_as.bytes:
+            runs.append(run)
+        elif runs and not runs[-1].same_as:
+            runs[-1].pieces.extend(run.pieces)
+        else:
+            runs.append(run._replace(same_as=None))
+    return runs
+
+
+def _shard_counts(runs: list[_Run], sharding: Sharding, keep: Mapping[str, Shard]) -> list[int]:
+    if not (kept := next((run.same_as for run in runs if run.same_as), None)):
+        return [sharding.shard_count(runs[0].bytes, runs[0].records)]
+    # The mean would fall with each small shard that is appended.
+    usual = max(s.bytes for s in keep.values() if (s.split, s.size) == (kept.split, kept.size))
+    counts = [min(run.records, max(1, round(run.bytes / usual))) for run in runs]
+    missing = -sum(counts) % sharding.hosts
+    for place, run in sorted(enumerate(runs), key=lambda pair: -pair[1].bytes):
+        if not run.same_as and counts[place] + missing <= run.records:
+            counts[place] += missing
+            break
+    return counts
+
+
+def _cut(run: _Run, shards: int, size: int) -> Iterator[tuple[int, list[Span]]]:
+    spans = [piece.span for piece in run.pieces]
+
+    def lengths_in(place: int) -> list[int]:
+        span, part, first = run.pieces[place]
+        return part.read_lengths(size)[first : first + span.records]
+
+    counts, sizes = [span.records for span in spans], [span.length for span in spans]
+    found = cuts.plan_cuts(counts, sizes, shards, lambda at: storage.overlapped(lengths_in, at))
+    starts = [0, *itertools.accumulate(sizes)]
+    for first, last in itertools.pairwise(found):
+        yield last.records - first.records, _slice(spans, starts, first.offset, last.offset)
 
 
 def _slice(spans: list[Span], starts: list[int], start: int, end: int) -> list[Span]:
@@ -82,63 +137,7 @@ def _slice(spans: list[Span], starts: list[int], start: int, end: int) -> list[S
     for place in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, end)):
         span = spans[place]
         shift = span.start - starts[place]
-        bounds = max(span.start, start + shift), min(span.end, end + shift)
-        inside.append(span if bounds == (span.start, span.end) else Span(span.path, *bounds))
+        low, high = max(span.start, start + shift), min(span.end, end + shift)
+        is_whole = (low, high) == (span.start, span.end)
+        inside.append(span if is_whole else span._replace(start=low, end=high, crc=""))
     return inside
-
-
-def stage_shard(transaction: Transaction, plan: ShardPlan) -> list[Shard | StagedFile]:
-    """Every byte is checked on its way through, so a published shard is whole."""
-    crc, lengths = Crc32c(), []
-    with transaction.staging() as (path, file):
-        for span in plan.spans:
-            if span.crc and not plan.indexed:
-                _copy_whole(span, file, crc)
-            else:
-                lengths += _copy_records(span, file, crc)
-        size = file.tell()
-    files = [StagedFile(name=plan.path, path=path, size=size, crc32c=crc.hex())]
-    index = layout.index_path(plan.path) if plan.indexed else None
-    if index:
-        files.append(transaction.stage(index, side_files.record_index(lengths)))
-    shard = Shard(
-        path=plan.path,
-        split=plan.split,
-        size=plan.size,
-        count=plan.records,
-        bytes=size,
-        crc32c=crc.hex(),
-        index=index,
-    )
-    return [shard, *files]
-
-
-def _copy(span: Span, target: IO[bytes], crc: Crc32c, start: int, end: int) -> bytes:
-    chunk = storage.read(span.path, span.start + start, span.start + end)
-    if len(chunk) != end - start:
-        raise DamagedPartError.at(span.path)
-    target.write(chunk)
-    crc.update(chunk)
-    return chunk
-
-
-def _chunk_size(span: Span) -> int:
-    return min(span.end - span.start, _CHUNK if storage.is_remote(span.path) else 2**20)
-
-
-def _copy_whole(span: Span, target: IO[bytes], crc: Crc32c) -> None:
-    own, length, step = Crc32c(), span.end - span.start, _chunk_size(span)
-    for start in range(0, length, step):
-        own.update(_copy(span, target, crc, start, min(length, start + step)))
-    if own.hex() != span.crc:
-        raise DamagedPartError.at(span.path)
-
-
-def _copy_records(span: Span, target: IO[bytes], crc: Crc32c) -> list[int]:
-    """Checks each by its own checksums, and gives their lengths."""
-    reader = RangeReader(functools.partial(_copy, span, target, crc), span.end - span.start)
-    try:
-        stream = io.BufferedReader(reader, _chunk_size(span))
-        return [len(payload) for payload in framing.read_payloads(stream)]
-    except framing.FramingError:
-        raise DamagedPartError.at(span.path) from None

@@ -47,7 +47,7 @@ class Transaction:
     @contextlib.contextmanager
     def staging(self) -> Iterator[tuple[str, IO[bytes]]]:
         """A new work file, and its relative path. The name is unique to this attempt."""
-        path = f"{work_folder(self.number)}/staged/{uuid.uuid4().hex}"
+        path = self._new_path()
         with (
             self.watching_for_conflict(),
             # Only this call's own first try, whose answer was lost, can have taken the name.
@@ -60,6 +60,19 @@ class Transaction:
         with self.staging() as (path, file):
             file.write(data)
         return StagedFile(name=name, path=path, size=len(data), crc32c=Crc32c(data).hex())
+
+    def adopt(self, name: str, source: str, version: str) -> str | None:
+        """Stages another data set's file without reading it, if that can be done."""
+        # Only the folders' links are followed: one file may be a link to another version's.
+        folder = source.removesuffix(f"/{name}")
+        if storage.real_path(folder) == storage.real_path(self.output):
+            return name
+        with self.watching_for_conflict():
+            path = self._new_path()
+            return path if storage.link(source, storage.join(self.output, path), version) else None
+
+    def _new_path(self) -> str:
+        return f"{work_folder(self.number)}/staged/{uuid.uuid4().hex}"
 
     def gather(self, name: str, files: list[StagedFile]) -> str:
         """Joins staged files into one work file for a user to read, and gives its path."""

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.dataset import changes
 from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
+from beam_pipeline.dataset.manifest import REJECTED
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.errors import DataError
@@ -29,7 +31,13 @@ def validate(
     _check_rejects(totals, expected, options, list_rejects)
     boxes = totals.section("boxes")
     check_boxes(boxes["implausible"], boxes["read"], options.input)
-    if empty := [split for split in options.requested_splits if not totals.written(split)]:
+    empty = [split for split in options.requested_splits if not totals.written(split)]
+    if empty and options.base:
+        raise DataError(
+            f"The split {empty[0]} would be empty: the images of {options.base} keep their splits, "
+            "and too few are new.\nTo deal all of them anew, use `convert --overwrite`."
+        )
+    if empty:
         raise DataError(
             f"The split {empty[0]} would be empty: {options.input} has too few images"
             f"{' or groups' if options.recorded['group_by'] else ''} for it.\n"
@@ -42,7 +50,9 @@ def _check_rejects(
 ) -> None:
     reasons, limit = totals.section("reject"), options.max_rejected
     allowed = float(limit[:-1]) * expected / 100 if limit.endswith("%") else int(limit)
-    if reasons.total() < expected and reasons.total() <= allowed:
+    # The base was published with these.
+    known = totals.section(REJECTED)[changes.UNCHANGED]
+    if reasons.total() < expected and reasons.total() - known <= allowed:
         return
     listed = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
     fix = "Fix those files"

@@ -13,6 +13,7 @@ from beam_pipeline.encoding.image.decode import MORE_PAGES, NARROW_RANGE
 from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.sources import roles
 from beam_pipeline.sources.findings import (
+    DIVIDED_GROUP,
     ENCODED_AS,
     IN_TWO_SPLITS,
     LABELLED_TWICE,
@@ -53,6 +54,10 @@ _COUNTED = {
         "Images listed more than once with different labels",
         "Each gets all of them, which makes the data set multi-label. If an image should have "
         "one label, remove the other rows.",
+    ),
+    DIVIDED_GROUP: (
+        "Groups that lie in several splits, because their images keep those of the base",
+        "To deal all images anew, use `convert --overwrite`.",
     ),
     OUTSIDE_ROOT: (
         "Images named by an absolute path outside the input",
@@ -198,7 +203,10 @@ def of_shards(stats: Stats, options: WriteOptions) -> Iterator[str]:
         yield f"--num_shards {options.num_shards} was rounded up for --hosts {options.hosts}."
     for name, split in stats.splits.items():
         count = min(len(stats.shards_of(name, size)) for size in stats.sizes)
-        if count % options.hosts:
+        if options.append:
+            if count % options.hosts:
+                yield f"{options.hosts} hosts cannot divide the {count} shards of {name} evenly."
+        elif count % options.hosts:
             yield (
                 f"{name} has only {split.count} images, so {options.hosts} hosts cannot divide "
                 "its shards evenly."

@@ -10,7 +10,7 @@ from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.parts import Encoded, Part
 from beam_pipeline.errors import StorageError
-from beam_pipeline.writing import commit, shards
+from beam_pipeline.writing import commit, shards, staging
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding
 from tests.support.images import encoded, photo
@@ -53,7 +53,7 @@ def plain_run(output, size, overwrite):
         for plan in shards.plan_shards(
             "train", parts, Sharding(ShardLayout("standard", (size,)), 2, 1)
         ):
-            staged += shards.stage_shard(transaction, plan)
+            staged += staging.stage_shard(transaction, plan)
         publish_dataset(transaction, staged, describe)
 
     return run
@@ -89,9 +89,11 @@ def faults_survived(place, overwrite, make_run, calls):
     place.restore("out", MINE)
     if overwrite:
         make_run(f"{place.url}/out", "24x24", False)()
-    before = place.files("out")
+    return survived(place, convert, place.files("out"), new, calls)
 
-    count = 0
+
+def survived(place, convert, before, new, calls):
+    count, claim = 0, f"_commits/{1 + ('_commits/1.json' in before)}.json"
     for call in calls:
         place.restore("out", before)
         failed = place.fail_from(call)
@@ -105,10 +107,35 @@ def faults_survived(place, overwrite, make_run, calls):
         if not failed:
             break
         count += 1
-        check_promises(place.files("out"), visible(before), new, f"_commits/{1 + overwrite}.json")
+        check_promises(place.files("out"), visible(before), new, claim)
         convert()
         after = place.files("out")
         assert visible(after) == new, call
         assert not [name for name in after if name.startswith("_work")], call
     print(f"{count} faults injected")
     return count
+
+
+@pytest.mark.parametrize(
+    ("place", "append", "step"),
+    [
+        ("disk", True, 19),
+        pytest.param("disk", False, 5, marks=pytest.mark.slow),
+        pytest.param("bucket", True, 5, marks=pytest.mark.slow),
+    ],
+    indirect=["place"],
+)
+def test_an_update_in_place_fails_at_calls_throughout(place, append, step):
+    for number in range(8):
+        place.put(f"in/{'ab'[number % 2]}/{number}.jpg", encoded(photo(number)))
+    paths = {"input": f"{place.url}/in", "output": f"{place.url}/out"}
+    options = paths | {"splits": "train:0.75,test:0.25", "num_shards": 2}
+    place.restore("out", MINE)
+    prepared(**options)()
+    before = place.files("out")
+    place.put("in/c/new.jpg", encoded(photo(9)))
+    update = prepared(**options, base=paths["output"], append=append)
+    update()
+    new = visible(place.files("out"))
+    assert new != visible(before)
+    assert survived(place, update, before, new, itertools.count(0, step)) > 4

@@ -6,7 +6,7 @@ import pytest
 from beam_pipeline import ShardwrightError, convert
 from beam_pipeline.encoding import encoder, pool, units
 from beam_pipeline.errors import OutputError
-from beam_pipeline.writing import commit, shards, transaction
+from beam_pipeline.writing import commit, staging, transaction
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.places import visible
 from tests.support.records import published
@@ -63,7 +63,7 @@ def test_the_same_data_set_is_up_to_date_or_is_repaired(tmp_path, cli):
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(pool, "encode_unit"), (shards, "stage_shard"), (commit, "publish")],
+    [(pool, "encode_unit"), (staging, "stage_shard"), (commit, "publish")],
 )
 def test_of_two_runs_one_wins_and_the_other_says_so(place, into, monkeypatch, module, step):
     into("expected", image_size=24)
@@ -106,7 +106,7 @@ def test_each_task_replayed_after_a_later_run_has_published(place, into, monkeyp
     with monkeypatch.context() as patch:
         record(pool, "encode_unit", encode_again)
         for owner, name in [
-            (shards, "stage_shard"),
+            (staging, "stage_shard"),
             (transaction.Transaction, "stage"),
             (commit, "begin"),
         ]:

@@ -136,3 +136,22 @@ def test_versions_guard_reads_and_deletes(root):
     with pytest.raises(ChangedError):
         storage.read(path, version=old)
     assert storage.stat(path) is None
+
+
+@everywhere
+def test_a_link_leaves_its_source(root):
+    storage.write(source := f"{root}/old/file", b"bytes")
+    assert storage.link(source, f"{root}/new/name", storage.stat(source).version)
+    assert storage.read(source) == storage.read(f"{root}/new/name") == b"bytes"
+
+
+@with_preconditions
+def test_a_link_is_to_one_version(root):
+    storage.write(source := f"{root}/file", b"old")
+    old = storage.stat(source).version
+    storage.write(source, b"newer", replace=True)
+    with pytest.raises(ChangedError):
+        storage.link(source, f"{root}/first", old)
+    storage.delete(source)
+    with pytest.raises(ChangedError):
+        storage.link(source, f"{root}/second", old)

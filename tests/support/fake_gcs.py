@@ -8,6 +8,7 @@ import json
 import re
 import threading
 import time
+from collections import Counter
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -43,6 +44,7 @@ class FakeGcs(LoopbackServer):
         self.page_size = page_size
         self.fault = None
         self.requests = []
+        self.bytes_read = Counter()
         self.last_headers = {}
         self.buckets = {}
         self._sorted = {}
@@ -82,9 +84,10 @@ class FakeGcs(LoopbackServer):
             prefix = query.get("prefix", "")
             return Request("list", bucket, prefix), lambda: self._list(bucket, prefix, query)
         if match[4]:
-            target = unquote(match[4].rpartition("/")[2])
-            return Request("copy", bucket, target), lambda: self._store(
-                bucket, target, self._find(bucket, name, {}).data, query
+            *_, other, _, target = map(unquote, match[4].split("/"))
+            pinned = {k.replace("Source", ""): v for k, v in query.items() if "Source" in k}
+            return Request("copy", other, target), lambda: self._store(
+                other, target, self._find(bucket, name, pinned).data, query
             )
         if method == "DELETE":
             return Request("delete", bucket, name), lambda: self._delete(bucket, name, query)
@@ -165,12 +168,14 @@ class FakeGcs(LoopbackServer):
         answer = {"x-goog-generation": generation, "x-goog-hash": f"crc32c={crc}"}
         answer["x-goog-stored-content-length"] = len(data)
         if not headers["range"]:
+            self.bytes_read[name] += len(data)
             return 200, data, answer
         first, last = headers["range"].removeprefix("bytes=").split("-")
         first, last = int(first), min(int(last or len(data)), len(data) - 1)
         if first >= len(data):
             raise _Refusal(416)
         answer["Content-Range"] = f"bytes {first}-{last}/{len(data)}"
+        self.bytes_read[name] += last + 1 - first
         return 206, data[first : last + 1], answer
 
     def _list(self, bucket, prefix, query):

@@ -17,6 +17,9 @@ class OtherScheme:
     def promote(self, source, target):
         _DISK.promote(_local(source), _local(target))
 
+    def link(self, source, target, version):
+        return _DISK.link(_local(source), _local(target), version)
+
     def __getattr__(self, name):
         return lambda path, *more, **named: getattr(_DISK, name)(_local(path), *more, **named)
 

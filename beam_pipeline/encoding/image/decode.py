@@ -14,6 +14,7 @@ from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size
 
 NARROW_RANGE, MORE_PAGES = "narrow_range", "more_pages"
+REPAIRS = _JUNK, _BAD_PROFILE = "jpeg_junk_skipped", "icc_profile_unusable"
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
@@ -72,7 +73,7 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str) -> DecodedImage:
     shrink = _shrink(upright, options, fit) if header.is_common else 1
     colorspace = _COLORSPACES[header.components if profile else options.channels]
     pixels, had_junk = jpeg.decode(data, header, colorspace, shrink)
-    repairs = ["jpeg_junk_skipped"] if had_junk else []
+    repairs = [_JUNK] if had_junk else []
     if profile:
         pixels = _finish(colour.to_image(pixels), profile, options, repairs)
     return picture(pixels, shrink=shrink, repairs=repairs)
@@ -138,7 +139,7 @@ def _finish(
     if profile:
         converted = colour.to_srgb(image, profile)
         if converted is None:
-            repairs.append("icc_profile_unusable")
+            repairs.append(_BAD_PROFILE)
         image = converted or image
     return colour.to_channels(image, options.channels, options.background)
 

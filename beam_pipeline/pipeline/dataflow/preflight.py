@@ -1,7 +1,6 @@
 """What can be known to fail before a Dataflow job costs anything."""
 
 import contextlib
-import functools
 import logging
 import uuid
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import commits, layout
 from beam_pipeline.errors import DataError, StorageError, UsageError
+from beam_pipeline.selection.base import read_base_stats
 from beam_pipeline.storage import credentials
 from beam_pipeline.writing import identity, overwrite
 
@@ -85,9 +85,16 @@ def check_storage(config: Config, options: PipelineOptions) -> None:
             if flag != "output":
                 _check_exists(flag, path)
         # Other images show only once the job has listed them. Other options show now.
-        other_option = functools.partial(identity.other_option, config.view(WriteOptions))
-        last = commits.last(config.output)
-        overwrite.check(config.output, last, lambda _, stats: other_option(stats), config.overwrite)
+        wanted, last = config.view(WriteOptions), commits.last(config.output)
+        overwrite.check(
+            config.output,
+            last,
+            lambda _, stats: identity.other_option(wanted, stats),
+            config.overwrite,
+            is_base=wanted.is_in_place,
+        )
+        if config.base and not wanted.is_in_place:
+            read_base_stats(config.base)
         for folder in {
             storage.join(config.output, layout.WORK),
             *_scratch_folders(options).values(),

@@ -10,7 +10,7 @@ import beam_pipeline
 from beam_pipeline.config.tools import ReportOptions
 from beam_pipeline.config.values import parse_size
 from beam_pipeline.dataset import keys, layout
-from beam_pipeline.dataset.published import read_stats
+from beam_pipeline.dataset.published import one_version, read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
@@ -25,8 +25,9 @@ _SEARCH_SHARE = 0.2
 
 
 def draw_page(options: ReportOptions) -> bytes:
-    stats = read_stats(options.folder)
-    page = _environment().get_template("page.html").render(_contents(options, stats))
+    with one_version(options.folder):
+        stats = read_stats(options.folder)
+        page = _environment().get_template("page.html").render(_contents(options, stats))
     return page.encode(errors="backslashreplace")
 
 

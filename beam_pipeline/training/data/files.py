@@ -18,6 +18,7 @@ from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError, NotFoundError, StorageError
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.storage.base import Entry
+from beam_pipeline.training.data.guard import VersionGuard
 
 RESTORE = "Restore it, or convert again with --overwrite."
 
@@ -65,6 +66,23 @@ def _files(path: str) -> Any:
 
 def read_stats(folder: str) -> Stats:
     return published.read_stats(folder, _files(folder))
+
+
+def read_stats_file(folder: str) -> bytes | None:
+    with contextlib.suppress(NotFoundError):
+        return _files(folder).read(storage.join(folder, layout.STATS))
+    return None
+
+
+def version_guard(
+    folder: str, content: bytes | None, shards: Sequence[Shard]
+) -> VersionGuard | None:
+    """`content` is that of `stats.json`, from before all else was read. Copies need no guard."""
+    if content is None or read_stats_file(folder) != content:
+        raise published.replaced(folder)
+    path = storage.join(folder, layout.STATS)
+    each = sum(shard.bytes for shard in shards) // max(1, sum(shard.count for shard in shards))
+    return VersionGuard(folder, path, content, max(1, each)) if _tensorflow_opens(path) else None
 
 
 def fixed_size(stats: Stats, name: str) -> Size | None:

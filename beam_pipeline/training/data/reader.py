@@ -1,5 +1,6 @@
 """`load`"""
 
+import functools
 import os
 import typing
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from beam_pipeline.training.data import fields as record_fields
 from beam_pipeline.training.data import files
 from beam_pipeline.training.data.augment import augmented, keypoint_twins
 from beam_pipeline.training.data.fields import FILLERS, Example, RecordParser
+from beam_pipeline.training.data.guard import VersionGuard
 from beam_pipeline.training.data.pictures import ImageDecoder
 
 # Shards are already in a random order, so a modest buffer is enough to vary the batches.
@@ -49,7 +51,7 @@ def load(
     _check_arguments(splits, batch_size, augment, channels, fit, host, hosts)
     if training is None:
         training = not {VALIDATION, TEST} & set(splits)
-    stats = files.read_stats(folder)
+    version, stats = files.read_stats_file(folder), files.read_stats(folder)
     if as_supervised:
         fields = ["features" if stats.feature_map else "image", "label"]
     names = record_fields.choose(folder, stats, fields)
@@ -57,6 +59,7 @@ def load(
     stored = files.stored_size(stats, size)
     shards = files.shards_of(folder, stats, splits, stored)
     pieces = files.share(folder, shards, host, hosts)
+    read = functools.partial(_records, files.version_guard(folder, version, shards))
     count = sum(shard.count for shard in shards)
 
     decoder = None
@@ -66,11 +69,11 @@ def load(
     if training:
         if count < hosts:
             raise DataError(f"{folder} has {count} images for {hosts} hosts.\nUse fewer hosts.")
-        records = _shuffled(pieces, sum(shard.bytes for shard in shards) // count, seed)
+        records = _shuffled(pieces, read, sum(shard.bytes for shard in shards) // count, seed)
         if as_supervised:
             records, count = _labelled(records, folder, stats, splits)
     else:
-        records = _pieces(pieces).flat_map(_records)
+        records = _pieces(pieces).flat_map(read)
     steps = -(-count // (batch_size * hosts))
     examples = records.enumerate().map(prepare, num_parallel_calls=tf.data.AUTOTUNE)
     if not training:
@@ -175,18 +178,23 @@ def _pieces(pieces: list[files.Piece]) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensor_slices(tuple(columns))
 
 
-def _records(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
+def _records(
+    guard: VersionGuard | None, path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor
+) -> tf.data.Dataset:
     records = tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER).skip(skip).take(take)
+    records = guard.guarded(records) if guard else records
     return records.apply(tf.data.experimental.assert_cardinality(take))
 
 
-def _shuffled(pieces: list[files.Piece], record_bytes: int, seed: int) -> tf.data.Dataset:
+def _shuffled(
+    pieces: list[files.Piece], read: Callable[..., tf.data.Dataset], record_bytes: int, seed: int
+) -> tf.data.Dataset:
     buffer = min(sum(p.take for p in pieces), _SHUFFLE_RECORDS, _SHUFFLE_BYTES // record_bytes + 1)
     shards = _pieces(pieces)
 
     def one_pass(draw: tf.Tensor) -> tf.data.Dataset:
         records = _shuffle(shards, len(pieces), draw).interleave(
-            _records, cycle_length=_SHARDS_AT_ONCE, num_parallel_calls=tf.data.AUTOTUNE
+            read, cycle_length=_SHARDS_AT_ONCE, num_parallel_calls=tf.data.AUTOTUNE
         )
         return _shuffle(records, buffer, draw)
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
 
 from beam_pipeline.config.training import DeviceOptions
+from beam_pipeline.dataset import published
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.training.data.files import RESTORE
 from beam_pipeline.training.devices.base import Devices
@@ -49,6 +51,12 @@ def _explained() -> Iterator[None]:
     """Faults that tf.data meets only once it reads."""
     try:
         yield
+    except tf.errors.InvalidArgumentError as error:
+        if match := re.search(
+            r"assertion failed: \[(.* was replaced while .*\.)\]", error.message, re.DOTALL
+        ):
+            raise published.replaced(match[1].partition(" was replaced")[0]) from None
+        raise
     except tf.errors.DataLossError as error:
         fix = f"`shardwright verify` names it. {RESTORE}"
         raise DataError(f"A shard is damaged: {_cause(error)}\n{fix}") from None

@@ -1,17 +1,14 @@
 """Runs a saved model over a split, and writes a CSV row for each image."""
 
-import csv
-import io
 import logging
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
 
-from beam_pipeline import storage
 from beam_pipeline.config.training import PredictOptions
 from beam_pipeline.progress import ProgressCounter
+from beam_pipeline.storage import csv_file
 from beam_pipeline.training import model_folder
 from beam_pipeline.training.data.reader import load
 from beam_pipeline.training.devices.base import Batch, answers
@@ -19,9 +16,6 @@ from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.model_folder import ModelCard
 
 _log = logging.getLogger(__name__)
-
-# What a spreadsheet would run. A signed number is only a number.
-_FORMULA = re.compile(r"(?![-+][\d.]+(?:e[-+]?\d+)?\Z)[=+\-@\t\r]")
 
 
 def write_predictions(
@@ -51,22 +45,9 @@ def write_predictions(
 
 
 def write_csv(path: str, rows: Iterable[Sequence[str]], verbatim: bool) -> None:
-    guarded = 0
-    with storage.writer(path, replace=True) as file:
-        for row in rows:
-            risky = [not verbatim and bool(_FORMULA.match(cell)) for cell in row]
-            guarded += sum(risky)
-            file.write(_line("'" * guard + cell for guard, cell in zip(risky, row, strict=True)))
-    if guarded:
+    if guarded := csv_file.write_csv(path, rows, verbatim):
         _log.warning(
             "%d names begin as a spreadsheet formula does, so each has a ' in front. "
             "--verbatim leaves them as they are.",
             guarded,
         )
-
-
-def _line(cells: Iterable[str]) -> bytes:
-    # The writer quotes a carriage return only while that is part of its line ending.
-    text = io.StringIO()
-    csv.writer(text).writerow(cells)
-    return text.getvalue().removesuffix("\r\n").encode() + b"\n"

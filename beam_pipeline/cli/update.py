@@ -1,0 +1,24 @@
+"""`shardwright update`"""
+
+from beam_pipeline.cli import bare_paths
+from beam_pipeline.cli.convert import config_parser, run
+
+_ABOUT = """\
+Brings a data set up to date with its input. Images that stay keep their splits, label numbers and
+stored pictures, and are not read again. It is convert --base DIR, with the input and options that
+DIR recorded. A flag overrides one of those, and an empty value resets it."""
+_EXAMPLES = """\
+  shardwright update records                       in place
+  shardwright update records --output records-v2   as a new version
+  shardwright update gs://bucket/records --append  without copying the shards that stay whole
+  shardwright plan --base records                  what would change"""
+
+
+def main(arguments: list[str]) -> None:
+    parser = config_parser("update", _ABOUT, _EXAMPLES)
+    parser.usage = "shardwright update DIR [--output NEW] [--append] [options]"
+    values, others = parser.split(arguments)
+    beam_flags = bare_paths.take(others, arguments, values, first="base")
+    if "base" not in values:
+        parser.error("DIR is missing")
+    run("update", values, beam_flags)
