@@ -1,7 +1,6 @@
 """What is known of each image, beside its record."""
 
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -79,7 +78,7 @@ class ManifestRow(NamedTuple):
         return self.status == WRITTEN
 
     def sums(self) -> Summands:
-        return Summands(*json.loads(self.summands)) if self.summands else Summands({}, {}, [])
+        return Summands(*fast_json.loads(self.summands)) if self.summands else Summands({}, {}, [])
 
     def as_reject(self) -> Reject:
         return Reject(self.id, self.reason or "", self.detail or "")

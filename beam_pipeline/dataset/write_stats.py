@@ -1,8 +1,9 @@
 """The sums over all that was written."""
 
+import itertools
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -29,29 +30,27 @@ class WriteStats:
         totals = cls(reject_examples=rejects[:_MOST_EXAMPLES])
         counts = Counter(f"reject/{reject.reason}" for reject in rejects)
         counts.update(f"drop/{row.reason}" for row in rows if row.status == DROPPED)
-        for row in (row for row in rows if row.change and row.status != DROPPED):
-            counts.update(f"{row.status}/{name}" for name in str(row.change).split())
-        written, moments = [row for row in rows if row.is_written], []
-        for row in written:
-            totals.count_image(split, row.labels)
-            sums = row.sums()
-            moments.append(sums.moments)
-            for key, count in sums.counts.items():
-                counts[key] += count
-            for key, value in sums.measures.items():
-                counts[f"sum/{key}"] += value
-                totals._widen(key, value, value)
+        for (status, change), count in Counter((row.status, row.change) for row in rows).items():
+            counts.update({f"{status}/{name}": count for name in (change or "").split()})
+        written = [row for row in rows if row.is_written]
+        for labels, count in Counter(tuple(row.labels) for row in written).items():
+            totals.count_image(split, labels, count)
+        sums = [row.sums() for row in written]
+        counts.update({key: sum(its) for key, its in _by_key(s.counts for s in sums).items()})
+        for key, values in _by_key(each.measures for each in sums).items():
+            counts[f"sum/{key}"] += sum(values)
+            totals._widen(key, min(values), max(values))
         totals.counts.update({(split, key): count for key, count in counts.items() if count})
         for described, count in Counter(row.record_keys or "[]" for row in written).items():
             totals.features.update({tuple(feature): count for feature in json.loads(described)})
-        totals.moments = _sum_moments(moments)
+        totals.moments = _sum_moments([each.moments for each in sums])
         return totals
 
-    def count_image(self, split: str, labels: Sequence[str]) -> None:
-        self.counts[split, "images/written"] += 1
-        self.counts[split, "images/unlabelled"] += not labels
+    def count_image(self, split: str, labels: Sequence[str], times: int = 1) -> None:
+        self.counts[split, "images/written"] += times
+        self.counts[split, "images/unlabelled"] += times * (not labels)
         for name in labels:
-            self.counts[split, f"class/{name}"] += 1
+            self.counts[split, f"class/{name}"] += times
 
     def merge(self, other: Self) -> None:
         self.counts.update(other.counts)
@@ -92,6 +91,13 @@ class WriteStats:
 
     def largest(self, measure: str) -> int:
         return self.ranges.get(measure, (0, 0))[1]
+
+
+def _by_key(many: Iterable[dict[str, int]]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for key, value in itertools.chain.from_iterable(map(dict.items, many)):
+        found[key].append(value)
+    return found
 
 
 def _sum_moments(many: list[list[Moments]]) -> list[Moments]:

@@ -17,6 +17,9 @@ from beam_pipeline.encoding.parts import Span
 from beam_pipeline.sample import Blob, Reject, Sample, hashing
 from beam_pipeline.sources.parsing import text
 
+# How `Fetched.contents` ends for an image without a class mask.
+NO_MASK = hashlib.sha256().hexdigest()
+
 
 class StoredRecords(NamedTuple):
     """Those of a base that hold a sample's picture, one for each size."""

@@ -54,7 +54,7 @@ def build_records(
     )
 
 
-_as_json = functools.lru_cache(maxsize=64)(json.dumps)
+_as_json = functools.lru_cache(maxsize=64)(functools.partial(json.dumps, separators=(",", ":")))
 
 
 def _image_features(encoded: bytes, where: Geometry, options: EncodeOptions) -> dict[str, Any]:

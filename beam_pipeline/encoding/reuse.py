@@ -10,7 +10,7 @@ from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import changes
 from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
 from beam_pipeline.encoding.encoder import Encoder
-from beam_pipeline.encoding.fetch import Fetched, StoredRecords
+from beam_pipeline.encoding.fetch import NO_MASK, StoredRecords
 from beam_pipeline.encoding.parts import Encoded, Span
 from beam_pipeline.sample import Sample, hashing
 from beam_pipeline.selection.base import BaseRow, unpacked
@@ -48,18 +48,14 @@ class Reuse:
         columns = samples, own, batch["twin"], batch["sha256"], batch["is_same"]
         for sample, earlier, twin, sha256, is_same in zip(*columns, strict=True):
             kept = self._stored(sample, sha256, earlier, options)
-            if is_same and earlier and (as_it_was := self._as_it_was(earlier.row, kept)):
-                row = earlier.row._replace(
-                    split=split, source=sample.uri, source_version=sample.version
-                )
-                contents = Fetched(b"", b"", sha256).contents
-                done[sample.id] = as_it_was._replace(row=row, contents=contents)
+            row = earlier.row if is_same and earlier else None
+            if row and self._is_final(row, kept):
+                done[sample.id] = _as_it_was(row, kept, sample, split)
             elif kept := kept or self._stored(sample, sha256, unpacked(twin), options):
                 stored[sample.id] = kept
         built = encoder.encode([s for s in samples if s.id not in done], numbers.first, stored)
         for sample, earlier in zip(samples, own, strict=True):
-            item = done.get(sample.id) or next(built)
-            yield item._replace(row=_with_change(earlier.row if earlier else None, item.row))
+            yield done.get(sample.id) or _with_change(earlier, next(built))
 
     def _number(self, samples: list[Sample], kept: Sequence[str | None], at: UnitNumbers) -> None:
         new = itertools.count(self.last_source_id + at.new_before + 1)
@@ -67,12 +63,11 @@ class Reuse:
             if source_id or not self.own_source_ids:
                 sample.source_id = int(source_id) if source_id else next(new)
 
-    def _as_it_was(self, row: ManifestRow, kept: StoredRecords | None) -> Encoded | None:
-        if self.rejects and row.status == REJECTED and row.sha256:
-            return Encoded(row)
-        if self.records and kept and row.summands:
-            return Encoded(row, borrowed=kept.spans)
-        return None
+    def _is_final(self, row: ManifestRow, kept: StoredRecords | None) -> bool:
+        """Of an image that is just as it was."""
+        if row.status == REJECTED:
+            return self.rejects and bool(row.sha256)
+        return self.records and bool(kept and row.summands)
 
     def _stored(
         self, sample: Sample, sha256: str | None, earlier: BaseRow | None, options: EncodeOptions
@@ -95,8 +90,17 @@ class Reuse:
         return Span(path, offset, offset + length, "", self.versions[shard])
 
 
-def _with_change(old: ManifestRow | None, row: ManifestRow) -> ManifestRow:
-    if row.status == REJECTED:
-        is_known = old and old.status == REJECTED
-        return row._replace(change=changes.UNCHANGED if is_known else None)
-    return row._replace(change=" ".join(changes.between(old, row)))
+def _as_it_was(row: ManifestRow, kept: StoredRecords | None, sample: Sample, split: str) -> Encoded:
+    change = changes.MOVED if kept and row.split != split else changes.UNCHANGED
+    now = split, sample.uri, sample.version, change
+    if now != (row.split, row.source, row.source_version, row.change):
+        row = row._replace(split=split, source=sample.uri, source_version=now[2], change=change)
+    return Encoded(row, (), f"{row.sha256}{NO_MASK}", 0, kept.spans if kept else ())
+
+
+def _with_change(earlier: BaseRow | None, item: Encoded) -> Encoded:
+    old, row = earlier.row if earlier else None, item.row
+    if row.status != REJECTED:
+        return item._replace(row=row._replace(change=" ".join(changes.between(old, row))))
+    is_known = old and old.status == REJECTED
+    return item._replace(row=row._replace(change=changes.UNCHANGED)) if is_known else item

@@ -15,7 +15,7 @@ def dumps(values: Any) -> bytes:
         return json.dumps(values, sort_keys=True).encode()
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes | str) -> Any:
     """For what `dumps` wrote, with no integer past 64 bits."""
     try:
         return orjson.loads(data)

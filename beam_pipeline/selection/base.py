@@ -16,6 +16,7 @@ from beam_pipeline.sample.batches import Batch, Same
 _PLACES, _PLACE_FIELDS = "records", ("size", "shard", "offset", "length")
 # A column beside the rows: the largest source id among them.
 LAST_ID = "last_source_id"
+_ROWS_AT_ONCE = 5000
 
 
 class BaseRow(NamedTuple):
@@ -84,11 +85,12 @@ class Base:
         from beam_pipeline.dataset import manifest_files  # Worker processes are spared pyarrow.
 
         stats = self.stats.model_copy(update={"manifest": piece})
-        for table in manifest_files.read_manifest(self.folder, stats):
+        tables = manifest_files.read_manifest(self.folder, stats)
+        for table in (some for whole in tables for some in whole.to_batches(_ROWS_AT_ONCE)):
             self._check_unchanged()
             columns = {name: manifest_files.as_list(table[name]) for name in ManifestRow._fields}
             rows = zip(*columns.values(), strict=True)
-            placed = zip(rows, self._places(table[_PLACES].combine_chunks()), strict=True)
+            placed = zip(rows, self._places(table[_PLACES]), strict=True)
             packed = [fast_json.dumps((row, *where)) for row, where in placed]
             known = {"id": columns["id"], "sha256": columns["sha256"], "has_left": Same(True)}
             source_ids = Same(max(map(int, filter(None, columns["source_id"])), default=0))

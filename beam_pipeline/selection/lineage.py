@@ -25,7 +25,8 @@ from beam_pipeline.sample.split_names import TRAIN, split_order
 from beam_pipeline.selection import units
 from beam_pipeline.selection.base import LAST_ID, BaseRow, PackedRow, unpacked
 
-_ROWS_PER_BUCKET = 50_000
+# Small buckets reuse their memory. Too many would cut each batch into crumbs.
+_ROWS_PER_BUCKET, _FEW_BUCKETS, _MOST_ROWS_PER_BUCKET = 8000, 32, 50_000
 _FILES_TO_HASH_AT_ONCE = 500
 
 # Where a batch goes next.
@@ -36,7 +37,8 @@ Routed = tuple[str, Batch]
 def deal(batch: Batch, column: str, rows: int) -> list[tuple[int, Batch]]:
     """Of samples or of packed rows. `rows` is how many there are of both."""
     keys = (key or "" for key in batch[column])
-    return batch.without(LAST_ID).deal(hashing.scatter(keys, 1 + rows // _ROWS_PER_BUCKET))
+    buckets = max(min(rows // _ROWS_PER_BUCKET, _FEW_BUCKETS), rows // _MOST_ROWS_PER_BUCKET)
+    return batch.without(LAST_ID).deal(hashing.scatter(keys, 1 + buckets))
 
 
 def _both_kinds(bucket: Iterable[Batch]) -> tuple[Batch, Batch]:
