@@ -90,6 +90,7 @@ RESULTS = [
     "flower_model/model.keras",
     "coco_features/stats.json",
     "cells.tflite",
+    "changes.csv",
 ]
 
 
@@ -101,7 +102,7 @@ def test_recipes(script, result, tmp_path, emulator_bucket):
     draw_recipe_inputs(tmp_path, emulator_bucket)
     script = script.replace("gs://my-bucket", emulator_bucket.url).replace("\\\n", "")
     plain = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "KERAS_", "XLA_"))}
-    for _, *arguments in map(shlex.split, script.splitlines()):
+    for _, *arguments in filter(None, map(shlex.split, script.splitlines())):
         if arguments[0] == "train":
             arguments += ["--epochs=1", "--batch_size=4"]
         if {"EfficientNetB0", "inception_v3"} & set(arguments):

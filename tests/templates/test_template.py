@@ -12,6 +12,7 @@ import pytest
 import beam_pipeline
 from beam_pipeline.cli import launch
 from tests.support import cloud, staged_graph
+from tests.support.images import draw_folders, encoded, photo
 
 TEMPLATES = cloud.CHECKOUT / "templates"
 METADATA = (TEMPLATES / "metadata.json").read_text()
@@ -107,6 +108,18 @@ def test_the_launcher_stages_a_graph_and_converts_nothing(fake_bucket, tmp_path,
     assert job["environment"]["workerPools"][0]["workerHarnessContainerImage"] == IMAGE
     staged_graph.run(graph)
     assert_same_as_a_local_run(fake_bucket, photos, tmp_path)
+
+
+def test_the_template_updates_in_place(fake_bucket, tmp_path):
+    fake_bucket.upload(draw_folders(tmp_path / "photos", {"b": 4, "c": 4}), "photos")
+    beam_pipeline.convert(f"{fake_bucket.url}/photos", folder := f"{fake_bucket.url}/records")
+    fake_bucket.put("photos/a/new.jpg", encoded(photo(99)))
+
+    assert launch.main([*service_flags(fake_bucket), f"--base={folder}", "--append=true"]) == 0
+    staged_graph.run(launched(fake_bucket)[1])
+
+    stats = json.loads(fake_bucket.get("records/stats.json"))
+    assert (stats["classes"], stats["changes"]["added"]) == (["b", "c", "a"], 1)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,22 @@ import json
 import os
 import shutil
 
+import apache_beam as beam
 import pytest
 from PIL import Image
 
-from beam_pipeline import ShardwrightError, convert, diff, plan, update
+from beam_pipeline import (
+    Config,
+    ReadSamples,
+    ShardwrightError,
+    WriteDataset,
+    convert,
+    diff,
+    plan,
+    update,
+)
+from beam_pipeline.pipeline import runners
+from beam_pipeline.selection import lineage
 from tests.support import released
 from tests.support.annotated import lay_out
 from tests.support.images import encoded, write
@@ -208,3 +220,18 @@ def test_overwrite_warns_of_what_update_would_keep(source, out, cli):
     assert (
         f"renumbered 2 of its classes and moved {moved} of" in said and "shardwright update" in said
     )
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_the_bytes_do_not_depend_on_how_the_work_is_divided(source, out, monkeypatch, append):
+    lay_out(source, {f"c/{n}.jpg": jpeg(n) for n in range(20, 30)})
+    (source / "a/2.jpg").rename(source / "b/2.jpg")
+    update(out, out.parent / "one", append=append)
+    monkeypatch.setattr(lineage, "_ROWS_PER_BUCKET", 5)
+    monkeypatch.setattr(lineage, "_FILES_TO_HASH_AT_ONCE", 2)
+    monkeypatch.setattr("beam_pipeline.pipeline.encode.wants_processes", lambda *_: True)
+    pipeline = runners.new_pipeline(runners.beam_options(["--direct_runner_bundle_repeat=1"]))
+    config = Config(input=source, output=out.parent / "many", base=out, append=append, **OPTIONS)
+    _ = pipeline | ReadSamples(config) | beam.Filter(lambda sample: True) | WriteDataset(config)
+    runners.run_to_end(pipeline)
+    assert published(out.parent / "many") == published(out.parent / "one")
