@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = ["Box", "Config", "ReadSamples", "Sample", "ShardwrightError", "WriteDataset"]
-__all__ += ["convert", "diff", "plan", "update"]
+__all__ += ["convert", "diff", "open_dataset", "plan", "update"]
 
 if TYPE_CHECKING:
     from beam_pipeline.api.convert import convert, update
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from beam_pipeline.errors import ShardwrightError
     from beam_pipeline.pipeline.read import ReadSamples
     from beam_pipeline.pipeline.write import WriteDataset
+    from beam_pipeline.reading.records import open_dataset
     from beam_pipeline.sample import Box, Sample
 else:
     # Loaded on first use, so that importing the package costs neither Beam nor TensorFlow.
@@ -27,6 +28,7 @@ else:
         "WriteDataset": "pipeline.write",
         "convert": "api.convert",
         "diff": "api.diff",
+        "open_dataset": "reading.records",
         "plan": "api.plan",
         "update": "api.convert",
     }

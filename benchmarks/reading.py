@@ -1,78 +1,124 @@
-"""Images per CPU second of `load`, against the serial float32 reader of most tutorials.
+"""The readers against their peers, from the fake bucket, and on a million records.
 
-python benchmarks/reading.py DATA_SET [--split train] [--images 4000] [--rounds 3]
+    python -m benchmarks.reading PHOTOS --work FOLDER [--only batches load]
+
+The input is 6,000 distinct photos at 224 px. Each peer gets a venv of its own in the folder, and
+the very JPEGs of our records. ImageFolder needs the PyTorch of scripts/install_tools.sh.
 """
 
 import argparse
+import contextlib
+import os
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 
-import tensorflow as tf
+import beam_pipeline
+from beam_pipeline.dataset import layout, manifest_files, published
+from beam_pipeline.dataset.manifest_files import ShardStarts
+from beam_pipeline.dataset.record import Record
+from benchmarks import corpus
+from benchmarks.measure import measure
+from tests.support.fake_gcs import FakeGcs
 
-from beam_pipeline.training import load
-from beam_pipeline.training.data import files
-
-_BATCH = 64
-
-
-def serial_float32(folder: str, split: str, augment: str) -> tf.data.Dataset:
-    stats = files.read_stats(folder)
-    size = files.stored_size(stats, None)
-    sides = [stats.sizes[size].height, stats.sizes[size].width]
-    paths = [str(Path(folder, shard.path)) for shard in stats.shards_of(split, size)]
-    keys = {
-        "image/encoded": tf.io.FixedLenFeature([], tf.string),
-        "image/class/label": tf.io.FixedLenFeature([], tf.int64),
-    }
-
-    def prepare(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        parsed = tf.io.parse_single_example(record, keys)
-        image = tf.cast(tf.io.decode_jpeg(parsed["image/encoded"], 3), tf.float32) / 255
-        if "crop" in augment:
-            image = tf.image.random_crop(image, [*(side * 7 // 8 for side in sides), 3])
-        image = tf.image.resize(image, sides)
-        if "flip" in augment:
-            image = tf.image.random_flip_left_right(image)
-        if "turn" in augment:
-            image = tf.image.rot90(image, tf.random.uniform([], 0, 4, tf.int32))
-        if "brightness" in augment:
-            image = tf.clip_by_value(tf.image.random_brightness(image, 0.125), 0, 1)
-        return image, parsed["image/class/label"]
-
-    return tf.data.TFRecordDataset(paths).shuffle(2048).repeat().map(prepare).batch(_BATCH)
+_ROOT = Path(__file__).parents[1]
+_PEERS = {
+    "webdataset": ["webdataset", "pillow"],
+    "datasets": ["datasets", "pillow"],
+    "grain": ["grain", "array_record", "pillow"],
+}
+_AUGMENTS = ["flip", "flip,turn,brightness,crop"]
+_IMAGES, _RUNS, _LATENCY = 6000, 3, 0.03
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_DATASETS_OFFLINE": "1"}
 
 
-def images_per_cpu_second(dataset: tf.data.Dataset, images: int) -> float:
-    """From start to exhaustion, so that work done ahead by a prefetch is paid for."""
-    steps = images // _BATCH
-    began = time.process_time()
-    for _ in dataset.take(steps):
-        pass
-    return steps * _BATCH / (time.process_time() - began)
+def _prepare(photos: Path, work: Path) -> None:
+    source = corpus.distinct_class_folders(corpus.photos_in(photos), _IMAGES, work / "photos")
+    stats = beam_pipeline.convert(source, work / "records", image_size=224, num_shards=4)
+    for shard in stats.shards:
+        for record in map(Record, published.read_records(str(work / "records"), shard)):
+            (path := work / "pictures" / record.id).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(record.image)
+
+
+def _python(name: str, work: Path) -> Path | str:
+    if name not in _PEERS:
+        return _ROOT / ".cache/torch/bin/python" if name == "image_folder" else sys.executable
+    if not (python := work / "venvs" / name / "bin/python").exists():
+        uv = [sys.executable, "-m", "uv", "--quiet", "--native-tls"]
+        subprocess.run([*uv, "venv", "-p", sys.executable, python.parents[1]], check=True)
+        subprocess.run([*uv, "pip", "install", "-p", python, *_PEERS[name]], check=True)
+        measure([python, _ROOT / "benchmarks/peers/readers.py", name, work, "prepare"])
+    return python
+
+
+def _run(name: str, folder: Path | str, augment: str, work: Path) -> list[float]:
+    script = _ROOT / "benchmarks/peers/readers.py"
+    cost = measure([_python(name, work), script, name, folder, augment])
+    return [*map(float, Path("rates").read_text().split()), cost.peak_mb]
+
+
+def _million(work: Path) -> Path:
+    """The first record of the data set, a million times. The shards are links to one file."""
+    stats, folder = published.read_stats(str(work / "records")), work / "million"
+    row = next(manifest_files.read_manifest(str(work / "records"), stats)).slice(0, 1)
+    length, shard = row["records"][0][0]["length"].as_py(), stats.shards[0]
+    record, count, shards = (work / "records" / shard.path).read_bytes()[:length], 50_000, 20
+    (folder / layout.MANIFEST).mkdir(parents=True)
+    (folder / "0.tfrecord").write_bytes(record * count)
+    stats.shards, stats.manifest = [], []
+    for number in range(shards):
+        stats.manifest.append(layout.manifest_path("train", number))
+        sizes = {"path": f"{number}.tfrecord", "count": count, "bytes": count * length}
+        stats.shards.append(shard.model_copy(update=sizes))
+        with contextlib.suppress(FileExistsError):
+            os.link(folder / "0.tfrecord", folder / f"{number}.tfrecord")
+        places = ShardStarts(shard.size, [f"{number}.tfrecord"], [0]).places(0, [length] * count)
+        table = manifest_files.with_places(row.take([0] * count), [places])
+        (folder / stats.manifest[-1]).write_bytes(manifest_files.to_parquet(table))
+    stats.counts.found = stats.counts.written = stats.splits["train"].count = count * shards
+    (folder / layout.STATS).write_bytes(stats.to_json())
+    return folder
+
+
+def _time_to_open(folder: Path) -> None:
+    opening = f"import beam_pipeline; records = beam_pipeline.open_dataset({str(folder)!r})"
+    starting = f"{opening}; next(records.batches(64, start_step=10**6))"
+    for title, code in {"open a million records": opening, "and step 1,000,000": starting}.items():
+        began = time.perf_counter()
+        cost = measure([sys.executable, "-c", code])
+        print(f"{title}: {time.perf_counter() - began:.1f} s, {cost.peak_mb:.0f} MB")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", help="a labelled JPEG data set of one size, on this disk")
-    parser.add_argument("--split", default="train")
-    parser.add_argument("--images", type=int, default=4000)
-    parser.add_argument("--rounds", type=int, default=3)
-    flags = parser.parse_args()
-
-    print(f"{'Augmentation':<28}{'serial float32':>16}{'load':>8}{'ratio':>8}")
-    for augment in ("", "flip", "flip,turn,brightness", "flip,turn,brightness,crop"):
-        readers = [
-            serial_float32(flags.folder, flags.split, augment),
-            load(flags.folder, flags.split, _BATCH, training=True, augment=augment),
-        ]
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", default=["batches", "load", *_PEERS, "image_folder"])
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
+    if not (records := work / "records").exists():
+        _prepare(arguments.photos, work)
+        _million(work)
+    os.chdir(work)
+    os.environ.update(_OFFLINE)
+    ours = [name for name in arguments.only if name in ("batches", "load")]
+    cases = [(name, records if name in ours else work, "") for name in arguments.only]
+    cases += [(name, records, augment) for augment in _AUGMENTS for name in ours]
+    cases += [(name, "gs://bucket/records", "") for name in ours]
+    with FakeGcs(latency=_LATENCY) as server:
+        os.environ["STORAGE_EMULATOR_HOST"] = server.url
+        for path in filter(Path.is_file, records.rglob("*")):
+            server.put("bucket", str(path.relative_to(work)), path.read_bytes())
         # Interleaved, because a machine's speed drifts.
-        rounds = [
-            [images_per_cpu_second(reader, flags.images) for reader in readers]
-            for _ in range(flags.rounds)
-        ]
-        theirs, ours = map(statistics.median, zip(*rounds, strict=True))
-        print(f"{augment or 'none':<28}{theirs:>16,.0f}{ours:>8,.0f}{ours / theirs:>8.1f}")
+        rounds = [[_run(*case, work) for case in cases] for _ in range(_RUNS)]
+    for (name, folder, augment), runs in zip(cases, zip(*rounds, strict=True), strict=True):
+        per_cpu, per_second, peak = map(statistics.median, zip(*runs, strict=True))
+        title = f"{name} {augment or ('from the bucket' if '://' in str(folder) else '')}"
+        print(f"{title:<36}{per_cpu:>7,.0f} per CPU s{per_second:>7,.0f} per s{peak:>7,.0f} MB")
+    _time_to_open(work / "million")
 
 
 if __name__ == "__main__":

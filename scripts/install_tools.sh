@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Puts what the slow tests need under .cache/, unless it is there already: gcloud, and Beam's
-# job server for Flink. A tool that cannot be had is reported, and its tests skip.
+# Puts what the slow tests need under .cache/, unless it is there already: gcloud, PyTorch,
+# and Beam's job server for Flink. A tool that cannot be had is reported, and its tests skip.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -19,7 +19,19 @@ install_job_server() {
       "-Dartifact=org.apache.beam:$job_server:$beam" "-DoutputDirectory=$PWD/.cache/flink"
 }
 
+# PyPI's PyTorch brings gigabytes of CUDA. Beside this one goes only what a reader needs.
+install_torch() {
+  [[ -f .cache/torch/installed ]] || {
+    micromamba create --yes --quiet --prefix "$PWD/.cache/torch" --channel conda-forge \
+      python=3.12 pip pytorch-cpu torchvision &&
+      .cache/torch/bin/python -m pip install --requirement requirements/base.txt &&
+      touch .cache/torch/installed
+  }
+}
+
 mkdir -p .cache
+install_torch >.cache/torch.log 2>&1 ||
+  echo "No PyTorch, so its test will skip. It needs micromamba; see .cache/torch.log." >&2
 install_gcloud >.cache/gcloud.log 2>&1 ||
   echo "No gcloud, so its tests will skip. It needs micromamba; see .cache/gcloud.log." >&2
 install_job_server >.cache/flink.log 2>&1 ||

@@ -67,7 +67,7 @@ def _sizes(value: Any) -> tuple[Size, ...]:
     return tuple(dict.fromkeys(map(parse_size, items)))
 
 
-def _byte_count(value: Any) -> int:
+def parse_byte_count(value: Any) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]i?|)b?", str(value).strip().lower())
     if not match or (count := round(float(match[1]) * _UNITS[match[2]])) < 1:
         raise ValueError("give a size such as 128MB, 1.5GB or 64MiB")
@@ -188,7 +188,7 @@ Sizes = Annotated[
     BeforeValidator(_sizes),
     PlainSerializer(lambda sizes: [str(size) for size in sizes]),
 ]
-ByteCount = Annotated[int, BeforeValidator(_byte_count)]
+ByteCount = Annotated[int, BeforeValidator(parse_byte_count)]
 Shares = Annotated[dict[str, float], BeforeValidator(_shares)]
 CountOrShare = Annotated[str, BeforeValidator(_count_or_share)]
 Colour = Annotated[tuple[int, int, int], BeforeValidator(_colour)]

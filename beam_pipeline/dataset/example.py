@@ -64,6 +64,15 @@ def parse(record: bytes) -> dict[str, list[Any]]:
     return {key: list(getattr(table[key], kind).value) for key, kind in kinds.items() if kind}
 
 
+def parse_keys(record: bytes, keys: Sequence[str]) -> dict[str, list[Any]]:
+    """Only those. One that the record lacks gets no values."""
+    table, found = _Example.FromString(record).features.feature, {}
+    for key in keys:
+        kind = (feature := table[key]).WhichOneof("kind")
+        found[key] = list(getattr(feature, kind).value) if kind else []
+    return found
+
+
 def describe(features: Features) -> list[tuple[str, str, bool]]:
     """The key, the list type and whether it is a list, for each feature that `serialize` writes."""
     described = []

@@ -32,6 +32,27 @@ def payload(framed: bytes) -> bytes:
     return framed[_HEADER.size : -_CHECKSUM.size]
 
 
+def checked_payload(framed: bytes | memoryview) -> bytes:
+    """Of exactly one record."""
+    data = bytes(framed[_HEADER.size : -_CHECKSUM.size])
+    if len(framed) < OVERHEAD or _HEADER.unpack_from(framed)[0] != len(data):
+        raise FramingError("has the wrong length")
+    if _CHECKSUM.unpack_from(framed, len(framed) - _CHECKSUM.size)[0] != _masked_crc(data):
+        raise FramingError("does not match its checksum")
+    return data
+
+
+def framed_lengths(stream: IO[bytes]) -> Iterator[int]:
+    """Of each record of a seekable stream, whose payloads are passed over."""
+    offset = 0
+    while header := stream.read(_HEADER.size):
+        length = int.from_bytes(header[:8], "little")
+        if header[8:] != _CHECKSUM.pack(_masked_crc(header[:8])):
+            raise FramingError(f"the length of the record at byte {offset} is damaged")
+        yield length + OVERHEAD
+        offset = stream.seek(offset + length + OVERHEAD)
+
+
 def read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
     """Each payload of a buffered stream, with both of its checksums checked."""
     offset = 0

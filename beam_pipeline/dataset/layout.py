@@ -52,6 +52,10 @@ def manifest_path(group: str, number: int) -> str:
     return f"{MANIFEST}/{MANIFEST}-{group}-{number:05d}.parquet"
 
 
+def is_manifest_of(path: str, group: str) -> bool:
+    return path.startswith(f"{MANIFEST}/{MANIFEST}-{group}-")
+
+
 @dataclass(frozen=True)
 class ShardLayout:
     name: str

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import dataclasses
 import hashlib
-import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -73,8 +72,8 @@ def fetch(
 def _read_frame(span: Span) -> bytes:
     frame = storage.read(span.path, span.start, span.end, span.version)
     with contextlib.suppress(framing.FramingError):
-        if len(list(framing.read_payloads(io.BytesIO(frame)))) == 1:
-            return frame
+        framing.checked_payload(frame)
+        return frame
     raise span.damaged()
 
 

@@ -1,17 +1,18 @@
 """Reads shards and trains on them. It needs a data set's folder, and no Beam."""
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
+    from beam_pipeline.reading.source import Folders
+
 __all__ = ["load"]
 
 
 def load(
-    folder: str | os.PathLike[str],
+    folder: "Folders",
     split: str | Sequence[str] = "train",
     batch_size: int = 32,
     image_size: int | str | tuple[int, int] | None = None,
@@ -23,9 +24,9 @@ def load(
     each record comes once, in order, and `valid` is false for the rows that fill the last batch.
     `batch_size` is for this host. `image_size` is 224, "320x240" or (width, height).
     `as_supervised` gives what Keras takes: (image, label), and a weight too when evaluating.
-    The result has `steps_per_epoch`, the same on every host, and `count`, its images on all hosts.
-    The other options are `fields`, `augment`, `channels`, `fit`, `seed`, `host` and `hosts`; see
-    docs/training.md.
+    `pad=False` leaves the last batch short instead, which Keras's metrics need.
+    The result has `steps_per_epoch`, the same on every host; `count`, its images on all hosts;
+    `classes` and `class_weights`. docs/reading.md has the other options, such as `start_step`.
     """
     from beam_pipeline.training import backend
 

@@ -22,11 +22,12 @@ from beam_pipeline.dataset.stats import FeatureMap, Stats
 from beam_pipeline.encoding.parts import Encoded, Part, PartsFolder
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.progress import ProgressCounter
+from beam_pipeline.reading.examples import default_fit
+from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.training import feature_set, tpu_paths
-from beam_pipeline.training.data import files
-from beam_pipeline.training.data.reader import default_fit, load
+from beam_pipeline.training.data.reader import load
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.feature_set import ParsedRecord
 from beam_pipeline.training.models.backbones import Backbone, load_backbone, pooled
@@ -56,8 +57,8 @@ def _stage(
 ) -> Callable[[], Stats]:
     source = _read_source(options)
     size = _input_size(options, source)
-    stored = files.stored_size(source, size)
-    sources = files.shards_of(options.data, source, list(source.splits), stored)
+    stored = stored_size(source, size)
+    sources = StoredSet(options.data, list(source.splits), size).shards
     layout = ShardLayout("standard", (stored,))
     sharding = Sharding(layout, options.num_shards, options.shard_size, options.hosts)
     with connect(options) as devices:
@@ -110,7 +111,7 @@ def _read_source(options: FeaturesOptions) -> Stats:
 
 
 def _input_size(options: FeaturesOptions, source: Stats) -> Size:
-    if size := options.image_size or files.fixed_size(source, files.stored_size(source, None)):
+    if size := options.image_size or fixed_size(source, stored_size(source, None)):
         return size
     side = 299 if re.search("inception|xception", options.backbone, re.IGNORECASE) else 224
     _log.info("The images differ in size, so they are read at %dx%d.", side, side)
@@ -174,7 +175,7 @@ class _Work:
 
     def _batches(self, split: str) -> Iterator[_Batch]:
         """The reader gives the images, exactly as in training, and the shards every other key."""
-        shards = self.source.shards_of(split, files.stored_size(self.source, self.size))
+        shards = self.source.shards_of(split, stored_size(self.source, self.size))
         records = (
             record for shard in shards for record in published.read_records(self.data, shard)
         )

@@ -1,1 +1,1 @@
-"""The reader: `stats.json` and shards to a tf.data pipeline. Of the frameworks, only TensorFlow."""
+"""The reader: a data set as a tf.data pipeline. Of the frameworks, only TensorFlow."""

@@ -8,13 +8,16 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
+from beam_pipeline import errors
 from beam_pipeline.config.training import DeviceOptions
 from beam_pipeline.dataset import published
 from beam_pipeline.errors import DataError, StorageError
-from beam_pipeline.training.data.files import RESTORE
+from beam_pipeline.reading.stored import RESTORE
 from beam_pipeline.training.devices.base import Devices
 
 _log = logging.getLogger(__name__)
+
+_RAISED_IN_PYTHON = re.compile(r"\nbeam_pipeline\.errors\.(\w+): (.+?)\n\n", re.DOTALL)
 
 
 @contextlib.contextmanager
@@ -51,11 +54,11 @@ def _explained() -> Iterator[None]:
     """Faults that tf.data meets only once it reads."""
     try:
         yield
-    except tf.errors.InvalidArgumentError as error:
-        if match := re.search(
-            r"assertion failed: \[(.* was replaced while .*\.)\]", error.message, re.DOTALL
-        ):
-            raise published.replaced(match[1].partition(" was replaced")[0]) from None
+    except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:
+        if match := re.search(r"assertion failed: \[(.*) was replaced while ", error.message):
+            raise published.replaced(match[1]) from None
+        if match := _RAISED_IN_PYTHON.search(error.message):
+            raise getattr(errors, match[1])(match[2].strip()) from None
         raise
     except tf.errors.DataLossError as error:
         fix = f"`shardwright verify` names it. {RESTORE}"

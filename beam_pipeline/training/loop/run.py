@@ -16,11 +16,13 @@ from beam_pipeline import storage
 from beam_pipeline.config.training import DeviceOptions, TrainOptions
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError, UsageError
+from beam_pipeline.reading.examples import default_fit
+from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import TRAIN, VALIDATION, fold_name
 from beam_pipeline.training import model_folder, tpu_paths
 from beam_pipeline.training.data import files
-from beam_pipeline.training.data.reader import default_fit, load
+from beam_pipeline.training.data.reader import load
 from beam_pipeline.training.devices.base import Devices
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.loop import checkpoints
@@ -93,7 +95,7 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
     train_splits, validation_split = _splits(options, stats)
     size = _size(options, stats)
     used = [*train_splits, *filter(None, [validation_split])]
-    shards = files.shards_of(options.data, stats, used, files.stored_size(stats, size))
+    shards = StoredSet(options.data, used, size, files.files_for(options.data)).shards
     settings = options.model_dump(mode="json", exclude=_MAY_CHANGE) | {"image_size": str(size)}
     digest = hashlib.sha256(json.dumps([stats.classes, [s.crc32c for s in shards]]).encode())
     checkpoint = _starting_point(options, {"kind": kind} | settings | {"data": digest.hexdigest()})
@@ -130,7 +132,7 @@ def _splits(options: TrainOptions, stats: Stats) -> tuple[list[str], str | None]
 
 
 def _size(options: TrainOptions, stats: Stats) -> Size:
-    if size := options.image_size or files.fixed_size(stats, files.stored_size(stats, None)):
+    if size := options.image_size or fixed_size(stats, stored_size(stats, None)):
         return size
     _log.info("The images differ in size, so they are read at %s.", _SIZE_WHERE_IT_VARIES)
     return _SIZE_WHERE_IT_VARIES

@@ -168,14 +168,12 @@ def test_a_short_shard_is_refused_before_anything_is_read(tmp_path):
         load(tmp_path, "train")
 
 
-def test_a_shard_with_too_few_records_fails_while_it_is_read(tmp_path):
-    import tensorflow as tf
-
+def test_a_shard_with_too_few_records_is_named(tmp_path):
     stats = read.read_stats(write_set(tmp_path, {"train": tinted("s", [0, 1, 2])}))
     stats["shards"][0]["count"] = stats["splits"]["train"]["count"] = 4
     (tmp_path / "stats.json").write_text(json.dumps(stats | {"counts": {"found": 4, "written": 4}}))
-    with pytest.raises(tf.errors.FailedPreconditionError, match="expected to contain 4"):
-        list(load(tmp_path, "train", 4).take(2))
+    with pytest.raises(DataError, match=r"train-0\.tfrecord is damaged: it has 3 records, not 4"):
+        load(tmp_path, "train", 4)
 
 
 @pytest.mark.parametrize(

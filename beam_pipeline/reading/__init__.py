@@ -1,0 +1,1 @@
+"""Reading a data set, with neither Beam nor TensorFlow. `training.load` stands on this too."""

@@ -1,0 +1,59 @@
+"""The array operations in which fields, geometry and augmentation are written, once.
+
+They have TensorFlow's names. Here they are numpy's; `training.data.tensors` has the others.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+# An array of either library.
+Array = Any
+Example = dict[str, Array]
+
+
+class Arrays:
+    abs: Any = np.abs
+    clip_by_value: Any = staticmethod(np.clip)
+    concat: Any = staticmethod(np.concatenate)
+    gather: Any = staticmethod(np.take)
+    maximum: Any = np.maximum
+    minimum: Any = np.minimum
+    reduce_all: Any = staticmethod(np.all)
+    reduce_any: Any = staticmethod(np.any)
+    reduce_min: Any = staticmethod(np.min)
+    reduce_prod: Any = staticmethod(np.prod)
+    reshape: Any = staticmethod(np.reshape)
+    round: Any = staticmethod(np.round)
+    stack: Any = staticmethod(np.stack)
+    transpose: Any = staticmethod(np.transpose)
+    where: Any = staticmethod(np.where)
+
+    def cast(self, values: Array, dtype: str) -> Array:
+        return np.asarray(values).astype(dtype)
+
+    def floats(self, values: Array) -> Array:
+        return self.cast(values, "float32")
+
+    def mirror(self, values: Array, axis: int) -> Array:
+        # A reversed view would later be copied byte by byte, which takes three times as long.
+        return np.take(values, np.arange(values.shape[axis])[::-1], axis)
+
+    def cond(self, test: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        return if_true() if test else if_false()
+
+    def pad(self, values: Array, widths: Array, filler: Any) -> Array:
+        return np.pad(values, widths, constant_values=filler)
+
+    def fill_up(self, values: Array, length: int, filler: Any = 0) -> Array:
+        """The first axis. More values than `length` is an error, never a loss."""
+        filled = np.full((length, *values.shape[1:]), filler, values.dtype)
+        filled[: len(values)] = values
+        return filled
+
+    def from_bytes(self, raw: Array, dtype: str, shape: Sequence[int]) -> Array:
+        return np.frombuffer(raw, dtype).reshape(shape).copy()
+
+    def to_number(self, text: Array) -> Array:
+        return np.int64(text)
