@@ -11,8 +11,8 @@ import simplejpeg
 
 import beam_pipeline
 from beam_pipeline.config.views import EncodeOptions
-from beam_pipeline.encoding.image import pillow, resize
-from beam_pipeline.sample import hashing
+from beam_pipeline.encoding.image import pillow
+from beam_pipeline.sample import hashing, resampling
 from beam_pipeline.sample.schema import Schema
 
 # Enough records to put the channel statistics within about a tenth of a grey level.
@@ -47,7 +47,7 @@ def library_versions() -> dict[str, str]:
         "shardwright": beam_pipeline.__version__,
         "pillow": PIL.__version__,
         "simplejpeg": simplejpeg.__version__,
-        "cykooz.resizer": resize.simd and metadata.version("cykooz.resizer"),
+        "cykooz.resizer": resampling.simd and metadata.version("cykooz.resizer"),
         "pillow-heif": pillow.heif_version(),
         "protobuf": metadata.version("protobuf"),
     }

@@ -13,11 +13,26 @@ Array = Any
 Example = dict[str, Array]
 
 
+def _gather(values: np.ndarray, indices: Array, axis: int = 0) -> np.ndarray:
+    """`np.take` lets go of the GIL, which for a few values costs more than the work."""
+    return values[(*[slice(None)] * (axis % values.ndim), indices)]
+
+
+def _packed(view: np.ndarray) -> np.ndarray:
+    """A copy. Channel by channel is five times as fast as pixel by pixel."""
+    if view.shape[-1] > 4:
+        return view.copy()
+    packed = np.empty(view.shape, view.dtype)
+    for channel in range(view.shape[-1]):
+        packed[..., channel] = view[..., channel]
+    return packed
+
+
 class Arrays:
     abs: Any = np.abs
     clip_by_value: Any = staticmethod(np.clip)
     concat: Any = staticmethod(np.concatenate)
-    gather: Any = staticmethod(np.take)
+    gather: Any = staticmethod(_gather)
     maximum: Any = np.maximum
     minimum: Any = np.minimum
     reduce_all: Any = staticmethod(np.all)
@@ -27,7 +42,7 @@ class Arrays:
     reshape: Any = staticmethod(np.reshape)
     round: Any = staticmethod(np.round)
     stack: Any = staticmethod(np.stack)
-    transpose: Any = staticmethod(np.transpose)
+    transpose: Any = staticmethod(lambda values, axes: _packed(values.transpose(axes)))
     where: Any = staticmethod(np.where)
 
     def cast(self, values: Array, dtype: str) -> Array:
@@ -37,8 +52,8 @@ class Arrays:
         return self.cast(values, "float32")
 
     def mirror(self, values: Array, axis: int) -> Array:
-        # A reversed view would later be copied byte by byte, which takes three times as long.
-        return np.take(values, np.arange(values.shape[axis])[::-1], axis)
+        flipped = np.flip(values, axis)
+        return _packed(flipped) if axis else flipped.copy()
 
     def cond(self, test: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
         return if_true() if test else if_false()

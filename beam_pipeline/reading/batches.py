@@ -77,7 +77,7 @@ def batched(examples: Iterator[Example], size: int) -> Iterator[dict[str, np.nda
 
 def _stacked(name: str, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
     try:
-        values = np.stack([row[name] for row in rows])
+        values = np.array([row[name] for row in rows])
     except ValueError:
         raise UsageError(
             f"The values of {name!r} differ in shape, and a batch has one.\n"

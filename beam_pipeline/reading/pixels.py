@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import PngImagePlugin
 
 from beam_pipeline.dataset import example
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.arrays import Array, Arrays
 from beam_pipeline.reading.pictures import ImageDecoder, Placement, cut
+from beam_pipeline.sample.geometry import Rect, Size
+from beam_pipeline.sample.resampling import resample
 
 
 def parse(record: bytes, keys: Sequence[str]) -> dict[str, Any]:
@@ -26,8 +28,6 @@ def parse(record: bytes, keys: Sequence[str]) -> dict[str, Any]:
 
 def _png(encoded: bytes) -> np.ndarray:
     """Not `Image.open`, which would refuse as a bomb what the converter was told to accept."""
-    from PIL import PngImagePlugin
-
     pixels = np.array(PngImagePlugin.PngImageFile(io.BytesIO(encoded)))
     return pixels.reshape(*pixels.shape[:2], -1)
 
@@ -46,17 +46,12 @@ class NumpyDecoder(ImageDecoder):
         return cut(image, where), where
 
     def resize(self, image: Array, where: Placement) -> Array:
-        height, width = map(int, where.scaled)
-        if image.shape[:2] == (height, width):
-            return image
-        # As RGBA, Pillow would weigh the colours by the alpha, which TensorFlow does not.
-        mode = {1: "L", 3: "RGB", 4: "CMYK"}[image.shape[2]]
-        picture = Image.frombytes(mode, image.shape[1::-1], np.ascontiguousarray(image))
-        resized = picture.resize((width, height), Image.Resampling.BILINEAR)
-        return np.array(resized).reshape(height, width, -1)
+        (height, width), size = image.shape[:2], Size(*where.scaled[::-1].tolist())
+        return resample(image, Rect(0, 0, width, height), size, "bilinear")
 
     def with_sides(self, image: Array) -> Array:
-        return image
+        # PyTorch takes only arrays that it may write to.
+        return np.require(image, requirements=["C", "W"])
 
     def masks(self, encoded: Array, where: Placement | None, sides: Any, filler: int) -> Array:
         masks = np.empty((len(encoded), *sides), np.uint8)

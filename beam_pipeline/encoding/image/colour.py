@@ -7,17 +7,9 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from beam_pipeline.sample import RejectedError
+from beam_pipeline.sample.resampling import to_array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-
-
-def to_array(image: Image.Image) -> np.ndarray:
-    """Height x width x channels, also for grey."""
-    return np.asarray(image).reshape(image.height, image.width, -1)
-
-
-def to_image(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def to_eight_bits(image: Image.Image) -> Image.Image:

@@ -12,6 +12,7 @@ from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.encoding.image import colour, jpeg, pillow
 from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size
+from beam_pipeline.sample.resampling import to_image
 
 NARROW_RANGE, MORE_PAGES = "narrow_range", "more_pages"
 REPAIRS = _JUNK, _BAD_PROFILE = "jpeg_junk_skipped", "icc_profile_unusable"
@@ -75,7 +76,7 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str) -> DecodedImage:
     pixels, had_junk = jpeg.decode(data, header, colorspace, shrink)
     repairs = [_JUNK] if had_junk else []
     if profile:
-        pixels = _finish(colour.to_image(pixels), profile, options, repairs)
+        pixels = _finish(to_image(pixels), profile, options, repairs)
     return picture(pixels, shrink=shrink, repairs=repairs)
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from beam_pipeline.encoding.image import colour, pillow
+from beam_pipeline.encoding.image import pillow
 from beam_pipeline.sample import RejectedError
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
+from beam_pipeline.sample.resampling import to_array, to_image
 
 # TensorFlow refuses to decode an image of this many values.
 _TOO_MANY_VALUES = 2**29
@@ -25,7 +26,7 @@ def check_storable(size: Size, channels: int) -> None:
 def encode(pixels: np.ndarray, image_format: str, quality: int) -> bytes:
     if image_format == "png":
         buffer = io.BytesIO()
-        colour.to_image(pixels).save(buffer, "PNG")
+        to_image(pixels).save(buffer, "PNG")
         return buffer.getvalue()
     # Unlike Pillow's, this encoder lets other threads run.
     colorspace, chroma = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
@@ -40,5 +41,5 @@ def open_stored(data: bytes) -> Image.Image:
 def decode_stored(data: bytes, image_format: str, channels: int) -> np.ndarray:
     """Raises ValueError or OSError on damage."""
     if image_format == "png":
-        return colour.to_array(open_stored(data))
+        return to_array(open_stored(data))
     return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB")

@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageCms, ImageOps
 
-from beam_pipeline.encoding.image import decode, moments, resize
+from beam_pipeline.encoding.image import decode, moments
+from beam_pipeline.sample import resampling
 from tests.support.images import encoded, photo, psnr
 from tests.support.kernel import encode_options, stored_pixels
 
@@ -18,7 +19,7 @@ LANCZOS = Image.Resampling.LANCZOS
 @pytest.fixture(params=["simd", "pillow"])
 def resizer(request, monkeypatch):
     if request.param == "pillow":
-        monkeypatch.setattr(resize, "simd", None)
+        monkeypatch.setattr(resampling, "simd", None)
 
 
 def upright(data):
