@@ -30,16 +30,9 @@ class Batches(Iterator[dict[str, np.ndarray]]):
 
 
 def decoded(
-    chunks: Iterator[Chunk],
-    make: Callable[[int, bytes, np.ndarray], Example],
-    threads: int,
-    rows: int,
+    chunks: Iterator[Chunk], work: Callable[[Chunk], list[Example]], threads: int, rows: int
 ) -> Iterator[Example]:
     """In order, with about `rows` of them under way."""
-
-    def work(chunk: Chunk) -> list[Example]:
-        return list(map(make, chunk.sets.tolist(), chunk.records, chunk.draws))
-
     pool, ahead = ThreadPoolExecutor(threads, "decode"), 2 * threads + rows // ROWS_IN_A_CHUNK
     waiting: collections.deque[Future[list[Example]]] = collections.deque()
     try:

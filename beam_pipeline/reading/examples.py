@@ -20,8 +20,18 @@ from beam_pipeline.reading.stored import StoredSet, fixed_size
 # The random numbers of one example: three for the crop, and four for the rest.
 DRAWS = 7
 
-Prepare = Callable[[Array, Array], Example]
 _Parse = Callable[[Array, Sequence[str]], Mapping[str, Array]]
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Two steps, from a record and its `DRAWS` to an example."""
+
+    parse: Callable[[Array], Example]
+    finish: Callable[[Example, Array], Example]
+
+    def __call__(self, record: Array, draws: Array) -> Example:
+        return self.finish(self.parse(record), draws)
 
 
 def default_fit(stats: Stats) -> str:
@@ -63,7 +73,6 @@ class Preparation:
             )
 
     def for_each_set(self, parse: _Parse, decoder: type[ImageDecoder]) -> list[Prepare]:
-        """Functions of a record and its `DRAWS`."""
         return [self._for_set(each, parse, decoder) for each in self.source.sets]
 
     def _for_set(self, stored: StoredSet, parse: _Parse, decoder: type[ImageDecoder]) -> Prepare:
@@ -89,12 +98,11 @@ class Preparation:
         twins = keypoint_twins(stats) if mirrors else list(range(len(stats.keypoint_names)))
         change = Augmenter(decoder.xp, augment, twins) if set(augment) - {"crop"} else None
 
-        def prepare(record: Array, draws: Array) -> Example:
-            example = make(parse(record, make.keys))
+        def finish(example: Example, draws: Array) -> Example:
             if needed:
                 example = decode(example, draws[:3])
             if change:
                 example = change(example, draws[3:])
             return {name: example[name] for name in names}
 
-        return prepare
+        return Prepare(lambda record: make(parse(record, make.keys)), finish)

@@ -51,7 +51,7 @@ class NumpyDecoder(ImageDecoder):
 
     def with_sides(self, image: Array) -> Array:
         # PyTorch takes only arrays that it may write to.
-        return np.require(image, requirements=["C", "W"])
+        return image if image.flags.carray else image.copy()
 
     def masks(self, encoded: Array, where: Placement | None, sides: Any, filler: int) -> Array:
         masks = np.empty((len(encoded), *sides), np.uint8)

@@ -17,11 +17,9 @@ from beam_pipeline.reading.arrays import Example
 from beam_pipeline.reading.batches import Batches
 from beam_pipeline.reading.cache import PageCache
 from beam_pipeline.reading.examples import DRAWS, Preparation, Prepare
-from beam_pipeline.reading.feed import Feed
+from beam_pipeline.reading.feed import Chunk, Feed
 from beam_pipeline.reading.source import Folders, RecordSource
 from beam_pipeline.reading.stored import ByteRange, StoredSet
-
-_NO_DRAWS = np.zeros(DRAWS, np.float32)
 
 
 def open_dataset(
@@ -103,17 +101,16 @@ class Records:
         """PyTorch asks for a batch at once, so that its requests can overlap."""
         source, numbers = self._source, np.array(list(map(self._number, keys)), np.int64)
 
-        def read(wanted: tuple[int, ByteRange]) -> dict[int, Any]:
+        def read(wanted: tuple[int, ByteRange]) -> dict[int, bytes]:
             place, stored = wanted[0], source.sets[wanted[0]]
             payloads = stored.payloads(wanted[1], stored.read(wanted[1]))
-            return {int(source.starts[place]) + n: (place, data) for n, data in payloads.items()}
+            return {int(source.starts[place]) + n: data for n, data in payloads.items()}
 
         is_slow = len(keys) > 1 and any(storage.is_remote(each.folder) for each in source.sets)
         parts = (storage.overlapped if is_slow else map)(read, source.ranges(numbers))
         found = {number: record for part in parts for number, record in part.items()}
-        return [
-            self._item(self._prepare, found[n][0], found[n][1], _NO_DRAWS) for n in numbers.tolist()
-        ]
+        records, draws = [found[n] for n in numbers.tolist()], np.zeros((len(keys), DRAWS))
+        return self._items(self._prepare, Chunk(records, source.set_of(numbers), draws))
 
     def _number(self, key: Any) -> int:
         if isinstance(key, str):
@@ -135,12 +132,15 @@ class Records:
         """Of several data sets that have an id, the first."""
         return dict(zip(self.ids[::-1], range(len(self))[::-1], strict=True))
 
-    def _item(self, prepare: list[Prepare], place: int, record: bytes, draws: np.ndarray) -> Any:
-        item = prepare[place](record, draws)
-        if "captions" in item:
+    def _items(self, prepare: list[Prepare], chunk: Chunk) -> list[Any]:
+        """Step by step: pixels would drive the code of the other steps out of the CPU's cache."""
+        own = [prepare[place] for place in chunk.sets.tolist()]
+        parsed = [each.parse(record) for each, record in zip(own, chunk.records, strict=True)]
+        items = [each.finish(*row) for each, *row in zip(own, parsed, chunk.draws, strict=True)]
+        for item in items if "captions" in self._names else ():
             # PyTorch collates lists of text, but no arrays of it.
             item["captions"] = item["captions"].tolist()
-        return self._transform(item) if self._transform else item
+        return list(map(self._transform, items)) if self._transform else items
 
     def batches(
         self,
@@ -169,17 +169,17 @@ class Records:
         training = not source.is_held_out if training is None else training
         feed = Feed(source, batch_size, training, seed, host, hosts, start_step, balance)
         read = _cache(cache, cache_size, source).read if cache else StoredSet.read
-        make = functools.partial(self._row, self._preparers(preparation))
+        make = functools.partial(self._rows, self._preparers(preparation))
         chunks = feed.opened(read)(batches.ROWS_IN_A_CHUNK, 0)
         examples = batches.decoded(chunks, make, threads or _cores(), batch_size)
         if pad and not training:
             examples = batches.padded(examples, feed, lambda: self[0])
         return Batches(batches.batched(examples, batch_size), feed)
 
-    def _row(self, prepare: list[Prepare], place: int, record: bytes, draws: np.ndarray) -> Example:
-        if not isinstance(item := self._item(prepare, place, record, draws), dict):
-            raise UsageError(f"For batches, the transform must give a dict, not {type(item)}.")
-        return item
+    def _rows(self, prepare: list[Prepare], chunk: Chunk) -> list[Example]:
+        if not isinstance((items := self._items(prepare, chunk))[0], dict):
+            raise UsageError(f"For batches, the transform must give a dict, not {type(items[0])}.")
+        return items
 
 
 def _cores() -> int:
