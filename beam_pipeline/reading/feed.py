@@ -109,8 +109,8 @@ class Feed:
             groups += [RecordGroup(members, weight, True)] if len(members) else []
         return groups
 
-    def opened(self, read: ReadRange = StoredSet.read) -> Callable[[int, int], Iterator[Chunk]]:
-        """Reads the index. Gives a function of the rows in a chunk, and of the repetition."""
+    def opened(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
+        """Reads the index. Gives a function that can start at any later step too."""
         source, groups = self.source, self._groups()
         for stored in source.sets:
             _ = stored.offsets
@@ -120,19 +120,22 @@ class Feed:
             groups = [RecordGroup(np.concatenate([group.members for group in groups]), 1, True)]
         shuffled = ShuffledOrder(groups, self.count, batch, window) if self.training else None
 
-        def chunks(rows: int, repetition: int) -> Iterator[Chunk]:
-            key = order.key_of(self.seed, repetition)
+        def rows(key: int, step: int) -> Iterator[tuple[bytes, int, np.ndarray]]:
             windows: Iterator[tuple[np.ndarray, np.ndarray]]
             if shuffled:
-                windows = map(self._own_rows, shuffled.windows(key, self.start_step * batch))
+                windows = map(self._own_rows, shuffled.windows(key, step * batch))
             else:
-                windows = self._in_order(groups[0].members, window)
+                share = self.share[(step - self.start_step) * self.batch_size :]
+                windows = _in_order(groups[0].members, share, window)
             for positions, places, records in _read_ahead(source, windows, read):
-                draws = order.draws(key, positions, DRAWS)
-                for at in range(0, len(positions), rows):
-                    some = slice(at, at + rows)
-                    yield Chunk(list(itertools.islice(records, rows)), places[some], draws[some])
+                yield from zip(records, places, order.draws(key, positions, DRAWS), strict=True)
                 del records  # Or three windows would be held at once.
+
+        def chunks(size: int, repetition: int, step: int) -> Iterator[Chunk]:
+            remaining = rows(order.key_of(self.seed, repetition), step)
+            while some := list(itertools.islice(remaining, size)):
+                records, places, draws = zip(*some, strict=True)
+                yield Chunk(list(records), np.array(places, np.int32), np.array(draws))
 
         return chunks
 
@@ -141,13 +144,13 @@ class Feed:
         is_own = positions // self.batch_size % self.hosts == self.host
         return positions[is_own], numbers[is_own]
 
-    def _in_order(
-        self, members: np.ndarray | range, window: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        share = self.share
-        for start in share[::window]:
-            end = min(start + window, share.stop)
-            yield np.arange(start, end), np.asarray(members[start:end])
+
+def _in_order(
+    members: np.ndarray | range, share: range, window: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for start in share[::window]:
+        end = min(start + window, share.stop)
+        yield np.arange(start, end), np.asarray(members[start:end])
 
 
 def _read_ahead(

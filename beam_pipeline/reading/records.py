@@ -170,7 +170,7 @@ class Records:
         feed = Feed(source, batch_size, training, seed, host, hosts, start_step, balance)
         read = _cache(cache, cache_size, source).read if cache else StoredSet.read
         make = functools.partial(self._rows, self._preparers(preparation))
-        chunks = feed.opened(read)(batches.ROWS_IN_A_CHUNK, 0)
+        chunks = feed.opened(read)(batches.ROWS_IN_A_CHUNK, 0, feed.start_step)
         examples = batches.decoded(chunks, make, threads or _cores(), batch_size)
         if pad and not training:
             examples = batches.padded(examples, feed, lambda: self[0])

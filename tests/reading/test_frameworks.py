@@ -119,3 +119,14 @@ def test_in_graph_reading_calls_no_python(folder):
     assert ids == open_dataset(folder, "val").ids
     with pytest.raises(ValueError, match="start_step"):
         load(folder, in_graph=True, start_step=1)
+
+
+def test_many_iterators_of_one_load_do_not_disturb_each_other(folder):
+    dataset = load(folder, "train", 2, fields=["id"], start_step=3)
+    expected = [batch["id"].tolist() for batch in dataset.take(150).as_numpy_iterator()]
+    iterators = []
+    for number in range(6):
+        iterators.append(dataset.as_numpy_iterator())
+        for age, iterator in enumerate(reversed(iterators)):
+            some = [next(iterator)["id"].tolist() for _ in range(25)]
+            assert some == expected[25 * age : 25 * (age + 1)], number

@@ -1,27 +1,23 @@
 """`load`: the records of `reading.feed`, decoded on TensorFlow's threads."""
 
 import functools
-import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from beam_pipeline import storage
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading.arrays import Example
-from beam_pipeline.reading.examples import DRAWS, Preparation, Prepare
+from beam_pipeline.reading.examples import Preparation, Prepare
 from beam_pipeline.reading.feed import Feed
 from beam_pipeline.reading.source import Folders, RecordSource
 from beam_pipeline.sample.split_names import TRAIN
-from beam_pipeline.training.data import files, tensors
+from beam_pipeline.training.data import files, from_python, tensors
 from beam_pipeline.training.data import in_graph as graph_reader
 
 _log = logging.getLogger(__name__)
 
-_BYTES_IN_A_CHUNK, _MOST_IN_A_CHUNK = 2 * 2**20, 256
 # Without a manifest, finding the records means downloading them.
 _MOST_BYTES_TO_SCAN = 2 * 10**9
 
@@ -60,7 +56,7 @@ def load(
     if _stays_in_graph(feed, in_graph, start_step):
         rows = graph_reader.rows(feed)
     else:
-        rows = _from_python(feed, is_repeatable=start_step is not None or not training)
+        rows = from_python.rows(feed, is_repeatable=start_step is not None or not training)
 
     prepare = _for_any_set(preparation.for_each_set(tensors.parse, tensors.TensorDecoder))
     examples = rows.map(prepare, num_parallel_calls=tf.data.AUTOTUNE)
@@ -115,22 +111,6 @@ def _stays_in_graph(feed: Feed, asked: bool | None, start_step: int | None) -> b
 def _has_remote_workers() -> bool:
     devices = tf.config.list_logical_devices("CPU")
     return len({device.name.partition("/device:")[0] for device in devices}) > 1
-
-
-def _from_python(feed: Feed, is_repeatable: bool) -> tf.data.Dataset:
-    chunks, iterators = feed.opened(), itertools.count()
-    rows = min(_MOST_IN_A_CHUNK, 1 + _BYTES_IN_A_CHUNK // feed.source.record_bytes)
-
-    def generate() -> Iterator[Any]:
-        # A loop that takes each epoch from a new iterator must not get the first one again.
-        for records, places, draws in chunks(rows, 0 if is_repeatable else next(iterators)):
-            yield np.array(records, object), places, draws
-
-    kinds = ([None], tf.string), ([None], tf.int32), ([None, DRAWS], tf.float32)
-    signature = tuple(tf.TensorSpec(*kind) for kind in kinds)
-    return (
-        tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2).unbatch()
-    )
 
 
 def _for_any_set(preparers: list[Prepare]) -> Callable[..., Example]:
