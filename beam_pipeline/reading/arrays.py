@@ -55,6 +55,12 @@ class Arrays:
         flipped = np.flip(values, axis)
         return _packed(flipped) if axis else flipped.copy()
 
+    def add_saturating(self, image: Array, change: Array) -> Array:
+        """To uint8. `change` is a whole number."""
+        up, down = max(0, int(change)), max(0, -int(change))
+        # A step down is one that wraps around.
+        return np.clip(image, np.uint8(down), np.uint8(255 - up)) + np.uint8((up - down) % 256)
+
     def cond(self, test: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
         return if_true() if test else if_false()
 

@@ -92,11 +92,7 @@ class Augmenter:
 
     def _brightened(self, image: Array, draw: Array) -> Array:
         xp = self.xp
-        change = xp.round((2 * draw - 1) * _BRIGHTNESS)
-        up, down = (xp.cast(xp.maximum(step, 0.0), "uint8") for step in (change, -change))
-        # A step down is one that wraps around.
-        step = xp.cast(xp.cast(change, "int32") % 256, "uint8")
-        colours = xp.clip_by_value(image, down, 255 - up) + step
+        colours = xp.add_saturating(image, xp.round((2 * draw - 1) * _BRIGHTNESS))
         return (
             xp.concat([colours[..., :3], image[..., 3:]], -1) if image.shape[-1] == 4 else colours
         )

@@ -26,6 +26,14 @@ class Tensors(Arrays):
     def mirror(self, values: Array, axis: int) -> Array:
         return tf.reverse(values, [axis])
 
+    def add_saturating(self, image: Array, change: Array) -> Array:
+        step = tf.cast(tf.abs(change), tf.uint8)
+        return tf.cond(
+            change > 0,
+            lambda: tf.minimum(image, 255 - step) + step,
+            lambda: tf.maximum(image, step) - step,
+        )
+
     def cond(self, test: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
         return tf.cond(test, if_true, if_false)
 
