@@ -83,6 +83,7 @@ def features(faulty, tmp_path_factory):
                 writer.write(example.SerializeToString())
         shard["bytes"] = (folder / shard["path"]).stat().st_size
     stats["features"]["image/features"] = stats["features"].pop("image/encoded")
+    stats["manifest"] = []
     stats["feature_map"] = {"backbone": "ones", "shape": [2, 3], "dtype": "float16"}
     (folder / "stats.json").write_text(json.dumps(stats))
     return folder
