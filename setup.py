@@ -4,6 +4,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
+EXTRAS = ("array_record", "heic", "s3", "train", "test")
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "beam_pipeline/__init__.py").read_text())[0]
 
 
@@ -23,6 +24,6 @@ setup(
     packages=find_packages(include=["beam_pipeline", "beam_pipeline.*"]),
     package_data={"beam_pipeline": ["py.typed"], "": ["*.html", "*.css"]},
     install_requires=requirements("base") + requirements("convert"),
-    extras_require={name: requirements(name) for name in ("heic", "train", "test")},
+    extras_require={name: requirements(name) for name in EXTRAS},
     entry_points={"console_scripts": ["shardwright = beam_pipeline.cli:run"]},
 )

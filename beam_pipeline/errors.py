@@ -22,6 +22,16 @@ class DataError(ShardwrightError):
     """The input, or a data set on disk, is not what it must be."""
 
 
+class DamagedMemberError(DataError):
+    """One member of an archive cannot be had. If it is an image, it is rejected."""
+
+    def __init__(self, path: str, reason: str = "", detail: str = "") -> None:
+        # Beam makes its copy from the message alone.
+        fix = "Download the archive again, or repack it."
+        super().__init__(f"Cannot read {path}: {detail}.\n{fix}" if detail else path)
+        self.reason, self.detail = reason, detail
+
+
 class OutputError(ShardwrightError):
     """The output folder holds something that this run may not replace."""
 

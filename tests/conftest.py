@@ -16,6 +16,10 @@ os.environ.update(
 )
 # A test that forgets its bucket fixture fails on loopback, and never reaches the real service.
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
+os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:9", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(AWS_REGION="us-east-1", AWS_DEFAULT_REGION="us-east-1")
+os.environ.update(AWS_ACCESS_KEY_ID="testing", AWS_SECRET_ACCESS_KEY="testing-only")
+os.environ.update(HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 # Before any test module imports TensorFlow, which imports Keras and JAX.
 os.environ.update(KERAS_BACKEND="jax", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="8")
 # The models are tiny, so compiling takes longer than running.
@@ -24,6 +28,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 from tests.support.buckets import Bucket
 from tests.support.fake_gcs import FakeGcs
+from tests.support.s3 import S3Bucket, S3Server
 
 
 def pytest_collection_finish():
@@ -108,6 +113,18 @@ def fake_gcs(monkeypatch):
 def fake_bucket(fake_gcs):
     """An empty bucket in the fake, which has paging, preconditions and faults."""
     return Bucket("bucket")
+
+
+@pytest.fixture
+def s3_server(monkeypatch):
+    with S3Server() as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def s3_bucket(s3_server):
+    return S3Bucket(s3_server.url)
 
 
 @pytest.fixture

@@ -6,20 +6,25 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, TestOptions
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.file import with_config_file
-from beam_pipeline.config.inherited import with_recorded_options
+from beam_pipeline.config.inherited import with_options_of_inputs, with_recorded_options
 from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.config.tools import FolderOptions
+from beam_pipeline.config.values import parse_inputs
+from beam_pipeline.dataset import layout
+from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.pipeline import runners
 from beam_pipeline.selection.base import read_base_stats
 from beam_pipeline.writing import commit
 
 Path = str | os.PathLike[str]
+Inputs = Path | Sequence[Path]
 BeamArguments: TypeAlias = Sequence[str] | PipelineOptions
 
 
@@ -31,7 +36,7 @@ class Request(NamedTuple):
 
 @contextlib.contextmanager
 def handling(
-    input: Path | None,
+    input: Inputs | None,
     output: Path | None,
     beam_args: BeamArguments,
     options: dict[str, Any],
@@ -49,9 +54,22 @@ def handling(
         PrintOptions.taken_from(values)
         if base := values.get("base"):
             values = _with_base(values, FolderOptions(folder=base).folder, command)
+        if command != "update" and submit.preflight and not beam_args.view_as(TestOptions).dry_run:
+            values = _with_data_sets(values)
         if command == "plan":
             values.setdefault("output", os.devnull)
         yield Request(Config(**values), submit, beam_args)
+
+
+def _with_data_sets(values: dict[str, Any]) -> dict[str, Any]:
+    """Whatever is wrong with an input, the run itself says it better."""
+    with contextlib.suppress(ShardwrightError, ValueError):
+        paths = [storage.join(each, layout.STATS) for each in parse_inputs(values.get("input"))]
+        if all(map(storage.stat, paths)):
+            return with_options_of_inputs(
+                values, [Stats.from_json(storage.read(p), p) for p in paths]
+            )
+    return values
 
 
 def _with_base(values: dict[str, Any], base: str, command: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import (
     TestOptions,
 )
 
-from beam_pipeline.api.arguments import BeamArguments, Path, Request, handling
+from beam_pipeline.api.arguments import BeamArguments, Inputs, Path, Request, handling
 from beam_pipeline.config.convert import Config
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
@@ -35,14 +35,14 @@ _Result: TypeAlias = "Stats | DataflowJob | None"
 
 @overload
 def convert(
-    input: Path | None = ..., output: Path | None = ..., *, beam_args: tuple[()] = ..., **_: Any
+    input: Inputs | None = ..., output: Path | None = ..., *, beam_args: tuple[()] = ..., **_: Any
 ) -> Stats: ...
 @overload
 def convert(
-    input: Path | None = ..., output: Path | None = ..., *, beam_args: BeamArguments, **_: Any
+    input: Inputs | None = ..., output: Path | None = ..., *, beam_args: BeamArguments, **_: Any
 ) -> _Result: ...
 def convert(
-    input: Path | None = None,
+    input: Inputs | None = None,
     output: Path | None = None,
     *,
     beam_args: BeamArguments = (),

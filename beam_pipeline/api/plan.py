@@ -1,9 +1,10 @@
 """`beam_pipeline.plan`"""
 
+import tempfile
 import time
 from typing import Any
 
-from beam_pipeline.api.arguments import BeamArguments, Path, handling
+from beam_pipeline.api.arguments import BeamArguments, Inputs, Path, handling
 from beam_pipeline.dataset import commits
 from beam_pipeline.pipeline.plan import read_metadata
 from beam_pipeline.tools.estimate import Estimate, estimate
@@ -12,7 +13,7 @@ from beam_pipeline.writing.update import Update
 
 
 def plan(
-    input: Path | None = None,
+    input: Inputs | None = None,
     output: Path | None = None,
     *,
     beam_args: BeamArguments = (),
@@ -22,10 +23,18 @@ def plan(
 
     It writes nothing, and runs on this machine whatever `beam_args` say.
     """
-    with handling(input, output, beam_args, options, "plan") as request:
-        config, started = request.config, time.monotonic()
-        last = commits.last(config.output)
-        found = read_metadata(config, request.beam, with_units=last is not None)
+    with (
+        handling(input, output, beam_args, options, "plan") as request,
+        tempfile.TemporaryDirectory(prefix="shardwright-") as unpacked,
+    ):
+        started, last = time.monotonic(), commits.last(request.config.output)
+        # Comparing with a data set takes every picture, and so does a sample with its masks.
+        needs_all = last or request.config.base or request.config.class_masks
+        for is_glance in (not needs_all, False):
+            config = request.config.unpacking_to(unpacked, is_glance)
+            found = read_metadata(config, request.beam, with_units=last is not None)
+            if found["sampler"].can_draw:
+                break
         units, base, foreseen = (found.pop(name, None) for name in ("units", "base", "foreseen"))
         planned = estimate(config, **found, listing_seconds=time.monotonic() - started)
         wanted = planned.wanted(units)

@@ -57,6 +57,8 @@ class FlagParser(argparse.ArgumentParser):
             self.groups[title].add_argument(name, nargs="?", **settings)
         elif field.annotation is bool:
             self.groups[title].add_argument(f"--{name}", nargs="?", **settings)
+        elif field.annotation == str | tuple[str, ...] and field.is_required():
+            self.groups[title].add_argument(f"--{name}", action="append", **settings)
         else:
             self.groups[title].add_argument(f"--{name}", **settings)
 
@@ -73,7 +75,8 @@ class FlagParser(argparse.ArgumentParser):
                     argument += "=true"
             spelt.append(argument)
         values, others = self.parse_known_args(spelt)
-        return vars(values), others
+        lone = {k: v[0] for k, v in vars(values).items() if isinstance(v, list) and not v[1:]}
+        return vars(values) | lone, others
 
     def values(self, arguments: Sequence[str]) -> dict[str, Any]:
         """For commands that pass nothing on to Beam."""

@@ -4,16 +4,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import model_validator
 
+from beam_pipeline import storage
 from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, group
-from beam_pipeline.dataset.layout import ORIGINAL
+from beam_pipeline.config.views import PictureOptions
+from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
 from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET
 from beam_pipeline.sample.split_names import TRAIN, fold_name
 
 _input = group("Input and output")
 _images = group("Images")
 _labels = group("Labels")
-_tables = group("Tables")
+_tables = group("Tables and records")
 _splits = group("Splits and selection")
 _shards = group("Shards")
 _updating = group("Updating")
@@ -36,10 +38,15 @@ class Config(Options):
 
         def __init__(self, **options: Any) -> None: ...
 
-    input: values.Location = _input(
-        ..., "A folder, a gs:// prefix or an annotation file.", metavar="PATH"
+    input: values.Inputs = _input(
+        ...,
+        "A folder, an archive, a file of annotations or of records, or a data set; local or in a "
+        "bucket. Repeat it to merge several.",
+        metavar="PATH",
     )
-    output: values.Location = _input(..., "The data set's folder, local or gs://.", metavar="PATH")
+    output: values.Location = _input(
+        ..., "The data set's folder, local or in a bucket.", metavar="PATH"
+    )
     input_format: Literal["auto", "folders", "flat", values.AnnotationFormatName] = _input(
         "auto", "How the input is laid out. table also reads AutoML CSV."
     )
@@ -118,7 +125,9 @@ class Config(Options):
         False, "Label boxes with COCO's own category ids, not with numbers from 1."
     )
 
-    image_column: str | None = _tables(None, "The column that names the image.", metavar="COLUMN")
+    image_column: str | None = _tables(
+        None, "The column or key that names or holds the image.", metavar="COLUMN"
+    )
     label_column: values.Names = _tables(
         None, "The column of classes, or several columns of 0 and 1.", metavar="COLUMNS"
     )
@@ -202,12 +211,21 @@ class Config(Options):
     overwrite: bool = _run(False, "Replace a different data set in the output folder.")
     workers: int | None = _run(None, "Local cores to use. Without it, all.", ge=1)
 
+    # Set by `plan`, which writes nothing to the output.
+    _unpacked: str = ""
+    _is_glance: bool = False
+
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
-        if self.input == self.output:
+        if self.output in self.inputs:
             raise ValueError("--output is the same as --input. Choose a folder of its own.")
-        if self.input == self.base:
+        if self.base in self.inputs:
             raise ValueError("--base is the same as --input. Give it a data set's folder.")
+        if self.inputs[1:] and (self.image_root or self.class_masks):
+            raise ValueError(
+                "--image_root and --class_masks are for one --input. Convert that one alone, and "
+                "merge the data set."
+            )
         if self.append and not self.base:
             raise ValueError("--append needs a --base to add to. Use `shardwright update DIR`.")
         if self.channels == 4 and self.image_format == "jpeg":
@@ -242,6 +260,27 @@ class Config(Options):
             raise ValueError(f"--layout kaggle needs {' and '.join(unmet)}, as its notebooks do.")
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.input,) if isinstance(self.input, str) else self.input
+
+    @property
+    def unpacked(self) -> str:
+        return self._unpacked or storage.join(self.output, UNPACKED)
+
+    @property
+    def is_glance(self) -> bool:
+        return self._is_glance
+
+    def unpacking_to(self, folder: str, is_glance: bool) -> Self:
+        other = self.model_copy()
+        other._unpacked, other._is_glance = folder, is_glance
+        return other
+
+    @property
+    def pictures(self) -> PictureOptions:
+        return self.view(PictureOptions)
+
+    @property
     def wants_objects(self) -> bool:
         return "boxes" in self.include or "masks" in self.include or "keypoints" in self.include
 
@@ -272,4 +311,7 @@ class Config(Options):
         return type(self)(input=self.input, output=self.output).recorded
 
     def view(self, kind: type[_View]) -> _View:
-        return kind(*(getattr(self, name) for name in kind._fields))  # type: ignore[attr-defined]
+        """Its `input` names all of them, for messages."""
+        own = {"input": " and ".join(self.inputs), "is_merged": len(self.inputs) > 1}
+        names = kind._fields  # type: ignore[attr-defined]
+        return kind(*(own[name] if name in own else getattr(self, name) for name in names))

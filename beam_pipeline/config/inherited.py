@@ -1,10 +1,13 @@
-"""The options that an update takes over from its base."""
+"""The options that a run takes over from its base, or from inputs that are data sets."""
 
 from typing import Any
 
+from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Stats
 
 _MOST_OBJECTS = 10_000
+_OF_RECORDS = ["image_size", "fit", "interpolation", "image_format", "quality", "channels"]
+_OF_RECORDS += ["layout", "label_offset", "keep_category_ids", "seed"]
 
 
 def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
@@ -18,3 +21,27 @@ def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
     if not values.get("image_size") and "fit" not in given:
         values.pop("fit", None)
     return values
+
+
+def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[str, Any]:
+    """Data sets that are converted stay as they are, where they agree and nothing else is given."""
+    first, *others = (each.options for each in inputs)
+    shared = {
+        n: first[n] for n in _OF_RECORDS if n in first and all(o.get(n) == first[n] for o in others)
+    }
+    if "layout" not in given and not set(given).isdisjoint(("channels", "image_format", "fit")):
+        shared.pop("layout", None)
+    if "channels" in given:
+        shared.pop("image_format", None)
+    kinds = {"labels", "boxes", "captions"} | {k for each in inputs for k in _held(each)}
+    made_with = {"include": sorted(kinds), **shared}
+    made = inputs[0].model_copy(
+        update={"options": made_with, "max_objects": max(each.max_objects for each in inputs)}
+    )
+    return with_recorded_options(given, made)
+
+
+def _held(stats: Stats) -> list[str]:
+    return ["masks"] * (keys.OBJECT_MASK in stats.features) + ["keypoints"] * bool(
+        stats.keypoint_names
+    )

@@ -26,6 +26,7 @@ AnnotationFormatName = Literal[
     "via",
     "createml",
     "lists",
+    "webdataset",
     "captions",
 ]
 ANNOTATION_KINDS = ("labels", "boxes", "captions", "masks", "keypoints")
@@ -50,6 +51,18 @@ def parse_location(value: Any) -> str:
     if (is_mistyped or re.match(r"\w+://", path)) and not storage.is_address(path):
         raise ValueError(f"only local paths and {schemes} addresses work")
     return storage.backend(path).normalized(path)
+
+
+def parse_inputs(value: Any) -> tuple[str, ...]:
+    """A template passes one string, so a comma or a + parts two addresses."""
+    if isinstance(value, str) and storage.is_address(value):
+        value = re.split(r"[,+](?=\w+://)", value)
+    given = value if isinstance(value, list | tuple) and value else [value]
+    return tuple(dict.fromkeys(map(parse_location, given)))
+
+
+def _inputs(value: Any) -> str | tuple[str, ...]:
+    return paths if (paths := parse_inputs(value))[1:] else paths[0]
 
 
 def parse_size(value: Any) -> Size:
@@ -183,6 +196,7 @@ AsList = BeforeValidator(split_list)
 AsNumber = BeforeValidator(_digits)
 
 Location = Annotated[str, BeforeValidator(parse_location)]
+Inputs = Annotated[str | tuple[str, ...], BeforeValidator(_inputs)]
 Sizes = Annotated[
     tuple[Size, ...],
     BeforeValidator(_sizes),

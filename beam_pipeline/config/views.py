@@ -6,6 +6,20 @@ from beam_pipeline import storage
 from beam_pipeline.sample.geometry import Size
 
 
+class PictureOptions(NamedTuple):
+    image_size: tuple[Size, ...]
+    size_names: tuple[str, ...]
+    fit: str | None
+    stored_format: str
+    quality: int
+    channels: int
+
+
+class FetchOptions(NamedTuple):
+    max_file_bytes: int
+    unpacked: str
+
+
 class SourceOptions(NamedTuple):
     input: str
     output: str
@@ -32,6 +46,14 @@ class SourceOptions(NamedTuple):
     max_pixels: int
     encoding: str | None
     label_pattern: str | None
+    folds: int | None
+    max_file_bytes: int
+    pictures: PictureOptions
+    # The folder for work files of containers, and whether `plan` keeps only a few pictures there.
+    unpacked: str
+    is_glance: bool
+    # Whether it is one of several inputs.
+    is_merged: bool
 
 
 class SelectionOptions(NamedTuple):
@@ -84,6 +106,7 @@ class WriteOptions(NamedTuple):
     requested_splits: list[str]
     max_rejected: str
     strict: bool
+    unpacked: str
     # Every option that shapes the data set, as `stats.json` records it, and the default of each.
     recorded: dict[str, Any]
     defaults: dict[str, Any]

@@ -53,19 +53,33 @@ def framed_lengths(stream: IO[bytes]) -> Iterator[int]:
         offset = stream.seek(offset + length + OVERHEAD)
 
 
-def read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
-    """Each payload of a buffered stream, with both of its checksums checked."""
+def starts_a_record(head: bytes) -> bool:
+    return head[8 : _HEADER.size] == _CHECKSUM.pack(_masked_crc(head[:8]))
+
+
+def read_frames(
+    stream: IO[bytes], longest: int = _LONGEST_PAYLOAD
+) -> Iterator[tuple[int, bytes, bool]]:
+    """Of a buffered stream: where each payload starts, it, and whether it matches its checksum."""
     offset = 0
     while header := stream.read(_HEADER.size):
         if len(header) < _HEADER.size:
             raise FramingError(f"it ends inside the record at byte {offset}")
-        length, length_crc = _HEADER.unpack(header)
-        if length_crc != _masked_crc(header[:8]) or length > _LONGEST_PAYLOAD:
+        if not starts_a_record(header):
             raise FramingError(f"the length of the record at byte {offset} is damaged")
+        if (length := _HEADER.unpack(header)[0]) > longest:
+            raise FramingError(f"the length of the record at byte {offset} is over {longest:,}")
         payload, checksum = stream.read(length), stream.read(_CHECKSUM.size)
         if len(checksum) < _CHECKSUM.size:
             raise FramingError(f"it ends inside the record at byte {offset}")
-        if _CHECKSUM.unpack(checksum)[0] != _masked_crc(payload):
+        yield offset + _HEADER.size, payload, _CHECKSUM.unpack(checksum)[0] == _masked_crc(payload)
+        offset += length + OVERHEAD
+
+
+def read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
+    """With both of each one's checksums checked."""
+    for start, payload, is_sound in read_frames(stream):
+        if not is_sound:
+            offset = start - _HEADER.size
             raise FramingError(f"the record at byte {offset} does not match its checksum")
         yield payload
-        offset += length + OVERHEAD

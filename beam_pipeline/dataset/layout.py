@@ -18,6 +18,7 @@ LISTS = (REJECTED, DUPLICATES, IGNORED)
 INDEX = "index"
 MANIFEST = "manifest"
 WORK = "_work"
+UNPACKED = f"{WORK}/unpacked"
 COMMITS = "_commits"
 
 # The name of the size when images keep their own.

@@ -71,7 +71,7 @@ class Encoder:
 
     def _start_reading(self, sample: Sample, stored: StoredRecords | None) -> _Read:
         """A fast disk is read by the decoding thread: a hand-over would cost more than the read."""
-        read = functools.partial(fetch, sample, self._spec.options.max_file_bytes, stored)
+        read = functools.partial(fetch, sample, self._spec.fetching, stored)
         path = stored.spans[0].path if stored else sample.uri
         if storage.is_remote(path) or self._slow_reads_in_a_row >= _SLOW_READS_IN_A_ROW:
             return self._readers.submit(read).result

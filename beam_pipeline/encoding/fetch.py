@@ -5,26 +5,45 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import framing
+from beam_pipeline.config.views import FetchOptions
+from beam_pipeline.dataset import example, framing
 from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.encoding.parts import Span
+from beam_pipeline.errors import DamagedMemberError
 from beam_pipeline.sample import Blob, Reject, Sample, hashing
+from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sources.containers.data_set import CARRIED, Carried
 from beam_pipeline.sources.parsing import text
+from beam_pipeline.storage import members
+from beam_pipeline.storage.members import Locator, MemberReader
 
 # How `Fetched.contents` ends for an image without a class mask.
 NO_MASK = hashlib.sha256().hexdigest()
 
 
 class StoredRecords(NamedTuple):
-    """Those of a base that hold a sample's picture, one for each size."""
+    """Those of a base, or of an input, that hold a sample's picture, one for each size."""
 
     row: ManifestRow
     spans: list[Span]
+    # Set if they are the sample's source, and so have its annotations too. How they were fitted.
+    carried_fit: str = ""
+
+    @classmethod
+    def carried_by(cls, samples: Batch) -> dict[str, "StoredRecords"]:
+        """By id, those of an input that is a data set."""
+        packed = zip(samples["id"], samples[CARRIED], strict=True) if CARRIED in samples else ()
+        carried = ((name, Carried.unpack(each)) for name, each in packed if each)
+        return {
+            name: cls(row, [Span(p, at, at + n, "", version) for p, version, at, n in places], fit)
+            for name, (row, places, fit) in carried
+        }
 
 
 @dataclass
@@ -49,23 +68,26 @@ class Fetched:
 
 
 def fetch(
-    sample: Sample, max_file_bytes: int, stored: StoredRecords | None = None
+    sample: Sample, options: FetchOptions, stored: StoredRecords | None = None
 ) -> Fetched | Reject:
-    """A reject for what the listing already shows."""
+    """A reject for what the listing already shows, or the container that it lies in."""
+    most, mask = options.max_file_bytes, sample.class_mask
     if sample.problem:
         return Reject(sample.id, *sample.problem)
-    if sample.size > max_file_bytes:
-        detail = f"{sample.size} bytes is over --max_file_bytes {max_file_bytes}; raise that"
+    if sample.size > most:
+        detail = f"{sample.size} bytes is over --max_file_bytes {most}; raise that"
         return Reject(sample.id, "too_many_bytes", detail)
-    mask = sample.class_mask
-    files = Fetched(b"", _read(mask) if mask and mask.size <= max_file_bytes else b"")
+    try:
+        files = Fetched(b"", _read(mask, options) if mask and mask.size <= most else b"")
+        if not (stored and stored.row.summands):
+            files.image = _read(Blob(sample.uri, sample.size, sample.version), options)
+            if sample.uri.lower().endswith(".json"):
+                files.image = _embedded(files.image)
+    except DamagedMemberError as error:
+        return Reject(sample.id, error.reason, error.detail)
     if stored:
         files.stored, files.frames = stored, list(map(_read_frame, stored.spans))
         files._sha256 = stored.row.sha256 or ""
-    if not (stored and stored.row.summands):
-        files.image = _read(Blob(sample.uri, sample.size, sample.version))
-        if sample.uri.lower().endswith(".json"):
-            files.image = _embedded(files.image)
     return files
 
 
@@ -77,14 +99,17 @@ def _read_frame(span: Span) -> bytes:
     raise span.damaged()
 
 
-def image_hashes(samples: Iterable[Sample], max_file_bytes: int) -> list[str | None]:
+def image_hashes(samples: Batch, options: FetchOptions) -> list[str | None]:
     """None for one that is rejected unread."""
+    known = {name: each.row.sha256 for name, each in StoredRecords.carried_by(samples).items()}
 
     def sha256(sample: Sample) -> str | None:
-        files = fetch(dataclasses.replace(sample, class_mask=None), max_file_bytes)
+        if known.get(sample.id):
+            return known[sample.id]
+        files = fetch(dataclasses.replace(sample, class_mask=None), options)
         return None if isinstance(files, Reject) else files.sha256
 
-    return list(storage.overlapped(sha256, samples))
+    return list(storage.overlapped(sha256, samples.items()))
 
 
 def _embedded(data: bytes) -> bytes:
@@ -94,14 +119,25 @@ def _embedded(data: bytes) -> bytes:
     return data
 
 
-def _read(file: Blob) -> bytes:
-    return storage.read(file.uri, version=file.version) if file.size else b""
+def _read(file: Blob, options: FetchOptions) -> bytes:
+    if not file.size or not members.is_member(file.version):
+        return storage.read(file.uri, version=file.version) if file.size else b""
+    at = Locator.of(*file)
+    data = MemberReader(options.unpacked).read(file.uri, at)
+    if at.packing != members.RECORD:
+        return data
+    try:
+        return Record(example.parse(framing.checked_payload(data))).image
+    except framing.FramingError as error:
+        raise DamagedMemberError(file.uri, "damaged", f"its record in {at.file} {error}") from None
 
 
-def contents_digest(samples: Iterable[Sample], max_file_bytes: int) -> str:
+def contents_digest(samples: Batch, options: FetchOptions) -> str:
     """What a part of these samples would have as its `contents`, with nothing decoded."""
+    carried = StoredRecords.carried_by(samples)
 
     def contents(sample: Sample) -> str:
-        return "" if isinstance(files := fetch(sample, max_file_bytes), Reject) else files.contents
+        files = fetch(sample, options, carried.get(sample.id))
+        return "" if isinstance(files, Reject) else files.contents
 
-    return hashing.digest(list(storage.overlapped(contents, samples)))
+    return hashing.digest(list(storage.overlapped(contents, samples.items())))

@@ -1,5 +1,6 @@
 """A file's bytes to the stored image of each size: all of a record's work on its pixels."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from beam_pipeline.dataset import example, framing
@@ -39,6 +40,8 @@ class Converted(NamedTuple):
     # For `WriteStats`.
     counts: dict[str, int]
     images: list[StoredImage]
+    # For each size, the record that was the source, if the pictures are kept from an input.
+    carried: Sequence[Record] = ()
 
 
 def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
@@ -48,11 +51,20 @@ def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
     # A row that was derived from a record lacks what `stats.json` says of the source.
     row = files.stored.row
     known = _from_row(files, row, spec) if row.summands else _from_source(files, number, spec)
-    pictures = (Record(example.parse(framing.payload(frame))).image for frame in files.frames)
-    images = [
-        each._replace(encoded=kept) for each, kept in zip(known.images, pictures, strict=True)
-    ]
-    return known._replace(images=images)
+    records = [Record(example.parse(framing.payload(frame))) for frame in files.frames]
+    images = [i._replace(encoded=r.image) for i, r in zip(known.images, records, strict=True)]
+    if not (fit := files.stored.carried_fit):
+        return known._replace(images=images)
+    if row.source_width and row.source_height:
+        source, sizes = (
+            Size(row.source_width, row.source_height),
+            spec.options.image_size or (None,),
+        )
+        images = [
+            i._replace(where=fit_geometry(source, s, fit))
+            for i, s in zip(images, sizes, strict=True)
+        ]
+    return known._replace(images=images, carried=records)
 
 
 def _from_row(files: Fetched, row: ManifestRow, spec: EncodeSpec) -> Converted:

@@ -7,7 +7,7 @@ from typing import Any
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import example, framing, keys
 from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow, Summands, stored_annotations_digest
-from beam_pipeline.encoding.annotations.features import annotation_features
+from beam_pipeline.encoding.annotations.features import annotation_features, carried_features
 from beam_pipeline.encoding.pixels import Converted
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample
@@ -18,8 +18,10 @@ def build_records(
     sample: Sample, number: int, file: Converted, spec: EncodeSpec
 ) -> tuple[list[bytes], ManifestRow]:
     options, sizes = spec.options, [image.where for image in file.images]
-    annotations, counts = annotation_features(
-        sample, file.orientation, sizes, file.class_mask, spec
+    annotations, counts = (
+        carried_features(sample, file.carried, sizes, spec)
+        if file.carried
+        else annotation_features(sample, file.orientation, sizes, file.class_mask, spec)
     )
     counts = file.counts | counts
     frames, source_id = [], str(sample.source_id if spec.schema.keep_source_ids else number)

@@ -53,6 +53,7 @@ class Reuse:
                 done[sample.id] = _as_it_was(row, kept, sample, split)
             elif kept := kept or self._stored(sample, sha256, unpacked(twin), options):
                 stored[sample.id] = kept
+        stored |= StoredRecords.carried_by(batch)
         built = encoder.encode([s for s in samples if s.id not in done], numbers.first, stored)
         for sample, earlier in zip(samples, own, strict=True):
             yield done.get(sample.id) or _with_change(earlier, next(built))

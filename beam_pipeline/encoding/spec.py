@@ -10,7 +10,7 @@ import PIL
 import simplejpeg
 
 import beam_pipeline
-from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.config.views import EncodeOptions, FetchOptions
 from beam_pipeline.encoding.image import pillow
 from beam_pipeline.sample import hashing, resampling
 from beam_pipeline.sample.schema import Schema
@@ -26,10 +26,16 @@ class EncodeSpec:
     # Channel statistics are taken from some rows before encoding, which is cheap but misses what
     # JPEG changes. One record in this many is decoded again, and measured whole, to correct that.
     audit_every: int = 1
+    # The folder of the containers' work files. No record depends on it.
+    unpacked: str = ""
 
     @classmethod
-    def of(cls, options: EncodeOptions, schema: Schema, images: int) -> Self:
-        return cls(options, schema, max(1, images // _RECORDS_TO_AUDIT))
+    def of(cls, options: EncodeOptions, schema: Schema, images: int, unpacked: str = "") -> Self:
+        return cls(options, schema, max(1, images // _RECORDS_TO_AUDIT), unpacked)
+
+    @functools.cached_property
+    def fetching(self) -> FetchOptions:
+        return FetchOptions(self.options.max_file_bytes, self.unpacked)
 
     @functools.cached_property
     def digest(self) -> str:

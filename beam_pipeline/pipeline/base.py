@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.config.views import FetchOptions, WriteOptions
 from beam_pipeline.encoding.fetch import image_hashes
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.selection import lineage
@@ -23,7 +23,7 @@ class BaseInputs(NamedTuple):
     base: PCollection
     rows: PCollection
     last_source_id: PCollection
-    max_file_bytes: int
+    fetching: FetchOptions
 
 
 def read_base(pipeline: beam.Pipeline, config: Config, may_write: bool) -> BaseInputs | None:
@@ -42,7 +42,7 @@ def read_base(pipeline: beam.Pipeline, config: Config, may_write: bool) -> BaseI
         | "SourceIds" >> beam.FlatMap(lambda batch: batch[LAST_ID][:1])
         | "LastSourceId" >> beam.CombineGlobally(lambda numbers: max(numbers, default=0))
     )
-    return BaseInputs(base, rows, last, config.max_file_bytes)
+    return BaseInputs(base, rows, last, config.view(FetchOptions))
 
 
 def _open(options: WriteOptions, may_write: bool) -> Base:
@@ -67,7 +67,7 @@ def MeetBase(batches: PCollection, inputs: Any, stats: AsSingleton) -> PCollecti
         )
 
     by_id = meet("ById", [batches, inputs.rows], "id", lineage.meet_by_id)
-    hashed = by_id[TO_HASH] | beam.Reshuffle() | "Hash" >> beam.Map(_hash, inputs.max_file_bytes)
+    hashed = by_id[TO_HASH] | beam.Reshuffle() | "Hash" >> beam.Map(_hash, inputs.fetching)
     known = (by_id[HASHED], hashed) | "Hashed" >> beam.Flatten()
     known |= "SortOut" >> _routing(lineage.sort_out)
     by_bytes = meet("ByBytes", [by_id[BY_BYTES], known[BY_BYTES]], "sha256", lineage.meet_by_bytes)
@@ -88,5 +88,5 @@ def _deal(batch: Batch, column: str, base: Base, stats: SampleStats) -> list[Any
     return lineage.deal(batch, column, base.stats.counts.found + stats.total)
 
 
-def _hash(samples: Batch, max_file_bytes: int) -> Batch:
-    return samples.with_columns(sha256=image_hashes(samples.items(), max_file_bytes))
+def _hash(samples: Batch, options: FetchOptions) -> Batch:
+    return samples.with_columns(sha256=image_hashes(samples, options))

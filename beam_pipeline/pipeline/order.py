@@ -6,7 +6,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.config.views import FetchOptions, WriteOptions
 from beam_pipeline.pipeline import steps
 from beam_pipeline.selection import units
 from beam_pipeline.writing import identity
@@ -24,6 +24,6 @@ def OrderSamples(batches: PCollection, config: Config) -> Any:
         | "Gather" >> beam.GroupByKey()
         | "Sort" >> steps.flat_map_pairs(units.make_units, AsSingleton(sizes))
     )
-    recognise = beam.Map(identity.recognise, AsSingleton(recorded), config.max_file_bytes)
+    recognise = beam.Map(identity.recognise, AsSingleton(recorded), config.view(FetchOptions))
     summaries = ordered | "Recognise" >> recognise | "Summaries" >> beam.combiners.ToList()
     return {"units": ordered, "summaries": summaries}

@@ -1,28 +1,32 @@
 """`ReadSamples`: from an input to its samples."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, TaggedOutput
+from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.pipeline import packing, steps
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sources import join, stages, tasks
+from beam_pipeline.sources import join, merging, stages, tasks
+from beam_pipeline.sources.containers.archives import index
+from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.inventory import Inventories, Inventory
 from beam_pipeline.sources.join_buckets import RowDealer, by_name
 from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.read_plan import FileSorter
-from beam_pipeline.sources.rows import AnnotationRow, FileEntry
+from beam_pipeline.sources.rows import Joinable
 from beam_pipeline.sources.tasks import Task
 
 # How often tasks are dealt out anew, in listing and in reading. The last round finishes all.
 _ROUNDS = 3
 _READ = "_shardwright_read"
 _TAGS = {Task: "tasks", FileBatch: "files", Inventory: "inventories", FileSorter: "sorter"}
+_TAGS |= {UnpackedBatch: "unpacked", Indexed: "indexed"}
 
 
 class _Read(NamedTuple):
@@ -36,7 +40,7 @@ def _outputs(items: Iterable[Any], sorter: FileSorter | None = None) -> Iterator
     """There are rows only once there is a sorter."""
     rows = RowDealer(sorter.join_buckets if sorter else 1)
     for item in items:
-        if isinstance(item, AnnotationRow | FileEntry):
+        if isinstance(item, Joinable):
             yield from (TaggedOutput("rows", share) for share in rows.add(item))
         elif isinstance(item, Batch):
             yield item
@@ -47,15 +51,21 @@ def _outputs(items: Iterable[Any], sorter: FileSorter | None = None) -> Iterator
 
 
 def _run_task(task: Task, last_round: bool, sorter: Any = None) -> Iterator[Any]:
-    return _outputs(tasks.exhaust(task) if last_round else task.run(), sorter)
+    run = functools.partial(tasks.exhaust, task) if last_round else task.run
+    return _outputs(sorter.mount.serving(run) if sorter else run(), sorter)
 
 
-def _find_layout(listed: Inventories, options: SourceOptions) -> Iterator[Any]:
-    return _outputs(stages.find_layout(listed, options))
+def _index(bucket: Any, options: SourceOptions) -> Iterator[Any]:
+    return _outputs(index.write(bucket[0], bucket[1], options.unpacked))
+
+
+def _find_layout(listed: Inventories, options: SourceOptions, indexed: Any) -> Iterator[Any]:
+    mount = index.mounted(indexed, options.unpacked)
+    return _outputs(mount.serving(lambda: stages.find_layout(listed, options, mount)))
 
 
 def _sort_out(files: FileBatch, sorter: FileSorter) -> Iterator[Any]:
-    return _outputs(sorter.sort_out(files), sorter)
+    return _outputs(sorter.mount.serving(lambda: sorter.sort_out(files)), sorter)
 
 
 def _join(_: int, shares: Iterable[Batch], options: SourceOptions) -> Iterator[Any]:
@@ -83,41 +93,72 @@ def _in_rounds(pending: beam.PCollection, name: str, *sorter: AsSingleton) -> li
     return rounds
 
 
+def _read(begin: beam.pvalue.PBegin, options: SourceOptions) -> dict[str, Any]:
+    """Of one input: lists of collections, of `batches` and of `findings`."""
+    listings = _in_rounds(begin | "Start" >> beam.Create([stages.ListInput(options)]), "List")
+    listed = (
+        [each.inventories for each in listings]
+        | "Inventories" >> beam.Flatten()
+        | "Inventory" >> steps.merged(Inventories, add=True)
+    )
+    members = (
+        [each.unpacked for each in listings]
+        | "Members" >> beam.Flatten()
+        | "DealMembers" >> beam.FlatMap(lambda *both: index.deal(*both), AsSingleton(listed))
+        | "ByName" >> beam.GroupByKey()
+        | "Index" >> _step(_index, options)
+    )
+    layout = listed | "FindLayout" >> _step(_find_layout, options, AsList(members.indexed))
+    sorter = AsSingleton(layout.sorter)
+    sorted_out = (
+        [each.files for each in (*listings, members, layout)]
+        | "Files" >> beam.Flatten()
+        | "DealFiles" >> beam.Reshuffle()
+        | "SortOut" >> _step(_sort_out, sorter)
+    )
+    pending = (layout.tasks, sorted_out.tasks) | "Tasks" >> beam.Flatten()
+    rounds = [sorted_out, *_in_rounds(pending, "Read", sorter)]
+    # The samples of plain folders are complete as listed, and do not take this way.
+    joined = (
+        [each.rows for each in rounds]
+        | "Rows" >> beam.Flatten()
+        | "ByImage" >> beam.GroupByKey()
+        | "Join" >> steps.flat_map_pairs(_join, options).with_outputs("findings", main="batches")
+    )
+    return {
+        "batches": [each.batches for each in (*listings[1:], *rounds[:2], joined)],
+        "findings": [each.findings for each in (*listings, members, layout, *rounds, joined)],
+    }
+
+
+@beam.ptransform_fn
+def _ReadOneOfSeveral(begin: Any, options: SourceOptions, name: str, number: int) -> Any:
+    read = _read(begin, options)
+    batches = (
+        read["batches"] | "Batches" >> beam.Flatten() | "Name" >> beam.Map(merging.named, name)
+    )
+    findings = read["findings"] | "Findings" >> beam.Flatten()
+    return batches, findings | "InTurn" >> beam.Map(lambda each: merging.in_turn(each, number))
+
+
 class ReadBatches(beam.PTransform):
     """Lists and parses `config.input` on the workers, and gives batches of samples."""
 
     def __init__(self, config: Config) -> None:
         super().__init__("ReadSamples")
-        self._options = config.view(SourceOptions)
+        self._inputs = [config.view(SourceOptions)._replace(input=each) for each in config.inputs]
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        start = begin | "Start" >> beam.Create([stages.ListInput(self._options)])
-        listings = _in_rounds(start, "List")
-        layout = (
-            [each.inventories for each in listings]
-            | "Inventories" >> beam.Flatten()
-            | "Inventory" >> steps.merged(Inventories, add=True)
-            | "FindLayout" >> _step(_find_layout, self._options)
-        )
-        sorter = AsSingleton(layout.sorter)
-        sorted_out = (
-            [each.files for each in (*listings, layout)]
-            | "Files" >> beam.Flatten()
-            | "DealFiles" >> beam.Reshuffle()
-            | "SortOut" >> _step(_sort_out, sorter)
-        )
-        pending = (layout.tasks, sorted_out.tasks) | "Tasks" >> beam.Flatten()
-        rounds = [sorted_out, *_in_rounds(pending, "Read", sorter)]
-        # Only annotations take this way. The samples of plain folders are complete as listed.
-        joined = (
-            [each.rows for each in rounds]
-            | "Rows" >> beam.Flatten()
-            | "ByImage" >> beam.GroupByKey()
-            | "Join"
-            >> steps.flat_map_pairs(_join, self._options).with_outputs("findings", main="batches")
-        )
-        batches = [sorted_out.batches, joined.batches] | "Batches" >> beam.Flatten()
-        findings = [each.findings for each in (*listings, layout, *rounds, joined)]
+        if self._inputs[1:]:
+            names = merging.names_of([each.input for each in self._inputs])
+            each = (
+                begin | f"Input{number + 1}" >> _ReadOneOfSeveral(options, names[number], number)
+                for number, options in enumerate(self._inputs)
+            )
+            shares, findings = map(list, zip(*each, strict=True))
+        else:
+            shares, findings = _read(begin, self._inputs[0]).values()
+        batches = shares | "Batches" >> beam.Flatten()
         setattr(batches, _READ, _Read(batches, findings))
         return batches
 

@@ -121,13 +121,14 @@ def _begin(
     found = images + dropped.total()
     _log.info("Found %s images and %d classes (%s).", f"{found:,}", len(schema.classes), formats)
     validation.refuse_warnings(warnings.of_reading(findings.diagnostics), options)
-    spec = EncodeSpec.of(stored, schema, images)
+    spec = EncodeSpec.of(stored, schema, images, options.unpacked)
     wanted = WantedDataset(options, spec, recognised, dropped)
     update = Update.of(base, wanted, last_source_id) if base else None
     difference = functools.partial(update.difference, wanted) if update else wanted.difference
-    transaction = commit.begin(
-        options.output, wanted.fingerprint(), difference, options.overwrite, options.is_in_place
-    )
+    with commit.refusal_leaves_no_work(options.unpacked):
+        transaction = commit.begin(
+            options.output, wanted.fingerprint(), difference, options.overwrite, options.is_in_place
+        )
     if options.is_in_place and transaction.number != base.commit + 1:
         raise CommitConflict.at(options.output)
     counters.add(counters.state(transaction.state))
@@ -188,6 +189,7 @@ def _publish(
             return stats
 
         publish_dataset(transaction, made, describe)
-    elif options.strict:
+    commit.delete_unpacked(options.unpacked)
+    if options.strict and transaction.state != "to_do":
         validation.check_strict(read_stats(options.output), options)
     return options.output

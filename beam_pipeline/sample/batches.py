@@ -47,6 +47,9 @@ class Batch:
         if len(filled := list(filter(len, batches))) < 2:
             return filled[0] if filled else cls.of([])
         columns: dict[str, Any] = {}
+        # A column that rides along with only some of them is None for the others.
+        blank = {name: Same(None) for batch in filled for name in batch._columns}
+        filled = [Batch(each.kind, len(each), blank | each._columns) for each in filled]
         for name, first in filled[0]._columns.items():
             if isinstance(first, Same) and all(_is(first, b._columns[name]) for b in filled):
                 columns[name] = first

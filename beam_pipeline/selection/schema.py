@@ -94,7 +94,7 @@ def _nothing_found(diagnostics: Diagnostics, options: SelectionOptions) -> str:
     return (
         f"No image found in {options.input}. "
         + (f"It holds only other files: {seen}.\n" if seen else "Nothing there was read.\n")
-        + "Point --input at a folder of images, or of class folders; unpack archives first."
+        + "Point --input at a folder of images, or of class folders; unpack 7z and RAR first."
     )
 
 

@@ -11,11 +11,14 @@ from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.sample import Sample, hashing
 from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.selection import units
+from beam_pipeline.storage import members
 
 # Stored sizes of photos vary by about a third, so 200 put the mean within about 5%.
 _MOST_IMAGES, _FEWEST_IMAGES, _MOST_BYTES = 200, 16, 200_000_000
 # The band of images that their source has already rejected.
 _DOOMED = -1
+# That of pictures in containers that were passed over. Those that were kept stand for them.
+_UNREAD = -2
 
 
 class _Drawn(NamedTuple):
@@ -64,10 +67,14 @@ class SizeSampler:
 
     def add(self, sample: Sample) -> None:
         split = sample.split or TRAIN
-        band = self.bands[_DOOMED if sample.problem else sample.size.bit_length()]
+        versions = sample.version, sample.class_mask and sample.class_mask.version
+        is_unread = members.UNREAD in versions and not sample.problem
+        number = _DOOMED if sample.problem else _UNREAD if is_unread else sample.size.bit_length()
+        band = self.bands[number]
         band.images[split] += 1
         band.source_bytes[split] += sample.size
-        band.offer(_Drawn(hashing.position("plan", self.seed, sample.id), sample))
+        if not is_unread:
+            band.offer(_Drawn(hashing.position("plan", self.seed, sample.id), sample))
         if not sample.problem:
             self.totals.count_image(split, sample.labels)
             self.totals.counts.update((split, f"object/{each.label}") for each in sample.objects)
@@ -80,9 +87,16 @@ class SizeSampler:
         for number, band in other.bands.items():
             self.bands[number].merge(band)
 
+    @property
+    def can_draw(self) -> bool:
+        return _UNREAD not in self.bands or any(number >= 0 for number in self.bands)
+
     def draw(self) -> list[tuple[Band, list[Sample]]]:
         """Some of each band, so that a few huge files among many small ones are not missed."""
         bands = [band for _, band in sorted(self.bands.items())]
+        if _UNREAD in self.bands:
+            for drawn in (each for n in self.bands if n >= 0 for each in self.bands[n]._drawn):
+                self.bands[_UNREAD].offer(drawn)
         images = sum(band.images.total() for band in bands)
         size = sum(band.weight for band in bands)
         if images <= _MOST_IMAGES and size <= _MOST_BYTES:

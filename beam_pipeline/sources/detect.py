@@ -6,6 +6,8 @@ import posixpath
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sources import folders, masks, recognition, roles, unread
+from beam_pipeline.sources.containers import data_set
+from beam_pipeline.sources.containers.records import plan as records
 from beam_pipeline.sources.folders import FolderRule
 from beam_pipeline.sources.formats import Evidence, lists, table
 from beam_pipeline.sources.parsing.json_stream import is_json
@@ -17,11 +19,16 @@ from beam_pipeline.sources.recognition import FOREIGN, FORMATS
 
 def choose_plan(probe: InputProbe) -> ReadPlan:
     options = probe.options
+    if options.input_format == "auto" and (plan := data_set.plan(probe) or records.plan(probe)):
+        return plan
     is_plain = options.input_format in ("folders", "flat") or options.label_pattern
     seen = {} if probe.is_file or is_plain else recognition.recognise(probe)
     chosen = _of_file(probe) if probe.is_file else _of_folder(probe, seen)
     plan = _plan(probe, *chosen, seen) if chosen else folders.plan(probe)
-    if (name := min(plan.metadata.input_formats)) != "table":
+    if (name := min(plan.metadata.input_formats)) not in (
+        "table",
+        "webdataset",
+    ) and not options.is_merged:
         table.check_no_column_flags(options, f"{options.input} is read as {name}")
     if options.class_masks and not (plan.masks and plan.masks.homes):
         plan.masks = masks.find_masks(probe, options.class_masks, plan.image_folders)
@@ -63,7 +70,7 @@ def _of_file(probe: InputProbe) -> tuple[str, Evidence]:
             f"{path} is a file, and not one of annotations that can be read"
             f"{f' as {name}' if name else ''}.\nPoint --input at a folder of images, or at a CSV, "
             "JSON, XML or YAML file that annotates many. Where each image has a file of its own, "
-            "as in Pascal VOC, give the folder. Unpack archives, and save spreadsheets as CSV."
+            "as in Pascal VOC, give the folder. Save spreadsheets as CSV, and unpack 7z and RAR."
         )
     return name, Evidence([path], [])
 

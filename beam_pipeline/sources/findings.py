@@ -15,6 +15,11 @@ NO_IMAGE, UNUSED_MASK = "annotation without image", "unused mask"
 IN_TWO_SPLITS = "image_in_two_splits"
 LABELLED_TWICE, OUTSIDE_ROOT = "labelled twice", "outside the root"
 DIVIDED_GROUP = "divided group"
+PREVIEW, REFUSED_MEMBER, REPEATED_NAME = (
+    "picture beside containers",
+    "unsafe member",
+    "repeated name",
+)
 ENCODED_AS = "encoded as "
 
 

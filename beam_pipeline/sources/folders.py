@@ -201,9 +201,10 @@ def photos_of(probe: InputProbe) -> tuple[InputProbe, masks.MaskFinder | None]:
     return probe.without(finder.is_mask), finder
 
 
-def plan(probe: InputProbe) -> ReadPlan:
+def plan(probe: InputProbe, takes_classes: bool = True) -> ReadPlan:
     options, (photos, finder) = probe.options, photos_of(probe)
     rule = find_rule(photos)
+    rule.has_classes &= takes_classes
     made = ReadPlan(masks=finder, row_of_image=rule.row, is_plain=not options.class_masks)
     has_splits = rule.splits or rule.splits_in_classes or options.splits
     if options.input_format == "auto" and not has_splits:

@@ -11,15 +11,17 @@ from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sources.rows import extension
 
 IMAGE, OTHER = "image", "other"
-TEXT_KINDS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
+TEXT_KINDS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".cls")
 # Others are counted together, so that the kinds stay few.
 _KINDS = {
     *TEXT_KINDS,
     *(".md", ".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".pdf", ".svg", ".mp4", ".mov", ".dcm"),
     *(".npy", ".mat", ".parquet", ".tfrecord", ".tfrec", ".jxl", ".psd", ".xls", ".xlsx"),
+    ".pbtxt",
 }
 _FILES_BY_STEM, _LARGEST_FILES = 64, 4
 _MOST_GROUPS = 2500
+_MOST_PREVIEWS, _DWARFS = 3, 100
 
 
 def kind_of(name: str) -> str:
@@ -33,6 +35,29 @@ def _rank(file: Blob) -> tuple[int, str]:
     """By stem, so that the files kept of a folder of labels are those kept of their images."""
     name = file.uri.rpartition("/")[2].lower()
     return zlib.crc32((name.rpartition(".")[0] or name).encode(errors="surrogatepass")), file.uri
+
+
+@dataclass
+class Holdings:
+    """Of a folder or an archive: whether its images are loose, or lie in containers."""
+
+    images: int = 0
+    image_bytes: int = 0
+    container_bytes: int = 0
+
+    def add(self, size: int, is_image: bool, is_container: bool) -> None:
+        self.images += is_image
+        self.image_bytes += size * is_image
+        self.container_bytes += max(size, 1) * is_container
+
+    @property
+    def has_images(self) -> bool:
+        return self.images > _MOST_PREVIEWS
+
+    @property
+    def are_in_containers(self) -> bool:
+        """A README's few pictures do not count."""
+        return not self.has_images and self.container_bytes > _DWARFS * self.image_bytes
 
 
 @dataclass
@@ -115,6 +140,10 @@ class Inventories:
     """Of each root that was listed."""
 
     by_root: dict[str, Inventory] = field(default_factory=dict)
+
+    @property
+    def files(self) -> int:
+        return sum(group.count for each in self.by_root.values() for group in each._groups.values())
 
     def add(self, inventory: Inventory) -> None:
         self.by_root.setdefault(inventory.root, Inventory(inventory.root)).merge(inventory)

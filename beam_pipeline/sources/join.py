@@ -3,7 +3,7 @@
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
@@ -20,7 +20,7 @@ from beam_pipeline.sources.findings import (
     UNUSED_MASK,
     Diagnostics,
 )
-from beam_pipeline.sources.rows import AnnotationRow, FileEntry, folded, key_of, stem
+from beam_pipeline.sources.rows import AnnotationRow, FileEntry, RecordRow, folded, key_of, stem
 
 _Item = TypeVar("_Item")
 
@@ -33,10 +33,11 @@ def check_size(row: AnnotationRow, count: int, options: SourceOptions) -> None:
         )
 
 
-def join(
-    items: Iterable[AnnotationRow | FileEntry], options: SourceOptions, diagnostics: Diagnostics
-) -> Iterator[Sample]:
+def join(items: list[Any], options: SourceOptions, diagnostics: Diagnostics) -> Iterator[Sample]:
     """The items share a file name, in whichever folders. It adds to `diagnostics`."""
+    if isinstance(items[0], RecordRow):
+        yield from _of_records(items, diagnostics)
+        return
     named, listed = _sorted_out(items, options)
     by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
     for row, files in _matches(named, listed, diagnostics):
@@ -56,6 +57,13 @@ def join(
         yield _sample(entry, rows, options, diagnostics)
     for entry in listed.values():
         _ignore(entry, [], diagnostics)
+
+
+def _of_records(rows: list[RecordRow], diagnostics: Diagnostics) -> Iterator[Sample]:
+    if rows[1:]:
+        diagnostics.repairs["repeated_id_extended"] += len(rows)
+    for row in rows:
+        yield Sample.from_plain(f"{row.id}@{row.place}" if rows[1:] else row.id, *row.values[1:])
 
 
 def _ignore(image: FileEntry | None, rows: list[AnnotationRow], diagnostics: Diagnostics) -> None:

@@ -18,6 +18,9 @@ from beam_pipeline.sources.rows import FileEntry
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.base import Entry, is_hidden
 
+FETCH_URLS = (
+    "URLs are not downloaded. img2dataset fetches them, and what it writes can be converted."
+)
 _BATCH = 10_000
 # How many names a task lists before it deals the rest out, by how often that was done before.
 # Small inputs pay nothing for the search for cuts. Each further entry needs a round of listing.
@@ -55,7 +58,19 @@ class ListFiles(Task):
     times_split: int = 0
 
     def run(self) -> Iterator[Any]:
-        entries = storage.walk(self.root, *self.names)
+        return self.go_through(self.entries())
+
+    def entries(self) -> Iterator[Entry]:
+        return self._wanted(storage.walk(self.root, *self.names))
+
+    def _wanted(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        prefixes = (excluded_prefix(self.root, folder) for folder in self.excluded)
+        excluded = tuple(filter(None, prefixes))
+        return (
+            (e for e in entries if not e.name.startswith(excluded)) if excluded else iter(entries)
+        )
+
+    def go_through(self, entries: Iterator[Entry]) -> Iterator[Any]:
         yield from self.hand_on(itertools.islice(entries, self._quota()))
         if following := next(entries, None):
             for names in ranges.divide(self.root, NameRange(following.name, self.names.end)):
@@ -66,9 +81,7 @@ class ListFiles(Task):
         return quotas[0] if quotas and storage.backend(self.root).lists_ranges else None
 
     def hand_on(self, entries: Iterable[Entry]) -> Iterator[Any]:
-        prefixes = (excluded_prefix(self.root, folder) for folder in self.excluded)
-        excluded, inside = tuple(filter(None, prefixes)), storage.join(self.root, "")
-        wanted = (entry for entry in entries if not entry.name.startswith(excluded))
+        wanted, inside = self._wanted(entries), storage.join(self.root, "")
         while batch := list(itertools.islice(wanted, _BATCH)):
             files, diagnostics = [], Diagnostics()
             for name, size, version in batch:

@@ -9,7 +9,7 @@ from beam_pipeline import storage
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import VALIDATION
-from beam_pipeline.sources import paths, roles
+from beam_pipeline.sources import listing, paths, roles
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.roles import Distance, Place
@@ -260,6 +260,6 @@ def _no_images(
         f"The images that {row.origin} names were not found. For {fields.show(row.uri)}, the "
         "paths tried include:\n"
         + "".join(f"  {path}\n" for path in dict.fromkeys(tried))
-        + "Addresses of this kind are not downloaded, so fetch the images first. " * is_url
+        + f"{listing.FETCH_URLS} " * is_url
         + "Point --image_root at the folder that holds them."
     )

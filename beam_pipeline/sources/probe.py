@@ -185,6 +185,10 @@ class InputProbe:
         """The names of the folders in it that may hold input."""
         return sorted(self._folder(folder).folders.values())
 
+    def file_names(self, folder: str) -> list[str]:
+        """All that are known."""
+        return [name for names in self._folder(folder).files.values() for name in names]
+
     def holds_anything(self, folder: str) -> bool:
         seen = self._folder(folder)
         return bool(seen.folders or seen.files)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sample import Sample, image_formats
+from beam_pipeline.sample import Blob, Sample, image_formats
 from beam_pipeline.sample.batches import Batch, Same
 from beam_pipeline.sources import inventory, listing, probe
 from beam_pipeline.sources.findings import NOT_ANNOTATED, UNUSED_MASK, Diagnostics, SourceMetadata
@@ -18,6 +18,7 @@ from beam_pipeline.sources.roles import Roles
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from beam_pipeline.sources.sidecars import ParseFiles, Sidecars
 from beam_pipeline.sources.tasks import Result, Task
+from beam_pipeline.storage.mount import Mount
 
 _FILES_PER_TASK = 1000
 
@@ -42,6 +43,9 @@ class ReadPlan:
     # Where the images are expected, and which of these folders are yet to be listed.
     image_folders: list[str] = field(default_factory=list)
     to_list: list[str] = field(default_factory=list)
+    # For an input of records, all that becomes of its files; and about how many records it has.
+    read_records: Callable[[list[Blob]], Iterator[Task | Result]] | None = None
+    expected_rows: int = 0
 
     def pass_over(self, path: str, cause: str) -> None:
         self.excused.add(path)
@@ -65,9 +69,13 @@ class FileSorter(NamedTuple):
     roles: Roles
     options: SourceOptions
     join_buckets: int
+    mount: Mount
 
     def sort_out(self, batch: FileBatch) -> Iterator[Task | Result]:
         plan, diagnostics, uris = self.plan, Diagnostics(), batch.files["uri"]
+        if plan.read_records:
+            yield from plan.read_records([f for f in batch.files.items() if f.uri not in plan.used])
+            return
         images, others = list[int](), list[int]()
         for row, uri in enumerate(uris):
             if uri not in plan.used:

@@ -81,6 +81,23 @@ class FileEntry(NamedTuple):
         return key_of(self.file.uri.rpartition("/")[2])
 
 
+class RecordRow(NamedTuple):
+    """A sample from a file of records. It is complete, but its id may not be unique."""
+
+    id: str
+    # Its file and its place there, which are unique.
+    place: str
+    # `Sample.plain`
+    values: tuple[Any, ...]
+
+    @property
+    def key(self) -> bytes:
+        return self.id.encode(errors="surrogatepass")
+
+
+Joinable = AnnotationRow | FileEntry | RecordRow
+
+
 def folded(name: str) -> str:
     """Windows ignores case, macOS decomposes accents, and web tools write a space as %20."""
     return unicodedata.normalize("NFC", unquote(name)).casefold()

@@ -9,14 +9,16 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import commits
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import detect, join_buckets, listing, masks, paths, sidecars
+from beam_pipeline.sources import detect, inventory, join_buckets, listing, masks, paths, sidecars
+from beam_pipeline.sources.containers.archives import finding
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.inventory import Inventories, Inventory
+from beam_pipeline.sources.inventory import Inventories
 from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import FileSorter, Sorted
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.base import is_hidden
+from beam_pipeline.storage.mount import Mount
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,20 @@ class ListInput(Task):
 
     def run(self) -> Iterator[Any]:
         options, listed = self.options, list[str]()
-        # An annotation file may lie among anything, so only what it names is listed, later.
-        is_file = storage.stat(options.input) is not None
-        if not is_file:
+        entry = storage.stat(options.input)
+        if not entry:
             _check_output(options)
-        for root in filter(
-            None, [*[options.input, options.image_root] * (not is_file), options.class_masks]
-        ):
-            if not any(paths.is_inside(root, each) for each in listed):
-                yield Inventory(root)
-                yield from TakeStock(root, _excluded(root, listed, options)).run()
+        for root in filter(None, [options.input, options.image_root, options.class_masks]):
+            if any(paths.is_inside(root, each) for each in listed):
+                continue
+            if archive := finding.archive_at(root, entry if root == options.input else None):
+                is_a_member = inventory.kind_of(root) in inventory.TEXT_KINDS
+                listed.append(archive.uri if is_a_member else root)
+                yield from finding.list_archive(archive, listed[-1], options)
+            # An annotation file may lie among anything, so only what it names is listed, later.
+            elif not entry or root == options.class_masks or listed[:1] == [options.input]:
+                task = TakeStock(root, _excluded(root, listed, options))
+                yield from finding.list_folder(task, options)
                 listed.append(root)
 
 
@@ -57,7 +63,7 @@ def _check_output(options: SourceOptions) -> None:
 
 
 def find_layout(
-    listed: Inventories, options: SourceOptions
+    listed: Inventories, options: SourceOptions, mount: Mount
 ) -> Iterator[FileSorter | FileBatch | Task | Finding]:
     """Gives the one sorter that each batch of files goes through, and the rest of the reading."""
     probe = masks.photos_only(InputProbe(options, listed))
@@ -72,7 +78,7 @@ def find_layout(
     for folder in paths.outermost(plan.to_list):
         if not probe.is_listed(folder):
             tasks.append(ListFiles(folder, _excluded(folder, probe.listed_roots, options)))
-    buckets = join_buckets.count_buckets(listed, options.input)
-    yield (sorter := FileSorter(plan, probe.roles, options, buckets))
+    buckets = join_buckets.count_buckets(listed, options.input, plan.expected_rows)
+    yield (sorter := FileSorter(plan, probe.roles, options, buckets, mount))
     yield from (plan.metadata, plan.diagnostics, *probe.included)
     yield from (Sorted(task, sorter) for task in tasks)

@@ -7,10 +7,10 @@ from typing import Any
 from beam_pipeline import storage
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.rows import AnnotationRow, FileEntry
+from beam_pipeline.sources.rows import Joinable
 
 # The samples of a batch are complete. Annotation rows and listed files meet in the join first.
-Result = Batch | Finding | AnnotationRow | FileEntry
+Result = Batch | Finding | Joinable
 
 
 class Task(abc.ABC):

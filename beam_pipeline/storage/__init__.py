@@ -1,12 +1,13 @@
 """One way to list, read and write, wherever a path leads. `base.Backend` has the contract."""
 
+import contextvars
 import functools
 import itertools
 import pkgutil
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from beam_pipeline.storage.base import Backend
 from beam_pipeline.storage.local import LocalDisk
@@ -15,7 +16,10 @@ _Arguments = ParamSpec("_Arguments")
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 # Each is imported on first use, because a cloud's client takes 0.3 s. All else is a local path.
-SCHEMES = {"gs": "beam_pipeline.storage.gcs:CloudStorage"}
+SCHEMES = {"gs": "beam_pipeline.storage.gcs:CloudStorage", "s3": "beam_pipeline.storage.s3:S3"}
+
+# A `mount.Mount`, in the code that it serves.
+MOUNTED: contextvars.ContextVar[Any] = contextvars.ContextVar("mounted", default=None)
 
 _LOCAL = LocalDisk()
 _REQUESTS_AT_ONCE = 32
@@ -49,7 +53,14 @@ def _by_path(
 ) -> Callable[Concatenate[str, _Arguments], _Result]:
     """The method, of whichever backend its first argument leads to."""
     name = method.__name__
-    return lambda path, *more, **named: getattr(backend(path), name)(path, *more, **named)
+
+    def call(path: str, /, *more: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        mounted = MOUNTED.get()
+        return getattr(mounted if hasattr(mounted, name) else backend(path), name)(
+            path, *more, **named
+        )
+
+    return call
 
 
 real_path = _by_path(Backend.real_path)
@@ -83,7 +94,7 @@ def copy(source: str, target: str, *, durable: bool = True) -> None:
 def overlapped(call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """`map` for calls that wait on storage: many at once, in order, in bounded memory."""
     remaining = iter(items)
-    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "storage", MOUNTED.set, (MOUNTED.get(),))
     try:
         while batch := list(itertools.islice(remaining, 8 * _REQUESTS_AT_ONCE)):
             yield from pool.map(call, batch)

@@ -37,6 +37,8 @@ class Backend(Protocol):
     is_remote: bool
     # A `walk` costs nothing for the names before its start, so several workers can share one.
     lists_ranges: bool
+    # A file that is written again with the same bytes gets the same version.
+    versions_follow_bytes: bool
 
     def normalized(self, path: str) -> str:
         """The one spelling of what a user typed. Raises ValueError, with the right form."""

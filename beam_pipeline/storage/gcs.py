@@ -116,6 +116,7 @@ def _connect(emulator: str | None, identity: credentials.Identity) -> _Connectio
 
 class CloudStorage:
     is_remote = lists_ranges = True
+    versions_follow_bytes = False
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -188,8 +189,9 @@ class CloudStorage:
         whole = not start and end is None
         with _explained("read", path):
             # That is how each image is read.
-            if whole and version:
-                data = self._connection().shortcut.read(*_split(path), int(version))
+            if version and (whole or end is not None):
+                part = None if end is None else range(start, end)
+                data = self._connection().shortcut.read(*_split(path), int(version), part)
                 if data is not None:
                     return data
             try:

@@ -117,7 +117,7 @@ def estimate(
     stored, cores = config.view(EncodeOptions), min(config.workers or sys.maxsize, usable_cores())
     started = time.monotonic()
     # A large run decodes few records again for its statistics, so the sample must not either.
-    tried = _try_bands(sampler, EncodeSpec(stored, schema, audit_every=sys.maxsize), cores)
+    tried = _try_bands(sampler, EncodeSpec(stored, schema, sys.maxsize, config.unpacked), cores)
     trials = [trial for _, its_trials in tried for trial in its_trials]
     waited = time.monotonic() - started - sum(trial.cpu_seconds for trial in trials) / cores
     totals = _foreseen(sampler.totals, trials)
@@ -131,7 +131,7 @@ def estimate(
     images = sum(band.images.total() for band, _ in tried)
     encoding = sum(trial.weight * trial.cpu_seconds for trial in trials) / cores
     # Reading runs ahead of encoding, so the slower of the two decides.
-    reading = waited * images / len(trials) if storage.is_remote(config.input) else 0
+    reading = waited * images / len(trials) if any(map(storage.is_remote, config.inputs)) else 0
     writing = sum(s.bytes for s in shards) / _BYTES_PER_SECOND[storage.is_remote(config.output)]
     seconds = _FIXED_SECONDS + listing_seconds + images * _SECONDS_PER_IMAGE
     seconds += max(encoding, reading) + writing

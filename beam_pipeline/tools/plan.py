@@ -64,7 +64,7 @@ def _found(plan: Estimate) -> Iterator[str]:
     notes, classes = plan.notes, len(plan.schema.classes)
     formats = " and ".join(sorted(plan.findings.metadata.input_formats))
     labels = f"in {counted(classes, 'class', 'classes')}" if classes else "with no labels"
-    yield f"Format: {formats}, in {plan.config.input}"
+    yield f"Format: {formats}, in {' and '.join(plan.config.inputs)}"
     yield from (f"  {each}" for each in plan.findings.metadata.readings)
     yield f"Found: {counted(plan.images + notes.dropped.total(), 'image')} {labels}"
     if annotations := [name for name, has in _annotations(plan).items() if has]:
@@ -78,7 +78,7 @@ def _found(plan: Estimate) -> Iterator[str]:
     yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
     for reason, _ in notes.ignored.most_common(_MOST_REASONS):
         path = notes.examples[reason]
-        yield f"  {reason}, such as {path[paths.id_start(path, plan.config.input) :]}"
+        yield f"  {reason}, such as {path[paths.id_start(path, *plan.config.inputs) :]}"
 
 
 def _annotations(plan: Estimate) -> dict[str, object]:

@@ -7,7 +7,9 @@ that may be published or deleted. docs/reliability.md states what that promises.
 import contextlib
 import dataclasses
 import logging
+import posixpath
 import uuid
+from collections.abc import Iterator
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import commits, layout
@@ -61,6 +63,7 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
             refuse_foreign_files(output, present, last, [file.name for file in files])
             old = present.keys() & (last.names if last else ())
             old -= {file.name for file in files if file.stays}
+            old -= _written_alike(output, files, present)
             old |= {layout.REPORT} if _has_report(output, present) else set()
             commit = Commit(
                 number=transaction.number,
@@ -77,6 +80,15 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
     if winner.run != transaction.id:
         raise CommitConflict.at(output)
     return winner
+
+
+def _written_alike(output: str, files: list[StagedFile], present: dict[str, Entry]) -> set[str]:
+    """They stay where their successors would have their versions, and so be deleted in turn."""
+    if not storage.backend(output).versions_follow_bytes:
+        return set()
+    alike = [f for f in files if f.name in present and present[f.name].size == f.size]
+    verdicts = storage.overlapped(lambda file: is_published(output, file), alike)
+    return {file.name for file, is_same in zip(alike, verdicts, strict=True) if is_same}
 
 
 def _has_report(output: str, present: dict[str, Entry]) -> bool:
@@ -147,11 +159,41 @@ def _place(output: str, file: StagedFile, taken: bool) -> None:
         )
 
 
-def _clean_up(output: str, number: int) -> None:
+def delete_unpacked(folder: str) -> None:
+    """The work files of containers belong to no commit, and every run makes them anew."""
+    with _warning_of_leftovers():
+        if _delete_folder(folder):
+            storage.prune(posixpath.dirname(folder))
+
+
+@contextlib.contextmanager
+def refusal_leaves_no_work(unpacked: str) -> Iterator[None]:
     try:
+        yield
+    except OutputError:
+        delete_unpacked(unpacked)
+        raise
+
+
+def _clean_up(output: str, number: int) -> None:
+    with _warning_of_leftovers():
         _delete_work(output, number)
+
+
+@contextlib.contextmanager
+def _warning_of_leftovers() -> Iterator[None]:
+    try:
+        yield
     except StorageError as error:
         _log.warning("The data set is complete, but some work files remain. %s", error.message)
+
+
+def _delete_folder(folder: str) -> bool:
+    """Whether it held any file."""
+    paths = [storage.join(folder, entry.name) for entry in storage.walk(folder)]
+    list(storage.overlapped(storage.delete, paths))
+    storage.prune(folder)
+    return bool(paths)
 
 
 def _delete_work(output: str, up_to: int) -> None:
@@ -159,9 +201,7 @@ def _delete_work(output: str, up_to: int) -> None:
     work = storage.join(output, layout.WORK)
     folders = storage.children(work).folders
     finished = [name for name in folders if name.isdecimal() and int(name) <= up_to]
-    for folder in (storage.join(work, name) for name in finished):
-        paths = [storage.join(folder, entry.name) for entry in storage.walk(folder)]
-        list(storage.overlapped(storage.delete, paths))
-        storage.prune(folder)
+    for name in finished:
+        _delete_folder(storage.join(work, name))
     if finished == folders:
         storage.prune(work)

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.config.views import FetchOptions, WriteOptions
 from beam_pipeline.dataset import commits
 from beam_pipeline.dataset.commits import Commit, UnitDigests
 from beam_pipeline.dataset.stats import Stats
@@ -48,12 +48,14 @@ def recorded_units(options: WriteOptions) -> dict[str, UnitDigests]:
     return {digest: unit for unit in last.units for digest in (unit.listed, unit.unversioned)}
 
 
-def recognise(unit: WorkUnit, recorded: dict[str, UnitDigests], max_file_bytes: int) -> Recognised:
+def recognise(
+    unit: WorkUnit, recorded: dict[str, UnitDigests], options: FetchOptions
+) -> Recognised:
     """A `chmod` changes a file's version, as a disguised edit does. Only its bytes can tell."""
     now = unit.summary
     if recorded and now.digest not in recorded:
-        known = recorded.get(unversioned_digest(samples := unit.samples()))
-        if known and known.contents == contents_digest(samples, max_file_bytes):
+        known = recorded.get(unversioned_digest(unit.samples()))
+        if known and known.contents == contents_digest(unit.batch, options):
             return now, now._replace(digest=known.listed)
     return now, now
 

@@ -21,6 +21,8 @@ from beam_pipeline.sources.findings import (
     NOT_ANNOTATED,
     NOT_LISTED,
     OUTSIDE_ROOT,
+    REFUSED_MEMBER,
+    REPEATED_NAME,
     UNUSED_MASK,
     Diagnostics,
 )
@@ -58,6 +60,14 @@ _COUNTED = {
     DIVIDED_GROUP: (
         "Groups that lie in several splits, because their images keep those of the base",
         "To deal all images anew, use `convert --overwrite`.",
+    ),
+    REFUSED_MEMBER: (
+        "Members of archives that are links, or whose names lead outside, were not read",
+        "If they are needed, repack the archive with the files themselves.",
+    ),
+    REPEATED_NAME: (
+        "Files that were passed over for a later one of the same name in the archives",
+        "If both are needed, give each archive as an --input of its own.",
     ),
     OUTSIDE_ROOT: (
         "Images named by an absolute path outside the input",

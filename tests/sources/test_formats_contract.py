@@ -13,6 +13,7 @@ from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.recognition import FORMATS, recognise
 from beam_pipeline.sources.tasks import Task
+from beam_pipeline.storage.mount import Mount
 from tests.support.annotated import (
     BOX_SETS,
     TEXT_SETS,
@@ -73,7 +74,7 @@ def test_its_file_as_the_input_is_read_by_it_or_refused(name, tmp_path):
 
 
 def test_its_plan_can_go_to_another_worker(name, tmp_path):
-    sorter, *rest = stages.find_layout(*listed(example(tmp_path, name)))
+    sorter, *rest = stages.find_layout(*listed(example(tmp_path, name)), Mount(""))
     files = next(i for i in stages.ListInput(sorter.options).run() if isinstance(i, FileBatch))
     first = [*pickle.loads(pickle.dumps(sorter)).sort_out(files), *rest]
     tasks = [item for item in first if isinstance(item, Task)]

@@ -6,7 +6,7 @@ from beam_pipeline import storage
 from beam_pipeline.errors import AlreadyExistsError, ChangedError, NotFoundError
 from tests.support.golden import picture
 
-ROOTS = {"local": "", "emulator": "gs", "fake": "gs", "other": "other"}
+ROOTS = {"local": "", "emulator": "gs", "fake": "gs", "s3": "s3", "other": "other"}
 everywhere = pytest.mark.parametrize("root", ROOTS, indirect=True)
 # The emulator ignores preconditions.
 with_preconditions = pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from beam_pipeline.sources import join, stages, tasks
 from beam_pipeline.sources.findings import Finding, Findings
 from beam_pipeline.sources.inventory import Inventories, Inventory
 from beam_pipeline.sources.listing import FileBatch
+from beam_pipeline.storage.mount import Mount
 from tests.support.images import encoded, photo, write
 
 IMAGE = object()
@@ -42,7 +43,7 @@ def results(options):
     listed, files = Inventories(), []
     for item in tasks.exhaust(stages.ListInput(options)):
         listed.add(item) if isinstance(item, Inventory) else files.append(item)
-    sorter, *rest = stages.find_layout(listed, options)
+    sorter, *rest = stages.find_layout(listed, options, Mount(""))
     for item in files + rest:
         for each in sorter.sort_out(item) if isinstance(item, FileBatch) else [item]:
             yield from tasks.exhaust(each) if isinstance(each, tasks.Task) else [each]
@@ -262,6 +263,7 @@ BOX_SETS = {
 # Formats without boxes: the files, the field that they fill, and its value for a and b.
 TEXT_SETS = {
     "lists": ({"list.txt": "a.jpg cat\nb.jpg café\n"}, "labels", [("cat",), ("café",)]),
+    "webdataset": ({"a.cls": "cat", "b.cls": "café"}, "labels", [("cat",), ("café",)]),
     "captions": (
         {"a.txt": "A cat.\nIt sleeps.\n", "b.txt": "Un café"},
         "captions",

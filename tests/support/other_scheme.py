@@ -7,6 +7,7 @@ _DISK = LocalDisk()
 
 class OtherScheme:
     is_remote = lists_ranges = True
+    versions_follow_bytes = False
 
     def normalized(self, path):
         return path.rstrip("/")

@@ -71,16 +71,26 @@ class InBucket:
             self.put(f"{folder}/{name}", data)
 
     def fail_from(self, first):
-        numbers, failed = itertools.count(), []
+        return _deny_from(self._server, first)
 
-        def fault(request):
-            if first is not None and next(numbers) >= first:
-                failed.append(request)
-                return 403
-            return None
 
-        self._server.fault = fault
-        return failed
+class InS3:
+    def __init__(self, server, bucket):
+        self.url, self.files, self.put = bucket.url, bucket.files, bucket.put
+        self.restore, self.fail_from = bucket.restore, functools.partial(_deny_from, server)
+
+
+def _deny_from(server, first):
+    numbers, failed = itertools.count(), []
+
+    def fault(request):
+        if first is not None and next(numbers) >= first:
+            failed.append(request)
+            return 403
+        return None
+
+    server.fault = fault
+    return failed
 
 
 def visible(files):

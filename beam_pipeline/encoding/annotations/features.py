@@ -1,14 +1,18 @@
 """All that a sample's annotations add to its records."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from beam_pipeline.dataset import keys
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.encoding.annotations import class_masks, masks, objects
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample, column_types, frames
-from beam_pipeline.sample.geometry import Geometry
+from beam_pipeline.sample.geometry import Geometry, fit_geometry
 from beam_pipeline.sample.masks import is_panoptic
+from beam_pipeline.sources.record_fields import stored_objects
 
 
 def annotation_features(
@@ -47,3 +51,21 @@ def annotation_features(
             features[place][keys.CLASS_MASK] = masks.as_png(stored)
             counts.update(class_masks.count_pixels(stored, where) if place == 0 else {})
     return features, {key: count for key, count in counts.items() if count}
+
+
+def carried_features(
+    sample: Sample, records: Sequence[Record], sizes: list[Geometry], spec: EncodeSpec
+) -> tuple[list[dict[str, Any]], dict[str, int]]:
+    """The same, where each size's picture is kept from a record, and so its annotations' places."""
+    if not sample.objects and not sample.class_mask:
+        return annotation_features(sample, 1, sizes, b"", spec)
+    held = ["masks"] * spec.schema.masks + ["keypoints"] * bool(spec.schema.keypoints)
+    found = []
+    for record, where in zip(records, sizes, strict=True):
+        boxes = stored_objects(record.features, held) if sample.objects else ()
+        mask, whole = b"".join(record.values(keys.CLASS_MASK)), fit_geometry(where.stored, None, "")
+        found.append(annotation_features(replace(sample, objects=boxes), 1, [whole], mask, spec))
+    (_, counts), (_, _, content, stored) = found[0], sizes[0]
+    if (padding := f"pixels/{class_masks.PADDING}") in counts:
+        counts[padding] -= stored.width * stored.height - content.width * content.height
+    return [features for (features,), _ in found], {key: n for key, n in counts.items() if n}

@@ -21,6 +21,7 @@ from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import commits, layout
 from beam_pipeline.errors import DataError, StorageError, UsageError
 from beam_pipeline.selection.base import read_base_stats
+from beam_pipeline.sources.containers.archives import finding
 from beam_pipeline.storage import credentials
 from beam_pipeline.writing import identity, overwrite
 
@@ -32,7 +33,7 @@ _PATH_KINDS = {"PATH", "DIR", "FILE", "NAMES"}
 def check_options(config: Config, options: PipelineOptions) -> None:
     """Makes no request."""
     cloud, workers = options.view_as(GoogleCloudOptions), options.view_as(WorkerOptions)
-    for flag, path in (_paths(config) | _scratch_folders(options)).items():
+    for flag, path in [*_paths(config), *_scratch_folders(options).items()]:
         if not storage.is_remote(path):
             raise UsageError(
                 f"--{flag} {path} is on this machine, where Dataflow's workers cannot reach it.\n"
@@ -40,7 +41,8 @@ def check_options(config: Config, options: PipelineOptions) -> None:
             )
     if not cloud.project:
         raise UsageError("Dataflow needs a project to bill.\nAdd --project PROJECT_ID.")
-    _check_scratch_folders(_scratch_folders(options), config.input)
+    for each in config.inputs:
+        _check_scratch_folders(_scratch_folders(options), each)
     if options.view_as(StandardOptions).streaming:
         raise UsageError("A conversion is a batch job.\nDrop --streaming.")
     if config.workers:
@@ -81,7 +83,7 @@ def check_credentials() -> None:
 
 def check_storage(config: Config, options: PipelineOptions) -> None:
     with _as_the_submitter():
-        for flag, path in _paths(config).items():
+        for flag, path in _paths(config):
             if flag != "output":
                 _check_exists(flag, path)
         # Other images show only once the job has listed them. Other options show now.
@@ -116,16 +118,17 @@ def _as_the_submitter() -> Iterator[None]:
         ) from None
 
 
-def _paths(config: Config) -> dict[str, str]:
+def _paths(config: Config) -> list[tuple[str, str]]:
     """Every option that names a file or a folder."""
     kinds: dict[str, Any] = {
         flag: field.json_schema_extra for flag, field in Config.flags().items()
     }
-    return {
-        flag: value
-        for flag, value in config
+    given = [("input", each) for each in config.inputs] + [p for p in config if p[0] != "input"]
+    return [
+        (flag, value)
+        for flag, value in given
         if isinstance(value, str) and kinds[flag]["metavar"] in _PATH_KINDS
-    }
+    ]
 
 
 def _scratch_folders(options: PipelineOptions) -> dict[str, str]:
@@ -135,5 +138,5 @@ def _scratch_folders(options: PipelineOptions) -> dict[str, str]:
 
 
 def _check_exists(flag: str, path: str) -> None:
-    if not storage.stat(path) and not any(storage.children(path, limit=1)):
+    if not (storage.stat(path) or any(storage.children(path, 1)) or finding.archive_at(path, None)):
         raise DataError(f"There is nothing at {path}.\nCheck the spelling of --{flag}.")

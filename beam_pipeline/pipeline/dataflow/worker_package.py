@@ -67,9 +67,9 @@ def _digest(data: bytes) -> str:
 
 
 def _requirements() -> Iterator[Requirement]:
-    # HEIC is an extra. Workers read it if this machine does.
-    heic = ["pillow-heif"] if _installed_version("pillow-heif") else []
-    for requirement in map(Requirement, _declared() + heic):
+    # Workers have the extras that this machine has.
+    extras = list(filter(_installed_version, ("array-record", "obstore", "pillow-heif")))
+    for requirement in map(Requirement, _declared() + extras):
         version = _installed_version(requirement.name)
         if version and canonicalize_name(requirement.name) in _PINNED:
             requirement.specifier = Requirement(f"{requirement.name}=={version}").specifier

@@ -16,7 +16,7 @@ from beam_pipeline.sources.sidecars import Sidecars
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 
-def _parse(file: Blob, content: str) -> Iterator[AnnotationRow]:
+def parse(file: Blob, content: str) -> Iterator[AnnotationRow]:
     """Each line is a caption. A file that is named for no image, such as a README, adds nothing."""
     captions = tuple(filter(None, map(str.strip, content.split("\n"))))
     yield AnnotationRow("", split="", captions=captions, optional=True)
@@ -37,7 +37,7 @@ def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
         raise sidecars.no_images(evidence.groups)
     made = folders.plan(probe)
     made.metadata.input_formats.clear()
-    made.add_sidecars(Sidecars(homes, _parse))
+    made.add_sidecars(Sidecars(homes, parse))
     return made
 
 

@@ -1,0 +1,113 @@
+"""Goes through one archive. Only what cannot be read in place is copied to work files."""
+
+import codecs
+import importlib
+import itertools
+import pickle
+from collections.abc import Iterator
+
+import chardet
+
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sample import Blob, image_formats
+from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sources import listing
+from beam_pipeline.sources.containers.archives import ArchiveFormat, Member, placing
+from beam_pipeline.sources.containers.container import Container, Damage, Opened, chunks
+from beam_pipeline.sources.containers.spool import Spool
+from beam_pipeline.sources.inventory import Holdings
+from beam_pipeline.storage import members
+from beam_pipeline.storage.base import is_hidden
+
+ARCHIVES: dict[str, ArchiveFormat] = {
+    name: importlib.import_module(f"beam_pipeline.sources.containers.archives.{name}").FORMAT
+    for name in ("tar", "zip")
+}
+MOST_MEMBERS = 50_000_000
+_BATCH, _MOST_NAMES_TO_DETECT, _MOST_TOPS = 10_000, 2000, 16
+
+
+def format_of(head: bytes) -> ArchiveFormat | None:
+    return next((each for each in ARCHIVES.values() if each.recognises(head)), None)
+
+
+class Contents:
+    """Its files are held, compressed, until it is known where they go."""
+
+    def __init__(self, container: Container, options: SourceOptions, pictures: int) -> None:
+        """`pictures` is for the `Spool`."""
+        self.holdings, self.expanded = Holdings(), 0
+        # Some names at its top. Those of folders end in a slash.
+        self.tops: set[str] = set()
+        # Of the names that are not UTF-8.
+        self.encoding: str | None = None
+        self._container, self._options = container, options
+        self._batches: list[bytes] = []
+        self._odd_names: list[bytes] = []
+        while copy := self._read(container, pictures):
+            container = container._replace(at=copy)
+
+    def files(self) -> Iterator[Blob]:
+        """Each `uri` is a name in the archive."""
+        for batch in self._batches:
+            for name, size, version in pickle.loads(batch).items():
+                if self.encoding and listing.image_id(name) != name:
+                    name = _spelt(name).decode(self.encoding, "surrogateescape")
+                yield Blob(_cleaned(name), size, version)
+
+    def _read(self, container: Container, pictures: int) -> members.Locator | None:
+        """Or gives a copy of it, which can be read."""
+        with (
+            container.opened(self._options.unpacked) as opened,
+            Spool(self._options, container.at, pictures=pictures) as spool,
+        ):
+            if not (kind := format_of(opened.head)):
+                raise Damage("it is no zip or tar" if opened.head.strip(b"\0") else "it is empty")
+            if not (opened.at or kind.is_sequential):
+                return spool.add(chunks(opened.stream))
+            files = (self._file(each, opened, spool) for each in kind.members(opened.stream))
+            while batch := list(itertools.islice(files, _BATCH)):
+                self._batches.append(pickle.dumps(Batch.of(batch)))
+                if len(self._batches) * _BATCH > MOST_MEMBERS:
+                    raise Damage(f"it has over {MOST_MEMBERS:,} members", "Divide it.")
+        if self._odd_names and (among := kind.encodings):
+            sample = b"\n".join(self._odd_names)
+            guess = chardet.detect(sample, include_encodings=among, no_match_encoding=among[0])
+            self.encoding = (
+                self._options.encoding or codecs.lookup(guess["encoding"] or among[0]).name
+            )
+        return None
+
+    def _file(self, member: Member, opened: Opened, spool: Spool) -> Blob:
+        name, size, path = member.name, member.size, _cleaned(member.name)
+        is_image, is_junk = image_formats.has_image_name(name), is_hidden(path)
+        is_read = not (is_image and size > self._options.max_file_bytes)
+        self.expanded += size * is_read
+        self._container.check_growth(self.expanded)
+        if not is_junk:
+            self.holdings.add(size, is_image, not is_image and placing.has_archive_name(name))
+            if len(self.tops) < _MOST_TOPS:
+                self.tops.add("".join(path.partition("/")[:2]))
+        if listing.image_id(name) != name and len(self._odd_names) < _MOST_NAMES_TO_DETECT:
+            self._odd_names.append(_spelt(name))
+        if member.refusal:
+            return Blob(name, 1, members.refused(*member.refusal))
+        if opened.at:
+            packed = (member.packing, size, member.crc) if member.packing else ()
+            version = opened.at.part(member.offset, member.length, *packed).as_version()
+        elif is_junk or not is_read:
+            version = members.UNREAD
+        elif is_image:
+            version = spool.add_picture(chunks(opened.stream, size))
+        else:
+            version = spool.add(chunks(opened.stream, size)).as_version()
+        return Blob(name, size, version)
+
+
+def _spelt(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _cleaned(name: str) -> str:
+    """Without a leading `/` or `./`, as tar unpacks it."""
+    return "/".join(s for s in name.replace("\\", "/").split("/") if s not in ("", ".")) or "."

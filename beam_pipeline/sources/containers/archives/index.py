@@ -1,0 +1,93 @@
+"""Gathers the members of all archives by name, for the layout to look them up."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from beam_pipeline.sample import Blob, image_formats
+from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sources.findings import REPEATED_NAME, Diagnostics
+from beam_pipeline.sources.inventory import Inventories
+from beam_pipeline.sources.listing import FileBatch
+from beam_pipeline.storage import members, mount
+
+_FILES_PER_BUCKET = 4000
+_TWICE = members.refused("repeated_name", "its archive has several members of this name; repack it")
+
+
+class UnpackedFile(NamedTuple):
+    uri: str
+    size: int
+    version: str
+    # Empty for a file that lies beside the archives.
+    archive: str
+    # Its place there.
+    number: int
+    # Whether it lies in the folder that was asked for.
+    is_input: bool
+
+
+class UnpackedBatch(NamedTuple):
+    files: Batch
+
+
+class Indexed(NamedTuple):
+    bucket: int
+    buckets: int
+    name: str
+
+
+def _count_buckets(listed: Inventories) -> int:
+    return 1 + listed.files // _FILES_PER_BUCKET
+
+
+def deal(batch: UnpackedBatch, listed: Inventories) -> list[tuple[tuple[int, int], Batch]]:
+    count = _count_buckets(listed)
+    return batch.files.deal((mount.bucket_of(uri, count), count) for uri in batch.files["uri"])
+
+
+def write(
+    key: tuple[int, int], shares: Iterable[Batch], work: str
+) -> Iterator[Indexed | FileBatch | Diagnostics]:
+    by_stem, diagnostics = defaultdict(list), Diagnostics()
+    for file in sorted(Batch.join(shares).items(), key=lambda each: (each.archive, each.number)):
+        folder, _, name = file.uri.rpartition("/")
+        by_stem[folder, name.partition(".")[0]].append(file)
+    known = {file.uri: file[1:3] for files in by_stem.values() for file in files}
+    files = [file for each in by_stem.values() for file in _each_once(each, diagnostics)]
+    yield Indexed(*key, mount.write_index(work, known))
+    yield FileBatch(Batch.of(sorted(Blob(*file[:3]) for file in files if file.is_input)))
+    yield diagnostics
+
+
+def _each_once(files: list[UnpackedFile], diagnostics: Diagnostics) -> Iterable[UnpackedFile]:
+    """They share a stem, as an image and its annotations do."""
+    if len(files) == 1:
+        return files
+    images = {(f.uri, f.archive) for f in files if image_formats.has_image_name(f.uri)}
+    if len(dict(images)) < len(images):
+        # The shards of a WebDataset may each count from 0.
+        diagnostics.repairs["archive_name_prefixed"] += len(images)
+        files = list(map(_prefixed, files))
+    last: dict[str, UnpackedFile] = {}
+    for file in files:
+        if (earlier := last.get(file.uri)) and image_formats.has_image_name(file.uri):
+            file = file._replace(size=1, version=_TWICE)
+        elif earlier:
+            is_a_notice = posixpath.basename(file.uri).lower().startswith(("readme", "licen"))
+            diagnostics.ignore("repeated notice" if is_a_notice else REPEATED_NAME, file.uri)
+        last[file.uri] = file
+    return last.values()
+
+
+def _prefixed(file: UnpackedFile) -> UnpackedFile:
+    folder, _, name = file.uri.rpartition("/")
+    prefix = posixpath.basename(file.archive).replace(".", "_")
+    return file._replace(uri=f"{folder}/{prefix}_{name}") if prefix else file
+
+
+def mounted(indexed: Iterable[Indexed], work: str) -> mount.Mount:
+    indexed = list(indexed)
+    names = {each.bucket: each.name for each in indexed}
+    return mount.Mount(work, indexed[0].buckets if indexed else 1, names)

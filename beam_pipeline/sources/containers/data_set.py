@@ -1,0 +1,205 @@
+"""A data set of ours as an input. Its manifest spares reading records that have only labels."""
+
+import functools
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from google.protobuf.message import DecodeError
+
+from beam_pipeline import storage
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.dataset import example, framing, keys, layout, published
+from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample import Blob, Sample, fast_json
+from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample.split_names import TRAIN
+from beam_pipeline.sources import annotation_files
+from beam_pipeline.sources.findings import SourceMetadata
+from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.record_fields import stored_objects
+from beam_pipeline.sources.tasks import Result, Task
+from beam_pipeline.storage import members
+from beam_pipeline.storage.base import Entry
+from beam_pipeline.storage.members import Locator
+
+# The column that rides along with samples whose pictures are kept.
+CARRIED = "carried"
+_ROWS_AT_ONCE = 2000
+
+
+class Carried(NamedTuple):
+    """What lets a picture go into a new record as it is."""
+
+    row: ManifestRow
+    # The shard, its version, the offset and the length, for each size that is asked for.
+    places: list[Any]
+    fit: str
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        row, *rest = fast_json.loads(packed)
+        return cls(ManifestRow._make(row), *rest)
+
+
+def plan(probe: InputProbe) -> ReadPlan | None:
+    named = (f.uri for f in probe.files(".json") if posixpath.basename(f.uri) == layout.STATS)
+    if probe.image_count or not (
+        found := [p for p in named if '"format_version"' in probe.head(p)]
+    ):
+        return None
+    if found[1:]:
+        raise DataError(
+            f"{probe.root} holds {len(found)} data sets, such as {posixpath.dirname(found[0])}.\n"
+            "Give each that you want as an --input."
+        )
+    folder = posixpath.dirname(found[0])
+    if (stats := published.read_stats(folder)).feature_map:
+        raise DataError(f"{folder} holds features, and no images.\nGive the set that they are of.")
+    metadata = SourceMetadata.declaring(stats.classes)
+    metadata.input_formats.add("shardwright")
+    metadata.category_ids = {
+        (c, str(n)) for c, n in zip(stats.classes, stats.object_ids, strict=False)
+    }
+    metadata.keypoint_names = {tuple(stats.keypoint_names)} - {()}
+    metadata.keypoint_mirrors = tuple(stats.keypoint_mirrors)
+    pieces = [[name] for name in stats.manifest] or [[]]
+    tasks: list[Task] = [_ReadRows(folder, stats, piece, probe.options) for piece in pieces]
+    return ReadPlan(tasks, metadata, read_records=_nothing)
+
+
+def _nothing(files: list[Blob]) -> Iterator[Result]:
+    """Its `stats.json` says which files count."""
+    return iter(())
+
+
+@dataclass(frozen=True)
+class _ReadRows(Task):
+    folder: str
+    stats: Stats
+    piece: list[str]
+    options: SourceOptions
+
+    def run(self) -> Iterator[Result]:
+        from beam_pipeline.dataset import manifest_files  # Worker processes are spared pyarrow.
+
+        stats = self.stats.model_copy(update={"manifest": self.piece})
+        with published.one_version(self.folder):
+            for whole in manifest_files.read_manifest(self.folder, stats):
+                for table in whole.filter(manifest_files.is_written(whole)).to_batches(
+                    _ROWS_AT_ONCE
+                ):
+                    columns = (manifest_files.as_list(table[name]) for name in ManifestRow._fields)
+                    rows = list(map(ManifestRow._make, zip(*columns, strict=True)))
+                    yield self._batch(rows, table[manifest_files.RECORDS].to_pylist())
+
+    def _batch(self, rows: list[ManifestRow], records: list[list[dict[str, Any]]]) -> Batch:
+        sizes = self._kept_sizes
+        places = [{each["size"]: each for each in its} for its in records]
+        read = self._largest(sizes or list(self.stats.sizes))
+        is_annotated = any(row.stored_annotations_digest for row in rows)
+        each = storage.overlapped if is_annotated and storage.is_remote(self.folder) else map
+        pairs = zip(rows, (its[read] for its in places), strict=True)
+        samples = Batch.of(list(each(lambda pair: self._sample(*pair), pairs)))
+        if not sizes:
+            return samples
+        fit = self.stats.options.get("fit") or "crop"
+        carried = [
+            fast_json.dumps((row, [self._locator(its[size])[:4] for size in sizes], fit))
+            for row, its in zip(rows, places, strict=True)
+        ]
+        return samples.with_columns(**{CARRIED: carried})
+
+    @functools.cached_property
+    def _kept_sizes(self) -> Sequence[str]:
+        """Empty unless the options ask for the pictures just as they are."""
+        wanted, stats, made = self.options.pictures, self.stats, self.stats.options
+        is_exact = made.get("fit") in ("crop", "pad", "stretch")
+        is_same = (
+            stats.sizes.keys() >= set(wanted.size_names)
+            and (wanted.fit == made.get("fit") or (is_exact and not wanted.fit))
+            and (wanted.stored_format, wanted.channels) == (stats.image_format, stats.channels)
+            and (wanted.quality == made.get("quality") or wanted.stored_format == "png")
+            and not members.is_member(self._shard(stats.shards[0].path).version)
+        )
+        return wanted.size_names if is_same else ()
+
+    def _largest(self, sizes: Sequence[str]) -> str:
+        return max(
+            sizes, key=lambda size: [int(side) for side in size.split("x") if side.isdecimal()]
+        )
+
+    @functools.cached_property
+    def _shard(self) -> Any:
+        sizes = {shard.path: shard.bytes for shard in self.stats.shards}
+
+        @functools.cache
+        def look_up(name: str) -> Entry:
+            entry = storage.stat(path := storage.join(self.folder, name))
+            if not entry or entry.size != sizes.get(name):
+                raise published.damaged_shard(
+                    path, "it has another size" if entry else "it is missing"
+                )
+            return entry
+
+        return look_up
+
+    def _locator(self, place: dict[str, Any]) -> Locator:
+        entry, path = self._shard(place["shard"]), storage.join(self.folder, place["shard"])
+        whole = Locator.of(path, entry.size, entry.version)
+        if whole.packing:
+            raise DataError(f"{path} lies in a zip.\nUnpack the data set, and give its folder.")
+        return whole.part(place["offset"], place["length"], members.RECORD)
+
+    def _sample(self, row: ManifestRow, place: dict[str, Any]) -> Sample:
+        options, at = self.options, self._locator(place)
+        uri = f"{self.folder}/{place['shard']}#{place['offset']}"
+        labels = tuple(row.labels) if "labels" in options.include else ()
+        sample = Sample(row.id, uri, self._splits.get(row.split), labels, size=at.length)
+        sample.version, sample.group = at.as_version(), row.group
+        sample.source_id = int(row.source_id) if row.source_id else None
+        if row.stored_annotations_digest:
+            self._annotate(sample, at)
+        return sample
+
+    @functools.cached_property
+    def _splits(self) -> dict[str | None, str | None]:
+        """Training images are dealt anew if the flags ask for splits or folds that it lacks."""
+        options, own = self.options, dict[str | None, str | None]({s: s for s in self.stats.splits})
+        if options.folds and options.folds != self.stats.options.get("folds"):
+            own |= {name: TRAIN for name in self.stats.splits if name.startswith("fold")}
+        divided = annotation_files.splits_to_divide(set(own.values()), options)
+        return {name: None if split in divided else split for name, split in own.items()}
+
+    def _annotate(self, sample: Sample, at: Locator) -> None:
+        options, frame = (
+            self.options,
+            members.MemberReader(self.options.unpacked).read(sample.uri, at),
+        )
+        try:
+            values = example.parse(framing.checked_payload(frame))
+        except (framing.FramingError, DecodeError):
+            raise published.damaged_shard(at.file, f"at byte {at.offset:,}") from None
+        if options.wants_objects:
+            sample.objects = stored_objects(values, options.include)
+        if "captions" in options.include:
+            sample.captions = tuple(text.decode() for text in values.get(keys.CAPTION, ()))
+        cells = {
+            key.removeprefix(keys.COLUMN_PREFIX): _cell(values[key][0])
+            for key in values
+            if key.startswith(keys.COLUMN_PREFIX)
+        }
+        kept = options.keep_columns or cells
+        sample.columns = tuple(sorted(pair for pair in cells.items() if pair[0] in kept))
+        sample.group = cells.get(options.group_by or "", sample.group)
+        for mask in values.get(keys.CLASS_MASK, ()):
+            version = at.part(frame.find(mask), len(mask)).as_version()
+            sample.class_mask = Blob(f"{sample.uri}/mask", len(mask), version)
+
+
+def _cell(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else repr(value)

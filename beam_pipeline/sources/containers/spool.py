@@ -1,0 +1,48 @@
+"""Work files for what can only be read in sequence. In them, each member is a range."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import IO
+
+from beam_pipeline import storage
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sample import hashing
+from beam_pipeline.storage import members
+from beam_pipeline.storage.members import Locator
+
+PICTURES_TO_GLANCE_AT = 200
+# On its way to a bucket, one waits on the worker's disk.
+_BYTES_PER_FILE = 256_000_000
+
+
+class Spool(contextlib.ExitStack):
+    """Its files are named for their origin, so a rerun has the same versions and parts."""
+
+    def __init__(self, options: SourceOptions, *origin: object, pictures: int = 0) -> None:
+        """`pictures` is how many of those it takes for a `plan`."""
+        super().__init__()
+        self._folder, self._name = options.unpacked, hashing.digest(origin)[:16]
+        self._pictures_left = pictures if options.is_glance else -1
+        self._file: IO[bytes] | None = None
+        self._number = self._size = 0
+
+    @property
+    def takes_pictures(self) -> bool:
+        return self._pictures_left != 0
+
+    def add_picture(self, chunks: Iterable[bytes]) -> str:
+        """Gives its version."""
+        if not self.takes_pictures:
+            return members.UNREAD
+        self._pictures_left -= 1
+        return self.add(chunks).as_version()
+
+    def add(self, chunks: Iterable[bytes]) -> Locator:
+        if not self._file or self._size >= _BYTES_PER_FILE:
+            self.close()
+            self._number, self._size = self._number + 1, 0
+            path = storage.join(self._folder, f"{self._name}-{self._number}")
+            self._file = self.enter_context(storage.writer(path, replace=True, durable=False))
+        start = self._size
+        self._size += sum(map(self._file.write, chunks))
+        return Locator(f"{self._name}-{self._number}", "", start, self._size - start)

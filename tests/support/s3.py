@@ -1,0 +1,58 @@
+"""moto's S3 on a loopback port, with faults. Objects are put and read with boto3."""
+
+import logging
+import threading
+import uuid
+
+_DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+
+
+class S3Server:
+    def __init__(self):
+        from moto.moto_server.werkzeug_app import create_backend_app
+        from werkzeug.serving import make_server
+
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        self._app, self._lock = create_backend_app("s3"), threading.Lock()
+        self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        # Given a request of the code under test, it gives a status to fail it with, or None.
+        self.fault = lambda request: None
+
+    def _answer(self, request, respond):
+        if "Boto3" not in request.get("HTTP_USER_AGENT", "") and (status := self.fault(request)):
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            respond(f"{status} Refused", [("Content-Length", str(len(_DENIED)))])
+            return [_DENIED]
+        # moto's conditional writes are not atomic.
+        with self._lock:
+            return self._app(request, respond)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class S3Bucket:
+    def __init__(self, endpoint):
+        import boto3
+
+        self._name = f"bucket-{uuid.uuid4().hex[:8]}"
+        self.url = f"s3://{self._name}"
+        self._bucket = boto3.resource("s3", endpoint_url=endpoint).create_bucket(Bucket=self._name)
+
+    def put(self, name, data):
+        self._bucket.put_object(Key=name, Body=data)
+
+    def files(self, folder):
+        found = self._bucket.objects.filter(Prefix=f"{folder}/")
+        return {each.key[len(folder) + 1 :]: each.get()["Body"].read() for each in found}
+
+    def restore(self, folder, files):
+        self._bucket.objects.filter(Prefix=f"{folder}/").delete()
+        for name, data in files.items():
+            self.put(f"{folder}/{name}", data)
