@@ -80,6 +80,13 @@ class ManifestRow(NamedTuple):
     def sums(self) -> Summands:
         return Summands(*fast_json.loads(self.summands)) if self.summands else Summands({}, {}, [])
 
+    def for_sizes(self, wanted: Sequence[str], held: Sequence[str]) -> Self:
+        if not self.summands or tuple(wanted) == tuple(held):
+            return self
+        sums = self.sums()
+        moments = [sums.moments[held.index(size)] for size in wanted]
+        return self._replace(summands=sums._replace(moments=moments).to_json())
+
     def as_reject(self) -> Reject:
         return Reject(self.id, self.reason or "", self.detail or "")
 

@@ -80,11 +80,8 @@ class Reuse:
         is_allowed = pixels <= options.max_pixels and sample.size <= options.max_file_bytes
         if row.sha256 != sha256 or not is_allowed:
             return None
-        if sizes != self.sizes and row.summands:
-            sums = row.sums()
-            moments = [sums.moments[self.sizes.index(size)] for size in sizes]
-            row = row._replace(summands=sums._replace(moments=moments).to_json())
-        return StoredRecords(row, [self._span(*earlier.places[size]) for size in sizes])
+        spans = [self._span(*earlier.places[size]) for size in sizes]
+        return StoredRecords(row.for_sizes(sizes, self.sizes), spans)
 
     def _span(self, shard: str, offset: int, length: int) -> Span:
         path = storage.join(self.folder, shard)

@@ -81,7 +81,8 @@ class FileGroup:
 
     def add(self, files: list[Blob], count: int) -> None:
         self.count += count
-        files = self.files + files
+        # An archive may repeat a name.
+        files = list({file.uri: file for file in sorted(self.files + files)}.values())
         self.files = heapq.nsmallest(_FILES_BY_STEM, files, key=_rank)
         if self.kind != IMAGE:
             # The one file that annotates all images is larger than those that annotate one.

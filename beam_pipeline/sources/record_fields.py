@@ -56,7 +56,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
-class Unread(NamedTuple):
+class UnreadPicture(NamedTuple):
     """Stands for a picture that was passed over."""
 
     size: int

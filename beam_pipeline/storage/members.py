@@ -11,7 +11,7 @@ import struct
 import zipfile
 import zlib
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from beam_pipeline import storage
 from beam_pipeline.errors import DamagedMemberError, NotFoundError
@@ -95,7 +95,7 @@ class MemberReader:
             raise _damaged(path, at, "does not match its checksum")
         return data
 
-    def open(self, path: str, at: Locator) -> IO[bytes]:
+    def open(self, path: str, at: Locator) -> io.BufferedReader:
         if at.packing not in (ZIP_STORED, ZIP_DEFLATED):
             chunk = _REMOTE_CHUNK if storage.is_remote(self._path(at)) else _LOCAL_CHUNK
             ranges = RangeReader(functools.partial(self._range, at), at.length)

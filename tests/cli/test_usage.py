@@ -47,7 +47,7 @@ def test_spellings(flags, name, expected):
         ("--splits train:0.8,test:0.3", "add up to 1"),
         ("--channels 4 --image_format jpeg", "no alpha"),
         ("--layout kaggle", "needs an --image_size"),
-        ("--input s3://bucket/x", "gs://"),
+        ("--input ftp://bucket/x", "gs://"),
         ("--output in", "same as --input"),
         ("--runner DaskRunner", "Dask"),
         ("--config absent.yaml", "absent.yaml"),

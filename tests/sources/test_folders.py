@@ -91,8 +91,8 @@ def test_an_output_inside_the_input_is_not_read(tmp_path, cli):
 
 
 def test_no_images_says_where_it_looked_and_what_it_saw(tmp_path, cli):
-    write(tmp_path / "in/photos.zip", b"PK")
-    for name, seen in {"in": "1 .zip", "absent": ""}.items():
+    write(tmp_path / "in/photos.7z", b"PK")
+    for name, seen in {"in": "1 .7z", "absent": ""}.items():
         result = cli("convert", "--input", tmp_path / name, "--output", tmp_path / "out")
         assert result.returncode == 1
         assert str(tmp_path / name) in result.stderr and seen in result.stderr

@@ -10,10 +10,10 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import join, stages, tasks
+from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.findings import Finding, Findings
 from beam_pipeline.sources.inventory import Inventories, Inventory
 from beam_pipeline.sources.listing import FileBatch
-from beam_pipeline.storage.mount import Mount
 from tests.support.images import encoded, photo, write
 
 IMAGE = object()
@@ -40,18 +40,28 @@ def images(*names):
 
 def results(options):
     """All that reading gives before the join, in the order of the graph's steps."""
-    listed, files = Inventories(), []
+    listed, files, buckets = Inventories(), [], defaultdict(list)
     for item in tasks.exhaust(stages.ListInput(options)):
         listed.add(item) if isinstance(item, Inventory) else files.append(item)
-    sorter, *rest = stages.find_layout(listed, options, Mount(""))
-    for item in files + rest:
-        for each in sorter.sort_out(item) if isinstance(item, FileBatch) else [item]:
-            yield from tasks.exhaust(each) if isinstance(each, tasks.Task) else [each]
+    for item in (item for item in files if isinstance(item, index.UnpackedBatch)):
+        for key, share in index.deal(item, listed):
+            buckets[key].append(share)
+    files += [item for pair in buckets.items() for item in index.write(*pair, options.unpacked)]
+    mount = index.mounted((i for i in files if isinstance(i, index.Indexed)), options.unpacked)
+    files = [item for item in files if not isinstance(item, index.UnpackedBatch | index.Indexed)]
+
+    def read_on():
+        sorter, *rest = stages.find_layout(listed, options, mount)
+        for item in files + rest:
+            for each in sorter.sort_out(item) if isinstance(item, FileBatch) else [item]:
+                yield from tasks.exhaust(each) if isinstance(each, tasks.Task) else [each]
+
+    return mount.serving(read_on)
 
 
-def read(source, **options):
+def read(source, output="/nowhere/records", **options):
     """The samples by id, and the findings. A dict stands in for the graph's shuffle."""
-    options = Config(input=source, output="/nowhere/records", **options).view(SourceOptions)
+    options = Config(input=source, output=output, **options).view(SourceOptions)
     complete, by_key, samples, findings = [], defaultdict(list), {}, Findings()
     for item in results(options):
         (by_key[item.key] if hasattr(item, "key") else complete).append(item)
@@ -263,7 +273,7 @@ BOX_SETS = {
 # Formats without boxes: the files, the field that they fill, and its value for a and b.
 TEXT_SETS = {
     "lists": ({"list.txt": "a.jpg cat\nb.jpg café\n"}, "labels", [("cat",), ("café",)]),
-    "webdataset": ({"a.cls": "cat", "b.cls": "café"}, "labels", [("cat",), ("café",)]),
+    "webdataset": ({"a.cls": "tabby cat", "b.cls": "café"}, "labels", [("tabby cat",), ("café",)]),
     "captions": (
         {"a.txt": "A cat.\nIt sleeps.\n", "b.txt": "Un café"},
         "captions",

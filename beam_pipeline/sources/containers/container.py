@@ -45,7 +45,7 @@ _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 class Opened(NamedTuple):
     """Its content, with any compression undone."""
 
-    stream: IO[bytes]
+    stream: io.BufferedReader
     head: bytes
     # Set if any range can be read alone. Otherwise the stream only goes forward.
     at: Locator | None
@@ -78,8 +78,8 @@ class Container(NamedTuple):
             at = reader.past_header(self.path, at)
         try:
             with reader.open(self.path, at) as stream:
-                head = stream.read(HEAD_BYTES)
-                stream.seek(0)
+                head = stream.raw.read(HEAD_BYTES) or b""
+                stream.raw.seek(0)
                 undo = next((f for sign, f in _COMPRESSIONS.items() if head.startswith(sign)), None)
                 if not undo:
                     is_local = at.file == self.path and not storage.is_remote(at.file)

@@ -108,6 +108,7 @@ class _ReadRows(Task):
         if not sizes:
             return samples
         fit = self.stats.options.get("fit") or "crop"
+        rows = [row.for_sizes(sizes, list(self.stats.sizes)) for row in rows]
         carried = [
             fast_json.dumps((row, [self._locator(its[size])[:4] for size in sizes], fit))
             for row, its in zip(rows, places, strict=True)

@@ -59,13 +59,13 @@ def _parse(
         yield AnnotationRow("", fault=fault, optional=True)
         return
     values = record_fields.flattened(row)
+    if kind != labels_from:
+        options = options._replace(include=tuple(set(options.include) - {"labels"}))
     try:
         said = Fields(values, declared, options).annotations(values)
     except fields.Fault as fault:
         raise fault.at(file.uri, 1) from None
-    yield said._replace(
-        split=said.split or "", labels=said.labels * (kind == labels_from), optional=True
-    )
+    yield said._replace(split=said.split or "", optional=True)
 
 
 def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:

@@ -25,9 +25,9 @@ _TELLING_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][@-\xff]*")
 _BLOCK = 2**20
 
 
-def encoding_of(data: bytes) -> str:
+def encoding_of(data: bytes, among: tuple[str, ...] = _ENCODINGS) -> str:
     sample = data if b"\0" in data else b" ".join(dict.fromkeys(_TELLING_WORD.findall(data)))
-    found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    found = chardet.detect(sample, include_encodings=among)["encoding"]
     return codecs.lookup(found or "utf-8").name
 
 

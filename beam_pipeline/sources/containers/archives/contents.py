@@ -1,12 +1,9 @@
 """Goes through one archive. Only what cannot be read in place is copied to work files."""
 
-import codecs
 import importlib
 import itertools
 import pickle
 from collections.abc import Iterator
-
-import chardet
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, image_formats
@@ -16,6 +13,7 @@ from beam_pipeline.sources.containers.archives import ArchiveFormat, Member, pla
 from beam_pipeline.sources.containers.container import Container, Damage, Opened, chunks
 from beam_pipeline.sources.containers.spool import Spool
 from beam_pipeline.sources.inventory import Holdings
+from beam_pipeline.sources.parsing import text
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import is_hidden
 
@@ -31,7 +29,7 @@ def format_of(head: bytes) -> ArchiveFormat | None:
     return next((each for each in ARCHIVES.values() if each.recognises(head)), None)
 
 
-class Contents:
+class ArchiveContents:
     """Its files are held, compressed, until it is known where they go."""
 
     def __init__(self, container: Container, options: SourceOptions, pictures: int) -> None:
@@ -70,12 +68,9 @@ class Contents:
                 self._batches.append(pickle.dumps(Batch.of(batch)))
                 if len(self._batches) * _BATCH > MOST_MEMBERS:
                     raise Damage(f"it has over {MOST_MEMBERS:,} members", "Divide it.")
-        if self._odd_names and (among := kind.encodings):
+        if self._odd_names and kind.encodings:
             sample = b"\n".join(self._odd_names)
-            guess = chardet.detect(sample, include_encodings=among, no_match_encoding=among[0])
-            self.encoding = (
-                self._options.encoding or codecs.lookup(guess["encoding"] or among[0]).name
-            )
+            self.encoding = self._options.encoding or text.encoding_of(sample, kind.encodings)
         return None
 
     def _file(self, member: Member, opened: Opened, spool: Spool) -> Blob:

@@ -77,14 +77,14 @@ def _is_usable_without(root: str, entries: list[Entry], options: SourceOptions) 
 
 
 def _list_archives(root: str, entries: list[Entry], options: SourceOptions) -> Iterator[Any]:
-    archives, beside, diagnostics = [], [], Diagnostics()
+    archives, beside, diagnostics = {}, [], Diagnostics()
     for item in ListFiles(root).hand_on(entries):
         if not isinstance(item, FileBatch):
             yield item
             continue
         for file in item.files.items():
             if placing.has_archive_name(file.uri):
-                archives.append(Container.of(file))
+                archives[file.uri] = Container.of(file)
             elif image_formats.has_image_name(file.uri):
                 diagnostics.ignore(PREVIEW, file.uri)
             else:

@@ -14,7 +14,7 @@ from beam_pipeline.sample import Blob, Sample, image_formats
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import listing, paths
 from beam_pipeline.sources.containers.archives import placing
-from beam_pipeline.sources.containers.archives.contents import Contents
+from beam_pipeline.sources.containers.archives.contents import ArchiveContents
 from beam_pipeline.sources.containers.archives.index import UnpackedBatch, UnpackedFile
 from beam_pipeline.sources.containers.container import Container
 from beam_pipeline.sources.containers.spool import PICTURES_TO_GLANCE_AT
@@ -47,11 +47,11 @@ class Unpack(Task):
     # How many of each archive's pictures `plan` keeps.
     pictures: int = PICTURES_TO_GLANCE_AT
 
-    def of(self, containers: list[Container]) -> Iterator["Unpack"]:
-        """Tasks like this one. Many small archives share some, so that batches are no crumbs."""
+    def of(self, containers: dict[str, Container]) -> Iterator["Unpack"]:
+        """Tasks for those at these paths. Many small ones share some, for larger batches."""
         by_folder, archives = defaultdict(list), []
-        for each in containers:
-            by_folder[posixpath.dirname(each.path)].append(each)
+        for path, each in containers.items():
+            by_folder[posixpath.dirname(path)].append(each)
         for folder, its in by_folder.items():
             names = [posixpath.basename(each.path) for each in its]
             own = placing.own_folders(names, self.options.input_format != "folders")
@@ -76,7 +76,7 @@ class Unpack(Task):
             raise DataError(
                 f"{path} is nested over {MOST_NESTED} deep.\nUnpack the outer archives."
             )
-        contents = Contents(archive.container, self.options, self.pictures)
+        contents = ArchiveContents(archive.container, self.options, self.pictures)
         if contents.encoding and not self.options.encoding:
             diagnostics.merge(text.notice(contents.encoding, path))
         if placing.is_needed(archive.own_folder, contents.tops):
@@ -95,14 +95,16 @@ class Unpack(Task):
             elif is_outer and placing.has_archive_name(name):
                 if uri in nested:
                     raise DataError(f"{path} has several members called {name}.\nRepack it.")
-                nested[uri] = Blob(uri, size, version)
+                nested[uri] = Blob(f"{path}/{name}", size, version)
             elif is_input or not is_image:
                 yield UnpackedFile(uri, size, version, path, number, is_input)
         if unsafe:
             others.append(Batch.of([_unsafe(path, name, self.root) for name in sorted(unsafe)]))
         # Each gets its share of what the whole may expand to.
         share = archive.container.allowance / max(1, contents.expanded)
-        inner = [Container.of(f)._replace(allowance=int(share * f.size)) for f in nested.values()]
+        inner = {
+            u: Container.of(f)._replace(allowance=int(share * f.size)) for u, f in nested.items()
+        }
         others += replace(self, depth=self.depth + 1).of(inner)
 
 

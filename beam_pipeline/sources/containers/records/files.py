@@ -16,7 +16,7 @@ from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
 from beam_pipeline.sources.containers.spool import Spool
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
 from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.record_fields import Declared, Fields, Unread, Values
+from beam_pipeline.sources.record_fields import Declared, Fields, UnreadPicture, Values
 from beam_pipeline.sources.rows import RecordRow
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
@@ -211,7 +211,7 @@ class _Samples:
         data, *others = row.values.get(key) or [b""]
         if others:
             raise Fault(f"it has {1 + len(others)} values under {key}", "Give each a record.")
-        if isinstance(data, Unread):
+        if isinstance(data, UnreadPicture):
             return Blob(uri, data.size, members.UNREAD)
         if not isinstance(data, bytes):
             raise Fault(f"{key} holds no encoded picture", "Choose another --image_column.")

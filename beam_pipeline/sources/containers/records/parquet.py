@@ -9,7 +9,7 @@ from typing import Any
 from beam_pipeline.sources import record_fields
 from beam_pipeline.sources.containers.container import Damage, Opened
 from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
-from beam_pipeline.sources.record_fields import Declared, Unread
+from beam_pipeline.sources.record_fields import Declared, UnreadPicture
 
 _BYTES_PER_PIECE, _BYTES_AT_ONCE, _MOST_ROWS_AT_ONCE = 256_000_000, 4_000_000, 1024
 # Of one row group's column. A page is unpacked whole, so this is all that bounds a bomb.
@@ -21,10 +21,10 @@ def _file(opened: Opened) -> Iterator[Any]:
     import pyarrow as pa  # Worker processes are spared it.
     from pyarrow import parquet
 
-    source = opened.local_path or opened.stream
+    source = opened.local_path or opened.stream.raw
     try:
         with parquet.ParquetFile(
-            source, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+            source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
         ) as file:
             yield file
     except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
@@ -82,7 +82,7 @@ def _rows(opened: Opened, piece: tuple[int, ...], wants_pictures: bool) -> Itera
             sizes = {
                 c.path_in_schema: _checked_size(c) // counts[group] for c in _chunks(file, group)
             }
-            unread = {keys.get(path, path): [Unread(sizes[path])] for path in skipped}
+            unread = {keys.get(path, path): [UnreadPicture(sizes[path])] for path in skipped}
             at_once = max(1, min(_MOST_ROWS_AT_ONCE, _BYTES_AT_ONCE // (1 + sum(sizes.values()))))
             batches = file.iter_batches(at_once, [group], wanted, use_threads=False)
             rows = (row for batch in batches for row in batch.to_pylist())

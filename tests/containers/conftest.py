@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support import annotated
+
+
+@pytest.fixture
+def read(tmp_path):
+    """`annotated.read`, with a place for work files."""
+    return lambda source, **options: annotated.read(source, tmp_path / "work", **options)
