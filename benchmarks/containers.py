@@ -6,7 +6,6 @@ The input is distinct copies of the photos of 500 to 640 px.
 """
 
 import argparse
-import itertools
 import os
 import shutil
 import statistics
@@ -63,13 +62,20 @@ def _inputs(photos: list[Path], count: int, work: Path, names: list[str]) -> dic
     return inputs
 
 
-def _compare(commands: dict[str, list[object]], output: Path, runs: int) -> None:
+def _compare(commands: dict[str, list[object]], output: Path | str, runs: int) -> None:
     """In turns, so that all meet the same drift. Rates are shares of the first one's."""
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
-    for _, (name, flags) in itertools.product(range(runs), commands.items()):
+    for number, (name, flags) in enumerate([*commands.items()] * runs):
         shutil.rmtree(output, ignore_errors=True)
         os.sync()
-        command = [sys.executable, "-m", "beam_pipeline", "convert", *flags, "--output", output]
+        command = [
+            sys.executable,
+            "-m",
+            "beam_pipeline",
+            "convert",
+            *flags,
+            f"--output={output}/{number}",
+        ]
         costs[name].append(measure([*command, "--image_size", 224]))
     for name, its in costs.items():
         pairs = zip(next(iter(costs.values())), its, strict=True)
@@ -85,6 +91,8 @@ def _from_a_bucket(inputs: dict[str, Path], output: Path, runs: int) -> None:
             server.put("bucket", str(path.relative_to(inputs["folder"].parent)), path.read_bytes())
         commands = {f"gs://bucket/{name}": ["--input", f"gs://bucket/{name}"] for name in inputs}
         _compare(commands, output, runs)
+        print("To the bucket too:")
+        _compare(commands, "gs://bucket/out", runs)
 
 
 def main() -> None:

@@ -78,20 +78,20 @@ class Declared:
 def flattened(row: dict[str, Any]) -> Values:
     """`objects/bbox` has an entry for each object, however the row nests them."""
     flat: Values = defaultdict(list)
-
-    def add(key: str, value: Any) -> None:
-        if isinstance(value, dict):
-            for name, inner in value.items():
-                add(key if name == "bytes" else f"{key}/{name}", inner)
-        elif isinstance(value, list) and value and isinstance(value[0], dict):
-            for each in value:
-                add(key, each)
-        else:
-            flat[key] += value if isinstance(value, list) else [] if value is None else [value]
-
     for name, value in row.items():
-        add(name, value)
+        _add(flat, name, value)
     return dict(flat)
+
+
+def _add(flat: Values, key: str, value: Any) -> None:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            _add(flat, key if name == "bytes" else f"{key}/{name}", inner)
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for each in value:
+            _add(flat, key, each)
+    else:
+        flat[key] += value if isinstance(value, list) else [] if value is None else [value]
 
 
 def first_of(patterns: Sequence[str], names: Collection[str], prefix: str = "") -> str | None:

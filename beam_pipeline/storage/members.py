@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 from beam_pipeline import storage
 from beam_pipeline.errors import DamagedMemberError, NotFoundError
-from beam_pipeline.storage.range_reader import RangeReader
+from beam_pipeline.storage.range_reader import BLOCK, RangeReader, ReadAhead
 
 # How a member is kept. One of a zip starts at its local header.
 PLAIN, ZIP_STORED, ZIP_DEFLATED, RECORD = "", "stored", "deflated", "record"
@@ -25,7 +25,7 @@ UNREAD = f"{_REFUSED}unread: it was not read"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 # Enough for nearly every name and extra field, so that one request reads a member.
 _HEADER_GUESS = 512
-_REMOTE_CHUNK, _LOCAL_CHUNK = 8 * 2**20, 2**13
+_LOCAL_CHUNK = 2**13
 
 
 class Locator(NamedTuple):
@@ -97,15 +97,17 @@ class MemberReader:
 
     def open(self, path: str, at: Locator) -> io.BufferedReader:
         if at.packing not in (ZIP_STORED, ZIP_DEFLATED):
-            chunk = _REMOTE_CHUNK if storage.is_remote(self._path(at)) else _LOCAL_CHUNK
-            ranges = RangeReader(functools.partial(self._range, at), at.length)
-            return io.BufferedReader(ranges, min(chunk, at.length + 1))
+            read: Any = functools.partial(self._range, at)
+            if at.length > BLOCK and storage.is_remote(self._path(at)):
+                return io.BufferedReader(RangeReader(ReadAhead(read, at.length), at.length), BLOCK)
+            chunk = at.length + 1 if storage.is_remote(self._path(at)) else _LOCAL_CHUNK
+            return io.BufferedReader(RangeReader(read, at.length), chunk)
         info = zipfile.ZipInfo()
         info.compress_type = zipfile.ZIP_DEFLATED if at.packing == ZIP_DEFLATED else 0
         info.compress_size, info.file_size, info.CRC = at.length, at.size, at.crc
         unpacked = zipfile.ZipExtFile(self.open(path, self.past_header(path, at)), "r", info)
 
-        def read(start: int, end: int) -> bytes:
+        def inflate(start: int, end: int) -> bytes:
             try:
                 unpacked.seek(start)
                 if len(data := unpacked.read(end - start)) == end - start:
@@ -114,7 +116,7 @@ class MemberReader:
                 pass
             raise _damaged(path, at, "does not match its checksum")
 
-        return io.BufferedReader(RangeReader(read, at.size), 2**16)
+        return io.BufferedReader(RangeReader(inflate, at.size), 2**16)
 
     def past_header(self, path: str, at: Locator) -> Locator:
         """The bytes of a zip's member, as they lie there."""

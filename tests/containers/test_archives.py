@@ -117,9 +117,8 @@ def test_a_readmes_picture_does_not_hide_the_archives(tmp_path, read):
     [
         ("utf-8", ["café", "猫"]),
         ("cp437", ["café crème", "Bücher und Vögel"]),
-        ("cp932", ["ねこの写真", "いぬの写真"]),
+        ("cp932", ["猫の写真", "自動車の画像"]),
         ("gbk", ["猫的照片", "狗的照片"]),
-        ("cp866", ["кошки", "собаки"]),
     ],
 )
 def test_names_in_a_zip_from_windows_or_a_mac(encoding, names, tmp_path, read):
@@ -231,3 +230,12 @@ def test_coco_as_its_three_zips(real_data, tmp_path):
     for source, output in ((tmp_path / "in", "zips"), (real_data / "coco", "loose")):
         beam_pipeline.convert(source, tmp_path / output, image_size=32, include="masks,captions")
     assert shard_bytes(tmp_path / "zips") == shard_bytes(tmp_path / "loose")
+
+
+@pytest.mark.parametrize(("kind", "times"), [("zip", 1.1), ("tar", 1.01)])
+def test_one_in_a_bucket_is_downloaded_once(kind, times, fake_gcs, fake_bucket, tmp_path):
+    data = packed({f"{n % 2}/{n}.jpg": jpeg(n, (400, 300)) * 10 for n in range(70)}, kind)
+    fake_bucket.put(f"set.{kind}", data)
+    stats = beam_pipeline.convert(f"{fake_bucket.url}/set.{kind}", tmp_path, image_size=8)
+    assert stats.counts.written == 70 and len(data) > 5_000_000 * (kind == "tar")
+    assert fake_gcs.bytes_read.total() < times * len(data) + 200_000

@@ -4,6 +4,8 @@ import bz2
 import contextlib
 import io
 import lzma
+import pathlib
+import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple, Self
@@ -20,6 +22,8 @@ HEAD_BYTES = 512
 # Photos hardly shrink, and text to a twentieth. Small files may do better.
 _MOST_GROWTH, _FREE_BYTES = 100, 256_000_000
 _CHUNK = 2**20
+# The parts and the shards need room too.
+_ROOM_FOR_A_COPY = 4
 
 
 class Damage(Exception):
@@ -70,6 +74,13 @@ class Container(NamedTuple):
                 "it may be a bomb.\nIf you trust it, unpack it and give the folder."
             )
 
+    def is_worth_copying(self, work: str) -> bool:
+        """For one that must be read through anyway: a local copy spares a second download."""
+        if storage.is_remote(work) or not (self.at.version and storage.is_remote(self.at.file)):
+            return False
+        nearest = next(folder for folder in pathlib.Path(work).parents if folder.exists())
+        return shutil.disk_usage(nearest).free > _ROOM_FOR_A_COPY * self.at.length
+
     @contextlib.contextmanager
     def opened(self, work: str) -> Iterator[Opened]:
         """`work` is the folder of the work files."""
@@ -79,7 +90,7 @@ class Container(NamedTuple):
         try:
             with reader.open(self.path, at) as stream:
                 head = stream.raw.read(HEAD_BYTES) or b""
-                stream.raw.seek(0)
+                stream.raw.seek(0, io.SEEK_SET)
                 undo = next((f for sign, f in _COMPRESSIONS.items() if head.startswith(sign)), None)
                 if not undo:
                     is_local = at.file == self.path and not storage.is_remote(at.file)

@@ -63,6 +63,12 @@ class ArchiveContents:
                 raise Damage("it is no zip or tar" if opened.head.strip(b"\0") else "it is empty")
             if not (opened.at or kind.is_sequential):
                 return spool.add(chunks(opened.stream))
+            if (
+                kind.is_sequential
+                and not self._options.is_glance
+                and container.is_worth_copying(self._options.unpacked)
+            ):
+                opened = opened._replace(at=None)
             files = (self._file(each, opened, spool) for each in kind.members(opened.stream))
             while batch := list(itertools.islice(files, _BATCH)):
                 self._batches.append(pickle.dumps(Batch.of(batch)))
