@@ -58,10 +58,9 @@ def _explained(action: str, path: str) -> Iterator[None]:
     except (exceptions.BaseError, ValueError) as error:
         cause = " ".join(str(error).partition("\n\nDebug source")[0].split())
         fix = next(fix for sign, fix in _FIXES.items() if re.search(sign, cause))
-        said = re.search("<Message>(.*?)</Message>", cause)
-        raise StorageError(
-            f"Cannot {action} {path}: {said[1] if said else cause}\n{fix}"
-        ) from error
+        said = re.search("<Message>(.*?)</Message>", cause) or re.search("code: (.*?):", cause)
+        cause = (said[1] if said else cause).rstrip(".")
+        raise StorageError(f"Cannot {action} {path}: {cause}.\n{fix}") from error
 
 
 @functools.lru_cache(maxsize=16)

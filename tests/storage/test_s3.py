@@ -57,7 +57,7 @@ def test_a_passing_outage_is_outlasted_and_a_refusal_explained(s3_server, s3_buc
     statuses = iter([503, 500, None, 403])
     s3_server.fault = lambda request: next(statuses)
     storage.write(f"{s3_bucket.url}/a/file", b"1")
-    with pytest.raises(StorageError, match="a/file: Access Denied\nCheck the account's rights"):
+    with pytest.raises(StorageError, match=r"a/file: Access Denied.\nCheck the account's rights"):
         storage.read(f"{s3_bucket.url}/a/file")
 
 

@@ -21,7 +21,7 @@ from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.record_fields import stored_objects
+from beam_pipeline.sources.record_fields.objects import stored_objects
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import Entry

@@ -16,7 +16,8 @@ from beam_pipeline.sources.formats import AnnotationFormat, Evidence, captions
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.record_fields import Declared, Fields
+from beam_pipeline.sources.record_fields import Declared
+from beam_pipeline.sources.record_fields.reader import Fields
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 from beam_pipeline.sources.sidecars import Sidecars
 

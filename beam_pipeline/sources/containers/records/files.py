@@ -16,7 +16,8 @@ from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
 from beam_pipeline.sources.containers.spool import Spool
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
 from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.record_fields import Declared, Fields, UnreadPicture, Values
+from beam_pipeline.sources.record_fields import Declared, UnreadPicture, Values
+from beam_pipeline.sources.record_fields.reader import Fields
 from beam_pipeline.sources.rows import RecordRow
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members

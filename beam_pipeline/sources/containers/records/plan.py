@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from beam_pipeline import storage
 from beam_pipeline.sample import Blob
+from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.sources import annotation_files, inventory, paths, roles
 from beam_pipeline.sources.containers.container import Container
 from beam_pipeline.sources.containers.records import Row, files, side_files
@@ -18,7 +19,7 @@ from beam_pipeline.sources.inventory import FileGroup, Holdings
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.record_fields import Fields
+from beam_pipeline.sources.record_fields.reader import Fields
 from beam_pipeline.sources.roles import Roles
 from beam_pipeline.sources.tasks import Result, Task
 
@@ -144,7 +145,9 @@ def _other_sizes(probe: InputProbe, groups: list[FileGroup]) -> set[str]:
 def _model(probe: InputProbe, group: FileGroup, made: ReadPlan) -> ReadRecords | None:
     """The task for one of the group's files."""
     options = probe.options
-    likeliest = sorted(group.files, key=lambda f: (not _NAMED.search(f.uri), -f.size, f.uri))
+    likeliest = sorted(
+        group.files, key=lambda f: (not _NAMED.search(f.uri), "test" in f.uri, -f.size, f.uri)
+    )
     for file in (file for file in likeliest[:_FILES_TO_TRY] if file.size):
         if not (start := files.first_rows(file, options)):
             if _NAMED.search(posixpath.basename(file.uri)):
@@ -158,7 +161,9 @@ def _model(probe: InputProbe, group: FileGroup, made: ReadPlan) -> ReadRecords |
         keys = files.choose_pictures(file.uri, rows, declared, options)
         names = list(dict.fromkeys(key for row in rows for key in row.values))
         fields = Fields(names, declared, options, keys[0])
-        fields.check_flags(file.uri, names)
+        # A test split's answers are often kept back.
+        if not options.is_merged and (probe.is_file or _split_of(file.uri, probe.roles) != TEST):
+            fields.check_flags(file.uri, names)
         _describe(probe.roles.relative(file.uri), fields, keys, rows, probe, made)
         made.metadata.input_formats.add(kind)
         per_file = outline.rows or file.size * len(rows) // (1 + sum(len(r.data) for r in rows))
@@ -180,7 +185,7 @@ def _describe(
         "picture": keys[:1],
         "id": [fields.id],
         "labels": fields.labels,
-        "boxes": fields.box[:1],
+        "boxes": fields.objects.box[:1],
     }
     told = (
         f"{what} in {', '.join(map(str, its))}"
@@ -196,9 +201,9 @@ def _describe(
         )
     if keys[1] and not keys[1].startswith("image/") and "masks" not in options.include:
         warnings.add(f"{name} has masks in {keys[1]}, which were not read. Add masks to --include.")
-    if fields.box_format == "xywh" and not options.box_format and options.wants_objects:
+    if fields.objects.box_format == "xywh" and not options.box_format and options.wants_objects:
         try:
-            boxes = [box for row in rows for box in fields.numbers_of_boxes(row.values)]
+            boxes = [box for row in rows for box in fields.objects.numbers(row.values)]
         except Fault:
             return
         if len(boxes) >= _FEW_BOXES and all(b[2:] and b[2] > b[0] and b[-1] > b[1] for b in boxes):
