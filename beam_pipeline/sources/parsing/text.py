@@ -19,15 +19,16 @@ from beam_pipeline.storage.local import explained
 LONGEST_LINE = 4_000_000
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_ENCODINGS = (*_UNICODE, "cp1252", "cp932", "gb18030", "cp1251", "cp949")
+_ENCODINGS = ("cp1252", *_UNICODE, "cp932", "gb18030", "cp1251", "cp949")
 # File names, numbers and markup would drown the few words that show an encoding.
 _TELLING_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][@-\xff]*")
 _BLOCK = 2**20
 
 
 def encoding_of(data: bytes, among: tuple[str, ...] = _ENCODINGS) -> str:
+    """The first of them is taken if none fits."""
     sample = data if b"\0" in data else b" ".join(dict.fromkeys(_TELLING_WORD.findall(data)))
-    found = chardet.detect(sample, include_encodings=among)["encoding"]
+    found = chardet.detect(sample, include_encodings=among, no_match_encoding=among[0])["encoding"]
     return codecs.lookup(found or "utf-8").name
 
 

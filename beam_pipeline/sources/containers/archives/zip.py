@@ -93,5 +93,5 @@ FORMAT = ArchiveFormat(
     _members,
     is_sequential=False,
     # Windows writes them in its DOS code page.
-    encodings=("utf-8", "cp437", "cp932", "gb18030", "cp949"),
+    encodings=("cp437", "cp932", "gb18030", "cp949"),
 )
