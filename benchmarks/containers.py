@@ -1,4 +1,4 @@
-"""The same photos from a folder and from each container; on disk, and from the fake bucket.
+"""The same photos from each container, on disk and from the fake bucket; and to each container.
 
     python -m benchmarks.containers PHOTOS --work FOLDER [--images 30000] [--bucket_images 10000]
 
@@ -17,6 +17,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
+from beam_pipeline.dataset.layout import SUFFIXES
 from benchmarks import corpus
 from benchmarks.measure import Cost, measure
 from tests.support.fake_gcs import FakeGcs
@@ -95,6 +96,15 @@ def _from_a_bucket(inputs: dict[str, Path], output: Path, runs: int) -> None:
         _compare(commands, "gs://bucket/out", runs)
 
 
+def _to_each_container(folder: Path, work: Path, runs: int) -> None:
+    shutil.rmtree(records := work / "records", ignore_errors=True)
+    measure([sys.executable, "-m", "beam_pipeline", "convert", folder, records, "--image_size=224"])
+    commands = {f"photos to {name}": ["--input", folder, "--container", name] for name in SUFFIXES}
+    for name in list(SUFFIXES)[1:]:
+        commands[f"tfrecord to {name}"] = ["--input", records, "--container", name]
+    _compare(commands, work / "out", runs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
@@ -102,12 +112,17 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=30_000)
     parser.add_argument("--bucket_images", type=int, default=10_000)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", choices=("inputs", "bucket", "outputs"))
     arguments = parser.parse_args()
     photos, work = corpus.photos_in(arguments.photos, range(500, 641)), arguments.work
-    if arguments.images:
+    if arguments.only in (None, "inputs"):
         inputs = _inputs(photos, arguments.images, work, list(_PACKERS))
         _compare({n: ["--input", path] for n, path in inputs.items()}, work / "out", arguments.runs)
-    if arguments.bucket_images:
+    if arguments.only in (None, "outputs"):
+        _to_each_container(
+            _inputs(photos, arguments.images, work, [])["folder"], work, arguments.runs
+        )
+    if arguments.only in (None, "bucket"):
         inputs = _inputs(photos, arguments.bucket_images, work, ["set.tar"])
         _from_a_bucket(inputs, work / "out", arguments.runs)
 

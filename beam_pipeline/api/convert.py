@@ -15,6 +15,7 @@ from apache_beam.options.pipeline_options import (
 
 from beam_pipeline.api.arguments import BeamArguments, Inputs, Path, Request, handling
 from beam_pipeline.config.convert import Config
+from beam_pipeline.dataset import containers
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import StorageError, UsageError
@@ -86,6 +87,7 @@ def update(
 
 def _run(request: Request, progress: Progress | None) -> _Result:
     config, submit, beam_options = request
+    containers.named(config.container).check_library()
     wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
     if runners.is_dataflow(beam_options):
         return _on_dataflow(config, beam_options, wait, submit.preflight, progress)

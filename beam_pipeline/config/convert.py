@@ -9,7 +9,7 @@ from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, group
 from beam_pipeline.config.views import PictureOptions
 from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
-from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET
+from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET, ContainerName
 from beam_pipeline.sample.split_names import TRAIN, fold_name
 
 _input = group("Input and output")
@@ -176,6 +176,11 @@ class Config(Options):
     )
     seed: int = _splits(0, "Decides the order, the splits and the caps.")
 
+    container: ContainerName = _shards(
+        "tfrecord",
+        "The kind of shard. array_record is for Grain and TFDS, webdataset for PyTorch, and "
+        "parquet for Hugging Face.",
+    )
     num_shards: int | None = _shards(
         None, "Shards in each split; fewer if one would be empty.", ge=1, le=99_999
     )
@@ -242,6 +247,8 @@ class Config(Options):
             raise ValueError("--image_root is for annotation files. Give the images as --input.")
         if self.label_pattern and self.input_format not in ("auto", "folders", "flat"):
             raise ValueError("--label_pattern is for images without annotations. Drop it.")
+        if self.index and self.container != "tfrecord":
+            raise ValueError("--index is for TFRecords. The manifest has each record's place.")
         if self.layout == "kaggle":
             self._check_kaggle()
         return self
@@ -251,6 +258,7 @@ class Config(Options):
             "an --image_size": self.image_size,
             "--fit crop, pad or stretch": self.fit not in ("shorter", "longer"),
             "JPEG with --channels 3": self.stored_format == "jpeg" and self.channels == 3,
+            "--container tfrecord": self.container == "tfrecord",
             "--label_offset 0": self.label_offset == 0,
             "no --class_masks": not self.class_masks,
             "no --keep_columns": not self.keep_columns,

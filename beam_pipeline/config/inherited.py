@@ -15,6 +15,8 @@ def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
     recorded = dict(base.options)
     if base.max_objects > _MOST_OBJECTS:
         recorded["max_objects"] = base.max_objects
+    if given.get("container", "tfrecord") != "tfrecord":
+        recorded.pop("index", None)
     if "shard_size" in given:
         recorded.pop("num_shards", None)
     values = {name: value for name, value in (recorded | given).items() if value not in (None, "")}
@@ -29,7 +31,9 @@ def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[s
     shared = {
         n: first[n] for n in _OF_RECORDS if n in first and all(o.get(n) == first[n] for o in others)
     }
-    if "layout" not in given and not set(given).isdisjoint(("channels", "image_format", "fit")):
+    if "layout" not in given and not set(given).isdisjoint(
+        ("channels", "image_format", "fit", "container")
+    ):
         shared.pop("layout", None)
     if "channels" in given:
         shared.pop("image_format", None)

@@ -1,6 +1,6 @@
 """The options of the commands that look at a data set."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
@@ -71,3 +71,20 @@ class ReportOptions(FolderOptions):
         if len(self.image_size) > 1:
             raise ValueError("A report draws one size. Give --image_size only one.")
         return self
+
+
+class ExtractOptions(PrintOptions, FolderOptions):
+    output: values.Location = _arguments(..., "A new or empty folder to write.", metavar="DIR")
+    format: Literal["folders", "coco"] | None = _arguments(
+        None, "Without it, folders, unless the set has boxes, captions or several labels an image."
+    )
+    split: values.Names = _arguments(None, "Only these splits.", metavar="NAMES")
+    ids: values.NamesOrFile = _arguments(
+        None,
+        "Only these images: a list, or a file with one on each line or with an id column.",
+        metavar="LIST|FILE",
+    )
+    image_size: values.Sizes = _arguments(
+        None, "Which of several stored sizes. Without it, the largest.", metavar="SIZE"
+    )
+    draw: bool = _arguments(False, "Paint the labels, boxes, masks and keypoints on the pictures.")

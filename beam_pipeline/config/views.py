@@ -89,6 +89,7 @@ class EncodeOptions(NamedTuple):
     layout: str
     max_pixels: int
     max_file_bytes: int
+    container: str
 
 
 class WriteOptions(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import keys, layout, published
+from beam_pipeline.dataset import containers, keys, layout, published
 from beam_pipeline.dataset.manifest import (
     DROPPED,
     REJECTED,
@@ -46,12 +46,14 @@ def derive(
 def _records(folder: str, stats: Stats, split: str, size: str) -> Iterator[tuple[Record, Place]]:
     for shard in stats.shards_of(split, size):
         path, offset = storage.join(folder, shard.path), 0
-        with storage.open_stream(path) as stream:
+        with containers.open_frames(path, shard.frame_bytes) as stream:
             for features in published.parse_records(stream, path):
                 start, offset = offset, stream.tell()
                 yield Record(features), (size, shard.path, start, offset - start)
-        if offset != shard.bytes:
-            raise published.damaged_shard(path, f"it has {offset:,} bytes, not {shard.bytes:,}")
+        if offset != shard.frame_bytes:
+            raise published.damaged_shard(
+                path, f"it has {offset:,} bytes, not {shard.frame_bytes:,}"
+            )
 
 
 def row_of(record: Record, stats: Stats, split: str) -> ManifestRow:

@@ -57,6 +57,14 @@ def serialize(features: Features) -> bytes:
     return example.SerializeToString(deterministic=True)
 
 
+def with_empty_lists(dtypes: Mapping[str, str]) -> bytes:
+    """Put before a record, it gives these keys to one that lacks them, as protobufs merge."""
+    example = _Example()
+    for key, dtype in dtypes.items():
+        getattr(example.features.feature[key], dtype).SetInParent()
+    return example.SerializeToString(deterministic=True)
+
+
 def parse(record: bytes) -> dict[str, list[Any]]:
     """Raises `google.protobuf.message.DecodeError` on anything but an Example."""
     table = _Example.FromString(record).features.feature

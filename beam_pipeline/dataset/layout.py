@@ -25,8 +25,20 @@ COMMITS = "_commits"
 ORIGINAL = "original"
 
 
-def is_shard(path: str) -> bool:
-    return path.endswith((".tfrecord", ".tfrec"))
+TFRECORD = "tfrecord"
+# Of each container's shards.
+SUFFIXES = {
+    TFRECORD: ".tfrecord",
+    "array_record": ".array_record",
+    "webdataset": ".tar",
+    "parquet": ".parquet",
+}
+
+
+def is_shard(path: str, container: str = TFRECORD) -> bool:
+    """Whether a glob for shards would find it. A tar or a table of the user's is none."""
+    is_numbered = re.search(r"-\d+-of-\d+\.\w+$", path) and path.endswith(SUFFIXES[container])
+    return path.endswith((".tfrecord", ".tfrec")) or bool(is_numbered)
 
 
 def is_manifest(path: str) -> bool:
@@ -61,6 +73,7 @@ def is_manifest_of(path: str, group: str) -> bool:
 class ShardLayout:
     name: str
     sizes: tuple[str, ...]
+    container: str = TFRECORD
 
     def folder(self, size: str) -> str:
         if self.name == "kaggle":
@@ -73,5 +86,5 @@ class ShardLayout:
             digits = max(2, len(str(shards - 1)))
             name = f"{folder}/{number:0{digits}d}-{size}-{records}.tfrec"
         else:
-            name = f"{split}-{number:05d}-of-{shards:05d}.tfrecord"
+            name = f"{split}-{number:05d}-of-{shards:05d}{SUFFIXES[self.container]}"
         return posixpath.join(self.folder(size), name)

@@ -7,7 +7,8 @@ from typing import IO, Any
 from google.protobuf.message import DecodeError
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import example, framing, layout
+from beam_pipeline.dataset import containers, example, framing, layout
+from beam_pipeline.dataset.containers import damaged_shard
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import ChangedError, DataError, NotFoundError
 from beam_pipeline.storage.base import Entry
@@ -56,19 +57,22 @@ def one_version(folder: str) -> Iterator[None]:
 
 def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:
     path = storage.join(folder, shard.path)
-    with storage.open_stream(path) as stream:
+    with containers.open_frames(path, shard.frame_bytes) as stream:
         yield from parse_records(stream, path)
 
 
 def parse_records(stream: IO[bytes], path: str) -> Iterator[dict[str, list[Any]]]:
+    """Of a stream of that shard's frames."""
     try:
-        yield from map(example.parse, framing.read_payloads(stream))
+        yield from map(example.parse, containers.of(path).framing.payloads(stream))
     except (framing.FramingError, DecodeError) as error:
         raise damaged_shard(path, str(error)) from None
 
 
-def damaged_shard(path: str, cause: str) -> DataError:
-    return DataError(f"{path} is damaged: {cause}.\nRestore it, or convert again with --overwrite.")
+def is_sound(folder: str, shard: Shard) -> bool:
+    """Whether its records may be copied. Most show their own damage, as they are read."""
+    path = storage.join(folder, shard.path)
+    return containers.of(path).has_checksums or storage.checksum(path) == shard.crc32c
 
 
 def files_present(folder: str) -> dict[str, Entry]:

@@ -16,8 +16,11 @@ from pydantic import (
 
 from beam_pipeline.errors import DataError, check_version
 
-FORMAT_VERSION = 1
+# Version 1 has only TFRecords, and stays the version of such a data set.
+FORMAT_VERSION = 2
 LARGEST_LABEL_OFFSET = 10_000
+# Each is a module of `dataset.containers`.
+ContainerName = Literal["tfrecord", "array_record", "webdataset", "parquet"]
 
 
 def _inside_folder(path: str) -> str:
@@ -71,6 +74,12 @@ class Shard(_Section):
     bytes: NonNegativeInt
     crc32c: str
     index: RelativePath | None = None
+    # The bytes of its frames, unless the file is just those.
+    frames: NonNegativeInt | None = None
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.bytes if self.frames is None else self.frames
 
 
 class ImageSize(_Section):
@@ -158,7 +167,8 @@ class Changes(_Section):
 
 
 class Stats(_Section):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
+    container: ContainerName = "tfrecord"
     layout: Literal["standard", "kaggle"] = "standard"
     input_format: str = ""
     image_format: str = "jpeg"
@@ -238,7 +248,7 @@ class Stats(_Section):
             fields = json.loads(data)
             version = fields.get("format_version") if isinstance(fields, dict) else None
             check_version(path, version if isinstance(version, int) else 0, FORMAT_VERSION)
-            if version != FORMAT_VERSION:
+            if version not in (1, FORMAT_VERSION):
                 raise ValueError("it has no valid format_version")
             return cls.model_validate(fields)
         except ValidationError as error:

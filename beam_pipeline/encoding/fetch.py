@@ -11,14 +11,20 @@ from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import FetchOptions
-from beam_pipeline.dataset import example, framing
+from beam_pipeline.dataset import containers, example, framing, keys
 from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.encoding.parts import Span
 from beam_pipeline.errors import DamagedMemberError
 from beam_pipeline.sample import Blob, Reject, Sample, hashing
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sources.containers.data_set import CARRIED, Carried
+from beam_pipeline.sources.containers.data_set import (
+    CARRIED,
+    CLASS_MASK,
+    PICTURE,
+    Carried,
+    read_record,
+)
 from beam_pipeline.sources.parsing import text
 from beam_pipeline.storage import members
 from beam_pipeline.storage.members import Locator, MemberReader
@@ -55,6 +61,7 @@ class Fetched:
     _sha256: str = ""
     stored: StoredRecords | None = None
     frames: Sequence[bytes] = ()
+    records: Sequence[Record] = ()
 
     @property
     def sha256(self) -> str:
@@ -86,16 +93,16 @@ def fetch(
     except DamagedMemberError as error:
         return Reject(sample.id, error.reason, error.detail)
     if stored:
-        files.stored, files.frames = stored, list(map(_read_frame, stored.spans))
+        files.stored = stored
+        files.frames, files.records = zip(*map(_read_record, stored.spans), strict=True)
         files._sha256 = stored.row.sha256 or ""
     return files
 
 
-def _read_frame(span: Span) -> bytes:
-    frame = storage.read(span.path, span.start, span.end, span.version)
+def _read_record(span: Span) -> tuple[bytes, Record]:
+    frame = containers.read(span.path, span.start, span.end, span.version)
     with contextlib.suppress(framing.FramingError):
-        framing.checked_payload(frame)
-        return frame
+        return frame, Record(example.parse(containers.of(span.path).framing.payload(frame)))
     raise span.damaged()
 
 
@@ -123,13 +130,10 @@ def _read(file: Blob, options: FetchOptions) -> bytes:
     if not file.size or not members.is_member(file.version):
         return storage.read(file.uri, version=file.version) if file.size else b""
     at = Locator.of(*file)
-    data = MemberReader(options.unpacked).read(file.uri, at)
-    if at.packing != members.RECORD:
-        return data
-    try:
-        return Record(example.parse(framing.checked_payload(data))).image
-    except framing.FramingError as error:
-        raise DamagedMemberError(file.uri, "damaged", f"its record in {at.file} {error}") from None
+    if at.packing not in (PICTURE, CLASS_MASK):
+        return MemberReader(options.unpacked).read(file.uri, at)
+    record = read_record(at)
+    return record.image if at.packing == PICTURE else record.values(keys.CLASS_MASK)[0]
 
 
 def contents_digest(samples: Batch, options: FetchOptions) -> str:

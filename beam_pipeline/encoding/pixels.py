@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from beam_pipeline.dataset import example, framing
 from beam_pipeline.dataset.manifest import ManifestRow, Moments
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.encoding.fetch import Fetched
@@ -51,7 +50,7 @@ def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
     # A row that was derived from a record lacks what `stats.json` says of the source.
     row = files.stored.row
     known = _from_row(files, row, spec) if row.summands else _from_source(files, number, spec)
-    records = [Record(example.parse(framing.payload(frame))) for frame in files.frames]
+    records = files.records
     images = [i._replace(encoded=r.image) for i, r in zip(known.images, records, strict=True)]
     if not (fit := files.stored.carried_fit):
         return known._replace(images=images)

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from beam_pipeline.config.views import EncodeOptions
-from beam_pipeline.dataset import example, framing, keys
+from beam_pipeline.dataset import containers, example, keys
 from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow, Summands, stored_annotations_digest
 from beam_pipeline.encoding.annotations.features import annotation_features, carried_features
 from beam_pipeline.encoding.pixels import Converted
@@ -25,6 +25,7 @@ def build_records(
     )
     counts = file.counts | counts
     frames, source_id = [], str(sample.source_id if spec.schema.keep_source_ids else number)
+    frame = containers.named(options.container).framing.frame
     every_feature: dict[str, Any] = {}
     for (where, encoded, _), annotated in zip(file.images, annotations, strict=True):
         if options.layout == "kaggle":
@@ -33,7 +34,7 @@ def build_records(
             features = _image_features(encoded, where, options)
             features |= _sample_features(sample, source_id, file.sha256, spec) | annotated
         every_feature |= features
-        frames.append(framing.frame(example.serialize(features)))
+        frames.append(frame(features, spec.schema))
         if min(where.scale) > 1:
             counts["source/upscaled"] = 1
     measures = {"width": sizes[0].source.width, "height": sizes[0].source.height}

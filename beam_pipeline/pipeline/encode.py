@@ -10,6 +10,7 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.encoding.pool import WorkerPool, wants_processes
 from beam_pipeline.encoding.units import EncodeContext, EncodedUnit
 from beam_pipeline.pipeline import counters
@@ -25,6 +26,8 @@ class Conversion(NamedTuple):
     context: EncodeContext
     options: WriteOptions
     update: Update | None = None
+    # Known once all is encoded.
+    kinds: RecordKinds | None = None
 
 
 @beam.ptransform_fn

@@ -32,11 +32,10 @@ from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import first_numbers
 from beam_pipeline.sources.findings import Findings
-from beam_pipeline.writing import commit, manifest, shards, staging, validation, warnings
+from beam_pipeline.writing import commit, manifest, shards, staging, summary, validation, warnings
 from beam_pipeline.writing.identity import Recognised, WantedDataset
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding, ShardPlan
-from beam_pipeline.writing.summary import build_stats
 from beam_pipeline.writing.transaction import CommitConflict
 from beam_pipeline.writing.update import Update
 
@@ -145,18 +144,18 @@ def _begin(
 
 
 def _validate(conversion: Conversion, totals: WriteStats, rejects: list[Any]) -> Conversion:
-    transaction, context, options, _ = conversion
+    transaction, context, options, *_ = conversion
     if transaction.state == "to_do":
         validation.check_all_came_back(totals, context.images, options.input)
         list_rejects = functools.partial(transaction.gather, "rejected.jsonl", rejects)
         validation.validate(totals, context.images, options, list_rejects)
-    return conversion
+    return conversion._replace(kinds=summary.record_kinds(context.spec, totals))
 
 
 def _cut(split: str, parts: Iterable[Part], conversion: Conversion) -> Iterator[Any]:
-    (transaction, context, options, update), parts = conversion, list(parts)
+    (transaction, context, options, update, kinds), parts = conversion, list(parts)
     sharding = Sharding.of(options, context.spec.options)
-    keep = update.shards_to_keep if update else {}
+    keep = update.shards_to_keep(kinds) if update else {}
     with transaction.watching_for_conflict():
         plans = list(shards.plan_shards(split, parts, sharding, keep))
     yield from plans
@@ -164,9 +163,10 @@ def _cut(split: str, parts: Iterable[Part], conversion: Conversion) -> Iterator[
 
 
 def _stage(plans: list[Any], conversion: Conversion) -> Iterator[Any]:
-    transaction, stage = conversion.transaction, staging.stage_shard
+    transaction = conversion.transaction
+    stage = functools.partial(staging.stage_shard, transaction, kinds=conversion.kinds)
     copies = [plan for plan in plans if isinstance(plan, ShardPlan)]
-    for staged in storage.overlapped(functools.partial(stage, transaction), copies):
+    for staged in storage.overlapped(stage, copies):
         yield from staged
     # These hold the GIL, and tens of megabytes.
     for plan in plans:
@@ -177,12 +177,12 @@ def _stage(plans: list[Any], conversion: Conversion) -> Iterator[Any]:
 def _publish(
     made: list, conversion: Conversion, findings: Findings, totals: WriteStats, seen: DuplicateStats
 ) -> str:
-    transaction, context, options, update = conversion
+    transaction, context, options, update, _ = conversion
     if transaction.state == "to_do":
         known = options, context.spec, findings, totals, seen.summary
 
         def describe(shards: list[Shard]) -> Stats:
-            stats = build_stats(*known, shards)
+            stats = summary.build_stats(*known, shards)
             if update:
                 update.record_in(stats, totals, context.spec)
             validation.check_strict(stats, options)

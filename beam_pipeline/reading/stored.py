@@ -11,7 +11,7 @@ import numpy as np
 
 from beam_pipeline import storage
 from beam_pipeline.config.values import parse_size
-from beam_pipeline.dataset import example, framing, layout, published
+from beam_pipeline.dataset import containers, example, framing, layout, published
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import ChangedError, DataError, NotFoundError
@@ -68,11 +68,15 @@ class StoredSet:
             raise DataError(f"{storage.join(folder, layout.STATS)}: {problems[0]}.\n{RESTORE}")
         self.shards = [s for split in splits for s in self.stats.shards_of(split, self.size)]
         self.count, self.bytes = (
-            sum(getattr(s, n) for s in self.shards) for n in ("count", "bytes")
+            sum(getattr(s, n) for s in self.shards) for n in ("count", "frame_bytes")
         )
         with self._of_one_version():
             self.versions = list(storage.overlapped(self._version, self.shards))
-        self._shard_starts = np.cumsum([0, *(shard.bytes for shard in self.shards)])
+        self._shard_starts = np.cumsum([0, *(shard.frame_bytes for shard in self.shards)])
+
+    @property
+    def _framing(self) -> containers.Framing:
+        return containers.named(self.stats.container).framing
 
     @property
     def digest(self) -> str:
@@ -169,15 +173,15 @@ class StoredSet:
         path = self.path(self.shards[wanted.shard])
         if version := self.versions[wanted.shard]:
             with contextlib.suppress(ChangedError):
-                return self.files.read(path, wanted.start, wanted.end, version)
+                return containers.read(path, wanted.start, wanted.end, version, self.files)
         # The shard may only have been touched.
         with self._of_one_version():
-            return self.files.read(path, wanted.start, wanted.end)
+            return containers.read(path, wanted.start, wanted.end, files=self.files)
 
     def payload(self, wanted: ByteRange, data: bytes, number: int) -> bytes:
         start, end = (self.offsets[number : number + 2] - wanted.base).tolist()
         try:
-            return framing.checked_payload(
+            return self._framing.payload(
                 memoryview(data)[start - wanted.start : end - wanted.start]
             )
         except framing.FramingError as error:

@@ -1,5 +1,7 @@
 """The earlier version that a run updates, and its rows."""
 
+import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -70,9 +72,9 @@ class Base:
             present = published.files_present(folder)
         if not present.keys() >= set(stats.manifest):
             stats.manifest = []
-        whole = [
-            s.path for s in stats.shards if s.path in present and present[s.path].size == s.bytes
-        ]
+        there = [s for s in stats.shards if s.path in present and present[s.path].size == s.bytes]
+        sound = storage.overlapped(functools.partial(published.is_sound, folder), there)
+        whole = [shard.path for shard in itertools.compress(there, sound)]
         versions = {name: present[name].version for name in (layout.STATS, *whole)}
         return cls(folder, stats, commit, versions)
 
@@ -102,7 +104,7 @@ class Base:
         starts, totals = dict[str, tuple[int, str]](), dict.fromkeys(self.stats.splits, 0)
         for shard in (s for s in self.stats.shards if s.size == next(iter(self.stats.sizes))):
             starts[shard.path] = totals[shard.split], shard.split
-            totals[shard.split] += shard.bytes
+            totals[shard.split] += shard.frame_bytes
         fields = (manifest_files.as_list(lists.flatten().field(name)) for name in _PLACE_FIELDS)
         places = zip(*fields, strict=True)
         for count in manifest_files.as_list(lists.value_lengths()):

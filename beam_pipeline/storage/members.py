@@ -18,7 +18,7 @@ from beam_pipeline.errors import DamagedMemberError, NotFoundError
 from beam_pipeline.storage.range_reader import BLOCK, RangeReader, ReadAhead
 
 # How a member is kept. One of a zip starts at its local header.
-PLAIN, ZIP_STORED, ZIP_DEFLATED, RECORD = "", "stored", "deflated", "record"
+PLAIN, ZIP_STORED, ZIP_DEFLATED = "", "stored", "deflated"
 _MARK, _REFUSED = "@[", "!"
 # Of a picture that `plan` has passed over.
 UNREAD = f"{_REFUSED}unread: it was not read"

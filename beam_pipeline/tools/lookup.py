@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import derived_rows, layout, manifest_files, published
+from beam_pipeline.dataset import containers, derived_rows, layout, manifest_files, published
 from beam_pipeline.dataset.manifest import WRITTEN
 from beam_pipeline.dataset.manifest_files import RECORDS
 from beam_pipeline.dataset.record import Record
@@ -71,7 +71,7 @@ def describe(row: dict[str, Any], folder: str) -> Iterator[RenderableType]:
 
 def _read_record(folder: str, name: str, place: dict[str, Any]) -> Record:
     path = storage.join(folder, place["shard"])
-    data = storage.read(path, place["offset"], place["offset"] + place["length"])
+    data = containers.read(path, place["offset"], place["offset"] + place["length"])
     record = Record(next(published.parse_records(io.BytesIO(data), path), {}))
     if record.id != name:
         raise published.damaged_shard(path, f"{name} is not where the manifest has it")

@@ -3,20 +3,16 @@
 import contextlib
 import functools
 import io
-import re
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import framing, published
+from beam_pipeline.dataset import containers, published
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.sample import hashing
 from beam_pipeline.storage.range_reader import RangeReader
 
-# The fifth byte of a record: its length's upper half is zero, and an Example starts with 0x0a.
-_MAYBE_A_RECORD = re.compile(rb"\0(?=\0\0\0....\n)", re.DOTALL)
-_BEFORE_MATCH, _PATTERN_BYTES, _SCAN_BYTES = 4, 13, 2**14
 _RECORDS_PER_PROBE, _MOST_PROBES = 4, 24
 _LARGEST_READ = 4 * 2**20
 
@@ -49,7 +45,7 @@ class Peek:
         self._folder = folder
         self._shards = shards
         self._budget = budget
-        self._bytes = sum(shard.bytes for shard in shards)
+        self._bytes = sum(shard.frame_bytes for shard in shards)
         self._mean = self._bytes // max(1, sum(shard.count for shard in shards)) + 1
 
     def first(self, expected: int) -> Iterator[Record]:
@@ -85,34 +81,21 @@ class Peek:
         base, ahead = 0, min(_LARGEST_READ, self._mean * expected)
         with contextlib.suppress(_SpentError):
             for shard in self._shards:
-                if offset < base + shard.bytes:
+                if offset < base + shard.frame_bytes:
                     path = storage.join(self._folder, shard.path)
                     read = functools.partial(_read_counted, path, self._budget)
-                    stream = io.BufferedReader(RangeReader(read, shard.bytes), ahead)
+                    stream = io.BufferedReader(RangeReader(read, shard.frame_bytes), ahead)
                     if offset > base:
-                        _skip_to_record(stream, offset - base)
+                        containers.of(path).framing.find(stream, offset - base)
                     for features in published.parse_records(stream, path):
                         yield _Placed(base + stream.tell(), Record(features))
-                base += shard.bytes
-
-
-def _skip_to_record(stream: IO[bytes], offset: int) -> None:
-    """Leaves the stream at the next place where both checksums hold, or at its end."""
-    stream.seek(offset)
-    while len(window := stream.read(_SCAN_BYTES)) >= _PATTERN_BYTES:
-        for match in _MAYBE_A_RECORD.finditer(window, _BEFORE_MATCH):
-            start = stream.seek(offset + match.start() - _BEFORE_MATCH)
-            with contextlib.suppress(framing.FramingError):
-                next(framing.read_payloads(stream))
-                stream.seek(start)
-                return
-        offset = stream.seek(offset + len(window) - _PATTERN_BYTES + 1)
+                base += shard.frame_bytes
 
 
 def _read_counted(path: str, budget: Budget, start: int, end: int) -> bytes:
     """`storage.open_stream` reads megabytes ahead, and counts nothing."""
     count = budget.take(end - start)
-    data = storage.read(path, start, start + count)
+    data = containers.read(path, start, start + count)
     if len(data) < count:
         raise published.damaged_shard(path, f"it is shorter than {start + count:,} bytes")
     return data

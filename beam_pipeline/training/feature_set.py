@@ -40,6 +40,8 @@ def feature_stats(
     schema[keys.FEATURES] = Feature(dtype="bytes", is_list=False, records=source.counts.written)
     stored = source.sizes[size]
     changes = {
+        "format_version": 1,
+        "container": "tfrecord",
         "layout": "standard",
         "sizes": {size: ImageSize(width=stored.width, height=stored.height)},
         "features": dict(sorted(schema.items())),

@@ -72,7 +72,12 @@ def refuse_foreign_files(
     output: str, present: Iterable[str], last: Commit | None, needed: Iterable[str]
 ) -> None:
     needed, foreign = set(needed), set(present) - set(last.names if last else ())
-    if in_the_way := sorted(name for name in foreign if layout.is_shard(name) or name in needed):
+    containers = {layout.TFRECORD} | {
+        c for c in layout.SUFFIXES for n in needed if layout.is_shard(n, c) != layout.is_shard(n)
+    }
+    if in_the_way := sorted(
+        n for n in foreign if n in needed or any(layout.is_shard(n, c) for c in containers)
+    ):
         others = f" and {len(in_the_way) - 1} more" if in_the_way[1:] else ""
         raise OutputError(
             f"{output} holds {in_the_way[0]}{others}, which Shardwright did not write there and "

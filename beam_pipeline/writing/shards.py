@@ -22,7 +22,7 @@ class Sharding(NamedTuple):
 
     @classmethod
     def of(cls, options: WriteOptions, stored: EncodeOptions) -> Self:
-        files = ShardLayout(stored.layout, stored.size_names)
+        files = ShardLayout(stored.layout, stored.size_names, stored.container)
         return cls(files, options.num_shards, options.shard_size, options.hosts, options.index)
 
     def shard_count(self, total_bytes: int, records: int) -> int:
@@ -95,7 +95,7 @@ def _runs(pieces: Iterable[_Piece], keep: Mapping[str, Shard]) -> list[_Run]:
     runs: list[_Run] = []
     for path, group in itertools.groupby(pieces, lambda piece: piece.span.path):
         run = _Run(list(group), keep.get(path))
-        if run.same_as and run.bytes == run.same_as.bytes:
+        if run.same_as and run.bytes == run.same_as.frame_bytes:
             runs.append(run)
         elif runs and not runs[-1].same_as:
             runs[-1].pieces.extend(run.pieces)
@@ -108,7 +108,9 @@ def _shard_counts(runs: list[_Run], sharding: Sharding, keep: Mapping[str, Shard
     if not (kept := next((run.same_as for run in runs if run.same_as), None)):
         return [sharding.shard_count(runs[0].bytes, runs[0].records)]
     # The mean would fall with each small shard that is appended.
-    usual = max(s.bytes for s in keep.values() if (s.split, s.size) == (kept.split, kept.size))
+    usual = max(
+        s.frame_bytes for s in keep.values() if (s.split, s.size) == (kept.split, kept.size)
+    )
     counts = [min(run.records, max(1, round(run.bytes / usual))) for run in runs]
     missing = -sum(counts) % sharding.hosts
     for place, run in sorted(enumerate(runs), key=lambda pair: -pair[1].bytes):

@@ -1,14 +1,15 @@
-"""Copies the byte ranges of a planned shard into a staged file."""
+"""Makes a staged file of the byte ranges of a planned shard."""
 
 import functools
 import io
 import itertools
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, Any
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import framing, layout, side_files
+from beam_pipeline.dataset import containers, framing, layout, side_files
 from beam_pipeline.dataset.commits import StagedFile
+from beam_pipeline.dataset.containers import RecordKinds, ShardFormat
 from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.encoding.parts import Span
 from beam_pipeline.storage.crc import Crc32c
@@ -24,8 +25,11 @@ _SHORT = 2**17
 _Read = Callable[[int, int], bytes]
 
 
-def stage_shard(transaction: Transaction, plan: ShardPlan) -> list[Shard | StagedFile]:
-    staged, index = _adopt(transaction, plan) or _copy(transaction, plan)
+def stage_shard(
+    transaction: Transaction, plan: ShardPlan, kinds: RecordKinds | None = None
+) -> list[Shard | StagedFile]:
+    staged, index = _adopt(transaction, plan) or _copy(transaction, plan, kinds)
+    container = containers.of(plan.path)
     index_name = layout.index_path(plan.path) if plan.indexed else None
     shard = Shard(
         path=plan.path,
@@ -35,6 +39,7 @@ def stage_shard(transaction: Transaction, plan: ShardPlan) -> list[Shard | Stage
         bytes=staged.size,
         crc32c=staged.crc32c,
         index=index_name,
+        frames=plan.bytes if container.write or container.trailer else None,
     )
     return [shard, staged, *([transaction.stage(index_name, index)] if index_name else [])]
 
@@ -53,24 +58,46 @@ def _adopt(transaction: Transaction, plan: ShardPlan) -> tuple[StagedFile, bytes
     return StagedFile(name=plan.path, path=path, size=old.bytes, crc32c=old.crc32c), index
 
 
-def _copy(transaction: Transaction, plan: ShardPlan) -> tuple[StagedFile, bytes]:
+class _Summed(io.RawIOBase):
+    """Passes writes on, and keeps their checksum."""
+
+    def __init__(self, target: IO[bytes]) -> None:
+        self._target, self.crc, self.tell = target, Crc32c(), target.tell  # type: ignore[method-assign]
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.crc.update(data := bytes(data))
+        return self._target.write(data)
+
+
+def _copy(
+    transaction: Transaction, plan: ShardPlan, kinds: RecordKinds | None
+) -> tuple[StagedFile, bytes]:
     """Every byte is checked on its way through, so a published shard is whole."""
-    crc, lengths = Crc32c(), []
-    with transaction.staging() as (path, file):
-        for span, read in _readers(plan.spans):
-            copy = functools.partial(_pass_on, span, read, file, crc)
-            if span.crc and not plan.indexed:
-                _check_whole(span, copy)
-            else:
-                lengths += _check_records(span, copy)
-        size = file.tell()
-    staged = StagedFile(name=plan.path, path=path, size=size, crc32c=crc.hex())
+    container, lengths = containers.of(plan.path), list[int]()
+    with transaction.staging() as (path, target):
+        file: Any = _Summed(target)
+        if container.write and kinds:
+            each = (_payloads(span, read, container) for span, read in _readers(plan.spans))
+            container.write(file, itertools.chain.from_iterable(each), kinds)
+        else:
+            for span, read in _readers(plan.spans):
+                copy = functools.partial(_pass_on, span, read, file)
+                if span.crc and not plan.indexed:
+                    _check_whole(span, copy)
+                else:
+                    lengths += map(len, _payloads(span, copy, container))
+            file.write(container.trailer)
+        size = target.tell()
+    staged = StagedFile(name=plan.path, path=path, size=size, crc32c=file.crc.hex())
     return staged, side_files.record_index(lengths) if plan.indexed else b""
 
 
 def _readers(spans: list[Span]) -> Iterator[tuple[Span, _Read]]:
     def read(span: Span, start: int, end: int) -> bytes:
-        return storage.read(span.path, span.start + start, span.start + end, span.version)
+        return containers.read(span.path, span.start + start, span.start + end, span.version)
 
     def read_ahead(span: Span) -> tuple[Span, _Read]:
         data = read(span, 0, span.length)
@@ -87,14 +114,11 @@ def _is_short(span: Span) -> bool:
     return span.length <= _SHORT and storage.is_remote(span.path)
 
 
-def _pass_on(
-    span: Span, read: _Read, target: IO[bytes], crc: Crc32c, start: int, end: int
-) -> bytes:
+def _pass_on(span: Span, read: _Read, target: IO[bytes], start: int, end: int) -> bytes:
     chunk = read(start, end)
     if len(chunk) != end - start:
         raise span.damaged()
     target.write(chunk)
-    crc.update(chunk)
     return chunk
 
 
@@ -110,10 +134,12 @@ def _check_whole(span: Span, read: _Read) -> None:
         raise span.damaged()
 
 
-def _check_records(span: Span, read: _Read) -> list[int]:
-    """Each by its own checksums. Gives their lengths."""
+def _payloads(span: Span, read: _Read, container: ShardFormat) -> Iterator[bytes]:
+    """Each is checked by itself."""
+    stream = io.BufferedReader(RangeReader(read, span.length), _chunk_size(span))
     try:
-        stream = io.BufferedReader(RangeReader(read, span.length), _chunk_size(span))
-        return [len(payload) for payload in framing.read_payloads(stream)]
+        yield from container.framing.payloads(stream)
     except framing.FramingError:
         raise span.damaged() from None
+    if stream.tell() != span.length:
+        raise span.damaged()

@@ -3,7 +3,9 @@
 from collections import Counter
 
 from beam_pipeline.config.views import EncodeOptions, WriteOptions
+from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.stats import (
+    FORMAT_VERSION,
     Counts,
     Duplicates,
     Feature,
@@ -36,6 +38,8 @@ def build_stats(
     names = sorted({shard.split for shard in shards}, key=split_order)
     splits = {name: totals.split(name, schema.classes) for name in names}
     stats = Stats(
+        format_version=1 if stored.container == "tfrecord" else FORMAT_VERSION,
+        container=stored.container,
         layout=stored.layout,
         input_format="+".join(sorted(findings.metadata.input_formats)),
         image_format=stored.stored_format,
@@ -75,6 +79,12 @@ def build_stats(
     )
     stats.warnings = list(find_warnings(stats, totals, diagnostics, options))
     return stats
+
+
+def record_kinds(spec: EncodeSpec, totals: WriteStats) -> RecordKinds:
+    stored, schema = spec.options, spec.schema
+    known = stored.label_offset, schema.multi_label, stored.stored_format
+    return RecordKinds(schema.classes, *known, _feature_schema(totals), totals.written())
 
 
 def _feature_schema(totals: WriteStats) -> dict[str, Feature]:

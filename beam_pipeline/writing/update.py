@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.dataset import changes, keys
+from beam_pipeline.dataset import changes, containers, keys
 from beam_pipeline.dataset.commits import Commit
+from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.manifest import WRITTEN
 from beam_pipeline.dataset.stats import BaseVersion, Shard, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
@@ -19,7 +20,7 @@ from beam_pipeline.selection.units import AgainstBase
 from beam_pipeline.writing.identity import WantedDataset, other_option
 
 _OF_PICTURES = ("fit", "interpolation", "quality", "channels", "background", "color")
-_OF_RECORDS = ("image_size", "layout", "label_offset", "mask_values")
+_OF_RECORDS = ("image_size", "layout", "label_offset", "mask_values", "container")
 _OF_REJECTS = ("max_pixels", "max_file_bytes")
 _OF_SPLITS = ("splits", "folds", "group_by")
 _COLUMN_DTYPES = {"int": "int64", "float": "float"}
@@ -63,10 +64,13 @@ class Update:
         """About as many images need no work on their records."""
         return self.same if self.reuse.records and self.base.stats.manifest else 0
 
-    @property
-    def shards_to_keep(self) -> dict[str, Shard]:
+    def shards_to_keep(self, kinds: RecordKinds | None) -> dict[str, Shard]:
         """By their addresses."""
-        shards = self.base.stats.shards if self.options.append else ()
+        old = self.base.stats
+        declares = containers.named(old.container).declares
+        is_alike = old.container == self.options.recorded["container"]
+        fit = is_alike and kinds and declares(kinds) == declares(RecordKinds.of(old))
+        shards = old.shards if self.options.append and fit else ()
         return {storage.join(self.base.folder, shard.path): shard for shard in shards}
 
     def difference(self, wanted: WantedDataset, last: Commit, stats: Stats | None) -> str | None:
@@ -119,8 +123,8 @@ class Update:
             )
         if lost := [shard.path for shard in old.shards if shard.path not in self.base.versions]:
             yield (
-                f"Shards of the base that are missing or cut: {len(lost):,}, such as {lost[0]}. "
-                "Their images come from the sources."
+                f"Shards of the base that are missing or damaged: {len(lost):,}, such as "
+                f"{lost[0]}. Their images come from the sources."
             )
 
 

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,9 +10,9 @@ import beam_pipeline
 from beam_pipeline.encoding import pixels as encoding
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.sources.merging import names_of
-from tests.support.annotated import box_set
 from tests.support.containers import jpeg, pack, write_parquet
-from tests.support.images import draw_folders, encoded, psnr, write
+from tests.support.images import draw_folders, psnr, write
+from tests.support.kinds import SETS, make
 from tests.support.records import by_name, pixels, read_records, read_stats, shard_bytes
 
 RELEASED = sorted(Path(__file__).parents[1].glob("dataset/released/*/stats.json"))
@@ -29,45 +28,12 @@ SAME = (
 )
 
 
-def _folders(root):
-    return draw_folders(root, {"train/cat": 5, "train/dog": 4, "val/cat": 2, "test": 1})
-
-
-def _segmented(root):
-    draw_folders(root / "images", {"": 3})
-    for n in range(3):
-        ids = np.repeat(np.arange(64, dtype=np.uint8)[None] // (20 + n), 48, axis=0)
-        write(root / f"masks/{n:03d}.png", encoded(Image.fromarray(ids), "PNG"))
-    return root
-
-
-def _table(root):
-    draw_folders(root, {"": 2})
-    rows = "image,label,caption,age,code\n000.jpg,a;b,A cat,1.5,007\n001.jpg,b,A dog,2,x\n"
-    return write(root / "rows.csv", rows.encode())
-
-
-SETS = {
-    "sizes": (_folders, {"image_size": "24,40x20", "quality": 70, "label_offset": 1, "seed": 3}),
-    "kaggle": (_folders, {"image_size": "16,24", "layout": "kaggle", "folds": 2}),
-    "sprites": (_folders, {"channels": 4}),
-    "polygons": (
-        lambda root: box_set(root, "labelme")[0],
-        {"image_size": "33,64", "include": "masks"},
-    ),
-    "class masks": (_segmented, {"image_size": 40, "class_masks": "in/masks"}),
-    "columns": (_table, {"keep_columns": "age,code", "label_separator": ";"}),
-}
-
-
 @pytest.fixture
-def made(request, tmp_path, monkeypatch):
+def made(request, tmp_path):
     """A data set whose sources are gone."""
-    monkeypatch.chdir(tmp_path)
-    draw, options = SETS[request.param]
-    beam_pipeline.convert(draw(tmp_path / "in"), tmp_path / "old", **options)
+    folder = make(tmp_path, request.param)
     shutil.rmtree(tmp_path / "in")
-    return tmp_path / "old"
+    return folder
 
 
 @pytest.mark.parametrize("made", SETS, indirect=True)

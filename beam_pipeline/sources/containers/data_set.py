@@ -10,8 +10,9 @@ from google.protobuf.message import DecodeError
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.dataset import example, framing, keys, layout, published
+from beam_pipeline.dataset import containers, example, framing, keys, layout, published
 from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, fast_json
@@ -29,6 +30,8 @@ from beam_pipeline.storage.members import Locator
 
 # The column that rides along with samples whose pictures are kept.
 CARRIED = "carried"
+# Packings of a `Locator` of one of its frames: what of the record is meant.
+PICTURE, CLASS_MASK = "picture", "class mask"
 _ROWS_AT_ONCE = 2000
 
 
@@ -46,11 +49,24 @@ class Carried(NamedTuple):
         return cls(ManifestRow._make(row), *rest)
 
 
+def read_record(at: Locator) -> Record:
+    frame = containers.read(at.file, at.offset, at.offset + at.length, at.version)
+    try:
+        return Record(example.parse(containers.of(at.file).framing.payload(frame)))
+    except (framing.FramingError, DecodeError) as error:
+        raise published.damaged_shard(
+            at.file, f"the record at byte {at.offset:,} {error}"
+        ) from None
+
+
+def is_stats(file: Blob) -> bool:
+    """One in an archive is not: its shards are read as any other tool's."""
+    is_named = posixpath.basename(file.uri) == layout.STATS and not members.is_member(file.version)
+    return is_named and b'"format_version"' in storage.read(file.uri, 0, 2**10)
+
+
 def plan(probe: InputProbe) -> ReadPlan | None:
-    named = (f.uri for f in probe.files(".json") if posixpath.basename(f.uri) == layout.STATS)
-    if probe.image_count or not (
-        found := [p for p in named if '"format_version"' in probe.head(p)]
-    ):
+    if probe.image_count or not (found := [f.uri for f in probe.files(".json") if is_stats(f)]):
         return None
     if found[1:]:
         raise DataError(
@@ -125,7 +141,6 @@ class _ReadRows(Task):
             and (wanted.fit == made.get("fit") or (is_exact and not wanted.fit))
             and (wanted.stored_format, wanted.channels) == (stats.image_format, stats.channels)
             and (wanted.quality == made.get("quality") or wanted.stored_format == "png")
-            and not members.is_member(self._shard(stats.shards[0].path).version)
         )
         return wanted.size_names if is_same else ()
 
@@ -136,25 +151,24 @@ class _ReadRows(Task):
 
     @functools.cached_property
     def _shard(self) -> Any:
-        sizes = {shard.path: shard.bytes for shard in self.stats.shards}
+        shards = {shard.path: shard for shard in self.stats.shards}
 
         @functools.cache
         def look_up(name: str) -> Entry:
             entry = storage.stat(path := storage.join(self.folder, name))
-            if not entry or entry.size != sizes.get(name):
+            if not entry or name not in shards or entry.size != shards[name].bytes:
                 raise published.damaged_shard(
                     path, "it has another size" if entry else "it is missing"
                 )
+            if not (self.options.is_glance or published.is_sound(self.folder, shards[name])):
+                raise published.damaged_shard(path, "it does not match its checksum")
             return entry
 
         return look_up
 
     def _locator(self, place: dict[str, Any]) -> Locator:
         entry, path = self._shard(place["shard"]), storage.join(self.folder, place["shard"])
-        whole = Locator.of(path, entry.size, entry.version)
-        if whole.packing:
-            raise DataError(f"{path} lies in a zip.\nUnpack the data set, and give its folder.")
-        return whole.part(place["offset"], place["length"], members.RECORD)
+        return Locator(path, entry.version, place["offset"], place["length"], PICTURE)
 
     def _sample(self, row: ManifestRow, place: dict[str, Any]) -> Sample:
         options, at = self.options, self._locator(place)
@@ -177,14 +191,7 @@ class _ReadRows(Task):
         return {name: None if split in divided else split for name, split in own.items()}
 
     def _annotate(self, sample: Sample, at: Locator) -> None:
-        options, frame = (
-            self.options,
-            members.MemberReader(self.options.unpacked).read(sample.uri, at),
-        )
-        try:
-            values = example.parse(framing.checked_payload(frame))
-        except (framing.FramingError, DecodeError):
-            raise published.damaged_shard(at.file, f"at byte {at.offset:,}") from None
+        options, values = self.options, read_record(at).features
         if options.wants_objects:
             sample.objects = stored_objects(values, options.include)
         if "captions" in options.include:
@@ -198,7 +205,7 @@ class _ReadRows(Task):
         sample.columns = tuple(sorted(pair for pair in cells.items() if pair[0] in kept))
         sample.group = cells.get(options.group_by or "", sample.group)
         for mask in values.get(keys.CLASS_MASK, ()):
-            version = at.part(frame.find(mask), len(mask)).as_version()
+            version = at._replace(packing=CLASS_MASK).as_version()
             sample.class_mask = Blob(f"{sample.uri}/mask", len(mask), version)
 
 

@@ -40,6 +40,7 @@ class _PlainBox(msgspec.Struct, gc=False):
     bbox: tuple[_Number, _Number, _Number, _Number]
     area: _Number = 0
     iscrowd: Literal[0, 1] = 0
+    difficult: Literal[0] = 0
     caption: msgspec.UnsetType = msgspec.UNSET
     segments_info: msgspec.UnsetType = msgspec.UNSET
 
@@ -264,6 +265,7 @@ class _File:
         )
         is_crowd = fields.truth(row.get("iscrowd"), "`iscrowd`")
         return self._box(label, numbers, area, is_crowd, box_format)._replace(
+            difficult=row.get("difficult") in (1, "1"),
             mask=mask if "masks" in options.include else "",
             keypoints=self._in_place(points, category) if "keypoints" in options.include else (),
         )

@@ -79,7 +79,7 @@ def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
         "shard_rows": charts.shard_rows(stats),
         "scatter": charts.scatter([each for s in splits for each in s.source_sizes], stats),
         "with_shardwright": snippets.with_shardwright(folder, stats, size),
-        "with_tensorflow": snippets.with_tensorflow(folder, stats, size),
+        "without_us": snippets.without_us(folder, stats, size),
     }
 
 

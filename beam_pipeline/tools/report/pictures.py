@@ -30,7 +30,7 @@ class Thumbnail(NamedTuple):
 def draw(record: Record, stats: Stats, side: int, most_bytes: int, focus: str | None) -> Thumbnail:
     try:
         image = _thumbnail(record.image, side)
-        masks = _masks(record, image.size)
+        masks = mask_layer(record, image.size)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DataError(
             f"The record {record.id} holds an image that does not decode ({error}).\n"
@@ -70,7 +70,7 @@ def _encodings(image: Image.Image) -> Iterator[tuple[str, Image.Image, Any]]:
         yield "webp" if has_alpha else "jpeg", image.reduce(shrink), {"quality": quality}
 
 
-def _masks(record: Record, size: tuple[int, int]) -> Image.Image | None:
+def mask_layer(record: Record, size: tuple[int, int]) -> Image.Image | None:
     def shrunk(data: bytes) -> np.ndarray:
         return np.asarray(open_stored(data).resize(size, Image.Resampling.NEAREST))
 

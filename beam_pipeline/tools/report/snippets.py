@@ -34,7 +34,22 @@ def with_shardwright(folder: str, stats: Stats, size: str) -> str:
     )
 
 
-def with_tensorflow(folder: str, stats: Stats, size: str) -> str:
+def without_us(folder: str, stats: Stats, size: str) -> tuple[str, str]:
+    """The container's own library, and the code."""
+    if stats.container == layout.TFRECORD:
+        return "TensorFlow", _with_tensorflow(folder, stats, size)
+    split, name = _literal(next(iter(stats.splits))), size if len(stats.sizes) > 1 else ""
+    if stats.container == "array_record":
+        builder = f"tfds.builder_from_directory({_literal(f'{folder}/{name}'.rstrip('/'))})"
+        return (
+            "TFDS",
+            f"import tensorflow_datasets as tfds\n\ndataset = {builder}.as_data_source({split})",
+        )
+    arguments = f"{_literal(folder)}, {_literal(name or 'default')}, split={split}"
+    return "Hugging Face", f"import datasets\n\ndataset = datasets.load_dataset({arguments})"
+
+
+def _with_tensorflow(folder: str, stats: Stats, size: str) -> str:
     chosen = f'(s["split"], s["size"]) == ({_literal(next(iter(stats.splits)))}, {_literal(size)})'
     specs = "".join(
         f'    "{key}": {_spec(stats.features[key], stats)},\n'

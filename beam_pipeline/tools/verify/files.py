@@ -15,7 +15,7 @@ from beam_pipeline.storage.crc import Crc32c
 def find_problems(folder: str, stats: Stats) -> Iterator[str]:
     shards = {shard.path for shard in stats.shards}
     for name in sorted(files_present(folder).keys() - shards - set(stats.manifest)):
-        if layout.is_shard(name):
+        if layout.is_shard(name, stats.container):
             yield f"{name}: a stray shard, which a glob would read too"
         elif layout.is_manifest(name) and not is_hidden(name):
             yield f"{name}: a stray file of a manifest, which a glob would read too"
@@ -34,7 +34,7 @@ def _against_commit(folder: str, stats: Stats, commit: Commit) -> Iterator[str]:
     # Each shard has been checked against this, and need not be read again.
     stated = {shard.path: shard.crc32c for shard in stats.shards}
     for file in commit.files:
-        if layout.is_shard(file.name):
+        if layout.is_shard(file.name, stats.container):
             crc = stated.get(file.name, file.crc32c)
         elif (data := _read(folder, file.name)) is None:
             yield f"{file.name}: missing"

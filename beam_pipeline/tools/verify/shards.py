@@ -6,7 +6,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import example, framing, keys, layout, side_files
+from beam_pipeline.dataset import containers, example, framing, keys, layout, side_files
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.storage.crc import Crc32c
@@ -42,26 +42,30 @@ def _check(
     if entry.size != shard.bytes:
         cut = "cut short: " if entry.size < shard.bytes else ""
         raise _Damaged(f"{cut}{entry.size:,} bytes, not {shard.bytes:,}")
-    crc, lengths, contents, offset = Crc32c(), list[int](), Contents(), 0
+    container, lengths, contents, offset = containers.of(path), list[int](), Contents(), 0
+    # A file that is just its frames is summed as it is read.
+    crc = Crc32c() if shard.frames is None else None
+    if not crc and (found := storage.checksum(path)) != shard.crc32c:
+        raise _Damaged(f"its checksum is {found}, not {shard.crc32c}")
     expected, mismatch = rows.in_order() if rows is not None else None, None
-    with storage.open_stream(path) as stream:
-        for payload in framing.read_payloads(stream):
-            crc.update(framed := framing.frame(payload))
+    with containers.open_frames(path, shard.frame_bytes) as stream:
+        for payload in container.framing.payloads(stream):
+            if crc:
+                crc.update(framing.frame(payload))
+            place, offset = (offset, stream.tell() - offset), stream.tell()
             lengths.append(len(payload))
             try:
                 record = Record(example.parse(payload))
                 contents.add(record, shard.split, shard.size == next(iter(stats.sizes)))
                 if expected and not mismatch:
-                    place = offset, len(framed)
                     mismatch = difference(next(expected, None), record, place, shard, stats)
                 if decode:
                     _decode(record, stats)
             except (DecodeError, AttributeError, LookupError, OSError, TypeError, ValueError) as e:
                 raise _Damaged(f"record {len(lengths)} does not decode ({e})") from None
-            offset += len(framed)
     if len(lengths) != shard.count:
         raise _Damaged(f"{len(lengths):,} records, not {shard.count:,}")
-    if crc.hex() != shard.crc32c:
+    if crc and crc.hex() != shard.crc32c:
         raise _Damaged(f"its checksum is {crc.hex()}, not {shard.crc32c}")
     if expected and not mismatch and (row := next(expected, None)):
         mismatch = f"{layout.MANIFEST}: {row['id']} has no record in {shard.path}"

@@ -86,6 +86,8 @@ def _stays_in_graph(feed: Feed, asked: bool | None, start_step: int | None) -> b
         "pad=False on several hosts": feed.labelled_only and not feed.training and feed.hosts > 1,
     }
     needed = next((name for name, is_given in needs.items() if is_given), None)
+    is_tfrecord = stored.stats.container == "tfrecord"
+    needed = needed if is_tfrecord else f"--container {stored.stats.container}"
     if asked or (asked is None and _has_remote_workers()):
         if needed:
             raise UsageError(

@@ -8,6 +8,7 @@ from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sources import inventory, probe
+from beam_pipeline.sources.containers import data_set
 from beam_pipeline.sources.containers.archives import contents, placing, unpack
 from beam_pipeline.sources.containers.archives.index import UnpackedFile
 from beam_pipeline.sources.containers.archives.unpack import Archive, Unpack
@@ -71,6 +72,8 @@ def _is_usable_without(root: str, entries: list[Entry], options: SourceOptions) 
     files = [Blob(storage.join(root, e.name), *e[1:]) for e in entries if not is_hidden(e.name)]
     kinds = [inventory.kind_of(file.uri) for file in files]
     if options.image_root and root == options.input and set(kinds) & set(inventory.TEXT_KINDS):
+        return True
+    if any(map(data_set.is_stats, files)):
         return True
     unclear = [file for file, kind in zip(files, kinds, strict=True) if kind == inventory.OTHER]
     return any(map(probe.is_image, unclear[:: 1 + len(unclear) // _FILES_TO_SNIFF]))

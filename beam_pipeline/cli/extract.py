@@ -1,0 +1,29 @@
+"""`shardwright extract`"""
+
+from beam_pipeline.cli.flags import FlagParser
+from beam_pipeline.config.tools import ExtractOptions
+
+_ABOUT = """\
+Writes a data set's pictures as files, byte for byte: in class folders, or with COCO annotations.
+It prints the command that converts them back."""
+_EXAMPLES = """\
+  shardwright extract records --output photos
+  shardwright extract records --output check --split validation --draw
+  shardwright extract records --output two --format coco --ids cats/1.jpg,cats/2.jpg"""
+
+
+def main(arguments: list[str]) -> None:
+    parser = FlagParser("extract", ExtractOptions, _ABOUT, _EXAMPLES, positional="folder")
+    options = ExtractOptions(**parser.values(arguments))
+
+    from rich.text import Text
+
+    from beam_pipeline.cli import console
+    from beam_pipeline.tools.extract import extract
+    from beam_pipeline.tools.text import counted, printable
+
+    with console.reporting(options.quiet) as progress:
+        done = extract(options, progress)
+    lines = [f"Wrote {counted(done.images, 'image')} to {options.output} ({done.format})."]
+    lines += [] if options.draw else [f"To convert them back: {done.convert_back}"]
+    console.conclude(options, done._asdict(), (Text(printable(line)) for line in lines), ())

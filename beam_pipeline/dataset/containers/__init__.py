@@ -1,0 +1,119 @@
+"""The kinds of shard file. A module for each has a `FORMAT`, which is imported on first use.
+
+To all other code, a shard is a run of *frames*, one for each record. Parts hold frames, and cuts
+and the manifest count their bytes. TFRecord and WebDataset files are those frames. ArrayRecord and
+Parquet are written from TFRecord's frames, and give them back when they are read.
+"""
+
+import functools
+import importlib
+import io
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, NamedTuple
+
+from beam_pipeline import storage
+from beam_pipeline.dataset import example, layout
+from beam_pipeline.dataset.framing import FramingError
+from beam_pipeline.dataset.stats import Feature, Stats
+from beam_pipeline.errors import ChangedError, DataError, NotFoundError
+from beam_pipeline.sample.schema import Schema
+from beam_pipeline.storage.range_reader import RangeReader
+
+# The bytes from one offset up to another.
+Read = Callable[[int, int], bytes]
+_CHUNK = 4 * 2**20
+
+
+class RecordKinds(NamedTuple):
+    """What the records of a data set hold, for files that declare it."""
+
+    classes: tuple[str, ...]
+    label_offset: int
+    multi_label: bool
+    image_format: str
+    features: dict[str, Feature]
+    records: int
+
+    @classmethod
+    def of(cls, stats: Stats) -> "RecordKinds":
+        known = stats.label_offset, stats.multi_label, stats.image_format
+        return cls(tuple(stats.classes), *known, stats.features, stats.counts.written)
+
+
+class Framing(NamedTuple):
+    """Its readers raise FramingError."""
+
+    frame: Callable[[example.Features, Schema], bytes]
+    # Exactly one frame, to its serialized `tf.train.Example`.
+    payload: Callable[[Any], bytes]
+    # Of a buffered stream, which stands at the end of each as it is given.
+    payloads: Callable[[IO[bytes]], Iterator[bytes]]
+    # Moves a stream to the first frame from an offset on, or to its end.
+    find: Callable[[IO[bytes], int], None]
+
+
+class ShardFormat(NamedTuple):
+    framing: Framing
+    # The files that let its own ecosystem open the data set.
+    side_files: Callable[[Stats], dict[str, str]]
+    # Whether reading a record finds damage to it.
+    has_checksums: bool
+    # What follows the frames, where the file is those.
+    trailer: bytes = b""
+    # Where it is not: this writes payloads; and that, given the file and its size, reads frames.
+    write: Callable[[IO[bytes], Iterable[bytes], RecordKinds], None] | None = None
+    view: Callable[[Read, int], Read] | None = None
+    # Raises UsageError if its library is lacking.
+    check_library: Callable[[], object] = lambda: None
+    # What a shard says of the whole data set. It cannot stay when that changes.
+    declares: Callable[[RecordKinds], object] = lambda kinds: None
+
+
+@functools.cache
+def named(name: str) -> ShardFormat:
+    return importlib.import_module(f"{__name__}.{name}").FORMAT
+
+
+def of(path: str) -> ShardFormat:
+    """Of a shard. A part has the frames of the shards that it is for."""
+    return named(_NAMES.get(posixpath.splitext(path)[1], layout.TFRECORD))
+
+
+_NAMES = {suffix: name for name, suffix in layout.SUFFIXES.items()}
+
+
+def read(path: str, start: int, end: int, version: str = "", files: Any = storage) -> bytes:
+    """Some bytes of a shard's frames. `files` has a `stat` and a `read`."""
+    if not of(path).view:
+        return files.read(path, start, end, *filter(None, [version]))
+    try:
+        return _view(path, version or _entry(path, files).version, files)(start, end)
+    except FramingError as error:
+        raise damaged_shard(path, str(error)) from None
+
+
+def open_frames(path: str, length: int, version: str = "") -> IO[bytes]:
+    """`length` is `Shard.frame_bytes`."""
+    frames = RangeReader(functools.partial(read, path, version=version), length)
+    return io.BufferedReader(frames, _CHUNK if storage.is_remote(path) else 2**20)
+
+
+def _entry(path: str, files: Any) -> Any:
+    if not (entry := files.stat(path)):
+        raise NotFoundError(f"Cannot read {path}: there is no such file.\nCheck the path.")
+    return entry
+
+
+@functools.lru_cache(maxsize=1024)
+def _view(path: str, version: str, files: Any) -> Read:
+    view, entry = of(path).view, files.stat(path)
+    if not (view and entry and entry.is_at(version)):
+        raise ChangedError.at(path)
+    return view(
+        lambda start, end: files.read(path, start, end, *filter(None, [version])), entry.size
+    )
+
+
+def damaged_shard(path: str, cause: str) -> DataError:
+    return DataError(f"{path} is damaged: {cause}.\nRestore it, or convert again with --overwrite.")

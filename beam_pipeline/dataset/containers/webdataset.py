@@ -1,0 +1,117 @@
+"""WebDataset: a tar in which each record is a few members with one stem, the .json last."""
+
+import base64
+import functools
+import io
+import json
+import tarfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from beam_pipeline.dataset import example, keys
+from beam_pipeline.dataset.containers import Framing, RecordKinds, ShardFormat, card, rows
+from beam_pipeline.dataset.framing import FramingError
+from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.sample.schema import Schema
+
+_BLOCK = tarfile.BLOCKSIZE
+_PICTURES = {"jpeg": "jpg", "png": "png"}
+_CLASS_MASK = "seg.png"
+_SIZE, _MAGIC = slice(124, 135), slice(257, 262)
+
+_class_numbers = functools.lru_cache(maxsize=2)(rows.class_numbers)
+
+
+def _frame(features: example.Features, schema: Schema) -> bytes:
+    """The values pass through an Example, which rounds them as every container has them."""
+    classes = _class_numbers(schema.classes) if keys.OBJECT_TEXT in features else {}
+    row = rows.to_row(example.parse(example.serialize(features)), classes, schema.multi_label)
+    members = {_PICTURES[str(features[keys.FORMAT])]: row.pop("image")}
+    # Readers expect the same members of every record, so -1 stands for no label.
+    if not schema.multi_label and (
+        row["label"] is not None or (schema.classes and not schema.object_ids)
+    ):
+        members["cls"] = b"%d" % (-1 if row["label"] is None else row["label"])
+    if row["captions"]:
+        members["txt"] = row["captions"][0].encode()
+    if mask := row.pop("class_mask"):
+        members[_CLASS_MASK] = mask
+    row["objects"]["mask"] = [base64.b64encode(png).decode() for png in row["objects"]["mask"]]
+    absent = {"mask": not schema.masks, "keypoints": not schema.keypoints}
+    row["objects"] = {name: each for name, each in row["objects"].items() if not absent.get(name)}
+    wanted = {"objects": schema.object_ids, "columns": row["columns"], "captions": row["captions"]}
+    wanted |= dict.fromkeys(("label", "label_name"), row["label"] is not None)
+    members["json"] = json.dumps({k: v for k, v in row.items() if wanted.get(k, True)}).encode()
+    return b"".join(
+        _member(f"{row['source_id']:0>9}.{kind}", data) for kind, data in members.items()
+    )
+
+
+def _member(name: str, data: bytes) -> bytes:
+    info = tarfile.TarInfo(name)
+    info.size = len(data)
+    return info.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % _BLOCK)
+
+
+def _kind(header: bytes) -> str:
+    return header[: header.find(0)].partition(b".")[2].decode()
+
+
+def _payloads(stream: IO[bytes]) -> Iterator[bytes]:
+    members: dict[str, bytes] = {}
+    while (header := stream.read(_BLOCK)).strip(b"\0"):
+        try:
+            if header[_MAGIC] != b"ustar" or (size := int(header[_SIZE], 8)) < 0:
+                raise ValueError
+            members[kind := _kind(header)] = stream.read(size + -size % _BLOCK)[:size]
+            if kind == "json":
+                payload, members = _example(members), {}
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, StopIteration):
+            raise FramingError("is no valid record of a tar") from None
+        if not members:
+            yield payload
+    if members:
+        raise FramingError("is cut short")
+
+
+def _example(members: dict[str, bytes]) -> bytes:
+    row, image_format = json.loads(members["json"]), "jpeg" if "jpg" in members else "png"
+    row |= {"image": members[_PICTURES[image_format]], "class_mask": members.get(_CLASS_MASK)}
+    if "mask" in row.get("objects", ()):
+        row["objects"]["mask"] = list(map(base64.b64decode, row["objects"]["mask"]))
+    return example.serialize(rows.to_features(row, image_format))
+
+
+def _payload(frame: Any) -> bytes:
+    payload, *others = *_payloads(io.BytesIO(frame)), b""
+    if len(others) != 1:
+        raise FramingError("has the wrong length")
+    return payload
+
+
+def _find(stream: IO[bytes], offset: int) -> None:
+    stream.seek(offset + -offset % _BLOCK)
+    while header := stream.read(_BLOCK):
+        if header[_MAGIC] == b"ustar" and _kind(header) in _PICTURES.values():
+            stream.seek(-len(header), io.SEEK_CUR)
+            return
+
+
+def _side_files(stats: Stats) -> dict[str, str]:
+    inner = rows.types(RecordKinds.of(stats))
+    types = {_PICTURES[stats.image_format]: inner.pop("image")}
+    if not stats.multi_label and ("label" in inner or (stats.classes and not stats.object_ids)):
+        types["cls"] = inner.get("label", rows.ClassLabel(tuple(rows.class_numbers(stats.classes))))
+    types |= {"txt": "string"} if "captions" in inner else {}
+    types |= {_CLASS_MASK: inner.pop("class_mask")} if "class_mask" in inner else {}
+    if "mask" in inner.get("objects", ()):
+        inner["objects"]["mask"] = ["string"]
+    return card.side_files(stats, types | {"json": inner, "__key__": "string", "__url__": "string"})
+
+
+FORMAT = ShardFormat(
+    Framing(_frame, _payload, _payloads, _find),
+    _side_files,
+    has_checksums=False,
+    trailer=bytes(2 * _BLOCK),
+)

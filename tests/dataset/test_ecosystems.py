@@ -1,0 +1,111 @@
+"""Each container is opened by its own ecosystem's readers, with no code of ours."""
+
+import io
+
+import datasets
+import grain
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+import webdataset
+from PIL import Image
+
+from tests.support.kinds import SETS, make
+from tests.support.records import by_name, read_records, read_stats
+
+KINDS = sorted(SETS.keys() - {"kaggle"})
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def root(request, tmp_path_factory):
+    """It has the TFRecords that TensorFlow reads for comparison."""
+    made = tmp_path_factory.mktemp("set") / request.param
+    make(made, request.param)
+    return made
+
+
+def written(root, container):
+    """Its folder, its last size, and the records of each split at that size."""
+    folder, stats = make(root, root.name, container, container=container), read_stats(root / "old")
+    size = list(stats["sizes"])[-1]
+    expected = {split: read_records(root / "old", split, size) for split in stats["splits"]}
+    return folder, size if len(stats["sizes"]) > 1 else "", expected
+
+
+def shown(data):
+    return np.asarray(Image.open(io.BytesIO(data)))
+
+
+def test_array_record(root, monkeypatch):
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    folder, size, expected = written(root, "array_record")
+    builder = tfds.builder_from_directory(folder / size)
+    for split, records in expected.items():
+        source = grain.sources.ArrayRecordDataSource(
+            list(map(str, sorted((folder / size).glob(f"{split}-*"))))
+        )
+        last = tf.train.Example.FromString(source[len(source) - 1]).features.feature
+        assert (len(source), last["image/encoded"].bytes_list.value) == (
+            len(records),
+            records[-1]["image/encoded"],
+        )
+        for row, record in zip(builder.as_data_source(split), records, strict=True):
+            assert row["image/filename"] == record["image/filename"][0]
+            assert (row["image/encoded"] == shown(record["image/encoded"][0])).all()
+            assert np.ravel(row.get("image/class/label", [])).tolist() == record.get(
+                "image/class/label", []
+            )
+
+
+def check_row(row, record, types):
+    """Of Hugging Face's, less its pictures."""
+    assert row["id"].encode() == record["image/filename"][0]
+    if labels := row.get("label") is not None:
+        kind, labels = types["label"], np.ravel(row["label"]).tolist()
+        labels = getattr(kind, "feature", kind).int2str(labels)
+    assert [name.encode() for name in labels or ()] == record.get("image/class/text", [])
+    assert [text.encode() for text in row.get("captions") or ()] == record.get("image/caption", [])
+    if "objects" in row:
+        names = types["objects"]["category"].feature.int2str(row["objects"]["category"])
+        assert [name.encode() for name in names] == record.get("image/object/class/text", [])
+        rights = [(x + w) / row["width"] for x, _, w, _ in row["objects"]["bbox"]]
+        assert rights == pytest.approx(record.get("image/object/bbox/xmax", []))
+
+
+def test_parquet(root, tmp_path):
+    folder, size, expected = written(root, "parquet")
+    loaded = datasets.load_dataset(str(folder), size or None, cache_dir=tmp_path)
+    assert list(loaded) == list(expected)
+    for split, records in expected.items():
+        assert isinstance(loaded[split].features["image"], datasets.Image)
+        for row, record in zip(loaded[split], records, strict=True):
+            check_row(row, record, loaded[split].features)
+            pictures = [
+                row["image"],
+                *row.get("objects", {}).get("mask", ()),
+                row.get("class_mask"),
+            ]
+            keys = "image/encoded", "image/object/mask", "image/segmentation/class/encoded"
+            wanted = [shown(data) for key in keys for data in record.get(key, ())]
+            np.testing.assert_equal(list(map(np.asarray, filter(None, pictures))), wanted)
+    first = next((folder / size).glob("train-*"))
+    alone = datasets.Dataset.from_parquet(str(first), cache_dir=str(tmp_path))
+    assert alone.features == loaded["train"].features
+
+
+def test_webdataset(root, tmp_path):
+    folder, size, expected = written(root, "webdataset")
+    loaded = datasets.load_dataset(str(folder), size or None, cache_dir=tmp_path)
+    picture = "png" if root.name == "sprites" else "jpg"
+    for split, records in expected.items():
+        paths = list(map(str, sorted((folder / size).glob(f"{split}-*"))))
+        rows = list(webdataset.WebDataset(paths, shardshuffle=False).decode("pil"))
+        assert [row["json"]["id"] for row in rows] == list(by_name(records))
+        for row, theirs, record in zip(rows, loaded[split], records, strict=True):
+            check_row(theirs["json"], record, loaded[split].features["json"])
+            assert (np.asarray(theirs[picture]) == shown(record["image/encoded"][0])).all()
+            assert row[picture].size == (record["image/width"][0], record["image/height"][0])
+            assert row.get("txt", "").encode() == record.get("image/caption", [b""])[0]
+            if root.name in ("sizes", "sprites"):
+                assert [row["cls"]] == [theirs["cls"]] == record.get("image/class/label", [-1])
