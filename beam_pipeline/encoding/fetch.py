@@ -38,8 +38,8 @@ class StoredRecords(NamedTuple):
 
     row: ManifestRow
     spans: list[Span]
-    # Set if they are the sample's source, and so have its annotations too. How they were fitted.
-    carried_fit: str = ""
+    # Set if they are the sample's source, and so have its annotations too.
+    carried: Carried | None = None
 
     @classmethod
     def carried_by(cls, samples: Batch) -> dict[str, "StoredRecords"]:
@@ -47,8 +47,8 @@ class StoredRecords(NamedTuple):
         packed = zip(samples["id"], samples[CARRIED], strict=True) if CARRIED in samples else ()
         carried = ((name, Carried.unpack(each)) for name, each in packed if each)
         return {
-            name: cls(row, [Span(p, at, at + n, "", version) for p, version, at, n in places], fit)
-            for name, (row, places, fit) in carried
+            name: cls(each.row, [Span(p, at, at + n, "", v) for p, v, at, n in each.places], each)
+            for name, each in carried
         }
 
 

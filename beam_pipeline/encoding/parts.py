@@ -50,8 +50,8 @@ class Span(NamedTuple):
         if not self.version:
             return DamagedPartError.at(self.path)
         return DataError(
-            f"{self.path} is damaged.\nRestore it. Or delete it, and the same command encodes its "
-            "images from their sources."
+            f"{self.path} is damaged.\nRestore it. Or, if it is the base's, delete it, and the "
+            "same command encodes its images from their sources."
         )
 
 

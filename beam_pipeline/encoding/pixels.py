@@ -52,7 +52,7 @@ def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
     known = _from_row(files, row, spec) if row.summands else _from_source(files, number, spec)
     records = files.records
     images = [i._replace(encoded=r.image) for i, r in zip(known.images, records, strict=True)]
-    if not (fit := files.stored.carried_fit):
+    if not (carried := files.stored.carried):
         return known._replace(images=images)
     if row.source_width and row.source_height:
         source, sizes = (
@@ -60,7 +60,7 @@ def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
             spec.options.image_size or (None,),
         )
         images = [
-            i._replace(where=fit_geometry(source, s, fit))
+            i._replace(where=fit_geometry(source, s, carried.fit))
             for i, s in zip(images, sizes, strict=True)
         ]
     return known._replace(images=images, carried=records)

@@ -7,8 +7,8 @@ from beam_pipeline.dataset.changes import ADDED
 from beam_pipeline.dataset.commits import UnitDigests
 from beam_pipeline.dataset.manifest import HashEntry
 from beam_pipeline.dataset.write_stats import WriteStats
+from beam_pipeline.encoding import carried
 from beam_pipeline.encoding.encoder import Encoder
-from beam_pipeline.encoding.fetch import StoredRecords
 from beam_pipeline.encoding.parts import Part, PartsFolder
 from beam_pipeline.encoding.reuse import Reuse
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -56,7 +56,7 @@ def encode_unit(
         origin.append(reuse.digest(unit, numbers))
         items = reuse.encode(encoder, spec.options, unit, numbers)
     else:
-        items = encoder.encode(samples, numbers.first, StoredRecords.carried_by(unit.batch))
+        items = carried.encode(encoder, spec, unit, numbers.first)
     path = context.parts.path_of(*origin)
     footer, reused = context.parts.ensure(path, len(spec.options.size_names), items)
     rows = footer.rows()

@@ -82,7 +82,7 @@ def test_a_split_and_ids_from_a_file(tmp_path, cli):
     assert Image.open(io.BytesIO(found["val/cat/000.jpg"])).size == (16, 16)
     ids = write(tmp_path / "ids.csv", b"split;ID\r\ntest;test/000.jpg\r\ntrain;gone.jpg\r\n")
     done = cli("extract", old, "--output", tmp_path / "b", "--ids", ids)
-    assert list(files_of(tmp_path / "b")) == ["classes.txt", "test/000.jpg"]
+    assert list(files_of(tmp_path / "b")) == ["test/000.jpg"]
     assert "no record in" in done.stderr and "1, such as gone.jpg" in done.stderr
     assert cli("extract", old, "--output", tmp_path / "c", "--ids", "gone.jpg").returncode == 1
 

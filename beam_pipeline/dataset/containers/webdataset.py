@@ -19,6 +19,11 @@ _PICTURES = {"jpeg": "jpg", "png": "png"}
 _CLASS_MASK = "seg.png"
 _SIZE, _MAGIC = slice(124, 135), slice(257, 262)
 
+_MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
+# A header from its type on. Its checksum's own field counts as spaces.
+_REST = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)[156:]
+_SUM_OF_THE_REST = sum(_REST) + sum(b" " * 8)
+
 _class_numbers = functools.lru_cache(maxsize=2)(rows.class_numbers)
 
 
@@ -48,9 +53,10 @@ def _frame(features: example.Features, schema: Schema) -> bytes:
 
 
 def _member(name: str, data: bytes) -> bytes:
-    info = tarfile.TarInfo(name)
-    info.size = len(data)
-    return info.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % _BLOCK)
+    """With no owner and no date. `TarInfo.tobuf` would take longer than all else in a frame."""
+    start = name.encode().ljust(100, b"\0") + _MODE_AND_OWNER + b"%011o\0%011o\0" % (len(data), 0)
+    checksum = b"%06o\0 " % (sum(start) + _SUM_OF_THE_REST)
+    return b"".join((start, checksum, _REST, data, bytes(-len(data) % _BLOCK)))
 
 
 def _kind(header: bytes) -> str:

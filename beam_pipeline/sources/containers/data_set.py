@@ -42,6 +42,8 @@ class Carried(NamedTuple):
     # The shard, its version, the offset and the length, for each size that is asked for.
     places: list[Any]
     fit: str
+    # The layout, whether there may be several labels, and the numbers of this image's.
+    labelling: list[Any]
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
@@ -126,10 +128,20 @@ class _ReadRows(Task):
         fit = self.stats.options.get("fit") or "crop"
         rows = [row.for_sizes(sizes, list(self.stats.sizes)) for row in rows]
         carried = [
-            fast_json.dumps((row, [self._locator(its[size])[:4] for size in sizes], fit))
+            fast_json.dumps(
+                (row, [self._locator(its[size])[:4] for size in sizes], fit, self._labelling(row))
+            )
             for row, its in zip(rows, places, strict=True)
         ]
         return samples.with_columns(**{CARRIED: carried})
+
+    def _labelling(self, row: ManifestRow) -> list[Any]:
+        numbers = [self._label_numbers.get(name) for name in row.labels]
+        return [self.stats.layout, self.stats.multi_label, numbers]
+
+    @functools.cached_property
+    def _label_numbers(self) -> dict[str, int]:
+        return {name: n for n, name in enumerate(self.stats.classes, self.stats.label_offset)}
 
     @functools.cached_property
     def _kept_sizes(self) -> Sequence[str]:

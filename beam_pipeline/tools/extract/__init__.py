@@ -21,11 +21,10 @@ from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import TRAIN, split_named
 from beam_pipeline.sources.id_lists import read_ids
 from beam_pipeline.storage.base import is_hidden
-from beam_pipeline.tools.extract import drawing, names
 from beam_pipeline.tools.extract.coco import CocoFiles
+from beam_pipeline.tools.extract.files import FileWriter
 
 _log = logging.getLogger(__name__)
-_CLASSES = "classes.txt"
 
 
 class Extracted(NamedTuple):
@@ -46,7 +45,7 @@ def extract(options: ExtractOptions, progress: Progress) -> Extracted:
         raise UsageError(
             f"{options.folder} has no size {size}.\nChoose from {', '.join(stats.sizes)}."
         )
-    writer, total = _Writer(options, stats, layout), sum(len(numbers) for _, numbers in chosen)
+    writer, total = FileWriter(options, stats, layout), sum(len(numbers) for _, numbers in chosen)
     # No layout has folds.
     for split, sets in itertools.groupby(
         chosen, lambda pair: split_named(pair[0].splits[0]) or TRAIN
@@ -54,7 +53,9 @@ def extract(options: ExtractOptions, progress: Progress) -> Extracted:
         records = (record for stored, numbers in sets for record in _records(stored, numbers))
         for _ in storage.overlapped(writer.write, writer.files(split, records)):
             progress(writer.count, total)
-    return Extracted(total, layout, writer.finish())
+    flags = writer.flags(writer.write_class_names())
+    command = shlex.join(["shardwright", "convert", options.output, "NEW", *flags])
+    return Extracted(total, layout, command)
 
 
 def _choose_format(options: ExtractOptions, stats: Stats) -> str:
@@ -106,85 +107,3 @@ def _records(stored: StoredSet, numbers: np.ndarray) -> Iterator[Record]:
     for wanted in stored.ranges(numbers):
         for payload in stored.payloads(wanted, stored.read(wanted)).values():
             yield Record(example.parse(payload))
-
-
-class _Writer:
-    def __init__(self, options: ExtractOptions, stats: Stats, layout: str) -> None:
-        self._options, self._stats, self._is_coco = options, stats, layout == "coco"
-        self._paths, self.count = names.Paths(stats.image_format), 0
-        self._has_masks = keys.CLASS_MASK in stats.features
-        self._has_splits = {split_named(name) or TRAIN for name in stats.splits} != {TRAIN}
-
-    def files(self, split: str, records: Iterator[Record]) -> Iterator[tuple[str, Record]]:
-        """Each record with its path. The split's annotation files follow them."""
-        coco = CocoFiles(self._stats) if self._is_coco else None
-        for record in records:
-            path = self._paths.new(self._steps(record, split))
-            self.count += 1
-            if coco:
-                coco.add(record, path, self.count)
-            yield path, record
-        if coco:
-            coco.write(storage.join(self._options.output, "annotations"), split)
-
-    def _steps(self, record: Record, split: str) -> list[str]:
-        name = record.id.removeprefix("images/") if self._has_masks else record.id
-        if self._is_coco:
-            steps = names.steps_of(name)
-        else:
-            is_named = self._has_splits or split_named(name.partition("/")[0])
-            label = next(iter(record.labels(self._stats)), None)
-            steps = names.in_class_folders(name, split if is_named else None, label)
-        return ["images"] * self._has_masks + steps
-
-    def write(self, file: tuple[str, Record]) -> None:
-        (path, record), options = file, self._options
-        files = {path: drawing.painted(record, self._stats) if options.draw else record.image}
-        for mask in record.values(keys.CLASS_MASK):
-            files[f"masks/{posixpath.splitext(path)[0].removeprefix('images/')}.png"] = mask
-        for name, data in files.items():
-            with storage.writer(storage.join(options.output, name), durable=False) as target:
-                target.write(data)
-
-    def finish(self) -> str:
-        stats, output, flags = self._stats, self._options.output, list[object]()
-        folders = [
-            names.safe_step(name.encode(errors="backslashreplace").decode())
-            for name in stats.classes
-        ]
-        if not self._is_coco and keys.OBJECT_LABEL not in stats.features and stats.classes:
-            if renamed := [
-                new for new, old in zip(folders, stats.classes, strict=True) if new != old
-            ]:
-                _log.warning(
-                    "Classes whose folders have other names: %d, such as %s.",
-                    len(renamed),
-                    renamed[0],
-                )
-            storage.write(
-                listed := storage.join(output, _CLASSES),
-                "\n".join([*dict.fromkeys(folders), ""]).encode(),
-            )
-            flags += ["--class_names", listed]
-        kinds = ["masks"] * (keys.OBJECT_MASK in stats.features) + ["keypoints"] * bool(
-            stats.keypoint_names
-        )
-        wanted = {
-            "--include": kinds
-            and self._is_coco
-            and ",".join(
-                ["labels"] * (keys.LABEL in stats.features)
-                + ["captions"] * (keys.CAPTION in stats.features)
-                + kinds
-            ),
-            "--class_masks": self._has_masks and storage.join(output, "masks"),
-            "--image_format": stats.image_format == "png" and "png",
-            "--channels": stats.channels != 3 and stats.channels,
-            "--label_offset": stats.label_offset,
-            "--keep_category_ids": self._is_coco
-            and stats.options.get("keep_category_ids")
-            and "true",
-            "--folds": stats.options.get("folds"),
-        }
-        flags += [each for pair in wanted.items() if pair[1] for each in pair]
-        return shlex.join(map(str, ["shardwright", "convert", output, "NEW", *flags]))
