@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import posixpath
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,7 +20,6 @@ from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import TRAIN, split_named
 from beam_pipeline.sources.id_lists import read_ids
 from beam_pipeline.storage.base import is_hidden
-from beam_pipeline.tools.extract.coco import CocoFiles
 from beam_pipeline.tools.extract.files import FileWriter
 
 _log = logging.getLogger(__name__)
