@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 source scripts/venv.sh
 
-ensure_venv "${SHARDWRIGHT_TEST_VENV:-.venv-test}" '[array_record,heic,s3,train,test]' requirements/test-no-deps.txt
+ensure_venv "${SHARDWRIGHT_TEST_VENV:-.venv-test}" '[array-record,heic,s3,train,test]' requirements/test-no-deps.txt
 
 selection=()
 if [[ "${1:-}" == --all ]]; then

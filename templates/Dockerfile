@@ -11,7 +11,7 @@ COPY requirements source/requirements
 COPY beam_pipeline source/beam_pipeline
 COPY templates/launcher.py ./
 # pip compiles the bytecode here, so that no worker has to.
-RUN pip install --no-cache-dir --constraint source/requirements/constraints.txt "./source[array_record,heic,s3]" \
+RUN pip install --no-cache-dir --constraint source/requirements/constraints.txt "./source[array-record,heic,s3]" \
     && rm -r source
 
 # The name that this image is pushed under. The launcher gives it to the workers.

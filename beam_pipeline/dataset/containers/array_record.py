@@ -29,7 +29,7 @@ def _writer() -> Any:
     except ImportError:
         raise UsageError(
             "--container array_record needs the array_record extra.\n"
-            "pip install 'shardwright[array_record]'"
+            "pip install 'shardwright[array-record]'"
         ) from None
     return ArrayRecordWriter
 

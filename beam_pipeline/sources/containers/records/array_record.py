@@ -17,7 +17,7 @@ def _rows(opened: Opened, *_: object) -> Iterator[Row]:
     try:
         from array_record.python.array_record_module import ArrayRecordReader
     except ImportError:
-        fix = "pip install 'shardwright[array_record]'"
+        fix = "pip install 'shardwright[array-record]'"
         raise Damage("ArrayRecord needs the array_record extra", fix) from None
     with _local_path(opened) as path:
         reader: Any = ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0")
