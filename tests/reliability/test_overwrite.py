@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 
 import pytest
@@ -69,10 +70,10 @@ def test_of_two_runs_one_wins_and_the_other_says_so(place, into, monkeypatch, mo
     into("expected", image_size=24)
     original = getattr(module, step)
 
-    def after_the_rival(*arguments):
+    def after_the_rival(*arguments, **named):
         monkeypatch.setattr(module, step, original)
         into("out", image_size=24)
-        return original(*arguments)
+        return original(*arguments, **named)
 
     monkeypatch.setattr(module, step, after_the_rival)
     with pytest.raises(OutputError, match="Another run"):
@@ -93,9 +94,9 @@ def test_each_task_replayed_after_a_later_run_has_published(place, into, monkeyp
     def record(owner, name, replay=None):
         original = getattr(owner, name)
 
-        def recording(*arguments):
-            tasks.append((replay or original, arguments))
-            return original(*arguments)
+        def recording(*arguments, **named):
+            tasks.append((functools.partial(replay or original, **named), arguments))
+            return original(*arguments, **named)
 
         patch.setattr(owner, name, recording)
 

@@ -273,7 +273,11 @@ BOX_SETS = {
 # Formats without boxes: the files, the field that they fill, and its value for a and b.
 TEXT_SETS = {
     "lists": ({"list.txt": "a.jpg cat\nb.jpg café\n"}, "labels", [("cat",), ("café",)]),
-    "webdataset": ({"a.cls": "tabby cat", "b.cls": "café"}, "labels", [("tabby cat",), ("café",)]),
+    "webdataset": (
+        {"a.cls": "tabby cat", "b.cls": "café\n"},
+        "labels",
+        [("tabby cat",), ("café",)],
+    ),
     "captions": (
         {"a.txt": "A cat.\nIt sleeps.\n", "b.txt": "Un café"},
         "captions",
