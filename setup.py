@@ -22,7 +22,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["beam_pipeline", "beam_pipeline.*"]),
-    package_data={"beam_pipeline": ["py.typed"], "": ["*.html", "*.css"]},
+    package_data={"beam_pipeline": ["py.typed"], "": ["*.html", "*.css", "*.js"]},
     install_requires=requirements("base") + requirements("convert"),
     extras_require={name: requirements(name) for name in EXTRAS},
     entry_points={"console_scripts": ["shardwright = beam_pipeline.cli:run"]},

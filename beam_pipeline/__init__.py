@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = ["Box", "Config", "ReadSamples", "Sample", "ShardwrightError", "WriteDataset"]
-__all__ += ["convert", "diff", "open_dataset", "plan", "update"]
+__all__ += ["audit", "convert", "diff", "open_dataset", "plan", "update"]
 
 if TYPE_CHECKING:
+    from beam_pipeline.api.audit import audit
     from beam_pipeline.api.convert import convert, update
     from beam_pipeline.api.diff import diff
     from beam_pipeline.api.plan import plan
@@ -26,6 +27,7 @@ else:
         "Sample": "sample",
         "ShardwrightError": "errors",
         "WriteDataset": "pipeline.write",
+        "audit": "api.audit",
         "convert": "api.convert",
         "diff": "api.diff",
         "open_dataset": "reading.records",

@@ -140,3 +140,10 @@ def cli(capsys):
         return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def work(monkeypatch):
+    from tests.support.work import Work
+
+    return Work(monkeypatch)

@@ -18,6 +18,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.dataset import containers
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.encoding import user_transform
 from beam_pipeline.errors import StorageError, UsageError
 from beam_pipeline.pipeline import counters, runners
 from beam_pipeline.pipeline.read import ReadBatches
@@ -88,6 +89,8 @@ def update(
 def _run(request: Request, progress: Progress | None) -> _Result:
     config, submit, beam_options = request
     containers.named(config.container).check_library()
+    if config.transform:
+        user_transform.function_of(config.transform)
     wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
     if runners.is_dataflow(beam_options):
         return _on_dataflow(config, beam_options, wait, submit.preflight, progress)

@@ -21,6 +21,7 @@ COMMANDS = {
     "plan": "Show what convert would write, and write nothing.",
     "inspect": "Print what a data set holds.",
     "verify": "Check that a data set is whole and agrees with itself.",
+    "audit": "Find copies, leaks, junk and likely wrong labels.",
     "diff": "Count what differs between two data sets.",
     "extract": "Write a data set's images as class folders, or as COCO.",
     "report": "Draw a data set as one HTML page.",
@@ -33,6 +34,7 @@ COMMANDS = {
 _OTHER_NAMES = {
     "convert": ("build", "create", "make", "pack", "prepare", "run", "write"),
     "update": ("add", "append", "refresh", "sync"),
+    "audit": ("clean", "dedup", "lint"),
     "diff": ("compare",),
     "plan": ("dry-run", "estimate", "preview"),
     "inspect": ("describe", "info", "list", "ls", "show", "stats"),

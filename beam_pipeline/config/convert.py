@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from beam_pipeline import storage
 from beam_pipeline.config import values
 from beam_pipeline.config.base import Options, group
-from beam_pipeline.config.views import PictureOptions
+from beam_pipeline.config.transform import parse_transform
+from beam_pipeline.config.views import CurationOptions, PictureOptions
 from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
 from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET, ContainerName
 from beam_pipeline.sample.split_names import TRAIN, fold_name
@@ -17,6 +18,7 @@ _images = group("Images")
 _labels = group("Labels")
 _tables = group("Tables and records")
 _splits = group("Splits and selection")
+_cleaning = group("Cleaning")
 _shards = group("Shards")
 _updating = group("Updating")
 _limits = group("Limits")
@@ -171,10 +173,47 @@ class Config(Options):
     limit: int | None = _splits(
         None, "Keep a seeded choice of at most this many images in each split.", ge=1
     )
-    duplicates: Literal["report", "drop"] = _splits(
-        "report", "What to do with byte-identical sources. drop keeps one, from test if it can."
-    )
     seed: int = _splits(0, "Decides the order, the splits and the caps.")
+
+    duplicates: Literal["report", "drop", "drop_near", "drop_leaks"] = _cleaning(
+        "report",
+        "drop keeps one of byte-identical sources, from test if it can. drop_near does so for "
+        "re-saved and resized copies too. drop_leaks drops training copies of held-out images.",
+    )
+    exclude: values.Location | None = _cleaning(
+        None, "Ids to leave out: one on each line, or a table with an id column.", metavar="FILE"
+    )
+    min_side: int | None = _cleaning(None, "Leave out sources with a shorter side.", ge=1)
+    drop: Annotated[
+        tuple[Literal["blank", "blurry", "dark", "bright", "odd_shape"], ...], values.AsList
+    ] = _cleaning(
+        None,
+        "Leave out images that are blank, blurry, dark, bright or of an odd_shape.",
+        metavar="ISSUES",
+    )
+    rename_classes: values.PairsOrFile = _cleaning(
+        None,
+        "Pairs such as kitten=cat, which may merge classes, or a file of them.",
+        metavar="PAIRS",
+    )
+    keep_classes: values.NamesOrFile = _cleaning(
+        None, "Keep only these classes, by their new names.", metavar="NAMES"
+    )
+    drop_classes: values.NamesOrFile = _cleaning(
+        None,
+        "Leave out these classes. An image goes with its last label, and stays without its boxes.",
+        metavar="NAMES",
+    )
+    transform: Annotated[
+        Any,
+        BeforeValidator(parse_transform),
+        PlainSerializer(lambda given: given and given.spelling),
+    ] = _cleaning(
+        None,
+        "A function of yours that is given each upright source and its sample. It returns the "
+        "image, the image and a dict of columns, or None to drop it.",
+        metavar="FILE.py:NAME",
+    )
 
     container: ContainerName = _shards(
         "tfrecord",
@@ -289,6 +328,10 @@ class Config(Options):
         return self.view(PictureOptions)
 
     @property
+    def curation(self) -> CurationOptions:
+        return self.view(CurationOptions)
+
+    @property
     def wants_objects(self) -> bool:
         return "boxes" in self.include or "masks" in self.include or "keypoints" in self.include
 
@@ -312,7 +355,8 @@ class Config(Options):
 
     @property
     def recorded(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=_ABOUT_THE_RUN | _ABOUT_THE_BASE)
+        given = self.model_dump(mode="json", exclude=_ABOUT_THE_RUN | _ABOUT_THE_BASE)
+        return given | {"transform_digest": self.transform and self.transform.digest}
 
     @property
     def defaults(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ _OF_RECORDS += ["layout", "label_offset", "keep_category_ids", "seed"]
 def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
     """Those that are given win. One that is given empty goes back to its default."""
     recorded = dict(base.options)
+    recorded.pop("transform_digest", None)
     if base.max_objects > _MOST_OBJECTS:
         recorded["max_objects"] = base.max_objects
     if given.get("container", "tfrecord") != "tfrecord":

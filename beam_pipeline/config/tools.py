@@ -62,6 +62,9 @@ class ReportOptions(FolderOptions):
         "Read at most this much of the shards. More finds pictures of rarer classes.",
         metavar="BYTES",
     )
+    features: values.Location | None = _arguments(
+        None, "A feature set of this one, to show likely wrong labels too.", metavar="DIR"
+    )
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -88,3 +91,23 @@ class ExtractOptions(PrintOptions, FolderOptions):
         None, "Which of several stored sizes. Without it, the largest.", metavar="SIZE"
     )
     draw: bool = _arguments(False, "Paint the labels, boxes, masks and keypoints on the pictures.")
+
+
+class AuditOptions(PrintOptions, FolderOptions):
+    against: values.Location | None = _arguments(
+        None,
+        "Another data set, such as a public test set. Copies of its images are leaks.",
+        metavar="DIR",
+    )
+    features: values.Location | None = _arguments(
+        None, "A feature set of this one, in which to look for wrong labels.", metavar="DIR"
+    )
+    output: values.Location = _arguments("suspects.csv", "The .csv file to write.", metavar="FILE")
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if not self.output.lower().endswith(".csv"):
+            raise ValueError("--output must name a .csv file, as in suspects.csv.")
+        if self.against == self.folder:
+            raise ValueError("--against is the data set itself. Its own copies are found without.")
+        return self

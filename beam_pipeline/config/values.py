@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
@@ -148,15 +149,41 @@ def _mask_values(value: Any) -> dict[str, int]:
 
 
 def _names_or_file(value: Any) -> tuple[str, ...] | str:
-    if isinstance(value, os.PathLike) or (
-        isinstance(value, str)
-        and (storage.is_address(value) or value.endswith(".txt") or os.path.isfile(value))
-    ):
+    if _is_a_file(value):
         return parse_location(value)
     names = tuple(map(str, split_list(value)))
     if len(set(names)) < len(names):
         raise ValueError("a name stands twice")
     return names
+
+
+def _is_a_file(value: Any) -> bool:
+    is_text = isinstance(value, str)
+    return isinstance(value, os.PathLike) or (
+        is_text
+        and (storage.is_address(value) or value.endswith((".txt", ".csv")) or os.path.isfile(value))
+    )
+
+
+def _pairs_or_file(value: Any) -> dict[str, str] | str:
+    if _is_a_file(value) and "=" not in str(value):
+        return parse_location(value)
+    given = (
+        value.items()
+        if isinstance(value, dict)
+        else (str(each).partition("=")[::2] for each in split_list(value))
+    )
+    return as_renames(given)
+
+
+def as_renames(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for old, new in ((str(old).strip(), str(new).strip()) for old, new in pairs):
+        if not (old and new):
+            raise ValueError("give pairs, as in kitten=cat,puppy=dog")
+        if renames.setdefault(old, new) != new:
+            raise ValueError(f"{old} gets two names")
+    return renames
 
 
 def _encoding(value: Any) -> str:
@@ -211,4 +238,5 @@ Encoding = Annotated[str, BeforeValidator(_encoding)]
 LabelPattern = Annotated[str, BeforeValidator(_label_pattern)]
 Kinds = Annotated[tuple[str, ...], BeforeValidator(_kinds)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+PairsOrFile = Annotated[dict[str, str] | str, BeforeValidator(_pairs_or_file)]
 NamesOrFile = Annotated[tuple[str, ...] | str, BeforeValidator(_names_or_file)]

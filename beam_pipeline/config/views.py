@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from beam_pipeline import storage
+from beam_pipeline.config.transform import UserTransform
 from beam_pipeline.sample.geometry import Size
 
 
@@ -13,6 +14,13 @@ class PictureOptions(NamedTuple):
     stored_format: str
     quality: int
     channels: int
+    transform: UserTransform | None
+
+
+class CurationOptions(NamedTuple):
+    duplicates: str
+    min_side: int | None
+    drop: tuple[str, ...]
 
 
 class FetchOptions(NamedTuple):
@@ -71,6 +79,12 @@ class SelectionOptions(NamedTuple):
     limit: int | None
     seed: int
     encoding: str | None
+    rename_classes: dict[str, str] | str
+    keep_classes: tuple[str, ...] | str
+    drop_classes: tuple[str, ...] | str
+    exclude: str | None
+    base: str | None
+    class_masks: str | None
 
 
 class EncodeOptions(NamedTuple):
@@ -90,6 +104,7 @@ class EncodeOptions(NamedTuple):
     max_pixels: int
     max_file_bytes: int
     container: str
+    transform: UserTransform | None
 
 
 class WriteOptions(NamedTuple):
@@ -108,6 +123,7 @@ class WriteOptions(NamedTuple):
     max_rejected: str
     strict: bool
     unpacked: str
+    curation: CurationOptions
     # Every option that shapes the data set, as `stats.json` records it, and the default of each.
     recorded: dict[str, Any]
     defaults: dict[str, Any]

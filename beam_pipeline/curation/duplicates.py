@@ -1,19 +1,23 @@
-"""Byte-identical sources. They are known only after reading, so dropping one skips its record."""
+"""Copies among the sources. They are known only after reading, so dropping one skips its record."""
 
 import itertools
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
+
+from beam_pipeline.curation import near
 from beam_pipeline.dataset.manifest import HashEntry
 from beam_pipeline.dataset.stats import Copy, DuplicateGroup, Duplicates
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.split_names import TEST, VALIDATION
 
-_IMAGES_PER_BUCKET = 50_000
+_IMAGES_PER_BUCKET, _PRINTS_PER_BUCKET, _EVERY_BAND = 50_000, 250_000, -1
+NEAR_MODES = "drop_near", "drop_leaks"
 _PREFERENCE = {TEST: 0, VALIDATION: 1}
 _MOST_EXAMPLES, _MOST_COPIES_SHOWN = 50, 6
 
@@ -34,14 +38,52 @@ def find_groups(bucket: Iterable[Batch]) -> list[list[HashEntry]]:
         if rows := [row for row, sha256 in enumerate(hashes) if sha256 in repeated]:
             for seen in batch.take(rows).items():
                 by_hash.setdefault(seen.sha256, []).append(seen)
-    return [sorted(group, key=_rank) for _, group in sorted(by_hash.items())]
+    return [sorted(group, key=rank) for _, group in sorted(by_hash.items())]
 
 
-def _rank(seen: HashEntry) -> tuple[int, bool, bool, str]:
-    return _PREFERENCE.get(seen.unit[0], 2), seen.is_added, not seen.labels, seen.id
+def is_held_out(split: str) -> bool:
+    return split in _PREFERENCE
 
 
-def describe(group: list[HashEntry], drop: bool) -> DuplicateGroup:
+def extras(group: list[HashEntry], mode: str) -> list[HashEntry]:
+    """Those of a sorted group that --duplicates drops."""
+    if mode == "drop_leaks" and is_held_out(group[0].unit[0]):
+        return [each for each in group if not is_held_out(each.unit[0])]
+    return group[1:] if mode in ("drop", "drop_near") else []
+
+
+def deal_prints(units: Iterable[Batch], images: int) -> Iterator[tuple[tuple[int, int], Batch]]:
+    """For `find_near_groups`. Where one worker cannot hold all, each band goes by itself."""
+    entries = Batch.join(units)
+    entries = entries.take([row for row, phash in enumerate(entries["phash"]) if phash])
+    if not (buckets := images // _PRINTS_PER_BUCKET):
+        yield (_EVERY_BAND, 0), entries
+        return
+    for band in range(near.BANDS):
+        values = (phash[4 * band : 4 * band + 4] for phash in entries["phash"])
+        yield from entries.deal((band, each) for each in hashing.scatter(values, 1 + buckets))
+
+
+def find_near_groups(key: tuple[int, int], bucket: Iterable[Batch]) -> list[list[HashEntry]]:
+    """As `find_groups`."""
+    entries = sorted(Batch.join(bucket).items(), key=rank)
+    prints = near.Prints.parse([e.phash for e in entries], [e.colours for e in entries])
+    bands = range(near.BANDS) if key[0] == _EVERY_BAND else key[:1]
+    firsts, groups = (
+        near.find_groups(prints, np.ones(len(entries), bool), bands),
+        dict[int, list[HashEntry]](),
+    )
+    for place in np.flatnonzero(firsts != np.arange(len(entries))):
+        groups.setdefault(firsts[place], [entries[firsts[place]]]).append(entries[place])
+    return list(groups.values())
+
+
+def rank(seen: HashEntry) -> tuple[int, bool, bool, int, str]:
+    return _PREFERENCE.get(seen.unit[0], 2), seen.is_added, not seen.labels, -seen.pixels, seen.id
+
+
+def describe(group: list[HashEntry], mode: str) -> DuplicateGroup:
+    dropped = {each.id for each in extras(group, mode)}
     return DuplicateGroup(
         sha256=group[0].sha256,
         count=len(group),
@@ -52,9 +94,9 @@ def describe(group: list[HashEntry], drop: bool) -> DuplicateGroup:
                 id=seen.id,
                 split=seen.unit[0],
                 labels=list(seen.labels),
-                written=not (drop and place),
+                written=seen.id not in dropped,
             )
-            for place, seen in enumerate(group)
+            for seen in group
         ],
     )
 

@@ -50,6 +50,13 @@ class ManifestRow(NamedTuple):
     group: str | None = None
     objects: int = 0
     captions: int = 0
+    odd_boxes: int = 0
+    # `Looks`
+    phash: str | None = None
+    colours: str | None = None
+    darkest: int | None = None
+    lightest: int | None = None
+    sharpness: float | None = None
     annotations_digest: str | None = None
     stored_annotations_digest: str | None = None
     # What `changes.between` says of it and its row in the base, joined by spaces.
@@ -114,3 +121,7 @@ class HashEntry(NamedTuple):
     record: int
     # Whether a base lacked its record.
     is_added: bool = False
+    pixels: int = 0
+    # Only if near-duplicates are looked for.
+    phash: str | None = None
+    colours: str | None = None

@@ -18,7 +18,12 @@ RECORDS = "records"
 
 _TEXT, _NUMBER = pa.string(), pa.int64()
 _PLACE = pa.struct([("size", _TEXT), ("shard", _TEXT), ("offset", _NUMBER), ("length", _NUMBER)])
-_TYPES = {int: _NUMBER, int | None: _NUMBER, Sequence[str]: pa.list_(_TEXT)}
+_TYPES = {
+    int: _NUMBER,
+    int | None: _NUMBER,
+    float | None: pa.float64(),
+    Sequence[str]: pa.list_(_TEXT),
+}
 SCHEMA = pa.schema(
     [
         *((name, _TYPES.get(kind, _TEXT)) for name, kind in ManifestRow.__annotations__.items()),

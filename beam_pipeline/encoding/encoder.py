@@ -8,7 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from beam_pipeline import storage
-from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
+from beam_pipeline.dataset.manifest import DROPPED, REJECTED, ManifestRow
+from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched, StoredRecords, fetch
 from beam_pipeline.encoding.parts import Encoded
 from beam_pipeline.encoding.pixels import convert_file
@@ -96,7 +97,7 @@ class Encoder:
             ]
 
         files = step(lambda sample, number, read: read(), reads)
-        converted = step(lambda sample, number, each: convert_file(each, number, spec), files)
+        converted = step(functools.partial(convert_file, spec=spec), files)
         built = step(functools.partial(build_records, spec=spec), converted)
         seconds = (time.thread_time() - started) / len(batch)
         return [_encoded(*each, seconds) for each in zip(batch, files, built, strict=True)]
@@ -106,7 +107,8 @@ def _encoded(sample: Sample, read: Fetched | Reject, built: Any, seconds: float)
     sha256, contents = (None, "") if isinstance(read, Reject) else (read.sha256, read.contents)
     if isinstance(built, Reject):
         why = {"reason": built.reason, "detail": built.detail}
-        built = (), ManifestRow.of(sample, REJECTED, sha256=sha256, **why)
+        status = DROPPED if built.reason == user_transform.DROPPED_BY_IT else REJECTED
+        built = (), ManifestRow.of(sample, status, sha256=sha256, **why)
     elif isinstance(read, Fetched) and read.stored and built[0] == read.frames:
         return Encoded(built[1], (), contents, seconds, read.stored.spans)
     return Encoded(built[1], built[0], contents, seconds)

@@ -155,6 +155,14 @@ class Part:
     def bytes(self, size: int) -> int:
         return sum(span.length for span in self.spans[size])
 
+    def without(self, more: Dropped) -> tuple["Part", Footer]:
+        """With these left out as well."""
+        stored, dropped = (
+            Footer.from_bytes(storage.read(self.path, self.footer_start), self.path),
+            more | self.dropped,
+        )
+        return Part.of(self.path, self.key, stored, dropped), stored.without(dropped)
+
     def read_footer(self) -> Footer:
         """With what was dropped left out."""
         stored = Footer.from_bytes(storage.read(self.path, self.footer_start), self.path)

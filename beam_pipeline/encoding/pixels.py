@@ -1,14 +1,18 @@
 """A file's bytes to the stored image of each size: all of a record's work on its pixels."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+from beam_pipeline.dataset.looks import Looks
 from beam_pipeline.dataset.manifest import ManifestRow, Moments
 from beam_pipeline.dataset.record import Record
+from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched
-from beam_pipeline.encoding.image import encode, moments, resize
+from beam_pipeline.encoding.image import encode, looks, moments, resize
 from beam_pipeline.encoding.image.decode import REPAIRS, DecodedImage, decode
 from beam_pipeline.encoding.spec import EncodeSpec
+from beam_pipeline.sample import Sample
 from beam_pipeline.sample.geometry import Geometry, Size, fit_geometry
 
 # How the keys of `_source_counts` start.
@@ -39,17 +43,22 @@ class Converted(NamedTuple):
     # For `WriteStats`.
     counts: dict[str, int]
     images: list[StoredImage]
+    looks: Looks = Looks()
+    # From the user's transform.
+    columns: Mapping[str, Any] = MappingProxyType({})
     # For each size, the record that was the source, if the pictures are kept from an input.
     carried: Sequence[Record] = ()
 
 
-def convert_file(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
+def convert_file(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) -> Converted:
     """`number` is the sample's place in the data set, from 1. Raises RejectedError."""
     if not files.stored:
-        return _from_source(files, number, spec)
+        return _from_source(sample, number, files, spec)
     # A row that was derived from a record lacks what `stats.json` says of the source.
     row = files.stored.row
-    known = _from_row(files, row, spec) if row.summands else _from_source(files, number, spec)
+    known = (
+        _from_row(files, row, spec) if row.summands else _from_source(sample, number, files, spec)
+    )
     records = files.records
     images = [i._replace(encoded=r.image) for i, r in zip(known.images, records, strict=True)]
     if not (carried := files.stored.carried):
@@ -74,12 +83,15 @@ def _from_row(files: Fetched, row: ManifestRow, spec: EncodeSpec) -> Converted:
     ]
     counts = {key: count for key, count in sums.counts.items() if key.startswith(_OF_THE_FILE)}
     facts = row.source_format or "", row.source_orientation or 1, counts
-    return Converted(files.sha256, files.class_mask, *facts, images)
+    return Converted(files.sha256, files.class_mask, *facts, images, Looks.of(row))
 
 
-def _from_source(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
-    options, fit = spec.options, spec.schema.fit
+def _from_source(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) -> Converted:
+    options, fit, columns = spec.options, spec.schema.fit, dict[str, Any]()
     picture = decode(files.image, options, fit)
+    orientation = picture.orientation
+    if options.transform:
+        picture, columns = user_transform.apply(options.transform, picture, sample, options)
     sizes = [
         fit_geometry(picture.upright_size, size, fit) for size in options.image_size or (None,)
     ]
@@ -89,9 +101,11 @@ def _from_source(files: Fetched, number: int, spec: EncodeSpec) -> Converted:
         files.sha256,
         files.class_mask,
         picture.format,
-        picture.orientation,
+        orientation,
         _source_counts(picture, len(files.image)),
         [_stored_image(picture, where, number, spec) for where in sizes],
+        looks.measure(picture.pixels, picture.orientation),
+        columns,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import containers, example, keys
+from beam_pipeline.dataset.looks import count_odd_boxes
 from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow, Summands, stored_annotations_digest
 from beam_pipeline.encoding.annotations.features import annotation_features, carried_features
 from beam_pipeline.encoding.pixels import Converted
@@ -24,15 +25,21 @@ def build_records(
         else annotation_features(sample, file.orientation, sizes, file.class_mask, spec)
     )
     counts = file.counts | counts
+    annotations = (
+        [{**each, **file.columns} for each in annotations] if file.columns else annotations
+    )
     frames, source_id = [], str(sample.source_id if spec.schema.keep_source_ids else number)
     frame = containers.named(options.container).framing.frame
     every_feature: dict[str, Any] = {}
+    odd_boxes = 0
     for (where, encoded, _), annotated in zip(file.images, annotations, strict=True):
         if options.layout == "kaggle":
             features = _kaggle_features(sample, encoded, spec)
         else:
             features = _image_features(encoded, where, options)
             features |= _sample_features(sample, source_id, file.sha256, spec) | annotated
+        if not every_feature and sample.objects:
+            odd_boxes = count_odd_boxes(features, counts)
         every_feature |= features
         frames.append(frame(features, spec.schema))
         if min(where.scale) > 1:
@@ -51,6 +58,8 @@ def build_records(
         source_format=file.format,
         source_orientation=file.orientation,
         objects=len(annotations[0].get(keys.OBJECT_LABEL, ())),
+        odd_boxes=odd_boxes,
+        **file.looks._asdict(),
         stored_annotations_digest=stored_annotations_digest(annotations[0]),
         record_keys=_as_json(tuple(example.describe(every_feature))),
         summands=Summands(counts, measures, [image.moments for image in file.images]).to_json(),

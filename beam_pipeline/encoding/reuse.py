@@ -12,6 +12,7 @@ from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.fetch import NO_MASK, StoredRecords
 from beam_pipeline.encoding.parts import Encoded, Span
+from beam_pipeline.encoding.user_transform import DROPPED_BY_IT
 from beam_pipeline.sample import Sample, hashing
 from beam_pipeline.selection.base import BaseRow, unpacked
 from beam_pipeline.selection.units import UnitNumbers, WorkUnit
@@ -51,7 +52,10 @@ class Reuse:
             row = earlier.row if is_same and earlier else None
             if row and self._is_final(row, kept):
                 done[sample.id] = _as_it_was(row, kept, sample, split)
-            elif kept := kept or self._stored(sample, sha256, unpacked(twin), options):
+            # What a transform makes of a picture may depend on all of its sample.
+            elif not options.transform and (
+                kept := kept or self._stored(sample, sha256, unpacked(twin), options)
+            ):
                 stored[sample.id] = kept
         stored |= StoredRecords.carried_by(batch)
         built = encoder.encode([s for s in samples if s.id not in done], numbers.first, stored)
@@ -68,6 +72,8 @@ class Reuse:
         """Of an image that is just as it was."""
         if row.status == REJECTED:
             return self.rejects and bool(row.sha256)
+        if row.reason == DROPPED_BY_IT:
+            return self.records
         return self.records and bool(kept and row.summands)
 
     def _stored(

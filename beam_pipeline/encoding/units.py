@@ -1,15 +1,17 @@
 """One work unit to one part file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+from beam_pipeline.dataset import looks
 from beam_pipeline.dataset.changes import ADDED
 from beam_pipeline.dataset.commits import UnitDigests
-from beam_pipeline.dataset.manifest import HashEntry
+from beam_pipeline.dataset.manifest import REJECTED, HashEntry, ManifestRow
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding import carried
 from beam_pipeline.encoding.encoder import Encoder
-from beam_pipeline.encoding.parts import Part, PartsFolder
+from beam_pipeline.encoding.parts import Dropped, Part, PartsFolder
 from beam_pipeline.encoding.reuse import Reuse
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Reject
@@ -30,6 +32,9 @@ class EncodeContext:
     reuse: Reuse | None = None
     # How many images need no work but copying.
     copied: int = 0
+    # Which of a unit's rows are dropped for what they show; and whether to pass on their looks.
+    unwanted: Callable[[list[ManifestRow]], Dropped] | None = None
+    compares_looks: bool = False
 
     def reusing(self, reuse: Reuse, copied: int) -> Self:
         """It gives each sample its source id."""
@@ -59,17 +64,33 @@ def encode_unit(
         items = carried.encode(encoder, spec, unit, numbers.first)
     path = context.parts.path_of(*origin)
     footer, reused = context.parts.ensure(path, len(spec.options.size_names), items)
-    rows = footer.rows()
+    dropped = context.unwanted(footer.rows()) if context.unwanted else {}
+    rows = footer.without(dropped).rows()
     hashes = [
-        HashEntry(row.sha256 or "", row.id, row.labels, key, number, row.change == ADDED)
+        HashEntry(
+            row.sha256 or "",
+            row.id,
+            row.labels,
+            key,
+            number,
+            row.change == ADDED,
+            (row.source_width or 0) * (row.source_height or 0),
+            *_print(row) if context.compares_looks else (),
+        )
         for number, row in enumerate(rows)
         if row.is_written
     ]
     return EncodedUnit(
-        Part.of(path, key, footer),
+        Part.of(path, key, footer, dropped),
         WriteStats.of(key[0], rows),
         Batch.of(hashes),
-        [row.as_reject() for row in rows if not row.is_written],
+        [row.as_reject() for row in rows if row.status == REJECTED],
         UnitDigests(listed, unversioned_digest(samples), footer.contents),
         reused,
     )
+
+
+def _print(row: ManifestRow) -> tuple[str | None, str | None]:
+    """The hash of a blank picture is noise."""
+    is_blank = row.lightest is None or looks.is_blank(row.darkest, row.lightest)
+    return (None, None) if is_blank else (row.phash, row.colours)

@@ -7,12 +7,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
-from beam_pipeline.curation import duplicates
+from beam_pipeline.curation import duplicates, quality
 from beam_pipeline.curation.duplicates import DuplicateStats
 from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.write_stats import WriteStats
-from beam_pipeline.encoding.parts import Part
 from beam_pipeline.encoding.units import EncodedUnit
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.encode import Conversion
@@ -25,7 +24,7 @@ _UNITS_TO_DEAL_AT_ONCE = 20
 
 
 @beam.ptransform_fn
-def Deduplicate(encoded: PCollection, drop: bool, conversion: AsSingleton) -> Any:
+def Deduplicate(encoded: PCollection, mode: str, conversion: AsSingleton) -> Any:
     """Gives the `parts` to cut, the staged lists of `rejects` and `copies`, and one summary each
     as `totals` and `duplicates`.
     """
@@ -35,20 +34,32 @@ def Deduplicate(encoded: PCollection, drop: bool, conversion: AsSingleton) -> An
         | "GatherRejects" >> beam.GroupByKey()
         | "ListRejects" >> steps.map_pairs(_stage_rejects, conversion)
     )
-    compare = steps.flat_map_pairs(_compare, drop, conversion).with_outputs(
+    compare = steps.flat_map_pairs(_compare, mode, conversion).with_outputs(
         "skips", "totals", main="lists"
     )
-    compared = (
+    hashes = (
         encoded
         | "Hashes" >> beam.Map(lambda unit: unit.hashes)
         | "Batch" >> beam.BatchElements(_UNITS_TO_DEAL_AT_ONCE, _UNITS_TO_DEAL_AT_ONCE)
+    )
+    compared = (
+        hashes
         | "Deal" >> beam.FlatMap(_deal, conversion)
         | "GatherHashes" >> beam.GroupByKey()
         | "Compare" >> compare
     )
     kept = encoded | "Totals" >> beam.Map(lambda r: (r.part.key, (r.part, r.totals)))
-    if drop:
-        joined = (kept, compared.skips) | "JoinSkips" >> beam.CoGroupByKey()
+    skips = compared.skips
+    if mode in duplicates.NEAR_MODES:
+        near = (
+            hashes
+            | "DealPrints" >> beam.FlatMap(_deal_prints, conversion)
+            | "GatherPrints" >> beam.GroupByKey()
+            | "ComparePrints" >> steps.flat_map_pairs(_compare_prints, mode)
+        )
+        skips = (skips, near) | "Skips" >> beam.Flatten()
+    if mode != "report":
+        joined = (kept, skips) | "JoinSkips" >> beam.CoGroupByKey()
         kept = joined | "Skip" >> steps.map_pairs(_skip, conversion)
     return {
         "parts": kept | "Parts" >> beam.MapTuple(lambda key, both: both[0]),
@@ -78,7 +89,7 @@ def _deal(hashes: list[Batch], conversion: Conversion) -> list[tuple[int, Batch]
 
 
 def _compare(
-    number: int, hashes: Iterable[Batch], drop: bool, conversion: Conversion
+    number: int, hashes: Iterable[Batch], mode: str, conversion: Conversion
 ) -> Iterator[Any]:
     groups = duplicates.find_groups(hashes)
     if not groups:
@@ -88,22 +99,35 @@ def _compare(
     def rows() -> Iterator[dict[str, Any]]:
         """One group at a time: all at once, they would be a run's peak of memory."""
         for group in groups:
-            summed.add(described := duplicates.describe(group, drop))
+            summed.add(described := duplicates.describe(group, mode))
             yield described.model_dump()
 
     yield stage_list(layout.DUPLICATES, number, rows(), conversion)
     yield TaggedOutput("totals", summed)
-    for kept, *extras in groups if drop else ():
-        for extra in extras:
-            why = "duplicate", f"it is the same file as {kept.id}"
-            yield TaggedOutput("skips", (extra.unit, (extra.record, why)))
+    for skip in _skips(groups, mode, quality.DUPLICATE, "is the same file as"):
+        yield TaggedOutput("skips", skip)
+
+
+def _deal_prints(hashes: list[Batch], conversion: Conversion) -> Iterator[Any]:
+    return duplicates.deal_prints(hashes, conversion.context.images)
+
+
+def _compare_prints(key: Any, bucket: Iterable[Batch], mode: str) -> Iterator[Any]:
+    groups = duplicates.find_near_groups(key, bucket)
+    return _skips(groups, mode, quality.NEAR_DUPLICATE, "looks like")
+
+
+def _skips(groups: list[Any], mode: str, reason: str, verb: str) -> Iterator[Any]:
+    for group in groups:
+        why = quality.LEAK if mode == "drop_leaks" else reason, f"it {verb} {group[0].id}"
+        yield from ((each.unit, (each.record, why)) for each in duplicates.extras(group, mode))
 
 
 def _skip(key: Any, joined: Any, conversion: Conversion) -> Any:
-    (part, totals), dropped = next(iter(joined[0])), dict(joined[1])
+    # Of several reasons, the same one counts on every runner.
+    (part, totals), dropped = next(iter(joined[0])), dict(sorted(joined[1], reverse=True))
     if not dropped:
         return key, (part, totals)
     with conversion.transaction.watching_for_conflict():
-        footer = part.read_footer()
-    totals = WriteStats.of(key[0], footer.without(dropped).rows())
-    return key, (Part.of(part.path, key, footer, dropped), totals)
+        part, footer = part.without(dropped)
+    return key, (part, WriteStats.of(key[0], footer.rows()))

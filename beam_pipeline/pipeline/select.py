@@ -10,10 +10,11 @@ from apache_beam.pvalue import AsDict, AsList, AsSingleton, PCollection, TaggedO
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.pipeline import packing, steps
 from beam_pipeline.pipeline.base import MeetBase
+from beam_pipeline.pipeline.clean import EditClasses, Exclude
 from beam_pipeline.pipeline.read import batches_as_read, findings_upstream
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.schema import Schema
-from beam_pipeline.selection import checks, rules, thresholds, user_samples
+from beam_pipeline.selection import checks, class_edits, rules, thresholds, user_samples
 from beam_pipeline.selection.rules import Cap, Partition
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
@@ -25,11 +26,22 @@ from beam_pipeline.sources.findings import Diagnostics, Findings
 def SelectSamples(samples: PCollection, options: SelectionOptions, base: Any = None) -> Any:
     """Everything that is decided on metadata: the vocabulary, splits, folds and caps.
 
-    Gives the `batches` to encode, those that each cap has `dropped`, `each_finding`, and one
+    Gives the `batches` to encode, those that each step has `dropped`, `each_finding`, and one
     element each as `schema` and `findings`. `base` is what `read_base` gave.
     """
     all_findings = findings_upstream(samples) or [samples.pipeline | beam.Create([Diagnostics()])]
     selected = batches_as_read(samples) or samples | _CheckSamples()
+    dropped, edits = {}, None
+
+    def sift(purpose: str, step: beam.PTransform) -> Any:
+        nonlocal selected
+        sifted = selected | purpose >> step
+        selected, dropped[f"dropped by {purpose}"] = sifted["kept"], sifted["dropped"]
+        all_findings.append(sifted["findings"])
+        return sifted
+
+    if class_edits.are_asked_for(options):
+        edits = AsSingleton(sift("EditClasses", EditClasses(options, list(all_findings)))["edits"])
     stats = selected | "Count" >> steps.merged(SampleStats, add=True)
     if base:
         selected |= "MeetBase" >> MeetBase(base, AsSingleton(stats))
@@ -41,15 +53,14 @@ def SelectSamples(samples: PCollection, options: SelectionOptions, base: Any = N
         groups = selected | "ByGroup" >> beam.FlatMap(_deal_groups, AsSingleton(stats))
         divided = beam.Map(lambda bucket: rules.divided_groups(bucket[1]))
         all_findings.append(groups | "Groups" >> beam.GroupByKey() | "DividedGroups" >> divided)
-    dropped = {}
+    if options.exclude:
+        sift("Exclude", Exclude(options, base, list(dropped.values())))
     for cap in rules.caps(options):
-        capped = selected | cap.purpose >> _Keep(cap)
-        selected, all_findings = capped["kept"], [*all_findings, capped["findings"]]
-        dropped[f"dropped by {cap.purpose}"] = capped["dropped"]
+        sift(cap.purpose, _Keep(cap))
     each_finding = all_findings | "AllFindings" >> beam.Flatten()
     findings = each_finding | "Findings" >> steps.merged(Findings, add=True)
     opened = AsSingleton(base.base) if base else None
-    schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options, opened)
+    schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options, opened, edits)
     return dropped | {
         "batches": selected,
         "schema": schema,
@@ -62,8 +73,10 @@ def dropped_of(selected: dict[str, PCollection]) -> list[PCollection]:
     return [batches for name, batches in selected.items() if name.startswith("dropped")]
 
 
-def _schema(stats: SampleStats, findings: Findings, options: SelectionOptions, base: Any) -> Schema:
-    schema = decide_schema(stats, findings, options, base and base.stats)
+def _schema(
+    stats: SampleStats, findings: Findings, options: SelectionOptions, base: Any, edits: Any
+) -> Schema:
+    schema = decide_schema(stats, findings, options, base and base.stats, edits)
     checks.check_input(stats, options)
     return schema
 

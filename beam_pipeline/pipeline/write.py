@@ -11,6 +11,7 @@ from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import EncodeOptions, SelectionOptions, WriteOptions
+from beam_pipeline.curation import duplicates, quality
 from beam_pipeline.curation.duplicates import DuplicateStats
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Shard, Stats
@@ -72,7 +73,7 @@ class WriteDataset(beam.PTransform):
         conversion = AsSingleton(begun.conversion)
         encode = EncodeUnits(begun.numbers, conversion, cores, progress)
         encoded = ordered["units"] | "EncodeUnits" >> encode
-        kept = encoded | "Deduplicate" >> Deduplicate(config.duplicates == "drop", conversion)
+        kept = encoded | "Deduplicate" >> Deduplicate(config.duplicates, conversion)
         totals, seen = AsSingleton(kept["totals"]), AsSingleton(kept["duplicates"])
         validate = beam.Map(_validate, totals, AsList(kept["rejects"]))
         valid = AsSingleton(begun.conversion | "Validate" >> validate)
@@ -131,9 +132,25 @@ def _begin(
     if options.is_in_place and transaction.number != base.commit + 1:
         raise CommitConflict.at(options.output)
     counters.add(counters.state(transaction.state))
+    if base and transaction.state == "up_to_date":
+        # Such as of an id that was added to --exclude, and matches nothing.
+        for warning in sorted(findings.diagnostics.warnings - set(base.stats.warnings)):
+            _log.warning("%s", warning)
     size, objects = sum(u.source_bytes for u in units), sum(u.objects for u in units)
     is_remote = storage.is_remote(options.input)
-    context = EncodeContext(spec, transaction.parts, images, size, objects, is_remote)
+    curation = options.curation
+    context = EncodeContext(
+        spec,
+        transaction.parts,
+        images,
+        size,
+        objects,
+        is_remote,
+        unwanted=functools.partial(quality.unwanted, options=curation)
+        if curation.drop or curation.min_side
+        else None,
+        compares_looks=curation.duplicates in duplicates.NEAR_MODES,
+    )
     if update:
         context = context.reusing(update.reuse, update.copied)
     yield TaggedOutput("conversion", Conversion(transaction, context, options, update))

@@ -30,7 +30,6 @@ def resample(pixels: np.ndarray, crop: Rect, size: Size, interpolation: str) -> 
         method = Image.Resampling[interpolation.upper()]
         return to_array(to_image(pixels).resize(size, method, box=crop))
     data, (width, height), crop = _reached_part(pixels, crop, size)
-    pixel_type = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3, 4: simd.PixelType.U8x4}[channels]
     kernel = simd.FilterType.lanczos3 if interpolation == "lanczos" else simd.FilterType.bilinear
     box = simd.CropBox(
         crop.left,
@@ -39,8 +38,24 @@ def resample(pixels: np.ndarray, crop: Rect, size: Size, interpolation: str) -> 
         _span(crop.top, crop.bottom, height),
     )
     options = simd.ResizeOptions(simd.ResizeAlg.convolution(kernel), channels == 4, box)
+    return _resized(data, Size(width, height), channels, size, options)
+
+
+def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """All of the image, bilinear, with none of the work that a crop takes."""
+    height, width, channels = pixels.shape
+    if simd is None:
+        return to_array(to_image(pixels).resize(size, Image.Resampling.BILINEAR))
+    options = simd.ResizeOptions(
+        simd.ResizeAlg.convolution(simd.FilterType.bilinear), channels == 4
+    )
+    return _resized(pixels.tobytes(), Size(width, height), channels, size, options)
+
+
+def _resized(data: bytes, own: Size, channels: int, size: Size, options: object) -> np.ndarray:
+    pixel_type = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3, 4: simd.PixelType.U8x4}[channels]
     resized = simd.ImageData(*size, pixel_type)
-    simd.Resizer().resize(simd.ImageData(width, height, pixel_type, data), resized, options)
+    simd.Resizer().resize(simd.ImageData(*own, pixel_type, data), resized, options)
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size.height, size.width, channels)
 
 

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass, field
 
+from beam_pipeline.sample.class_edits import ClassEdits
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -16,6 +18,7 @@ class Schema:
     keypoint_names: tuple[str, ...] = ()
     column_types: dict[str, str] = field(default_factory=dict)
     keypoint_mirrors: tuple[int, ...] = ()
+    class_edits: ClassEdits | None = None
 
     @property
     def keypoints(self) -> int:

@@ -1,5 +1,8 @@
 """What can be refused before any image is read."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import is_split, split_order
@@ -54,3 +57,9 @@ def check_boxes(implausible: int, boxes: int, input: str) -> None:
             "Correct the annotations; for a table or COCO, --box_format and --box_units say how "
             "to read them."
         )
+
+
+def nothing_left(dropped: Counter[str], input: str, warnings: Iterable[str] = ()) -> DataError:
+    said = "".join(f"{each}\n" for each in sorted(warnings))
+    listed = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())
+    return DataError(f"No image of {input} is left: dropped are {listed}.\n{said}Leave out fewer.")

@@ -161,7 +161,7 @@ def is_as_it_was(sample: Sample, sha256: str | None, row: ManifestRow) -> bool:
         (row.id, row.sha256, tuple(row.labels)) == (sample.id, sha256, sample.labels)
         and row.annotations_digest == annotations
         and row.group == (None if sample.group is None else str(sample.group))
-        and bool(annotations or not row.stored_annotations_digest)
+        and bool(annotations or row.summands or not row.stored_annotations_digest)
         and (not sample.problem or sample.problem == (row.reason, row.detail))
     )
 

@@ -1,25 +1,41 @@
 """Decisions that need the whole input, and that every record must share."""
 
+import copy
 import re
 
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import hashing
+from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.sample.schema import Schema
+from beam_pipeline.selection import checks, class_edits
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources.class_names import given_class_names
 from beam_pipeline.sources.findings import Diagnostics, Findings, SourceMetadata
 
 
 def decide_schema(
-    stats: SampleStats, findings: Findings, options: SelectionOptions, base: Stats | None = None
+    stats: SampleStats,
+    findings: Findings,
+    options: SelectionOptions,
+    base: Stats | None = None,
+    edits: ClassEdits | None = None,
 ) -> Schema:
+    dropped = findings.diagnostics.dropped
+    if dropped and dropped.total() - dropped[class_edits.CLASS_DROPPED] == stats.total:
+        raise checks.nothing_left(dropped, options.input, findings.diagnostics.warnings)
     if not stats.total:
         raise DataError(_nothing_found(findings.diagnostics, options))
     if options.layout == "kaggle":
         _check_kaggle(stats, options)
-    metadata, counts = findings.metadata, stats.annotations
-    classes = _vocabulary(stats, metadata, options, base.classes if base else [])
+    metadata, counts = copy.copy(findings.metadata), stats.annotations
+    old, given = tuple(base.classes if base else ()), given_class_names(options)
+    if edits:
+        class_edits.edit_metadata(metadata, edits)
+        given = given if set(given) >= stats.classes.keys() else edits.of_names(given)
+        old = old if base and _has_these_edits(base, options) else edits.of_names(old)
+    classes = _vocabulary(stats, metadata, old, given)
     return Schema(
         classes=classes,
         multi_label=stats.multi_label,
@@ -30,7 +46,15 @@ def decide_schema(
         keypoint_names=_keypoint_names(stats, metadata, options),
         column_types=dict(sorted(stats.column_types.items())),
         keypoint_mirrors=metadata.keypoint_mirrors if stats.most_keypoints else (),
+        class_edits=edits,
     )
+
+
+def _has_these_edits(base: Stats, options: SelectionOptions) -> bool:
+    """Its classes are then what they made, and must not be edited twice."""
+    names = "rename_classes", "keep_classes", "drop_classes"
+    pairs = ((base.options.get(name), getattr(options, name)) for name in names)
+    return all(hashing.digest(old) == hashing.digest(new) for old, new in pairs)
 
 
 def _check_kaggle(stats: SampleStats, options: SelectionOptions) -> None:
@@ -99,14 +123,13 @@ def _nothing_found(diagnostics: Diagnostics, options: SelectionOptions) -> str:
 
 
 def _vocabulary(
-    stats: SampleStats, metadata: SourceMetadata, options: SelectionOptions, old: list[str]
+    stats: SampleStats, metadata: SourceMetadata, old: tuple[str, ...], names: tuple[str, ...]
 ) -> tuple[str, ...]:
-    if not options.class_names:
+    if not names:
         declared = metadata.declared_classes
         first = sorted(declared, key=lambda name: (declared[name], name))
         rest = _in_order(stats.classes.keys() - declared.keys())
         return tuple(dict.fromkeys([*old, *first, *rest]))
-    names = given_class_names(options)
     if unknown := sorted(stats.classes.keys() - set(names)):
         others = f", nor are {len(unknown) - 1} more" if unknown[1:] else ""
         raise DataError(

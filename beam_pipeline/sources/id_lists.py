@@ -1,6 +1,7 @@
 """Lists of ids that a user gives: one on each line, or in the id column of a table."""
 
 import csv
+import itertools
 import re
 
 from beam_pipeline.errors import DataError
@@ -27,12 +28,17 @@ def read_ids(given: tuple[str, ...] | str, encoding: str | None = None) -> list[
     return list(dict.fromkeys(filter(None, stripped)))
 
 
-def _column(lines: list[str]) -> list[str] | None:
+def has_column(path: str, name: str, encoding: str | None = None) -> bool:
+    start = itertools.islice(TextFile(path, encoding).lines(), _LINES_BEFORE_A_HEADER)
+    return _column(list(start), name) is not None
+
+
+def _column(lines: list[str], name: str = "id") -> list[str] | None:
     for number, line in enumerate(lines[:_LINES_BEFORE_A_HEADER]):
         for mark in sorted(",;\t|", key=line.count, reverse=True)[:1]:
             rows = csv.reader(lines[number:], delimiter=mark, skipinitialspace=True)
             header = [cell.strip().lower() for cell in next(rows, [])]
-            if "id" in header:
-                place = header.index("id")
-                return [row[place] for row in rows if row[place:] and row[place].lower() != "id"]
+            if name in header:
+                place = header.index(name)
+                return [row[place] for row in rows if row[place:] and row[place].lower() != name]
     return None

@@ -13,7 +13,7 @@ from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import EncodeOptions, WriteOptions
 from beam_pipeline.dataset import changes
-from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow
+from beam_pipeline.dataset.manifest import REJECTED, WRITTEN, ManifestRow
 from beam_pipeline.dataset.stats import Changes, Split
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.encoder import Encoder
@@ -162,7 +162,11 @@ def _foreseen(exact: WriteStats, trials: list[Trial]) -> WriteStats:
     totals = WriteStats.of(TRAIN, [trial.row for trial in trials])
     scaled: defaultdict[tuple[str, str], float] = defaultdict(float)
     for weight, split, _, _, row, _ in trials:
-        counts = row.sums().counts if row.is_written else {f"reject/{row.reason}": 1}
+        counts = (
+            row.sums().counts
+            if row.is_written
+            else {f"{'reject' if row.status == REJECTED else 'drop'}/{row.reason}": 1}
+        )
         for key in (key for key in counts if not key.startswith(("object/", "held/"))):
             scaled[split, key] += weight * counts[key]
     totals.counts = exact.counts + Counter({key: round(count) for key, count in scaled.items()})

@@ -116,5 +116,7 @@ def _estimates(plan: Estimate) -> Iterator[str]:
     )
     cores = counted(plan.cores, "core")
     yield f"Estimated time: {duration(plan.seconds)} on {cores} of this machine"
-    if config.duplicates == "drop":
+    if config.duplicates != "report":
         yield "Duplicates show only when every file is read, so they are still counted here."
+    if config.drop or config.min_side or config.transform:
+        yield "Images that --drop, --min_side or --transform would leave out are still counted."

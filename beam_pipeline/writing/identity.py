@@ -22,7 +22,7 @@ from beam_pipeline.writing.overwrite import readable_stats
 
 _AFTER_ENCODING = {"num_shards", "shard_size", "hosts", "index", "duplicates"}
 # Fields of the schema that the first release lacked. They count only where they say something.
-_ADDED_LATER = {"keypoint_mirrors"}
+_ADDED_LATER = {"keypoint_mirrors", "class_edits"}
 # A unit as it is now, and as the folder's commit knew it if its files hold the same bytes.
 Recognised = tuple[UnitSummary, UnitSummary]
 
@@ -34,6 +34,8 @@ def other_option(options: WriteOptions, stats: Stats | None, fit: str | None = N
         wanted["fit"] = fit
     recorded = options.defaults | (stats.options if stats else wanted)
     for flag, value in wanted.items():
+        if recorded[flag] != value and flag == "transform_digest":
+            return "made with another version of its --transform"
         if recorded[flag] != value:
             return f"made with --{flag} {json.dumps(recorded[flag])}, not {json.dumps(value)}"
     return None

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.curation.quality import DROPS_AFTER_READING
 from beam_pipeline.dataset import changes, containers, keys
 from beam_pipeline.dataset.commits import Commit
 from beam_pipeline.dataset.containers import RecordKinds
@@ -19,7 +20,15 @@ from beam_pipeline.selection.base import Base
 from beam_pipeline.selection.units import AgainstBase
 from beam_pipeline.writing.identity import WantedDataset, other_option
 
-_OF_PICTURES = ("fit", "interpolation", "quality", "channels", "background", "color")
+_OF_PICTURES = (
+    "fit",
+    "interpolation",
+    "quality",
+    "channels",
+    "background",
+    "color",
+    "transform_digest",
+)
 _OF_RECORDS = ("image_size", "layout", "label_offset", "mask_values", "container")
 _OF_REJECTS = ("max_pixels", "max_file_bytes")
 _OF_SPLITS = ("splits", "folds", "group_by")
@@ -87,7 +96,8 @@ class Update:
     def _changes_nothing(self, wanted: WantedDataset) -> bool:
         old, schema = self.base.stats, wanted.spec.schema
         images, capped = sum(unit.images for unit, _ in wanted.units), Counter(old.drops)
-        del capped["duplicate"]
+        for reason in DROPS_AFTER_READING:
+            del capped[reason]
         return (
             self.same == images == old.counts.found - capped.total()
             and wanted.dropped == capped

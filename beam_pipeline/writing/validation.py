@@ -1,15 +1,16 @@
 """Reasons to publish nothing. `plan` asks the same of the totals that it foresees."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.dataset import changes
+from beam_pipeline.dataset import changes, keys
 from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
 from beam_pipeline.dataset.manifest import REJECTED
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.errors import DataError
-from beam_pipeline.selection.checks import check_boxes
+from beam_pipeline.selection.checks import check_boxes, nothing_left
 from beam_pipeline.writing import warnings
 
 # Writes a file of all rejects, and gives its path.
@@ -29,6 +30,7 @@ def validate(
     totals: WriteStats, expected: int, options: WriteOptions, list_rejects: _Lister = None
 ) -> None:
     _check_rejects(totals, expected, options, list_rejects)
+    _check_what_is_left(totals, options)
     boxes = totals.section("boxes")
     check_boxes(boxes["implausible"], boxes["read"], options.input)
     empty = [split for split in options.requested_splits if not totals.written(split)]
@@ -43,6 +45,16 @@ def validate(
             f"{' or groups' if options.recorded['group_by'] else ''} for it.\n"
             "Give it a larger share of --splits, or ask for fewer --folds."
         )
+
+
+def _check_what_is_left(totals: WriteStats, options: WriteOptions) -> None:
+    if not totals.written():
+        raise nothing_left(totals.section("drop"), options.input)
+    for key, count in Counter(key for key, _, _ in totals.features).items():
+        if count > 1 and key.startswith(keys.COLUMN_PREFIX):
+            raise DataError(
+                f"--transform gave {key} values of several types.\nKeep to one, as with float()."
+            )
 
 
 def _check_rejects(

@@ -8,6 +8,7 @@ import pytest
 
 import beam_pipeline
 from tests.support import cloud, engines
+from tests.support.images import write
 
 JARS = f".cache/flink/*-job-server-{metadata.version('apache-beam')}.jar"
 ENGINES = {
@@ -55,3 +56,18 @@ def test_a_workers_failure_is_printed_without_a_traceback(convert):
     assert "Error: 1 of 52 images" in done.stderr
     assert "while running" not in done.stderr
     assert "raise --max_rejected" in done.stderr
+
+
+@pytest.mark.slow
+def test_cleaning_and_a_transform(convert, tmp_path):
+    code = write(tmp_path / "flip.py", b"def flip(image, sample): return image.rotate(180)")
+    first = min((tmp_path / "photos").rglob("*.jpg")).relative_to(tmp_path / "photos")
+    listed = write(tmp_path / "ids.txt", f"{first}\nabsent.jpg".encode())
+    options = {"transform": f"{code}:flip", "duplicates": "drop_near", "exclude": listed}
+    options |= {"rename_classes": "absent=other"}
+    done = convert(*cloud.FLAGS, *(f"--{name}={value}" for name, value in options.items()))
+
+    assert done.returncode == 0, done.stderr
+    beam_pipeline.convert(tmp_path / "photos", tmp_path / "local", **cloud.OPTIONS | options)
+    remote, local = ((tmp_path / name / "stats.json").read_text() for name in ("records", "local"))
+    assert remote == local and "absent.jpg" in remote

@@ -24,4 +24,4 @@ def stored_pixels(data, fit="crop", **options):
 def make_records(sample, data, spec):
     """The framed record of each size, and the image's row."""
     class_mask = fetch(sample, spec.fetching).class_mask
-    return build_records(sample, 1, convert_file(Fetched(data, class_mask), 1, spec), spec)
+    return build_records(sample, 1, convert_file(sample, 1, Fetched(data, class_mask), spec), spec)

@@ -63,6 +63,7 @@ def carried_features(
     found = []
     for record, where in zip(records, sizes, strict=True):
         boxes = stored_objects(record.features, held) if sample.objects else ()
+        boxes = edits.of_objects(boxes) if (edits := spec.schema.class_edits) else boxes
         mask, whole = b"".join(record.values(keys.CLASS_MASK)), fit_geometry(where.stored, None, "")
         found.append(annotation_features(replace(sample, objects=boxes), 1, [whole], mask, spec))
     (_, counts), (_, _, content, stored) = found[0], sizes[0]

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.encoding.image import colour, jpeg, pillow
+from beam_pipeline.encoding.image.looks import SHARPNESS_WIDTH
 from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.resampling import to_image
@@ -68,9 +69,10 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str) -> DecodedImage:
     )
     if _can_copy(header, options) and orientation == 1 and not profile:
         stripped = jpeg.strip(data, header)
-        preview, had_junk = jpeg.decode(stripped, header, "RGB", shrink=8)
+        shrink = next((n for n in (8, 4, 2) if header.size.width >= n * SHARPNESS_WIDTH), 1)
+        preview, had_junk = jpeg.decode(stripped, header, "RGB", shrink)
         if not had_junk:
-            return picture(preview, shrink=8, copy=stripped)
+            return picture(preview, shrink=shrink, copy=stripped)
     shrink = _shrink(upright, options, fit) if header.is_common else 1
     colorspace = _COLORSPACES[header.components if profile else options.channels]
     pixels, had_junk = jpeg.decode(data, header, colorspace, shrink)
@@ -82,7 +84,7 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str) -> DecodedImage:
 
 def _can_copy(header: jpeg.Header, options: EncodeOptions) -> bool:
     as_stored = options.stored_format == "jpeg" and options.channels == header.components == 3
-    return as_stored and header.is_common and not options.image_size
+    return as_stored and header.is_common and not (options.image_size or options.transform)
 
 
 def _shrink(upright: Size, options: EncodeOptions, fit: str) -> int:
@@ -90,7 +92,7 @@ def _shrink(upright: Size, options: EncodeOptions, fit: str) -> int:
 
     Twice is not enough: detailed photos then fall to 42 dB against a full decode.
     """
-    if not options.image_size or options.interpolation == "nearest":
+    if not options.image_size or options.transform or options.interpolation == "nearest":
         return 1
     scale = max(max(geometry.fit_geometry(upright, size, fit).scale) for size in options.image_size)
     # On a side this short, two scalings can round to one size, and the decoder may take either.

@@ -27,7 +27,7 @@ from beam_pipeline.writing import identity, overwrite
 
 _log = logging.getLogger(__name__)
 # A list of names is a tuple. As one string, it is the file that holds them.
-_PATH_KINDS = {"PATH", "DIR", "FILE", "NAMES"}
+_PATH_KINDS = {"PATH", "DIR", "FILE", "NAMES", "PAIRS"}
 
 
 def check_options(config: Config, options: PipelineOptions) -> None:

@@ -149,7 +149,8 @@ class _ReadRows(Task):
         wanted, stats, made = self.options.pictures, self.stats, self.stats.options
         is_exact = made.get("fit") in ("crop", "pad", "stretch")
         is_same = (
-            stats.sizes.keys() >= set(wanted.size_names)
+            not wanted.transform
+            and stats.sizes.keys() >= set(wanted.size_names)
             and (wanted.fit == made.get("fit") or (is_exact and not wanted.fit))
             and (wanted.stored_format, wanted.channels) == (stats.image_format, stats.channels)
             and (wanted.quality == made.get("quality") or wanted.stored_format == "png")

@@ -1,7 +1,10 @@
 """Gathers what the page shows, and fills in the templates."""
 
+import base64
 import functools
+import hashlib
 import posixpath
+from importlib import resources
 from typing import Any
 
 import jinja2
@@ -15,12 +18,14 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
 from beam_pipeline.tools import text
-from beam_pipeline.tools.report import charts, faults, pictures, sheets, snippets
+from beam_pipeline.tools.peek import Budget
+from beam_pipeline.tools.report import charts, faults, pictures, sheets, snippets, suspects
 
 # For all pictures together, as they stand in the page.
 _PICTURE_BYTES = 4_000_000
 _DUPLICATE_SIDE, _DUPLICATE_BYTES = 160, 10_000
-# The share of --max_read that is kept for finding duplicates.
+_SUSPECT_SIDE, _SUSPECT_BYTES = 256, 1_500_000
+# The share of --max_read that is kept for finding duplicates, and again for suspects.
 _SEARCH_SHARE = 0.2
 
 
@@ -54,7 +59,14 @@ def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
     folder, grid = options.folder, sheets.grid_for(stats)
     size = _size_to_draw(options, stats, grid.side)
     for_search = int(options.max_read * _SEARCH_SHARE) if stats.duplicates.groups else 0
-    splits = sheets.choose(folder, stats, size, options.max_read - for_search)
+    budget = Budget(for_suspects := int(options.max_read * _SEARCH_SHARE))
+    found = (
+        suspects.find(options, stats, size, budget) if suspects.are_shown(options, stats) else None
+    )
+    shown = sum(len(images) for sheet in found or () for _, images in sheet.cases)
+    left = options.max_read - for_search - (for_suspects - budget.left)
+    splits = sheets.choose(folder, stats, size, left)
+    script = resources.files(__package__).joinpath("script.js").read_text()
     count = sum(len(sheet.records) for split in splits for sheet in split.sheets)
     draw = functools.partial(pictures.draw, stats=stats)
     return {
@@ -72,6 +84,13 @@ def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
         "draw_duplicate": functools.partial(
             draw, side=_DUPLICATE_SIDE, most_bytes=_DUPLICATE_BYTES, focus=None
         ),
+        "suspects": found,
+        "draw_suspect": functools.partial(
+            draw, side=_SUSPECT_SIDE, most_bytes=_SUSPECT_BYTES // max(1, shown), focus=None
+        ),
+        "mask_legend": pictures.mask_legend(stats),
+        "script": script,
+        "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "findings": faults.findings(stats),
         "rejects": faults.reject_examples(folder, stats),
         "duplicates": faults.find_duplicates(folder, stats, size, for_search, splits),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.tools.report.shapes import MOST_OBJECTS, Shapes, colour_of, shapes_of
 
 _MASK_ALPHA = 120
+# Background and padding.
+_CLEAR = [0, 255]
 # Up to the first side an image is enlarged without smoothing, and up to the second kept exact.
 _PIXEL_ART_SIDE, _SPRITE_SIDE = 48, 96
 
@@ -25,6 +28,31 @@ class Thumbnail(NamedTuple):
     is_tiny: bool
     mask_uri: str
     shapes: Shapes
+
+
+class LegendEntry(NamedTuple):
+    name: str
+    colour: str
+    share: str
+
+
+def mask_legend(stats: Stats) -> list[LegendEntry]:
+    """The values of the class masks, the commonest first."""
+    splits = stats.splits.values()
+    pixels = sum((Counter(split.mask_pixels) for split in splits), Counter[str]())
+    names = {0: "background", 255: "padding or ignored"}
+    if not any(any(split.class_counts.values()) for split in splits):
+        # A list of classes may leave out the background.
+        first = stats.label_offset or int(str(len(stats.classes)) in pixels)
+        names |= dict(enumerate(stats.classes, first))
+    return [
+        LegendEntry(
+            f"{names[value]} ({value})" if value in names else f"value {value}",
+            "transparent" if value in _CLEAR else f"rgb{colour_of(value)}",
+            f"{count / pixels.total():.1%}" if 1000 * count >= pixels.total() else "<0.1%",
+        )
+        for value, count in ((int(value), count) for value, count in pixels.most_common())
+    ]
 
 
 def draw(record: Record, stats: Stats, side: int, most_bytes: int, focus: str | None) -> Thumbnail:
@@ -77,7 +105,7 @@ def mask_layer(record: Record, size: tuple[int, int]) -> Image.Image | None:
     layer = np.zeros((size[1], size[0], 4), np.uint8)
     for data in record.values(keys.CLASS_MASK):
         palette = np.array([(*colour_of(label), _MASK_ALPHA) for label in range(256)], np.uint8)
-        palette[[0, 255]] = 0  # Background and padding.
+        palette[_CLEAR] = 0
         layer = palette[shrunk(data)]
     pairs = zip(record.values(keys.OBJECT_MASK), record.values(keys.OBJECT_LABEL), strict=False)
     masks = [(shrunk(data) > 0, label) for data, label in list(pairs)[:MOST_OBJECTS]]

@@ -1,11 +1,16 @@
+import csv
 import io
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from beam_pipeline import convert, update
 from tests.support.browser import Browser, find_chromium
+from tests.support.images import encoded, photo, write
 from tests.support.pages import HOSTILE
+from tests.support.records import read_manifest
 
 pytestmark = pytest.mark.slow
 _OPEN_ALL = "document.querySelectorAll('details').forEach(each => each.open = true)"
@@ -50,7 +55,7 @@ def test_nothing_sticks_out_of_a_narrow_screen(browser, page, width):
 def test_script_stays_text(browser, faulty, report):
     report(faulty)
     browser.open(faulty / "report.html")
-    assert browser.evaluate("document.querySelectorAll('script, [onerror]').length") == 0
+    assert browser.evaluate("document.querySelectorAll('script, [onerror]').length") == 1
     names = browser.evaluate("[...document.querySelectorAll('.sheet b')].map(b => b.innerText)")
     assert set(HOSTILE[:3]) <= set(names)
 
@@ -67,7 +72,7 @@ def test_light_and_dark(browser, faulty, report, scheme):
 def test_a_mask_lies_on_its_object_until_it_is_switched_off(browser, annotated, report):
     report(annotated)
     browser.open(annotated / "report.html")
-    frame = browser.evaluate("document.querySelector('.frame').getBoundingClientRect().toJSON()")
+    frame = browser.evaluate("pictures.querySelector('.frame').getBoundingClientRect().toJSON()")
 
     def is_tinted(x, y):
         """At this pixel of the stored 200x200 image, which is grey."""
@@ -77,3 +82,31 @@ def test_a_mask_lies_on_its_object_until_it_is_switched_off(browser, annotated, 
     assert is_tinted(110, 105) and not is_tinted(170, 120) and not is_tinted(50, 105)
     browser.evaluate("document.getElementById('show-masks').click()")
     assert not is_tinted(110, 105)
+
+
+def test_a_click_enlarges_a_picture_and_shows_its_id(browser, faulty, report):
+    report(faulty)
+    browser.open(faulty / "report.html")
+    browser.evaluate("document.querySelector('#suspects img').click()")
+    assert browser.evaluate("enlarged.innerText").strip() == "train/cats/007.jpg"
+    assert browser.evaluate("enlarged.querySelector('img').clientWidth") > 500
+    browser.evaluate("enlarged.click()")
+    assert not browser.evaluate("enlarged.open")
+
+
+def test_ticked_pictures_are_saved_as_a_list_for_exclude(browser, tmp_path, report):
+    names = ["=1+1.jpg", 'a, "b".jpg', "it's <b>é.jpg", "stays.jpg"]
+    for number, name in enumerate(names):
+        write(tmp_path / "in" / name, encoded(photo(number)))
+    convert(tmp_path / "in", out := tmp_path / "out")
+    report(out)
+    browser.open(out / "report.html")
+    browser.evaluate("document.querySelectorAll('#pictures .tick').forEach(box => box.click())")
+    browser.evaluate("document.querySelector('[aria-label$=\"stays.jpg\"]').click()")
+    assert browser.evaluate("basket.innerText").startswith("3 ticked")
+    browser.evaluate("addEventListener('click', event => event.preventDefault())")
+    address = browser.evaluate("(link => (link.click(), link.href))(basket.querySelector('a'))")
+    saved = unquote(address.partition(",")[2])
+    assert "'=1+1.jpg" in [row[0] for row in csv.reader(io.StringIO(saved))]
+    update(out, exclude=write(tmp_path / "exclude.csv", saved.encode()))
+    assert [name for name, row in read_manifest(out).items() if not row["reason"]] == names[3:]

@@ -12,6 +12,7 @@ from beam_pipeline import storage
 from tests.support import pages
 from tests.support.images import draw_folders, encoded, photo, psnr, write
 from tests.support.pages import having, section, text_of
+from tests.support.planted import PLANTED, draw_planted
 from tests.support.records import read_stats
 
 
@@ -67,10 +68,37 @@ def test_duplicates_are_found_far_beyond_what_the_sheets_read(tmp_path, report):
     assert "was not found" in text_of(report(tmp_path / "out", "--max_read", "1kB"))
 
 
+def test_suspects_come_first_with_twins_side_by_side(tmp_path, report):
+    beam_pipeline.convert(draw_planted(tmp_path / "in"), tmp_path / "out")
+    first = report(tmp_path / "out").find(".//section[@id]")
+    cases = [[image.get("alt") for image in case.iter("img")] for case in having(first, "case")]
+    assert cases[0] == ["train/cats/leak.jpg", "valid/cats/0.jpg"]
+    assert ["train/dogs/blank.jpg"] in cases and len(cases) == len(PLANTED)
+    for image in first.iter("img"):
+        shown, source = pages.picture(image.get("src")), tmp_path / "in" / image.get("alt")
+        means = (np.mean(each) for each in (shown, Image.open(source).convert("RGB")))
+        assert next(means) == pytest.approx(next(means), abs=3)
+    assert "Beyond --max_read" in text_of(report(tmp_path / "out", "--max_read", "1kB"))
+
+
+def test_class_masks_have_a_legend(tmp_path, report):
+    mask = np.zeros((48, 64), np.uint8)
+    mask[:12], mask[12:18] = 1, 2
+    write(tmp_path / "images/a.jpg", encoded(photo()))
+    write(tmp_path / "masks/a.png", encoded(Image.fromarray(mask), "PNG"))
+    options = {"class_masks": tmp_path / "masks", "class_names": "ground,sky,<b>"}
+    beam_pipeline.convert(tmp_path / "images", tmp_path / "out", **options)
+    page = report(tmp_path / "out")
+    legend = [text_of(each) for each in page.find(".//*[@id='mask-legend']").iter("li")]
+    assert legend == ["ground (0) 62.5%", "sky (1) 25.0%", "<b> (2) 12.5%"]
+    assert list(pages.sheets(page)) == [("train", "With class masks")]
+
+
 def test_users_text_stays_text(faulty, annotated, report):
     for folder in (faulty, annotated):
         page = report(folder)
-        assert not list(page.iter("script")) and "<script>" in text_of(section(page, "pictures"))
+        (script,) = page.iter("script")
+        assert "alert" not in script.text and "<script>" in text_of(section(page, "pictures"))
         for name, value in (pair for element in page.iter() for pair in element.items()):
             assert not name.startswith("on")
             assert name not in ("src", "href") or value.startswith(("data:", "#"))
@@ -205,6 +233,6 @@ def test_clear_errors(faulty, tmp_path, cli):
     for damaged in (whole[:500], whole[:100] + b"rot" + whole[103:]):
         shard.write_bytes(damaged)
         result = cli("report", folder)
-        assert result.returncode == 1 and f"{shard} is damaged" in result.stderr
+        assert result.returncode == 1 and f"Error: {shard} " in result.stderr
     assert not (folder / "report.html").exists()
     assert "not a data set" in cli("report", tmp_path).stderr

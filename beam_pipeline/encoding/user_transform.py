@@ -1,0 +1,101 @@
+"""Runs the user's function on a decoded image."""
+
+import base64
+import copy
+import dataclasses
+import functools
+import pickle
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from beam_pipeline.config.transform import UserTransform
+from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.dataset import keys
+from beam_pipeline.encoding.image import colour, resize
+from beam_pipeline.encoding.image.decode import DecodedImage
+from beam_pipeline.errors import DataError, UsageError
+from beam_pipeline.sample import RejectedError, Sample
+from beam_pipeline.sample.geometry import Size, fit_geometry
+from beam_pipeline.sample.resampling import to_image
+
+DROPPED_BY_IT = "transform"
+_loading = threading.Lock()
+
+
+def function_of(transform: UserTransform) -> Callable[..., Any]:
+    """Its file is run once in each process."""
+    with _loading:
+        return _loaded(transform)
+
+
+@functools.lru_cache(maxsize=4)
+def _loaded(transform: UserTransform) -> Callable[..., Any]:
+    module = types.ModuleType(f"shardwright_transform_{transform.digest}")
+    module.__file__, sys.modules[module.__name__] = transform.file, module
+    try:
+        if transform.pickled:
+            return pickle.loads(base64.b64decode(transform.pickled))
+        exec(compile(transform.source, transform.file, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"--transform cannot be loaded. {_explained(error, transform)}") from None
+    if not callable(function := getattr(module, transform.name, None)):
+        raise UsageError(f"{transform.file} has no function {transform.name}.\nCheck --transform.")
+    return function
+
+
+def _explained(error: BaseException, transform: UserTransform) -> str:
+    steps = traceback.extract_tb(error.__traceback__)
+    numbers = [each.lineno for each in steps if each.filename == transform.file]
+    number = error.lineno if isinstance(error, SyntaxError) else numbers[-1] if numbers else None
+    cause = f"{type(error).__name__}: {error}"
+    if not number:
+        return cause
+    line = "".join(transform.source.split("\n")[number - 1 : number]).strip()
+    return f"{cause}\n  {transform.file}, line {number}: {line}"
+
+
+def apply(
+    transform: UserTransform, picture: DecodedImage, sample: Sample, options: EncodeOptions
+) -> tuple[DecodedImage, dict[str, Any]]:
+    """Also gives the features of its columns. Raises RejectedError if it drops the image."""
+    whole, function = fit_geometry(picture.upright_size, None, ""), function_of(transform)
+    upright = resize.transform(picture.pixels, whole, "nearest", orientation=picture.orientation)
+
+    def failure(cause: str) -> DataError:
+        return DataError(f"--transform failed on {sample.id} ({sample.uri}): {cause}")
+
+    try:
+        result = function(to_image(upright).copy(), copy.copy(sample))
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        fix = "Correct it, or let it return None to drop such an image."
+        raise failure(f"{_explained(error, transform)}\n{fix}") from None
+    if result is None:
+        raise RejectedError(DROPPED_BY_IT, "the function gave None")
+    image, columns = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    if not (isinstance(image, Image.Image) and all(image.size) and isinstance(columns, Mapping)):
+        raise failure(f"it gave {result!r:.80}.\nGive an image, an image and a dict, or None.")
+    if (size := Size(*image.size)) != picture.upright_size and (
+        sample.objects or sample.class_mask
+    ):
+        raise failure(
+            f"it made {size} of {picture.upright_size}, where its boxes and masks would not fit.\n"
+            "Keep the size, and resize with --image_size."
+        )
+    features = {}
+    for name, value in columns.items():
+        value = value.item() if isinstance(value, np.generic) else value
+        if type(value) in (str, float, bool) or (type(value) is int and abs(value) < 2**63):
+            features[f"{keys.COLUMN_PREFIX}{name}"] = value
+        elif value is not None:
+            raise failure(f"its column {name} is {value!r:.80}.\nGive a number or a text.")
+    pixels = colour.to_channels(colour.to_eight_bits(image), options.channels, options.background)
+    return dataclasses.replace(picture, pixels=pixels, upright_size=size, orientation=1), features

@@ -1,0 +1,71 @@
+"""Class edits and exclusion, which need no pixel. Each gives `kept`, `dropped` and `findings`."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
+
+from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.sample.batches import Batch
+from beam_pipeline.selection import class_edits, exclusion
+from beam_pipeline.selection.sample_stats import classes_of
+from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
+
+
+def _sifting(step: Callable[..., Any], rule: PCollection) -> beam.PTransform:
+    return beam.FlatMap(_sift, step, AsSingleton(rule)).with_outputs(
+        "dropped", "findings", main="kept"
+    )
+
+
+def _sift(batch: Batch, step: Any, rule: Any) -> Iterator[Any]:
+    kept, dropped, diagnostics = step(batch, rule)
+    yield from [kept] if len(kept) else ()
+    yield from [TaggedOutput("dropped", dropped)] if len(dropped) else ()
+    yield TaggedOutput("findings", diagnostics)
+
+
+@beam.ptransform_fn
+def EditClasses(batches: PCollection, options: SelectionOptions, findings: Any) -> Any:
+    """Also gives the `edits`. `findings` are those of reading."""
+    start = batches.pipeline | "Start" >> beam.Create([options])
+    edits = start | "Read" >> beam.Map(lambda given: class_edits.read_edits(given))
+    edited = batches | "Edit" >> _sifting(class_edits.edit, edits)
+    warnings = (
+        [batches, *findings]
+        | "Sources" >> beam.Flatten()
+        | "Names" >> beam.Map(_class_names)
+        | "AllNames" >> beam.CombineGlobally(lambda each: set().union(*each))
+        | "Warn" >> beam.Map(_warn_of_classes, AsSingleton(edits), options)
+    )
+    found = (edited.findings, warnings) | "Findings" >> beam.Flatten()
+    return {"kept": edited.kept, "dropped": edited.dropped, "findings": found, "edits": edits}
+
+
+def _class_names(item: Any) -> Any:
+    if isinstance(item, Batch):
+        return set(itertools.chain.from_iterable(classes_of(item)))
+    return set(item.declared_classes) if isinstance(item, SourceMetadata) else set()
+
+
+def _warn_of_classes(seen: Any, edits: Any, options: SelectionOptions) -> Diagnostics:
+    return Diagnostics(warnings=set(class_edits.warnings(seen, edits, options)))
+
+
+@beam.ptransform_fn
+def Exclude(batches: PCollection, options: SelectionOptions, base: Any, dropped: Any) -> Any:
+    """`dropped` are the batches that were left out before, whose ids are no mistakes."""
+    start = batches.pipeline | "Start" >> beam.Create([options])
+    of_base = [AsSingleton(base.base)] if base else []
+    listed = start | "Read" >> beam.Map(lambda *given: exclusion.read_exclusion(*given), *of_base)
+    sifted = batches | "Sift" >> _sifting(exclusion.apply, listed)
+    out = AsIter([sifted.dropped, *dropped] | "Out" >> beam.Flatten())
+    warning = listed | "Warn" >> beam.Map(_warn_of_ids, out, AsIter(batches), options.exclude)
+    found = (sifted.findings, warning) | "Findings" >> beam.Flatten()
+    return {"kept": sifted.kept, "dropped": sifted.dropped, "findings": found}
+
+
+def _warn_of_ids(listed: Any, dropped: Any, batches: Any, path: Any) -> Diagnostics:
+    return exclusion.warning(listed, dropped, batches, path)

@@ -1,0 +1,121 @@
+"""Applies --rename_classes, --keep_classes and --drop_classes, before anything is counted."""
+
+import csv
+import difflib
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from beam_pipeline.config.values import as_renames
+from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample import masks
+from beam_pipeline.sample.batches import Batch, Same
+from beam_pipeline.sample.class_edits import ClassEdits
+from beam_pipeline.sources.class_names import read_names
+from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
+from beam_pipeline.sources.parsing.text import TextFile
+
+CLASS_DROPPED = "class_dropped"
+_MOST_WARNINGS = 5
+_HEADERS = {"old", "from", "source", "original"}
+
+
+def are_asked_for(options: SelectionOptions) -> bool:
+    return bool(options.rename_classes or options.keep_classes or options.drop_classes)
+
+
+def read_edits(options: SelectionOptions) -> ClassEdits:
+    def names(given: tuple[str, ...] | str) -> dict[str, None]:
+        listed = read_names(TextFile(given, options.encoding)) if isinstance(given, str) else given
+        if given and not listed:
+            raise DataError(f"{given} names no class.\nWrite one on each line.")
+        return dict.fromkeys(spelling for name in listed for spelling in _spellings(name))
+
+    given = options.rename_classes
+    pairs = _read_pairs(TextFile(given, options.encoding)) if isinstance(given, str) else given
+    renames = {spelling: new for old, new in pairs.items() for spelling in _spellings(old)}
+    return ClassEdits(renames, names(options.keep_classes), names(options.drop_classes))
+
+
+def _spellings(name: str) -> list[str]:
+    """A folder's name may have its accents either way."""
+    return [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+
+
+def _read_pairs(file: TextFile) -> dict[str, str]:
+    pairs: list[tuple[str, str]] = []
+    for number, line in enumerate(map(str.strip, file.lines()), start=1):
+        mark = next((each for each in "=\t;," if each in line), "=")
+        if not (
+            cells := list(
+                filter(None, next(csv.reader([line], delimiter=mark, skipinitialspace=True), []))
+            )
+        ):
+            continue
+        if len(cells) != 2:
+            raise DataError(
+                f"{file.path}, line {number}: it is no pair.\nWrite old=new, or old,new."
+            )
+        if pairs or cells[0].lower().replace("_", " ").split()[0] not in _HEADERS or mark == "=":
+            pairs.append((cells[0], cells[1]))
+    try:
+        return as_renames(pairs)
+    except ValueError as error:
+        raise DataError(f"{file.path}: {error}.\nGive each class one new name.") from None
+
+
+def edit(batch: Batch, edits: ClassEdits) -> tuple[Batch, Batch, Diagnostics]:
+    """Those that stay, those that are dropped, and the counts."""
+    samples, kept, lost, diagnostics = batch.items(), [], [], Diagnostics()
+    for row, sample in enumerate(samples):
+        labels, objects = edits.of_names(sample.labels), edits.of_objects(sample.objects)
+        if sample.labels and not labels:
+            lost.append(row)
+            continue
+        kept.append(row)
+        diagnostics.repairs["object_of_dropped_class"] += len(sample.objects) - len(objects)
+        if masks.is_panoptic(sample.objects) and not objects:
+            sample.class_mask = None
+        sample.labels, sample.objects = labels, objects
+    edited = Batch.of(samples)
+    changed = {name: edited[name] for name in ("labels", "objects", "class_mask")}
+    diagnostics.repairs, diagnostics.dropped = (
+        +diagnostics.repairs,
+        +Counter({CLASS_DROPPED: len(lost)}),
+    )
+    dropped = batch.take(lost).with_columns(reason=Same(CLASS_DROPPED))
+    return batch.with_columns(**changed).take(kept), dropped, diagnostics
+
+
+def edit_metadata(metadata: SourceMetadata, edits: ClassEdits) -> None:
+    """A class that others merge into keeps its own category id."""
+    places = sorted(metadata.declared_classes.items(), key=lambda pair: -pair[1])
+    metadata.declared_classes = {new: at for name, at in places if (new := edits.of(name))}
+    staying = {name for name, _ in metadata.category_ids if edits.of(name) == name}
+    metadata.category_ids = {
+        (new, number)
+        for name, number in metadata.category_ids
+        if (new := edits.of(name)) and (new == name or new not in staying)
+    }
+
+
+def warnings(seen: Collection[str], edits: ClassEdits, options: SelectionOptions) -> Iterator[str]:
+    renamed = {edits.renames.get(name, name) for name in seen}
+    checks: dict[str, tuple[Collection[str], Collection[str]]] = {
+        "rename": (edits.renames, seen),
+        "keep": (edits.keep, renamed),
+        "drop": (edits.drop, renamed),
+    }
+    for flag, (given, classes) in checks.items():
+        absent = {
+            _spellings(name)[1]
+            for name in given
+            if not any(each in classes for each in _spellings(name))
+        }
+        for name in sorted(absent)[:_MOST_WARNINGS]:
+            nearest = difflib.get_close_matches(name, sorted(classes), 1, 0)
+            hint = f" The nearest is {nearest[0]!r}." if nearest else ""
+            yield f"--{flag}_classes names {name!r}, and there is no such class.{hint}"
+    if options.class_masks:
+        yield "The values in class masks do not follow the classes. Map them with --mask_values."

@@ -1,0 +1,130 @@
+"""The written rows of a data set as arrays, with no Python object for each."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from beam_pipeline import storage
+from beam_pipeline.curation.near import Prints
+from beam_pipeline.dataset import derived_rows, keys, manifest_files, published
+from beam_pipeline.dataset.looks import count_odd_boxes
+from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.record import Record
+from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.encoding.image import looks
+from beam_pipeline.encoding.image.encode import decode_stored
+from beam_pipeline.errors import DataError
+from beam_pipeline.reading.stored import stored_size
+from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
+from beam_pipeline.sample.split_names import TEST, VALIDATION
+
+_NUMBERS = (
+    "source_width",
+    "source_height",
+    "darkest",
+    "lightest",
+    "sharpness",
+    "odd_boxes",
+    "objects",
+)
+_READ = ("id", "status", "split", "labels", "sha256", "phash", "colours", *_NUMBERS)
+# Of the copies of a picture, that with the lowest is kept.
+AGAINST, HELD_OUT, TRAINING = 0, 2, 3
+_STANDINGS = {TEST: 1, VALIDATION: HELD_OUT}
+_NO_HASH, _NO_COLOURS = "0" * 64, "A" * 256
+
+
+class AuditRows(NamedTuple):
+    # `id`, `split` and `labels`.
+    names: pa.Table
+    # Floats with NaN for null, and the `standing`.
+    numbers: dict[str, np.ndarray]
+    # The start of each `sha256`, or 0.
+    files: np.ndarray
+    prints: Prints
+
+    @classmethod
+    def read(cls, folders: Sequence[str]) -> Self:
+        """The first is the one to audit, and the others are compared against."""
+        each = [(folder, published.read_stats(folder)) for folder in folders]
+        total, start, names = sum(stats.counts.written for _, stats in each), 0, []
+        numbers = {name: np.zeros(total, np.float32) for name in (*_NUMBERS, "standing")}
+        files = np.zeros(total, np.uint64)
+        prints = Prints(*(np.zeros((total, *x.shape[1:]), x.dtype) for x in Prints.parse([], [])))
+        for place, (folder, stats) in enumerate(each):
+            for table in _tables(folder, stats):
+                own = slice(start, start := start + len(table))
+                if start > total:
+                    break
+                names.append(table.select(["id", "split", "labels"]))
+                for name in _NUMBERS:
+                    numbers[name][own] = table[name].to_numpy()
+                splits = manifest_files.as_list(table["split"])
+                numbers["standing"][own] = (
+                    AGAINST if place else [_STANDINGS.get(s, TRAINING) for s in splits]
+                )
+                texts = functools.partial(_texts, table)
+                files[own] = np.frombuffer(
+                    bytes.fromhex("".join(texts("sha256", _NO_HASH))), np.uint64
+                )[::4]
+                prints.hashes[own], prints.colours[own] = Prints.parse(
+                    texts("phash", _NO_HASH), texts("colours", _NO_COLOURS)
+                )
+        if start != total:
+            raise published.damaged_shard(
+                " or ".join(folders), "its manifest does not fit stats.json"
+            )
+        return cls(pa.concat_tables(names), numbers, files, prints)
+
+    def values(self, column: str, rows: np.ndarray) -> list[Any]:
+        return self.names[column].take(rows).to_pylist()
+
+
+def _texts(table: pa.Table, column: str, blank: str) -> list[str]:
+    return manifest_files.as_list(compute.fill_null(table[column], blank))
+
+
+def _tables(folder: str, stats: Stats) -> Iterator[pa.Table]:
+    if stats.feature_map and not stats.manifest:
+        raise DataError(
+            f"{folder} holds features.\nAudit the set that they are of, with --features."
+        )
+    with published.one_version(folder):
+        tables = (
+            manifest_files.read_manifest(folder, stats, _READ)
+            if stats.manifest
+            else _of_records(folder, stats)
+        )
+        yield from (table.filter(manifest_files.is_written(table)) for table in tables)
+
+
+def _of_records(folder: str, stats: Stats) -> Iterator[pa.Table]:
+    size = stored_size(stats, Size(LONGEST_SIDE, LONGEST_SIDE))
+    for shard in (shard for shard in stats.shards if shard.size == size):
+        records = map(Record, published.read_records(folder, shard))
+        row_of = functools.partial(_measured, stats=stats, split=shard.split)
+        yield manifest_files.of_rows(list(storage.overlapped(row_of, records)))
+
+
+def _measured(record: Record, stats: Stats, split: str) -> ManifestRow:
+    try:
+        pixels = decode_stored(record.image, stats.image_format, stats.channels)
+    except (OSError, ValueError):
+        raise DataError(
+            f"The picture of {record.id} does not decode.\nRun `shardwright verify`."
+        ) from None
+    # Without its padding.
+    left, top = (max(0, round(each)) for each in record.values(keys.SOURCE_OFFSET) or (0, 0))
+    row, (height, width, _) = derived_rows.row_of(record, stats, split), pixels.shape
+    return row._replace(
+        source_width=row.source_width or width,
+        source_height=row.source_height or height,
+        odd_boxes=count_odd_boxes(record.features, {}),
+        **looks.measure(
+            np.ascontiguousarray(pixels[top : height - top, left : width - left])
+        )._asdict(),
+    )

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from beam_pipeline import convert, update
+from beam_pipeline.curation import duplicates
+from tests.support.annotated import coco, lay_out
+from tests.support.images import draw_folders, encoded, photo, write
+from tests.support.planted import draw_planted
+from tests.support.records import by_name, read_manifest, read_records, shard_bytes
+
+COPIES = {"copy.jpg": "duplicate", "leak.jpg": "near_duplicate", "small.png": "near_duplicate"}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return draw_planted(tmp_path_factory.mktemp("planted"))
+
+
+def left_out(folder):
+    rows = read_manifest(folder)
+    assert set(by_name(read_records(folder))) == {n for n in rows if not rows[n]["reason"]}
+    return {name.rpartition("/")[2]: row["reason"] for name, row in rows.items() if row["reason"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"duplicates": "drop_near"}, COPIES),
+        ({"duplicates": "drop_leaks"}, {"leak.jpg": "leak"}),
+        (
+            {"drop": "blank,dark,odd_shape", "min_side": 100},
+            {"blank.jpg": "blank", "dark.jpg": "dark", "long.jpg": "odd_shape"}
+            | {"tiny.jpg": "min_side"},
+        ),
+    ],
+)
+def test_an_update_drops_what_a_conversion_does(source, tmp_path, work, options, expected):
+    convert(source, tmp_path / "fresh", image_size=32, **options)
+    assert left_out(tmp_path / "fresh") == expected
+    convert(source, tmp_path / "updated", image_size=32)
+    work.clear()
+    update(tmp_path / "updated", **options)
+    assert shard_bytes(tmp_path / "updated") == shard_bytes(tmp_path / "fresh")
+    assert not work.decoded
+
+
+def test_near_duplicates_are_dropped_by_many_workers(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(duplicates, "_PRINTS_PER_BUCKET", 4)
+    convert(source, tmp_path, image_size=32, duplicates="drop_near")
+    assert left_out(tmp_path) == COPIES
+
+
+def test_classes_are_merged_and_dropped_and_mistakes_named(tmp_path):
+    source = draw_folders(tmp_path / "in", {"cat": 2, "kitten": 1, "dog": 3, "other": 1})
+    stats = convert(
+        source,
+        tmp_path / "out",
+        rename_classes=write(tmp_path / "names.csv", "\ufeffold,new\r\nkitten,cat\r\n".encode()),
+        drop_classes="other,dgo",
+        exclude=write(tmp_path / "ids.txt", b"dog/001.jpg\ndog/002.jpeg\n"),
+    )
+    assert stats.splits["train"].class_counts == {"cat": 3, "dog": 2}
+    assert stats.drops == {"class_dropped": 1, "excluded": 1}
+    warnings = " ".join(stats.warnings)
+    assert "'dgo', and there is no such class. The nearest is 'dog'" in warnings
+    assert "such as dog/002.jpeg. The nearest is dog/002.jpg" in warnings
+
+
+def test_boxes_and_masks_follow_their_classes(tmp_path, work):
+    objects = [
+        {"category_id": n, "bbox": [10 * n, 0, 10, 10]}
+        | {"segmentation": [[10 * n, 0, 10 * n + 10, 0, 10 * n, 10]]}
+        for n in (1, 2, 3)
+    ]
+    document = json.dumps(coco(["a.jpg"], objects, ["cat", "car", "kitten"])).encode()
+    lay_out(tmp_path / "in", {"a.jpg": encoded(photo(size=(100, 50))), "a.json": document})
+    convert(tmp_path / "in/a.json", tmp_path / "all", include="boxes,masks")
+    work.clear()
+    edits = {"rename_classes": "kitten=cat", "keep_classes": "cat"}
+    update(tmp_path / "all", tmp_path / "updated", **edits)
+    assert not work.decoded
+    convert(tmp_path / "all", tmp_path / "copied", **edits)
+    (before,) = read_records(tmp_path / "all")
+    for name in ("updated", "copied"):
+        (record,) = read_records(tmp_path / name)
+        assert record["image/object/class/text"] == [b"cat", b"cat"]
+        assert record["image/object/bbox/xmin"] == pytest.approx([0.1, 0.3])
+        assert record["image/object/mask"] == before["image/object/mask"][::2]
