@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> None:
         )
     if suspects:
         command = shlex.join(["shardwright", "update", options.folder, "--exclude", options.output])
-        lines.append(f"To leave them out: {command}")
+        lines.append(f"Delete the rows that are fine, then run: {command}")
     summary = {"images": found.images, "suspects": suspects, "counts": found.counts}
     summary |= {"label_conflicts": found.label_conflicts, "output": options.output}
     shown = [*((grid, "") if worst else ()), *(Text(printable(line)) for line in lines)]

@@ -34,6 +34,11 @@ def is_blank(darkest: Any, lightest: Any) -> Any:
     return lightest - darkest < _LEAST_RANGE
 
 
+def useful_pixels(width: Any, height: Any, sharpness: Any) -> Any:
+    """Of several copies, that with the most is the best. A blurred one has none."""
+    return width * height * (1 - (sharpness < _LEAST_SHARPNESS))
+
+
 def flaws(darkest: Any, lightest: Any, sharpness: Any, size: Size) -> dict[str, tuple[Any, Any]]:
     """For each: whether the image has it, and how badly, from 0 to 1.
 

@@ -1,5 +1,6 @@
 """One work unit to one part file."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import NamedTuple, Self
 from beam_pipeline.dataset import looks
 from beam_pipeline.dataset.changes import ADDED
 from beam_pipeline.dataset.commits import UnitDigests
+from beam_pipeline.dataset.looks import useful_pixels
 from beam_pipeline.dataset.manifest import REJECTED, HashEntry, ManifestRow
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding import carried
@@ -74,11 +76,12 @@ def encode_unit(
             key,
             number,
             row.change == ADDED,
-            (row.source_width or 0) * (row.source_height or 0),
+            useful_pixels(row.source_width or 0, row.source_height or 0, sharpness),
             *_print(row) if context.compares_looks else (),
         )
         for number, row in enumerate(rows)
         if row.is_written
+        for sharpness in [math.nan if row.sharpness is None else row.sharpness]
     ]
     return EncodedUnit(
         Part.of(path, key, footer, dropped),

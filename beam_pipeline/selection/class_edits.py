@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -18,7 +19,9 @@ from beam_pipeline.sources.parsing.text import TextFile
 
 CLASS_DROPPED = "class_dropped"
 _MOST_WARNINGS = 5
-_HEADERS = {"old", "from", "source", "original"}
+_OLD, _NEW = {"old", "from", "source", "original"}, {"new", "to", "target"}
+# Excel's.
+_SEP_LINE = re.compile("sep=.?")
 
 
 def are_asked_for(options: SelectionOptions) -> bool:
@@ -44,21 +47,24 @@ def _spellings(name: str) -> list[str]:
 
 
 def _read_pairs(file: TextFile) -> dict[str, str]:
-    pairs: list[tuple[str, str]] = []
-    for number, line in enumerate(map(str.strip, file.lines()), start=1):
-        mark = next((each for each in "=\t;," if each in line), "=")
-        if not (
-            cells := list(
-                filter(None, next(csv.reader([line], delimiter=mark, skipinitialspace=True), []))
-            )
-        ):
-            continue
-        if len(cells) != 2:
+    lines = [(n, text) for n, line in enumerate(file.lines(), 1) if (text := line.strip())]
+    lines = [(n, text) for n, text in lines if text.strip("\t;,") and not _SEP_LINE.fullmatch(text)]
+    if not lines:
+        raise DataError(f"{file.path} is empty.\nWrite old=new on each line.")
+    mark = next((each for each in "=\t;," if each in lines[0][1]), "=")
+    rows = [
+        (n, next(csv.reader([text], delimiter=mark, skipinitialspace=True))) for n, text in lines
+    ]
+    titles = [re.split("[ _]", cell.strip().lower())[0] for cell in rows[0][1]]
+    places = [n for names in (_OLD, _NEW) for n, title in enumerate(titles) if title in names]
+    has_header, pairs = len(places) == 2 and mark != "=", []
+    for number, cells in rows[has_header:]:
+        chosen = [cells[n] for n in places if cells[n:]] if has_header else cells
+        if len(pair := [cell for cell in chosen if cell.strip()]) != 2:
             raise DataError(
                 f"{file.path}, line {number}: it is no pair.\nWrite old=new, or old,new."
             )
-        if pairs or cells[0].lower().replace("_", " ").split()[0] not in _HEADERS or mark == "=":
-            pairs.append((cells[0], cells[1]))
+        pairs.append((pair[0], pair[1]))
     try:
         return as_renames(pairs)
     except ValueError as error:

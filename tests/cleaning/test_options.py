@@ -1,12 +1,15 @@
 import json
 
 import pytest
+from PIL import ImageFilter
 
-from beam_pipeline import convert, update
+from beam_pipeline import audit, convert, update
 from beam_pipeline.curation import duplicates
+from beam_pipeline.selection.class_edits import _read_pairs
+from beam_pipeline.sources.parsing.text import TextFile
 from tests.support.annotated import coco, lay_out
 from tests.support.images import draw_folders, encoded, photo, write
-from tests.support.planted import draw_planted
+from tests.support.planted import draw_planted, scene
 from tests.support.records import by_name, read_manifest, read_records, shard_bytes
 
 COPIES = {"copy.jpg": "duplicate", "leak.jpg": "near_duplicate", "small.png": "near_duplicate"}
@@ -87,3 +90,31 @@ def test_boxes_and_masks_follow_their_classes(tmp_path, work):
         assert record["image/object/class/text"] == [b"cat", b"cat"]
         assert record["image/object/bbox/xmin"] == pytest.approx([0.1, 0.3])
         assert record["image/object/mask"] == before["image/object/mask"][::2]
+
+
+def test_the_sharp_copy_is_kept_though_a_blurred_one_is_larger(tmp_path):
+    blurred = scene(1).resize((300, 225)).filter(ImageFilter.GaussianBlur(3))
+    lay_out(tmp_path / "in", {"blurred.jpg": encoded(blurred), "sharp.jpg": encoded(scene(1))})
+    convert(tmp_path / "in", out := tmp_path / "out")
+    assert [each.id for each in audit(out).suspects] == ["blurred.jpg"] * 2
+    update(out, duplicates="drop_near")
+    assert left_out(out) == {"blurred.jpg": "near_duplicate"}
+
+
+def test_an_empty_exclude_brings_all_back(source, tmp_path):
+    listed = write(tmp_path / "a.csv", b"id;issue\r\ntrain/dogs/dark.jpg;dark\r\n")
+    assert convert(source, out := tmp_path / "out", exclude=listed).drops == {"excluded": 1}
+    assert update(out, exclude="").drops == {}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kitten = cat\n\nold hat=hat\n",
+        "kitten\tcat\t\r\nold hat\that\r\n",
+        "sep=;\nNew name;Count;Old name\ncat;3;kitten\n;;\nhat;1;old hat\n",
+    ],
+)
+def test_files_of_renames(tmp_path, text):
+    path = write(tmp_path / "names.csv", text.encode())
+    assert _read_pairs(TextFile(str(path), None)) == {"kitten": "cat", "old hat": "hat"}

@@ -60,7 +60,9 @@ def copies(rows: AuditRows) -> Iterator[Found]:
     # As `duplicates.rank` has it.
     names = compute.rank(rows.names["id"].take(members), tiebreaker="first").to_numpy()
     is_bare = compute.list_value_length(rows.names["labels"].take(members)).to_numpy() == 0
-    pixels = (values["source_width"] * values["source_height"])[members]
+    pixels = looks.useful_pixels(
+        *(values[name][members] for name in ("source_width", "source_height", "sharpness"))
+    )
     members = members[
         np.lexsort((names, -pixels, is_bare, values["standing"][members], groups[members]))
     ]
