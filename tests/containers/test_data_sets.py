@@ -36,6 +36,7 @@ def made(request, tmp_path):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made", SETS, indirect=True)
 def test_it_is_resharded_with_the_same_records_and_nothing_decoded(
     made, tmp_path, monkeypatch, cli

@@ -48,6 +48,7 @@ def test_every_container_has_a_suffix():
     assert list(layout.SUFFIXES) == ["tfrecord", *OTHERS]
 
 
+@pytest.mark.slow
 def test_every_command_works(made, photos, cli, tmp_path):
     assert cli("verify", made, "--decode").stdout.startswith("OK: 150 records in 6 shards")
     assert "cat/0" in cli("inspect", made).stdout
@@ -178,6 +179,7 @@ def test_random_damage_to_a_shard_is_read_or_named(made, tmp_path):
     assert refused > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", sorted(SETS.keys() - {"kaggle"}))
 def test_through_every_container_and_back_nothing_changes(kind, tmp_path, monkeypatch, cli):
     folder = first = make(tmp_path, kind)

@@ -43,6 +43,7 @@ def test_tensorflow_decodes_every_record_and_agrees_with_the_statistics(converte
     assert size.channel_std == pytest.approx(np.sqrt(sums[2] / sums[0] - mean**2), abs=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_a_bucket_gives_the_same_shards(converted, real_data, request, tmp_path, name):
     # The emulator's time grows with the square of its objects.

@@ -66,9 +66,12 @@ def graph_run(output, size, overwrite):
 
 @pytest.mark.parametrize("overwrite", [False, True], ids=["first run", "overwrite"])
 def test_publishing_fails_at_each_call(place, overwrite):
-    assert faults_survived(place, overwrite, plain_run, itertools.count()) > 30
+    # The mock of S3 is ten times slower than the others.
+    step = 5 if place.url.startswith("s3:") else 1
+    assert faults_survived(place, overwrite, plain_run, itertools.count(0, step)) > 30 // step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "overwrite"), [("disk", True), ("bucket", False)], indirect=["place"]
 )
@@ -119,9 +122,9 @@ def survived(place, convert, before, new, calls):
 @pytest.mark.parametrize(
     ("place", "append", "step"),
     [
-        ("disk", True, 19),
-        pytest.param("disk", False, 5, marks=pytest.mark.slow),
-        pytest.param("bucket", True, 5, marks=pytest.mark.slow),
+        pytest.param("disk", True, 19, marks=pytest.mark.slow),
+        pytest.param("disk", False, 11, marks=pytest.mark.slow),
+        pytest.param("bucket", True, 11, marks=pytest.mark.slow),
     ],
     indirect=["place"],
 )

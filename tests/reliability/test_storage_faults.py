@@ -22,6 +22,7 @@ def bucket(fake_gcs, monkeypatch):
     return place
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [429, 500, 503, RESET, LOST_RESPONSE, CUT_BODY])
 def test_every_request_fails_once_and_the_run_succeeds(bucket, fake_gcs, fault):
     convert("gs://bucket/in", "gs://bucket/calm", num_shards=2)

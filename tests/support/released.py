@@ -23,6 +23,9 @@ CONVERSIONS = {
     "1-kaggle": (_FOUR, "--layout kaggle --image_size 8 --splits train:0.5,validation:0.5"),
     "1-sizes": (_FOUR | {"cat/bad.jpg": b"bad"}, "--image_size 8,16x8 --index --max_rejected 1"),
     "1-masks": (golden.INPUTS["coco"], "--input_format coco --include masks --image_size 32"),
+    "2": (_FOUR, "--container parquet --image_size 8"),
+    "2-array_record": (_FOUR, "--container array_record --image_size 8"),
+    "2-webdataset": (_FOUR, "--container webdataset --image_size 8"),
 }
 ONE_DEVICE = ["--cpu_devices", "1", "--batch_size", "2"]
 # The data set and the flags of each. They are trained for one epoch.

@@ -34,6 +34,7 @@ def comparable(records):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "layout"), [*((kind, "") for kind in SETS if kind != "kaggle"), ("sizes", "coco")]
 )

@@ -106,7 +106,7 @@ def test_a_damaged_base_is_named_and_mended_from_the_sources(source, out):
     with pytest.raises(ShardwrightError, match=f"{shard} is damaged"):
         update(out)
     shard.unlink()
-    assert "missing or cut: 1" in str(update(out).warnings)
+    assert "missing or damaged: 1" in str(update(out).warnings)
     assert stored(out).items() > before.items()
 
 
