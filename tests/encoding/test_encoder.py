@@ -36,11 +36,11 @@ def test_read_ahead_is_bounded_in_bytes(tmp_path, fake_bucket, fake_gcs, monkeyp
         [],
     )
 
-    def slow_make(*arguments):
+    def slow_make(*arguments, **named):
         time.sleep(0.02)
         ahead.append(sum(request.action == "read" for request in fake_gcs.requests) - len(made))
         made.append(arguments[1])
-        return make(*arguments)
+        return make(*arguments, **named)
 
     monkeypatch.setattr(encoder, "_READ_AHEAD_BYTES", 2_500_000)
     monkeypatch.setattr(encoder, "convert_file", slow_make)
