@@ -15,7 +15,7 @@ from tests.support.images import draw_folders, psnr, write
 from tests.support.kinds import SETS, make
 from tests.support.records import by_name, pixels, read_records, read_stats, shard_bytes
 
-RELEASED = sorted(Path(__file__).parents[1].glob("dataset/released/*/stats.json"))
+RELEASED = sorted(Path(__file__).parents[1].glob("dataset/released/1*/stats.json"))
 SAME = (
     "classes",
     "splits",

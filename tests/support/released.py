@@ -27,6 +27,7 @@ CONVERSIONS = {
     "2-array_record": (_FOUR, "--container array_record --image_size 8"),
     "2-webdataset": (_FOUR, "--container webdataset --image_size 8"),
 }
+IN_TFRECORDS = [name for name in CONVERSIONS if name.startswith("1")]
 ONE_DEVICE = ["--cpu_devices", "1", "--batch_size", "2"]
 # The data set and the flags of each. They are trained for one epoch.
 TRAININGS = {

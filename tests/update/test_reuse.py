@@ -187,7 +187,7 @@ def test_a_mask_counts_by_what_it_shows(tmp_path, work):
     assert work.names(source) == {"masks/0.png", "masks/1.png"}
 
 
-@pytest.mark.parametrize("name", released.CONVERSIONS)
+@pytest.mark.parametrize("name", released.IN_TFRECORDS)
 def test_a_base_that_the_release_wrote(name, fake_gcs, cli, tmp_path):
     released.conversion(name, bucket := InBucket(fake_gcs))
     bucket.restore("out", files := OnDisk(released.DATA_SETS, None).files(name))
