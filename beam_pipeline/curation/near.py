@@ -11,6 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from beam_pipeline.dataset.looks import GREY
+
 BANDS, BITS = 16, 256
 MOST_BITS = 40
 _WINDOW, _PAIRS_AT_ONCE = 48, 50_000
@@ -19,7 +21,6 @@ _MOST_BITS_IN_A_WORD = 18
 # In levels of one cell's colour. Saving moves all cells a little, and recolouring a few.
 _COLOUR_LEEWAY, _PER_MEAN_CHANGE, _MOST_COLOUR_CHANGE = 8, 3, 24
 _CHANNELS, _CELLS = 3, 64
-_GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class Prints(NamedTuple):
@@ -48,7 +49,7 @@ class Prints(NamedTuple):
         is_grey = (np.ptp(ours, axis=1).max(axis=1) == 0) | (
             np.ptp(theirs, axis=1).max(axis=1) == 0
         )
-        change[is_grey] = np.abs(_GREY @ (ours - theirs)[is_grey])[:, None]
+        change[is_grey] = np.abs(GREY @ (ours - theirs)[is_grey])[:, None]
         leeway = _COLOUR_LEEWAY + _PER_MEAN_CHANGE * change.mean(axis=(1, 2))
         alike[alike] = change.max(axis=(1, 2)) <= np.minimum(leeway, _MOST_COLOUR_CHANGE)
         return alike

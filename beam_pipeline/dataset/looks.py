@@ -10,6 +10,8 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.sample.geometry import Size
 
 BLANK, BLURRY, DARK, BRIGHT, ODD_SHAPE = "blank", "blurry", "dark", "bright", "odd_shape"
+# Each channel's share of a grey level. The hash depends on it.
+GREY = np.array([0.299, 0.587, 0.114], np.float32)
 # In grey levels.
 _LEAST_RANGE, _DARK_UP_TO, _BRIGHT_FROM = 8, 48, 208
 _LEAST_SHARPNESS, _LONGEST_SHAPE = 0.2, 3.5

@@ -6,8 +6,6 @@ builds a client for each call.
 
 import base64
 import contextlib
-import functools
-import io
 import os
 import re
 import tempfile
@@ -28,7 +26,7 @@ from beam_pipeline.storage import credentials
 from beam_pipeline.storage.base import Children, Entry
 from beam_pipeline.storage.gcs_shortcut import Shortcut
 from beam_pipeline.storage.local import explained
-from beam_pipeline.storage.range_reader import RangeReader
+from beam_pipeline.storage.range_reader import open_object
 
 # Covers 408, 429, 5xx, resets and timeouts. It is passed to every call, because copies and
 # uploads do not retry unless told to.
@@ -211,11 +209,7 @@ class CloudStorage:
                 raise
 
     def open(self, path: str) -> IO[bytes]:
-        entry = self.stat(path)
-        if entry is None:
-            raise NotFoundError(f"Cannot read {path}: there is no such object.\nCheck the path.")
-        read = functools.partial(self.read, path, version=entry.version)
-        return io.BufferedReader(RangeReader(read, entry.size), _STREAM_CHUNK)
+        return open_object(path, self.stat(path), self.read, _STREAM_CHUNK)
 
     @contextlib.contextmanager
     def writer(

@@ -1,9 +1,13 @@
 """A seekable raw stream over a function that reads byte ranges."""
 
+import functools
 import io
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import IO, Any
+
+from beam_pipeline.errors import NotFoundError
+from beam_pipeline.storage.base import Entry
 
 BLOCK, _BLOCKS_AHEAD = 4 * 2**20, 3
 
@@ -59,3 +63,13 @@ class ReadAhead:
                 span = each * BLOCK, min(self._size, (each + 1) * BLOCK)
                 self._blocks[each] = self._pool.submit(self._read, *span)
         return self._blocks[number].result()[offset : offset + end - start]
+
+
+def open_object(
+    path: str, entry: Entry | None, read: Callable[..., bytes], chunk: int
+) -> IO[bytes]:
+    """A stream of the one version of a bucket's object that `entry` describes."""
+    if entry is None:
+        raise NotFoundError(f"Cannot read {path}: there is no such object.\nCheck the path.")
+    read = functools.partial(read, path, version=entry.version)
+    return io.BufferedReader(RangeReader(read, entry.size), chunk)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import itertools
 import os
 import re
@@ -17,7 +16,7 @@ from beam_pipeline.storage import credentials
 from beam_pipeline.storage.base import Children, Entry
 from beam_pipeline.storage.crc import Crc32c
 from beam_pipeline.storage.local import explained
-from beam_pipeline.storage.range_reader import RangeReader
+from beam_pipeline.storage.range_reader import open_object
 
 try:
     import obstore
@@ -171,11 +170,7 @@ class S3:
                 raise
 
     def open(self, path: str) -> IO[bytes]:
-        entry = self.stat(path)
-        if entry is None:
-            raise NotFoundError(f"Cannot read {path}: there is no such object.\nCheck the path.")
-        read = functools.partial(self.read, path, version=entry.version)
-        return io.BufferedReader(RangeReader(read, entry.size), _CHUNK)
+        return open_object(path, self.stat(path), self.read, _CHUNK)
 
     @contextlib.contextmanager
     def writer(

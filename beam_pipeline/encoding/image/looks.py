@@ -7,13 +7,12 @@ import base64
 
 import numpy as np
 
-from beam_pipeline.dataset.looks import Looks
+from beam_pipeline.dataset.looks import GREY, Looks
 from beam_pipeline.sample import geometry
 from beam_pipeline.sample.resampling import shrink
 
 SHARPNESS_WIDTH = 128
 _SIDE, _COLOUR_SIDE, _MOST_ROWS = 32, 8, 128
-_GREY = np.array([0.299, 0.587, 0.114], np.float32)
 # Frequencies 1 to 16.
 _DCT = np.cos(np.pi * np.outer(np.arange(1, 17), np.arange(_SIDE) + 0.5) / _SIDE).astype(np.float32)
 _CELLS = np.kron(np.eye(_COLOUR_SIDE), np.full(_SIDE // _COLOUR_SIDE, _COLOUR_SIDE / _SIDE)).astype(
@@ -35,7 +34,7 @@ def measure(pixels: np.ndarray, orientation: int = 1) -> Looks:
     if channels != 3:
         planes = planes[[0, 0, 0]] if channels == 1 else 255 - (255 - planes[:3]) * planes[3] / 255
     small = _upright(planes @ _QUARTERS if is_wide else planes, orientation)
-    grey = (_GREY @ small.reshape(3, -1)).reshape(_SIDE, _SIDE)
+    grey = (GREY @ small.reshape(3, -1)).reshape(_SIDE, _SIDE)
     waves, levels = (_DCT @ grey @ _DCT.T).ravel(), np.sort(grey, axis=None)
     return Looks(
         np.packbits(waves > np.sort(waves)[len(waves) // 2 - 1]).tobytes().hex(),
