@@ -28,6 +28,63 @@ CONVERSIONS = {
     "2-webdataset": (_FOUR, "--container webdataset --image_size 8"),
 }
 IN_TFRECORDS = [name for name in CONVERSIONS if name.startswith("1")]
+_TWELVE = {name: golden.picture(name) for name in golden.NAMES[6:18]}
+_DELIVERY = {"images/émeu/0.ppm": golden.picture("émeu/0.ppm"), "images/cat/6.ppm": None}
+_CONVERT = "convert gs://bucket/images gs://bucket/out"
+_SPLIT = f"{_CONVERT} --image_size 8 --splits train:0.5,validation:0.5"
+_ALL_OF_COCO = f"{_CONVERT} --input_format coco --include captions,masks,keypoints --image_size 32"
+
+
+def _under(folder, files):
+    return {f"{folder}/{name}": data for name, data in files.items()}
+
+
+# Data sets with a manifest. A step is a command, or files to put in the bucket (None deletes one).
+HISTORIES = {
+    "1-manifest": [_under("images", _TWELVE), _SPLIT],
+    "1-updated": [_under("images", _TWELVE), _SPLIT, _DELIVERY, "update gs://bucket/out"],
+    "1-appended": [
+        _under("images", _TWELVE),
+        f"{_SPLIT} --num_shards 2",
+        _DELIVERY,
+        "update gs://bucket/out --append",
+    ],
+    "1-cleaned": [
+        _under("images", golden.INPUTS["folders"]) | {"out.txt": "cat/1.ppm\n"},
+        f"{_SPLIT} --duplicates drop --exclude gs://bucket/out.txt --drop_classes émeu "
+        "--rename_classes dog=wolf --max_per_class 5 --max_rejected 1",
+    ],
+    "1-grouped": [
+        _under("images", golden.INPUTS["table"]),
+        f"{_CONVERT} --image_size 8 --input_format table --label_separator space --folds 2 "
+        "--group_by patient --keep_columns age",
+    ],
+    "1-merged": [
+        _under("images", _TWELVE) | {"more/émeu/0.ppm": golden.picture("émeu/0.ppm")},
+        "convert --input gs://bucket/images --input gs://bucket/more --output gs://bucket/out "
+        "--image_size 8",
+    ],
+    "1-copied": [
+        _under("images", _TWELVE),
+        "convert gs://bucket/images gs://bucket/first --image_size 8",
+        "convert gs://bucket/first gs://bucket/out",
+    ],
+    "1-class_masks": [
+        _under("images", golden.INPUTS["class masks"]),
+        f"{_CONVERT} --class_masks gs://bucket/images/masks --image_size 32",
+    ],
+    "2-appended": [
+        _under("images", _TWELVE),
+        f"{_SPLIT} --num_shards 2 --container webdataset",
+        _DELIVERY,
+        "update gs://bucket/out --append",
+    ],
+    "2-objects": [_under("images", golden.INPUTS["coco"]), f"{_ALL_OF_COCO} --container parquet"],
+    "2-captions": [
+        _under("images", golden.INPUTS["coco"]),
+        f"{_ALL_OF_COCO} --container webdataset",
+    ],
+}
 ONE_DEVICE = ["--cpu_devices", "1", "--batch_size", "2"]
 # The data set and the flags of each. They are trained for one epoch.
 TRAININGS = {
@@ -42,6 +99,8 @@ TRAININGS = {
         "detector --backbone preset --pixel_range 0..1 --steps_per_epoch 40 "
         "--learning_rate 0.02 --warmup_epochs 0 --pyramid_width 8",
     ),
+    "2-folds": ("1-grouped", f"classifier {' '.join(BACKBONE)} --fold all"),
+    "2-features": ("1-features", "classifier"),
 }
 
 
@@ -54,14 +113,40 @@ def conversion(name, bucket):
     return ["convert", "--input=gs://bucket/images", "--output=gs://bucket/out", *flags.split()]
 
 
+def relive(name, server):
+    """Takes every step of a history in a new fake bucket. Gives its last command."""
+    for step in HISTORIES[name]:
+        if isinstance(step, str):
+            _run(step.split())
+            continue
+        for path, data in sorted(step.items()):
+            if data is None:
+                server.remove("bucket", path)
+            else:
+                server.put("bucket", path, _as_bytes(data))
+    return HISTORIES[name][-1].split()
+
+
+def _as_bytes(data):
+    with tempfile.TemporaryDirectory() as scratch:
+        return (lay_out(scratch, {"file": data}) / "file").read_bytes()
+
+
 def training(name, epochs):
     paths = ["--data", "records", "--model_dir", "model", "--epochs", str(epochs)]
     return ["train", *TRAININGS[name][1].split(), *paths, *ONE_DEVICE]
 
 
-def prediction(output):
+def prediction(name, output):
     paths = ["--data", "records", "--model_dir", "model", "--output", output]
-    return ["predict", *paths, "--split", "train", *ONE_DEVICE]
+    if name == "2-folds":
+        # Loose photos belong to no fold, so every fold's model answers.
+        lay_out("photos", _FOUR)
+        paths[:2] = ["--input", "photos"]
+    else:
+        paths += ["--split", "train"]
+    scores = ["--scores"] if TRAININGS[name][1].startswith("classifier") else []
+    return ["predict", *paths, *scores, *ONE_DEVICE]
 
 
 def _run(command):
@@ -74,6 +159,14 @@ def _convert(name):
     with FakeGcs() as server:
         os.environ["STORAGE_EMULATOR_HOST"] = server.url
         _run(conversion(name, bucket := InBucket(server)))
+        lay_out(DATA_SETS / name, bucket.files("out"))
+
+
+def _record_history(name):
+    with FakeGcs() as server:
+        os.environ["STORAGE_EMULATOR_HOST"] = server.url
+        bucket = InBucket(server)
+        relive(name, server)
         lay_out(DATA_SETS / name, bucket.files("out"))
 
 
@@ -100,8 +193,10 @@ def _train(name):
     shutil.copytree(DATA_SETS / TRAININGS[name][0], "records")
     if "detector" in name:
         _write_narrow_preset()
+    if name == "2-folds":
+        shutil.copy(MODELS / "1/backbone.keras", ".")
     _run(training(name, epochs=1))
-    _run(prediction("predictions"))
+    _run(prediction(name, "predictions"))
     shutil.rmtree("records")
     shutil.make_archive(str(MODELS / name), "xztar")
 
@@ -109,6 +204,7 @@ def _train(name):
 if __name__ == "__main__":
     os.environ["KERAS_BACKEND"] = "jax"
     jobs = {DATA_SETS / name: (_convert, name) for name in CONVERSIONS}
+    jobs |= {DATA_SETS / name: (_record_history, name) for name in HISTORIES}
     jobs[DATA_SETS / "1-features"] = (_extract_features,)
     jobs |= {MODELS / f"{name}.tar.xz": (_train, name) for name in TRAININGS}
     for result, (make, *arguments) in jobs.items():

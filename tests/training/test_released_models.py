@@ -76,9 +76,20 @@ def test_other_kinds_give_the_same_answers_and_carry_on(name, cli, tmp_path, mon
     shutil.unpack_archive(released.MODELS / f"{name}.tar.xz", tmp_path, filter="data")
     shutil.copytree(released.DATA_SETS / released.TRAININGS[name][0], tmp_path / "records")
     monkeypatch.chdir(tmp_path)
-    assert cli(*released.prediction("now")).returncode == 0
+    assert cli(*released.prediction(name, "now")).returncode == 0
     tolerance = 1e-4 if "vae" in name else 0.02
     assert numbers(name, "now") == pytest.approx(numbers(name, "predictions"), abs=tolerance)
     [before] = losses()
     assert "after epoch 1" in cli(*released.training(name, epochs=2)).stderr
     assert losses()[0] == before > losses()[1]
+
+
+@pytest.mark.parametrize("name", ["2-folds", "2-features"])
+def test_classifiers_of_format_2_give_the_same_answers(name, cli, tmp_path, monkeypatch):
+    shutil.unpack_archive(released.MODELS / f"{name}.tar.xz", tmp_path, filter="data")
+    shutil.copytree(released.DATA_SETS / released.TRAININGS[name][0], tmp_path / "records")
+    monkeypatch.chdir(tmp_path)
+    assert cli(*released.prediction(name, "now")).returncode == 0
+    (labels, scores), (old_labels, old_scores) = answers("now"), answers("predictions")
+    assert labels == old_labels
+    assert scores == pytest.approx(old_scores, abs=1e-5)
