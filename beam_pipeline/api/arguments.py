@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from apache_beam.options.pipeline_options import PipelineOptions, TestOptions
 
-from beam_pipeline import storage
+from beam_pipeline import stops, storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.file import with_config_file
-from beam_pipeline.config.inherited import with_options_of_inputs, with_recorded_options
+from beam_pipeline.config.inherited import with_options_of_base, with_options_of_inputs
 from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.config.tools import FolderOptions
@@ -47,6 +47,7 @@ def handling(
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
     with contextlib.ExitStack() as stack:
         stack.enter_context(_root_logger_kept())
+        stack.enter_context(stops.completing(_as_command(command, paths | options, beam_args)))
         if not isinstance(beam_args, PipelineOptions):
             beam_args = runners.beam_options(beam_args)
         stack.enter_context(runners.credentials_of(beam_args))
@@ -62,6 +63,14 @@ def handling(
         config = Config(**values)
         check_image_size(config.image_size, config.fit, config.channels)
         yield Request(config, submit, beam_args)
+
+
+def _as_command(name: str, options: dict[str, Any], beam_args: BeamArguments) -> stops.Command:
+    """Returns the command line that does what this call does."""
+    if isinstance(beam_args, PipelineOptions):
+        beam_args = runners.flags_to_run_again(beam_args)
+    positional = ("base",) if name == "update" else ()
+    return stops.Command(name, options, positional, tuple(beam_args))
 
 
 def _with_data_sets(values: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +99,7 @@ def _with_base(values: dict[str, Any], base: str, command: str) -> dict[str, Any
             f"{base} was made with --transform {transform}, and no code is run because a data set "
             "names it.\nIf you trust that code, give --transform again. --transform= does without."
         )
-    return with_recorded_options(values, stats)
+    return with_options_of_base(values, stats, base)
 
 
 @contextlib.contextmanager

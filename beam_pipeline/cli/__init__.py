@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import beam_pipeline
+from beam_pipeline import stops
 from beam_pipeline.errors import RUN_AGAIN, ShardwrightError, UsageError
 
 # Each is a module of this package with a `main(arguments)`.
@@ -59,7 +60,8 @@ examples:
 def main(arguments: Sequence[str]) -> int:
     """Runs one command, and returns its exit status."""
     try:
-        _dispatch(list(arguments))
+        with stops.completing():
+            _dispatch(list(arguments))
     except ShardwrightError as error:
         from beam_pipeline.tools.text import printable
 

@@ -46,10 +46,20 @@ def config_parser(
     return parser
 
 
-def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[dict, list[str]]:
-    """The values of our own flags, and Beam's flags."""
+def split_arguments(
+    parser: FlagParser, arguments: list[str], first: str = "input"
+) -> tuple[dict, list[str]]:
+    """Returns the values of our own flags, and Beam's flags. A bare path is the option `first`."""
     values, others = parser.split(arguments)
-    beam_flags = bare_paths.take(others, arguments, values)
+    with_flags = set(values)
+    beam_flags = bare_paths.take(others, arguments, values, first)
+    parser.note_command(values, [name for name in values if name not in with_flags], beam_flags)
+    return values, beam_flags
+
+
+def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[dict, list[str]]:
+    """As `split_arguments`, but it also checks the values where that needs no Beam."""
+    values, beam_flags = split_arguments(parser, arguments)
     # Wrong usage shows before Beam's slow import. A misspelt flag is the likelier cause, though.
     if not beam_flags:
         values = with_config_file(values)

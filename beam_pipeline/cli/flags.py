@@ -1,17 +1,20 @@
 """Flags from an options model. Values stay strings here: the model alone parses them."""
 
 import argparse
+import re
 import typing
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from pydantic.fields import FieldInfo
 
+from beam_pipeline import stops
 from beam_pipeline.config.base import Options, unknown_flag
 from beam_pipeline.errors import UsageError
 
 _TRUTHS = {"true", "false", "yes", "no", "on", "off", "1", "0"}
 _COMMON = "Most used"
+_SEVERAL_PATHS = (str | tuple[str, ...], tuple[str, ...])
 
 
 class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
@@ -65,14 +68,14 @@ class FlagParser(argparse.ArgumentParser):
             self.groups[title].add_argument(name, nargs="?", **settings)
         elif field.annotation is bool:
             self.groups[title].add_argument(f"--{name}", nargs="?", **settings)
-        elif field.annotation == str | tuple[str, ...] and field.is_required():
+        elif name in stops.REPEATABLE and field.annotation in _SEVERAL_PATHS:
             self.groups[title].add_argument(f"--{name}", action="append", **settings)
         else:
             self.groups[title].add_argument(f"--{name}", **settings)
 
     def split(self, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
         """The values of this command's own flags, and the arguments that are not its own."""
-        spelt = []
+        spelt: list[str] = []
         for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
             flag, equals, value = argument.partition("=")
             name = flag[2:].replace("-", "_")
@@ -81,7 +84,11 @@ class FlagParser(argparse.ArgumentParser):
                 # A bare switch must not swallow the folder that follows it.
                 if field.annotation is bool and not equals and following.lower() not in _TRUTHS:
                     argument += "=true"
-            spelt.append(argument)
+            # argparse would take a value such as -1000,400 for a flag.
+            if re.match(r"-\.?\d", argument) and spelt and spelt[-1][2:] in self._fields:
+                spelt[-1] += f"={argument}"
+            else:
+                spelt.append(argument)
         values, others = self.parse_known_args(spelt)
         lone = {k: v[0] for k, v in vars(values).items() if isinstance(v, list) and not v[1:]}
         return vars(values) | lone, others
@@ -96,7 +103,19 @@ class FlagParser(argparse.ArgumentParser):
             self.error(f"{others[0]!r} belongs to no option")
         for name in (name for name in self._positional if name not in values):
             self.error(f"{metavar(self._fields[name])} is missing")
+        self.note_command(values, self._positional)
         return values
+
+    def note_command(
+        self, values: dict[str, Any], positional: Sequence[str], beam_flags: Sequence[str] = ()
+    ) -> None:
+        """Keeps what the user typed, so that a stop can print complete commands."""
+        typed = dict(values)
+        for name, value in values.items():
+            if value == "true" and name in self._fields and self._fields[name].annotation is bool:
+                typed[name] = True
+        command = stops.Command(self._command, typed, tuple(positional), tuple(beam_flags))
+        stops.set_command(command)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `shardwright {self._command} --help`.")

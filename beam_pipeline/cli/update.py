@@ -1,7 +1,6 @@
 """`shardwright update`"""
 
-from beam_pipeline.cli import bare_paths
-from beam_pipeline.cli.convert import config_parser, run
+from beam_pipeline.cli.convert import config_parser, run, split_arguments
 
 _ABOUT = """\
 Brings a data set up to date with its input. Images that stay keep their splits, label numbers and
@@ -12,15 +11,15 @@ _EXAMPLES = """\
   shardwright update records                       in place
   shardwright update records --output records-v2   as a new version
   shardwright update gs://bucket/records --append  without copying the shards that stay whole
+  shardwright update records --add week2           with another input, now and in later updates
   shardwright plan --base records                  what would change"""
-_COMMON = ("output", "append", "exclude", "input")
+_COMMON = ("output", "append", "add", "exclude", "input", "accept")
 
 
 def main(arguments: list[str]) -> None:
     parser = config_parser("update", _ABOUT, _EXAMPLES, _COMMON)
     parser.usage = "shardwright update DIR [--output NEW] [--append] [options]"
-    values, others = parser.split(arguments)
-    beam_flags = bare_paths.take(others, arguments, values, first="base")
+    values, beam_flags = split_arguments(parser, arguments, first="base")
     if "base" not in values:
         parser.error("DIR is missing")
     run("update", values, beam_flags)

@@ -1,11 +1,12 @@
 """The options of `convert` and `plan`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from beam_pipeline import storage
-from beam_pipeline.config import values
+from beam_pipeline.config import relative_paths, values
 from beam_pipeline.config.base import Options, group
 from beam_pipeline.config.transform import parse_transform
 from beam_pipeline.config.views import CurationOptions, PictureOptions
@@ -29,6 +30,7 @@ _View = TypeVar("_View")
 
 # Options that change no byte of the data set.
 _ABOUT_THE_RUN = {"output", "overwrite", "workers", "max_rejected", "max_objects", "strict"}
+_ABOUT_THE_RUN |= {"accept"}
 # `stats.json` has these under `base`. The next update does not inherit them.
 _ABOUT_THE_BASE = {"base", "append"}
 
@@ -84,6 +86,9 @@ class Config(Options):
         metavar="NAME",
     )
     strict: bool = _input(False, "Fail, and publish nothing, on any warning about the input.")
+    accept: values.StopNames = _input(
+        None, "Go on despite these stops. Each stop's message gives its name.", metavar="NAMES"
+    )
 
     image_size: values.Sizes = _images(
         None,
@@ -108,6 +113,15 @@ class Config(Options):
     )
     color: Literal["ignore", "srgb"] = _images(
         "ignore", "Ignore an ICC profile, as TensorFlow does, or convert to sRGB."
+    )
+    value_range: values.ValueRange = _images(
+        None,
+        "The source values that become 0 and 255, for 16-bit, signed and floating-point images. "
+        "auto takes one range for the whole set from a sample, and records it.",
+        metavar="LOW,HIGH|auto",
+    )
+    bands: values.Bands = _images(
+        None, "The bands of a TIFF that become the channels, counted from 1.", metavar="BANDS"
     )
 
     class_names: values.NamesOrFile = _labels(
@@ -238,6 +252,12 @@ class Config(Options):
         "be the output. Without --input, the input and options that it recorded are the defaults.",
         metavar="DIR",
     )
+    add: values.Locations = _updating(
+        None,
+        "Another input, whose ids start with its name. All other images keep their ids, and later "
+        "updates read it too. Repeat it to add several.",
+        metavar="PATH",
+    )
     append: bool = _updating(
         False,
         "With a base: leave each shard that loses or changes no record as it is, and put new "
@@ -258,6 +278,16 @@ class Config(Options):
     # Set by `plan`, which writes nothing to the output.
     _unpacked: str = ""
     _is_glance: bool = False
+    # The local paths that were given as relative ones.
+    _given_relative: tuple[str, ...] = ()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_relative_paths(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        config = validate(given)
+        if isinstance(given, dict):
+            config._given_relative = relative_paths.given_relative(given, config)
+        return config
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -308,6 +338,11 @@ class Config(Options):
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """All of them: those of `input`, and then those that were added."""
+        return tuple(dict.fromkeys([*self.first_inputs, *self.add]))
+
+    @property
+    def first_inputs(self) -> tuple[str, ...]:
         return (self.input,) if isinstance(self.input, str) else self.input
 
     @property
@@ -357,6 +392,11 @@ class Config(Options):
     def recorded(self) -> dict[str, Any]:
         given = self.model_dump(mode="json", exclude=_ABOUT_THE_RUN | _ABOUT_THE_BASE)
         return given | {"transform_digest": self.transform and self.transform.digest}
+
+    @property
+    def relative_paths(self) -> dict[str, str]:
+        """Each path that was given as a relative one, and the way to it from the output."""
+        return relative_paths.seen_from(self.output, self._given_relative)
 
     @property
     def defaults(self) -> dict[str, Any]:

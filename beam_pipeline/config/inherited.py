@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from beam_pipeline.config import relative_paths
+from beam_pipeline.config.values import split_inputs, split_list
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Stats
 
@@ -25,6 +27,21 @@ def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
     if not values.get("image_size") and "fit" not in given:
         values.pop("fit", None)
     return values
+
+
+def with_options_of_base(given: dict[str, Any], base: Stats, folder: str) -> dict[str, Any]:
+    """Returns the options of an update of the data set in `folder`.
+
+    `--add` and `--accept` extend what the base recorded, where other flags replace it.
+    """
+    recorded = relative_paths.found_from(folder, base.options, base.relative_paths)
+    recorded["accept"] = base.accepted
+    given = dict(given)
+    for name in ("add", "accept"):
+        if value := given.get(name):
+            more = split_inputs(value) if name == "add" else split_list(value)
+            given[name] = [*recorded.get(name, ()), *more]
+    return with_recorded_options(given, base.model_copy(update={"options": recorded}))
 
 
 def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[str, Any]:

@@ -54,12 +54,19 @@ def parse_location(value: Any) -> str:
     return storage.backend(path).normalized(path)
 
 
-def parse_inputs(value: Any) -> tuple[str, ...]:
+def split_inputs(value: Any) -> list[Any]:
     """A template passes one string, so a comma or a + parts two addresses."""
     if isinstance(value, str) and storage.is_address(value):
         value = re.split(r"[,+](?=\w+://)", value)
-    given = value if isinstance(value, list | tuple) and value else [value]
-    return tuple(dict.fromkeys(map(parse_location, given)))
+    return list(value) if isinstance(value, list | tuple) and value else [value]
+
+
+def parse_inputs(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(parse_location, split_inputs(value))))
+
+
+def _locations(value: Any) -> tuple[str, ...]:
+    return parse_inputs(value) if value else ()
 
 
 def _inputs(value: Any) -> str | tuple[str, ...]:
@@ -214,6 +221,30 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, split_list(value))))
 
 
+def _stop_names(value: Any) -> tuple[str, ...]:
+    """A stop adds its name to those that were given, which may be a list already."""
+    return tuple(sorted({name for item in split_list(value) for name in split_list(item)}))
+
+
+def _value_range(value: Any) -> tuple[float, float] | str | None:
+    if value is None or value == "auto":
+        return value
+    try:
+        low, high = map(float, split_list(value))
+    except (TypeError, ValueError):
+        raise ValueError("give two numbers, as in 0,4095, or auto") from None
+    if not -math.inf < low < high < math.inf:
+        raise ValueError("give the lower value first, as in 0,4095")
+    return low, high
+
+
+def _bands(value: Any) -> tuple[int, ...]:
+    items = [str(item) for item in split_list(value)]
+    if not all(item.isdecimal() and int(item) > 0 for item in items):
+        raise ValueError("give band numbers that count from 1, as in 4,3,2")
+    return tuple(map(int, items))
+
+
 def _digits(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
@@ -224,6 +255,10 @@ AsNumber = BeforeValidator(_digits)
 
 Location = Annotated[str, BeforeValidator(parse_location)]
 Inputs = Annotated[str | tuple[str, ...], BeforeValidator(_inputs)]
+Locations = Annotated[tuple[str, ...], BeforeValidator(_locations)]
+StopNames = Annotated[tuple[str, ...], BeforeValidator(_stop_names)]
+ValueRange = Annotated[tuple[float, float] | str | None, BeforeValidator(_value_range)]
+Bands = Annotated[tuple[int, ...], BeforeValidator(_bands)]
 Sizes = Annotated[
     tuple[Size, ...],
     BeforeValidator(_sizes),

@@ -62,6 +62,7 @@ class SourceOptions(NamedTuple):
     is_glance: bool
     # Whether it is one of several inputs.
     is_merged: bool
+    accept: tuple[str, ...]
 
 
 class SelectionOptions(NamedTuple):
@@ -85,6 +86,7 @@ class SelectionOptions(NamedTuple):
     exclude: str | None
     base: str | None
     class_masks: str | None
+    accept: tuple[str, ...]
 
 
 class EncodeOptions(NamedTuple):
@@ -98,6 +100,8 @@ class EncodeOptions(NamedTuple):
     channels: int
     background: tuple[int, int, int]
     color: str
+    value_range: tuple[float, float] | str | None
+    bands: tuple[int, ...]
     mask_values: dict[str, int]
     label_offset: int
     layout: str
@@ -122,6 +126,8 @@ class WriteOptions(NamedTuple):
     requested_splits: list[str]
     max_rejected: str
     strict: bool
+    accept: tuple[str, ...]
+    relative_paths: dict[str, str]
     unpacked: str
     curation: CurationOptions
     # Every option that shapes the data set, as `stats.json` records it, and the default of each.

@@ -206,6 +206,10 @@ class Stats(_Section):
     duplicates: Duplicates = Duplicates()
     warnings: list[str] = []
     options: dict[str, Any] = {}
+    # For each path among the options that was given as a relative one, the way to it from here.
+    relative_paths: dict[str, str] = {}
+    # The stops that --accept overruled. An update does not ask about them again.
+    accepted: list[str] = []
     versions: dict[str, str] = {}
     base: BaseVersion | None = None
     changes: Changes | None = None

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -25,7 +26,7 @@ from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.encoding.pool import usable_cores
 from beam_pipeline.errors import UsageError
-from beam_pipeline.pipeline import billing, counters, job_service
+from beam_pipeline.pipeline import counters, job_service, worker_settings
 from beam_pipeline.pipeline.dataflow import worker_package
 from beam_pipeline.pipeline.failures import expected_failure
 from beam_pipeline.pipeline.local_processes import LocalProcessesRunner
@@ -35,6 +36,10 @@ from beam_pipeline.storage import credentials
 _LOCAL_NAMES = {"", "direct", "switchingdirect", "fnapi", "localprocesses"}
 LOCAL = "direct"
 CREDENTIAL_FLAGS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes")
+
+
+# With the first, a command would only stage a graph. The others belong to the job that has run.
+_OF_ONE_JOB = ("template_location", "job_name", "labels", "beam_plugins")
 
 
 def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
@@ -57,6 +62,18 @@ def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
     if (stray := parser.parse_known_args(spelt)[1]) and strict:
         raise UsageError(f"{stray[0]!r} belongs to no option. Separate a list with commas.")
     return PipelineOptions(spelt)
+
+
+def flags_to_run_again(options: PipelineOptions) -> list[str]:
+    """Returns the flags that would start a job with these options from the command line."""
+    flags = []
+    for name, value in options.get_all_options(drop_default=True).items():
+        if name in _OF_ONE_JOB or value is False:
+            continue
+        for each in value if isinstance(value, list) else [value]:
+            text = json.dumps(each) if isinstance(each, dict) else each
+            flags.append(f"--{name}" if each is True else f"--{name}={text}")
+    return flags
 
 
 def switches() -> set[str]:
@@ -138,9 +155,9 @@ def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
 
 
 def equip_workers(pipeline: beam.Pipeline) -> None:
-    """With what they do not inherit from this process: who pays, and on Dataflow the code."""
+    """With what they do not inherit from this process: settings, and on Dataflow the code."""
     if (name := _runner_name(pipeline.runner)) != LOCAL:
-        billing.send(pipeline.options)
+        worker_settings.send(pipeline.options)
     if name == "dataflow":
         worker_package.ship(pipeline)
 

@@ -35,15 +35,16 @@ from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import WorkUnit, first_numbers
 from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources.warnings import of_reading
 from beam_pipeline.writing import (
     commit,
     manifest,
+    questions,
     room,
     shards,
     staging,
     summary,
     validation,
-    warnings,
 )
 from beam_pipeline.writing.identity import Recognised, WantedDataset
 from beam_pipeline.writing.publish import publish_dataset
@@ -137,10 +138,11 @@ def _begin(
     formats = " and ".join(sorted(findings.metadata.input_formats)) or "samples"
     found = images + dropped.total()
     _log.info("Found %s images and %d classes (%s).", f"{found:,}", len(schema.classes), formats)
-    validation.refuse_warnings(warnings.of_reading(findings.diagnostics), options)
+    validation.refuse_warnings(of_reading(findings.diagnostics), options)
     spec = EncodeSpec.of(stored, schema, images, options.unpacked)
     wanted = WantedDataset(options, spec, recognised, dropped)
     update = Update.of(base, wanted, last_source_id) if base else None
+    questions.ask_before_encoding(wanted, findings, update)
     difference = functools.partial(update.difference, wanted) if update else wanted.difference
     with commit.refusal_leaves_no_work(options.unpacked):
         transaction = commit.begin(
@@ -227,6 +229,7 @@ def _publish(
             stats = summary.build_stats(*known, shards)
             if update:
                 update.record_in(stats, totals, context.spec)
+            questions.ask_before_publishing(stats, options)
             validation.check_strict(stats, options)
             return stats
 

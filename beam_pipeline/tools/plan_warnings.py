@@ -12,10 +12,11 @@ from beam_pipeline.dataset.stats import Duplicates, Shard
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample.geometry import Size, fit_geometry
 from beam_pipeline.sample.split_names import TRAIN
+from beam_pipeline.stops import StopError
 from beam_pipeline.tools.balance import balance_warnings
 from beam_pipeline.tools.estimate import Estimate
 from beam_pipeline.tools.text import by_reason, byte_size, counted, shortened
-from beam_pipeline.writing import overwrite, replaced, validation
+from beam_pipeline.writing import overwrite, questions, replaced, validation
 from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.summary import build_stats
 from beam_pipeline.writing.update import Update
@@ -32,6 +33,7 @@ def add_warnings(
 ) -> None:
     """`last` is the output's last commit. `wanted` needs its units only if there is one."""
     options, spec, needed = wanted.options, wanted.spec, []
+    stats = None
     if plan.rows():
         shards = [
             Shard(path="planned", split=split, size=size, count=0, bytes=0, crc32c="")
@@ -51,8 +53,14 @@ def add_warnings(
     try:
         if update:
             plan.totals.counts[TRAIN, f"{REJECTED}/{UNCHANGED}"] = update.base.stats.counts.rejected
+        questions.ask_before_encoding(wanted, plan.findings, update)
         validation.validate(plan.totals, plan.images, options)
         plan.warnings += _rejects(plan)
+        if stats:
+            questions.ask_before_publishing(stats, options)
+    except StopError as error:
+        plan.warnings.append(f"convert would stop: {error.message}")
+        plan.would_fail = True
     except DataError as error:
         by_sample = f", to judge by {len(plan.trials):,} images" * (len(plan.trials) < plan.images)
         plan.warnings.append(f"convert would fail{by_sample}: {error.message}")

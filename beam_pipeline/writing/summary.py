@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from beam_pipeline import stops
 from beam_pipeline.config.views import EncodeOptions, WriteOptions
 from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.stats import (
@@ -73,6 +74,8 @@ def build_stats(
         ignored=dict(sorted(diagnostics.ignored.items())),
         duplicates=duplicates,
         options=options.recorded | {"fit": schema.fit if stored.image_size else None},
+        relative_paths=options.relative_paths,
+        accepted=[name for name in options.accept if name not in stops.ASKED_EACH_TIME],
         versions=library_versions(),
         shards=sorted(
             shards, key=lambda s: (stored.size_names.index(s.size), names.index(s.split), s.path)

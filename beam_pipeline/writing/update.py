@@ -27,6 +27,8 @@ _OF_PICTURES = (
     "channels",
     "background",
     "color",
+    "value_range",
+    "bands",
     "transform_digest",
 )
 _OF_RECORDS = ("image_size", "layout", "label_offset", "mask_values", "container")

@@ -8,82 +8,14 @@ from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
-from beam_pipeline.encoding.annotations.class_masks import PADDING
-from beam_pipeline.encoding.image.decode import MORE_PAGES, NARROW_RANGE
 from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.sources import roles
-from beam_pipeline.sources.findings import (
-    DIVIDED_GROUP,
-    ENCODED_AS,
-    IN_TWO_SPLITS,
-    LABELLED_TWICE,
-    NO_IMAGE,
-    NOT_ANNOTATED,
-    NOT_LISTED,
-    OUTSIDE_ROOT,
-    REFUSED_MEMBER,
-    REPEATED_NAME,
-    UNUSED_MASK,
-    Diagnostics,
-)
+from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.warnings import of_reading
+from beam_pipeline.writing.pixel_warnings import of_pixels
 
 _KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
 _NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>"}
-# For the keys of `Diagnostics` that draw a warning: what they count, and the way on.
-_COUNTED = {
-    IN_TWO_SPLITS: (
-        "Images listed in two splits",
-        "Each was written once: to test if it is listed there, else to validation.",
-    ),
-    NOT_ANNOTATED: (
-        "Images that no annotation names were not written",
-        "For all images and no annotations, set --input_format folders.",
-    ),
-    NOT_LISTED: (
-        "Images that are in none of the set's splits were not written",
-        "To have them, add them to a list such as train.txt, or to the YAML file's folders.",
-    ),
-    NO_IMAGE: (
-        "Annotation files whose image is not there",
-        "If the images lie elsewhere, set --image_root.",
-    ),
-    UNUSED_MASK: (
-        "Files that look like masks were not read",
-        "To read them, name their folder with --class_masks, or for COCO panoptic, --include "
-        "masks. If they are photos, set --input_format folders.",
-    ),
-    LABELLED_TWICE: (
-        "Images listed more than once with different labels",
-        "Each gets all of them, which makes the data set multi-label. If an image should have "
-        "one label, remove the other rows.",
-    ),
-    DIVIDED_GROUP: (
-        "Groups that lie in several splits, because their images keep those of the base",
-        "To deal all images anew, use `convert --overwrite`.",
-    ),
-    REFUSED_MEMBER: (
-        "Members of archives that are links, or whose names lead outside, were not read",
-        "If they are needed, repack the archive with the files themselves.",
-    ),
-    REPEATED_NAME: (
-        "Files that were passed over for a later one of the same name in the archives",
-        "If both are needed, give each archive as an --input of its own.",
-    ),
-    OUTSIDE_ROOT: (
-        "Images named by an absolute path outside the input",
-        "If you trust the annotations, --allow_outside_root says so.",
-    ),
-}
-_LOSSES = {
-    NARROW_RANGE: (
-        "16-bit images that use less than an eighth of their range: {:,}. They were stored nearly "
-        "black. Scale them to the full range, or to 8 bits, first."
-    ),
-    MORE_PAGES: (
-        "TIFFs of several pages: {:,}. Only the first page of each was stored. Save each page as "
-        "a file of its own."
-    ),
-}
 
 
 def find_warnings(
@@ -95,30 +27,12 @@ def find_warnings(
     if options.input_format == "auto" and is_by_folder:
         yield from _folder_warnings(stats.classes)
     yield from _empty_splits(stats.splits)
-    yield from _mask_warnings(stats)
+    yield from of_pixels(stats, totals)
     yield from _name_warnings(stats.classes)
     yield from _class_warnings(stats.splits, stats.classes)
-    yield from (_LOSSES[loss].format(count) for loss, count in totals.section("loss").items())
     yield from of_shards(stats, options)
     for name in sorted({split for split, _ in totals.counts} - stats.splits.keys()):
         yield f"Every image of {name} was rejected or dropped, so there is no such split."
-
-
-def of_reading(diagnostics: Diagnostics) -> Iterator[str]:
-    """Those that are known before any image is read."""
-    yield from sorted(diagnostics.warnings)
-    counts = diagnostics.repairs + diagnostics.ignored + diagnostics.suspicious
-    encodings = {
-        key: (
-            f"Files read as {key.removeprefix(ENCODED_AS)}",
-            "--encoding confirms or corrects that.",
-        )
-        for key in sorted(counts)
-        if key.startswith(ENCODED_AS)
-    }
-    for key, (what, way_on) in (_COUNTED | encodings).items():
-        if counts[key]:
-            yield f"{what}: {counts[key]:,}, such as {diagnostics.examples[key]}. {way_on}"
 
 
 def _annotation_warnings(stats: Stats, options: WriteOptions) -> Iterator[str]:
@@ -178,21 +92,6 @@ def _name_warnings(classes: list[str]) -> Iterator[str]:
         )
     for name in filter(_NO_VALUE.__contains__, classes):
         yield f"{name!r} became a class. If it means that a label is missing, leave it empty."
-
-
-def _mask_warnings(stats: Stats) -> Iterator[str]:
-    values = {int(value) for split in stats.splits.values() for value in split.mask_pixels}
-    known = {*range(len(stats.classes) + 1), *stats.object_ids, PADDING}
-    if values - {0} == {PADDING}:
-        yield (
-            "The class masks hold only 0 and 255, and 255 is the padding, which losses ignore. "
-            "If it is the object, set --mask_values 255=1."
-        )
-    elif stats.classes and (others := sorted(values - known)):
-        yield (
-            f"The class masks hold values that are none of the {len(stats.classes):,} classes, "
-            f"such as {', '.join(map(str, others[:5]))}. Map them with --mask_values."
-        )
 
 
 def _class_warnings(splits: dict[str, Split], classes: list[str]) -> Iterator[str]:

@@ -15,7 +15,7 @@ import beam_pipeline
 from beam_pipeline import storage
 from beam_pipeline.dataset.framing import FramingError
 from beam_pipeline.errors import DataError, NotFoundError, StorageError, UsageError
-from beam_pipeline.pipeline import billing, ignored_flags, runners
+from beam_pipeline.pipeline import ignored_flags, runners, worker_settings
 from beam_pipeline.storage import credentials
 from beam_pipeline.writing.transaction import CommitConflict
 from tests.support import cloud, fake_gcs
@@ -258,5 +258,5 @@ def test_a_job_services_workers_are_told_who_pays(monkeypatch):
 
     runners.equip_workers(pipeline)
 
-    assert pipeline.options.view_as(SetupOptions).beam_plugins == [billing.__name__]
+    assert pipeline.options.view_as(SetupOptions).beam_plugins == [worker_settings.__name__]
     assert "shardwright_billing_project=payer" in pipeline.options.view_as(DebugOptions).experiments
