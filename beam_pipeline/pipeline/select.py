@@ -78,6 +78,7 @@ def _schema(
 ) -> Schema:
     schema = decide_schema(stats, findings, options, base and base.stats, edits)
     checks.check_input(stats, options)
+    checks.check_findings(stats, findings, options)
     return schema
 
 

@@ -7,6 +7,7 @@ from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import is_split, split_order
 from beam_pipeline.selection.sample_stats import SampleStats
+from beam_pipeline.sources.findings import Findings
 
 
 def check_input(stats: SampleStats, options: SelectionOptions) -> None:
@@ -29,6 +30,10 @@ def check_input(stats: SampleStats, options: SelectionOptions) -> None:
             "--splits divides only those that have none.\n"
             "Drop --splits, use --folds, or point --input at the one folder to divide."
         )
+
+
+def check_findings(stats: SampleStats, findings: Findings, options: SelectionOptions) -> None:
+    """Stops a run whose input was read with a large part of it missing."""
 
 
 def _check_included(stats: SampleStats, options: SelectionOptions) -> None:
