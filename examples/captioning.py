@@ -95,7 +95,7 @@ def main() -> None:
     model.fit(examples(batches, vocabulary), **schedule, shuffle=False, verbose=2)
 
     results = []
-    for batch in held_out.batches(options.batch_size, training=False):
+    for batch in held_out.batches(options.batch_size, training=False, pad=True):
         captions = captions_for(model, batch["features"], vocabulary)
         for row in np.flatnonzero(batch["valid"]):
             image = {"image_id": int(batch["source_id"][row]), "file_name": batch["id"][row]}

@@ -182,7 +182,7 @@ class _Work:
             record for shard in shards for record in published.read_records(self.data, shard)
         )
         settings: dict[str, Any] = {"training": False, "fields": ["image"], "channels": 3}
-        for batch in load(self.data, split, self.batch_size, self.size, **settings):
+        for batch in load(self.data, split, self.batch_size, self.size, pad=True, **settings):
             count = int(batch["valid"].numpy().sum())
             self.progress.advance(count, self.source.counts.written)
             yield list(islice(records, count)), batch["image"].numpy()

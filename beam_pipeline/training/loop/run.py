@@ -32,7 +32,7 @@ _Options = TypeVar("_Options", bound=TrainOptions)
 
 _SIZE_WHERE_IT_VARIES = Size(224, 224)
 # What `predict --input` needs, to prepare a photo as the converter would.
-_PICTURE_OPTIONS = ("interpolation", "background", "color")
+_PICTURE_OPTIONS = ("interpolation", "background", "color", "value_range", "bands")
 # A run may carry on with other values of these: on other devices, or for longer.
 _MAY_CHANGE = {*DeviceOptions.model_fields, "data", "model_dir", "overwrite", "epochs"}
 _MAY_CHANGE |= {"steps_per_execution", "checkpoint_every", "patience", "tensorboard"}
@@ -54,6 +54,7 @@ class TrainingRun(Generic[_Options]):
     is_exact: bool
 
     def card(self, **more: Any) -> ModelCard:
+        converted = self.stats.options
         known = {
             "kind": self.kind,
             "classes": self.stats.classes,
@@ -64,9 +65,7 @@ class TrainingRun(Generic[_Options]):
             "label_offset": self.stats.label_offset,
             "object_ids": self.stats.object_ids,
             "backbone": self.checkpoint.settings.get("backbone"),
-            "pictures": {
-                n: self.stats.options[n] for n in _PICTURE_OPTIONS if n in self.stats.options
-            },
+            "pictures": {name: converted[name] for name in _PICTURE_OPTIONS if converted.get(name)},
         }
         return ModelCard.model_validate(known | more)
 
@@ -89,7 +88,7 @@ class TrainingRun(Generic[_Options]):
     def validation_data(self, **reading: Any) -> tf.data.Dataset:
         """This host's padded batches: of the training images, if none are held out."""
         splits = [self.validation_split] if self.validation_split else self.train_splits
-        return self._load(splits, {"training": False} | reading)
+        return self._load(splits, {"training": False, "pad": True} | reading)
 
     def _load(self, splits: list[str], reading: dict[str, Any]) -> tf.data.Dataset:
         shared = self.devices.reading(self.options.batch_size)

@@ -99,7 +99,7 @@ def answering(
             split = splits.for_answers(data, stats, options.split)
             _check_suits(data, stats, card)
             reading |= card.reading() | {"fields": [card.field, "id", *fields]}
-            images = load(data, split, training=False, **reading)
+            images = load(data, split, training=False, pad=True, **reading)
         model = model_folder.load_model(options.model_dir, card)
         yield Answering(options, card, devices, model, images, stats, split, progress)
 
