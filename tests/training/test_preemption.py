@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -104,6 +105,39 @@ def test_however_often_it_is_stopped_the_weights_are_those_of_an_unbroken_run(
     events = [e for file in files for e in tf.compat.v1.train.summary_iterator(str(file))]
     losses = {e.step: v.simple_value for e in events for v in e.summary.value if v.tag == "loss"}
     assert losses == pytest.approx(dict(zip([6, 12], history["val_loss"], strict=True)))
+
+
+def test_sigterm_during_compilation_ends_the_run_with_a_checkpoint(train, tmp_path, monkeypatch):
+    on_call(monkeypatch, _JaxStepper, "__init__", 1, terminate)
+    # Like JAX's own handler, this one would swallow the signal.
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        done = train(tmp_path)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert done.returncode == 143
+    assert os.listdir(tmp_path / "checkpoints") == ["epoch-0000-step-000001.npz"]
+
+
+JOINS_AND_GETS_SIGTERM = """
+import os, signal
+from beam_pipeline.config.training import DeviceOptions
+from beam_pipeline.training.devices.on_jax import find
+
+find(DeviceOptions(multi_host=True))
+os.kill(os.getpid(), signal.SIGTERM)
+"""
+
+
+@pytest.mark.slow
+def test_a_host_that_has_joined_the_others_still_ends_on_sigterm():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    settings = {"JAX_NUM_PROCESSES": "1", "JAX_PROCESS_ID": "0", "KERAS_BACKEND": "jax"}
+    settings |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
+    done = subprocess.run([sys.executable, "-c", JOINS_AND_GETS_SIGTERM], env=os.environ | settings)
+    assert done.returncode == -signal.SIGTERM
 
 
 def test_patience_stops_and_the_best_epoch_is_kept_also_after_a_restart(train, tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -158,6 +159,8 @@ def _join_hosts() -> None:
             "Start the command on every host of the slice. Off a TPU slice, set "
             "JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID."
         ) from None
+    # JAX has put in a handler that only takes note of SIGTERM. Python still knows the former one.
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 def _devices(kind: str) -> list[Any]:

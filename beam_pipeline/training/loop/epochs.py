@@ -65,9 +65,10 @@ class Epochs:
         """Gives the last epoch's scores, if it has just taken them."""
         if self._is_over():
             return None
-        _log.info("Compiling the training step.")
-        stepper, scores = self._run.devices.stepper(self._learner, batches), None
+        scores = None
         with self._preemption.watching():
+            _log.info("Compiling the training step.")
+            stepper = self._run.devices.stepper(self._learner, batches)
             while not self._is_over():
                 scores = self._epoch(stepper)
         return scores
