@@ -64,7 +64,8 @@ SplitName = Annotated[str, BeforeValidator(_split_name)]
 def augment_option(default: str) -> Any:
     return _training(
         default,
-        "Any of flip, flip_vertical, turn (by quarters), brightness and crop; or none.",
+        "Any of flip, flip_vertical, turn (by quarters), brightness and crop; or none. There is no "
+        "flip by default where class names pair left with right.",
         metavar="LIST",
     )
 

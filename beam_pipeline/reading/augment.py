@@ -1,12 +1,12 @@
 """Flips, quarter turns and brightness, in uint8. The decoder makes the random crop."""
 
 import logging
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.arrays import Array, Arrays, Example
+from beam_pipeline.reading.sides import mirror_places
 
 _log = logging.getLogger(__name__)
 
@@ -14,33 +14,35 @@ _log = logging.getLogger(__name__)
 _BRIGHTNESS = 32
 # The axis of the rows, in each field that has pixels.
 _ROW_AXES = {"image": 0, "class_mask": 0, "masks": 1}
-_OTHER_SIDE = {"left": "right", "right": "left", "Left": "Right", "Right": "Left"}
 
 
-def keypoint_twins(stats: Stats) -> list[int]:
-    """For each keypoint, the one that it becomes in a mirror."""
+def keypoint_twins(stats: Stats) -> list[int] | None:
+    """Returns the keypoint that each one becomes in a mirror, or None if that is unknown."""
+    if stats.keypoint_mirrors:
+        return stats.keypoint_mirrors
     names = stats.keypoint_names
-    places = {name: place for place, name in enumerate(names)}
-    swapped = (re.sub("|".join(_OTHER_SIDE), lambda side: _OTHER_SIDE[side[0]], n) for n in names)
-    by_name = [places.get(name, place) for place, name in enumerate(swapped)]
-    if not stats.keypoint_mirrors and names[1:] and by_name == sorted(by_name):
+    twins = mirror_places(names)
+    if len(names) > 1 and twins == sorted(twins):
         _log.warning(
-            "Mirroring swaps no keypoints, because their left and right pairs are unknown. If they "
-            "have sides, name them left_... and right_..., give a YOLO set its flip_idx, or do "
-            "not flip."
+            "The images are not flipped, because the keypoints' left and right pairs are unknown. "
+            "To flip them, name the pairs left_... and right_..., or give a YOLO set its flip_idx."
         )
-    return stats.keypoint_mirrors or by_name
+        return None
+    return twins
 
 
 @dataclass(frozen=True)
 class Augmenter:
     xp: Arrays
     names: Sequence[str]
-    twins: list[int]
+    # With None, a mirror would put keypoints on the wrong side, so there are no flips.
+    twins: list[int] | None
 
     def __call__(self, example: Example, draws: Array) -> Example:
         """`draws` are four numbers from 0 to 1."""
         names, coins = set(self.names), [draws[number] < 0.5 for number in range(3)]
+        if self.twins is None:
+            names -= {"flip", "flip_vertical"}
         height, width = example["image"].shape[:2]
         # Any flips and turns come to at most a transposition and a mirror on each axis. A turn
         # that would change the shape is left out.
@@ -74,7 +76,7 @@ class Augmenter:
             real = xp.reduce_any(example["boxes"] > 0, axis=-1, keepdims=True)
             changed["boxes"] = xp.where(real, xp.stack(sides, axis=-1), 0.0)
         if "keypoints" in example:
-            points = xp.gather(example["keypoints"], self.twins, axis=1)
+            points = self._swapped(example["keypoints"])
             parts = [points[..., part] for part in range(3)]
             parts[axis] = xp.where(parts[2] > 0, 1 - parts[axis], 0.0)
             changed["keypoints"] = xp.stack(parts, axis=-1)
@@ -86,9 +88,14 @@ class Augmenter:
         if "boxes" in example:
             changed["boxes"] = xp.gather(example["boxes"], [1, 0, 3, 2], axis=-1)
         if "keypoints" in example:
-            points = xp.gather(example["keypoints"], self.twins, axis=1)
+            points = self._swapped(example["keypoints"])
             changed["keypoints"] = xp.gather(points, [1, 0, 2], axis=-1)
         return example | changed
+
+    def _swapped(self, keypoints: Array) -> Array:
+        if self.twins is None:
+            return keypoints
+        return self.xp.gather(keypoints, self.twins, axis=1)
 
     def _brightened(self, image: Array, draw: Array) -> Array:
         xp = self.xp

@@ -16,6 +16,7 @@ from beam_pipeline.config.training import DeviceOptions, TrainOptions
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError, UsageError
 from beam_pipeline.reading.examples import default_fit
+from beam_pipeline.reading.sides import left_and_right
 from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.training import model_folder, splits, tpu_paths
@@ -106,6 +107,8 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
             "Pass the data set that they were made from."
         )
     train_splits, validation_split = _splits(options, stats, labelled=kind == "classifier")
+    if kind != "vae" and not stats.feature_map:
+        options = _without_harmful_flip(options, stats.classes)
     size = _size(options, stats)
     used = [*train_splits, *filter(None, [validation_split])]
     stored = StoredSet(options.data, used, size, files.files_for(options.data))
@@ -135,6 +138,18 @@ def _splits(options: TrainOptions, stats: Stats, labelled: bool) -> tuple[list[s
         flag = "--patience" if options.patience else "--keep best"
         raise UsageError(f"{flag} needs labelled images that are held out.\n{fix}")
     return training, held_out
+
+
+def _without_harmful_flip(options: _Options, classes: list[str]) -> _Options:
+    """Turns the default flip off where a mirror would show one class under another's label."""
+    pair = left_and_right(classes)
+    if not pair or "flip" not in options.augment:
+        return options
+    if "augment" in options.model_fields_set:
+        _log.warning("--augment flip makes %r look like %r, and keeps its label.", *pair)
+        return options
+    _log.info("The images are not flipped, because %r would look like %r.", *pair)
+    return options.model_copy(update={"augment": ()})
 
 
 def _size(options: TrainOptions, stats: Stats) -> Size:

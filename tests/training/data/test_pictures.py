@@ -174,9 +174,9 @@ def pose_set(folder, flip_idx):
 
 @pytest.mark.parametrize(
     ("flip_idx", "mirrored"),
-    [("flip_idx: [0, 2, 1]", ((0.5, 2), (0.3, 1), (0.8, 2))), ("", ((0.5, 2), (0.8, 2), (0.3, 1)))],
+    [("flip_idx: [0, 2, 1]", ((0.5, 2), (0.3, 1), (0.8, 2))), ("", ((0.5, 2), (0.2, 2), (0.7, 1)))],
 )
-def test_a_mirror_swaps_the_pairs_of_flip_idx_or_warns(tmp_path, caplog, flip_idx, mirrored):
+def test_a_mirror_swaps_the_pairs_of_flip_idx_or_is_off(tmp_path, caplog, flip_idx, mirrored):
     batch = first(load(pose_set(tmp_path, flip_idx), "train", 16, "100x50", augment="flip"))
     poses = batch["keypoints"][:, 0, :, 1:].astype(float).round(3).tolist()
     assert {tuple(map(tuple, pose)) for pose in poses} == {((0.5, 2), (0.2, 2), (0.7, 1)), mirrored}
