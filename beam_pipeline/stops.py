@@ -25,6 +25,10 @@ _WITHOUT = "(without)"
 REPEATABLE = ("input", "add")
 
 
+# The value of each flag, by its name. None takes a flag away, and a list repeats it.
+Flags = Mapping[str, str | list[str] | None]
+
+
 class StopError(DataError):
     """A run stopped to ask. The message says what it saw, and has a command for each way on."""
 
@@ -34,8 +38,8 @@ class Way(NamedTuple):
 
     # What the user would be choosing, such as "To remove them".
     meaning: str
-    # The flags to set, by name. None takes a flag away. `accept` adds to those that were given.
-    flags: Mapping[str, str | None]
+    # `accept` and `add` extend what the user gave. Any other flag replaces it.
+    flags: Flags
 
 
 def accepting(name: str, meaning: str) -> Way:
@@ -50,8 +54,8 @@ def stop(seen: str, *ways: Way, advice: str = "") -> StopError:
         lines.append(f"  {_on_one_line(way.meaning)}:")
         words = [f"{_WITHOUT} --{name}" for name, value in way.flags.items() if value is None]
         for name, value in way.flags.items():
-            if value is not None:
-                words.append(f"--{name}={shlex.quote(_on_one_line(value))}")
+            for each in _as_list(value) if value is not None else ():
+                words.append(f"--{name}={shlex.quote(_on_one_line(each))}")
         lines.append(" ".join([_INCOMPLETE, *words]))
     if advice:
         lines.append(_as_prose(advice))
@@ -77,12 +81,12 @@ class Command(NamedTuple):
     positional: tuple[str, ...] = ()
     beam_flags: tuple[str, ...] = ()
 
-    def with_flags(self, flags: Mapping[str, str | None]) -> "Command":
+    def with_flags(self, flags: Flags) -> "Command":
         """Returns the command with the flags of a `Way`."""
         options = {**self.options, **flags}
         for name in ("accept", "add"):
             if flags.get(name) and self.options.get(name):
-                options[name] = [*_as_list(self.options[name]), flags[name]]
+                options[name] = [*_as_list(self.options[name]), *_as_list(flags[name])]
         return self._replace(options=options)
 
     def as_typed(self) -> "Command":
@@ -183,10 +187,16 @@ def completed(message: str) -> str:
     return "\n".join(lines)
 
 
-def _parse_flags(text: str) -> dict[str, str | None]:
-    flags: dict[str, str | None] = {}
+def _parse_flags(text: str) -> Flags:
+    flags: dict[str, Any] = {}
     for word in shlex.split(text):
-        if word != _WITHOUT:
-            name, equals, value = word.removeprefix("--").partition("=")
-            flags[name] = value if equals else None
+        if word == _WITHOUT:
+            continue
+        name, equals, value = word.removeprefix("--").partition("=")
+        if not equals:
+            flags[name] = None
+        elif name in flags:
+            flags[name] = [*_as_list(flags[name]), value]
+        else:
+            flags[name] = value
     return flags
