@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsIter, AsSideInput, AsSingleton, PCollection, TaggedOutput
+from apache_beam.pvalue import AsIter, AsList, AsSideInput, AsSingleton, PCollection, TaggedOutput
 
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.sample.batches import Batch
@@ -58,13 +58,15 @@ def Exclude(batches: PCollection, options: SelectionOptions, base: Any, dropped:
     """`dropped` are the batches that were left out before, whose ids are no mistakes."""
     start = batches.pipeline | "Start" >> beam.Create([options])
     of_base = [AsSingleton(base.base)] if base else []
-    listed = start | "Read" >> beam.Map(lambda *given: exclusion.read_exclusion(*given), *of_base)
+    padded = AsList(batches | "PaddedIds" >> beam.FlatMap(lambda each: exclusion.padded_ids(each)))
+    read = beam.Map(lambda *given: exclusion.read_exclusion(*given), padded, *of_base)
+    listed = start | "Read" >> read
     sifted = batches | "Sift" >> sifting(exclusion.apply, AsSingleton(listed))
     out = AsIter([sifted.dropped, *dropped] | "Out" >> beam.Flatten())
-    warning = listed | "Warn" >> beam.Map(_warn_of_ids, out, AsIter(batches), options.exclude)
+    warning = listed | "Warn" >> beam.Map(_warn_of_ids, out, AsIter(batches), options)
     found = (sifted.findings, warning) | "Findings" >> beam.Flatten()
     return {"kept": sifted.kept, "dropped": sifted.dropped, "findings": found}
 
 
-def _warn_of_ids(listed: Any, dropped: Any, batches: Any, path: Any) -> Diagnostics:
-    return exclusion.warning(listed, dropped, batches, path)
+def _warn_of_ids(listed: Any, dropped: Any, batches: Any, options: Any) -> Diagnostics:
+    return exclusion.check_matches(listed, dropped, batches, options)

@@ -1,21 +1,22 @@
 """Lists of ids that a user gives: one on each line, or in the id column of a table."""
 
 import csv
-import itertools
+import io
 import re
+from collections.abc import Container, Iterable
 
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.storage.csv_file import unguarded
 
-# `write_csv` and spreadsheets put it before what would be a formula.
-_GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 _LINES_BEFORE_A_HEADER = 10
 
 
 def read_ids(given: tuple[str, ...] | str, encoding: str | None = None) -> list[str]:
+    """Returns the ids with any spaces around them. `as_meant` decides whether those count."""
     if not isinstance(given, str):
         return list(given)
-    lines = list(TextFile(given, encoding).lines())
+    lines = _lines(given, encoding)
     try:
         ids = _column(lines)
     except csv.Error as error:
@@ -24,21 +25,37 @@ def read_ids(given: tuple[str, ...] | str, encoding: str | None = None) -> list[
         if any(re.search("[,;\t]", line) for line in lines[:1]):
             raise DataError(f"{given} has no column called id.\nName the column of ids so.")
         ids = [cell for row in csv.reader(lines) for cell in row[:1]]
-    stripped = (_GUARD.sub("", each.strip()) for each in (lines if ids is None else ids))
-    return list(dict.fromkeys(filter(None, stripped)))
+    if ids is None:
+        ids = [line.rstrip("\r\n") for line in lines]
+    return list(dict.fromkeys(unguarded(each) for each in ids if each.strip()))
+
+
+def as_meant(listed: Iterable[str], existing: Container[str]) -> list[str]:
+    """Returns the ids without the spaces around them, but for those that an image really has."""
+    return [each if each in existing else each.strip() for each in listed]
 
 
 def has_column(path: str, name: str, encoding: str | None = None) -> bool:
-    start = itertools.islice(TextFile(path, encoding).lines(), _LINES_BEFORE_A_HEADER)
-    return _column(list(start), name) is not None
+    """Returns whether the file is a table with a column of this name."""
+    return _column(_lines(path, encoding)[:_LINES_BEFORE_A_HEADER], name) is not None
+
+
+def _lines(path: str, encoding: str | None) -> list[str]:
+    """Returns the lines with their own line ends, since a quoted id may hold any of those."""
+    with TextFile(path, encoding).opened() as file:
+        assert isinstance(file, io.TextIOWrapper)
+        file.reconfigure(newline="")
+        # Files that were joined with `cat` have a byte order mark at each seam.
+        return [line.lstrip("\ufeff") for line in file]
 
 
 def _column(lines: list[str], name: str = "id") -> list[str] | None:
     for number, line in enumerate(lines[:_LINES_BEFORE_A_HEADER]):
-        for mark in sorted(",;\t|", key=line.count, reverse=True)[:1]:
-            rows = csv.reader(lines[number:], delimiter=mark, skipinitialspace=True)
-            header = [cell.strip().lower() for cell in next(rows, [])]
-            if name in header:
-                place = header.index(name)
-                return [row[place] for row in rows if row[place:] and row[place].lower() != name]
+        mark = max(",;\t|", key=line.count)
+        is_padded = f"{mark} " in line
+        header, *rows = csv.reader(lines[number:], delimiter=mark, skipinitialspace=is_padded)
+        titles = [cell.strip().lower() for cell in header]
+        if name in titles:
+            place = titles.index(name)
+            return [row[place] for row in rows if place < len(row) and row != header]
     return None

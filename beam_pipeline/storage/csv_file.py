@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from beam_pipeline import storage
 
-# What a spreadsheet would run. A signed number is only a number.
-_FORMULA = re.compile(r"(?![-+][\d.]+(?:e[-+]?\d+)?\Z)[=+\-@\t\r]")
+# What a spreadsheet would run. A signed number is only a number. Text that already looks guarded
+# gets another ' too, so that `unguarded` gives every text back.
+_FORMULA = re.compile(r"(?![-+][\d.]+(?:e[-+]?\d+)?\Z)'*[=+\-@\t\r]")
+_GUARD = re.compile(r"\A'(?='*[=+\-@\t\r])")
 
 
 def write_csv(path: str, rows: Iterable[Sequence[str]], verbatim: bool = False) -> int:
@@ -20,6 +22,11 @@ def write_csv(path: str, rows: Iterable[Sequence[str]], verbatim: bool = False) 
             guarded += sum(risky)
             file.write(_line("'" * guard + cell for guard, cell in zip(risky, row, strict=True)))
     return guarded
+
+
+def unguarded(cell: str) -> str:
+    """Returns a cell without the ' that `write_csv`, or a spreadsheet, put before a formula."""
+    return _GUARD.sub("", cell)
 
 
 def _line(cells: Iterable[str]) -> bytes:
