@@ -89,6 +89,8 @@ def update(
 
 def _run(request: Request, progress: Progress | None) -> _Result:
     config, submit, beam_options = request
+    if config.base:
+        _log.info("Reading %s.", " and ".join(config.inputs))
     containers.named(config.container).check_library()
     if config.transform:
         user_transform.function_of(config.transform)

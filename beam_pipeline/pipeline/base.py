@@ -10,9 +10,9 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import FetchOptions, WriteOptions
 from beam_pipeline.encoding.fetch import image_hashes
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.selection import lineage
+from beam_pipeline.selection import lineage, removals
 from beam_pipeline.selection.base import LAST_ID, Base
-from beam_pipeline.selection.lineage import BY_BYTES, BY_ID, HASHED, SETTLED, TO_HASH
+from beam_pipeline.selection.lineage import BY_BYTES, BY_ID, GONE, HASHED, SETTLED, TO_HASH
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.writing import commit
 
@@ -53,8 +53,12 @@ def _open(options: WriteOptions, may_write: bool) -> Base:
 
 
 @beam.ptransform_fn
-def MeetBase(batches: PCollection, inputs: Any, stats: AsSingleton) -> PCollection:
-    """Gives the same samples, with the columns of their lineage and their standing."""
+def MeetBase(batches: PCollection, inputs: Any, stats: AsSingleton, dropped: Any) -> Any:
+    """Gives the same `samples`, with the columns of their lineage and their standing.
+
+    Its `findings` count what the base would lose. `dropped` are the collections of samples that a
+    flag has left out already.
+    """
 
     def meet(name: str, collections: list[PCollection], column: str, step: Any) -> Any:
         return (
@@ -71,13 +75,18 @@ def MeetBase(batches: PCollection, inputs: Any, stats: AsSingleton) -> PCollecti
     known = (by_id[HASHED], hashed) | "Hashed" >> beam.Flatten()
     known |= "SortOut" >> _routing(lineage.sort_out)
     by_bytes = meet("ByBytes", [by_id[BY_BYTES], known[BY_BYTES]], "sha256", lineage.meet_by_bytes)
-    edited = meet("Edited", [by_bytes[BY_ID]], "id", lineage.meet_edited)
+    still_there = [each | "DroppedIds" >> beam.Map(lineage.dropped_ids) for each in dropped]
+    edited = meet("Edited", [by_bytes[BY_ID], *still_there], "id", lineage.meet_edited)
     settled = [each[SETTLED] for each in (known, by_bytes, edited)] | "Settled" >> beam.Flatten()
-    return settled | "Standing" >> beam.Map(lambda samples: lineage.with_standing(samples))
+    samples = settled | "Standing" >> beam.Map(lambda each: lineage.with_standing(each))
+    left = edited[GONE] | "Left" >> beam.Map(lambda rows: removals.count_left(rows["packed"]))
+    lost = samples | "Lost" >> beam.Map(lambda each: removals.count_lost_annotations(each))
+    return {"samples": samples, "findings": (left, lost) | "Losses" >> beam.Flatten()}
 
 
 def _routing(step: Callable[[Any], Iterable[lineage.Routed]]) -> beam.PTransform:
-    return beam.FlatMap(_route, step).with_outputs(TO_HASH, HASHED, BY_BYTES, BY_ID, SETTLED)
+    routes = TO_HASH, HASHED, BY_BYTES, BY_ID, SETTLED, GONE
+    return beam.FlatMap(_route, step).with_outputs(*routes)
 
 
 def _route(element: Any, step: Any) -> Iterator[Any]:

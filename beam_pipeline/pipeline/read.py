@@ -154,23 +154,36 @@ class ReadBatches(beam.PTransform):
     def __init__(self, config: Config) -> None:
         super().__init__("ReadSamples")
         self._inputs = [config.view(SourceOptions)._replace(input=each) for each in config.inputs]
+        first = config.first_inputs
+        self._names = merging.id_prefixes(first, config.inputs[len(first) :])
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         inputs, work = self._inputs, self._inputs[0].unpacked
         if storage.is_remote(work) and is_on_one_machine(begin.pipeline):
             inputs = [each._replace(unpacked=ForOneMachine(work)) for each in inputs]
         if inputs[1:]:
-            names = merging.names_of([each.input for each in inputs])
+            names = self._names
             each = (
                 begin | f"Input{number + 1}" >> _ReadOneOfSeveral(options, names[number], number)
                 for number, options in enumerate(inputs)
             )
             shares, findings = map(list, zip(*each, strict=True))
+            if not names[0]:
+                shares[1:] = self._with_ids_checked(shares[0], shares[1:])
         else:
             shares, findings = _read(begin, inputs[0]).values()
         batches = shares | "Batches" >> beam.Flatten()
         setattr(batches, _READ, _Read(batches, findings))
         return batches
+
+    def _with_ids_checked(self, first: beam.PCollection, added: list[Any]) -> list[Any]:
+        """Refuses ids that clash. The first input has no prefix to keep its own ids apart."""
+        taken = AsList(first | "TakenIds" >> beam.FlatMap(merging.ids_under, self._names[1:]))
+        return [
+            batches
+            | f"CheckIds{number}" >> beam.Map(merging.refuse_taken_ids, taken, options.input)
+            for number, (batches, options) in enumerate(zip(added, self._inputs[1:], strict=True))
+        ]
 
 
 class ReadSamples(ReadBatches):

@@ -14,7 +14,7 @@ from beam_pipeline.pipeline.clean import EditClasses, Exclude, sifting
 from beam_pipeline.pipeline.read import batches_as_read, findings_upstream
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.schema import Schema
-from beam_pipeline.selection import checks, class_edits, rules, thresholds, user_samples
+from beam_pipeline.selection import checks, class_edits, removals, rules, thresholds, user_samples
 from beam_pipeline.selection.rules import Cap, Partition
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
@@ -41,10 +41,14 @@ def SelectSamples(samples: PCollection, options: SelectionOptions, base: Any = N
         return sifted
 
     if class_edits.are_asked_for(options):
+        if base:
+            selected |= "MarkBoxes" >> beam.Map(lambda batch: removals.before_class_edits(batch))
         edits = AsSingleton(sift("EditClasses", EditClasses(options, list(all_findings)))["edits"])
     stats = selected | "Count" >> steps.merged(SampleStats, add=True)
     if base:
-        selected |= "MeetBase" >> MeetBase(base, AsSingleton(stats))
+        met = selected | "MeetBase" >> MeetBase(base, AsSingleton(stats), list(dropped.values()))
+        selected = met["samples"]
+        all_findings.append(met["findings"])
         if not options.splits:
             selected |= "KeepHeldOut" >> beam.Map(lambda batch: rules.keep_held_out(batch))
     for rule in rules.partitions(options):

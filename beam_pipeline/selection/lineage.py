@@ -31,6 +31,7 @@ _FILES_TO_HASH_AT_ONCE = 500
 
 # Where a batch goes next.
 TO_HASH, HASHED, BY_BYTES, BY_ID, SETTLED = "to_hash", "hashed", "by_bytes", "by_id", "settled"
+GONE = "gone"
 Routed = tuple[str, Batch]
 
 
@@ -116,10 +117,27 @@ def _as_a_twin(earlier: BaseRow) -> tuple[Any, ...]:
     return bool(earlier.places), split_order(earlier.row.split or TRAIN), earlier.row.id
 
 
+class DroppedId(NamedTuple):
+    """An image that a class edit has left out. It has not left the input."""
+
+    id: str
+
+
+def dropped_ids(dropped: Batch) -> Batch:
+    return Batch(DroppedId, len(dropped), {"id": dropped["id"]})
+
+
 def meet_edited(bucket: Iterable[Batch]) -> Iterator[Routed]:
-    samples, rows = _both_kinds(bucket)
+    """Matches the remaining samples to the base by id. Rows that still match nothing are gone."""
+    shares = list(bucket)
+    samples, rows = _both_kinds(shares)
     left = dict(zip(rows["id"], rows["packed"], strict=True))
-    yield SETTLED, samples.with_columns(own=list(map(left.get, samples["id"])))
+    own = [left.pop(name, None) for name in samples["id"]]
+    yield SETTLED, samples.with_columns(own=own)
+    for dropped in (share for share in shares if share.kind is DroppedId):
+        for name in dropped["id"]:
+            left.pop(name, None)
+    yield GONE, Batch.of([PackedRow(name, None, packed) for name, packed in left.items()])
 
 
 class Standing(NamedTuple):
