@@ -2,10 +2,11 @@
 
 import itertools
 import posixpath
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from beam_pipeline import storage
+from beam_pipeline import stops, storage
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import VALIDATION
@@ -38,6 +39,8 @@ class PathResolver:
     dropped: int = 0
     # Whether absolute names hold as they are.
     as_written: bool = False
+    # The buckets in which such a name may lie outside the roots.
+    buckets: tuple[str, ...] = ()
     # Whether an image may lie in any folder below `folder`.
     anywhere: bool = False
     # A name, and the file that was found for it.
@@ -61,31 +64,65 @@ class PathResolver:
     def _climb(self, name: str, relative: str) -> str:
         uri = paths.resolve(self.folder, relative)
         if not (self.may_climb or paths.is_inside(uri, self.roots[0])):
-            raise fields.Fault(
-                f"{fields.show(name)} climbs out of {self.roots[0]}",
-                "If you trust the file, add --allow_outside_root.",
-            )
+            raise _OutsideRoot(f"{fields.show(name)} climbs out of {self.roots[0]}")
         return uri
 
     def apply(self, row: AnnotationRow, split: str | None = None) -> AnnotationRow:
+        """Returns the row with its image's address, or stops if that lies outside the input."""
         try:
             uri, old_root = self.address(row.uri)
-            if self.as_written and storage.is_address(row.origin) and not self.may_climb:
-                _check_in_a_bucket(uri)
-        except fields.Fault as fault:
-            raise fault.at(row.origin, row.line) from None
-        start = paths.id_start(uri, *self.roots)
+            start = paths.id_start(uri, *self.roots)
+            if self.as_written and not start:
+                self._check_outside(uri, row.origin)
+        except _OutsideRoot as fault:
+            raise _outside_root(f"{row.origin}, line {row.line}: {fault.args[0]}") from None
         return row._replace(
             uri=uri, split=split, id_start=start, old_root=old_root, anywhere=self.anywhere
         )
 
+    def _check_outside(self, uri: str, origin: str) -> None:
+        if self.may_climb or _bucket_of(uri) in self.buckets:
+            return
+        if storage.is_address(uri):
+            raise _OutsideRoot(f"{uri!r} lies in another bucket than the file's other images")
+        if storage.is_address(origin):
+            raise _OutsideRoot(f"a file in a bucket names the local file {uri!r}")
+        raise _OutsideRoot(f"{uri!r} lies outside {self.roots[0]}")
 
-def _check_in_a_bucket(uri: str) -> None:
-    if not storage.is_address(uri):
-        raise fields.Fault(
-            f"a file in a bucket names the local file {fields.show(uri)}",
-            "Set --image_root, or if you trust the file, add --allow_outside_root.",
-        )
+
+class _OutsideRoot(fields.Fault):
+    """A name leads to a file that the user did not give as input."""
+
+
+def _outside_root(cause: str) -> stops.StopError:
+    return stops.stop(
+        f"{cause}.",
+        stops.Way(
+            "If you trust the annotations, add --allow_outside_root", {"allow_outside_root": "true"}
+        ),
+        advice="That publishes such images with their whole paths as ids. If all images lie in "
+        "one folder, --image_root names it, and the ids start there.",
+    )
+
+
+def _bucket_of(name: str) -> str:
+    """Returns `gs://bucket` for an address, and an empty string for any other name."""
+    if not storage.is_address(name):
+        return ""
+    return "/".join(name.split("/")[:3])
+
+
+def _usual_buckets(origin: str, names: Iterable[str]) -> tuple[str, ...]:
+    """Returns the buckets that a file may name freely.
+
+    AutoML and Vertex files name every image by its address, often far from the file itself. Such a
+    file may name the bucket of most of its images, and its own. A file that names most images by
+    other paths has no reason to reach into a bucket.
+    """
+    [(commonest, _)] = Counter(map(_bucket_of, names)).most_common(1)
+    if not commonest:
+        return ()
+    return commonest, _bucket_of(origin) or commonest
 
 
 def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | None) -> PathResolver:
@@ -99,7 +136,8 @@ def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | Non
         and not options.image_root
         and (example := _found_as_written(probe, origin, names))
     ):
-        return replace(start, as_written=True, example=example)
+        buckets = _usual_buckets(origin, by_name)
+        return replace(start, as_written=True, buckets=buckets, example=example)
     climbing = [name for name in names if paths.parts(name)[0] == ".."]
     for name in climbing:
         if found := probe.find(*posixpath.split(paths.resolve(home, name))):
@@ -124,8 +162,19 @@ def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | Non
 
 
 def resolver_at(probe: InputProbe, home: str) -> PathResolver:
+    """Returns the resolver for the annotation files in the folder `home`."""
+    # A file such as YOLO's YAML may have led to that folder.
+    is_foreign = not storage.is_address(home) and not paths.id_start(home, *_given_folders(probe))
+    if is_foreign and not probe.options.allow_outside_root:
+        raise _outside_root(f"The annotations lead to {home}, which lies outside {probe.root}")
     roots = probe.options.image_root or probe.root, home, *_above(home)
     return PathResolver(home, tuple(dict.fromkeys(roots)), probe.options.allow_outside_root)
+
+
+def _given_folders(probe: InputProbe) -> list[str]:
+    options = probe.options
+    given = probe.root, *_above(probe.root), options.image_root, options.class_masks
+    return [folder for folder in given if folder]
 
 
 def names_to_try(probe: InputProbe, names: list[str]) -> list[str]:
