@@ -5,7 +5,7 @@ from typing import IO, NamedTuple
 
 from beam_pipeline.storage import members
 
-LINK = "link", "it is a link, and those in an archive are not followed; pack the file itself"
+LINK = "link", "it is a link that is not followed; pack the file itself"
 
 
 class Member(NamedTuple):
@@ -20,6 +20,8 @@ class Member(NamedTuple):
     crc: int = 0
     # The reason and the detail, if it may not be read.
     refusal: tuple[str, str] | None = None
+    # For a hard link, the name of the earlier member that holds its bytes.
+    same_as: str = ""
 
 
 class ArchiveFormat(NamedTuple):

@@ -42,16 +42,39 @@ class ArchiveContents:
         self._container, self._options = container, options
         self._batches: list[bytes] = []
         self._odd_names: list[bytes] = []
+        # By the member's number: the name that a hard link points to, then its size and version.
+        self._link_targets: dict[int, str] = {}
+        self._linked: dict[int, tuple[int, str]] = {}
         while copy := self._read(container, pictures):
             container = container._replace(at=copy)
+        if self._link_targets:
+            self._follow_hard_links()
 
     def files(self) -> Iterator[Blob]:
         """Each `uri` is a name in the archive."""
+        for number, (name, size, version) in enumerate(self._stored()):
+            if self.encoding and listing.image_id(name) != name:
+                name = _spelt(name).decode(self.encoding, "surrogateescape")
+            yield Blob(_cleaned(name), *self._linked.get(number, (size, version)))
+
+    def _stored(self) -> Iterator[Blob]:
         for batch in self._batches:
-            for name, size, version in pickle.loads(batch).items():
-                if self.encoding and listing.image_id(name) != name:
-                    name = _spelt(name).decode(self.encoding, "surrogateescape")
-                yield Blob(_cleaned(name), size, version)
+            yield from pickle.loads(batch).items()
+
+    def _follow_hard_links(self) -> None:
+        """Gives each hard link the bytes of its target. One with no target stays refused."""
+        wanted = set(self._link_targets.values())
+        targets: dict[str, tuple[int, str]] = {}
+        for number, (name, size, version) in enumerate(self._stored()):
+            target = self._link_targets.get(number, "")
+            if target in targets:
+                size, version = self._linked[number] = targets[target]
+                self.expanded += size
+            # The bytes of a hidden file in a stream were not kept.
+            is_lost = version == members.UNREAD and is_hidden(_cleaned(name))
+            if _cleaned(name) in wanted and not is_lost:
+                targets[_cleaned(name)] = size, version
+        self._container.check_growth(self.expanded)
 
     def _read(self, container: Container, pictures: int) -> members.Locator | None:
         """Or gives a copy of it, which can be read."""
@@ -69,7 +92,8 @@ class ArchiveContents:
                 and container.is_worth_copying(self._options.unpacked)
             ):
                 opened = opened._replace(at=None)
-            files = (self._file(each, opened, spool) for each in kind.members(opened.stream))
+            numbered = enumerate(kind.members(opened.stream))
+            files = (self._file(number, each, opened, spool) for number, each in numbered)
             while batch := list(itertools.islice(files, _BATCH)):
                 self._batches.append(pickle.dumps(Batch.of(batch)))
                 if len(self._batches) * _BATCH > MOST_MEMBERS:
@@ -79,7 +103,7 @@ class ArchiveContents:
             self.encoding = self._options.encoding or text.encoding_of(sample, kind.encodings)
         return None
 
-    def _file(self, member: Member, opened: Opened, spool: Spool) -> Blob:
+    def _file(self, number: int, member: Member, opened: Opened, spool: Spool) -> Blob:
         name, size, path = member.name, member.size, _cleaned(member.name)
         is_image, is_junk = image_formats.has_image_name(name), is_hidden(path)
         is_read = not (is_image and size > self._options.max_file_bytes)
@@ -91,6 +115,8 @@ class ArchiveContents:
                 self.tops.add("".join(path.partition("/")[:2]))
         if listing.image_id(name) != name and len(self._odd_names) < _MOST_NAMES_TO_DETECT:
             self._odd_names.append(_spelt(name))
+        if member.same_as:
+            self._link_targets[number] = _cleaned(member.same_as)
         if member.refusal:
             return Blob(name, 1, members.refused(*member.refusal))
         if opened.at:

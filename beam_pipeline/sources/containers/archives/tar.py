@@ -57,8 +57,12 @@ def _members(stream: IO[bytes]) -> Iterator[Member]:
             raise Damage(f"the member at byte {start:,} has no valid size")
         if info.isreg() and not info.issparse():
             yield Member(info.name, info.size, info.offset_data, info.size)
+        elif info.islnk():
+            # GNU tar stores a file that it is given twice as a link to itself.
+            if info.linkname != info.name:
+                yield Member(info.name, 0, refusal=LINK, same_as=info.linkname)
         elif not info.isdir():
-            yield Member(info.name, 0, refusal=LINK if info.issym() or info.islnk() else _SPECIAL)
+            yield Member(info.name, 0, refusal=LINK if info.issym() else _SPECIAL)
         start = headers.offset
 
 
