@@ -263,3 +263,19 @@ def test_a_space_written_as_in_a_url(tmp_path):
     lay_out(tmp_path, images("my a.jpg") | {"t.csv": "file,label\nmy%20a.jpg,cat"})
     [sample] = read(tmp_path)[0].values()
     assert sample.uri == str(tmp_path / "my a.jpg") and sample.version
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("t.csv", "file,label\na.jpg,big\tcat\n", "a tab"),
+        ("t.csv", 'file,label\na.jpg,"big\tcat"\n', "a tab"),
+        ("t.csv", 'file,label\na.jpg,"big\ncat"\nb.jpg,dog\n', "a line break"),
+        ("t.csv", 'b.jpg,dog\na.jpg,"big\r\ncat"\n', "a line break"),
+        ("t.jsonl", "\n" + json_lines({"file": "a.jpg", "label": "big\ncat"}), "a line break"),
+    ],
+)
+def test_a_label_with_a_control_character_says_which(tmp_path, name, text, cause):
+    with pytest.raises(DataError, match=f"line 2: .* holds {cause}") as raised:
+        table(tmp_path, text, name)
+    assert "quotation" not in raised.value.message

@@ -15,6 +15,7 @@ from beam_pipeline.sample.split_names import split_named
 LARGEST = 1e15
 _LONGEST_NAME = 1024
 _NOT_IN_NAMES = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+_CHARACTER_NAMES = {"\t": "a tab", "\n": "a line break", "\r": "a line break"}
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _TRUTHS = dict.fromkeys(("1", "true", "yes", "y", "difficult"), True) | dict.fromkeys(
@@ -94,10 +95,17 @@ def name(value: Any, what: str) -> str:
         return str(value)
     if not (found := text(value, what)):
         raise Fault(f"{what} is missing")
-    if len(found) > _LONGEST_NAME or _NOT_IN_NAMES.search(found):
+    if len(found) > _LONGEST_NAME:
         raise Fault(
-            f"{what} is {show(found)}, which is too long or holds a control character",
-            "Look for a quotation mark that is not closed, or a backslash that is not doubled.",
+            f"{what} is {show(found)}, which is too long: a name has at most {_LONGEST_NAME:,} "
+            "characters"
+        )
+    if forbidden := _NOT_IN_NAMES.search(found):
+        character = _CHARACTER_NAMES.get(forbidden[0], f"the control character {forbidden[0]!r}")
+        raise Fault(
+            f"{what} is {show(found)}, which holds {character}",
+            "A name may not hold that. Remove it, or put a space in its place. If it stands for "
+            "a backslash and a letter, double the backslash.",
         )
     return found
 
