@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 _VARIABLE = "SHARDWRIGHT_IDENTITY"
 BILLING_VARIABLE = "SHARDWRIGHT_BILLING_PROJECT"
+# The ways to turn on one of the AWS_ variables.
+TRUTHS = ("1", "true", "on", "yes", "y")
 _CLOUD_PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
 
 
@@ -52,6 +54,11 @@ class Identity(NamedTuple):
 def billing_project() -> str | None:
     """For requester-pays buckets. As a variable, it holds for every command and reader."""
     return os.environ.get(BILLING_VARIABLE) or None
+
+
+def is_s3_unsigned() -> bool:
+    """Returns whether the user asked for S3 requests without credentials, for a public bucket."""
+    return os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in TRUTHS
 
 
 def current() -> Identity:

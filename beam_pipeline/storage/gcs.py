@@ -222,24 +222,29 @@ class CloudStorage:
 
     def promote(self, source: str, target: str) -> None:
         with _explained("write", target):
-            original = self._blob(source)
             try:
-                original.bucket.copy_blob(
-                    original, original.bucket, _split(target)[1], if_generation_match=0, retry=RETRY
-                )
+                self._copy(source, target, if_generation_match=0)
             except exceptions.PreconditionFailed:
                 raise AlreadyExistsError(f"{target} already exists.") from None
 
     def link(self, source: str, target: str, version: str) -> bool:
         with _explained("write", target):
-            old, new = self._blob(source), self._blob(target)
             try:
-                old.bucket.copy_blob(
-                    old, new.bucket, new.name, if_source_generation_match=int(version), retry=RETRY
-                )
+                self._copy(source, target, if_source_generation_match=int(version))
             except (exceptions.PreconditionFailed, exceptions.NotFound):
                 raise ChangedError.at(source) from None
         return True
+
+    def _copy(self, source: str, target: str, **conditions: int) -> None:
+        """Copies an object on the server, in as many requests as the server asks for.
+
+        A copy in one request times out if a large object changes its location, class or key.
+        """
+        old, new, token = self._blob(source), self._blob(target), None
+        while True:
+            token, _, _ = new.rewrite(old, token, retry=RETRY, **conditions)
+            if token is None:
+                return
 
     def checksum(self, path: str) -> str:
         with _explained("read", path):

@@ -24,6 +24,10 @@ from beam_pipeline.writing.transaction import CommitConflict, Transaction, work_
 _log = logging.getLogger(__name__)
 
 
+class UnfinishedCommit(StorageError):
+    """A run has claimed the folder, but one of its files could not be put in place."""
+
+
 def begin(
     output: str, fingerprint: str, difference: Difference, overwrite: bool, is_base: bool = False
 ) -> Transaction:
@@ -31,7 +35,14 @@ def begin(
     last = commits.last(output)
     transaction = Transaction(output, last.number + 1 if last else 1, uuid.uuid4().hex, fingerprint)
     with transaction.watching_for_conflict():
-        resumed = last is not None and _roll_forward(output, last)
+        try:
+            resumed = last is not None and _roll_forward(output, last)
+        except UnfinishedCommit:
+            # The same data set would only fail in the same way. Another one may take its place.
+            if not (overwrite and last and last.fingerprint != fingerprint):
+                raise
+            _log.info("An earlier run could not finish publishing. This one replaces its data set.")
+            resumed = False
         if check(output, last, difference, overwrite, is_base=is_base) == "up_to_date":
             return dataclasses.replace(transaction, state="completed" if resumed else "up_to_date")
         return transaction.resuming()
@@ -48,7 +59,7 @@ def publish(transaction: Transaction, files: list[StagedFile], units: list[UnitD
     commit = _claim(transaction, files, units)
     try:
         _finish(transaction.output, commit)
-    except (NotFoundError, OutputError):
+    except (NotFoundError, OutputError, UnfinishedCommit):
         # Once a later run has replaced this data set, a late copy of this task has nothing to do.
         if commits.last_number(transaction.output) == commit.number:
             raise
@@ -59,8 +70,8 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
     if not storage.stat(path):
         with transaction.watching_for_conflict():
             last = commits.read(output, transaction.number - 1) if transaction.number > 1 else None
-            present = files_present(output)
-            refuse_foreign_files(output, present, last, [file.name for file in files])
+            _rehearse(transaction, files)
+            present = _files_before_the_claim(output, last, files)
             old = present.keys() & (last.names if last else ())
             old -= {file.name for file in files if file.stays}
             old -= _written_alike(output, files, present)
@@ -82,6 +93,48 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
     return winner
 
 
+def _rehearse(transaction: Transaction, files: list[StagedFile]) -> None:
+    """Copies the largest file within a bucket and deletes the copy, as publishing will have to.
+
+    A store that refuses either then fails the run while the previous data set is still whole.
+    """
+    output = transaction.output
+    if not storage.is_remote(output):
+        return
+    largest = max((file for file in files if not file.stays), key=lambda file: file.size)
+    copy = storage.join(transaction.folder, f"rehearsal-{uuid.uuid4().hex}")
+    try:
+        # A retry may meet its own first try. `Transaction.holding` reports a lost file.
+        with contextlib.suppress(AlreadyExistsError, NotFoundError):
+            storage.promote(storage.join(output, largest.path), copy)
+    except StorageError as error:
+        raise StorageError(
+            f"A trial copy of {largest.name} failed, so nothing in {output} was replaced.\n"
+            f"{error.message}\n"
+            "If the store limits the size of a copy, choose a smaller --shard_size or more "
+            "--num_shards. Finished parts are reused."
+        ) from error
+    storage.delete(copy)
+
+
+def _files_before_the_claim(
+    output: str, last: Commit | None, files: list[StagedFile]
+) -> dict[str, Entry]:
+    """Returns the files in the folder, once the last commit can add no more to them."""
+    names = [file.name for file in files]
+    present = files_present(output)
+    refuse_foreign_files(output, present, last, names)
+    if last and _has_staged_files(output, last):
+        _delete_work(output, last.number)
+        present = files_present(output)
+    return present
+
+
+def _has_staged_files(output: str, commit: Commit) -> bool:
+    staged = storage.walk(storage.join(output, work_folder(commit.number), "staged"))
+    return any(True for _ in staged)
+
+
 def _written_alike(output: str, files: list[StagedFile], present: dict[str, Entry]) -> set[str]:
     """They stay where their successors would have their versions, and so be deleted in turn."""
     if not storage.backend(output).versions_follow_bytes:
@@ -99,8 +152,7 @@ def _has_report(output: str, present: dict[str, Entry]) -> bool:
 
 def _roll_forward(output: str, commit: Commit) -> bool:
     """Finishes a commit that a killed run left. True if there was anything left to do."""
-    staged = storage.walk(storage.join(output, work_folder(commit.number), "staged"))
-    if not any(True for _ in staged):
+    if not _has_staged_files(output, commit):
         _clear(output, commit)
         _clean_up(output, commit.number)
         return False
@@ -120,10 +172,26 @@ def _finish(output: str, commit: Commit) -> bool:
         if not (file.stays and file.name in present):
             _place(output, file, taken=file.name in present)
 
-    list(storage.overlapped(place, (file for file in commit.files if file.name != layout.STATS)))
-    place(next(file for file in commit.files if file.name == layout.STATS))
+    try:
+        list(storage.overlapped(place, (f for f in commit.files if f.name != layout.STATS)))
+        place(next(file for file in commit.files if file.name == layout.STATS))
+    except NotFoundError:
+        raise
+    except StorageError as error:
+        raise _unfinished(output, commit, error) from error
     _clean_up(output, commit.number)
     return layout.STATS not in present
+
+
+def _unfinished(output: str, commit: Commit, cause: StorageError) -> UnfinishedCommit:
+    work = storage.join(output, work_folder(commit.number))
+    return UnfinishedCommit(
+        f"{cause.message}\n"
+        f"The data set in {output} is not yet published. Its files are safe in {work}, and the "
+        "same command publishes them once the cause is gone.\n"
+        "To give that data set up, convert with other options and --overwrite, or delete that "
+        "work folder."
+    )
 
 
 def _clear(output: str, commit: Commit) -> dict[str, Entry]:

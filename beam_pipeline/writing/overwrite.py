@@ -72,6 +72,8 @@ def refuse_foreign_files(
     output: str, present: Iterable[str], last: Commit | None, needed: Iterable[str]
 ) -> None:
     needed, foreign = set(needed), set(present) - set(last.names if last else ())
+    # A file is also in the way where a folder of its name is needed.
+    needed |= {name.partition("/")[0] for name in needed}
     containers = {layout.TFRECORD} | {
         c for c in layout.SUFFIXES for n in needed if layout.is_shard(n, c) != layout.is_shard(n)
     }

@@ -103,3 +103,14 @@ def test_a_requester_pays_bucket_is_converted_and_read(fake_gcs, cli, monkeypatc
     assert beam_pipeline.open_dataset(output, "train")["cat/1.jpg"]["label"] == 0
     storage.write(PATH, bytes(9 * MIB))
     assert fake_gcs.payers["bucket"] == {"payer"}
+
+
+def test_a_copy_too_slow_for_one_request_takes_several(fake_gcs, fake_bucket):
+    fake_bucket.put("large", data := bytes(range(250)))
+    fake_gcs.bytes_per_copy = 100
+    source = f"{fake_bucket.url}/large"
+
+    storage.promote(source, f"{fake_bucket.url}/promoted")
+    storage.link(source, f"{fake_bucket.url}/linked", storage.stat(source).version)
+
+    assert fake_bucket.get("promoted") == fake_bucket.get("linked") == data

@@ -48,6 +48,8 @@ class FakeGcs(LoopbackServer):
         self.page_size = page_size
         self.fault = None
         self.upload_rate = None
+        # The most that one request copies on the server.
+        self.bytes_per_copy = 2**40
         self.bytes_received = 0
         # For each requester-pays bucket, the projects that were billed.
         self.payers = {}
@@ -116,7 +118,8 @@ class FakeGcs(LoopbackServer):
         if match[4]:
             *_, other, _, target = map(unquote, match[4].split("/"))
             pinned = {k.replace("Source", ""): v for k, v in query.items() if "Source" in k}
-            return Request("copy", other, target), lambda: self._store(
+            copy = self._rewrite if match[4].startswith("/rewriteTo/") else self._copy
+            return Request("copy", other, target), lambda: copy(
                 other, target, self._find(bucket, name, pinned).data, query
             )
         if method == "DELETE":
@@ -189,6 +192,20 @@ class FakeGcs(LoopbackServer):
             raise _Refusal(412)
         self.put(bucket, name, data)
         return 200, self._describe(bucket, name), {}
+
+    def _copy(self, bucket, name, data, query):
+        if len(data) > self.bytes_per_copy:
+            raise _Refusal(413, "The copy could not complete in time. Use the rewrite method.")
+        return self._store(bucket, name, data, query)
+
+    def _rewrite(self, bucket, name, data, query):
+        done = min(len(data), int(query.get("rewriteToken", 0)) + self.bytes_per_copy)
+        answer = {"totalBytesRewritten": done, "objectSize": len(data), "done": done == len(data)}
+        if answer["done"]:
+            answer["resource"] = self._store(bucket, name, data, query)[1]
+        else:
+            answer["rewriteToken"] = str(done)
+        return 200, answer, {}
 
     def _delete(self, bucket, name, query):
         self._find(bucket, name, query)
