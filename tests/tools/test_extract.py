@@ -10,13 +10,15 @@ import numpy as np
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
-from beam_pipeline import Config, Sample, WriteDataset
+from beam_pipeline import Config, Sample, WriteDataset, convert
 from beam_pipeline.pipeline import runners
 from beam_pipeline.sources.id_lists import read_ids
 from beam_pipeline.tools.extract import names
+from tests.support.annotated import coco, images, lay_out
 from tests.support.containers import files_of, jpeg
-from tests.support.images import write
+from tests.support.images import draw_folders, write
 from tests.support.kinds import SETS, make
 from tests.support.records import by_name, pixels, read_records, read_stats
 
@@ -65,14 +67,83 @@ def test_pycocotools_reads_it_and_a_drawing_shows_it(tmp_path, cli):
     for name, flags in {"plain": (), "drawn": ("--draw",)}.items():
         cli("extract", old, "--output", tmp_path / name, "--ids", "b.jpg", *flags)
     assert list(files_of(tmp_path / "plain")) == ["annotations/instances_train.json", "b.jpg"]
-    coco = COCO(tmp_path / "plain/annotations/instances_train.json")
-    (found,) = coco.anns.values()
-    assert (coco.cats[found["category_id"]]["name"], found["bbox"]) == ("café", [0, 50, 100, 50])
-    inside = coco.annToMask(found).astype(bool)
+    truth = COCO(tmp_path / "plain/annotations/instances_train.json")
+    (found,) = truth.anns.values()
+    assert (truth.cats[found["category_id"]]["name"], found["bbox"]) == ("café", [0, 50, 100, 50])
+    inside = truth.annToMask(found).astype(bool)
     assert inside[50:100, :100].all() and inside.sum() == 5000
     plain, drawn = (np.asarray(Image.open(tmp_path / n / "b.jpg"), int) for n in ("plain", "drawn"))
     change = np.abs(plain - drawn).mean(axis=2)
     assert change[inside].mean() > 20 and change[110:].mean() < 2
+
+
+def test_cocoeval_scores_a_set_with_labels_and_boxes_which_converts_back(tmp_path, cli):
+    made = coco(["a.jpg", "b.jpg"], [])
+    made["categories"] = [{"id": 1, "name": "cat"}, {"id": 2, "name": "indoors"}]
+    first, second = (image["id"] for image in made["images"])
+    cat = {"category_id": 1, "bbox": [10, 5, 40, 30]}
+    made["annotations"] = [
+        cat | {"image_id": first, "segmentation": [[10, 5, 50, 5, 50, 35, 10, 35]]},
+        cat | {"image_id": second},
+        {"image_id": first, "category_id": 2},
+    ]
+    source = lay_out(tmp_path / "in", {"train.json": made} | images("a.jpg", "b.jpg"))
+    convert(source, tmp_path / "old", include="labels,masks")
+
+    convert_back(cli, tmp_path)
+
+    truth = COCO(tmp_path / "files/annotations/instances_train.json")
+    assert [each["bbox"] for each in truth.anns.values()] == [pytest.approx(cat["bbox"])] * 2
+    for kind in ("bbox", "segm"):
+        perfect = truth.loadRes([each | {"score": 1} for each in truth.anns.values()])
+        scoring = COCOeval(truth, perfect, kind)
+        scoring.evaluate()
+        scoring.accumulate()
+        scoring.summarize()
+        assert scoring.stats[0] > (0.99 if kind == "bbox" else 0.2)
+    before, after = (comparable(read_records(tmp_path / name, "train")) for name in ("old", "new"))
+    assert after == before and ("a", b"indoors") in after
+
+
+def convert_back(cli, root, *flags):
+    """Extracts `root/old` to `root/files`, and runs the printed command to make `root/new`."""
+    done = cli("extract", root / "old", "--output", root / "files", "--json", *flags)
+    _, *command = shlex.split(json.loads(done.stdout)["convert_back"])
+    back = cli(*(root / "new" if each == "NEW" else each for each in command))
+    assert back.returncode == 0, back.stderr
+    return read_stats(root / "new")
+
+
+def test_columns_are_written_and_no_two_classes_share_a_folder(tmp_path, cli):
+    draw_folders(tmp_path / "in", {"": 2})
+    rows = 'image,label,age,note\n000.jpg,a/b,0.1,=1+1\n001.jpg,a_b,2,"x, y"\n'
+    convert(
+        write(tmp_path / "in/rows.csv", rows.encode()), tmp_path / "old", keep_columns="age,note"
+    )
+
+    assert convert_back(cli, tmp_path)["classes"] == ["a/b", "a_b"]
+    cli("extract", tmp_path / "old", "--output", tmp_path / "folders", "--format", "folders")
+
+    table = (tmp_path / "folders/columns.csv").read_text().splitlines()
+    assert table[0] == "file,age,note"
+    assert sorted(table[1:]) == ["a_b/000.jpg,0.1,'=1+1", 'a_b~2/001.jpg,2.0,"x, y"']
+    assert (tmp_path / "folders/a_b~2/001.jpg").exists()
+
+
+def test_a_repeated_name_costs_no_search_through_its_repeats():
+    class Counting(str):
+        spellings = 0
+
+        def __format__(self, spec):
+            Counting.spellings += 1
+            return str(self)
+
+    unique = names._UniqueNames()
+    given = [unique.take(Counting(name)) for name in ["a~3", *["a", "A"] * 500]]
+
+    assert given[:5] == ["a~3", "a", "A~2", "a~4", "A~5"]
+    assert len({name.casefold() for name in given}) == 1001
+    assert Counting.spellings <= 1001
 
 
 def test_a_split_and_ids_from_a_file(tmp_path, cli):

@@ -11,6 +11,7 @@ import numpy as np
 from beam_pipeline import storage
 from beam_pipeline.config.tools import ExtractOptions
 from beam_pipeline.dataset import example, keys, published
+from beam_pipeline.dataset.containers.rows import class_numbers
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError, UsageError
@@ -20,6 +21,7 @@ from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import TRAIN, split_named
 from beam_pipeline.sources.id_lists import read_ids
 from beam_pipeline.storage.base import is_hidden
+from beam_pipeline.tools.extract import names
 from beam_pipeline.tools.extract.files import FileWriter
 
 _log = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ def extract(options: ExtractOptions, progress: Progress) -> Extracted:
         records = (record for stored, numbers in sets for record in _records(stored, numbers))
         for _ in storage.overlapped(writer.write, writer.files(split, records)):
             progress(writer.count, total)
+    writer.write_columns()
     flags = writer.flags(writer.write_class_names())
     command = shlex.join(["shardwright", "convert", options.output, "NEW", *flags])
     return Extracted(total, layout, command)
@@ -67,9 +70,9 @@ def _choose_format(options: ExtractOptions, stats: Stats) -> str:
         raise UsageError(f"{options.folder} has several labels an image.\nUse --format coco.")
     if options.format == "folders" and lost and not options.draw:
         _log.warning("Folders hold no %s. --format coco does.", " and no ".join(lost))
-    if any(key.startswith(keys.COLUMN_PREFIX) for key in stats.features):
-        _log.warning("Kept columns are not written. `convert --container parquet` has them.")
-    return options.format or ("coco" if lost or stats.multi_label else "folders")
+    folders = names.class_folders(class_numbers(stats.classes))
+    has_odd_classes = any(folder != name for name, folder in folders.items())
+    return options.format or ("coco" if lost or stats.multi_label or has_odd_classes else "folders")
 
 
 def _check_output(output: str) -> None:

@@ -18,7 +18,7 @@ from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.image.encode import open_stored
 
-_IMAGES, _INSTANCES, _CAPTIONS = "images", "instances", "captions"
+_IMAGES, _INSTANCES, _LABELS, _CAPTIONS = "images", "instances", "labels", "captions"
 
 
 class CocoFiles:
@@ -27,8 +27,10 @@ class CocoFiles:
         self._ids = stats.object_ids or range(1, len(stats.classes) + 1)
         self._lists: dict[str, IO[bytes]] = {
             name: tempfile.TemporaryFile()  # noqa: SIM115
-            for name in (_IMAGES, _INSTANCES, _CAPTIONS)
+            for name in (_IMAGES, _INSTANCES, _LABELS, _CAPTIONS)
         }
+        # COCO's own tools expect a box on every instance, so beside boxes, labels get a file.
+        self._labels_go_to = _LABELS if keys.OBJECT_LABEL in stats.features else _INSTANCES
         self._counts: Counter[str] = Counter()
 
     def add(self, record: Record, file_name: str, number: int) -> None:
@@ -39,7 +41,8 @@ class CocoFiles:
         labels = ({"category_id": self._category(name)} for name in record.labels(self._stats))
         objects = self._objects(record) if keys.OBJECT_LABEL in record.features else ()
         captions = ({"caption": text} for text in record.texts(keys.CAPTION))
-        for name, items in ((_INSTANCES, (*labels, *objects)), (_CAPTIONS, captions)):
+        lists = (self._labels_go_to, labels), (_INSTANCES, objects), (_CAPTIONS, captions)
+        for name, items in lists:
             for item in items:
                 self._add(name, {"id": self._counts[name] + 1, "image_id": number, **item})
 
@@ -57,7 +60,8 @@ class CocoFiles:
             item |= {"iscrowd": objects["is_crowd"][n]} | (
                 {"difficult": 1} if objects["difficult"][n] else {}
             )
-            if objects["mask"] and (mask := np.asarray(open_stored(objects["mask"][n]))).any():
+            if objects["mask"]:
+                mask = np.asarray(open_stored(objects["mask"][n]))
                 runs = coco_mask.encode(np.asfortranarray(mask))
                 item["segmentation"] = {"size": runs["size"], "counts": runs["counts"].decode()}
             if objects["keypoints"]:
@@ -77,11 +81,14 @@ class CocoFiles:
             {"id": n, "name": c} | points for n, c in zip(self._ids, self._places, strict=True)
         ]
         has_captions = keys.CAPTION in stats.features
-        for kind in [_INSTANCES] * bool(categories or not has_captions) + [
-            _CAPTIONS
-        ] * has_captions:
+        is_needed = {
+            _INSTANCES: bool(categories) or not has_captions,
+            _LABELS: self._counts[_LABELS] > 0,
+            _CAPTIONS: has_captions,
+        }
+        for kind in (kind for kind in is_needed if is_needed[kind]):
             with storage.writer(storage.join(folder, f"{kind}_{split}.json")) as file:
-                declared = {"info": {}, "categories": categories * (kind == _INSTANCES)}
+                declared = {"info": {}, "categories": [] if kind == _CAPTIONS else categories}
                 file.write(json.dumps(declared)[:-1].encode())
                 for key, name in (("images", _IMAGES), ("annotations", kind)):
                     file.write(f',\n"{key}": [\n'.encode())

@@ -4,6 +4,8 @@ import logging
 import posixpath
 from collections.abc import Iterator
 
+import numpy as np
+
 from beam_pipeline import storage
 from beam_pipeline.config.tools import ExtractOptions
 from beam_pipeline.dataset import keys
@@ -11,6 +13,7 @@ from beam_pipeline.dataset.containers.rows import class_numbers
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample.split_names import TRAIN, split_named
+from beam_pipeline.storage.csv_file import write_csv
 from beam_pipeline.tools.extract import drawing, names
 from beam_pipeline.tools.extract.coco import CocoFiles
 
@@ -24,6 +27,9 @@ class FileWriter:
         self._options, self._stats, self._is_coco = options, stats, layout == "coco"
         self._paths, self.count = names.Paths(stats.image_format), 0
         self._labels: set[str | None] = set()
+        self._folders = names.class_folders(class_numbers(stats.classes))
+        self._columns = sorted(key for key in stats.features if key.startswith(keys.COLUMN_PREFIX))
+        self._rows: list[list[str]] = []
         self._has_masks = keys.CLASS_MASK in stats.features
         self._has_splits = {split_named(name) or TRAIN for name in stats.splits} != {TRAIN}
 
@@ -35,6 +41,8 @@ class FileWriter:
             self.count += 1
             if coco:
                 coco.add(record, path, self.count)
+            if self._columns:
+                self._rows.append([path, *(_cell(record, key) for key in self._columns)])
             yield path, record
         if coco:
             coco.write(storage.join(self._options.output, "annotations"), split)
@@ -46,6 +54,8 @@ class FileWriter:
         else:
             is_named = self._has_splits or split_named(name.partition("/")[0])
             label = next(iter(record.labels(self._stats)), None)
+            if label is not None:
+                label = self._folders[label.encode(errors="backslashreplace").decode()]
             self._labels.add(label)
             steps = names.in_class_folders(name, split if is_named else None, label)
         return ["images"] * self._has_masks + steps
@@ -62,8 +72,7 @@ class FileWriter:
     def write_class_names(self) -> str | None:
         """Gives the file, if the folders alone would number the classes otherwise."""
         used = sorted(filter(None, self._labels))
-        classes = list(class_numbers(self._stats.classes))
-        folders = list(dict.fromkeys(map(names.safe_step, classes)))
+        classes, folders = list(self._folders), list(self._folders.values())
         if not used or (used == classes == folders and not any(map(str.isdecimal, used))):
             return None
         if renamed := [name for name in folders if name not in classes]:
@@ -74,10 +83,18 @@ class FileWriter:
         storage.write(path, "".join(f"{name}\n" for name in folders).encode())
         return path
 
+    def write_columns(self) -> None:
+        """Writes the kept columns as a table, with a row for each file."""
+        if self._columns:
+            header = ["file", *(key.removeprefix(keys.COLUMN_PREFIX) for key in self._columns)]
+            write_csv(storage.join(self._options.output, "columns.csv"), [header, *self._rows])
+
     def flags(self, class_names: str | None) -> list[str]:
         stats, made = self._stats, self._stats.options
         held = [kind for kind, key in (_KINDS | _ON_REQUEST).items() if key in stats.features]
         wanted = {
+            # columns.csv would otherwise pass for the annotations.
+            "input_format": self._columns and self._format_to_read(),
             "class_names": class_names,
             "include": self._is_coco and _ON_REQUEST.keys() & held and ",".join(held),
             "class_masks": self._has_masks and storage.join(self._options.output, "masks"),
@@ -90,3 +107,18 @@ class FileWriter:
         return [
             str(each) for name, value in wanted.items() if value for each in (f"--{name}", value)
         ]
+
+    def _format_to_read(self) -> str:
+        if self._is_coco:
+            return "coco"
+        return "folders" if self._stats.classes else "flat"
+
+
+def _cell(record: Record, key: str) -> str:
+    values = record.values(key)
+    if not values:
+        return ""
+    if isinstance(values[0], bytes):
+        return record.texts(key)[0]
+    # A float32 is written with the fewest digits that give it back.
+    return str(np.float32(values[0]) if isinstance(values[0], float) else values[0])
