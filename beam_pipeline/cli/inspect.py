@@ -28,7 +28,8 @@ def main(arguments: list[str]) -> None:
     from beam_pipeline.tools import inspect
 
     if options.id is None:
-        console.show(inspect.details(stats, options.folder, options.records))
+        details = inspect.details(stats, options.folder, options.records)
+        console.conclude(options, None, details, inspect.warnings(stats, options.folder))
         return
 
     from beam_pipeline.tools import lookup
@@ -36,5 +37,5 @@ def main(arguments: list[str]) -> None:
     row = lookup.find_row(options.folder, stats, options.id)
     if options.as_json:
         console.print_json(row)
-    else:
+    elif not options.quiet:
         console.show(lookup.describe(row, options.folder))

@@ -17,7 +17,7 @@ class FolderOptions(Options):
     )
 
 
-class InspectOptions(FolderOptions):
+class InspectOptions(PrintOptions, FolderOptions):
     as_json: bool = _arguments(
         False, "Print stats.json instead, or with --id its row.", alias="json"
     )
@@ -48,7 +48,7 @@ class DiffOptions(PrintOptions, TwoFolders):
         return self
 
 
-class ReportOptions(FolderOptions):
+class ReportOptions(PrintOptions, FolderOptions):
     output: values.Location | None = _arguments(
         None, "The page to write, local or gs://. Without it, DIR/report.html.", metavar="FILE"
     )
@@ -79,7 +79,9 @@ class ReportOptions(FolderOptions):
 class ExtractOptions(PrintOptions, FolderOptions):
     output: values.Location = _arguments(..., "A new or empty folder to write.", metavar="DIR")
     format: Literal["folders", "coco"] | None = _arguments(
-        None, "Without it, folders, unless the set has boxes, captions or several labels an image."
+        None,
+        "Without it, folders, unless the set has boxes, captions, several labels an image, or "
+        "classes that cannot be folder names.",
     )
     split: values.Names = _arguments(None, "Only these splits.", metavar="NAMES")
     ids: values.NamesOrFile = _arguments(

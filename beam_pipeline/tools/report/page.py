@@ -85,6 +85,7 @@ def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
             draw, side=_DUPLICATE_SIDE, most_bytes=_DUPLICATE_BYTES, focus=None
         ),
         "suspects": found,
+        "leaks": suspects.count_leaks(stats, found),
         "draw_suspect": functools.partial(
             draw, side=_SUSPECT_SIDE, most_bytes=_SUSPECT_BYTES // max(1, shown), focus=None
         ),

@@ -7,6 +7,7 @@ import numpy as np
 
 from beam_pipeline.config.tools import ReportOptions
 from beam_pipeline.config.values import parse_size
+from beam_pipeline.curation.quality import LEAK
 from beam_pipeline.dataset import example, layout
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
@@ -59,6 +60,15 @@ def find(options: ReportOptions, stats: Stats, size: str, budget: Budget) -> lis
         IssueSheet(issue, ISSUES[issue], audit.counts[issue], list(map(case, its)))
         for issue, its in worst.items()
     ]
+
+
+def count_leaks(stats: Stats, sheets: list[IssueSheet] | None) -> int:
+    """Returns the length of the page's longer list of leaks.
+
+    The audit also finds resized copies. `stats.json` also counts files shared by held-out splits.
+    """
+    audited = sum(sheet.total for sheet in sheets or () if sheet.issue == LEAK)
+    return max(audited, stats.duplicates.cross_split)
 
 
 def _read(

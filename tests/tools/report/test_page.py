@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tests.support.images import draw_folders, encoded, photo, psnr, write
 from tests.support.pages import having, section, text_of
 from tests.support.planted import PLANTED, draw_planted
 from tests.support.records import read_stats
+from tests.support.stops import ways_on
 
 
 def rows(table):
@@ -70,7 +72,10 @@ def test_duplicates_are_found_far_beyond_what_the_sheets_read(tmp_path, report):
 
 def test_suspects_come_first_with_twins_side_by_side(tmp_path, report):
     beam_pipeline.convert(draw_planted(tmp_path / "in"), tmp_path / "out")
-    first = report(tmp_path / "out").find(".//section[@id]")
+    page = report(tmp_path / "out")
+    # The one leak is a copy that was saved again, so no two files across splits are equal.
+    assert "Leaks 1 across splits" in text_of(having(page, "tiles")[0])
+    first = page.find(".//section[@id]")
     cases = [[image.get("alt") for image in case.iter("img")] for case in having(first, "case")]
     assert cases[0] == ["train/cats/leak.jpg", "valid/cats/0.jpg"]
     assert ["train/dogs/blank.jpg"] in cases and len(cases) == len(PLANTED)
@@ -79,6 +84,31 @@ def test_suspects_come_first_with_twins_side_by_side(tmp_path, report):
         means = (np.mean(each) for each in (shown, Image.open(source).convert("RGB")))
         assert next(means) == pytest.approx(next(means), abs=3)
     assert "Beyond --max_read" in text_of(report(tmp_path / "out", "--max_read", "1kB"))
+
+
+def test_quiet_and_json(faulty, tmp_path, cli):
+    page = tmp_path / "page.html"
+
+    quiet = cli("report", faulty, "--output", page, "--quiet")
+    printed = json.loads(cli("report", faulty, "--output", page, "--json").stdout)
+    inspected = cli("inspect", faulty, "--quiet")
+
+    assert (quiet.returncode, quiet.stdout, quiet.stderr) == (0, "", "")
+    assert printed == {"output": str(page), "bytes": page.stat().st_size}
+    assert (inspected.returncode, inspected.stdout) == (0, "")
+    assert "Warning: " in inspected.stderr
+
+
+def test_a_page_of_the_users_own_is_not_replaced(faulty, tmp_path, cli):
+    folder = shutil.copytree(faulty, tmp_path / "copy")
+    own = write(folder / "report.html", b"<title>My notes</title>")
+
+    stopped = cli("report", folder)
+    keep, replace = ways_on(stopped.stderr)
+
+    assert (stopped.returncode, cli(*keep).returncode) == (1, 0)
+    assert own.read_bytes() == b"<title>My notes</title>"
+    assert (cli(*replace).returncode, cli("report", folder).returncode) == (0, 0)
 
 
 def test_class_masks_have_a_legend(tmp_path, report):
