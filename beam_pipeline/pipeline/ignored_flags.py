@@ -1,10 +1,12 @@
 """Beam takes every runner's flags, and says nothing of those that the chosen one does not read."""
 
 import logging
+from collections.abc import Iterable
 
 from apache_beam.options import pipeline_options as beams
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from beam_pipeline.errors import UsageError
 from beam_pipeline.pipeline import runners
 
 _log = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ def warn(options: PipelineOptions, workers: int | None) -> None:
     is_in_memory = is_local and not runners.starts_workers_here(options)
     is_alone = is_local and "direct_num_workers" not in given
     starts_prism = runner == "prism" and "job_endpoint" not in given
-    storage = _OF_FILE_SYSTEMS | {name for name in given if name.startswith("aws_")}
+    _refuse_storage_flags(given)
     # Some flags, whether this run reads them, and what to say if not.
     rules = [
         (_OF_DATAFLOW, is_dataflow, "That is for --runner DataflowRunner."),
@@ -47,11 +49,21 @@ def warn(options: PipelineOptions, workers: int | None) -> None:
         (_flags(beams.PrismRunnerOptions), starts_prism, "That is for starting PrismRunner."),
         (_flags(beams.FlinkRunnerOptions), runner in ("flink", "portable"), "That is for Flink."),
         (_flags(beams.SparkRunnerOptions), runner in ("spark", "portable"), "That is for Spark."),
-        (storage, False, "Beam's file systems are not used. For S3, set the AWS_ variables."),
         ({"direct_num_workers"}, not is_in_memory, "It leaves the run on one core; use --workers."),
-        ({"workers"}, is_alone, "Here Beam decides how many workers there are."),
+        ({"workers"}, not is_dataflow, "Dataflow's flag is --max_num_workers."),
+        ({"workers"}, is_alone or is_dataflow, "Here Beam decides how many workers there are."),
     ]
     named = given.keys() | ({"workers"} if workers else set())
     for flags, are_read, advice in rules:
         if not are_read and (ignored := sorted(flags & named)):
             _log.warning("This run ignores %s. %s", ", ".join(f"--{n}" for n in ignored), advice)
+
+
+def _refuse_storage_flags(given: Iterable[str]) -> None:
+    """Ignored, they would leave the run on another store or account, and put keys into a job."""
+    for name in sorted(given):
+        if name in _OF_FILE_SYSTEMS or name.startswith("aws_"):
+            raise UsageError(
+                f"--{name} is for Beam's own file systems, which are not used.\n"
+                "Drop it. For S3, set the AWS_ variables, or a profile in ~/.aws."
+            )

@@ -1,12 +1,13 @@
-"""Takes the billing project and the user's command to workers, which inherit neither.
+"""Takes the buckets' settings and the user's command to workers, which inherit neither.
 
 They travel among the job's experiments, which may have any name. Beam imports this module as a
-plugin when a worker starts.
+plugin when a worker starts. Everyone who can see the job can read them, so none is a secret.
 """
 
 import base64
 import json
 import os
+import re
 
 from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions, SetupOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
@@ -14,15 +15,23 @@ from apache_beam.options.value_provider import RuntimeValueProvider
 from beam_pipeline import stops
 from beam_pipeline.storage import credentials
 
-_BILLING_PROJECT = "shardwright_billing_project"
+# The experiment that carries each environment variable.
+_BILLING = {"shardwright_billing_project": credentials.BILLING_VARIABLE}
+_PUBLIC_S3 = {
+    f"shardwright_{variable.lower()}": variable
+    for variable in ("AWS_SKIP_SIGNATURE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL")
+}
 _COMMAND = "shardwright_command"
 
 
 def send(options: PipelineOptions) -> None:
     """Adds the settings to a job's options."""
+    variables = _BILLING | (_PUBLIC_S3 if credentials.is_s3_unsigned() else {})
     settings = {}
-    if project := credentials.billing_project():
-        settings[_BILLING_PROJECT] = project
+    for name, variable in variables.items():
+        if os.environ.get(variable):
+            # An address may hold a password, before an @.
+            settings[name] = re.sub("//.*@", "//", os.environ[variable])
     # With it, the error of a job that nobody waits for has complete commands.
     if command := stops.current_command():
         settings[_COMMAND] = _packed(command)
@@ -39,10 +48,11 @@ def _packed(command: stops.Command) -> str:
 
 
 def _receive() -> None:
+    variables = _BILLING | _PUBLIC_S3
     for experiment in (RuntimeValueProvider.runtime_options or {}).get("experiments") or ():
         name, _, value = experiment.partition("=")
-        if name == _BILLING_PROJECT:
-            os.environ[credentials.BILLING_VARIABLE] = value
+        if name in variables:
+            os.environ[variables[name]] = value
         elif name == _COMMAND:
             stops.set_command_of_job(stops.Command(*json.loads(base64.urlsafe_b64decode(value))))
 

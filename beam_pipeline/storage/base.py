@@ -39,6 +39,8 @@ class Backend(Protocol):
     lists_ranges: bool
     # A file that is written again with the same bytes gets the same version.
     versions_follow_bytes: bool
+    # A Google account opens it, so Dataflow and its workers need no other credentials.
+    takes_google_accounts: bool
 
     def normalized(self, path: str) -> str:
         """The one spelling of what a user typed. Raises ValueError, with the right form."""

@@ -76,7 +76,7 @@ def _connect(emulator: str | None, identity: credentials.Identity) -> _Connectio
 
 
 class CloudStorage:
-    is_remote = lists_ranges = True
+    is_remote = lists_ranges = takes_google_accounts = True
     versions_follow_bytes = False
 
     def __init__(self) -> None:

@@ -121,7 +121,7 @@ def _rename_new(source: str, target: str) -> None:
 
 
 class LocalDisk:
-    is_remote = lists_ranges = versions_follow_bytes = False
+    is_remote = lists_ranges = versions_follow_bytes = takes_google_accounts = False
 
     def normalized(self, path: str) -> str:
         return os.path.abspath(os.path.expanduser(path))

@@ -156,6 +156,7 @@ def _put(path: str, data: bytes, replace: bool) -> None:
 
 class S3:
     is_remote = lists_ranges = versions_follow_bytes = True
+    takes_google_accounts = False
 
     def normalized(self, path: str) -> str:
         if not re.match(r"s3://[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?(/|$)", path):

@@ -2,7 +2,10 @@
 
 import io
 import json
+import os
 import re
+import subprocess
+import sys
 import zipfile
 from importlib import metadata
 
@@ -12,9 +15,14 @@ from apache_beam.options.pipeline_options import WorkerOptions
 from google.auth.exceptions import DefaultCredentialsError
 
 import beam_pipeline
+from beam_pipeline.cli import launch
+from beam_pipeline.pipeline import failures
 from beam_pipeline.pipeline.dataflow import job, machines
 from tests.support import cloud, staged_graph
 from tests.support.fake_dataflow import ERROR, JOB_ID, WARNING, FakeDataflow, Moment
+from tests.support.images import draw_folders, write
+from tests.support.records import published
+from tests.support.stops import way_with, ways_on
 
 URL = f"https://console.cloud.google.com/dataflow/jobs/europe-west4/{JOB_ID}?project=my-project"
 TRACEBACK = """\
@@ -297,6 +305,11 @@ def test_a_refusal_by_the_service_comes_with_its_fix(submit, service, resource, 
         ({"temp_location": None}, 2, "Add --temp_location"),
         ({"temp_location": "gs://bucket"}, 2, "Name a folder: gs://bucket/temp"),
         ({"temp_location": "gs://bucket/photos/temp"}, 2, "lies in the input"),
+        ({"temp_location": "s3://bucket/temp"}, 2, "is not in Cloud Storage"),
+        ({"input": "s3://bucket/photos"}, 1, "workers have no credentials for s3://bucket/photos"),
+        ({"output": "s3://bucket/out"}, 1, "workers have no credentials for s3://bucket/out"),
+        ({"s3_secret_access_key": "made-up"}, 2, "set the AWS_ variables"),
+        ({"exclude": "exclude.csv"}, 2, "exclude.csv is on this machine"),
         ({"project": None}, 2, "Add --project"),
         ({"streaming": "true"}, 2, "Drop --streaming"),
         ({"input": "gs://bucket/fotos"}, 1, "There is nothing at gs://bucket/fotos"),
@@ -378,3 +391,75 @@ def test_job_names_are_valid_and_differ_by_output(folder):
 
     assert re.fullmatch("[a-z][-a-z0-9]{0,61}[a-z0-9]", first)
     assert first != second
+
+
+def run_worker(job, graph, tmp_path, env=None):
+    """Runs a job in a new process, which knows nothing of the command but the job's options."""
+    files = write(tmp_path / "graph", graph), write(tmp_path / "job", json.dumps(job).encode())
+    command = [sys.executable, "-m", staged_graph.__name__, *files]
+    return subprocess.run(command, cwd=cloud.CHECKOUT, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("started_by", ["command", "template"])
+def test_a_stop_on_a_worker_has_complete_commands(
+    started_by, cli, service, beam_flags, fake_gcs, fake_bucket, tmp_path
+):
+    photos = fake_bucket.upload(draw_folders(tmp_path / "in", {"cats": 14}), "my photos")
+    beam_pipeline.convert(photos, records := "gs://bucket/records", image_size=16)
+    for name in fake_bucket.names("my photos/")[2:]:
+        fake_gcs.remove("bucket", name)
+    flags = [f"--{name}={value}" for name, value in beam_flags.items()]
+    if started_by == "command":
+        assert cli("update", records, "--wait=false", *flags).returncode == 0
+        submitted = service.posts[0][1]
+    else:
+        parameters = [f"--input={photos}", f"--output={records}", f"--base={records}"]
+        flags += ["--template_location=gs://bucket/job", "--job_name=from-the-service"]
+        assert launch.main([*flags, *parameters, "--image_size=16", "--limit="]) == 0
+        submitted = json.loads(fake_bucket.get("job"))
+
+    worker = run_worker(submitted, staged(fake_bucket, "pipeline.pb"), tmp_path)
+
+    message = failures.last_words(worker.stderr)
+    assert "StopError" in message and "shardwright ..." not in worker.stderr, worker.stderr
+    # The command from the job's message starts a job that goes through.
+    way = way_with("--accept removals", message)
+    assert "--project=my-project" in way and not [word for word in way if "template" in word]
+    for name in fake_bucket.names("temp/"):
+        fake_gcs.remove("bucket", name)
+    service.on_create = lambda job: staged_graph.run(staged(fake_bucket, "pipeline.pb"))
+    done = cli(*way)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(fake_bucket.get("records/stats.json"))["counts"]["written"] == 2
+
+
+def test_workers_with_s3_credentials_of_their_own_get_none_of_ours(submit, cli, service):
+    flags = {"input": "s3://bucket/photos", "preflight": "false", "wait": "false"}
+    assert ways_on(submit(**flags).stderr) == []
+    stopped = submit(**flags, sdk_container_image="example.test/with-keys:1")
+
+    assert cli(*way_with("--accept worker_credentials", stopped.stderr)).returncode == 0
+    ((_, submitted),) = service.posts
+    assert os.environ["AWS_SECRET_ACCESS_KEY"] not in json.dumps(submitted)
+
+
+@pytest.mark.slow
+def test_workers_read_a_public_s3_bucket(
+    submit, service, fake_bucket, s3_bucket, tmp_path, monkeypatch
+):
+    for name, data in published(draw_folders(tmp_path / "in", {"cats": 2})).items():
+        s3_bucket.put(f"photos/{name}", data, ACL="public-read")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+    assert submit(input=f"{s3_bucket.url}/photos", wait="false").returncode == 0
+    ((_, submitted),) = service.posts
+    assert os.environ["AWS_SECRET_ACCESS_KEY"] not in json.dumps(submitted)
+
+    # Until the job's options replace it, the worker's address for S3 leads nowhere.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    env |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+    worker = run_worker(submitted, staged(fake_bucket, "pipeline.pb"), tmp_path, env)
+
+    assert worker.returncode == 0, worker.stderr
+    assert json.loads(fake_bucket.get("records/stats.json"))["counts"]["written"] == 2

@@ -68,7 +68,6 @@ def test_beams_switches_take_hyphens_and_a_value(value, public):
         ),
         (["--runner=FlinkRunner", "--parallelism=2", "--environment_type=DOCKER"], None, []),
         (["--runner=DataflowRunner", "--region=x", "--job_endpoint=e"], None, ["--job_endpoint"]),
-        (["--s3_endpoint_url=u"], None, ["--s3_endpoint_url"]),
     ],
     ids=str,
 )

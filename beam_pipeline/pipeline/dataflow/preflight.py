@@ -14,7 +14,7 @@ from apache_beam.options.pipeline_options import (
 )
 from google.auth.exceptions import DefaultCredentialsError
 
-from beam_pipeline import storage
+from beam_pipeline import stops, storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import commits, layout
@@ -38,19 +38,36 @@ def check_options(config: Config, options: PipelineOptions) -> None:
                 f"--{flag} {path} is on this machine, where Dataflow's workers cannot reach it.\n"
                 "Give a gs:// address. `gcloud storage cp --recursive` uploads a folder."
             )
+    _check_s3(config, has_own_image=bool(workers.sdk_container_image))
     if not cloud.project:
         raise UsageError("Dataflow needs a project to bill.\nAdd --project PROJECT_ID.")
     for each in config.inputs:
         _check_beam_folders(_beam_folders(options), each)
     if options.view_as(StandardOptions).streaming:
         raise UsageError("A conversion is a batch job.\nDrop --streaming.")
-    if config.workers:
-        _log.warning("--workers is for local runs. Dataflow's flag is --max_num_workers.")
     if workers.use_public_ips is False and not workers.sdk_container_image:
         _log.warning(
             "Workers install their libraries at start-up. With no public address they need "
             "Cloud NAT for that, or else an --sdk_container_image."
         )
+
+
+def _check_s3(config: Config, has_own_image: bool) -> None:
+    """Everyone who can see a job can read its options, so no key is sent to the workers."""
+    in_s3 = [path for _, path in _paths(config) if not storage.backend(path).takes_google_accounts]
+    if not in_s3 or credentials.is_s3_unsigned() or "worker_credentials" in config.accept:
+        return
+    ways = []
+    if has_own_image:
+        meaning = "If the workers' image finds credentials of its own"
+        ways.append(stops.accepting("worker_credentials", meaning))
+    raise stops.stop(
+        f"Dataflow's workers have no credentials for {in_s3[0]}. Yours are never put into a job.",
+        *ways,
+        advice="Copy the data to gs:// and use that, or convert without --runner, or give an "
+        "--sdk_container_image whose ~/.aws/config gets credentials. For a public bucket, set "
+        "AWS_SKIP_SIGNATURE=true.",
+    )
 
 
 def _check_beam_folders(folders: dict[str, str], input: str) -> None:
@@ -60,6 +77,8 @@ def _check_beam_folders(folders: dict[str, str], input: str) -> None:
             "Dataflow needs a folder for its own files.\nAdd --temp_location gs://BUCKET/temp."
         )
     for flag, path in folders.items():
+        if not storage.backend(path).takes_google_accounts:
+            raise UsageError(f"--{flag} {path} is not in Cloud Storage.\nGive a gs:// address.")
         if path.count("/") < 3:
             raise UsageError(f"--{flag} {path} is a whole bucket.\nName a folder: {path}/temp.")
         if storage.join(path, "").startswith(storage.join(input, "")):

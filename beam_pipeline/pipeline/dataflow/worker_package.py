@@ -69,6 +69,8 @@ def _digest(data: bytes) -> str:
 def _requirements() -> Iterator[Requirement]:
     # Workers have the extras that this machine has.
     extras = list(filter(_installed_version, ("array-record", "obstore", "pillow-heif")))
+    if "obstore" in extras:
+        extras.append("boto3")
     for requirement in map(Requirement, _declared() + extras):
         version = _installed_version(requirement.name)
         if version and canonicalize_name(requirement.name) in _PINNED:
