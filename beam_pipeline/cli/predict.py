@@ -31,7 +31,6 @@ def answer(
     command: str, options: PredictOptions | EvaluateOptions, card: model_folder.ModelCard
 ) -> Any:
     """Calls the function of that name in the module of the model's kind."""
-    model_folder.check_one_answer(options.model_dir, card)
     if options.data:
         tpu_paths.check_reachable(options, options.data)
         if stats := splits.early_stats(options.data):

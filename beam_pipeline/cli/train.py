@@ -76,7 +76,10 @@ def _parse(name: str, arguments: list[str]) -> Any:
 
 def summary(validation: dict[str, Any]) -> str:
     scores = (f"{n} {value:.4g}" for n, value in validation.items() if isinstance(value, float))
-    return f"{validation['split']}, {counted(validation['count'], 'image')}: {', '.join(scores)}"
+    line = f"{validation['split']}, {counted(validation['count'], 'image')}: {', '.join(scores)}"
+    if validation.get("trained_on"):
+        line += "\nThese are scores on training images. Expect lower ones on new images."
+    return line
 
 
 def _overview() -> str:

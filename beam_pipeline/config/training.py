@@ -205,6 +205,9 @@ class ModelOptions(DeviceOptions):
     model_dir: values.Location = _paths(
         ..., "The folder that `shardwright train` wrote.", metavar="DIR"
     )
+    accept: values.StopNames = _answers(
+        None, "Go on despite these stops. Each stop's message gives its name.", metavar="NAMES"
+    )
 
 
 class EvaluateOptions(ModelOptions):

@@ -21,10 +21,11 @@ CLASSES = "classes.txt"
 METRICS = "metrics.json"
 CURVES = "curves.png"
 SAMPLES = "samples.png"
+TRAINED_ON = "trained_on.npy"
 CHECKPOINTS = "checkpoints"
 TENSORBOARD = "tensorboard"
 # The card goes first when they are deleted, and last when they are written.
-RESULTS = (CARD, MODEL, CLASSES, METRICS, CURVES, SAMPLES)
+RESULTS = (CARD, MODEL, CLASSES, METRICS, CURVES, SAMPLES, TRAINED_ON)
 
 
 class ModelCard(BaseModel):

@@ -1,10 +1,11 @@
 """Which splits a command reads. This module imports no heavy library, so it can be asked first."""
 
 import re
+from collections import Counter
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import published
-from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.errors import DataError, StorageError, UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, fold_name
 
@@ -48,8 +49,34 @@ def for_answers(data: str, stats: Stats, split: str | None) -> str:
     name = split or (
         TEST if VALIDATION not in stats.splits and TEST in stats.splits else VALIDATION
     )
-    if name not in stats.splits:
-        raise DataError(
-            f"{data} has no split {name!r}.\nGive --split one of {', '.join(stats.splits)}."
-        )
+    if not covered_by(stats, name):
+        choices = list(stats.splits)
+        if folds_of(stats) and TRAIN not in choices:
+            choices.append(f"{TRAIN} (all folds)")
+        raise DataError(f"{data} has no split {name!r}.\nGive --split one of {', '.join(choices)}.")
     return name
+
+
+def covered_by(stats: Stats, split: str) -> list[str]:
+    """Returns the stored splits that a name stands for. Where folds replaced `train`, it is all."""
+    if split in stats.splits:
+        return [split]
+    if split == TRAIN:
+        return [fold_name(number) for number in folds_of(stats)]
+    return []
+
+
+def totals(stats: Stats, split: str) -> Split:
+    """Returns the counts of images, labels and boxes in all that a name stands for."""
+    covered = [stats.splits[name] for name in covered_by(stats, split)]
+    return Split(
+        count=sum(each.count for each in covered),
+        unlabelled=sum(each.unlabelled for each in covered),
+        class_counts=sum((Counter(each.class_counts) for each in covered), Counter()),
+        object_counts=sum((Counter(each.object_counts) for each in covered), Counter()),
+    )
+
+
+def is_annotated(split: Split) -> bool:
+    """Whether any image of a split has a label or a box."""
+    return split.unlabelled < split.count or split.objects > 0

@@ -68,10 +68,14 @@ def fit(
         _assign(learner.variables, epochs.best_weights(), folder)
     split = run.validation_split or "+".join(run.train_splits)
     validation = {"split": split} | (scores or validate())
+    if not run.validation_split:
+        validation["trained_on"] = validation["count"]
     metrics = epochs.metrics() | {"kept_epoch": kept, "validation": validation}
     if run.devices.is_chief:
         model_folder.write_json(folder, model_folder.METRICS, metrics)
         model_folder.write(folder, model_folder.CURVES, draw_curves(run.checkpoint.history))
+        if run.trained_on:
+            model_folder.write(folder, model_folder.TRAINED_ON, run.trained_on)
         model_folder.save_model(folder, model if saved is None else saved, card)
     # No host may go on to use the model before it is there.
     run.devices.gather([])

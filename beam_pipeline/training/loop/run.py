@@ -24,6 +24,7 @@ from beam_pipeline.training.data import files
 from beam_pipeline.training.data.reader import load, resumes_exactly
 from beam_pipeline.training.devices.base import Devices
 from beam_pipeline.training.devices.connection import connect
+from beam_pipeline.training.held_out import training_hashes
 from beam_pipeline.training.loop import checkpoints
 from beam_pipeline.training.loop.checkpoints import Checkpoint
 from beam_pipeline.training.model_folder import ModelCard
@@ -53,6 +54,8 @@ class TrainingRun(Generic[_Options]):
     # Where it stands: at first, where it carries on from.
     checkpoint: Checkpoint
     is_exact: bool
+    # The file that lists the training images, if the data set has their hashes.
+    trained_on: bytes | None
 
     def card(self, **more: Any) -> ModelCard:
         converted = self.stats.options
@@ -115,12 +118,23 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
     settings = options.model_dump(mode="json", exclude=_MAY_CHANGE) | {"image_size": str(size)}
     digest = hashlib.sha256(json.dumps([stats.classes, [s.crc32c for s in stored.shards]]).encode())
     checkpoint = _starting_point(options, {"kind": kind} | settings | {"data": digest.hexdigest()})
+    trained_on = training_hashes(options.data, stats, train_splits)
     options = tpu_paths.with_reachable_weights(options)
     with connect(options) as devices:
         _check_shared_folder(options.model_dir, checkpoint, devices)
         keras.utils.set_random_seed(options.seed)
-        found = stats, devices, size, train_splits, validation_split, checkpoint
-        yield TrainingRun(options, kind, *found, is_exact=resumes_exactly(stored))
+        yield TrainingRun(
+            options=options,
+            kind=kind,
+            stats=stats,
+            devices=devices,
+            size=size,
+            train_splits=train_splits,
+            validation_split=validation_split,
+            checkpoint=checkpoint,
+            is_exact=resumes_exactly(stored),
+            trained_on=trained_on,
+        )
 
 
 def _splits(options: TrainOptions, stats: Stats, labelled: bool) -> tuple[list[str], str | None]:

@@ -4,16 +4,15 @@ import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
 from beam_pipeline.config.training import EvaluateOptions, PredictOptions
-from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.progress import ProgressCounter
-from beam_pipeline.reading.stored import fixed_size, stored_size
 from beam_pipeline.storage import csv_file
 from beam_pipeline.training import model_folder, splits
 from beam_pipeline.training.data import files
@@ -22,10 +21,33 @@ from beam_pipeline.training.data.reader import load
 from beam_pipeline.training.devices.base import Batch, Devices, Evaluable, answers
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.model_folder import ModelCard
+from beam_pipeline.training.models import suitability
 
 _log = logging.getLogger(__name__)
 
-_FITTED = {"crop": "cropped", "pad": "padded", "stretch": "stretched"}
+
+class Task(NamedTuple):
+    """A model, and the images that it answers for. Each fold has a task of its own."""
+
+    model_dir: str
+    card: ModelCard
+    images: Evaluable
+
+    def load_model(self) -> keras.Model:
+        return model_folder.load_model(self.model_dir, self.card)
+
+
+class _Subset:
+    """Batches in which only the images with these ids are `valid`."""
+
+    def __init__(self, images: Evaluable, ids: frozenset[str]) -> None:
+        self._images, self._ids = images, ids
+        self.count = len(ids)
+
+    def as_numpy_iterator(self) -> Iterator[Batch]:
+        for batch in self._images.as_numpy_iterator():
+            is_wanted = np.array([name in self._ids for name in ids_of(batch)])
+            yield batch | {"valid": batch["valid"] & is_wanted}
 
 
 @dataclass(frozen=True)
@@ -33,33 +55,38 @@ class Answering:
     options: PredictOptions | EvaluateOptions
     card: ModelCard
     devices: Devices
-    model: keras.Model
-    images: Evaluable
-    # Of a data set, not of photos.
-    stats: Stats | None
-    split: str
     progress: ProgressCounter
+    tasks: list[Task]
+    # These describe a data set, and not photos.
+    stats: Stats | None = None
+    split: str = ""
+    # The number of images that get their answer from a model that trained on them.
+    trained_on: int = 0
 
-    def outputs(self, model: keras.Model | None = None) -> Iterator[tuple[Batch, Any]]:
-        """Of this host's images. `model` stands in for the saved one."""
+    @property
+    def count(self) -> int:
+        return sum(task.images.count for task in self.tasks)
+
+    @property
+    def totals(self) -> Split:
+        assert self.stats
+        return splits.totals(self.stats, self.split)
+
+    def outputs(self) -> Iterator[tuple[Batch, Any]]:
+        """Yields each of this host's batches with the saved model's outputs for it."""
+        for task in self.tasks:
+            yield from self.outputs_of(task.load_model(), task.images)
+
+    def outputs_of(self, model: keras.Model, images: Evaluable) -> Iterator[tuple[Batch, Any]]:
+        """Does the same for one task, whose model the caller has loaded."""
         _log.info("Compiling the model.")
-        compiled = self.devices.compiled(model or self.model)
-        for batch, outputs in answers(compiled, self.images, self.card.field):
+        for batch, outputs in answers(self.devices.compiled(model), images, self.card.field):
             yield batch, outputs
-            self.progress.advance(len(batch["id"]) * self.devices.hosts, self.images.count)
+            self.progress.advance(len(batch["id"]) * self.devices.hosts, self.count)
 
     def places_in_model(self) -> np.ndarray:
-        """For each class of the data set, the model's of that name; then -1, for no label."""
-        assert self.stats
-        places = {name: place for place, name in enumerate(self.card.classes)}
-        split = self.stats.splits[self.split]
-        held = [name for name, count in (split.class_counts | split.object_counts).items() if count]
-        if unknown := [name for name in held if name not in places]:
-            raise DataError(
-                f"{self.split} of {self.options.data} has classes that the model does not know: "
-                f"{', '.join(unknown[:5])}.\nConvert it with --rename_classes or --drop_classes."
-            )
-        return np.array([*(places.get(name, -1) for name in self.stats.classes), -1])
+        assert self.stats and self.options.data
+        return places_in_model(self.options.data, self.stats, self.split, self.card)
 
     def write_rows(self, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """A CSV file of all hosts' rows, each of which starts with its id."""
@@ -77,6 +104,19 @@ class Answering:
         _log.info("Wrote answers for %s images to %s.", f"{len(rows):,}", options.output)
 
 
+def places_in_model(data: str, stats: Stats, split: str, card: ModelCard) -> np.ndarray:
+    """Returns the model's number for each class of the data set, and then -1, for no label."""
+    places = {name: place for place, name in enumerate(card.classes)}
+    totals = splits.totals(stats, split)
+    unknown = [name for name in totals.class_counts | totals.object_counts if name not in places]
+    if unknown:
+        raise DataError(
+            f"{split} of {data} has classes that the model does not know: "
+            f"{', '.join(unknown[:5])}.\nConvert it with --rename_classes or --drop_classes."
+        )
+    return np.array([*(places.get(name, -1) for name in stats.classes), -1])
+
+
 def ids_of(batch: Batch) -> list[str]:
     return [name.decode(errors="backslashreplace") for name in batch["id"]]
 
@@ -90,32 +130,27 @@ def answering(
 ) -> Iterator[Answering]:
     """`fields` are read beside the model's input and the id."""
     with connect(options) as devices:
-        reading, stats, split = devices.reading(options.batch_size), None, ""
+        reading = devices.reading(options.batch_size)
         if isinstance(options, PredictOptions) and options.input:
-            images: Evaluable = Photos(options.input, card, **reading)
-        else:
-            data = options.data or ""
-            stats = files.read_stats(data)
-            split = splits.for_answers(data, stats, options.split)
-            _check_suits(data, stats, card)
-            reading |= card.reading() | {"fields": [card.field, "id", *fields]}
-            images = load(data, split, training=False, pad=True, **reading)
-        model = model_folder.load_model(options.model_dir, card)
-        yield Answering(options, card, devices, model, images, stats, split, progress)
+            model_folder.check_one_answer(options.model_dir, card)
+            task = Task(options.model_dir, card, Photos(options.input, card, **reading))
+            yield Answering(options, card, devices, progress, [task])
+            return
 
-
-def _check_suits(data: str, stats: Stats, card: ModelCard) -> None:
-    if stats.feature_map != card.features:
-        held, taken = (
-            f"features of {each.backbone}, {each.shape} {each.dtype}" if each else "images"
-            for each in (stats.feature_map, card.features)
-        )
-        raise DataError(f"{data} holds {held}, and the model takes {taken}.\nPass a set of those.")
-    fit = stats.options.get("fit")
-    if fit in _FITTED and fit != card.fit and fixed_size(stats, stored_size(stats, card.size)):
-        lost = ": it cannot see what was cut off" if fit == "crop" else ""
-        _log.warning(
-            f"The images of %s were {_FITTED[fit]}, and the model takes them {_FITTED[card.fit]}"
-            f"{lost}. Convert them with --fit {card.fit}, or give `predict` the photos as --input.",
-            data,
-        )
+        data = options.data or ""
+        stats = files.read_stats(data)
+        split = splits.for_answers(data, stats, options.split)
+        suitability.check_preparation(data, stats, card, options.accept)
+        groups = suitability.fair_groups(options, card, stats, split)
+        reading |= card.reading() | {"fields": [card.field, "id", *fields]}
+        tasks = []
+        for group in groups:
+            # A detector's anchors differ from fold to fold.
+            own_card = model_folder.read_card(group.model_dir)
+            model_folder.check_one_answer(group.model_dir, own_card)
+            images: Evaluable = load(data, group.split, training=False, pad=True, **reading)
+            if group.ids:
+                images = _Subset(images, group.ids)
+            tasks.append(Task(group.model_dir, own_card, images))
+        trained_on = sum(group.count for group in groups if group.is_seen)
+        yield Answering(options, card, devices, progress, tasks, stats, split, trained_on)

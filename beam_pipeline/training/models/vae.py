@@ -191,14 +191,18 @@ def _contact_sheet(rows: dict[str, np.ndarray]) -> bytes:
 
 def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter) -> None:
     def rows(run: Answering) -> Iterator[list[str]]:
-        images = keras.Input(run.model.input.shape[1:], dtype="uint8")
-        code = run.model.get_layer("encoder")(images)[0]
-        model = keras.Model(images, [code, run.model.get_layer("decoder")(code)])
-        for batch, (codes, pictures) in run.outputs(model):
-            numbers = np.column_stack([_squared_errors(batch, pictures), codes])
-            for name, row in zip(ids_of(batch), numbers, strict=True):
-                yield [name, *(f"{number:.6g}" for number in row)]
+        for task in run.tasks:
+            saved = task.load_model()
+            images = keras.Input(saved.input.shape[1:], dtype="uint8")
+            code = saved.get_layer("encoder")(images)[0]
+            model = keras.Model(images, [code, saved.get_layer("decoder")(code)])
+            for batch, (codes, pictures) in run.outputs_of(model, task.images):
+                numbers = np.column_stack([_squared_errors(batch, pictures), codes])
+                for name, row in zip(ids_of(batch), numbers, strict=True):
+                    yield [name, *(f"{number:.6g}" for number in row)]
 
+    # The codes of different folds' models have nothing in common, so they cannot share a file.
+    model_folder.check_one_answer(options.model_dir, card)
     columns = ["id", "mse", *(f"z{place}" for place in range(card.details["latent_size"]))]
     with answering(options, card, progress) as run:
         run.write_rows(columns, rows(run))

@@ -1,5 +1,6 @@
 """`shardwright predict` and `shardwright evaluate`, with a classifier."""
 
+import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -54,6 +55,19 @@ def _truth(batch: Batch, row: int, places: np.ndarray) -> list[int]:
     return sorted(held[held >= 0].tolist())
 
 
+def truths_of(batch: Batch, places: np.ndarray) -> list[list[int]]:
+    """Returns each image's true classes, in the model's numbers."""
+    return [_truth(batch, row, places) for row in range(len(batch["label"]))]
+
+
+def labelled_rows(batch: Batch, outputs: np.ndarray) -> tuple[Batch, np.ndarray]:
+    """Leaves out unlabelled images. Only a multi-label set can say that an image has no class."""
+    if batch["label"].ndim > 1:
+        return batch, outputs
+    rows = batch["label"] >= 0
+    return {name: values[rows] for name, values in batch.items()}, outputs[rows]
+
+
 def evaluate(
     options: EvaluateOptions, card: ModelCard, progress: ProgressCounter
 ) -> dict[str, Any]:
@@ -66,12 +80,13 @@ def evaluate(
     with answering(options, card, progress, ["label"]) as run:
         _check_labels(run)
         places = run.places_in_model()
-        for batch, outputs in run.outputs():
-            truths = [_truth(batch, row, places) for row in range(len(outputs))]
-            metrics.add(*_labels_and_logits(truths, outputs, card))
+        for batch, outputs in itertools.starmap(labelled_rows, run.outputs()):
+            truths = truths_of(batch, places)
+            metrics.add(*labels_and_logits(truths, outputs, card))
             for row, (name, truth) in enumerate(zip(ids_of(batch), truths, strict=True)):
                 scores = outputs[row]
-                if (given := _chosen(scores, card)) != truth and (truth or card.multi_label):
+                given = _chosen(scores, card)
+                if given != truth:
                     errors = np.abs(np.isin(range(len(scores)), truth) - scores)
                     sureness = "" if card.multi_label else f" ({scores.max():.0%})"
                     text = f"{named(truth)}, taken for {named(given)}{sureness}"
@@ -80,7 +95,7 @@ def evaluate(
         metrics = metrics.merged(run.devices.gather([metrics.state()]))
         recalls = zip(card.classes, metrics.recalls(), strict=True)
         return (
-            {"split": run.split}
+            {"split": run.split, "trained_on": run.trained_on}
             | metrics.scores()
             | {
                 "classes": card.classes,
@@ -95,7 +110,7 @@ def evaluate(
 
 def _check_labels(run: Answering) -> None:
     assert run.stats
-    split, where = run.stats.splits[run.split], f"{run.split} of {run.options.data}"
+    split, where = run.totals, f"{run.split} of {run.options.data}"
     if split.unlabelled == split.count:
         raise DataError(
             f"No image in {where} has a label.\n"
@@ -106,15 +121,16 @@ def _check_labels(run: Answering) -> None:
             f"Images in {where} have several labels, and the model gives one.\n"
             "Train on a set of that kind."
         )
-    if split.unlabelled and not run.card.multi_label:
+    if split.unlabelled and not run.stats.multi_label:
         _log.warning(
             "%d images of %s have no label, and are left out.", split.unlabelled, run.split
         )
 
 
-def _labels_and_logits(
+def labels_and_logits(
     truths: list[list[int]], probabilities: np.ndarray, card: ModelCard
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Returns true classes and a saved model's outputs in the form that the metrics take."""
     logits = np.log(np.maximum(probabilities, _TINY))
     if not card.multi_label:
         return np.array([[*each, -1][0] for each in truths], int), logits

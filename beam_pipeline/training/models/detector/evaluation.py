@@ -33,7 +33,7 @@ def evaluate(
     matrix = np.zeros((len(numbers) + 1,) * 2, int)
     mistakes = Mistakes(_MISTAKES_SHOWN if options.report else 0, _THUMBNAIL_SIDE)
     with answering(options, card, progress, [*coco.FIELDS, *coco.OBJECT_FIELDS]) as run:
-        if not (run.stats and run.stats.splits[run.split].objects):
+        if not run.totals.objects:
             raise DataError(
                 f"{run.split} of {options.data} has no boxes.\n"
                 "Choose another --split, or use `shardwright predict`."
@@ -61,7 +61,7 @@ def evaluate(
         ap50, ap = scores.pop("ap50_by_class"), scores.pop("ap_by_class")
         counts = zip(card.classes, matrix.sum(axis=1).tolist(), strict=False)
         return (
-            {"split": run.split, "count": run.images.count}
+            {"split": run.split, "count": run.count, "trained_on": run.trained_on}
             | scores
             | {
                 "confusion_matrix": matrix.tolist(),

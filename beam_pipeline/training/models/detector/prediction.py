@@ -55,9 +55,11 @@ def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter)
 
 def detections(run: Answering, min_score: float | None = None) -> Iterator[tuple[Row, Row]]:
     least = MIN_SCORE if min_score is None else min_score
-    decode = BoxDecoder.of(run.card, run.model, min_score=least).compiled()
-    for batch, predictions in run.outputs():
-        yield from zip(rows(batch), map(decode, predictions), strict=True)
+    for task in run.tasks:
+        model = task.load_model()
+        decode = BoxDecoder.of(task.card, model, min_score=least).compiled()
+        for batch, predictions in run.outputs_of(model, task.images):
+            yield from zip(rows(batch), map(decode, predictions), strict=True)
 
 
 def _picture_name(name: str, image_id: int) -> str:
