@@ -35,4 +35,8 @@ def main(arguments: list[str]) -> None:
         f"Input: {exported.input}",
         *(f"Output: {output}" for output in exported.outputs),
     ]
+    if exported.scores:
+        lines.append(f"Score: {exported.scores}")
+    elif options.quantize != "none" and not options.data:
+        lines.append("Score: not measured. Pass --data to compare the export with the model.")
     print(printable("\n".join(lines)))

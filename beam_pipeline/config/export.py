@@ -21,7 +21,13 @@ class ExportOptions(Options):
         ..., "A .tflite file, or a SavedModel's folder.", metavar="PATH"
     )
     data: values.Location | None = _paths(
-        None, "The data set whose images calibrate full_int8.", metavar="DIR"
+        None,
+        "A data set on which to score the LiteRT file against the model. It also calibrates "
+        "full_int8.",
+        metavar="DIR",
+    )
+    accept: values.StopNames = _paths(
+        None, "Go on despite these stops. Each stop's message gives its name.", metavar="NAMES"
     )
     format: Literal["litert", "saved_model"] = _model(
         "litert", "litert is for phones; saved_model, for TensorFlow Serving."
@@ -45,6 +51,6 @@ class ExportOptions(Options):
                 raise ValueError(f"--{name} is for --format litert. Leave it out.")
         if self.quantize == "full_int8" and not self.data:
             raise ValueError("--quantize full_int8 calibrates on images. Pass --data DIR.")
-        if self.data and self.quantize != "full_int8":
-            raise ValueError("--data is for --quantize full_int8. Leave it out.")
+        if self.data and self.format != "litert":
+            raise ValueError("--data is for --format litert. Leave it out.")
         return self

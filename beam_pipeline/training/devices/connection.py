@@ -43,15 +43,15 @@ def connect(options: DeviceOptions, quiet: bool = False) -> Iterator[Devices]:
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy("mixed_bfloat16" if halved else "float32")
     try:
-        with devices.scope(), _explained():
+        with devices.scope(), explaining_read_errors():
             yield devices
     finally:
         keras.config.set_dtype_policy(before)
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    """Faults that tf.data meets only once it reads."""
+def explaining_read_errors() -> Iterator[None]:
+    """Turns the faults that tf.data meets only once it reads into errors of ours."""
     try:
         yield
     except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:

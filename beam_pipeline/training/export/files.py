@@ -6,7 +6,7 @@ import re
 import zipfile
 from pathlib import Path
 
-from beam_pipeline import storage
+from beam_pipeline import stops, storage
 from beam_pipeline.config.export import ExportOptions
 from beam_pipeline.errors import OutputError, UsageError
 from beam_pipeline.training import model_folder
@@ -45,6 +45,15 @@ def check(options: ExportOptions, card: ModelCard) -> None:
             "MobileNetV3 loses much in full_int8. --quantize int8 is as small, and does not."
         )
     _check_output(options.output, options.format == "litert")
+    is_stretched = options.metadata == "mediapipe" and card.fit != "stretch"
+    if is_stretched and not options.data and "unscored" not in options.accept:
+        raise stops.stop(
+            f"MediaPipe stretches each frame to {card.size}, and the model in {options.model_dir} "
+            f"learnt with --fit {card.fit}, so the export may be much worse than the model.",
+            stops.accepting("unscored", "If your frames have that shape, or to take the risk"),
+            advice="To measure the loss, add --data with the model's data set. To avoid it, train "
+            "on a set that was converted with --fit stretch.",
+        )
 
 
 def _check_output(path: str, litert: bool) -> None:
@@ -75,16 +84,20 @@ def _companions(card: ModelCard) -> dict[str, bytes]:
     }
 
 
-def write_litert(path: str, model: bytes, card: ModelCard) -> str:
-    """Returns the path of the labels. The file also carries them, as a zip after the model."""
-    companions = _companions(card)
+def with_companions(model: bytes, card: ModelCard) -> bytes:
+    """Returns the whole LiteRT file, which carries the labels in a zip after the model."""
     buffer = io.BytesIO(model)
     with zipfile.ZipFile(buffer, "a") as archive:
-        for name, data in companions.items():
+        for name, data in _companions(card).items():
             archive.writestr(zipfile.ZipInfo(name), data)
+    return buffer.getvalue()
+
+
+def write_litert(path: str, file: bytes, card: ModelCard) -> str:
+    """Writes the file with its labels beside it, and returns the path of the labels."""
     labels = f"{path.removesuffix('.tflite')}.{LABELS}"
-    storage.write(labels, companions[LABELS], replace=True)
-    storage.write(path, buffer.getvalue(), replace=True)
+    storage.write(labels, model_folder.class_lines(card.classes), replace=True)
+    storage.write(path, file, replace=True)
     return labels
 
 

@@ -11,7 +11,8 @@ import tensorflow as tf
 from beam_pipeline import storage
 from beam_pipeline.config.export import ExportOptions
 from beam_pipeline.training import model_folder
-from beam_pipeline.training.export import files, litert
+from beam_pipeline.training.devices.connection import explaining_read_errors
+from beam_pipeline.training.export import files, litert, scoring
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models.detector.decode import BoxDecoder
 
@@ -23,6 +24,7 @@ class Exported(NamedTuple):
     labels: str
     input: str
     outputs: list[str]
+    scores: scoring.Comparison | None
 
 
 def export(options: ExportOptions, card: ModelCard) -> Exported:
@@ -32,24 +34,26 @@ def export(options: ExportOptions, card: ModelCard) -> Exported:
     shape = (1 if for_phones else None, card.height, card.width, card.channels)
     archive = keras.export.ExportArchive()
     archive.track(model)
-    endpoint = archive.add_endpoint(
-        _SIGNATURE, _serving(model, card, options), [tf.TensorSpec(shape, tf.uint8, "images")]
-    )
-    with tempfile.TemporaryDirectory() as scratch:
+    serving = _serving(model, card, options)
+    endpoint = archive.add_endpoint(_SIGNATURE, serving, [tf.TensorSpec(shape, tf.uint8, "images")])
+    scores = None
+    with tempfile.TemporaryDirectory() as scratch, explaining_read_errors():
         archive.write_out(scratch, verbose=False)
         if for_phones:
-            labels = files.write_litert(
-                options.output, litert.converted(scratch, options, card), card
-            )
+            file = files.with_companions(litert.converted(scratch, options, card), card)
+            if options.data:
+                scores = scoring.compare(options, card, serving, file)
+            labels = files.write_litert(options.output, file, card)
         else:
             labels = files.write_saved_model(options.output, Path(scratch), card)
     function = endpoint.get_concrete_function()
     entries = [storage.stat(options.output)] if for_phones else storage.walk(options.output)
     return Exported(
-        sum(entry.size for entry in entries if entry),
-        labels,
-        _described("images", function.inputs[0]),
-        [_described(*item) for item in sorted(function.structured_outputs.items())],
+        size=sum(entry.size for entry in entries if entry),
+        labels=labels,
+        input=_described("images", function.inputs[0]),
+        outputs=[_described(*item) for item in sorted(function.structured_outputs.items())],
+        scores=scores,
     )
 
 

@@ -27,7 +27,9 @@ _IMAGES_TO_CALIBRATE = 200
 
 
 def converted(saved_model: str, options: ExportOptions, card: ModelCard) -> bytes:
-    images = _calibration_images(options.data, card) if options.data else []
+    images = []
+    if options.data and options.quantize == "full_int8":
+        images = _calibration_images(options.data, card)
     with _explained(options.model_dir):
         converter = _converter(saved_model)
         if options.quantize != "none":

@@ -3,7 +3,6 @@
 MediaPipe's own writers do not import from its wheel. A table here is a dict by field number.
 """
 
-import logging
 from typing import Any, NamedTuple
 
 import flatbuffers
@@ -12,8 +11,6 @@ from tensorflow.lite.python import schema_py_generated as schema
 
 from beam_pipeline.training.export.files import LABELS
 from beam_pipeline.training.model_folder import ModelCard
-
-_log = logging.getLogger(__name__)
 
 _Table = dict[int, Any]
 # By the signature's names, in MediaPipe's order.
@@ -40,13 +37,6 @@ _LABELS_OF_AN_AXIS, _LABELS_OF_VALUES = _Byte(2), _Byte(3)
 
 def describe(model: Any, card: ModelCard) -> None:
     """Changes LiteRT's `ModelT`, which must later get the labels appended."""
-    if card.fit != "stretch":
-        _log.warning(
-            "MediaPipe stretches each frame to %s, and this model learnt with --fit %s. Give it "
-            "frames of that shape, or train on a set converted with --fit stretch.",
-            card.size,
-            card.fit,
-        )
     graph: _Table = {2: [_tensor("image", _RGB_IMAGE)]}
     if card.kind == "classifier":
         graph[3] = [_tensor("score", _FEATURES, _LABELS_OF_AN_AXIS)]
