@@ -29,7 +29,7 @@ class Group(NamedTuple):
     """Images of one split that get their answers from the same model."""
 
     split: str
-    count: int
+    image_count: int
     # None stands for the whole split.
     ids: frozenset[str] | None
     model_dir: str
@@ -122,7 +122,7 @@ def groups_of(
         groups.append(
             Group(
                 split=split,
-                count=len(rows),
+                image_count=len(rows),
                 ids=frozenset(all_ids[row] for row in rows) if all_ids else None,
                 model_dir=model_dirs[choice] if choice >= 0 else model_dir,
                 is_seen=choice == _SEEN_BY_ALL,

@@ -42,7 +42,7 @@ def test_which_falls_are_large(of_keras, of_export, count, is_large):
 
 
 def draw_flags(folder):
-    """A class is the colour of the central square. The other colour fills twice as much beside it."""
+    """A class is the colour of the central square. The other colour fills both sides."""
     for name, centre, sides in (("red", RED, BLUE), ("blue", BLUE, RED)):
         for number in range(3):
             image = Image.new("RGB", (96, 32), sides)

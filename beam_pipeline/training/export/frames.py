@@ -64,6 +64,4 @@ class StretchedFrames:
                     return batch["image"][0]
         except StorageError as error:
             raise MissingFrameError(error.message.splitlines()[0]) from None
-        raise MissingFrameError(
-            f"Neither its record nor a loose file has all of {name}."
-        )
+        raise MissingFrameError(f"Neither its record nor a loose file has all of {name}.")

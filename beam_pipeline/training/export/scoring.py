@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
     """The same score of the Keras model and of its export."""
 
     split: str
-    count: int
+    image_count: int
     measure: str
     of_keras: float
     of_export: float
@@ -51,11 +51,11 @@ class Comparison(NamedTuple):
         """One image that is answered differently is never a large fall, however few there are."""
         fall = self.of_keras - self.of_export
         is_large = fall > min(_LARGE_FALL, _LARGE_SHARE * self.of_keras)
-        return is_large and round(fall * self.count, 6) > 1
+        return is_large and round(fall * self.image_count, 6) > 1
 
     def __str__(self) -> str:
         return (
-            f"{self.measure} on {self.count:,} images of {self.split}: "
+            f"{self.measure} on {self.image_count:,} images of {self.split}: "
             f"{self.of_keras:.3f} in Keras, {self.of_export:.3f} in the export"
         )
 
@@ -93,16 +93,16 @@ def compare(
         of_stretched, _ = scorer.score(in_keras, is_stretched=True)
         if comparison._replace(of_export=of_stretched).is_large_fall():
             raise stops.stop(
-                f"The export is much worse than the model. {comparison}.\nMediaPipe stretches "
-                f"each frame to {card.size}, and the model learnt with --fit {card.fit}.",
+                f"The export is much worse than the model. MediaPipe stretches each frame to "
+                f"{card.size}, and the model learnt with --fit {card.fit}.\nScore: {comparison}.",
                 stops.Way("For an app that prepares the images itself", {"metadata": None}),
                 stops.accepting("lower_score", "To export it all the same"),
                 advice="For MediaPipe, train on a set that was converted with --fit stretch.",
             )
     milder = [stops.Way(f"To try {name}", {"quantize": name}) for name in _MILDER[options.quantize]]
     raise stops.stop(
-        f"With --quantize {options.quantize}, the export is much worse than the model. "
-        f"{comparison}.",
+        f"With --quantize {options.quantize}, the export is much worse than the model.\n"
+        f"Score: {comparison}.",
         *milder,
         stops.accepting("lower_score", "To export it all the same"),
     )
@@ -170,9 +170,8 @@ class _Scorer:
         count = 0
         for example, shown, outputs in answered:
             count += 1
-            true += coco.truth(
-                example | {"box_labels": self._places[example["box_labels"]]}, numbers
-            )
+            example["box_labels"] = self._places[example["box_labels"]]
+            true += coco.truth(example, numbers)
             # For MediaPipe, the classes are floats.
             outputs["classes"] = outputs["classes"].astype(int)
             found += coco.results(shown, outputs, numbers)

@@ -152,5 +152,5 @@ def answering(
             if group.ids:
                 images = _Subset(images, group.ids)
             tasks.append(Task(group.model_dir, own_card, images))
-        trained_on = sum(group.count for group in groups if group.is_seen)
+        trained_on = sum(group.image_count for group in groups if group.is_seen)
         yield Answering(options, card, devices, progress, tasks, stats, split, trained_on)

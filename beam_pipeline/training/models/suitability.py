@@ -73,8 +73,8 @@ def fair_groups(
     stops if they are most of the split.
     """
     groups = _groups(options, card, stats, split)
-    seen = sum(group.count for group in groups if group.is_seen)
-    total = sum(group.count for group in groups)
+    seen = sum(group.image_count for group in groups if group.is_seen)
+    total = sum(group.image_count for group in groups)
     is_scoring = isinstance(options, EvaluateOptions)
     # A single model's predictions, and its scores on `train`, do not pass for held-out ones.
     is_harmless = not card.members and (split == TRAIN or not is_scoring)
