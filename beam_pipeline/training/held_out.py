@@ -43,10 +43,14 @@ def manifest_column(data: str, stats: Stats, split: str, name: str) -> list[Any]
     return index.manifest_column(paths, files.files_for(data), name)
 
 
-def _hashes(data: str, stats: Stats, names: list[str]) -> np.ndarray:
-    """Returns the first 64 bits of the SHA-256 of each record's source file."""
-    texts = (text for name in names for text in manifest_column(data, stats, name, "sha256"))
-    return np.fromiter((int(text[:16], 16) for text in texts), np.uint64)
+def _hashes(data: str, stats: Stats, names: list[str]) -> np.ndarray | None:
+    """Returns 64 bits of the SHA-256 of each record's source file, if the manifest has them."""
+    if not stats.manifest:
+        return None
+    texts = [text for name in names for text in manifest_column(data, stats, name, "sha256")]
+    if not all(texts):
+        return None
+    return np.array([int(text[:16], 16) for text in texts], np.uint64)
 
 
 def training_hashes(data: str, stats: Stats, train_splits: list[str]) -> bytes | None:
@@ -55,11 +59,12 @@ def training_hashes(data: str, stats: Stats, train_splits: list[str]) -> bytes |
     A file with a copy in another split is not listed, so that `evaluate` agrees with the scores
     of the training run. Such leaks are for `convert --duplicates` to remove.
     """
-    if not stats.manifest:
+    training = _hashes(data, stats, train_splits)
+    others = _hashes(data, stats, [name for name in stats.splits if name not in train_splits])
+    if training is None or others is None:
         return None
-    others = [name for name in stats.splits if name not in train_splits]
     buffer = io.BytesIO()
-    np.save(buffer, np.setdiff1d(_hashes(data, stats, train_splits), _hashes(data, stats, others)))
+    np.save(buffer, np.setdiff1d(training, others))
     return buffer.getvalue()
 
 
@@ -84,7 +89,7 @@ def _read_hashes(path: str) -> np.ndarray:
 
 def _seen_by_each(model_dirs: list[str], data: str, stats: Stats, split: str) -> np.ndarray:
     """Returns a row for each model, which says for each record whether it trained on it."""
-    hashes = _hashes(data, stats, [split]) if stats.manifest else None
+    hashes = _hashes(data, stats, [split])
     could_be_training = split not in (VALIDATION, TEST) and splits.is_annotated(stats.splits[split])
     seen = np.zeros((len(model_dirs), stats.splits[split].count), bool)
     for place, model_dir in enumerate(model_dirs):
