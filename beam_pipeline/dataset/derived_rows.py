@@ -46,6 +46,7 @@ def derive(
 def _records(folder: str, stats: Stats, split: str, size: str) -> Iterator[tuple[Record, Place]]:
     for shard in stats.shards_of(split, size):
         path, offset = storage.join(folder, shard.path), 0
+        published.check_older_shard(folder, shard)
         with containers.open_frames(path, shard.frame_bytes) as stream:
             for features in published.parse_records(stream, path):
                 start, offset = offset, stream.tell()

@@ -12,6 +12,7 @@ from beam_pipeline.dataset.containers import damaged_shard
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import ChangedError, DataError, NotFoundError
 from beam_pipeline.storage.base import Entry
+from beam_pipeline.storage.crc import Crc32c
 
 
 def read_stats(folder: str, files: Any = storage) -> Stats:
@@ -57,8 +58,28 @@ def one_version(folder: str) -> Iterator[None]:
 
 def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:
     path = storage.join(folder, shard.path)
+    check_older_shard(folder, shard)
     with containers.open_frames(path, shard.frame_bytes) as stream:
         yield from parse_records(stream, path)
+
+
+def check_older_shard(folder: str, shard: Shard, files: Any = storage) -> None:
+    """Checks a whole shard against `stats.json`, if its records have no checksums of their own.
+
+    Call this before reading a shard's frames. Only older WebDataset and ArrayRecord shards need
+    it. Cloud Storage knows each object's checksum; anywhere else, such a shard is read once.
+    """
+    path = storage.join(folder, shard.path)
+    lacks_checksums = containers.of(path).lacks_checksums
+    if not lacks_checksums:
+        return
+    head = files.read(path, 0, containers.HEAD_BYTES)
+    if len(head) == containers.HEAD_BYTES and not lacks_checksums(head):
+        return
+    # TensorFlow's files have no `checksum`.
+    found = storage.checksum(path) if files is storage else Crc32c(files.read(path)).hex()
+    if found != shard.crc32c:
+        raise damaged_shard(path, f"its checksum is {found}, not {shard.crc32c}")
 
 
 def parse_records(stream: IO[bytes], path: str) -> Iterator[dict[str, list[Any]]]:
@@ -81,7 +102,7 @@ def refuse_gzipped(path: str) -> None:
 def is_sound(folder: str, shard: Shard) -> bool:
     """Whether its records may be copied. Most show their own damage, as they are read."""
     path = storage.join(folder, shard.path)
-    return containers.of(path).has_checksums or storage.checksum(path) == shard.crc32c
+    return not containers.of(path).lacks_checksums or storage.checksum(path) == shard.crc32c
 
 
 def files_present(folder: str) -> dict[str, Entry]:

@@ -3,28 +3,60 @@
 import collections
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import numpy as np
 
-from beam_pipeline.errors import UsageError
+from beam_pipeline.errors import ShardwrightError, UsageError
 from beam_pipeline.reading.arrays import Example
 from beam_pipeline.reading.feed import Chunk, Feed
+from beam_pipeline.reading.threads import working_ahead
 
 # One task for a thread.
 ROWS_IN_A_CHUNK = 16
 
+_Item = TypeVar("_Item")
 
-class Batches(Iterator[dict[str, np.ndarray]]):
-    """An iterator. `step` is the `start_step` that would carry on from here."""
+
+class ErrorKeepingIterator(Iterator[_Item]):
+    """An iterator that, once it has raised an error, raises it again on every further call.
+
+    A generator would end instead, and a loop that caught the error would take that for the end
+    of the data.
+    """
+
+    def __init__(self, items: Iterator[_Item]) -> None:
+        self._items = items
+        self._error: Exception | None = None
+
+    def __next__(self) -> _Item:
+        if self._error:
+            raise self._error
+        try:
+            return next(self._items)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._error = error
+            raise
+        except BaseException:
+            self._error = ShardwrightError(
+                "This iterator was interrupted, and cannot go on.\n"
+                "Make a new one. For batches, pass the old one's step as start_step."
+            )
+            raise
+
+
+class Batches(ErrorKeepingIterator[dict[str, np.ndarray]]):
+    """An iterator of batches. `step` is the `start_step` that would carry on from here."""
 
     def __init__(self, batches: Iterator[dict[str, np.ndarray]], feed: Feed) -> None:
-        self._batches = batches
+        super().__init__(batches)
         self.step, self.steps_per_epoch, self.count = feed.start_step, feed.steps, feed.count
 
     def __next__(self) -> dict[str, np.ndarray]:
-        batch = next(self._batches)
+        batch = super().__next__()
         self.step += 1
         return batch
 
@@ -33,17 +65,15 @@ def decoded(
     chunks: Iterator[Chunk], work: Callable[[Chunk], list[Example]], threads: int, rows: int
 ) -> Iterator[Example]:
     """In order, with about `rows` of them under way."""
-    pool, ahead = ThreadPoolExecutor(threads, "decode"), 2 * threads + rows // ROWS_IN_A_CHUNK
+    ahead = 2 * threads + rows // ROWS_IN_A_CHUNK
     waiting: collections.deque[Future[list[Example]]] = collections.deque()
-    try:
+    with working_ahead(threads, "decode") as pool:
         for chunk in chunks:
             waiting.append(pool.submit(work, chunk))
             if len(waiting) > ahead:
                 yield from waiting.popleft().result()
         while waiting:
             yield from waiting.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def padded(

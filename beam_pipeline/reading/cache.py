@@ -76,7 +76,8 @@ class PageCache:
 
 def _shard_name(stored: StoredSet, number: int) -> str:
     shard = stored.shards[number]
-    return hashing.digest(stored.path(shard), stored.versions[number], shard.crc32c)
+    # Pages that were kept before shards were checked have other names, and so are not used.
+    return hashing.digest("checked", stored.path(shard), stored.versions[number], shard.crc32c)
 
 
 def _kept(path: str) -> bytes | None:

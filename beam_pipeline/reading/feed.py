@@ -3,8 +3,8 @@
 import collections
 import itertools
 import operator
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from beam_pipeline.reading.examples import DRAWS
 from beam_pipeline.reading.order import RecordGroup, ShuffledOrder
 from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.reading.stored import ByteRange, StoredSet
+from beam_pipeline.reading.threads import working_ahead
 
 _REQUESTS_AT_ONCE, _LOCAL_READS_AT_ONCE = 32, 2
 
@@ -93,27 +94,40 @@ class Feed:
         return max(0, self.steps - self.start_step) * self.batch_size - len(self.share)
 
     def _groups(self) -> list[RecordGroup]:
+        """Returns the groups of records that training draws from in turn, each by its weight."""
         source, groups = self.source, list[RecordGroup]()
-        for stored, start, weight in zip(source.sets, source.starts, source.weights, strict=False):
-            members: np.ndarray | range = range(start, start + stored.count)
+        if self.balance and not source.is_weighted:
+            return self._class_groups(range(len(source.sets)), source.count)
+        for place, (stored, weight) in enumerate(zip(source.sets, source.weights, strict=True)):
             if self.balance:
-                by_class = collections.defaultdict(list)
-                for number, labels in zip(members, stored.column("labels"), strict=True):
-                    for name in labels:
-                        by_class[name].append(number)
-                shares = (np.array(by_class[name]) for name in sorted(by_class))
-                groups += [RecordGroup(each, weight / len(by_class), False) for each in shares]
+                groups += self._class_groups([place], weight)
                 continue
+            start = source.starts[place]
+            members: np.ndarray | range = range(start, start + stored.count)
             if self.labelled_only:
                 members = start + np.flatnonzero(list(map(len, stored.column("labels"))))
             groups += [RecordGroup(members, weight, True)] if len(members) else []
         return groups
+
+    def _class_groups(self, places: Iterable[int], weight: float) -> list[RecordGroup]:
+        """Returns a group for each class of these data sets. They share the weight equally."""
+        by_class = collections.defaultdict(list)
+        for place in places:
+            column = self.source.sets[place].column("labels")
+            for number, labels in enumerate(column, self.source.starts[place]):
+                for name in labels:
+                    by_class[name].append(number)
+        return [
+            RecordGroup(np.array(by_class[name]), weight / len(by_class), False)
+            for name in sorted(by_class)
+        ]
 
     def opened(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
         """Reads the index. Gives a function that can start at any later step too."""
         source, groups = self.source, self._groups()
         for stored in source.sets:
             _ = stored.offsets
+            stored.check_older_shards()
         batch = self.batch_size * self.hosts
         window = order.window_size(source.record_bytes, batch if self.training else 1)
         if len(source.sets) > 1 and not self.balance and not (self.training and source.is_weighted):
@@ -158,7 +172,7 @@ def _read_ahead(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Iterator[bytes]]]:
     """Each window's positions, sets and records. The next one's reads are under way meanwhile."""
     is_remote = any("://" in stored.folder for stored in source.sets)
-    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE if is_remote else _LOCAL_READS_AT_ONCE, "read")
+    threads = _REQUESTS_AT_ONCE if is_remote else _LOCAL_READS_AT_ONCE
 
     def start(
         positions: np.ndarray, numbers: np.ndarray
@@ -179,10 +193,8 @@ def _read_ahead(
             map(record, places.tolist(), (numbers - source.starts[places]).tolist()),
         )
 
-    try:
+    with working_ahead(threads, "read") as pool:
         waiting = collections.deque(itertools.starmap(start, itertools.islice(windows, 1)))
         while waiting:
             waiting.extend(itertools.starmap(start, itertools.islice(windows, 1)))
             yield waiting.popleft()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

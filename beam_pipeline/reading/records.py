@@ -37,7 +37,10 @@ def open_dataset(
     PyTorch's `DataLoader` and Grain take it as it is, and `batches` feeds any other loop.
     `transform` is called with each item, and gives what takes its place. See docs/reading.md.
     """
-    return Records(_absolute(folder), split, image_size, fields, channels, fit, transform)
+    records = Records(_absolute(folder), split, image_size, fields, channels, fit, transform)
+    for stored in records._source.sets:
+        stored.check_older_shards()
+    return records
 
 
 def _absolute(folders: Any) -> Folders:
@@ -77,7 +80,8 @@ class Records:
         return preparation.for_each_set(pixels.parse, pixels.NumpyDecoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._arguments, [stored.digest for stored in self._source.sets])
+        known = [(stored.digest, set(stored.checked)) for stored in self._source.sets]
+        return _reopen, (self._arguments, known)
 
     def __repr__(self) -> str:
         """Grain compares this when it restores a checkpoint, so it names contents, not places."""
@@ -88,6 +92,9 @@ class Records:
         return self._source.count
 
     def __iter__(self) -> Iterator[Any]:
+        return batches.ErrorKeepingIterator(self._in_order())
+
+    def _in_order(self) -> Iterator[Any]:
         for start in range(0, len(self), batches.ROWS_IN_A_CHUNK):
             yield from self.__getitems__(range(len(self))[start : start + batches.ROWS_IN_A_CHUNK])
 
@@ -140,7 +147,8 @@ class Records:
         for item in items if "captions" in self._names else ():
             # PyTorch collates lists of text, but no arrays of it.
             item["captions"] = item["captions"].tolist()
-        return list(map(self._transform, items)) if self._transform else items
+        # Not `map`: a StopIteration from the transform would silently cut the list short.
+        return [self._transform(item) for item in items] if self._transform else items
 
     def batches(
         self,
@@ -193,9 +201,10 @@ def _cache(folder: Any, size: int | str, source: RecordSource) -> PageCache:
         raise UsageError(f"cache_size cannot be {size!r}: {error}.") from None
 
 
-def _reopen(arguments: tuple[Any, ...], digests: list[str]) -> Records:
+def _reopen(arguments: tuple[Any, ...], known: list[tuple[str, set[tuple[int, str]]]]) -> Records:
     records = Records(*arguments)
-    for stored, digest in zip(records._source.sets, digests, strict=True):
+    for stored, (digest, checked) in zip(records._source.sets, known, strict=True):
         if stored.digest != digest:
             raise published.replaced(stored.folder)
+        stored.checked = checked
     return records

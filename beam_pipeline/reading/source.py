@@ -1,7 +1,7 @@
 """All records that a reader is asked for, of one data set or of several, numbered from 0."""
 
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -94,11 +94,16 @@ class RecordSource:
 
     def class_weights(self) -> dict[int, float]:
         """By label. With them each class weighs the same in training, and an image 1 on average."""
-        counts: Counter[str] = Counter()
-        for stats in (each.stats for each in self.sets):
+        counts: dict[str, Any] = defaultdict(int)
+        for stored, weight in zip(self.sets, self.weights, strict=True):
+            stats = stored.stats
             training = [name for name in stats.splits if name not in (VALIDATION, TEST)]
-            for name in [name for name in training if name in self.splits] or training:
-                counts.update(stats.splits[name].class_counts)
+            training = [name for name in training if name in self.splits] or training
+            images = sum(stats.splits[name].count for name in training)
+            for name in training:
+                for label, count in stats.splits[name].class_counts.items():
+                    # With shares, a class counts as often as it is drawn.
+                    counts[label] += count * weight / images if self.is_weighted else count
         weights = class_weights(counts)
         return {label: weights.get(name, 0.0) for label, name in enumerate(self.vocabulary.classes)}
 

@@ -71,6 +71,8 @@ class StoredSet:
         )
         with self._of_one_version():
             self.versions = list(storage.overlapped(self._version, self.shards))
+        # The number and the version of each shard that `check_older_shard` has passed.
+        self.checked: set[tuple[int, str]] = set()
         self._shard_starts = np.cumsum([0, *(shard.frame_bytes for shard in self.shards)])
 
     @property
@@ -115,6 +117,21 @@ class StoredSet:
                 + RESTORE
             )
         return entry.version
+
+    def check_older_shards(self) -> None:
+        """Checks now each shard whose records have no checksums, which `read` would do later.
+
+        Otherwise every worker process and every reading thread would do it again.
+        """
+        numbers = range(len(self.shards))
+        list(storage.overlapped(lambda n: self._check_once(n, self.versions[n]), numbers))
+
+    def _check_once(self, number: int, version: str) -> None:
+        may_lack_checksums = containers.named(self.stats.container).lacks_checksums
+        if may_lack_checksums and (number, version) not in self.checked:
+            with self._of_one_version():
+                published.check_older_shard(self.folder, self.shards[number], self.files)
+            self.checked.add((number, version))
 
     @property
     def is_indexed(self) -> bool:
@@ -171,12 +188,16 @@ class StoredSet:
         return found
 
     def read(self, wanted: ByteRange) -> bytes:
-        path = self.path(self.shards[wanted.shard])
-        if version := self.versions[wanted.shard]:
+        shard, version = self.shards[wanted.shard], self.versions[wanted.shard]
+        path = self.path(shard)
+        self._check_once(wanted.shard, version)
+        if version:
             with contextlib.suppress(ChangedError):
                 return containers.read(path, wanted.start, wanted.end, version, self.files)
         # The shard may only have been touched.
         with self._of_one_version():
+            if version:
+                self._check_once(wanted.shard, self._version(shard))
             return containers.read(path, wanted.start, wanted.end, files=self.files)
 
     def payload(self, wanted: ByteRange, data: bytes, number: int) -> bytes:

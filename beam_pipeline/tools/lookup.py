@@ -71,6 +71,9 @@ def describe(row: dict[str, Any], folder: str) -> Iterator[RenderableType]:
 
 def _read_record(folder: str, name: str, place: dict[str, Any]) -> Record:
     path = storage.join(folder, place["shard"])
+    for shard in published.read_stats(folder).shards:
+        if shard.path == place["shard"]:
+            published.check_older_shard(folder, shard)
     data = containers.read(path, place["offset"], place["offset"] + place["length"])
     record = Record(next(published.parse_records(io.BytesIO(data), path), {}))
     if record.id != name:

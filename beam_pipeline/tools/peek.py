@@ -47,6 +47,7 @@ class Peek:
         self._budget = budget
         self._bytes = sum(shard.frame_bytes for shard in shards)
         self._mean = self._bytes // max(1, sum(shard.count for shard in shards)) + 1
+        self._checked: set[str] = set()
 
     def first(self, expected: int) -> Iterator[Record]:
         """Records from the start, which are a fair sample. `expected` sizes the requests."""
@@ -83,6 +84,9 @@ class Peek:
             for shard in self._shards:
                 if offset < base + shard.frame_bytes:
                     path = storage.join(self._folder, shard.path)
+                    if path not in self._checked:
+                        published.check_older_shard(self._folder, shard)
+                        self._checked.add(path)
                     read = functools.partial(_read_counted, path, self._budget)
                     stream = io.BufferedReader(RangeReader(read, shard.frame_bytes), ahead)
                     if offset > base:

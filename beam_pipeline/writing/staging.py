@@ -9,7 +9,7 @@ from typing import IO, Any
 from beam_pipeline import storage
 from beam_pipeline.dataset import containers, framing, layout, side_files
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.containers import RecordKinds, ShardFormat
+from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.encoding.parts import Span
 from beam_pipeline.storage.crc import Crc32c
@@ -63,19 +63,23 @@ def _copy(
 ) -> tuple[StagedFile, bytes]:
     """Every byte is checked on its way through, so a published shard is whole."""
     container, lengths = containers.of(plan.path), list[int]()
+    payloads = container.framing.payloads
 
     def write(file: Any) -> None:
         lengths.clear()
         if container.write and kinds:
-            each = (_payloads(span, read, container) for span, read in _readers(plan.spans))
+            each = (_parsed(span, read, payloads) for span, read in _readers(plan.spans))
             container.write(file, itertools.chain.from_iterable(each), kinds)
             return
         for span, read in _readers(plan.spans):
             copy = functools.partial(_pass_on, span, read, file)
             if span.crc and not plan.indexed:
                 _check_whole(span, copy)
+            elif container.add_checksums:
+                for piece in _parsed(span, read, container.add_checksums):
+                    file.write(piece)
             else:
-                lengths.extend(map(len, _payloads(span, copy, container)))
+                lengths.extend(map(len, _parsed(span, copy, payloads)))
         file.write(container.trailer)
 
     staged = transaction.stage_written(plan.path, write)
@@ -121,11 +125,13 @@ def _check_whole(span: Span, read: _Read) -> None:
         raise span.damaged()
 
 
-def _payloads(span: Span, read: _Read, container: ShardFormat) -> Iterator[bytes]:
-    """Each is checked by itself."""
+def _parsed(
+    span: Span, read: _Read, parse: Callable[[IO[bytes]], Iterator[bytes]]
+) -> Iterator[bytes]:
+    """Yields what `parse` makes of a span's frames, each of which it checks."""
     stream = io.BufferedReader(RangeReader(read, span.length), _chunk_size(span))
     try:
-        yield from container.framing.payloads(stream)
+        yield from parse(stream)
     except framing.FramingError:
         raise span.damaged() from None
     if stream.tell() != span.length:

@@ -127,6 +127,21 @@ def test_data_sets_mix_by_weight_and_join_their_classes_by_name(reader, folder, 
     assert len(set(take(reader([folder, tmp_path / "other"], "train", 59), 1)["id"])) == 59
 
 
+def test_classes_are_drawn_evenly_over_several_data_sets(reader, folder, tmp_path):
+    files = {f"{name}/{n}.jpg": jpeg(100 + n) for name in "cd" for n in range(2)}
+    other = tmp_path / "other"
+    convert(lay_out(tmp_path / "in", files), other, image_size=16)
+    rows = take(reader([folder, other], "train", 57, balance=True), 4)
+    assert Counter(rows["label"].tolist()) == {0: 57, 1: 57, 2: 57, 3: 57}
+    # Shares are the user's word, so they come first.
+    rows = take(reader({folder: 3, other: 1}, "train", 57, balance=True), 8)
+    assert sum(name in files for name in rows["id"]) == pytest.approx(114, abs=1)
+    # With the class weights, each class weighs the same in what is drawn by those shares.
+    weights = open_dataset({folder: 1, other: 1}).class_weights
+    drawn = {0: 40 / 53, 1: 9 / 53, 2: 4 / 53 + 2 / 4, 3: 2 / 4}
+    assert [drawn[n] * weights[n] for n in drawn] == pytest.approx([0.5] * 4, abs=1e-4)
+
+
 def test_a_users_function(reader, folder):
     def darker(example):
         return {"image": example["image"] // 2, "id": example["id"], "twice": example["label"] * 2}

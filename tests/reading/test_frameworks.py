@@ -78,7 +78,14 @@ def test_jax(here):
     assert found["images"].shape == (128, 16, 16, 3) and found["batches"].step == 1201
 
 
-def test_keras_scores_an_unpadded_evaluation_rightly(folder, caplog):
+def test_python_exits_cleanly_with_batches_under_way(here):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-c", example("JAX, or any loop")]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+
+
+def test_keras_scores_an_evaluation_rightly_by_default(folder, caplog):
     import keras
 
     dense = keras.layers.Dense(
@@ -86,13 +93,14 @@ def test_keras_scores_an_unpadded_evaluation_rightly(folder, caplog):
     )
     model = keras.Sequential([keras.Input((16, 16, 3)), keras.layers.Flatten(), dense])
     model.compile(loss=keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"])
-    data = load(folder, "validation", 8, as_supervised=True, pad=False)
+    data = load(folder, "validation", 8, as_supervised=True)
     loss, accuracy = model.evaluate(data, verbose=0)
     assert (loss, accuracy) == pytest.approx((np.log(np.e + 2) - 6 / 11, 6 / 11), abs=1e-5)
     assert "pad=False" not in caplog.text
-    load(folder, "validation", 11, as_supervised=True)
+    load(folder, "validation", 11, as_supervised=True, pad=True)
     assert "pad=False" not in caplog.text
-    load(folder, "validation", 8, as_supervised=True)
+    hosts = [load(folder, "validation", 4, as_supervised=True, host=n, hosts=2) for n in (0, 1)]
+    assert [[float(sum(weights)) for *_, weights in host] for host in hosts] == [[4, 1], [4, 2]]
     assert "5 rows of this evaluation" in caplog.text
     train = load(folder, "train", 8, as_supervised=True)
     assert (train.classes, train.class_weights) == (

@@ -23,6 +23,7 @@ from beam_pipeline.storage.range_reader import RangeReader
 # The bytes from one offset up to another.
 Read = Callable[[int, int], bytes]
 _CHUNK = 4 * 2**20
+HEAD_BYTES = 512
 
 
 class RecordKinds(NamedTuple):
@@ -57,8 +58,11 @@ class ShardFormat(NamedTuple):
     framing: Framing
     # The files that let its own ecosystem open the data set.
     side_files: Callable[[Stats], dict[str, str]]
-    # Whether reading a record finds damage to it.
-    has_checksums: bool
+    # Set if older shards of this kind have no checksum in their records. Given a shard's first
+    # `HEAD_BYTES` bytes, it says whether that is such a shard.
+    lacks_checksums: Callable[[bytes], bool] | None = None
+    # Set if such frames can be copied to a new shard. It reads a stream's frames and adds the sums.
+    add_checksums: Callable[[IO[bytes]], Iterator[bytes]] | None = None
     # What follows the frames, where the file is those.
     trailer: bytes = b""
     # Where it is not: this writes payloads; and that, given the file and its size, reads frames.

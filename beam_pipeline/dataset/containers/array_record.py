@@ -1,6 +1,10 @@
 """ArrayRecord, for Grain. Google's library writes it, but reads only whole files on a disk.
 
 So ranges are read here. That takes little, as each record is an uncompressed Riegeli chunk.
+
+A chunk has a HighwayHash, which only that library can check. So each record also starts with a
+CRC-32C of the rest of it. That is a protobuf field which `tf.train.Example` does not define, and
+which parsers therefore skip.
 """
 
 import itertools
@@ -9,6 +13,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+import google_crc32c
 import numpy as np
 
 from beam_pipeline.dataset import example, framing
@@ -20,6 +25,10 @@ from beam_pipeline.errors import StorageError, UsageError
 _OPTIONS = "group_size:1,uncompressed"
 # A block's header interrupts whatever lies across its start.
 _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 2**16, 24, 40
+# The file's signature comes before the first chunk.
+_FIRST_CHUNK = 64
+# Protobuf's tag for field 15 with four bytes. An Example's only field has the tag 0x0a.
+_CHECKSUM_TAG, _CHECKSUM_BYTES = b"\x7d", 5
 
 
 def _writer() -> Any:
@@ -41,8 +50,27 @@ def _prefix(kinds: RecordKinds) -> bytes:
 
 def _prefix_length(record: bytes) -> int:
     length = next(_numbers(record[1:11]))
-    end = 1 + -(-length.bit_length() // 7) + length
+    end = 1 + _varint_bytes(length) + length
     return end if end < len(record) else 0
+
+
+def _checksum(data: bytes) -> bytes:
+    return _CHECKSUM_TAG + google_crc32c.value(data).to_bytes(4, "little")
+
+
+def _checked(record: bytes) -> bytes:
+    """Returns what follows a record's checksum. Raises ValueError if that does not match."""
+    data = record[_CHECKSUM_BYTES:]
+    if record[:_CHECKSUM_BYTES] != _checksum(data):
+        raise ValueError("wrong checksum")
+    return data
+
+
+def _lacks_checksums(head: bytes) -> bool:
+    """Whether the first record starts with anything but a checksum."""
+    # A chunk's data starts with its compression, the length of its sizes, and its one size.
+    sizes_length = _FIRST_CHUNK + _CHUNK_HEADER + 1
+    return not head.startswith(_CHECKSUM_TAG, sizes_length + 1 + head[sizes_length])
 
 
 def _write(file: IO[bytes], payloads: Iterable[bytes], kinds: RecordKinds) -> None:
@@ -52,7 +80,8 @@ def _write(file: IO[bytes], payloads: Iterable[bytes], kinds: RecordKinds) -> No
         try:
             writer = _writer()(f"/dev/fd/{written.fileno()}", _OPTIONS)
             for payload in payloads:
-                writer.write(prefix + payload)
+                record = prefix + payload
+                writer.write(_checksum(record) + record)
             writer.close()
         except RuntimeError as error:
             raise StorageError(
@@ -74,13 +103,17 @@ def _numbers(data: bytes) -> Iterator[int]:
             raise ValueError("too long")
 
 
+def _varint_bytes(number: int) -> int:
+    return -(-number.bit_length() // 7)
+
+
 def _records(data: bytes, offset: int) -> list[bytes]:
     """Of the chunk that `data` starts with, which lies at that offset in the file."""
     blocks = range(-offset % _BLOCK, len(data), _BLOCK)
     pieces = zip([0, *(at + _BLOCK_HEADER for at in blocks)], [*blocks, len(data)], strict=True)
     chunk = b"".join(data[start:end] for start, end in pieces)
     length = next(_numbers(chunk[_CHUNK_HEADER + 1 : _CHUNK_HEADER + 11]))
-    start = _CHUNK_HEADER + 1 + -(-length.bit_length() // 7)
+    start = _CHUNK_HEADER + 1 + _varint_bytes(length)
     ends = list(
         itertools.accumulate(_numbers(chunk[start : start + length]), initial=start + length)
     )
@@ -89,31 +122,57 @@ def _records(data: bytes, offset: int) -> list[bytes]:
     return [chunk[start:end] for start, end in itertools.pairwise(ends)]
 
 
+def _read_index(read: Read, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each chunk's offset followed by the footer's, and each record's length."""
+    last = max(0, size - _BLOCK)
+    _, footer, *_ = _numbers(_records(read(last, last + 256), last)[0])
+    if not _FIRST_CHUNK < footer < last:
+        raise ValueError("no footer")
+    # Each is a protobuf of the chunk's offset, its record's length, and the count 1.
+    entries = [list(_numbers(each))[1:4:2] for each in _records(read(footer, last), footer)[1:]]
+    offsets = np.array([offset for offset, _ in entries] + [footer], np.int64)
+    lengths = [length for _, length in entries]
+    # Each chunk must end where the next begins, or a damaged entry could lead to another record.
+    without_block_headers = offsets - _BLOCK_HEADER * -(-offsets // _BLOCK)
+    chunk_sizes = [_CHUNK_HEADER + 2 + _varint_bytes(length) + length for length in lengths]
+    if offsets[0] != _FIRST_CHUNK or np.diff(without_block_headers).tolist() != chunk_sizes:
+        raise ValueError("the chunks do not follow one another")
+    return offsets, np.array(lengths, np.int64)
+
+
 def _view(read: Read, size: int) -> Read:
     try:
-        last = max(0, size - _BLOCK)
-        _, footer, *_ = _numbers(_records(read(last, last + 256), last)[0])
-        # Each is a protobuf of the chunk's offset, its record's length, and the count 1.
-        entries = [list(_numbers(each))[1:4:2] for each in _records(read(footer, last), footer)[1:]]
-        offsets, lengths = np.array([*entries, (footer, 0)], np.int64).T
-        start, end = offsets[:2].tolist()
-        skipped = _prefix_length(_records(read(start, end), start)[0])
+        offsets, lengths = _read_index(read, size)
     except (ValueError, LookupError, StopIteration, OverflowError):
         raise FramingError("its index cannot be read") from None
-    starts = np.concatenate([[0], np.cumsum(lengths[:-1] - skipped + framing.OVERHEAD)])
+    head = read(0, int(offsets[1]))
+    has_checksums = not _lacks_checksums(head)
+
+    def record_of(chunk: bytes, number: int) -> bytes:
+        try:
+            (record,) = _records(chunk, int(offsets[number]))
+            if len(record) == lengths[number]:
+                return _checked(record) if has_checksums else record
+        except (ValueError, StopIteration):
+            pass
+        raise FramingError(f"record {number + 1:,} cannot be read")
+
+    first_record = record_of(head[_FIRST_CHUNK:], 0)
+    try:
+        skipped = _prefix_length(first_record)
+    except (ValueError, StopIteration):
+        raise FramingError("record 1 cannot be read") from None
+    # Every record has as many bytes before its payload as the first.
+    added = int(lengths[0]) - len(first_record) + skipped
+    starts = np.concatenate([[0], np.cumsum(lengths - added + framing.OVERHEAD)])
 
     def frames(start: int, end: int) -> bytes:
         first, after = starts.searchsorted(start, "right") - 1, starts[:-1].searchsorted(end)
         bounds = offsets[first : after + 1].tolist()
         data, made = read(bounds[0], bounds[-1]), []
         for number, (low, high) in enumerate(itertools.pairwise(bounds), int(first)):
-            try:
-                (payload,) = _records(data[low - bounds[0] : high - bounds[0]], low)
-            except (ValueError, StopIteration):
-                payload = b""
-            if len(payload) != lengths[number]:
-                raise FramingError(f"record {number + 1:,} cannot be read")
-            made.append(framing.frame(payload[skipped:]))
+            record = record_of(data[low - bounds[0] : high - bounds[0]], number)
+            made.append(framing.frame(record[skipped:]))
         return b"".join(made)[start - starts[first] : end - starts[first]]
 
     return frames
@@ -122,7 +181,7 @@ def _view(read: Read, size: int) -> Read:
 FORMAT = ShardFormat(
     tfrecord.FRAMING,
     tfds.side_files,
-    has_checksums=False,
+    lacks_checksums=_lacks_checksums,
     declares=_prefix,
     write=_write,
     view=_view,

@@ -1,7 +1,12 @@
-"""Parquet as Hugging Face's `datasets` writes it, in row groups small enough to read at random."""
+"""Parquet as Hugging Face's `datasets` writes it, in row groups small enough to read at random.
+
+Each page has a checksum, but the footer has none. So what the footer says is compared with
+whatever else says the same: its second copy of the schema, and the lengths of the rows' frames.
+"""
 
 import base64
 import functools
+import io
 import json
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -20,7 +25,17 @@ _MOST_ROWS, _GROUP_BYTES = 100, 2**20
 # In the footer: the image format, and the length of each row's frame.
 _OURS = "shardwright"
 _PICTURE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-_FAILURES = (pa.ArrowException, OSError, ValueError, LookupError, TypeError, ArithmeticError)
+_FAILURES = (
+    pa.ArrowException,
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    ArithmeticError,
+    AttributeError,
+)
+# Before version 18, pyarrow wrote a copy of each column's metadata after the column.
+_MOST_BYTES_BETWEEN_COLUMNS = 256
 
 
 def _arrow(kind: Any) -> Any:
@@ -87,14 +102,25 @@ class _View:
     def __init__(self, read: Read, size: int) -> None:
         self._read, self._size = read, size
         try:
-            self.metadata = parquet.ParquetFile(RangeReader(read, size)).metadata
-            self._format, packed = self.metadata.metadata[_OURS.encode()].decode().split()
+            file = parquet.ParquetFile(RangeReader(read, size))
+            self.metadata = file.metadata
+            noted = self.metadata.metadata
+            self._format, packed = noted[_OURS.encode()].decode().split()
             self._lengths = np.frombuffer(base64.b64decode(packed), "<u4")
+            groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
+            self._first_rows = np.cumsum([0, *(group.num_rows for group in groups)])
+            second_copy = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted[b"ARROW:schema"])))
+            is_consistent = (
+                file.schema_arrow.equals(second_copy)
+                and self._format in ("jpeg", "png")
+                and self._first_rows[-1] == len(self._lengths)
+                and all(0 < group.total_byte_size < size for group in groups)
+            )
         except _FAILURES:
-            raise FramingError("its footer cannot be read") from None
+            is_consistent = False
+        if not is_consistent:
+            raise FramingError("its footer cannot be read")
         self._starts = np.concatenate([[0], np.cumsum(self._lengths, dtype=np.int64)])
-        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-        self._first_rows = np.cumsum([0, *(group.num_rows for group in groups)])
 
     def __call__(self, start: int, end: int) -> bytes:
         starts, firsts, made = self._starts, self._first_rows, []
@@ -112,14 +138,21 @@ class _View:
         return b"".join(made)[start - starts[first] : end - starts[first]]
 
     def read_group(self, number: int) -> Any:
-        """In one request."""
+        """Reads one row group, in one request."""
         group = self.metadata.row_group(number)
-        first, last = group.column(0), group.column(group.num_columns - 1)
-        start = first.data_page_offset
-        data = self._read(start, last.data_page_offset + last.total_compressed_size)
-        held = RangeReader(lambda low, high: data[low - start : high - start], self._size)
+        # Nothing is compressed, so a buffer of this size is filled once and holds every column.
+        length = group.total_byte_size + group.num_columns * _MOST_BYTES_BETWEEN_COLUMNS
+        held = io.BufferedReader(RangeReader(self._read, self._size), length)
         file = parquet.ParquetFile(held, metadata=self.metadata, page_checksum_verification=True)
-        return file.read_row_group(number, use_threads=False)
+        table = file.read_row_group(number, use_threads=False)
+        table.validate(full=True)
+        # Only after reading: pyarrow's `column` aborts the process on metadata that is invalid.
+        end = 0
+        for column in map(group.column, range(group.num_columns)):
+            if column.data_page_offset < end:
+                raise ValueError("the columns overlap")
+            end = column.data_page_offset + column.total_compressed_size
+        return table
 
 
 _row_group = functools.lru_cache(maxsize=16)(_View.read_group)
@@ -127,7 +160,6 @@ _row_group = functools.lru_cache(maxsize=16)(_View.read_group)
 FORMAT = ShardFormat(
     tfrecord.FRAMING,
     lambda stats: card.side_files(stats, rows.types(RecordKinds.of(stats))),
-    has_checksums=True,
     write=_write,
     view=_View,
     declares=rows.types,

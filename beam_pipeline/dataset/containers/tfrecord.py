@@ -31,4 +31,4 @@ FRAMING = Framing(
     framing.read_payloads,
     _find,
 )
-FORMAT = ShardFormat(FRAMING, tfds.side_files, has_checksums=True)
+FORMAT = ShardFormat(FRAMING, tfds.side_files)

@@ -1,4 +1,8 @@
-"""WebDataset: a tar in which each record is a few members with one stem, the .json last."""
+"""WebDataset: a tar in which each record is a few members with one stem, the .json last.
+
+A tar has checksums for its headers only. So we put the CRC-32C of each member's data in the last
+12 bytes of its header, which the tar format leaves unused and other readers ignore.
+"""
 
 import base64
 import functools
@@ -7,6 +11,8 @@ import json
 import tarfile
 from collections.abc import Iterator
 from typing import IO, Any
+
+import google_crc32c
 
 from beam_pipeline.dataset import example, keys
 from beam_pipeline.dataset.containers import Framing, RecordKinds, ShardFormat, card, rows
@@ -17,11 +23,18 @@ from beam_pipeline.sample.schema import Schema
 _BLOCK = tarfile.BLOCKSIZE
 _PICTURES = {"jpeg": "jpg", "png": "png"}
 _CLASS_MASK = "seg.png"
-_SIZE, _MAGIC = slice(124, 135), slice(257, 262)
+# Fields of a member's header.
+_NAME, _SIZE, _MAGIC, _DATA_CHECKSUM = (
+    slice(0, 100),
+    slice(124, 135),
+    slice(257, 262),
+    slice(500, 512),
+)
+_NO_CHECKSUM = bytes(12)
 
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
-# A header from its type on. Its checksum's own field counts as spaces.
-_REST = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)[156:]
+# A header from its type up to the data's checksum. The header's own checksum counts as spaces.
+_REST = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)[156 : _DATA_CHECKSUM.start]
 _SUM_OF_THE_REST = sum(_REST) + sum(b" " * 8)
 
 _class_numbers = functools.lru_cache(maxsize=2)(rows.class_numbers)
@@ -47,34 +60,71 @@ def _frame(features: example.Features, schema: Schema) -> bytes:
     wanted = {"objects": schema.object_ids, "columns": row["columns"], "captions": row["captions"]}
     wanted |= dict.fromkeys(("label", "label_name"), row["label"] is not None)
     members["json"] = json.dumps({k: v for k, v in row.items() if wanted.get(k, True)}).encode()
-    return b"".join(
-        _member(f"{row['source_id']:0>9}.{kind}", data) for kind, data in members.items()
-    )
+    stem = f"{row['source_id']:0>9}"
+    return b"".join(_member(f"{stem}.{kind}".encode(), data) for kind, data in members.items())
 
 
-def _member(name: str, data: bytes) -> bytes:
-    """With no owner and no date. `TarInfo.tobuf` would take longer than all else in a frame."""
-    start = name.encode().ljust(100, b"\0") + _MODE_AND_OWNER + b"%011o\0%011o\0" % (len(data), 0)
-    checksum = b"%06o\0 " % (sum(start) + _SUM_OF_THE_REST)
-    return b"".join((start, checksum, _REST, data, bytes(-len(data) % _BLOCK)))
+def _member(name: bytes, data: bytes) -> bytes:
+    header = _header(name, len(data), _checksum(data))
+    return b"".join((header, data, bytes(-len(data) % _BLOCK)))
 
 
-def _kind(header: bytes) -> str:
-    return header[: header.find(0)].partition(b".")[2].decode()
+def _checksum(data: bytes) -> bytes:
+    return b"crc:%08x" % google_crc32c.value(data)
+
+
+def _header(name: bytes, size: int, data_checksum: bytes) -> bytes:
+    """Returns a header with no owner and no date, much faster than `TarInfo.tobuf` would."""
+    start = name.ljust(_NAME.stop, b"\0") + _MODE_AND_OWNER + b"%011o\0%011o\0" % (size, 0)
+    total = sum(name) + sum(start[_NAME.stop :]) + _SUM_OF_THE_REST + sum(data_checksum)
+    return b"".join((start, b"%06o\0 " % total, _REST, data_checksum))
+
+
+def _name(header: bytes) -> bytes:
+    return header[_NAME].rstrip(b"\0")
+
+
+def _kind(name: bytes) -> str:
+    return name.partition(b".")[2].decode(errors="replace")
+
+
+def _lacks_checksums(header: bytes) -> bool:
+    return header[_DATA_CHECKSUM] == _NO_CHECKSUM
+
+
+def _members(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Yields the name and the data of each member, after checking its header and its data."""
+    while header := stream.read(_BLOCK):
+        name, digits, checksum = _name(header), header[_SIZE], header[_DATA_CHECKSUM]
+        try:
+            size = int(digits, 8)
+        except ValueError:
+            size = -1
+        if size < 0 or header != _header(name, size, checksum):
+            raise FramingError("has a damaged tar header")
+        data = stream.read(size)
+        padding = stream.read(-size % _BLOCK)
+        if len(data) + len(padding) != size + -size % _BLOCK:
+            raise FramingError("is cut short")
+        if checksum not in (_NO_CHECKSUM, _checksum(data)):
+            raise FramingError("does not match its checksum")
+        yield name, data
+
+
+def _add_checksums(stream: IO[bytes]) -> Iterator[bytes]:
+    return (_member(name, data) for name, data in _members(stream))
 
 
 def _payloads(stream: IO[bytes]) -> Iterator[bytes]:
     members: dict[str, bytes] = {}
-    while (header := stream.read(_BLOCK)).strip(b"\0"):
-        try:
-            if header[_MAGIC] != b"ustar" or (size := int(header[_SIZE], 8)) < 0:
-                raise ValueError
-            members[kind := _kind(header)] = stream.read(size + -size % _BLOCK)[:size]
-            if kind == "json":
-                payload, members = _example(members), {}
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, StopIteration):
-            raise FramingError("is no valid record of a tar") from None
-        if not members:
+    for name, data in _members(stream):
+        members[_kind(name)] = data
+        if "json" in members:
+            try:
+                payload = _example(members)
+            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
+                raise FramingError("is no valid record of a tar") from None
+            members = {}
             yield payload
     if members:
         raise FramingError("is cut short")
@@ -98,7 +148,7 @@ def _payload(frame: Any) -> bytes:
 def _find(stream: IO[bytes], offset: int) -> None:
     stream.seek(offset + -offset % _BLOCK)
     while header := stream.read(_BLOCK):
-        if header[_MAGIC] == b"ustar" and _kind(header) in _PICTURES.values():
+        if header[_MAGIC] == b"ustar" and _kind(_name(header)) in _PICTURES.values():
             stream.seek(-len(header), io.SEEK_CUR)
             return
 
@@ -118,6 +168,7 @@ def _side_files(stats: Stats) -> dict[str, str]:
 FORMAT = ShardFormat(
     Framing(_frame, _payload, _payloads, _find),
     _side_files,
-    has_checksums=False,
+    lacks_checksums=_lacks_checksums,
+    add_checksums=_add_checksums,
     trailer=bytes(2 * _BLOCK),
 )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from beam_pipeline.reading.batches import ErrorKeepingIterator
 from beam_pipeline.reading.examples import DRAWS
 from beam_pipeline.reading.feed import Chunk, Feed
 
@@ -30,12 +31,15 @@ class _Steps:
         repetition, step = int(repetition), int(step)
         with self._lock:
             chunks = self._under_way.pop((repetition, step), None)
-        chunks = chunks or self._chunks(self._size, repetition, step)
-        records, places, draws = next(chunks)
-        with self._lock:
-            self._under_way[repetition, step + 1] = chunks
-            if len(self._under_way) > _ITERATORS_REMEMBERED:
-                del self._under_way[next(iter(self._under_way))]
+        chunks = chunks or ErrorKeepingIterator(self._chunks(self._size, repetition, step))
+        try:
+            records, places, draws = next(chunks)
+        finally:
+            # After an error too: tf.data goes on to the next step, which would skip this batch.
+            with self._lock:
+                self._under_way[repetition, step + 1] = chunks
+                if len(self._under_way) > _ITERATORS_REMEMBERED:
+                    del self._under_way[next(iter(self._under_way))]
         return np.array(records, object), places, draws
 
 

@@ -41,7 +41,7 @@ def load(
     hosts: int = 1,
     start_step: int | None = None,
     balance: bool = False,
-    pad: bool = True,
+    pad: bool | None = None,
     transform: Callable[[Example], Example] | None = None,
     in_graph: bool | None = None,
 ) -> tf.data.Dataset:
@@ -52,6 +52,10 @@ def load(
         fields = ["features" if source.sets[0].stats.feature_map else "image", "label"]
     preparation = Preparation(source, source.choose_fields(fields), channels, fit, augment)
     preparation.check_one_shape()
+    if pad is None:
+        # Keras's metrics= would count the padding of (image, label) pairs. Only several hosts
+        # need it, to take the same number of steps. A dict's padding is marked by `valid`.
+        pad = hosts > 1 or not as_supervised
     is_padded = pad and not training
     counting = seed, host, hosts, start_step or 0, balance, as_supervised and not is_padded
     feed = Feed(source, batch_size, training, *counting)

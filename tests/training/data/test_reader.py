@@ -98,7 +98,14 @@ def test_supervised_batches_leave_unlabelled_images_out(data):
     assert (training.count, training.steps_per_epoch) == (10, 2)
     labels = np.concatenate([labels for _, labels in training.take(2)])
     assert sorted(labels) == [0, 0, 0, 1, 1, 1, 1, 2, 2, 2]
-    _, labels, weights = next(load(data, "test", 12, as_supervised=True).as_numpy_iterator())
+    evaluation = load(data, "test", 4, as_supervised=True)
+    assert [labels.numpy().tolist() for _, labels in evaluation] == [
+        [0, 1, 2, 1],
+        [0, 2, 2, 1],
+        [0, 1],
+    ]
+    padded = load(data, "test", 12, as_supervised=True, pad=True)
+    _, labels, weights = next(padded.as_numpy_iterator())
     assert weights.tolist() == [1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 0]
     assert labels.min() == 0
 
