@@ -77,7 +77,7 @@ class Config(Options):
     mask_values: values.MaskValues = _input(
         None,
         "Maps values or colours of class masks to class ids, as in 255=1, 1-255=1 or #ff0000=2. "
-        "Other values stay as they are.",
+        "Other values stay as they are. Without it, black and white masks become 0 and 1.",
         metavar="PAIRS",
     )
     encoding: values.Encoding | None = _input(
@@ -306,8 +306,10 @@ class Config(Options):
             raise ValueError("JPEG has no alpha channel. Drop --image_format, or --channels 4.")
         if self.fit and not self.image_size:
             raise ValueError(f"--fit {self.fit} needs an --image_size to fit into.")
-        if self.mask_values and not self.class_masks:
-            raise ValueError("--mask_values does nothing without --class_masks. Add that.")
+        if len(self.bands) not in (0, 1, 3, 4):
+            raise ValueError("--bands takes one band for grey, or three for red, green and blue.")
+        if len(self.bands) == 4 and self.channels != 4:
+            raise ValueError("--bands names four bands. Add --channels 4, or name three.")
         if self.group_by and not (self.splits or self.folds):
             raise ValueError("--group_by does nothing without --splits or --folds. Add one.")
         if len(self.box_columns) not in (0, 1, 4):

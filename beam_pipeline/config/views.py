@@ -110,6 +110,16 @@ class EncodeOptions(NamedTuple):
     container: str
     transform: UserTransform | None
 
+    @property
+    def fixed_range(self) -> tuple[float, float] | None:
+        """Returns `value_range`, unless that is `auto` and no sample has settled it."""
+        return None if isinstance(self.value_range, str) else self.value_range
+
+    @property
+    def has_alpha(self) -> bool:
+        """Returns whether a fourth channel is transparency, and not a band like the others."""
+        return len(self.bands) != 4
+
 
 class WriteOptions(NamedTuple):
     input: str

@@ -17,6 +17,9 @@ GREY = np.array([0.299, 0.587, 0.114], np.float32)
 _LEAST_RANGE, _DARK_UP_TO, _BRIGHT_FROM = 8, 48, 208
 _LEAST_SHARPNESS, _LONGEST_SHAPE = 0.2, 3.5
 _SPECK, _SLIVER = 2.5, 30
+# This is among the summands of an image whose edges are soft in every direction. A row with a low
+# sharpness and without it was measured along rows alone, which misjudges plain drawings.
+CONFIRMED_BLURRY = "looks/blurry"
 
 
 class Looks(NamedTuple):
@@ -42,9 +45,18 @@ def is_blank(darkest: Any, lightest: Any) -> Any:
     return lightest - darkest < _LEAST_RANGE
 
 
+def is_blurry(sharpness: Any) -> Any:
+    return _or_nan(sharpness) < _LEAST_SHARPNESS
+
+
+def needs_second_look(sharpness: float | None, summands: str | None) -> bool:
+    """Returns whether a manifest row calls an image blurry that may be a sharp drawing."""
+    return is_blurry(sharpness) and CONFIRMED_BLURRY not in (summands or "")
+
+
 def useful_pixels(width: Any, height: Any, sharpness: Any) -> Any:
     """Of several copies, that with the most is the best. A blurred one has none."""
-    return width * height * (1 - (_or_nan(sharpness) < _LEAST_SHARPNESS))
+    return width * height * (1 - is_blurry(sharpness))
 
 
 def flaws(darkest: Any, lightest: Any, sharpness: Any, size: Size) -> dict[str, tuple[Any, Any]]:
@@ -59,7 +71,7 @@ def flaws(darkest: Any, lightest: Any, sharpness: Any, size: Size) -> dict[str, 
     is_lit = has_content & (lightest >= _DARK_UP_TO) & (darkest <= _BRIGHT_FROM)
     return {
         BLANK: (is_blank(darkest, lightest), 1 - span / 255),
-        BLURRY: (is_lit & (sharpness < _LEAST_SHARPNESS), 1 - sharpness),
+        BLURRY: (is_lit & is_blurry(sharpness), 1 - sharpness),
         DARK: (has_content & (lightest < _DARK_UP_TO), 1 - lightest / 255),
         BRIGHT: (has_content & (darkest > _BRIGHT_FROM), darkest / 255),
         ODD_SHAPE: (longer > _LONGEST_SHAPE * shorter, 1 - shorter / longer),

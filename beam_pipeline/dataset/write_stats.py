@@ -12,6 +12,8 @@ from beam_pipeline.dataset.stats import Split
 from beam_pipeline.sample import Reject
 
 _MOST_EXAMPLES = 5
+# This section counts what the decoder noticed, also in images that were dropped afterwards.
+FOUND = "found"
 
 
 @dataclass
@@ -32,6 +34,9 @@ class WriteStats:
         counts.update(f"drop/{row.reason}" for row in rows if row.status == DROPPED)
         for (status, change), count in Counter((row.status, row.change) for row in rows).items():
             counts.update({f"{status}/{name}": count for name in (change or "").split()})
+        for row in rows:
+            if row.status == DROPPED and FOUND in (row.summands or ""):
+                counts.update(key for key in row.sums().counts if key.startswith(f"{FOUND}/"))
         written = [row for row in rows if row.is_written]
         for labels, count in Counter(tuple(row.labels) for row in written).items():
             totals.count_image(split, labels, count)

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from beam_pipeline.dataset.looks import Looks
+from beam_pipeline.dataset.looks import CONFIRMED_BLURRY, Looks, is_blurry
 from beam_pipeline.dataset.manifest import ManifestRow, Moments
 from beam_pipeline.dataset.record import Record
+from beam_pipeline.dataset.write_stats import FOUND
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched
 from beam_pipeline.encoding.image import budget, encode, looks, moments, resize
@@ -23,7 +24,8 @@ _OF_THE_FILE: tuple[str, ...] = (
     "format/",
     "mode/",
     "side_bits/",
-    "loss/",
+    f"{FOUND}/",
+    CONFIRMED_BLURRY,
 )
 _OF_THE_FILE += tuple(f"repair/{name}" for name in REPAIRS)
 
@@ -118,14 +120,18 @@ def _decoded(
     ]
     for where in sizes:
         encode.check_storable(where.stored, options.channels)
+    sketch = Sketch.of(picture.pixels, picture.orientation)
+    counts = _source_counts(picture, len(files.image))
+    if is_blurry(sketch.sharpness):
+        counts[CONFIRMED_BLURRY] = 1
     return Converted(
         files.sha256,
         files.class_mask,
         picture.format,
         orientation,
-        _source_counts(picture, len(files.image)),
+        counts,
         [_stored_image(picture, where, number, spec) for where in sizes],
-        Sketch.of(picture.pixels, picture.orientation),
+        sketch,
         columns,
     )
 
@@ -140,8 +146,8 @@ def _source_counts(picture: DecodedImage, size: int) -> dict[str, int]:
     }
     for name in picture.repairs:
         counts[f"repair/{name}"] = 1
-    for name in picture.losses:
-        counts[f"loss/{name}"] = 1
+    for name in picture.findings:
+        counts[f"{FOUND}/{name}"] = 1
     return counts
 
 
@@ -157,6 +163,7 @@ def _stored_image(
             options.interpolation,
             orientation=picture.orientation,
             shrink=picture.shrink,
+            has_alpha=options.has_alpha,
         )
         encoded = encode.encode(pixels, options.stored_format, options.quality)
     if options.stored_format == "png":

@@ -55,6 +55,8 @@ def library_versions() -> dict[str, str]:
         "simplejpeg": simplejpeg.__version__,
         "cykooz.resizer": resampling.simd and metadata.version("cykooz.resizer"),
         "pillow-heif": pillow.heif_version(),
+        "tifffile": metadata.version("tifffile"),
+        "imagecodecs": metadata.version("imagecodecs"),
         "protobuf": metadata.version("protobuf"),
     }
     return {name: version for name, version in versions.items() if version}

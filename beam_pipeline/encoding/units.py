@@ -12,7 +12,7 @@ from beam_pipeline.dataset.manifest import REJECTED, HashEntry, ManifestRow
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding import carried
 from beam_pipeline.encoding.encoder import Encoder
-from beam_pipeline.encoding.parts import Dropped, Part, PartsFolder
+from beam_pipeline.encoding.parts import Dropped, Footer, Part, PartsFolder
 from beam_pipeline.encoding.reuse import Reuse
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Reject
@@ -66,6 +66,7 @@ def encode_unit(
     path = context.parts.path_of(*origin)
     footer, reused = context.parts.ensure(path, len(spec.options.size_names), items)
     dropped = context.unwanted(footer.rows()) if context.unwanted else {}
+    dropped = _without_sharp_drawings(dropped, footer, encoder, context, unit)
     rows = footer.without(dropped).rows()
     hashes = [
         HashEntry(
@@ -89,6 +90,25 @@ def encode_unit(
         UnitDigests(listed, unversioned_digest(samples), footer.contents),
         reused,
     )
+
+
+def _without_sharp_drawings(
+    dropped: Dropped, footer: Footer, encoder: Encoder, context: EncodeContext, unit: WorkUnit
+) -> Dropped:
+    """Measures an image again before it is dropped on the word of an older manifest."""
+    blurry = [number for number, (reason, _) in dropped.items() if reason == looks.BLURRY]
+    if not blurry or not context.unwanted:
+        return dropped
+    rows, samples = footer.rows(), unit.samples()
+    doubted = [n for n in blurry if looks.needs_second_look(rows[n].sharpness, rows[n].summands)]
+    measured = encoder.encode([samples[number] for number in doubted])
+    for number, item in zip(doubted, measured, strict=True):
+        if item.row.is_written and not looks.is_blurry(item.row.sharpness):
+            del dropped[number]
+            row = rows[number]._replace(sharpness=item.row.sharpness)
+            for reason in context.unwanted([row]).values():
+                dropped[number] = reason
+    return dropped
 
 
 def _comparable_looks(row: ManifestRow) -> tuple[str | None, str | None]:

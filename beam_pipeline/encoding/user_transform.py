@@ -18,11 +18,11 @@ from PIL import Image
 from beam_pipeline.config.transform import UserTransform
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import keys
-from beam_pipeline.encoding.image import colour, resize
+from beam_pipeline.encoding.image import colour, raster, resize
 from beam_pipeline.encoding.image.decode import DecodedImage
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.sample import RejectedError, Sample
-from beam_pipeline.sample.geometry import Size, fit_geometry
+from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.resampling import to_image
 
 DROPPED_BY_IT = "transform"
@@ -65,29 +65,34 @@ def apply(
     transform: UserTransform, picture: DecodedImage, sample: Sample, options: EncodeOptions
 ) -> tuple[DecodedImage, dict[str, Any]]:
     """Also gives the features of its columns. Raises RejectedError if it drops the image."""
-    whole, function = fit_geometry(picture.upright_size, None, ""), function_of(transform)
-    given = to_image(
-        resize.transform(picture.pixels, whole, "nearest", orientation=picture.orientation)
-    )
+    function, source = function_of(transform), picture.full_depth
+    if source:
+        source = source._replace(values=resize.turned_upright(source.values, picture.orientation))
+        given = raster.for_transform(source)
+    else:
+        upright = resize.turned_upright(picture.pixels, picture.orientation)
+        given = to_image(np.ascontiguousarray(upright))
+        given = given.copy() if given.readonly else given
 
     def failure(cause: str) -> DataError:
         return DataError(f"--transform failed on {sample.id} ({sample.uri}): {cause}")
 
     try:
-        result = function(given.copy() if given.readonly else given, copy.copy(sample))
+        result = function(given, copy.copy(sample))
     except MemoryError:
         raise
     except (Exception, SystemExit) as error:
         fix = "Correct it, or let it return None to drop such an image."
+        if isinstance(given, np.ndarray):
+            fix += f" This one came as a numpy array of {given.dtype}, to keep all its values."
         raise failure(f"{_explained(error, transform)}\n{fix}") from None
     if result is None:
         raise RejectedError(DROPPED_BY_IT, "the function gave None")
     image, columns = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-    if not (isinstance(image, Image.Image) and all(image.size) and isinstance(columns, Mapping)):
+    size = _size_of(image)
+    if not (size and all(size) and isinstance(columns, Mapping)):
         raise failure(f"it gave {result!r:.80}.\nGive an image, an image and a dict, or None.")
-    if (size := Size(*image.size)) != picture.upright_size and (
-        sample.objects or sample.class_mask
-    ):
+    if size != picture.upright_size and (sample.objects or sample.class_mask):
         raise failure(
             f"it made {size} of {picture.upright_size}, where its boxes and masks would not fit.\n"
             "Keep the size, and resize with --image_size."
@@ -99,8 +104,36 @@ def apply(
             features[f"{keys.COLUMN_PREFIX}{name}"] = value
         elif value is not None:
             raise failure(f"its column {name} is {value!r:.80}.\nGive a number or a text.")
-    stored_as = options.channels, options.background
+    made = dataclasses.replace(picture, upright_size=size, orientation=1)
+    return _with_pixels_of(image, made, options), features
+
+
+def _size_of(image: object) -> Size | None:
+    """Returns None for what is neither a Pillow image nor an array that could be an image."""
+    if isinstance(image, Image.Image):
+        return Size(*image.size)
+    if not isinstance(image, np.ndarray) or image.dtype.kind not in "buif":
+        return None
+    if image.ndim not in (2, 3) or not image.size:
+        return None
+    return Size(image.shape[1], image.shape[0])
+
+
+def _with_pixels_of(
+    image: Image.Image | np.ndarray, picture: DecodedImage, options: EncodeOptions
+) -> DecodedImage:
+    """The findings about the source's values give way to those about the result's."""
+    source, made = picture.full_depth, None
+    findings = picture.findings
+    if source:
+        findings = [name for name in findings if name == raster.MORE_PAGES]
+    if isinstance(image, np.ndarray) or raster.is_deep_image(image):
+        made = raster.from_transform(image, source)
+        findings = findings + raster.findings(made, options.fixed_range)
+        if picture.format == "TIFF" and source:
+            findings += raster.alpha_findings(made)
+        image = raster.to_eight_bits(made, options.fixed_range)
     pixels = colour.in_bands(
-        image, lambda band: colour.to_channels(colour.to_eight_bits(band), *stored_as)
+        image, lambda band: colour.to_channels(band, options.channels, options.background)
     )
-    return dataclasses.replace(picture, pixels=pixels, upright_size=size, orientation=1), features
+    return dataclasses.replace(picture, pixels=pixels, findings=findings, full_depth=made)

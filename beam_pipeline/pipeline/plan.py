@@ -15,12 +15,13 @@ from beam_pipeline.pipeline.order import OrderSamples
 from beam_pipeline.pipeline.read import ReadBatches
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.select import SelectSamples
+from beam_pipeline.pipeline.survey import take_survey
 from beam_pipeline.selection import lineage
 from beam_pipeline.selection.size_sampler import SizeSampler
 
 
 def read_metadata(config: Config, options: PipelineOptions, with_units: bool) -> dict[str, Any]:
-    """The `sampler`, the `schema`, the `findings`, and if asked for, the `units`.
+    """The `sampler`, the `survey`, the `schema`, the `findings`, and if asked for, the `units`.
 
     With a base, also that `base` and the `foreseen` changes.
 
@@ -33,11 +34,13 @@ def read_metadata(config: Config, options: PipelineOptions, with_units: bool) ->
     pipeline = runners.new_pipeline(local)
     base = read_base(pipeline, config, may_write=False)
     select = SelectSamples(config.view(SelectionOptions), base)
-    selected = pipeline | ReadBatches(config) | "Select" >> select
+    samples = pipeline | ReadBatches(config)
+    selected = samples | "Select" >> select
     batches = selected["batches"]
     sample = steps.merged(functools.partial(SizeSampler, config.seed), add=True)
     wanted = {name: selected[name] for name in ("schema", "findings")}
     wanted["sampler"] = batches | "Samples" >> beam.FlatMap(lambda batch: batch.items()) | sample
+    wanted["survey"] = take_survey(samples, batches, config.view(SelectionOptions))
     if base:
         foreseen = batches | "Foresee" >> beam.Map(lambda samples: lineage.foresee(samples))
         wanted["foreseen"] = foreseen | "Changes" >> beam.CombineGlobally(

@@ -19,6 +19,7 @@ from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.parts import Part
 from beam_pipeline.encoding.spec import EncodeSpec
+from beam_pipeline.encoding.survey import Survey
 from beam_pipeline.encoding.units import EncodeContext
 from beam_pipeline.pipeline import counters, steps
 from beam_pipeline.pipeline.base import read_base
@@ -31,6 +32,7 @@ from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.replaced import CompareWithReplaced
 from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
 from beam_pipeline.pipeline.select import SelectSamples, dropped_of
+from beam_pipeline.pipeline.survey import take_survey
 from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import WorkUnit, first_numbers
@@ -41,6 +43,7 @@ from beam_pipeline.writing import (
     manifest,
     questions,
     room,
+    settle,
     shards,
     staging,
     summary,
@@ -81,8 +84,11 @@ class WriteDataset(beam.PTransform):
         of_base = map(AsSingleton, (base.base, base.last_source_id) if base else ())
         heads = AsList(ordered["units"] | "Heads" >> beam.FlatMap(room.head_of))
         machine = heads, cores, is_on_one_machine(samples.pipeline)
+        sample = AsSingleton(
+            take_survey(samples, selected["batches"], config.view(SelectionOptions))
+        )
         begin = beam.FlatMap(
-            _begin, options, stored, schema, findings, progress, *machine, *of_base
+            _begin, options, stored, schema, findings, sample, progress, *machine, *of_base
         )
         begun = ordered["summaries"] | "Begin" >> begin.with_outputs("conversion", main="numbers")
         conversion = AsSingleton(begun.conversion)
@@ -126,6 +132,7 @@ def _begin(
     stored: EncodeOptions,
     schema: Schema,
     findings: Findings,
+    sample: Survey,
     progress: Relay,
     heads: list[WorkUnit],
     cores: int,
@@ -139,8 +146,11 @@ def _begin(
     found = images + dropped.total()
     _log.info("Found %s images and %d classes (%s).", f"{found:,}", len(schema.classes), formats)
     validation.refuse_warnings(of_reading(findings.diagnostics), options)
-    spec = EncodeSpec.of(stored, schema, images, options.unpacked)
-    wanted = WantedDataset(options, spec, recognised, dropped)
+    settled = settle.settle(options, stored, sample, schema, findings, base and base.stats)
+    settle.ask(settled, sample, schema, findings)
+    options = settled.options
+    spec = EncodeSpec.of(settled.stored, schema, images, options.unpacked)
+    wanted = WantedDataset(options, spec, recognised, dropped, settled.is_misread)
     update = Update.of(base, wanted, last_source_id) if base else None
     questions.ask_before_encoding(wanted, findings, update)
     difference = functools.partial(update.difference, wanted) if update else wanted.difference

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from beam_pipeline.config.values import as_renames
 from beam_pipeline.config.views import SelectionOptions
@@ -19,9 +20,18 @@ from beam_pipeline.sources.parsing.text import TextFile
 
 CLASS_DROPPED = "class_dropped"
 _MOST_WARNINGS = 5
+# Two swapped letters in a name of three are this alike.
+_LEAST_LIKENESS = 0.65
 _OLD, _NEW = {"old", "from", "source", "original"}, {"new", "to", "target"}
 # Excel's.
 _SEP_LINE = re.compile("sep=.?")
+
+
+class UnknownName(NamedTuple):
+    flag: str
+    name: str
+    # The class that it may be a misspelling of.
+    nearest: str | None
 
 
 def are_asked_for(options: SelectionOptions) -> bool:
@@ -106,12 +116,13 @@ def edit_metadata(metadata: SourceMetadata, edits: ClassEdits) -> None:
     }
 
 
-def warnings(seen: Collection[str], edits: ClassEdits, options: SelectionOptions) -> Iterator[str]:
+def unknown_names(seen: Collection[str], edits: ClassEdits) -> Iterator[UnknownName]:
+    """Yields each name in the edits that is no class of the input."""
     renamed = {edits.renames.get(name, name) for name in seen}
     checks: dict[str, tuple[Collection[str], Collection[str]]] = {
-        "rename": (edits.renames, seen),
-        "keep": (edits.keep, renamed),
-        "drop": (edits.drop, renamed),
+        "rename_classes": (edits.renames, seen),
+        "keep_classes": (edits.keep, renamed),
+        "drop_classes": (edits.drop, renamed),
     }
     for flag, (given, classes) in checks.items():
         absent = {
@@ -119,9 +130,13 @@ def warnings(seen: Collection[str], edits: ClassEdits, options: SelectionOptions
             for name in given
             if not any(each in classes for each in _spellings(name))
         }
+        unnamed = {each.casefold(): each for each in sorted(classes) if each not in given}
         for name in sorted(absent)[:_MOST_WARNINGS]:
-            nearest = difflib.get_close_matches(name, sorted(classes), 1, 0)
-            hint = f" The nearest is {nearest[0]!r}." if nearest else ""
-            yield f"--{flag}_classes names {name!r}, and there is no such class.{hint}"
-    if options.class_masks:
-        yield "The values in class masks do not follow the classes. Map them with --mask_values."
+            nearest = difflib.get_close_matches(name.casefold(), unnamed, 1, _LEAST_LIKENESS)
+            yield UnknownName(flag, name, unnamed[nearest[0]] if nearest else None)
+
+
+def warnings(seen: Collection[str], edits: ClassEdits, options: SelectionOptions) -> Iterator[str]:
+    for flag, name, nearest in unknown_names(seen, edits):
+        hint = f" The nearest is {nearest!r}." if nearest else ""
+        yield f"--{flag} names {name!r}, and there is no such class.{hint}"

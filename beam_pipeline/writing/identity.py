@@ -23,8 +23,18 @@ from beam_pipeline.writing.overwrite import readable_stats
 _AFTER_ENCODING = {"num_shards", "shard_size", "hosts", "index", "duplicates"}
 # Fields of the schema that the first release lacked. They count only where they say something.
 _ADDED_LATER = {"keypoint_mirrors", "class_edits"}
+# A sample of the files may settle these options, which happens after the units are made.
+_FROM_A_SAMPLE = ("value_range", "mask_values")
+# These read no format that Pillow did not. `WantedDataset.is_misread` covers what they changed.
+RASTER_LIBRARIES = {"tifffile", "imagecodecs"}
+MISREAD = "in which an earlier version of Shardwright misread the depth or the bands of images"
 # A unit as it is now, and as the folder's commit knew it if its files hold the same bytes.
 Recognised = tuple[UnitSummary, UnitSummary]
+
+
+def predates_rasters(stats: Stats) -> bool:
+    """Returns whether a data set was written before depths, bands and masks were checked."""
+    return RASTER_LIBRARIES.isdisjoint(stats.versions)
 
 
 def other_option(options: WriteOptions, stats: Stats | None, fit: str | None = None) -> str | None:
@@ -44,6 +54,8 @@ def other_option(options: WriteOptions, stats: Stats | None, fit: str | None = N
 def recorded_units(options: WriteOptions) -> dict[str, UnitDigests]:
     """For `recognise`. None are of use under other options."""
     last = commits.last(options.output)
+    given = {name: value for name, value in options.recorded.items() if name not in _FROM_A_SAMPLE}
+    options = options._replace(recorded=given)
     # An update has compared each file's bytes already.
     if options.base or not last or other_option(options, readable_stats(options.output)):
         return {}
@@ -68,6 +80,8 @@ class WantedDataset:
     spec: EncodeSpec
     units: list[Recognised]
     dropped: Counter[str]
+    # Whether the data set to compare with was made by a decoder that got these images wrong.
+    is_misread: bool = False
 
     def fingerprint(self) -> str:
         return self._digest(self.options.recorded, library_versions(), [u[0] for u in self.units])
@@ -77,8 +91,12 @@ class WantedDataset:
         if stats:
             if cause := other_option(self.options, stats, self.spec.schema.fit):
                 return cause
+            if self.is_misread:
+                return MISREAD
             # A new decoder may read what was rejected. --overwrite asks for today's bytes.
             for name in sorted(versions.keys() - {"shardwright"}):
+                if name in RASTER_LIBRARIES and name not in stats.versions:
+                    continue
                 may_read_more = name not in stats.versions and "unsupported" in stats.rejects
                 is_other = stats.versions.get(name) != versions[name]
                 if may_read_more or (is_other and self.options.overwrite):

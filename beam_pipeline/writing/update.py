@@ -18,7 +18,7 @@ from beam_pipeline.encoding.reuse import Reuse
 from beam_pipeline.encoding.spec import EncodeSpec, library_versions
 from beam_pipeline.selection.base import Base
 from beam_pipeline.selection.units import AgainstBase
-from beam_pipeline.writing.identity import WantedDataset, other_option
+from beam_pipeline.writing.identity import RASTER_LIBRARIES, WantedDataset, other_option
 
 _OF_PICTURES = (
     "fit",
@@ -56,6 +56,7 @@ class Update:
         pictures = other.isdisjoint(_OF_PICTURES) and (
             old.image_format == spec.options.stored_format
             and old.sizes.keys() >= set(spec.options.size_names)
+            and not wanted.is_misread
         )
         records = pictures and other.isdisjoint(_OF_RECORDS) and _extends(spec, old)
         reuse = Reuse(
@@ -64,7 +65,7 @@ class Update:
             tuple(old.sizes),
             pictures,
             records,
-            records and other.isdisjoint(_OF_REJECTS) and old.versions == library_versions(),
+            records and other.isdisjoint(_OF_REJECTS) and _has_same_libraries(old),
             max(last_source_id, old.base.last_source_id if old.base else 0),
             spec.schema.keep_source_ids and not counts.with_other_source_id,
         )
@@ -138,6 +139,14 @@ class Update:
                 f"Shards of the base that are missing or damaged: {len(lost):,}, such as "
                 f"{lost[0]}. Their images come from the sources."
             )
+
+
+def _has_same_libraries(old: Stats) -> bool:
+    """Returns whether the base's rejects would be rejected again."""
+    now = library_versions()
+    if "TIFF" not in old.sources.formats:
+        now = {n: v for n, v in now.items() if n in old.versions or n not in RASTER_LIBRARIES}
+    return old.versions == now
 
 
 def _other_options(options: WriteOptions, old: Stats, spec: EncodeSpec) -> set[str]:

@@ -7,6 +7,7 @@ from beam_pipeline import audit, convert, update
 from beam_pipeline.curation import duplicates
 from beam_pipeline.selection.class_edits import _read_pairs
 from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.stops import StopError
 from tests.support.annotated import coco, lay_out
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.planted import draw_planted, scene
@@ -57,11 +58,14 @@ def test_near_duplicates_are_dropped_by_many_workers(source, tmp_path, monkeypat
 
 def test_classes_are_merged_and_dropped_and_mistakes_named(tmp_path):
     source = draw_folders(tmp_path / "in", {"cat": 2, "kitten": 1, "dog": 3, "other": 1})
+    with pytest.raises(StopError, match=r"If you meant 'dog':\n.* --drop_classes other,dog\n"):
+        convert(source, tmp_path / "out", drop_classes="other,dgo")
     stats = convert(
         source,
         tmp_path / "out",
         rename_classes=write(tmp_path / "names.csv", "\ufeffold,new\r\nkitten,cat\r\n".encode()),
         drop_classes="other,dgo",
+        accept="unknown_classes",
         exclude=write(tmp_path / "ids.txt", b"dog/001.jpg\ndog/002.jpeg\n"),
     )
     assert stats.splits["train"].class_counts == {"cat": 3, "dog": 2}

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco_masks
 
-from beam_pipeline import Config, ShardwrightError, convert, plan
+from beam_pipeline import Config, ShardwrightError, convert
 from beam_pipeline.encoding.annotations import class_masks
 from beam_pipeline.encoding.annotations import masks as drawing
 from beam_pipeline.sample import Blob, RejectedError, geometry, masks
@@ -59,20 +59,17 @@ def test_wrong_pairs_are_refused(pairs):
         Config(input="in", output="out", class_masks="masks", mask_values=pairs)
 
 
-def test_a_white_object_draws_a_warning_until_it_is_mapped(tmp_path, cli):
+def test_mapped_pixels_are_counted_without_the_padding(tmp_path, cli):
     mask = np.zeros((50, 100))
     mask[:, :25] = 255
     source = lay_out(tmp_path / "in", images("images/a.jpg") | {"masks/a.png": png(mask)})
     options = {"class_masks": source / "masks", "image_size": 20}
-    stats = convert(source, tmp_path / "out", **options)
-    assert stats.splits["train"].mask_pixels == {"0": 150, "255": 50}
-    assert "--mask_values 255=1" in stats.warnings[0] == plan(source, **options).warnings[0]
-    assert not convert(source, tmp_path / "mapped", **options, mask_values="255=1").warnings
+    assert not convert(source, tmp_path / "mapped", **options, mask_values="255=2").warnings
     [record] = read_records(tmp_path / "mapped")
     values = np.unique(pixels(record, "image/segmentation/class/encoded"), return_counts=True)
-    assert np.array(values).tolist() == [[0, 1, 255], [150, 50, 200]]
-    assert read_stats(tmp_path / "mapped")["splits"]["train"]["mask_pixels"] == {"0": 150, "1": 50}
-    assert "0 (75.0%), 1 (25.0%)" in " ".join(cli("inspect", tmp_path / "mapped").stdout.split())
+    assert np.array(values).tolist() == [[0, 2, 255], [150, 50, 200]]
+    assert read_stats(tmp_path / "mapped")["splits"]["train"]["mask_pixels"] == {"0": 150, "2": 50}
+    assert "0 (75.0%), 2 (25.0%)" in " ".join(cli("inspect", tmp_path / "mapped").stdout.split())
 
 
 def test_values_that_are_no_class_draw_a_warning(tmp_path):

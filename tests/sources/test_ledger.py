@@ -71,13 +71,13 @@ WARNED = {
     | {"c.json": coco(["a.jpg"], [BOX], ("cat", "cat"))},
     "Files read as cp1251": PETS
     | {"t.csv": "cats/a.jpg,кошка\ndogs/b.jpg,собака".encode("cp1251")},
-    "16-bit images that use less than an eighth of their range: 1": {
+    "more than 8 bits that use little of their range: 1": {
         "a.tif": tiff(np.full((4, 4), 4095, np.uint16)),
         "b.tif": tiff(np.full((4, 4), 40000, np.uint16)),
     },
     "TIFFs of several pages: 1": {
         "a.tif": tiff(*np.zeros((2, 4, 4), np.uint8)),
-        "b.tif": tiff(np.zeros((4, 4), np.uint8)),
+        **{f"{n}.tif": tiff(np.full((4, 4), n, np.uint8)) for n in range(1, 10)},
     },
 }
 

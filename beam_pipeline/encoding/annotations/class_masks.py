@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.encoding.annotations import mask_kinds
 from beam_pipeline.encoding.image import budget, colour, pillow
 from beam_pipeline.sample import Blob, Box, RejectedError, frames, geometry, image_formats, masks
 from beam_pipeline.sample.geometry import Geometry, Size
@@ -16,6 +17,17 @@ from beam_pipeline.sample.schema import Schema
 # What segmentation losses ignore.
 PADDING = 255
 _PLACES = np.array([2**16, 2**8, 1], np.int32)
+
+
+def decode_and_classify(file: Blob, data: bytes, options: EncodeOptions) -> tuple[np.ndarray, str]:
+    """Returns a mask's class ids, and its `mask_kinds` name unless the user mapped its values."""
+    if options.mask_values and options.mask_values != mask_kinds.BINARY:
+        return decode_ids(file, data, options), ""
+    values = decode_ids(file, data, options._replace(mask_values={}))
+    kind = mask_kinds.kind_of(values)
+    if options.mask_values:
+        values = (values >= mask_kinds.LOWEST_WHITE).astype(np.uint8)
+    return values, kind
 
 
 def decode_ids(file: Blob, data: bytes, options: EncodeOptions) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.record import Record
-from beam_pipeline.encoding.annotations import class_masks, masks, objects
+from beam_pipeline.encoding.annotations import class_masks, mask_kinds, masks, objects
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample, column_types, frames
 from beam_pipeline.sample.geometry import Geometry, fit_geometry
@@ -41,7 +41,9 @@ def annotation_features(
             counts[f"repair/{repair}"] = 1
     if sample.class_mask:
         if segments is None:
-            ids = class_masks.decode_ids(sample.class_mask, mask, spec.options)
+            ids, kind = class_masks.decode_and_classify(sample.class_mask, mask, spec.options)
+            if kind:
+                counts[f"{mask_kinds.SECTION}/{kind}"] = 1
         else:
             ids = class_masks.of_segments(segments, sample.objects, schema)
         counts["held/class_masks"] = 1

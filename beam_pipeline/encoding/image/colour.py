@@ -1,4 +1,4 @@
-"""Any Pillow mode to 8-bit grey, RGB or RGBA."""
+"""Converts any 8-bit Pillow mode to grey, RGB or RGBA."""
 
 import functools
 import io
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from PIL import Image, ImageCms
 
-from beam_pipeline.sample import RejectedError
 from beam_pipeline.sample.resampling import to_array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -32,31 +31,6 @@ def _bands(image: Image.Image) -> Iterator[Image.Image]:
     rows = max(1, _BAND_PIXELS // width)
     for top in range(0, height, rows):
         yield image if rows >= height else image.crop((0, top, width, min(height, top + rows)))
-
-
-def to_eight_bits(image: Image.Image) -> Image.Image:
-    """By a fixed factor. Pillow's own conversion clips, which turns 16-bit images white."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    values = np.asarray(image)
-    top = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= top):
-        raise RejectedError(
-            "unsupported", f"its values lie outside 0 to {top}; scale it to 8 or 16 bits first"
-        )
-    scaled = np.rint(values * 255) if image.mode == "F" else values >> 8
-    grey = Image.fromarray(scaled.astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
-    return grey
-
-
-def has_narrow_range(image: Image.Image) -> bool:
-    """Whether a 16-bit image is left with at most 32 dark levels, as that of a 12-bit sensor is."""
-    return (
-        image.mode.startswith("I")
-        and 0 < max(np.asarray(band).max() for band in _bands(image)) < 2**13
-    )
 
 
 def to_channels(image: Image.Image, channels: int, background: tuple[int, int, int]) -> np.ndarray:

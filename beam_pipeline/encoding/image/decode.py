@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -9,13 +10,13 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from beam_pipeline.config.views import EncodeOptions
-from beam_pipeline.encoding.image import colour, jpeg, pillow
+from beam_pipeline.encoding.image import colour, jpeg, pillow, raster, raster_files
 from beam_pipeline.encoding.image.looks import SHARPNESS_WIDTH
+from beam_pipeline.encoding.image.raster import Raster
 from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sample.resampling import to_image
+from beam_pipeline.sample.resampling import to_array, to_image
 
-NARROW_RANGE, MORE_PAGES = "narrow_range", "more_pages"
 REPAIRS = _JUNK, _BAD_PROFILE = "jpeg_junk_skipped", "icc_profile_unusable"
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
@@ -37,8 +38,10 @@ class DecodedImage:
     # A JPEG that can be stored as it is. `pixels` are then only a preview.
     copy: bytes | None = None
     repairs: list[str] = field(default_factory=list)
-    # What of it cannot be stored well, and draws a warning.
-    losses: list[str] = field(default_factory=list)
+    # What could make `pixels` a wrong image, by the names in `raster`.
+    findings: list[str] = field(default_factory=list)
+    # The file's own values, if `pixels` lack some of their bits or bands.
+    full_depth: Raster | None = None
 
 
 def decode(
@@ -53,7 +56,7 @@ def decode(
     if name == "JPEG":
         with contextlib.suppress(jpeg.UnusualSamplingError):
             return _decode_jpeg(data, options, fit, reserve)
-    return _decode_with_pillow(data, name, options, reserve)
+    return _decode_other(data, name, options, reserve)
 
 
 def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserve) -> DecodedImage:
@@ -66,7 +69,7 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserv
 
     if header.components == 4:
         decoded(data, "CMYK", shrink=8 if header.is_common else 1)
-        return _decode_with_pillow(data, "JPEG", options, reserve)
+        return _decode_other(data, "JPEG", options, reserve)
     orientation = _orientation(lambda: _exif(header.exif)) if header.exif else 1
     upright = geometry.turned(header.size, orientation)
     profile = header.icc_profile if options.color == "srgb" else b""
@@ -111,52 +114,79 @@ def _shrink(upright: Size, options: EncodeOptions, fit: str) -> int:
     return next((n for n in (8, 4, 2) if 3 * scale * n <= 1 and max(upright) >= 16), 1)
 
 
-def _decode_with_pillow(
+def _decode_other(
     data: bytes, name: str, options: EncodeOptions, reserve: _Reserve
 ) -> DecodedImage:
     if name == "HEIF" and not pillow.heif_version():
         raise RejectedError("unsupported", "HEIC needs the heic extra: pip install pillow-heif")
+
+    def admit(size: Size, bands: int, bytes_per_value: int) -> None:
+        _check_pixels(size, options, bands)
+        # The budget counts in pixels of four bytes.
+        reserve(size.width * size.height * math.ceil(bands * bytes_per_value / 4))
+
     with _rejecting_failures(name):
-        image = pillow.guarded(lambda: pillow.open_image(data, name), options.max_pixels)
-        _check_pixels(Size(*image.size), options)
-        # Not within `guarded`, whose lock the holder of the pixels may need.
-        reserve(image.width * image.height)
-        return pillow.guarded(lambda: _load(image, data, name, options), options.max_pixels)
+        file = raster_files.read(data, name, options.bands, admit)
+        if file.raster:
+            picture = _from_raster(file.raster, name, file.orientation, file.icc_profile, options)
+        else:
+            image = pillow.guarded(lambda: pillow.open_image(data, name), options.max_pixels)
+            is_deep_png = name == "PNG" and data[24] == 16
+            # Not within `guarded`, whose lock the holder of the pixels may need.
+            admit(Size(*image.size), len(image.getbands()), 2 if is_deep_png else 1)
+            picture = pillow.guarded(lambda: _load(image, data, name, options), options.max_pixels)
+    picture.findings += file.findings
+    return picture
 
 
 def _load(image: Image.Image, data: bytes, name: str, options: EncodeOptions) -> DecodedImage:
     if name == "PNG":
         # Loading skips the checksums of the pixel data.
         pillow.open_image(data, name).verify()
-        _scale_transparent_colour(image, bit_depth=data[24])
+        _scale_transparent_grey(image, bit_depth=data[24])
     image.load()
     orientation = _orientation(image.getexif)
-    repairs: list[str] = []
-    profile = image.info.get("icc_profile") if options.color == "srgb" else None
-    pixels = _finish(image, profile, options, repairs)
-    upright = geometry.turned(Size(*image.size), orientation)
-    found = {
-        NARROW_RANGE: colour.has_narrow_range(image),
-        MORE_PAGES: name == "TIFF" and getattr(image, "is_animated", False),
-    }
-    losses = [loss for loss, applies in found.items() if applies]
-    return DecodedImage(pixels, upright, orientation, name, image.mode, 1, None, repairs, losses)
+    profile = image.info.get("icc_profile")
+    is_plain_grey = raster.is_deep_image(image) and "transparency" not in image.info
+    if is_plain_grey:
+        return _from_raster(Raster.of(to_array(image)), name, orientation, profile, options)
+    if name == "PNG" and data[24] == 16:
+        return _from_raster(raster_files.read_png(data), name, orientation, profile, options)
+    return _from_image(image, name, orientation, profile, options)
 
 
-def _scale_transparent_colour(image: Image.Image, bit_depth: int) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+def _scale_transparent_grey(image: Image.Image, bit_depth: int) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the level that stands for transparent."""
     key = image.info.get("transparency")
-    if key is not None and image.mode == "RGB" and bit_depth == 16:
-        image.info["transparency"] = tuple(value >> 8 for value in key)
-    elif key is not None and image.mode == "L" and key < 2**bit_depth:
+    if key is not None and image.mode == "L" and key < 2**bit_depth:
         image.info["transparency"] = key * 255 // (2**bit_depth - 1)
+
+
+def _from_raster(
+    values: Raster, name: str, orientation: int, profile: bytes | None, options: EncodeOptions
+) -> DecodedImage:
+    image = raster.to_eight_bits(values, options.fixed_range)
+    picture = _from_image(image, name, orientation, profile, options)
+    picture.findings = raster.findings(values, options.fixed_range)
+    if values.is_deep or not values.has_colours:
+        picture.mode = f"{values.values.dtype.name}x{values.bands}"
+        picture.full_depth = values
+    return picture
+
+
+def _from_image(
+    image: Image.Image, name: str, orientation: int, profile: bytes | None, options: EncodeOptions
+) -> DecodedImage:
+    repairs: list[str] = []
+    pixels = _finish(image, profile if options.color == "srgb" else None, options, repairs)
+    upright = geometry.turned(Size(*image.size), orientation)
+    return DecodedImage(pixels, upright, orientation, name, image.mode, repairs=repairs)
 
 
 def _finish(
     image: Image.Image, profile: bytes | None, options: EncodeOptions, repairs: list[str]
 ) -> np.ndarray:
     def convert(band: Image.Image) -> np.ndarray:
-        band = colour.to_eight_bits(band)
         if profile:
             converted = colour.to_srgb(band, profile)
             if converted is None and _BAD_PROFILE not in repairs:
@@ -184,10 +214,12 @@ def _rejecting_failures(name: str) -> Iterator[None]:
         raise RejectedError(reason, f"{name}: {error}") from None
 
 
-def _check_pixels(size: Size, options: EncodeOptions) -> None:
-    if size.width * size.height > options.max_pixels:
+def _check_pixels(size: Size, options: EncodeOptions, bands: int = 1) -> None:
+    """Each four bands count as one image, or a small file could ask for any amount of memory."""
+    if size.width * size.height * math.ceil(bands / 4) > options.max_pixels:
+        what = f"{size} with {bands} bands" if bands > 4 else size
         raise RejectedError(
-            "too_many_pixels", f"{size} is over --max_pixels {options.max_pixels}; raise that"
+            "too_many_pixels", f"{what} is over --max_pixels {options.max_pixels}; raise that"
         )
 
 

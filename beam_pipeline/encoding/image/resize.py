@@ -18,11 +18,19 @@ def transform(
     orientation: int = 1,
     shrink: int = 1,
     fill: int = 0,
+    has_alpha: bool = True,
 ) -> np.ndarray:
     """Crops, resizes, turns upright and pads height x width x channels pixels.
 
     They are in the file's orientation, and are turned after the resize, when there are fewer.
     """
+    if pixels.shape[2] == 4 and not has_alpha:
+        # The resizer would weigh the first three channels by the fourth.
+        parts = [
+            transform(part, where, interpolation, orientation=orientation, shrink=shrink, fill=fill)
+            for part in np.split(pixels, [3], axis=2)
+        ]
+        return np.concatenate(parts, axis=2)
     crop = geometry.to_file_axes(where.crop, where.source, orientation)
     crop = Rect(*(edge / shrink for edge in crop))
     size = geometry.turned(where.content, orientation)
@@ -30,15 +38,20 @@ def transform(
         pixels = _with_height(pixels, crop, size.height, interpolation)
         crop = Rect(crop.left, 0, crop.right, size.height)
     resized = resample(pixels, crop, size, interpolation)
-    swap, mirror_x, mirror_y = geometry.ORIENTATIONS[orientation]
-    upright = resized.swapaxes(0, 1) if swap else resized
-    upright = upright[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
+    upright = turned_upright(resized, orientation)
     if where.content == where.stored:
         return np.ascontiguousarray(upright)
     canvas = np.full((where.stored.height, where.stored.width, pixels.shape[2]), fill, np.uint8)
     left, top = where.margin
     canvas[top : top + where.content.height, left : left + where.content.width] = upright
     return canvas
+
+
+def turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Returns a view of the pixels with an EXIF orientation applied."""
+    swap, mirror_x, mirror_y = geometry.ORIENTATIONS[orientation]
+    turned = pixels.swapaxes(0, 1) if swap else pixels
+    return turned[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
 
 
 def _with_height(pixels: np.ndarray, crop: Rect, height: int, interpolation: str) -> np.ndarray:

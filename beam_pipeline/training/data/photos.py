@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import EncodeOptions
-from beam_pipeline.encoding.image import budget, decode, resize
+from beam_pipeline.encoding.image import budget, decode, raster, resize
 from beam_pipeline.errors import DataError
 from beam_pipeline.reading import batches
 from beam_pipeline.reading.arrays import Example
@@ -22,7 +22,7 @@ from beam_pipeline.training.model_folder import ModelCard
 _log = logging.getLogger(__name__)
 
 _USUAL: dict[str, Any] = {"interpolation": "lanczos", "background": (255, 255, 255)}
-_USUAL |= {"color": "ignore", "max_pixels": 250_000_000}
+_USUAL |= {"color": "ignore", "max_pixels": 250_000_000, "bands": ()}
 _NAMES_SHOWN = 3
 
 
@@ -37,6 +37,7 @@ class Photos:
             _USUAL | card.pictures | {"image_size": (card.size,), "channels": card.channels}
         )
         chosen["background"] = tuple(chosen["background"])
+        chosen["bands"] = tuple(chosen["bands"])
         # The others describe records.
         self._options = EncodeOptions._make(map(chosen.get, EncodeOptions._fields))
 
@@ -49,9 +50,17 @@ class Photos:
         size, fit, interpolation = self._card.size, self._card.fit, self._options.interpolation
         with budget.Loan(self._options.max_pixels) as loan:
             picture = decode.decode(data, self._options, fit, loan.set)
+            _check_is_shown_right(picture.findings)
             where = fit_geometry(picture.upright_size, size, fit)
-            turn = {"orientation": picture.orientation, "shrink": picture.shrink}
-            return where, resize.transform(picture.pixels, where, interpolation, **turn)
+            pixels = resize.transform(
+                picture.pixels,
+                where,
+                interpolation,
+                orientation=picture.orientation,
+                shrink=picture.shrink,
+                has_alpha=self._options.has_alpha,
+            )
+            return where, pixels
 
     def _example(self, number: int) -> Example:
         card = self._card
@@ -73,6 +82,21 @@ class Photos:
             "scale": where.scale,
             "offset": where.offset,
         }
+
+
+def _check_is_shown_right(findings: list[str]) -> None:
+    """Rejects an image that the converter would not have stored without a flag."""
+    if raster.OUTSIDE in findings:
+        cause, flag = "its values lie outside its type's usual range", "--value_range"
+    elif any(name.startswith(raster.BANDS) for name in findings):
+        cause, flag = "its bands are not grey or RGB", "--bands"
+    else:
+        return
+    raise RejectedError(
+        "unsupported",
+        f"{cause}, and the model's data had no {flag}. Convert it with that flag, and pass the "
+        "result as --data",
+    )
 
 
 def _listed(path: str) -> tuple[str, list[str]]:

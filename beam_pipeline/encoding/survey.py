@@ -1,0 +1,140 @@
+"""Looks at a sample of the files before encoding, for what must hold for the whole set."""
+
+import dataclasses
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from beam_pipeline import storage
+from beam_pipeline.config.views import EncodeOptions, FetchOptions
+from beam_pipeline.encoding import user_transform
+from beam_pipeline.encoding.annotations import class_masks, mask_kinds
+from beam_pipeline.encoding.fetch import Fetched, fetch
+from beam_pipeline.encoding.image import budget, decode, raster
+from beam_pipeline.sample import RejectedError, Sample, hashing, image_formats, masks
+from beam_pipeline.sample.batches import Batch
+from beam_pipeline.selection.units import look_up
+from beam_pipeline.storage import members
+
+_SAMPLE_SIZE, _DECODED_AT_ONCE = 100, 4
+# Only these formats can have more than 8 bits or more than 4 bands.
+RASTER_FORMATS = {"PNG", "TIFF", "PPM", "JPEG2000"}
+_NEVER_RASTERS = (".jpg", ".jpeg", ".webp", ".gif", ".bmp")
+
+
+@dataclasses.dataclass
+class Survey:
+    """Holds the samples whose ids have the lowest hashes, which are the same on every runner."""
+
+    # The first are images that may be of more than 8 bits. The others have a class mask.
+    images: list[Sample] = dataclasses.field(default_factory=list)
+    masked: list[Sample] = dataclasses.field(default_factory=list)
+    # The classes of the input's images before any edit. They are gathered only if there are edits.
+    classes: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, samples: Batch | set[str]) -> None:
+        """Adds a batch of selected samples, or some names of classes."""
+        if isinstance(samples, set):
+            self.classes |= samples
+            return
+        ids = samples["id"]
+        rows = [row for row, name in enumerate(ids) if not name.lower().endswith(_NEVER_RASTERS)]
+        self.images = _lowest(self.images + _lowest_of(samples, rows))
+        rows = [row for row, mask in enumerate(samples["class_mask"]) if mask]
+        self.masked = _lowest(self.masked + _lowest_of(samples, rows))
+
+    def merge(self, other: Self) -> None:
+        self.images = _lowest(self.images + other.images)
+        self.masked = _lowest(self.masked + other.masked)
+        self.classes |= other.classes
+
+
+def _lowest_of(samples: Batch, rows: list[int]) -> list[Sample]:
+    if not rows:
+        return []
+    ids = samples["id"]
+    return samples.take([rows[n] for n in _lowest_places([ids[row] for row in rows])]).items()
+
+
+def _lowest(samples: list[Sample]) -> list[Sample]:
+    return [samples[n] for n in _lowest_places([sample.id for sample in samples])]
+
+
+def _lowest_places(ids: list[str]) -> list[int]:
+    hashes = hashing.positions("survey", 0, ids)
+    return heapq.nsmallest(_SAMPLE_SIZE, range(len(ids)), key=hashes.__getitem__)
+
+
+class SeenImage(NamedTuple):
+    """What one image of the sample showed."""
+
+    findings: Sequence[str] = ()
+    # Some of its values, if it has more than 8 bits.
+    values: np.ndarray | None = None
+
+
+def look_at_images(
+    survey: Survey, options: EncodeOptions, fetching: FetchOptions
+) -> list[SeenImage]:
+    """Decodes the sample's images. The run itself reports those that cannot be decoded."""
+
+    def look(sample: Sample) -> SeenImage:
+        files = fetch(sample, fetching)
+        if not isinstance(files, Fetched):
+            return SeenImage()
+        if image_formats.format_of(files.image) not in RASTER_FORMATS:
+            return SeenImage()
+        try:
+            return _look_at(files.image, sample, options)
+        except RejectedError:
+            return SeenImage()
+
+    return list(storage.overlapped(look, look_up(survey.images), _DECODED_AT_ONCE))
+
+
+def _look_at(data: bytes, sample: Sample, options: EncodeOptions) -> SeenImage:
+    with budget.Loan(options.max_pixels) as loan:
+        picture = decode.decode(data, options, "crop", loan.set)
+        if options.transform:
+            picture, _ = user_transform.apply(options.transform, picture, sample, options)
+        if picture.full_depth and picture.full_depth.is_deep:
+            return SeenImage(picture.findings, raster.sampled_values(picture.full_depth))
+        return SeenImage(picture.findings)
+
+
+def range_of(images: Iterable[SeenImage]) -> tuple[float, float] | None:
+    """Returns the range for `--value_range auto`, or None if no image has more than 8 bits."""
+    parts = [image.values for image in images if image.values is not None and image.values.size]
+    if not parts:
+        return None
+    low, high = raster.usual_range(np.concatenate(parts))
+    if low == high:
+        low, high = min(0.0, low), max(0.0, high)
+    return (low, high) if low < high else None
+
+
+def count_findings(images: Iterable[SeenImage]) -> Counter[str]:
+    return Counter(name for image in images for name in image.findings)
+
+
+def has_binary_masks(survey: Survey, options: EncodeOptions, fetching: FetchOptions) -> bool:
+    """Returns whether the sample's masks are black and white. One mask of ids ends the search."""
+    kinds = set()
+    for sample in survey.masked:
+        mask = sample.class_mask
+        if not mask or masks.is_panoptic(sample.objects) or mask.version == members.UNREAD:
+            continue
+        files = fetch(Sample(sample.id, mask.uri, size=mask.size, version=mask.version), fetching)
+        if not isinstance(files, Fetched):
+            continue
+        try:
+            _, kind = class_masks.decode_and_classify(mask, files.image, options)
+        except RejectedError:
+            continue
+        if kind in (mask_kinds.IDS, mask_kinds.IDS_AND_255):
+            return False
+        kinds.add(kind)
+    return bool(kinds - {mask_kinds.BLANK})
