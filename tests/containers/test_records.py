@@ -134,9 +134,7 @@ def test_tfds(tmp_path, read):
         for row in rows:
             writer.write(row)
     features.save_config(str(path.parent))
-    samples, found = read(tmp_path / "pets")
-    assert boxes(samples) == TRUE_BOXES
-    assert [w for w in found.diagnostics.warnings if "Of the 2 files" in w]
+    assert boxes(read(tmp_path / "pets", accept="missing_shards")[0]) == TRUE_BOXES
 
 
 def test_hugging_face(tmp_path, read, monkeypatch):
@@ -207,13 +205,13 @@ def test_what_is_unclear_is_refused_with_its_keys(writer, row, options, said, tm
 
 def test_flags_choose_keys_and_unknown_ones_draw_a_warning(tmp_path, read):
     source = write_tfrecord(
-        tmp_path / "a.tfrec", [{"image": PHOTO, "y": 1, "age": 4.5, "set": "val"}]
+        tmp_path / "a.tfrec", [{"image": PHOTO, "y": 1, "age": 4.5, "to": "val"}]
     )
-    assert "were not read: age, set, y. Name them with" in min(read(source)[1].diagnostics.warnings)
+    assert "were not read: age, to, y. Name them with" in min(read(source)[1].diagnostics.warnings)
     flags = {
         "label_column": "y",
         "keep_columns": "age",
-        "split_column": "set",
+        "split_column": "to",
         "class_names": "a,b",
     }
     (sample,) = read(source, **flags)[0].values()

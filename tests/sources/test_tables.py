@@ -136,7 +136,7 @@ def test_labels(tmp_path, text, options, labels):
     ],
 )
 def test_an_ambiguous_table_says_what_decides(tmp_path, text, flag):
-    with pytest.raises(DataError, match=rf"t\.csv.*\n.*{flag}"):
+    with pytest.raises(DataError, match=rf"(?s)t\.csv.*\n.*{flag}"):
         table(tmp_path, text)
 
 
@@ -256,7 +256,14 @@ def test_coordinates_never_become_classes(tmp_path, text, cause):
 
 def test_columns_that_look_like_a_box_are_not_passed_over_in_silence(tmp_path):
     lay_out(tmp_path, images("a.jpg") | {"t.csv": "file,class,ax,ay,bx,by\na.jpg,cat,1,2,3,4"})
-    assert "ax, ay, bx, by may hold boxes" in " ".join(read(tmp_path)[1].diagnostics.warnings)
+    with pytest.raises(DataError, match=r"(?s)ax, ay, bx, by may hold boxes.*--include=labels"):
+        read(tmp_path)
+    assert shown(read(tmp_path, include="labels")[0], "labels") == {"a.jpg": ("cat",)}
+
+
+def test_columns_of_words_or_other_json_are_no_boxes(tmp_path):
+    text = 'file,label,sex,city,day,country,exif\na.jpg,cat,f,Rome,Mon,IT,"{""iso"": 100}"'
+    assert shown(table(tmp_path, text), "labels") == {"a.jpg": ("cat",)}
 
 
 def test_a_space_written_as_in_a_url(tmp_path):

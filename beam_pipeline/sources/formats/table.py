@@ -12,6 +12,9 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, TRAIN
 from beam_pipeline.sources import annotation_files, paths
 from beam_pipeline.sources.class_names import given_class_names
+from beam_pipeline.sources.columns.labels import MeasurementCheck
+from beam_pipeline.sources.containers import split_files
+from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
 from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
 from beam_pipeline.sources.formats import AnnotationFormat, Evidence, automl, table_columns, vertex
 from beam_pipeline.sources.formats.table_columns import Columns
@@ -89,11 +92,25 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
             f"{', '.join(files)} are tables of images, but not one for each split.\n"
             "Give the one to read as --input."
         )
+    _check_split_names(probe, splits)
     of_split = {split: path for path, split in splits.items()}
     models = {}
     if TRAIN in of_split and TEST in of_split:
         models[of_split[TEST]] = probe.text(of_split[TRAIN])
     return annotation_files.plan_files(probe, files, functools.partial(_read, models))
+
+
+def _check_split_names(probe: InputProbe, splits: dict[str, str | None]) -> None:
+    """Stops at a table that is named for an unknown split, unless its rows name their splits."""
+    if split_files.STOP_NAME in probe.options.accept:
+        return
+    files = [
+        split_files.SplitFile(p, split, probe.roles.relative(p)) for p, split in splits.items()
+    ]
+    for file in filter(split_files.SplitFileCheck(files).is_doubtful, files):
+        rows = itertools.islice(_read({}, probe.text(file.path), probe.options), _ROWS_TO_LOOK_AT)
+        if not any(isinstance(row, AnnotationRow) and row.split for row in rows):
+            raise split_files.unknown_split(file)
 
 
 def _read(
@@ -102,27 +119,40 @@ def _read(
     path, dialect = file.path, _dialect(file, options)
     if dialect and not dialect.header:
         check_no_column_flags(options, f"{path} has no header")
-        yield from automl.read(file, dialect, options)
+        yield from _checked(automl.read(file, dialect, options), path, None, options)
         return
     model = _columns(models[path], options) if path in models else None
     if not (columns := _columns(file, options, model)):
         return
     decimal_comma = bool(dialect and dialect.decimal_comma)
     parser = RowParser(path, columns, options, decimal_comma, given_class_names(options))
+    yield from _checked(_parsed(parser, file, dialect), path, columns.label, options)
+    yield SourceMetadata.declaring(parser.declared_classes())
+    if columns.unread:
+        names = ", ".join(columns.unread[:8])
+        yield Diagnostics(warnings={f"{path}: the masks in {names} were not read."})
+
+
+def _parsed(
+    parser: RowParser, file: TextFile, dialect: delimited.Dialect | None
+) -> Iterator[AnnotationRow]:
     for line, row in _records(file, dialect):
         try:
             yield parser.parse(row, line)
         except Fault as fault:
-            raise fault.at(path, line) from None
-    # A class that no row has is a class all the same.
-    yield SourceMetadata.declaring(sorted(columns.hot))
-    if columns.unread:
-        yield Diagnostics(
-            warnings={
-                f"{path}: {', '.join(columns.unread[:8])} may hold boxes or masks, and were not "
-                "read. --box_columns and --box_format name the columns of a box."
-            }
-        )
+            raise fault.at(file.path, line) from None
+
+
+def _checked(
+    items: Iterator[AnnotationRow | Finding], path: str, column: str | None, options: SourceOptions
+) -> Iterator[AnnotationRow | Finding]:
+    """Passes the items on, and stops if their labels are measurements."""
+    check = MeasurementCheck(path, column, options)
+    for item in items:
+        if isinstance(item, AnnotationRow):
+            check.add(item.labels)
+        yield item
+    check.finish()
 
 
 def _head(file: TextFile, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:
@@ -146,6 +176,8 @@ def _columns(
 
 
 def column_flags(options: SourceOptions) -> list[str]:
+    """Returns the given flags that name a column, and not a member of a WebDataset."""
+    options = without_member_flags(options)
     return [flag for flag in _COLUMN_FLAGS if getattr(options, flag)]
 
 

@@ -1,13 +1,15 @@
 """What each column of a table means: by a flag, by its name, or by its first values."""
 
-import functools
 import re
 from dataclasses import dataclass
 from typing import Any
 
+from beam_pipeline import stops
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named
+from beam_pipeline.sources.columns import boxes, matching, plain, splits
+from beam_pipeline.sources.columns.labels import given_separator, multi_hot_width
 from beam_pipeline.sources.parsing import delimited, fields
 
 # Names as `plain` gives them. Those of an earlier pattern win.
@@ -24,28 +26,10 @@ _LABEL = (
     "(class|label|category)(id|index)|breed|species|diagnosis",
 )
 _CAPTION = ("captions?[0-9]*", "text|sentences?|comment|description|prompt")
-_SPLIT = ("split|mluse", "set|subset|partition|usage|dataset|isvalid")
-_CENTRE = "c{0}|{0}c|{0}cent(er|re)|cent(er|re){0}"
 _BOOKKEEPING = "(image|img)?(id|index|width|height)|k?fold|unnamed[0-9]+|commentnumber"
-# The first that fits wins, so `w` and `h` leave `width` and `height` to the image.
-_BOXES = (
-    (
-        "xyxy",
-        "xmin|x1|x0|xtl|left",
-        "ymin|y1|y0|ytl|top",
-        "xmax|x2|xbr|right",
-        "ymax|y2|ybr|bottom",
-    ),
-    ("xyxy", "x0", "y0", "x1", "y1"),
-    ("cxcywh", _CENTRE.format("x"), _CENTRE.format("y"), "w", "h"),
-    ("cxcywh", _CENTRE.format("x"), _CENTRE.format("y"), "w|width", "h|height"),
-    ("xywh", "x|xmin|left", "y|ymin|top", "w", "h"),
-    ("xywh", "x|xmin|left", "y|ymin|top", "w|width", "h|height"),
-)
-_COORDINATE = "[a-z]{0,6}[xy](min|max|[0-9]+)?|[xy][a-z]{0,6}[0-9]*|w|h|.*(left|top|right|bottom)"
 _WHOLE_BOX = ("(objects)?(b?box|bboxes|boxes|boundingbox(es)?)",)
 _BITS = {"0", "1", "-1", "true", "false", ""}
-_LARGEST_FRACTION = 1.5
+_SHAPE_KEY = re.compile(r"""(?i)["'](c?x|x_?min|x1|left|b?box|(all_)?points(_x)?)["']\s*:""")
 
 
 @dataclass(frozen=True)
@@ -55,6 +39,8 @@ class Columns:
     # One column of 0 and 1 for each class.
     hot: tuple[str, ...]
     label_separator: str
+    # The number of classes, if each label is a list with a 0 or a 1 for every class.
+    hot_width: int
     captions: tuple[str, ...]
     split: str | None
     box: tuple[str, ...]
@@ -64,15 +50,20 @@ class Columns:
     group: str | None
     # A row with 0 in it says that its class is absent.
     confidence: str | None
-    # Those that look like a part of a box or a mask, and are not read.
+    # Those that hold masks, which were not asked for.
     unread: tuple[str, ...]
     # The name in records, and the name in the table.
     kept: tuple[tuple[str, str], ...]
 
 
-@functools.lru_cache(maxsize=2**16)
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+def label_values(cell: Any, separator: str) -> list[Any]:
+    """Returns the labels in a cell, which may be a list or the text of one."""
+    if isinstance(cell, str) and re.fullmatch(r"\[.*\]", cell, re.DOTALL):
+        cell = [each.strip(" '\"") for each in cell[1:-1].split(",")]
+    elif isinstance(cell, str) and separator:
+        cell = cell.split(separator)
+    values = cell if isinstance(cell, list) else [cell]
+    return [value for value in values if value not in (None, "")]
 
 
 def is_image_column(options: SourceOptions, name: str) -> bool:
@@ -123,11 +114,13 @@ class Guess:
                 f"{label} holds {shapes}, which are no class and are not read",
                 "Export the annotations as JSON or COCO. For no labels, use --label_column none.",
             )
+        separator = self._label_separator(label) if label and not box else ""
         return Columns(
             image=image,
             label=label,
             hot=() if label else labels,
-            label_separator=self._label_separator(label) if label and not box else "",
+            label_separator=separator,
+            hot_width=self._hot_width(label, separator) if label and not box else 0,
             captions=captions,
             split=split,
             box=box,
@@ -136,7 +129,7 @@ class Guess:
             size=size if box and len(size) == 2 else (),
             group=group[0] if group else None,
             kept=tuple(kept),
-            confidence=next(iter(_matching(self._free, "confidence")), None),
+            confidence=next(iter(matching(self._free, "confidence")), None),
             unread=self._unread(labels) if options.wants_objects and not box else (),
         )
 
@@ -150,10 +143,30 @@ class Guess:
                 return "run lengths"
         return None
 
+    def _hot_width(self, label: str, separator: str) -> int:
+        return multi_hot_width(label_values(cell, separator) for cell in self._values(label))
+
     def _unread(self, labels: tuple[str, ...]) -> tuple[str, ...]:
+        """Returns the columns of masks, and stops if shapes that were asked for would be lost."""
         free = sorted(set(self._rest()) - set(labels))
-        corners = [name for name in free if re.fullmatch(_COORDINATE, plain(name))]
-        return (*corners * (len(corners) >= 4), *filter(self._holds_shapes, free))
+        masks = [name for name in free if self._holds_shapes(name) == "run lengths"]
+        lost = boxes.coordinate_columns(free, self._holds_numbers)
+        lost += [name for name in free if any(map(_SHAPE_KEY.search, self._texts(name)[:20]))]
+        if "masks" in self._options.include:
+            lost += masks
+        if lost:
+            raise stops.stop(
+                f"{self._path}: {', '.join(lost[:8])} may hold boxes or masks, and would not be "
+                "read.",
+                boxes.without_objects(self._options),
+                advice="--box_columns and --box_format name the columns of a box. Export other "
+                "shapes as COCO.",
+            )
+        return tuple(masks)
+
+    def _holds_numbers(self, name: str) -> bool:
+        cells = self._texts(name)[:20]
+        return bool(cells) and all(map(fields.is_number, cells))
 
     def _values(self, name: str) -> list[Any]:
         return [row[name] for row in self._head if row.get(name) not in (None, "")]
@@ -167,7 +180,7 @@ class Guess:
         return tuple(names)
 
     def _take(self, *patterns: str) -> tuple[str, ...]:
-        return self._use(_matching(self._free, *patterns))
+        return self._use(matching(self._free, *patterns))
 
     def _error(self, cause: str, fix: str) -> DataError:
         names = ", ".join(self._names[:30]) + ", ..." * (len(self._names) > 30)
@@ -195,7 +208,7 @@ class Guess:
         if self._options.image_column:
             return self._flagged("image_column", (self._options.image_column,))[0]
         files = [n for n in self._names if any(map(delimited.names_image, self._texts(n)[:20]))]
-        found = _matching(files or self._names, *_IMAGE) or files
+        found = matching(files or self._names, *_IMAGE) or files
         if not found:
             error = self._error("no column seems to name images", "Name it with --image_column.")
             raise delimited.NotATableError(error.message)
@@ -204,47 +217,37 @@ class Guess:
     def _split(self) -> str | None:
         if flag := self._options.split_column:
             found = () if flag == "none" else self._flagged("split_column", (flag,))
-            self._take(_SPLIT[0])
+            self._take(splits.SURE_NAMES)
             return found[0] if found else None
-        found = self._take(_SPLIT[0]) + self._take("isvalid") or self._use(
-            [n for n in _matching(self._free, _SPLIT[1]) if any(map(split_named, self._texts(n)))]
+        candidates = splits.find_columns(
+            self._free, lambda name: any(map(split_named, self._texts(name)))
         )
-        return next(iter(self._only(found, "the split", "split_column")), None)
+        self._use(candidates)
+        return splits.only_column(self._path, candidates)
 
     def _box(self) -> tuple[tuple[str, ...], str]:
         options = self._options
         box = self._flagged("box_columns", options.box_columns)
-        for box_format, *patterns in _BOXES:
-            among = list(box) if options.box_columns else self._free
-            four = [_matching(among, f"(b?box)({each})", each) for each in patterns]
-            if all(len(each) == 1 for each in four):
-                named = self._use([each[0] for each in four])
-                if not options.box_format:
-                    return named, self._unless_centred(named, box_format)
-                return box or (
-                    _y_first(named) if options.box_format == "yxyx" else named
-                ), options.box_format
-        box = (
-            box
-            if options.box_columns
-            else self._only(self._take(*_WHOLE_BOX), "the box", "box_columns")
-        )
+        if found := boxes.find_columns(box if options.box_columns else self._free):
+            named = self._use(list(found[0]))
+            if not options.box_format:
+                return named, self._unless_centred(named, found[1])
+            if options.box_format == "yxyx":
+                named = _y_first(named)
+            return box or named, options.box_format
+        if not options.box_columns:
+            box = self._only(self._take(*_WHOLE_BOX), "the box", "box_columns")
         if box and not options.box_format and options.wants_objects:
-            raise self._unknown_format(box)
+            raise boxes.ask_format(self._unknown_order(box))
         return box, options.box_format or "xyxy"
 
     def _unless_centred(self, box: tuple[str, ...], box_format: str) -> str:
-        """x, y, w, h in fractions is as often YOLO's centre as a corner."""
-        if plain(box[0]) == "x" and self._options.wants_objects and self._is_relative(box):
-            raise self._unknown_format(box)
+        if boxes.may_be_centre(box[0]) and self._options.wants_objects and self._is_relative(box):
+            raise boxes.ask_format(self._unknown_order(box), ("xywh", "cxcywh"))
         return box_format
 
-    def _unknown_format(self, box: tuple[str, ...]) -> DataError:
-        return self._error(
-            f"the order of a box's numbers cannot be told from {', '.join(box)}",
-            "Set --box_format: xywh (a corner and the size, as in COCO), xyxy (two corners), "
-            "cxcywh (the centre and the size) or yxyx.",
-        )
+    def _unknown_order(self, box: tuple[str, ...]) -> str:
+        return f"{self._path}: the meaning of a box's numbers cannot be told from {', '.join(box)}."
 
     def _is_relative(self, box: tuple[str, ...]) -> bool:
         if self._options.box_units:
@@ -256,7 +259,7 @@ class Guess:
         )
         found = [x for name in box for cell in self._texts(name) for x in re.findall(number, cell)]
         sizes = [float(each.replace(",", ".")) for each in found]
-        return 0 < max(sizes, default=0) <= _LARGEST_FRACTION
+        return 0 < max(sizes, default=0) <= boxes.LARGEST_FRACTION
 
     def _rest(self) -> list[str]:
         return [name for name in self._free if not re.fullmatch(_BOOKKEEPING, plain(name))]
@@ -275,7 +278,7 @@ class Guess:
         candidates = {*rest, *options.keep_columns, options.group_by}
         names = [name for name in self._names if name in candidates]
         patterns = [f"(objects)?({each})" for each in _LABEL] + ["(objects)?name"] * bool(box)
-        if found := _matching(names, *patterns):
+        if found := matching(names, *patterns):
             return self._only(tuple(found), "the label", "label_column")
         rest = [name for name in rest if self._values(name)]
         if self._model:
@@ -291,22 +294,17 @@ class Guess:
         )
 
     def _label_separator(self, label: str) -> str:
-        if given := self._options.label_separator:
-            return {"none": "", "space": " ", "comma": ","}.get(given, given)
+        if self._options.label_separator:
+            return given_separator(self._options)
         cells = [each for each in self._values(label) if isinstance(each, str) and each[0] != "["]
         marks = "[ ,;|]" if plain(label).endswith(("labels", "tags", "classes", "ies")) else "[|]"
-        if example := next((cell for cell in cells if re.search(marks, cell)), None):
+        example = next((cell for cell in cells if re.search(marks, cell)), None)
+        if example and not self._hot_width(label, ""):
             raise self._error(
                 f"{fields.show(example)} in {label} may be one label or several",
                 "Set --label_separator to the character between labels, to space, or to none.",
             )
         return ""
-
-
-def _matching(names: list[str], *patterns: str) -> list[str]:
-    """The names that match the first pattern that any matches."""
-    matches = ([n for n in names if re.fullmatch(each, plain(n))] for each in patterns)
-    return next(filter(None, matches), [])
 
 
 def _y_first(box: tuple[str, ...]) -> tuple[str, ...]:

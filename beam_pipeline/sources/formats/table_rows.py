@@ -8,7 +8,7 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
-from beam_pipeline.sample.split_names import TRAIN, VALIDATION
+from beam_pipeline.sources.columns import labels, splits
 from beam_pipeline.sources.formats import table_columns
 from beam_pipeline.sources.formats.table_columns import Columns
 from beam_pipeline.sources.parsing import fields
@@ -35,7 +35,7 @@ class RowParser:
             self.path,
             line,
             line,
-            split=self._split(row),
+            split=self._split(row, line),
             labels=tuple(self._labels(row)) if has_labels else (),
             objects=tuple(self._objects(row)) if columns.box and options.wants_objects else (),
             captions=tuple(self._captions(row)) if "captions" in options.include else (),
@@ -46,15 +46,17 @@ class RowParser:
             columns=tuple((name, value) for name, value in kept if value),
         )
 
-    def _split(self, row: dict[str, Any]) -> str | None:
+    def declared_classes(self) -> list[str]:
+        """Returns the classes that the columns name. They count even if no row has them."""
+        width = self.columns.hot_width
+        if width:
+            return list(self.class_names or map(str, range(width)))
+        return sorted(self.columns.hot)
+
+    def _split(self, row: dict[str, Any], line: int) -> str | None:
         if not (column := self.columns.split):
             return None
-        if table_columns.plain(column) == "isvalid":
-            return VALIDATION if fields.truth(row.get(column), column) else TRAIN
-        try:
-            return fields.split(row.get(column), column)
-        except Fault as fault:
-            raise Fault(fault.args[0], "Correct it, or set --split_column none.") from None
+        return splits.read_split(row.get(column), column, f"{self.path}, line {line}")
 
     def _kept(self, row: dict[str, Any], column: str) -> str:
         value = fields.text(row.get(column), column)
@@ -70,12 +72,10 @@ class RowParser:
         column, separator = self.columns.label, self.columns.label_separator
         if not column:
             return [name for name in sorted(self.columns.hot) if _is_set(row.get(name), name)]
-        value = row.get(column)
-        if isinstance(value, str) and re.fullmatch(r"\[.*\]", value):
-            value = [each.strip(" '\"") for each in value[1:-1].split(",")]
-        elif isinstance(value, str) and separator:
-            value = value.split(separator)
-        values = value if isinstance(value, list) else [value]
+        values = table_columns.label_values(row.get(column), separator)
+        if self.columns.hot_width:
+            numbers = labels.hot_classes(values, self.columns.hot_width, column)
+            return [fields.class_by_number(number, self.class_names) for number in numbers]
         return [self._class(each, column) for each in values if fields.text(each, column)]
 
     def _class(self, value: Any, column: str) -> str:

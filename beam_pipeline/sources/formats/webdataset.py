@@ -7,16 +7,20 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob
 from beam_pipeline.sources import folders, record_fields, sidecars
+from beam_pipeline.sources.columns.labels import MeasurementCheck
+from beam_pipeline.sources.containers import split_files
+from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
 from beam_pipeline.sources.containers.records import side_files
 from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats import AnnotationFormat, Evidence, captions
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.record_fields import Declared
+from beam_pipeline.sources.record_fields import Declared, Values, first_records
 from beam_pipeline.sources.record_fields.reader import Fields
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 from beam_pipeline.sources.sidecars import Sidecars
@@ -24,6 +28,7 @@ from beam_pipeline.sources.sidecars import Sidecars
 _SIGNS = {"caption", "captions", "label", "labels", "cls", "class", "objects", "url"}
 # What img2dataset calls its folders.
 _SHARD = re.compile("[0-9]{5}")
+_FILES_TO_LOOK_AT = 64
 
 
 def _loaded(content: str) -> dict[str, Any] | None:
@@ -47,31 +52,80 @@ def _is_sidecar(probe: InputProbe, path: str) -> bool:
     return kind == ".cls"
 
 
+def _values(kind: str, content: str) -> Values | None:
+    """Returns the keys and values of a .cls or a .json file, and None if it is not valid."""
+    cell = content.strip()
+    if kind == ".cls":
+        is_number = re.fullmatch("-?[0-9]{1,9}", cell)
+        return {"cls": [int(cell) if is_number else cell]}
+    row = _loaded(content)
+    return None if row is None else record_fields.flattened(row)
+
+
+def _some_records(probe: InputProbe, evidence: Evidence, kind: str) -> dict[str, Values]:
+    """Returns the content of some files of this kind, by their paths."""
+    files = [file.uri for group in evidence.groups if group.kind == kind for file in group.files]
+    files = files[:: 1 + len(files) // _FILES_TO_LOOK_AT]
+    contents = zip(files, storage.overlapped(probe.head, files), strict=True)
+    records = {path: _values(kind, content) for path, content in contents}
+    return {path: values for path, values in records.items() if values}
+
+
+def _check_records(records: dict[str, Values], declared: Declared, options: SourceOptions) -> None:
+    """Stops if these files' boxes have an unclear format, or their labels are measurements."""
+    path = min(records)
+    reader = Fields(first_records.key_names(list(records.values())), declared, options)
+    reader.objects.check_format(path, records.values())
+    if len(reader.labels) != 1 or "labels" not in options.include:
+        return
+    [key] = reader.labels
+    check = MeasurementCheck(path, None if path.endswith(".cls") else key, options)
+    for values in records.values():
+        check.add(str(value) for value in values.get(key, []))
+    check.finish()
+
+
+def _for_kind(options: SourceOptions, kind: str, labels_from: str) -> SourceOptions:
+    """Returns the options without labels, unless this kind of file gives them."""
+    if kind == labels_from:
+        return options
+    return options._replace(include=tuple(set(options.include) - {"labels"}))
+
+
 def _parse(
     declared: Declared, options: SourceOptions, labels_from: str, file: Blob, content: str
 ) -> Iterator[AnnotationRow | Finding]:
     if (kind := extension(file.uri)) == ".txt":
         yield from captions.parse(file, content if "captions" in options.include else "")
         return
-    cell = content.strip()
-    number = int(cell) if re.fullmatch("-?[0-9]{1,9}", cell) else cell
-    if (row := {"cls": number} if kind == ".cls" else _loaded(content)) is None:
+    if (values := _values(kind, content)) is None:
         fault = f"{file.uri} is no valid JSON object.\nCorrect it, or take it out."
         yield AnnotationRow("", fault=fault, optional=True)
         return
-    values = record_fields.flattened(row)
-    if kind != labels_from:
-        options = options._replace(include=tuple(set(options.include) - {"labels"}))
+    options = _for_kind(options, kind, labels_from)
     try:
-        said = Fields(values, declared, options).annotations(values)
+        said = Fields(values, declared, options).annotations(values, file.uri)
     except fields.Fault as fault:
         raise fault.at(file.uri, 1) from None
     yield said._replace(split=said.split or "", optional=True)
 
 
+def _check_split_names(probe: InputProbe, evidence: Evidence) -> None:
+    """Stops at shards such as `holdout-000.tar`, which are unpacked to a folder of that name."""
+    files = [
+        split_files.SplitFile(folder, probe.roles.place(folder).split, probe.roles.relative(folder))
+        for folder in sorted({group.folder for group in evidence.groups})
+    ]
+    # Without any split, the folders may be named for anything, such as classes.
+    if any(file.split for file in files):
+        for file in filter(split_files.SplitFileCheck(files).is_doubtful, files):
+            raise split_files.unknown_split(file)
+
+
 def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     """The folders still give splits, and classes unless .cls files do."""
-    options, homes = probe.options, dict[tuple[str, str], sidecars.Home]()
+    options = without_member_flags(probe.options)
+    homes: dict[tuple[str, str], sidecars.Home] = {}
     kinds = {group.kind for group in evidence.groups}
     for kind in kinds:
         homes |= sidecars.pair(probe, [group for group in evidence.groups if group.kind == kind])
@@ -83,10 +137,19 @@ def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     labels_from = (
         "" if by_folder else ".cls" if ".cls" in kinds and not options.label_column else ".json"
     )
+    if not by_folder and split_files.STOP_NAME not in options.accept:
+        _check_split_names(probe, evidence)
     made = folders.plan(probe, takes_classes=by_folder)
     made.metadata.input_formats.clear()
     declared = side_files.declared_beside(probe, evidence.groups[0].folder, made)
-    made.metadata.merge(Fields(["cls"] * (not by_folder), declared, options).declared_classes())
+    label_keys = [] if by_folder else ["cls"]
+    # The kind that gives the labels comes last, so that what it shows about them stays.
+    for kind in sorted(kinds - {".txt"}, key=lambda each: each == labels_from):
+        if records := _some_records(probe, evidence, kind):
+            its_options = _for_kind(options, kind, labels_from)
+            declared = first_records.learn(declared, list(records.values()), its_options)
+            _check_records(records, declared, its_options)
+    made.metadata.merge(Fields(label_keys, declared, options).declared_classes())
     made.add_sidecars(Sidecars(homes, functools.partial(_parse, declared, options, labels_from)))
     return made
 

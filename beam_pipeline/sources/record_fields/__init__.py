@@ -30,12 +30,24 @@ class Declared:
     pictures: set[str] = field(default_factory=set)
     # Its boxes are fractions, with y first.
     is_tfds: bool = False
+    # The first records show these two. The first has the keys with a value that names a split.
+    split_keys: frozenset[str] = frozenset()
+    # The number of classes, if each label is a list with a 0 or a 1 for every class.
+    hot_width: int = 0
 
     def names(self, key: str) -> dict[int, str]:
         own, listed = self.classes.get(key, {}), self.listed
         if key == keys.OBJECT_LABEL:
             listed = {number + 1: name for number, name in listed.items()}
         return listed if listed and all(map(str.isdecimal, own.values())) else own
+
+    def hot_names(self, key: str) -> dict[int, str]:
+        """Returns the class of each place in a multi-hot list."""
+        names = self.names(key)
+        # A key's own names may be those of its values, such as `absent` and `present`.
+        if len(names) == self.hot_width:
+            return names
+        return self.listed or {number: str(number) for number in range(self.hot_width)}
 
     def class_of(self, value: Any, key: str = "") -> str:
         """From its number or its name."""

@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
+from beam_pipeline.sources.columns import boxes as box_columns
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.record_fields import Declared, Values, first_of
@@ -23,7 +24,17 @@ _LABELS = (
     "labels?|categor(y|ies)|class(es)?",
     "category_id|name|type",
 )
-_LARGEST_FRACTION = 1.5
+# So many boxes, or so many different ones, rarely all look like two corners by chance.
+_ENOUGH_BOXES, _ENOUGH_DIFFERENT_BOXES = 20, 8
+
+
+def find_box_keys(names: Collection[str]) -> tuple[tuple[str, ...], str] | None:
+    """Returns four keys whose last parts name a box, as `objects/xmin` does, and their format."""
+    by_last_part = {name.rpartition("/")[2]: name for name in names}
+    found = box_columns.find_columns(by_last_part)
+    if not found:
+        return None
+    return tuple(by_last_part[part] for part in found[0]), found[1]
 
 
 class ObjectFields:
@@ -39,8 +50,43 @@ class ObjectFields:
         # How the objects' other keys start.
         self._of = "".join("".join(self.box[:1]).removesuffix("/xmin").rpartition("/")[:2])
         self.label = first_of(_LABELS, names, self._of) if self.box else None
-        by_keys = "xyxy" if self.box[1:] else "yxyx" if declared.is_tfds else "xywh"
-        self.box_format = options.box_format or by_keys
+        known = options.box_format or ("yxyx" if declared.is_tfds and len(self.box) == 1 else None)
+        if not known and (named := find_box_keys(self.box)):
+            self.box, known = named
+        self.box_format = known or "xywh"
+        # Whether the format is Hugging Face's convention, or a name that may mean a centre.
+        self._is_assumed = not known or (
+            not options.box_format and box_columns.may_be_centre(self.box[0].rpartition("/")[2])
+        )
+        self._is_unknown = not known and len(self.box) > 1
+
+    def check_format(self, path: str, records: Iterable[Values]) -> None:
+        """Stops if the boxes of these records may not have the format that is assumed."""
+        if not (self.box and self._is_assumed and self._options.wants_objects):
+            return
+        start = f"{path}: the boxes in {', '.join(self.box)}"
+        if self._is_unknown:
+            raise box_columns.ask_format(f"{start} have names that do not tell their format.")
+        try:
+            boxes = [box for values in records for box in self.numbers(values) if len(box) == 4]
+        except Fault:
+            # Reading the record reports this, with its number.
+            return
+        has_fractions = any(number % 1 for box in boxes for number in box)
+        if has_fractions and all(map(self._is_relative, boxes)):
+            raise box_columns.ask_format(
+                f"{start} are fractions, such as {[round(number, 4) for number in boxes[0]]}, and "
+                "nothing says what the numbers mean.",
+                box_columns.formats_that_fit(boxes),
+            )
+        different = set(map(tuple, boxes))
+        are_enough = len(boxes) >= _ENOUGH_BOXES or len(different) >= _ENOUGH_DIFFERENT_BOXES
+        if are_enough and len(self.box) == 1 and all(c > a and d > b for a, b, c, d in boxes):
+            raise box_columns.ask_format(
+                f"{start} look like two corners, though such a key usually has a corner and "
+                "the size.",
+                ("xyxy", "yxyx", "xywh"),
+            )
 
     def owns(self, key: str) -> bool:
         return bool(self.box) and key.startswith(self._of) and "/" not in key[len(self._of) :]
@@ -94,7 +140,9 @@ class ObjectFields:
         if self._options.box_units:
             return self._options.box_units == "fractions"
         return (
-            self.box == keys.BOX_CORNERS or self._declared.is_tfds or max(box) <= _LARGEST_FRACTION
+            self.box == keys.BOX_CORNERS
+            or self._declared.is_tfds
+            or max(box) <= box_columns.LARGEST_FRACTION
         )
 
 

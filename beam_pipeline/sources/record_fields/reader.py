@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.errors import DataError
+from beam_pipeline.sources.columns import splits
+from beam_pipeline.sources.columns.labels import given_separator, hot_classes
 from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.record_fields import Declared, Values, first_of, texts
@@ -44,24 +46,35 @@ class Fields:
         names = [name for name in names if name != picture and name not in declared.pictures]
         self.id = first_of((*_IDS[:2], re.escape(f"{picture}/path"), *_IDS[2:]), names)
         self.objects = ObjectFields(names, declared, options)
-        classes = [name for name in declared.classes if name in names and "/" not in name]
+        if options.split_column:
+            self._splits = [] if options.split_column == "none" else [options.split_column]
+        else:
+            self._splits = splits.find_columns(names, declared.split_keys.__contains__)
+        self.split = self._splits[0] if self._splits else None
+        classes = [
+            name
+            for name in declared.classes
+            if name in names and "/" not in name and name not in self._splits
+        ]
         label = first_of(_LABELS, names) or (classes[0] if len(classes) == 1 else None)
         self.labels = options.label_column or ((label,) if label else ())
+        if options.label_column == ("none",):
+            self.labels = ()
         if self.labels and self.objects.owns(self.labels[0]):
             self.objects.label, self.labels = self.labels[0], ()
         caption = first_of(_CAPTIONS, names)
         self.captions = options.caption_column or ((caption,) if caption else ())
-        self._split = None if options.split_column == "none" else options.split_column
-        self._cells = list(filter(None, (*options.keep_columns, options.group_by, self._split)))
-        rest = [
-            n for n in names if n not in (self.id, *self._cells) and not _BOOKKEEPING.fullmatch(n)
-        ]
+        self._cells = list(filter(None, (*options.keep_columns, options.group_by)))
+        used = (self.id, *self._cells, *self._splits)
+        rest = [name for name in names if name not in used and not _BOOKKEEPING.fullmatch(name)]
         # Keys that may annotate a record of which nothing was understood.
-        self.unknown = [] if self.objects.box or self.labels or self.captions else rest
+        is_understood = self.objects.box or self.labels or self.captions or options.label_column
+        self.unknown = [] if is_understood else rest
 
     def check_flags(self, path: str, names: list[str]) -> None:
-        given = {"split_column": (self._split,), "group_by": (self._options.group_by,)}
+        given = {"split_column": (self.split,), "group_by": (self._options.group_by,)}
         given |= {flag: getattr(self._options, flag) for flag in _COLUMN_FLAGS}
+        given["label_column"] = tuple(n for n in self._options.label_column if n != "none")
         for flag, wanted in given.items():
             for name in (n for n in wanted if n and {n, keys.COLUMN_PREFIX + n}.isdisjoint(names)):
                 raise DataError(
@@ -72,7 +85,9 @@ class Fields:
     def name(self, values: Values) -> str:
         return "".join(texts(values.get(self.id or "", [])[:1], "the id"))
 
-    def annotations(self, values: Values) -> AnnotationRow:
+    def annotations(self, values: Values, place: str) -> AnnotationRow:
+        """Returns what a record says. `place` names the record in the message of a stop."""
+        self.objects.check_format(place, [values])
         options, cells = self._options, dict[str, str]()
         labels = self._labels(values) if "labels" in options.include else []
         captions = [each for key in self.captions for each in texts(values.get(key, []), key)]
@@ -81,7 +96,7 @@ class Fields:
             cells[name] = ",".join(texts(held, name))
         return AnnotationRow(
             "",
-            split=fields.split(cells[self._split], self._split) if self._split else None,
+            split=self._read_split(values, place),
             labels=tuple(dict.fromkeys(labels)),
             objects=tuple(self.objects.read(values)) if options.wants_objects else (),
             captions=tuple(captions) if "captions" in options.include else (),
@@ -89,14 +104,31 @@ class Fields:
             columns=tuple(sorted((n, cells[n]) for n in options.keep_columns if cells[n])),
         )
 
+    def _read_split(self, values: Values, place: str) -> str | None:
+        key = splits.only_column(place, self._splits)
+        if not key:
+            return None
+        held = values.get(key) or values.get(keys.COLUMN_PREFIX + key, [])
+        names = self._declared.classes.get(key, {})
+        named = [names.get(value, value) if type(value) is int else value for value in held]
+        return splits.read_split(",".join(texts(named, key)), key, place)
+
     def _labels(self, values: Values) -> list[str]:
         if self.labels[1:]:
             return [k for k in self.labels if any(fields.truth(v, k) for v in values.get(k, ()))]
         key = "".join(self.labels)
         if key == keys.LABEL_TEXT and not any(values[key]):
             key = keys.LABEL
+        if key and self._declared.hot_width:
+            numbers = hot_classes(values.get(key, []), self._declared.hot_width, key)
+            names = self._declared.hot_names(key)
+            return [fields.class_name(fields.class_by_number(n, names), key) for n in numbers]
         # The answers of a test split are often kept back in this way.
-        given = (value for value in values.get(key, ()) if value not in (-1, "", b""))
+        given = [value for value in values.get(key, ()) if value not in (-1, "", b"")]
+        separator = given_separator(self._options)
+        if separator and all(isinstance(value, str | bytes) for value in given):
+            parts = [part for text in texts(given, key) for part in text.split(separator)]
+            given = [part for part in parts if part.strip()]
         return [self._declared.class_of(value, key) for value in given]
 
     def _class_keys(self) -> dict[str, str]:
@@ -117,5 +149,8 @@ class Fields:
     def declared_classes(self) -> SourceMetadata:
         declared, numbered = self._declared, self._class_keys().values()
         pairs = [(declared.class_of(n, key), n) for key in numbered for n in declared.names(key)]
+        if declared.hot_width and self.labels:
+            names = declared.hot_names(self.labels[0])
+            pairs = [(fields.class_name(names[number], "a class"), number) for number in names]
         ids = {(name, str(number)) for name, number in pairs}
         return SourceMetadata(declared_classes=dict(reversed(pairs)), category_ids=ids)

@@ -39,6 +39,7 @@ class ArchiveContents:
         self.tops: set[str] = set()
         # Of the names that are not UTF-8.
         self.encoding: str | None = None
+        self.is_tar = False
         self._container, self._options = container, options
         self._batches: list[bytes] = []
         self._odd_names: list[bytes] = []
@@ -84,6 +85,7 @@ class ArchiveContents:
         ):
             if not (kind := format_of(opened.head)):
                 raise Damage("it is no zip or tar" if opened.head.strip(b"\0") else "it is empty")
+            self.is_tar = kind is ARCHIVES["tar"]
             if not (opened.at or kind.is_sequential):
                 return spool.add(chunks(opened.stream))
             if (

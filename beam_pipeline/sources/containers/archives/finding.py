@@ -8,7 +8,7 @@ from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sources import inventory, probe
-from beam_pipeline.sources.containers import data_set
+from beam_pipeline.sources.containers import configurations, data_set
 from beam_pipeline.sources.containers.archives import contents, placing, unpack
 from beam_pipeline.sources.containers.archives.index import UnpackedFile
 from beam_pipeline.sources.containers.archives.unpack import Archive, Unpack
@@ -92,5 +92,11 @@ def _list_archives(root: str, entries: list[Entry], options: SourceOptions) -> I
                 diagnostics.ignore(PREVIEW, file.uri)
             else:
                 beside.append(UnpackedFile(file.uri, file.size, file.version, "", 0, True))
+    card = storage.join(root, configurations.CARD)
+    if any(file.uri == card for file in beside) and configurations.STOP_NAME not in options.accept:
+        chosen = configurations.choose(card, archives)
+        for path in [path for path in archives if chosen and not chosen.holds(path)]:
+            diagnostics.ignore(configurations.OTHER_CONFIGURATION, path)
+            del archives[path]
     yield from (*unpack.hand_on(beside, root), diagnostics)
     yield from Unpack((), root, options).of(archives)

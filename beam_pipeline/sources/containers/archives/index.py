@@ -5,14 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from beam_pipeline import stops
 from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources.findings import REPEATED_NAME, Diagnostics
-from beam_pipeline.sources.inventory import Inventories
+from beam_pipeline.sources.inventory import TEXT_KINDS, Inventories, kind_of
 from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.storage import members, mount
+from beam_pipeline.storage.members import Locator, MemberReader
 
+STOP_NAME = "repeated_files"
 _FILES_PER_BUCKET = 4000
+_LARGEST_TO_COMPARE = 16_000_000
 _TWICE = members.refused("repeated_name", "its archive has several members of this name; repack it")
 
 
@@ -26,6 +30,8 @@ class UnpackedFile(NamedTuple):
     number: int
     # Whether it lies in the folder that was asked for.
     is_input: bool
+    # Whether the user lets it replace a different file of the same path in another archive.
+    may_replace: bool = False
 
 
 class UnpackedBatch(NamedTuple):
@@ -55,13 +61,15 @@ def write(
         folder, _, name = file.uri.rpartition("/")
         by_stem[folder, name.partition(".")[0]].append(file)
     known = {file.uri: file[1:3] for files in by_stem.values() for file in files}
-    files = [file for each in by_stem.values() for file in _each_once(each, diagnostics)]
+    files = [file for each in by_stem.values() for file in _each_once(each, diagnostics, work)]
     yield Indexed(*key, mount.write_index(work, known))
     yield FileBatch(Batch.of(sorted(Blob(*file[:3]) for file in files if file.is_input)))
     yield diagnostics
 
 
-def _each_once(files: list[UnpackedFile], diagnostics: Diagnostics) -> Iterable[UnpackedFile]:
+def _each_once(
+    files: list[UnpackedFile], diagnostics: Diagnostics, work: str
+) -> Iterable[UnpackedFile]:
     """They share a stem, as an image and its annotations do."""
     if len(files) == 1:
         return files
@@ -76,9 +84,32 @@ def _each_once(files: list[UnpackedFile], diagnostics: Diagnostics) -> Iterable[
             file = file._replace(size=1, version=_TWICE)
         elif earlier:
             is_a_notice = posixpath.basename(file.uri).lower().startswith(("readme", "licen"))
+            if not is_a_notice and not file.may_replace:
+                _check_no_loss(earlier, file, work)
             diagnostics.ignore("repeated notice" if is_a_notice else REPEATED_NAME, file.uri)
         last[file.uri] = file
     return last.values()
+
+
+def _check_no_loss(earlier: UnpackedFile, later: UnpackedFile, work: str) -> None:
+    """Stops if two archives have different annotation files at one path.
+
+    Within one archive the later file is a newer version, as tar itself has it.
+    """
+    is_from_two = earlier.archive and earlier.archive != later.archive
+    if not is_from_two or kind_of(later.uri) not in TEXT_KINDS:
+        return
+    if earlier.size == later.size <= _LARGEST_TO_COMPARE:
+        reader = MemberReader(work)
+        first, second = (reader.read(f.uri, Locator.of(*f[:3])) for f in (earlier, later))
+        if first == second:
+            return
+    raise stops.stop(
+        f"{earlier.archive} and {later.archive} each have their own "
+        f"{posixpath.basename(later.uri)}, and only one of them would be read.",
+        stops.accepting(STOP_NAME, "To read only the last of each such file"),
+        advice="To read all, give each archive as an --input of its own.",
+    )
 
 
 def _prefixed(file: UnpackedFile) -> UnpackedFile:

@@ -13,7 +13,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, image_formats
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import listing, paths
-from beam_pipeline.sources.containers.archives import placing
+from beam_pipeline.sources.containers.archives import index, placing, webdataset_members
 from beam_pipeline.sources.containers.archives.contents import ArchiveContents
 from beam_pipeline.sources.containers.archives.index import UnpackedBatch, UnpackedFile
 from beam_pipeline.sources.containers.container import Container
@@ -81,8 +81,10 @@ class Unpack(Task):
             diagnostics.merge(text.notice(contents.encoding, path))
         if placing.is_needed(archive.own_folder, contents.tops):
             folder = storage.join(folder, archive.own_folder)
+        may_replace = index.STOP_NAME in self.options.accept
         is_outer, nested, unsafe = contents.holdings.are_in_containers, dict[str, Blob](), set()
-        for number, (name, size, version) in enumerate(contents.files()):
+        files = self._to_read(contents, path, folder, diagnostics)
+        for number, (name, size, version) in enumerate(files):
             uri, is_image = f"{folder}/{name}", image_formats.has_image_name(name)
             is_input, climbs = paths.is_inside(uri, self.root), "/../" in f"/{name}/"
             if climbs and is_image:
@@ -97,7 +99,7 @@ class Unpack(Task):
                     raise DataError(f"{path} has several members called {name}.\nRepack it.")
                 nested[uri] = Blob(f"{path}/{name}", size, version)
             elif is_input or not is_image:
-                yield UnpackedFile(uri, size, version, path, number, is_input)
+                yield UnpackedFile(uri, size, version, path, number, is_input, may_replace)
         if unsafe:
             others.append(Batch.of([_unsafe(path, name, self.root) for name in sorted(unsafe)]))
         # Each gets its share of what the whole may expand to.
@@ -106,6 +108,29 @@ class Unpack(Task):
             u: Container.of(f)._replace(allowance=int(share * f.size)) for u, f in nested.items()
         }
         others += replace(self, depth=self.depth + 1).of(inner)
+
+    def _to_read(
+        self, contents: ArchiveContents, path: str, folder: str, diagnostics: Diagnostics
+    ) -> Iterator[Blob]:
+        """Returns the archive's files. Of a WebDataset, only the fields that are read are left."""
+        fields = None
+        if contents.is_tar:
+            first = itertools.islice(contents.files(), webdataset_members.MEMBERS_TO_LOOK_AT)
+            names = (file.uri for file in first if not is_hidden(file.uri))
+            fields = webdataset_members.find_fields(path, names, self.options)
+        if fields and fields.unread_images:
+            diagnostics.warnings.add(
+                f"A sample has one image, so members that end in {', '.join(fields.unread_images)} "
+                "were not read. --image_column chooses the image, and --class_masks reads masks."
+            )
+        for file in contents.files():
+            name = fields.path_for(file.uri) if fields else file.uri
+            if name == file.uri:
+                yield file
+            elif name:
+                yield file._replace(uri=name)
+            elif paths.is_inside(f"{folder}/{file.uri}", self.root):
+                diagnostics.ignore(webdataset_members.OTHER_FIELD, f"{folder}/{file.uri}")
 
 
 def _unsafe(archive: str, name: str, root: str) -> Sample:

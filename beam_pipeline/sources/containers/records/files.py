@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from beam_pipeline import stops
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, image_formats
+from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources import join, listing, record_fields
+from beam_pipeline.sources.columns.labels import MeasurementCheck
+from beam_pipeline.sources.columns.splits import IGNORE_COLUMN
 from beam_pipeline.sources.containers.container import Container, Opened, chunks
 from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
 from beam_pipeline.sources.containers.spool import Spool
@@ -105,6 +109,12 @@ class ReadRecords(Task):
     keys: tuple[str, str | None]
     # How many pictures `plan` keeps.
     pictures: int = 0
+    # The split that the file is named for, even if --splits divides it.
+    named_split: str | None = None
+    # Whether other files of the input are named for other splits.
+    has_other_splits: bool = False
+    # Whether the records name their own splits.
+    has_split_key: bool = False
 
     def run(self) -> Iterator[Task | Result]:
         container, kind = seekable(Container.of(self.file), self.options)
@@ -176,15 +186,19 @@ class _Samples:
         self._task, self._spool = task, spool
         self._fields: dict[tuple[str, ...], Fields] = {}
         self._metadata = SourceMetadata()
+        self._measurements: dict[tuple[str, ...], MeasurementCheck] = {}
 
     def row(self, row: Row) -> RecordRow:
         task, place = self._task, listing.image_id(f"{self._task.name}#{row.number}")
         uri, (picture, mask), values = f"{task.file.uri}#{row.number}", task.keys, row.values
         fields = self._fields_of(values)
-        said = fields.annotations(values)._replace(uri=uri, origin=task.file.uri)
+        said = fields.annotations(values, f"{task.file.uri}, record {row.number}")
+        said = said._replace(uri=uri, origin=task.file.uri)
+        self._check_labels(fields.labels, said.labels)
         join.check_size(said, join.size_of(said), task.options)
         _, size, version = self._blob(uri, row, picture)
-        sample = Sample(fields.name(values) or place, uri, said.split or task.split, said.labels)
+        split = self._split(said.split, fields.split, row)
+        sample = Sample(fields.name(values) or place, uri, split, said.labels)
         sample.size, sample.version = size, version
         sample.objects, sample.captions = said.objects, said.captions
         sample.group, sample.columns = said.group, said.columns
@@ -200,6 +214,31 @@ class _Samples:
         source_id = "".join(record_fields.texts(values.get(keys.SOURCE_ID, [])[:1], "the id"))
         sample.source_id = int(source_id) if source_id.isdecimal() and len(source_id) < 10 else None
         return RecordRow(sample.id, place, sample.plain())
+
+    def _split(self, own: str | None, key: str | None, row: Row) -> str | None:
+        """Returns a record's split, from its `own` under `key` and the name of its file."""
+        task = self._task
+        if task.options.split_column or not key:
+            return own or task.split
+        if own in (None, task.named_split):
+            return task.split
+        # A file is called `train` by default, whatever it holds.
+        if task.has_other_splits and task.named_split not in (None, TRAIN):
+            raise stops.stop(
+                f"{task.file.uri} is named for {task.named_split}, but its column {key} puts "
+                f"record {row.number} in {own}.",
+                stops.Way("To follow that column", {"split_column": key}),
+                IGNORE_COLUMN,
+            )
+        return own
+
+    def _check_labels(self, label_keys: tuple[str, ...], labels: tuple[str, ...]) -> None:
+        if len(label_keys) != 1:
+            return
+        if label_keys not in self._measurements:
+            check = MeasurementCheck(self._task.file.uri, label_keys[0], self._task.options)
+            self._measurements[label_keys] = check
+        self._measurements[label_keys].add(labels)
 
     def _fields_of(self, values: Values) -> Fields:
         if (names := tuple(values)) not in self._fields:
@@ -221,6 +260,8 @@ class _Samples:
         return Blob(uri, len(data), self._spool.add_picture([data]))
 
     def findings(self) -> Iterator[SourceMetadata | Diagnostics]:
+        for check in self._measurements.values():
+            check.finish()
         yield self._metadata
         for fields in self._fields.values():
             yield fields.declared_classes()

@@ -2,33 +2,38 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from beam_pipeline import storage
 from beam_pipeline.sample import Blob
 from beam_pipeline.sample.split_names import TEST
-from beam_pipeline.sources import annotation_files, inventory, paths, roles
+from beam_pipeline.sources import annotation_files, inventory, paths
+from beam_pipeline.sources.containers import configurations, split_files
 from beam_pipeline.sources.containers.container import Container
-from beam_pipeline.sources.containers.records import Row, files, side_files
+from beam_pipeline.sources.containers.records import completeness, files, side_files
 from beam_pipeline.sources.containers.records.files import NoPicturesError, ReadRecords
+from beam_pipeline.sources.containers.records.naming import (
+    Naming,
+    find_configuration,
+    has_records_name,
+    wanted_part,
+)
+from beam_pipeline.sources.containers.split_files import SplitFileCheck
 from beam_pipeline.sources.containers.spool import PICTURES_TO_GLANCE_AT
 from beam_pipeline.sources.findings import PREVIEW, Diagnostics
 from beam_pipeline.sources.inventory import FileGroup, Holdings
-from beam_pipeline.sources.parsing.fields import Fault
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.record_fields import first_records
 from beam_pipeline.sources.record_fields.reader import Fields
-from beam_pipeline.sources.roles import Roles
 from beam_pipeline.sources.tasks import Result, Task
 
 _SIZE = re.compile(r"(?<!\d)(\d{2,5})x(\d{2,5})(?!\d)")
-_SHARD = re.compile(r"(?<!\d)(\d{1,6})-of-(\d{1,6})(?!\d)")
-_NAMED = re.compile(r"(?i)\.(tfrec|record|parquet|array_?record|riegeli)|\d-of-\d")
 _KINDS = (inventory.OTHER, ".tfrec", ".tfrecord", ".parquet", ".gz")
 _OTHER_SIZE = "records of another size"
-_FILES_TO_TRY, _FEW_BOXES = 4, 20
+_FILES_TO_TRY = 4
 
 
 @dataclass(frozen=True)
@@ -36,20 +41,26 @@ class _Sorter:
     """Each listed file is read as the first of its folder and kind was, or is ignored."""
 
     readers: dict[tuple[str, str], ReadRecords | str]
-    roles: Roles
-    # Splits that --splits divides.
+    naming: Naming
+    # The splits that the files are named for, and those of them that --splits divides.
+    named: set[str | None]
     divided: set[str | None]
+    split_check: SplitFileCheck | None
 
     def __call__(self, listed: list[Blob]) -> Iterator[Task | Result]:
         diagnostics = Diagnostics()
         for file in listed:
             kind = inventory.kind_of(file.uri)
             how = self._reader(posixpath.dirname(file.uri), kind) or kind
-            if isinstance(how, str):
-                diagnostics.ignore(PREVIEW if how == inventory.IMAGE else how, file.uri)
-            elif not file.size or not (
-                _NAMED.search(file.uri.rpartition("/")[2]) or _holds_records(file, how)
+            if (
+                kind in _KINDS
+                and has_records_name(file.uri)
+                and not self.naming.is_wanted(file.uri)
             ):
+                diagnostics.ignore(configurations.OTHER_CONFIGURATION, file.uri)
+            elif isinstance(how, str):
+                diagnostics.ignore(PREVIEW if how == inventory.IMAGE else how, file.uri)
+            elif not file.size or not (has_records_name(file.uri) or _holds_records(file, how)):
                 diagnostics.ignore(kind if file.size else "empty file of records", file.uri)
             else:
                 yield self.task(how, file)
@@ -62,14 +73,17 @@ class _Sorter:
         return found or (self._reader(above, kind) if above != folder else None)
 
     def task(self, model: ReadRecords, file: Blob) -> ReadRecords:
-        split, name = _split_of(file.uri, self.roles), self.roles.relative(file.uri)
-        pictures = model.pictures * (file.uri == model.file.uri)
+        named = self.naming.of(file.uri)
+        if self.split_check and not model.has_split_key and self.split_check.is_doubtful(named):
+            raise split_files.unknown_split(named)
         return replace(
             model,
             file=file,
-            name=name,
-            split=None if split in self.divided else split,
-            pictures=pictures,
+            name=self.naming.roles.relative(file.uri),
+            split=None if named.split in self.divided else named.split,
+            pictures=model.pictures * (file.uri == model.file.uri),
+            named_split=named.split,
+            has_other_splits=bool(self.named - {None, named.split}),
         )
 
 
@@ -77,22 +91,21 @@ def _holds_records(file: Blob, model: ReadRecords) -> bool:
     return files.seekable(Container.of(file), model.options)[1] is not None
 
 
-def _split_of(path: str, known: Roles) -> str | None:
-    folder, name = posixpath.split(path)
-    return roles.read_name(name).split or known.place(folder).split
-
-
 def plan(probe: InputProbe) -> ReadPlan | None:
-    """None unless its images lie in records."""
+    """Returns None unless the input's images lie in records."""
     if not (groups := _groups(probe)):
+        completeness.check_loose_images_are_meant(probe)
         return None
+    options = probe.options
+    naming = Naming(probe.roles, find_configuration(probe, groups))
+    groups = [part for group in groups if (part := wanted_part(group, naming))]
     made, others = ReadPlan(), _other_sizes(probe, groups)
     readers: dict[tuple[str, str], ReadRecords | str] = {}
     refusals = {}
     for group in groups:
         readers[group.folder, group.kind] = _OTHER_SIZE if group.folder in others else group.kind
         try:
-            if group.folder not in others and (model := _model(probe, group, made)):
+            if group.folder not in others and (model := _model(probe, group, naming, made)):
                 readers[group.folder, group.kind] = model
         except NoPicturesError as error:
             refusals[group.files[0].uri] = error
@@ -102,17 +115,40 @@ def plan(probe: InputProbe) -> ReadPlan | None:
         if refusals and not any(probe.files(".csv", ".tsv", ".jsonl", ".xml", ".yaml")):
             raise next(iter(refusals.values()))
         return None
-    named = {_split_of(file.uri, probe.roles) for group in read for file in group.files}
-    divided = annotation_files.splits_to_divide(named, probe.options)
-    sorter = _Sorter(
-        readers, probe.roles, named if probe.is_file and probe.options.splits else divided
-    )
+    sample = [naming.of(file.uri) for group in read for file in _files_of_records(group, readers)]
+    named = {file.split for file in sample}
+    divided = annotation_files.splits_to_divide(named, options)
+    if probe.is_file and options.splits:
+        divided = named
+    split_check = None if split_files.STOP_NAME in options.accept else SplitFileCheck(sample)
+    sorter = _Sorter(readers, naming, named, divided, split_check)
     if probe.is_file:
         made.tasks += [each for each in sorter(groups[0].files) if isinstance(each, Task)]
     else:
-        made.diagnostics.warnings |= set(_warnings(probe, read, named))
+        if configurations.STOP_NAME not in options.accept:
+            completeness.check_one_tfds_version(probe, read)
+        if "missing_shards" not in options.accept:
+            completeness.check_no_shard_is_missing(read)
+        for group in read:
+            made.diagnostics.warnings |= set(side_files.absent_splits(probe, group.folder, named))
+    if naming.configuration:
+        card = storage.join(naming.configuration.folder, configurations.CARD)
+        made.metadata.readings.append(
+            f"{probe.roles.relative(card)}: the configuration {naming.configuration.name}"
+        )
     made.read_records = sorter
     return made
+
+
+def _files_of_records(
+    group: FileGroup, readers: dict[tuple[str, str], ReadRecords | str]
+) -> list[Blob]:
+    """Returns a group's known files without strays, such as a LICENSE, if the names tell."""
+    model = readers[group.folder, group.kind]
+    assert isinstance(model, ReadRecords)
+    if not has_records_name(model.file.uri):
+        return group.files
+    return [file for file in group.files if has_records_name(file.uri)]
 
 
 def _groups(probe: InputProbe) -> list[FileGroup]:
@@ -142,15 +178,17 @@ def _other_sizes(probe: InputProbe, groups: list[FileGroup]) -> set[str]:
     return others
 
 
-def _model(probe: InputProbe, group: FileGroup, made: ReadPlan) -> ReadRecords | None:
+def _model(
+    probe: InputProbe, group: FileGroup, naming: Naming, made: ReadPlan
+) -> ReadRecords | None:
     """The task for one of the group's files."""
     options = probe.options
     likeliest = sorted(
-        group.files, key=lambda f: (not _NAMED.search(f.uri), "test" in f.uri, -f.size, f.uri)
+        group.files, key=lambda f: (not has_records_name(f.uri), "test" in f.uri, -f.size, f.uri)
     )
     for file in (file for file in likeliest[:_FILES_TO_TRY] if file.size):
         if not (start := files.first_rows(file, options)):
-            if _NAMED.search(posixpath.basename(file.uri)):
+            if has_records_name(file.uri):
                 raise files.no_records(file.uri)
             continue
         kind, outline, rows = start
@@ -159,16 +197,22 @@ def _model(probe: InputProbe, group: FileGroup, made: ReadPlan) -> ReadRecords |
         beside = side_files.declared_beside(probe, group.folder, made)
         declared = files.with_own(beside, outline)
         keys = files.choose_pictures(file.uri, rows, declared, options)
-        names = list(dict.fromkeys(key for row in rows for key in row.values))
+        records = [row.values for row in rows]
+        declared = first_records.learn(declared, records, options, keys[0])
+        beside = replace(beside, split_keys=declared.split_keys, hot_width=declared.hot_width)
+        names = first_records.key_names(records)
         fields = Fields(names, declared, options, keys[0])
         # A test split's answers are often kept back.
-        if not options.is_merged and (probe.is_file or _split_of(file.uri, probe.roles) != TEST):
+        if not options.is_merged and (probe.is_file or naming.of(file.uri).split != TEST):
             fields.check_flags(file.uri, names)
-        _describe(probe.roles.relative(file.uri), fields, keys, rows, probe, made)
+        fields.objects.check_format(file.uri, records)
+        first_records.check_nothing_is_lost(file.uri, fields, records, declared, options)
+        _describe(probe.roles.relative(file.uri), fields, keys, probe, made)
         made.metadata.input_formats.add(kind)
         per_file = outline.rows or file.size * len(rows) // (1 + sum(len(r.data) for r in rows))
         made.expected_rows += per_file * group.count
-        return ReadRecords(file, "", None, beside, options, keys, PICTURES_TO_GLANCE_AT)
+        model = ReadRecords(file, "", None, beside, options, keys, PICTURES_TO_GLANCE_AT)
+        return replace(model, has_split_key=fields.split in names)
     return None
 
 
@@ -176,7 +220,6 @@ def _describe(
     name: str,
     fields: Fields,
     keys: tuple[str, str | None],
-    rows: list[Row],
     probe: InputProbe,
     made: ReadPlan,
 ) -> None:
@@ -186,6 +229,7 @@ def _describe(
         "id": [fields.id],
         "labels": fields.labels,
         "boxes": fields.objects.box[:1],
+        "split": [fields.split],
     }
     told = (
         f"{what} in {', '.join(map(str, its))}"
@@ -201,28 +245,3 @@ def _describe(
         )
     if keys[1] and not keys[1].startswith("image/") and "masks" not in options.include:
         warnings.add(f"{name} has masks in {keys[1]}, which were not read. Add masks to --include.")
-    if fields.objects.box_format == "xywh" and not options.box_format and options.wants_objects:
-        try:
-            boxes = [box for row in rows for box in fields.objects.numbers(row.values)]
-        except Fault:
-            return
-        if len(boxes) >= _FEW_BOXES and all(b[2:] and b[2] > b[0] and b[-1] > b[1] for b in boxes):
-            warnings.add(
-                f"The boxes of {name} were read as a corner and the size, and look like two "
-                "corners. Set --box_format xyxy, or xywh to confirm."
-            )
-
-
-def _warnings(probe: InputProbe, read: list[FileGroup], named: set[str | None]) -> Iterator[str]:
-    for group in read:
-        yield from side_files.absent_splits(probe, group.folder, named)
-        shards = [
-            (f.uri, m) for f in group.files if (m := _SHARD.search(posixpath.basename(f.uri)))
-        ]
-        series = Counter((re.split(_SHARD, uri)[0], int(m[2])) for uri, m in shards)
-        for (start, count), present in series.items():
-            if (present if group.is_whole else group.count) < count:
-                yield f"Of the {count:,} files {start}*, some are not there."
-    unnamed = (f.uri for g in read for f in g.files if not _split_of(f.uri, probe.roles))
-    if named - {None} and not probe.options.splits and (path := min(unnamed, default=None)):
-        yield f"{path} is named for no split, unlike other files, so its images are in train."

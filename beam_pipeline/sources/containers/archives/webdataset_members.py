@@ -1,0 +1,228 @@
+"""Groups the members of a WebDataset whose names have several dots, as in `000.input.jpg`.
+
+In WebDataset, a sample's key ends at the first dot, and the rest names a field. Everywhere else an
+annotation file shares its image's whole stem. So the annotations of each sample get the stem of its
+image here, and its other images are left out. An ordinary name such as `cat.12.jpg` has no field.
+"""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_pipeline import stops
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample import image_formats
+from beam_pipeline.sources import rows
+
+MEMBERS_TO_LOOK_AT = 2000
+# The reason for which a member is ignored.
+OTHER_FIELD = "other field of a sample"
+_STOP_NAME = "every_image"
+_IMAGE = "image"
+# The flag that chooses among several members of each kind.
+_FLAGS = {
+    _IMAGE: "image_column",
+    ".cls": "label_column",
+    ".json": "label_column",
+    ".txt": "caption_column",
+}
+# Roboflow puts `.rf.` and a hash into every name.
+_FIELD = re.compile(r"(?i)(?!rf\.)[a-z][\w.-]*")
+_MASK = "masks?|seg|segmentation|semantic|instances?|panoptic|labels?|annotation"
+_MAP = re.compile(rf"(?i)(.*[._-])?({_MASK}|depth|disparity|normals|normal_map|flow)([_-]?map)?")
+
+
+class _Name(NamedTuple):
+    # For `a/000.input.jpg`, these are `a/000`, `input`, `.jpg` and "image".
+    key: str
+    field: str
+    extension: str
+    kind: str
+
+    @property
+    def ending(self) -> str:
+        """Returns all that follows the key, such as `input.jpg`."""
+        return f"{self.field}{self.extension}".lstrip(".")
+
+
+def _parsed(path: str) -> _Name | None:
+    """Returns None for a member that is neither an image nor an annotation."""
+    folder, name = posixpath.split(path)
+    stem, extension = posixpath.splitext(name)
+    kind = _IMAGE if image_formats.has_image_name(name) else extension.lower()
+    # `000.jpg.json` has the same field as `000.jpg`.
+    key, _, field = rows.stem(stem).partition(".")
+    if kind not in _FLAGS or not key:
+        return None
+    return _Name(posixpath.join(folder, key), field, extension, kind)
+
+
+def without_member_flags(options: SourceOptions) -> SourceOptions:
+    """Returns the options without the values that name a member, such as `input.jpg`."""
+
+    def is_column(value: str) -> bool:
+        return _parsed(f"key.{value}") is None
+
+    image_column = options.image_column
+    return options._replace(
+        image_column=image_column if image_column and is_column(image_column) else None,
+        label_column=tuple(filter(is_column, options.label_column)),
+        caption_column=tuple(filter(is_column, options.caption_column)),
+    )
+
+
+@dataclass(frozen=True)
+class MemberFields:
+    """Says which fields of one tar's samples are read."""
+
+    # The field that is read of each kind of member.
+    chosen: dict[str, str]
+    # The kind and the field of the members that are left out.
+    left_out: frozenset[tuple[str, str]]
+    # How the names of the images that are left out end.
+    unread_images: tuple[str, ...]
+
+    def path_for(self, path: str) -> str | None:
+        """Returns the path under which a member is read, or None if it is left out."""
+        name = _parsed(path)
+        if not name:
+            return path
+        if (name.kind, name.field) in self.left_out or name.ending in self.unread_images:
+            return None
+        image_field = self.chosen[_IMAGE]
+        if name.field == image_field or name.field != self.chosen.get(name.kind):
+            return path
+        return ".".join(filter(None, (name.key, image_field))) + name.extension
+
+
+def find_fields(archive: str, paths: Iterable[str], options: SourceOptions) -> MemberFields | None:
+    """Returns the fields of a tar with these first members, or None for an ordinary archive."""
+    names = [name for name in map(_parsed, paths) if name]
+    fields = _shared_fields(names)
+    images = fields.get(_IMAGE, {})
+    photos = [field for field in images if not _MAP.fullmatch(field)]
+    if not photos or _STOP_NAME in options.accept:
+        return None
+    # Several images with annotations of their own are read as in any archive.
+    if len(photos) > 1 and _annotated(fields) == set(photos) and not options.image_column:
+        return None
+    image = _flagged(archive, _IMAGE, images, options)
+    if image is None:
+        ways = []
+        if _annotated(fields) <= images.keys():
+            ways.append(stops.accepting(_STOP_NAME, "To make each image a sample of its own"))
+        image = _only(archive, _IMAGE, {field: images[field] for field in photos}, *ways)
+    chosen = {_IMAGE: image}
+    for kind in sorted(fields.keys() - {_IMAGE}):
+        field = _annotation_field(archive, kind, fields, image, options)
+        if field is not None:
+            chosen[kind] = field
+    left_out = {(kind, f) for kind in fields for f in fields[kind] if f != chosen.get(kind)}
+    if options.class_masks:
+        left_out -= {(_IMAGE, field) for field in images if re.search(f"(?i){_MASK}", field)}
+    twins = _other_formats(archive, names, image, bool(_annotated(fields)), options)
+    if not left_out and not twins and set(chosen.values()) == {image}:
+        return None
+    unread_images = sorted([*twins, *(images[field] for kind, field in left_out if kind == _IMAGE)])
+    return MemberFields(chosen, frozenset(left_out), tuple(unread_images))
+
+
+def _shared_fields(names: list[_Name]) -> dict[str, dict[str, str]]:
+    """Returns, for each kind, the fields that the samples share, with an example of each ending."""
+    images_of_key = Counter(name.key for name in names if name.kind == _IMAGE)
+    samples = len(images_of_key)
+    names = [name for name in names if name.key in images_of_key]
+    counts = Counter((name.kind, name.field) for name in names)
+    image_fields = {field for kind, field in counts if kind == _IMAGE}
+    # Only WebDataset has a .cls that is not named after an image. Its fields may be numbers.
+    is_certain = any(kind == ".cls" and field not in image_fields for kind, field in counts)
+
+    def is_field(name: _Name) -> bool:
+        count = counts[name.kind, name.field]
+        is_common = 2 * count > samples
+        if name.kind != _IMAGE and name.field not in image_fields:
+            return is_common or count > 1
+        if _MAP.fullmatch(name.field):
+            return images_of_key[name.key] > 1
+        if is_certain or not name.field:
+            return is_common
+        # In a lone `my.cat.jpg`, nothing shows that `cat` is a field.
+        has_company = samples > 1 or any(map(_MAP.fullmatch, image_fields))
+        return is_common and has_company and _FIELD.fullmatch(name.field) is not None
+
+    fields: dict[str, dict[str, str]] = defaultdict(dict)
+    other_images = 0
+    for name in names:
+        if is_field(name):
+            fields[name.kind].setdefault(name.field, name.ending)
+        elif name.kind == _IMAGE:
+            other_images += 1
+    return {} if 2 * other_images > samples else dict(fields)
+
+
+def _other_formats(
+    archive: str, names: list[_Name], field: str, is_annotated: bool, options: SourceOptions
+) -> list[str]:
+    """Returns the endings to leave out where each sample has, say, both a .jpg and a .png."""
+    images = [name for name in names if name.kind == _IMAGE and name.field == field]
+    samples = len({name.key for name in images})
+    counts = Counter(name.ending for name in images)
+    endings = {ending: ending for ending, count in counts.items() if 2 * count > samples}
+    if len(endings) < 2 or options.class_masks or not (is_annotated or options.image_column):
+        return []
+    chosen = options.image_column
+    if chosen not in endings:
+        chosen = _only(archive, _IMAGE, endings)
+    return [ending for ending in endings if ending != chosen]
+
+
+def _annotated(fields: dict[str, dict[str, str]]) -> set[str]:
+    """Returns the fields of the annotation files."""
+    return {field for kind in fields if kind != _IMAGE for field in fields[kind]}
+
+
+def _annotation_field(
+    archive: str, kind: str, fields: dict[str, dict[str, str]], image: str, options: SourceOptions
+) -> str | None:
+    flagged = _flagged(archive, kind, fields[kind], options)
+    if flagged is not None:
+        return flagged
+    for field in (image, ""):
+        if field in fields[kind]:
+            return field
+    # `000.depth.json` describes `000.depth.png`.
+    endings = {f: ending for f, ending in fields[kind].items() if f not in fields[_IMAGE]}
+    return _only(archive, kind, endings) if endings else None
+
+
+def _flagged(
+    archive: str, kind: str, endings: dict[str, str], options: SourceOptions
+) -> str | None:
+    """Returns the field of this kind that a flag names."""
+    for value in (options.image_column, *options.label_column, *options.caption_column):
+        name = _parsed(f"key.{value}")
+        if name and name.kind == kind:
+            if name.field not in endings:
+                raise DataError(
+                    f"{archive} has no members that end in {value}.\n"
+                    f"Give --{_FLAGS[kind]} one of: {', '.join(endings.values())}."
+                )
+            return name.field
+    return None
+
+
+def _only(archive: str, kind: str, endings: dict[str, str], *other_ways: stops.Way) -> str:
+    """Returns the one field of this kind, and stops if there are several."""
+    if len(endings) == 1:
+        return next(iter(endings))
+    choices = sorted(endings.values())[:10]
+    ways = [stops.Way(f"To read {ending}", {_FLAGS[kind]: ending}) for ending in choices]
+    raise stops.stop(
+        f"The samples of {archive} have {' and '.join(choices)}, and only one can be read.",
+        *ways,
+        *other_ways,
+    )

@@ -1,0 +1,90 @@
+"""Stops where what would be read of an input's containers is not one whole data set."""
+
+import posixpath
+from collections import Counter
+
+from beam_pipeline import stops
+from beam_pipeline.sources import paths
+from beam_pipeline.sources.containers import configurations
+from beam_pipeline.sources.containers.archives import placing
+from beam_pipeline.sources.containers.records.naming import has_records_name
+from beam_pipeline.sources.containers.split_files import SHARD_NUMBER
+from beam_pipeline.sources.inventory import FileGroup
+from beam_pipeline.sources.probe import InputProbe
+
+# Containers that are this many times larger than the loose images may be the real input.
+_DWARFS = 100
+
+
+def check_no_shard_is_missing(groups: list[FileGroup]) -> None:
+    """Stops if fewer files are there than names such as `train-00000-of-00008` promise."""
+    present: Counter[tuple[str, int]] = Counter()
+    examples = {}
+    for file in (file for group in groups for file in group.files):
+        name = posixpath.basename(file.uri)
+        number = SHARD_NUMBER.search(name)
+        if number and int(number[2]):
+            series = name[: number.start()], int(number[2])
+            present[series] += 1
+            examples[series] = min(file.uri, examples.get(series, file.uri))
+    if all(group.is_whole for group in groups):
+        # Several folders may each hold a whole series of one name.
+        short = [series for series, count in present.items() if count % series[1]]
+    elif sum(total for _, total in present) > sum(group.count for group in groups):
+        # Only some names of a large folder are known, so only the totals can be compared.
+        short = [series for series, count in present.items() if count < series[1]]
+    else:
+        short = []
+    if short:
+        series = max(short, key=lambda each: (each[1], each[0]))
+        raise stops.stop(
+            f"Some shards are not there. {examples[series]} is one of {series[1]:,}.",
+            stops.accepting("missing_shards", "To convert those that are there"),
+            advice="If the input is still being copied, run the command again afterwards.",
+        )
+
+
+def check_one_tfds_version(probe: InputProbe, groups: list[FileGroup]) -> None:
+    """Stops if the input has several versions or configurations that TFDS wrote."""
+    folders = sorted({g.folder for g in groups if "features.json" in probe.file_names(g.folder)})
+    if len(folders) > 1:
+        ways = [
+            stops.Way(f"To read {probe.roles.relative(folder)}", {"input": folder})
+            for folder in folders[:10]
+        ]
+        raise stops.stop(
+            f"{probe.root} holds {len(folders)} versions or configurations that TFDS wrote.",
+            *ways,
+            stops.accepting(configurations.STOP_NAME, "To merge them all"),
+        )
+
+
+def check_loose_images_are_meant(probe: InputProbe) -> None:
+    """Stops if a few loose images, such as a README's, would hide far larger containers."""
+    options = probe.options
+    if probe.is_file or options.image_root or "loose_images" in options.accept:
+        return
+    containers = [
+        file
+        for group in probe.groups
+        if group not in probe.images and paths.is_inside(group.folder, probe.root)
+        for file in group.files
+        if _is_container(posixpath.basename(file.uri))
+    ]
+    image_bytes = sum(
+        group.count * sum(file.size for file in group.files) // len(group.files)
+        for group in probe.images
+    )
+    if image_bytes and sum(file.size for file in containers) > _DWARFS * image_bytes:
+        largest = max(containers, key=lambda file: (file.size, file.uri))
+        raise stops.stop(
+            f"{probe.root} has {probe.image_count:,} loose images, and files such as "
+            f"{largest.uri} that are over {_DWARFS} times as large and would not be read.",
+            stops.accepting("loose_images", "To read only the loose images"),
+            advice="To read those files, give them or their folder as --input, or move the loose "
+            "images away.",
+        )
+
+
+def _is_container(name: str) -> bool:
+    return placing.has_archive_name(name) or has_records_name(name)
