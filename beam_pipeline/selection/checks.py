@@ -1,13 +1,18 @@
 """What can be refused before any image is read."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample.split_names import is_split, split_order
+from beam_pipeline.sample.split_names import TRAIN, is_split, split_order
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources import losses
+from beam_pipeline.sources.findings import IN_TWO_SPLITS, LABELLED_TWICE, Diagnostics, Findings
+from beam_pipeline.sources.losses import Doubt
+
+# A set that is meant to be multi-label has several labels on more than this share of its images.
+_FEW_IMAGES = 0.05
 
 
 def check_input(stats: SampleStats, options: SelectionOptions) -> None:
@@ -33,7 +38,48 @@ def check_input(stats: SampleStats, options: SelectionOptions) -> None:
 
 
 def check_findings(stats: SampleStats, findings: Findings, options: SelectionOptions) -> None:
-    """Stops a run whose input was read with a large part of it missing."""
+    """Stops a run that would lose much of its input, or misread it, unless that is accepted."""
+    diagnostics = findings.diagnostics
+    doubts = [
+        *losses.doubts(diagnostics, made_splits=options.splits.keys()),
+        *_overlapping_splits(stats, diagnostics, options),
+        *_several_labels(stats, diagnostics, options),
+    ]
+    for doubt in doubts:
+        if doubt.name not in options.accept:
+            raise doubt.as_stop()
+
+
+def _overlapping_splits(
+    stats: SampleStats, diagnostics: Diagnostics, options: SelectionOptions
+) -> Iterator[Doubt]:
+    """An image in two splits goes to the held-out one, which may leave little to train on."""
+    count = diagnostics.repairs[IN_TWO_SPLITS]
+    left = stats.images[TRAIN] + stats.images[None]
+    if count > left:
+        yield Doubt(
+            name="overlapping_splits",
+            seen=f"{count:,} images of {options.input} are listed in two splits, such as "
+            f"{diagnostics.examples[IN_TWO_SPLITS]}. That leaves {left:,} to train on.",
+            if_accepted="To write each once, to test if it is listed there, else to validation",
+            advice="Otherwise, list each image in one split.",
+        )
+
+
+def _several_labels(
+    stats: SampleStats, diagnostics: Diagnostics, options: SelectionOptions
+) -> Iterator[Doubt]:
+    """A few rows that contradict each other would make a whole data set multi-label."""
+    count = diagnostics.suspicious[LABELLED_TWICE]
+    if 0 < stats.with_several_labels <= count < _FEW_IMAGES * stats.total:
+        yield Doubt(
+            name="several_labels",
+            seen=f"{count:,} of {stats.total:,} images of {options.input} are listed more than "
+            f"once with different labels, such as {diagnostics.examples[LABELLED_TWICE]}. "
+            "No other image has several labels.",
+            if_accepted="To give each all of its labels, which makes the data set multi-label",
+            advice="If an image should have one label, remove its other rows.",
+        )
 
 
 def _check_included(stats: SampleStats, options: SelectionOptions) -> None:

@@ -34,7 +34,7 @@ class SampleStats:
     classes: Counter[str] = field(default_factory=Counter)
     # The first image of each class, for error messages.
     examples: dict[str, str] = field(default_factory=dict)
-    multi_label: bool = False
+    with_several_labels: int = 0
     grouped: int = 0
     # How many boxes, implausible boxes, masks, captions and class masks there are.
     annotations: Counter[str] = field(default_factory=Counter)
@@ -45,7 +45,7 @@ class SampleStats:
 
     def add(self, samples: Batch) -> None:
         self.images.update(samples["split"])
-        self.multi_label |= any(len(labels) > 1 for labels in set(samples["labels"]))
+        self.with_several_labels += sum(len(labels) > 1 for labels in samples["labels"])
         self.grouped += len(samples) - samples["group"].count(None)
         classes = classes_of(samples)
         first = dict(sorted(zip(classes, samples["id"], strict=True), reverse=True))
@@ -64,7 +64,7 @@ class SampleStats:
 
     def merge(self, other: Self) -> None:
         self.images.update(other.images)
-        self.multi_label |= other.multi_label
+        self.with_several_labels += other.with_several_labels
         self.grouped += other.grouped
         self.annotations.update(other.annotations)
         self.most_keypoints = max(self.most_keypoints, other.most_keypoints)
@@ -99,6 +99,10 @@ class SampleStats:
                 f"The input has over {MOST_CLASSES:,} classes, such as {name!r} for {example}.\n"
                 "If those are not labels, choose another label column, or --input_format flat."
             )
+
+    @property
+    def multi_label(self) -> bool:
+        return self.with_several_labels > 0
 
     @property
     def total(self) -> int:

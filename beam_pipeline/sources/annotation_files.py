@@ -11,7 +11,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
 from beam_pipeline.sources import join, paths, roles
-from beam_pipeline.sources.findings import Finding, SourceMetadata
+from beam_pipeline.sources.findings import SPLIT_WITHOUT_IMAGES, Finding, SourceMetadata
 from beam_pipeline.sources.listing import ListFiles, ListVersions
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.text import TextFile
@@ -202,6 +202,9 @@ def _resolvers(
             # COCO's annotations come in one archive, and each split's images in another.
             if rows and not _is_absent(probe, split):
                 raise
+            if rows:
+                input = probe.options.input
+                plan.diagnostics.tally(input, SPLIT_WITHOUT_IMAGES, split, example=path)
             lost[path] = error
     if not resolvers:
         raise next(iter(lost.values()))

@@ -15,6 +15,7 @@ from beam_pipeline.sources.path_resolver import NoImagesError
 from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.recognition import FOREIGN, FORMATS
+from beam_pipeline.stops import StopError
 
 
 def choose_plan(probe: InputProbe) -> ReadPlan:
@@ -33,8 +34,13 @@ def choose_plan(probe: InputProbe) -> ReadPlan:
     if options.class_masks and not (plan.masks and plan.masks.homes):
         plan.masks = masks.find_masks(probe, options.class_masks, plan.image_folders)
     plan.masks = plan.masks or (masks.seeming_masks(probe) if chosen else None)
+    plan.wants_all_images = not probe.is_file
     if options.input_format == "auto":
         plan.diagnostics.warnings |= set(unread.warnings(probe, seen, plan))
+        if not (chosen or options.class_masks or options.label_pattern):
+            unread.tally_annotations(probe, plan)
+    if options.input_format not in ("folders", "flat"):
+        unread.tally_splits(probe, plan)
     return plan
 
 
@@ -153,11 +159,13 @@ def _verdict(
     except NoImagesError:
         # A stray file that names none of these images leaves no doubt.
         return _UNLIKELY
-    except DataError:
+    except DataError as error:
         # A faulty file may be the one that the user means.
         plan = ReadPlan()
         if is_far:
             return _UNLIKELY
+        if isinstance(error, StopError):
+            raise
     if plan.sidecars:
         homes = plan.sidecars.homes
         count = sum(group.count for group in evidence.groups if (group.folder, group.kind) in homes)

@@ -20,7 +20,13 @@ PREVIEW, REFUSED_MEMBER, REPEATED_NAME = (
     "unsafe member",
     "repeated name",
 )
+TASK_NOT_ANNOTATED = "task without annotation"
 ENCODED_AS = "encoded as "
+# What else a `Tally` counts.
+IMAGE_KEPT, NO_SIDECAR = "image kept", "image without annotation file"
+SHAPE_KEPT, SHAPE_LEFT_OUT = "shape kept", "shape left out"
+UNREAD_FILE, UNREAD_LIST = "unread annotation file", "unread list"
+SPLIT_WITHOUT_IMAGES = "annotated split without images"
 
 
 @dataclass
@@ -58,6 +64,14 @@ class IgnoredFile(NamedTuple):
     reason: str
 
 
+class Tally(NamedTuple):
+    """Something that is counted for each input, so that `losses` can judge each on its own."""
+
+    input: str
+    what: str
+    split: str | None = None
+
+
 @dataclass
 class Diagnostics:
     """What a user should hear."""
@@ -73,6 +87,18 @@ class Diagnostics:
     warnings: set[str] = field(default_factory=set)
     # Those that `ignored` counts. `merge` leaves them behind, and they are listed on their own.
     ignored_files: list[IgnoredFile] = field(default_factory=list)
+    tallies: Counter[Tally] = field(default_factory=Counter)
+    # The first file for some of the tallies.
+    tally_examples: dict[Tally, str] = field(default_factory=dict)
+
+    def tally(
+        self, input: str, what: str, split: str | None = None, *, count: int = 1, example: str = ""
+    ) -> None:
+        """Adds to one of an input's tallies."""
+        key = Tally(input, what, split)
+        self.tallies[key] += count
+        if example:
+            self.tally_examples[key] = min(example, self.tally_examples.get(key, example))
 
     def ignore(self, reason: str, path: str) -> None:
         self.count(self.ignored, reason, path)
@@ -95,6 +121,8 @@ class Diagnostics:
         self.repairs.update(other.repairs)
         for key, example in other.examples.items():
             self.examples[key] = min(example, self.examples.get(key, example))
+        for tally, count in other.tallies.items():
+            self.tally(*tally, count=count, example=other.tally_examples.get(tally, ""))
         self.warnings = set(sorted(self.warnings | other.warnings)[:_MOST_WARNINGS])
 
 

@@ -1,6 +1,5 @@
 """Images in folders, each of which is a wrapper, a split, a class, or only says `images`."""
 
-import contextlib
 import posixpath
 import re
 import unicodedata
@@ -15,6 +14,7 @@ from beam_pipeline.sources.probe import InputProbe
 from beam_pipeline.sources.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow, stem
 from beam_pipeline.sources.split_lists import Unlisted
+from beam_pipeline.stops import StopError
 
 WRAPPER, SPLIT, CLASS, SUBFOLDER = "wrapper", "split", "class", "subfolder"
 # Keras reads no image that is not in a class folder, so people make one up.
@@ -208,16 +208,24 @@ def plan(probe: InputProbe, takes_classes: bool = True) -> ReadPlan:
     made = ReadPlan(masks=finder, row_of_image=rule.row, is_plain=not options.class_masks)
     has_splits = rule.splits or rule.splits_in_classes or options.splits
     if options.input_format == "auto" and not has_splits:
-        # A list that cannot be read draws the warning about unread files.
-        with contextlib.suppress(DataError):
-            lists = split_lists.find_lists(photos.inside_only())
-            if len({each.split for each in lists}) == len(lists) > 1:
-                split_lists.add_lists(made, probe, lists)
-                rule.needs_no_list = Unlisted.beside(lists)
+        lists = _readable_lists(photos)
+        if len({each.split for each in lists}) == len(lists) > 1:
+            split_lists.add_lists(made, probe, lists)
+            rule.needs_no_list = Unlisted.beside(lists)
     is_flat = not (rule.has_classes and (probe.folders(probe.root) or rule.pattern))
     made.metadata.input_formats.add("flat" if is_flat else "folders")
     made.metadata.readings += _readings(photos, rule)
     return made
+
+
+def _readable_lists(probe: InputProbe) -> list[split_lists.SplitList]:
+    try:
+        return split_lists.find_lists(probe.inside_only())
+    except StopError:
+        raise
+    except DataError:
+        # `unread` then tells of the lists.
+        return []
 
 
 def _readings(probe: InputProbe, rule: FolderRule) -> list[str]:

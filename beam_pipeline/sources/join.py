@@ -12,11 +12,14 @@ from beam_pipeline.sample import Blob, Box, Sample, masks
 from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
 from beam_pipeline.sources import inventory, listing, paths
 from beam_pipeline.sources.findings import (
+    IMAGE_KEPT,
     IN_TWO_SPLITS,
     LABELLED_TWICE,
     NO_IMAGE,
+    NO_SIDECAR,
     NOT_LISTED,
-    OUTSIDE_ROOT,
+    SHAPE_KEPT,
+    SHAPE_LEFT_OUT,
     UNUSED_MASK,
     Diagnostics,
 )
@@ -50,13 +53,15 @@ def join(items: list[Any], options: SourceOptions, diagnostics: Diagnostics) -> 
         if entry and (fault := _first(row.fault or None for row in rows)):
             raise DataError(fault)
         if all(row.optional for row in rows):
-            _ignore(entry, rows, diagnostics)
+            _ignore(entry, rows, options, diagnostics)
             continue
         embedded = _first(row.embedded for row in rows)
         entry = entry or FileEntry(embedded or Blob(uri, 0, ""))
-        yield _sample(entry, rows, options, diagnostics)
+        sample = _sample(entry, rows, options, diagnostics)
+        _tally_kept(sample, entry, rows, options, diagnostics)
+        yield sample
     for entry in listed.values():
-        _ignore(entry, [], diagnostics)
+        _ignore(entry, [], options, diagnostics)
 
 
 def _of_records(rows: list[RecordRow], diagnostics: Diagnostics) -> Iterator[Sample]:
@@ -66,15 +71,51 @@ def _of_records(rows: list[RecordRow], diagnostics: Diagnostics) -> Iterator[Sam
         yield Sample.from_plain(f"{row.id}@{row.place}" if rows[1:] else row.id, *row.values[1:])
 
 
-def _ignore(image: FileEntry | None, rows: list[AnnotationRow], diagnostics: Diagnostics) -> None:
+def _tally_kept(
+    sample: Sample,
+    image: FileEntry,
+    rows: list[AnnotationRow],
+    options: SourceOptions,
+    diagnostics: Diagnostics,
+) -> None:
+    split = sample.split or image.split or TRAIN
+    diagnostics.tally(options.input, IMAGE_KEPT, split)
+    if image.needs_sidecar and not any(row.is_sidecar for row in rows):
+        diagnostics.repairs["image_without_annotation_file"] += 1
+        diagnostics.tally(options.input, NO_SIDECAR, split, example=sample.uri)
+    if sample.objects:
+        # A box without area is left out when its image is encoded.
+        flat = sum(not (each.width and each.height) for each in sample.objects)
+        diagnostics.tally(options.input, SHAPE_KEPT, count=len(sample.objects) - flat)
+        diagnostics.tally(options.input, SHAPE_LEFT_OUT, count=flat)
+
+
+def _ignore(
+    image: FileEntry | None,
+    rows: list[AnnotationRow],
+    options: SourceOptions,
+    diagnostics: Diagnostics,
+) -> None:
+    """Records why an image is not written, and why its annotation files are not used."""
+    for row in rows:
+        if row.left_out:
+            diagnostics.ignore(row.left_out, image.file.uri if image else row.uri)
+            return
     if image and image.if_unnamed:
         is_annotated = any(not row.class_mask for row in rows)
-        diagnostics.ignore(NOT_LISTED if is_annotated else image.if_unnamed, image.file.uri)
+        reason = NOT_LISTED if is_annotated else image.if_unnamed
+        diagnostics.ignore(reason, image.file.uri)
+        # Sets such as Pascal VOC have class masks for only a few of their images.
+        is_usable = not options.class_masks or any(row.class_mask for row in rows)
+        if image.is_wanted and is_usable:
+            diagnostics.tally(options.input, reason, image.split, example=image.file.uri)
     for row in (row for row in rows if row.origin):
         # A text that no image is named like, such as a README, is no annotation.
         is_lost = not image and not row.fault and not row.captions
         reason = NO_IMAGE if is_lost else inventory.kind_of(row.origin)
         diagnostics.ignore(UNUSED_MASK if row.class_mask else reason, row.origin)
+        if is_lost and not row.class_mask:
+            diagnostics.tally(options.input, NO_IMAGE, example=row.origin)
 
 
 def _sorted_out(
@@ -157,10 +198,6 @@ def _sample(
         diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, name)
     if _labels_differ(rows):
         diagnostics.count(diagnostics.suspicious, LABELLED_TWICE, name)
-    if not rows[0].id_start and not storage.is_address(name) and not options.allow_outside_root:
-        diagnostics.count(diagnostics.suspicious, OUTSIDE_ROOT, name)
-    if all(each.expects_more for each in rows):
-        diagnostics.repairs["image_without_annotation_file"] += 1
     sample.labels = tuple(dict.fromkeys(label for each in rows for label in each.labels))
     captions = _united(rows, lambda each: each.captions, str)
     sample.captions = tuple(copies[0] for copies in captions)

@@ -35,6 +35,10 @@ class ReadPlan:
     # Files that were passed over on purpose, and so draw no warning.
     excused: set[str] = field(default_factory=set)
     sidecars: Sidecars | None = None
+    # Whether an image that is written without its sidecar lacks what the user asked for.
+    needs_sidecars: bool = False
+    # Whether the user asked for every listed image, and not for those that one file names.
+    wants_all_images: bool = False
     masks: MaskFinder | None = None
     # The row that an image gets just by being there. Its `uri` is filled in later.
     row_of_image: Callable[[str], AnnotationRow | None] | None = None
@@ -57,6 +61,7 @@ class ReadPlan:
 
     def add_sidecars(self, sidecars: Sidecars) -> None:
         self.sidecars, self.is_plain = sidecars, False
+        self.needs_sidecars = True
         folders = sorted({home.resolver.folder for home in sidecars.homes.values()})
         self.image_folders += folders
         self.to_list += folders
@@ -114,7 +119,13 @@ class FileSorter(NamedTuple):
                 yield row
                 continue
             split = self.roles.place(posixpath.dirname(file.uri)).split
-            yield FileEntry(file, UNUSED_MASK if is_mask else NOT_ANNOTATED, split)
+            yield FileEntry(
+                file,
+                if_unnamed=UNUSED_MASK if is_mask else NOT_ANNOTATED,
+                split=split,
+                is_wanted=plan.wants_all_images and not is_mask,
+                needs_sidecar=plan.needs_sidecars,
+            )
             if plan.row_of_image and not is_mask and (row := plan.row_of_image(file.uri)):
                 yield row._replace(uri=file.uri)
 

@@ -31,8 +31,8 @@ class AnnotationRow(NamedTuple):
     id_start: int = 0
     # The start of the spelling that re-rooting took off.
     old_root: str = ""
-    # Set by a list of images that should each have an annotation file.
-    expects_more: bool = False
+    # Whether it comes from an annotation file of the image's own.
+    is_sidecar: bool = False
     # Whether it counts only if another row names the image too.
     optional: bool = False
     # Whether it stands for several rows that gave different labels.
@@ -46,6 +46,8 @@ class AnnotationRow(NamedTuple):
     embedded: Blob | None = None
     # Why its file cannot be parsed. That matters only if an image has the file's stem.
     fault: str = ""
+    # Why the annotation file itself says that the image is not to be written.
+    left_out: str = ""
 
     @property
     def key(self) -> bytes:
@@ -75,6 +77,10 @@ class FileEntry(NamedTuple):
     if_unnamed: str = ""
     # The split that its folders name.
     split: str | None = None
+    # Whether the user asked for the image, so that it is a loss if no row names it.
+    is_wanted: bool = False
+    # Whether it should have an annotation file of its own.
+    needs_sidecar: bool = False
 
     @property
     def key(self) -> bytes:

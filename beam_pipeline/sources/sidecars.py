@@ -202,7 +202,8 @@ class ParseFiles(Task):
         data = storage.read(file.uri, version=file.version) if file.size else b""
         encoding = self.options.encoding or xml_tree.declared_encoding(data)
         if not encoding:
-            notice = text.notice(encoding := text.encoding_of(data), file.uri)
+            encoding = text.sure_encoding(data)
+            notice = text.notice(encoding, file.uri)
             yield from [notice] if notice.suspicious else ()
         for item in self.sidecars.parse(file, text.decode(data, file.uri, encoding)):
             yield self._placed(item, file) if isinstance(item, AnnotationRow) else item
@@ -214,6 +215,6 @@ class ParseFiles(Task):
         )
         assert home
         name = row.uri if home.by_content and row.uri else stem_of(file.uri, home.folder)
-        row = home.placed(row._replace(uri=name, origin=file.uri))
+        row = home.placed(row._replace(uri=name, origin=file.uri, is_sidecar=True))
         join.check_size(row, len(row.objects), self.options)
         return row._replace(optional=True) if chooses and not chooses(row.uri) else row

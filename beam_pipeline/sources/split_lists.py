@@ -1,6 +1,5 @@
 """Text files such as `train.txt`, which name the images of a split, one on each line."""
 
-import functools
 import itertools
 import posixpath
 import re
@@ -34,15 +33,13 @@ class SplitList(NamedTuple):
     folder: str
 
 
-def read(
-    file: TextFile, options: SourceOptions, expects_more: bool = False
-) -> Iterator[AnnotationRow]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow]:
     for line, content in enumerate(map(str.strip, file.lines()), start=1):
         name = match[1] if (match := _IMAGE_FIRST.match(content)) else content
         try:
             if name:
                 name = fields.path(name, "the image")
-                yield AnnotationRow(name, file.path, line, line, expects_more=expects_more)
+                yield AnnotationRow(name, file.path, line, line)
         except fields.Fault as fault:
             raise fault.at(file.path, line) from None
 
@@ -81,14 +78,11 @@ def find_lists(probe: InputProbe) -> list[SplitList]:
     return sorted(each for folders in by_set.values() for each in folders[min(folders, key=rank)])
 
 
-def add_lists(
-    plan: ReadPlan, probe: InputProbe, lists: list[SplitList], expects_more: bool = False
-) -> None:
+def add_lists(plan: ReadPlan, probe: InputProbe, lists: list[SplitList]) -> None:
     divided = annotation_files.splits_to_divide({each.split for each in lists}, probe.options)
-    reader = functools.partial(read, expects_more=expects_more)
     for path, split, resolver, _ in lists:
         split = "" if split in divided else split
-        annotation_files.add_file(plan, probe, path, reader, split, resolver)
+        annotation_files.add_file(plan, probe, path, read, split, resolver)
         plan.is_plain = False
 
 

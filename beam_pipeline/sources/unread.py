@@ -1,12 +1,22 @@
-"""Warnings about files that look like annotations, and that the plan does not read."""
+"""Finds files that look like annotations, and that the plan does not read.
+
+All of them draw a warning. Those that the result seems to need are also tallied for `losses`.
+"""
 
 import posixpath
 import re
 from collections.abc import Iterator
 
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import TRAIN
-from beam_pipeline.sources import paths, recognition, roles
+from beam_pipeline.sources import folders, masks, paths, recognition, roles
+from beam_pipeline.sources.findings import (
+    SPLIT_WITHOUT_IMAGES,
+    UNREAD_FILE,
+    UNREAD_LIST,
+    UNUSED_MASK,
+)
 from beam_pipeline.sources.formats import Evidence
 from beam_pipeline.sources.inventory import TEXT_KINDS, FileGroup
 from beam_pipeline.sources.parsing import delimited
@@ -18,6 +28,9 @@ from beam_pipeline.sources.rows import key_of
 _EXPORT = "Export the annotations as COCO, VOC, YOLO or a table."
 _WITHOUT = "To read the images alone, set --input_format folders."
 _MOST_TABLES = 10
+# The start of a file that annotates a large set names at least this many images.
+_MANY_IMAGES = 100
+_WORD = re.compile(r"""[^\s"',;|<>#]+""")
 
 
 def example(evidence: Evidence) -> str:
@@ -81,7 +94,11 @@ def warnings(probe: InputProbe, seen: dict[str, Evidence], plan: ReadPlan) -> It
             f"their format. {_EXPORT.replace('Export', 'Else export')}"
         )
     if not plan.metadata.input_formats <= {"folders", "flat"}:
-        yield from _unread_lists(probe, plan, told)
+        for split, path in _held_out_lists(probe, plan, told)[:1]:
+            yield (
+                f"{path} may list the {split} images, and was not read. Give the annotations "
+                "a file for each split, or a table a column for --split_column."
+            )
     else:
         files = [f.uri for g in rest if g not in paired for f in g.files if f.uri not in told]
         if suspects := [path for path in files if _may_annotate(probe, path)]:
@@ -91,18 +108,88 @@ def warnings(probe: InputProbe, seen: dict[str, Evidence], plan: ReadPlan) -> It
             )
 
 
-def _unread_lists(probe: InputProbe, plan: ReadPlan, told: set[str]) -> Iterator[str]:
-    """Their images would be trained on."""
+def _held_out_lists(probe: InputProbe, plan: ReadPlan, told: set[str]) -> list[tuple[str, str]]:
+    """Returns the split and the path of each unread file such as `test.txt`."""
     places = probe.splits | {roles.read_name(posixpath.basename(path)).split for path in plan.used}
+    found = []
     for path in (file.uri for file in probe.files(".txt") if file.uri not in told):
         name = roles.read_name(posixpath.basename(path)[:-4])
         is_held_out = name.is_plain and name.split not in (*places, None, TRAIN)
         if is_held_out and not recognition.is_paired(probe, path):
-            yield (
-                f"{path} may list the {name.split} images, and was not read. Give the annotations "
-                "a file for each split, or a table a column for --split_column."
-            )
-            return
+            found.append((str(name.split), path))
+    return found
+
+
+def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
+    """Tallies the splits that the input describes, and that the plan would not write."""
+    input, diagnostics = probe.options.input, plan.diagnostics
+    for split, path in _held_out_lists(probe, plan, plan.used | plan.excused):
+        if probe.roles.place(paths.parent(path)).is_near and _images_named(probe, path):
+            diagnostics.tally(input, UNREAD_LIST, split, example=path)
+
+    homes = plan.sidecars.homes if plan.sidecars else {}
+    kinds = {kind for _, kind in homes}
+    present = {None, *probe.splits, *(home.split for home in homes.values())}
+    for group in (group for group in probe.groups if group.kind in kinds):
+        place = probe.roles.place(group.folder)
+        if place.split not in present and place.is_near and roles.ANNOTATIONS in place.kinds:
+            diagnostics.tally(input, SPLIT_WITHOUT_IMAGES, place.split, example=group.folder)
+
+
+def tally_annotations(probe: InputProbe, plan: ReadPlan) -> None:
+    """Tallies what seems to annotate the images of plain folders that give no classes."""
+    input, diagnostics = probe.options.input, plan.diagnostics
+    photos, finder = folders.photos_of(probe)
+    if folders.find_rule(photos).has_class_folders:
+        return
+    mask_count = probe.image_count - photos.image_count
+    if finder and 2 * mask_count > photos.image_count:
+        for folder in _folder_of_masks(probe, finder):
+            diagnostics.tally(input, UNUSED_MASK, count=mask_count, example=folder)
+
+    for group in probe.groups:
+        if group.kind not in (*TEXT_KINDS, ".mat", ".npy"):
+            continue
+        is_many = 2 * group.count > photos.image_count or group.count > _MANY_IMAGES
+        if is_many and _pairs_with_images(probe, group, plan.used):
+            diagnostics.tally(input, UNREAD_FILE, example=group.files[0].uri)
+        elif group.kind in TEXT_KINDS and probe.roles.place(group.folder).is_near:
+            largest = sorted(group.files, key=lambda file: -file.size)[:_MOST_TABLES]
+            for path in (file.uri for file in largest if file.uri not in plan.used):
+                if _may_annotate(probe, path) and _describes_most_images(photos, path):
+                    diagnostics.tally(input, UNREAD_FILE, example=path)
+
+
+def _folder_of_masks(probe: InputProbe, finder: masks.MaskFinder) -> list[str]:
+    """Returns the value for --class_masks, or nothing if the masks mirror no images."""
+    folder = finder.folders[0] if len(finder.folders) == 1 else probe.root
+    try:
+        masks.find_masks(probe, folder, [])
+    except DataError:
+        return []
+    return [folder]
+
+
+def _images_named(probe: InputProbe, path: str) -> set[str]:
+    """Returns the words at the start of a file that are names of images."""
+    words = {posixpath.basename(word) for word in _WORD.findall(probe.head(path))}
+    return {
+        word for word in words if image_formats.has_image_name(word) or key_of(word) in probe.homes
+    }
+
+
+def _describes_most_images(probe: InputProbe, path: str) -> bool:
+    lines = probe.head(path).strip().split("\n")
+    if not any(len(_WORD.findall(line)) > 1 for line in lines):
+        # A bare list of names has no labels to lose.
+        return False
+    is_table = path.lower().endswith((".csv", ".tsv"))
+    if is_table and len(lines) >= min(probe.image_count, _MANY_IMAGES):
+        # Its rows may name their images in a way that is not understood.
+        return True
+    # Any file has small numbers.
+    named = [word for word in _images_named(probe, path) if not word.isdecimal()]
+    return len(named) > min(probe.image_count / 2, _MANY_IMAGES)
 
 
 def _recognised(name: str, unread: Evidence, plan: ReadPlan) -> str:

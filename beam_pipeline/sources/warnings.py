@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from beam_pipeline.sources import losses
 from beam_pipeline.sources.findings import (
     DIVIDED_GROUP,
     ENCODED_AS,
@@ -10,9 +11,9 @@ from beam_pipeline.sources.findings import (
     NO_IMAGE,
     NOT_ANNOTATED,
     NOT_LISTED,
-    OUTSIDE_ROOT,
     REFUSED_MEMBER,
     REPEATED_NAME,
+    TASK_NOT_ANNOTATED,
     UNUSED_MASK,
     Diagnostics,
 )
@@ -57,15 +58,17 @@ _COUNTED = {
         "Files that were passed over for a later one of the same name in the archives",
         "If both are needed, give each archive as an --input of its own.",
     ),
-    OUTSIDE_ROOT: (
-        "Images named by an absolute path outside the input",
-        "If you trust the annotations, --allow_outside_root says so.",
+    TASK_NOT_ANNOTATED: (
+        "Images whose Label Studio task was skipped or not annotated were not written",
+        "For an image without objects, submit an empty annotation.",
     ),
 }
 
 
 def of_reading(diagnostics: Diagnostics) -> Iterator[str]:
+    """Yields the warnings about an input whose reading was not stopped."""
     yield from sorted(diagnostics.warnings)
+    yield from losses.warnings(diagnostics)
     counts = diagnostics.repairs + diagnostics.ignored + diagnostics.suspicious
     encodings = {
         key: (

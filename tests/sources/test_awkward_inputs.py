@@ -66,15 +66,13 @@ def test_folders_that_all_link_to_each_other_are_refused(tmp_path):
         read(tmp_path)
 
 
-def test_a_path_outside_the_root_is_mentioned_and_its_bytes_are_not(tmp_path):
+def test_the_bytes_of_a_file_outside_the_root_are_not_quoted(tmp_path):
     lay_out(tmp_path, images("far/a.jpg") | {"far/key.jpg": "secret", "set/own.jpg": "<html>"})
     rows = "".join(f"{tmp_path}/{name}.jpg,cat\n" for name in ("far/a", "far/key", "set/own"))
     table = lay_out(tmp_path, {"set/t.csv": rows}) / "set/t.csv"
-    [warning] = convert(table, tmp_path / "out", max_rejected=2).warnings
-    assert f"outside the input: 2, such as {tmp_path}/far/a.jpg" in warning
+    convert(table, tmp_path / "out", max_rejected=2, allow_outside_root=True)
     details = str(read_list(tmp_path / "out", "rejected"))
     assert "secret" not in details and "<html>" in details
-    assert not read(table, allow_outside_root=True)[1].diagnostics.suspicious
 
 
 @pytest.mark.parametrize("rows_held", [1, 100])
@@ -135,12 +133,3 @@ def test_a_folder_that_looks_like_no_class_draws_a_warning(tmp_path, folders, wo
 
     assert [words in each for each in warnings("auto")] == [True] * bool(words)
     assert warnings("folders") == []
-
-
-def test_a_split_without_boxes_beside_one_with_them_draws_a_warning(tmp_path):
-    files = images(*(f"images/{split}/a.jpg" for split in ("train", "val", "test")))
-    lay_out(tmp_path / "in", files | {"labels/train/a.txt": "0 .5 .5 .2 .2", "classes.txt": "cat"})
-    warnings = convert(tmp_path / "in", tmp_path / "out").warnings
-    assert [each.partition(".")[0] for each in warnings if "no boxes" in each] == [
-        "validation has no boxes, and train has"
-    ]

@@ -15,6 +15,7 @@ from tests.support.annotated import (
     TRUE_BOXES,
     box_set,
     boxes,
+    checked,
     images,
     label_studio_task,
     labelme,
@@ -157,6 +158,96 @@ def test_label_studio_takes_the_last_annotation_that_was_not_cancelled(tmp_path)
     samples, found = read(lay_out(tmp_path, {"export.json": [task]} | A))
     assert samples["a.jpg"].labels == ("y",)
     assert found.diagnostics.repairs == {"earlier_annotation_left_out": 1}
+
+
+def test_label_studio_takes_the_ground_truth_before_a_later_annotation(tmp_path):
+    task = label_studio_task("a.jpg", ("rectanglelabels", RECTANGLE | {"rectanglelabels": ["x"]}))
+    task["annotations"] = [task["annotations"][0] | {"ground_truth": True}, {"result": []}]
+    samples, _ = read(lay_out(tmp_path, {"export.json": [task]} | A))
+    assert boxes(samples) == {"a.jpg": [("x", 10, 5, 30, 15)]}
+
+
+def test_label_studio_leaves_out_and_lists_the_tasks_that_nobody_finished(tmp_path):
+    tasks = [label_studio_task(f"{name}.jpg") for name in "abc"]
+    tasks[1]["annotations"][0]["was_cancelled"] = True
+    tasks[2]["annotations"] = []
+    files = {"export.json": tasks} | images("a.jpg", "b.jpg", "c.jpg")
+    samples, found = checked(lay_out(tmp_path, files))
+    assert boxes(samples) == {"a.jpg": []}
+    assert found.diagnostics.ignored_files == [
+        (str(tmp_path / name), "task without annotation") for name in ("b.jpg", "c.jpg")
+    ]
+
+
+@pytest.mark.parametrize("repeats_the_shape", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [("rectanglelabels", RECTANGLE), ("polygonlabels", {"points": [[10, 10], [30, 10], [30, 30]]})],
+)
+def test_label_studio_keeps_answers_about_a_region_off_the_image(
+    tmp_path, kind, shape, repeats_the_shape
+):
+    place = shape if repeats_the_shape else {}
+    task = label_studio_task(
+        "a.jpg",
+        (kind, shape | {kind: ["x"]}),
+        ("choices", place | {"choices": ["hidden"]}),
+        ("textarea", place | {"text": ["a dent"]}),
+        ("choices", {"choices": ["day"]}),
+    )
+    for result, region in zip(task["annotations"][0]["result"], "rrri", strict=True):
+        result["id"] = region
+    samples, _ = checked(lay_out(tmp_path, {"export.json": [task]} | A))
+    assert boxes(samples) == {"a.jpg": [("x", 10, 5, 30, 15)]}
+    assert (samples["a.jpg"].labels, samples["a.jpg"].captions) == (("day",), ())
+
+
+@pytest.mark.parametrize(
+    ("xs", "ys", "found"),
+    [
+        ([10, 60, 60, 10], [5, 5, 30, 5], [("x", 10, 5, 60, 30)]),
+        ([10, 60, 60, 10, 11], [5, 5, 30, 30, 8], [("x", 10, 5, 60, 30)]),
+        ([10, 30, 50, 60], [5, 9, 20, 30], []),
+    ],
+)
+def test_a_via_polyline_is_a_polygon_if_it_is_closed(tmp_path, xs, ys, found):
+    line = {"name": "polyline", "all_points_x": xs, "all_points_y": ys}
+    assert boxes(read(lay_out(tmp_path, via(({"class": "x"}, line)) | A))[0]) == {"a.jpg": found}
+
+
+def test_cvat_joins_a_group_of_one_label_and_keeps_crowds(tmp_path):
+    def box(label, left, group, crowd="false"):
+        return (
+            f'<box label="{label}" xtl="{left}" ytl="5" xbr="{left + 10}" ybr="9" '
+            f'group_id="{group}"><attribute name="is_crowd">{crowd}</attribute></box>'
+        )
+
+    drawn = [
+        box("x", 10, 1),
+        box("y", 20, 1),
+        box("x", 50, 1),
+        box("x", 0, 0, "true"),
+        box("x", 70, 0),
+    ]
+    samples, _ = read(lay_out(tmp_path, cvat("".join(drawn)) | A))
+    assert [(each.label, each.box, each.crowd) for each in samples["a.jpg"].objects] == [
+        ("x", (10, 5, 60, 9), False),
+        ("y", (20, 5, 30, 9), False),
+        ("x", (0, 5, 10, 9), True),
+        ("x", (70, 5, 80, 9), False),
+    ]
+
+
+def test_the_mask_of_a_cvat_group_covers_its_painted_and_outlined_parts(tmp_path):
+    drawn = (
+        '<mask label="x" group_id="2" rle="0, 6" left="7" top="4" width="3" height="2"/>'
+        '<polygon label="x" group_id="2" points="20,10;30,10;30,20;20,20"/>'
+        '<box label="x" group_id="2" xtl="7" ytl="4" xbr="30" ybr="20"/>'
+    )
+    expected = np.zeros((50, 100), bool)
+    expected[4:6, 7:10] = expected[10:20, 20:30] = True
+    [mask] = stored_masks(lay_out(tmp_path / "in", cvat(drawn) | A))
+    assert np.array_equal(mask, expected)
 
 
 def test_label_studio_finds_its_own_copies_of_the_images(tmp_path):

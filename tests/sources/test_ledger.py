@@ -58,19 +58,17 @@ def test_plan_shows_the_counts_and_how_it_read_the_layout(counted, tmp_path, cli
 
 WARNED = {
     "only one class, cats": images("cats/a.jpg"),
-    "--class_masks": images("images/a.jpg", "masks/a.png"),
+    "--class_masks": images("images/a.jpg", "images/b.jpg", "images/c.jpg", "masks/a.png"),
     "have the stems of images": PETS | {"cats/a.mat": "1", "dogs/b.mat": "2"},
     "in the KITTI format": PETS | {"cats/a.txt": "Car" + " 1" * 14},
     "train_test_split.txt": PETS | {"train_test_split.txt": "1 1\n2 0\n"},
-    "may list the test images": images("a.jpg") | {"l.csv": "a.jpg,cat", "test_list.txt": "a.jpg"},
+    "may list the test images": images("a.jpg") | {"l.csv": "a.jpg,cat", "test_list.txt": "17"},
     "none of the set's splits": images("a.jpg", "b.jpg")
     | {"a.xml": voc_xml(), "b.xml": voc_xml(), "ImageSets/Main/train.txt": "a"},
-    "'Dress' and 'dress'": PETS | {"t.csv": "cats/a.jpg,Dress\ndogs/b.jpg,dress"},
-    "'NA' became a class": PETS | {"t.csv": "cats/a.jpg,NA\ndogs/b.jpg,dress"},
     "several categories called 'cat'": images("a.jpg")
     | {"c.json": coco(["a.jpg"], [BOX], ("cat", "cat"))},
-    "Files read as cp1251": PETS
-    | {"t.csv": "cats/a.jpg,кошка\ndogs/b.jpg,собака".encode("cp1251")},
+    "Files read as cp932": images("a.jpg")
+    | {"a.txt": "犬が公園の芝生の上を走っています".encode("cp932")},
     "more than 8 bits that use little of their range: 1": {
         "a.tif": tiff(np.full((4, 4), 4095, np.uint16)),
         "b.tif": tiff(np.full((4, 4), 40000, np.uint16)),

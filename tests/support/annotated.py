@@ -7,8 +7,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.config.views import SelectionOptions, SourceOptions
 from beam_pipeline.sample.batches import Batch
+from beam_pipeline.selection import checks
+from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources import join, stages, tasks
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.findings import Finding, Findings
@@ -73,6 +75,17 @@ def read(source, output="/nowhere/records", **options):
         else:
             assert samples.setdefault(item.id, item) is item, f"{item.id} came twice"
     return dict(sorted(samples.items())), findings
+
+
+def checked(source, output="/nowhere/records", **options):
+    """Like `read`, but raises the stops that a run raises before it reads any image."""
+    samples, findings = read(source, output, **options)
+    stats = SampleStats()
+    if samples:
+        stats.add(Batch.of(list(samples.values())))
+    view = Config(input=source, output=output, **options).view(SelectionOptions)
+    checks.check_findings(stats, findings, view)
+    return samples, findings
 
 
 def shown(samples, field):

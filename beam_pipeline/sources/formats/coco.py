@@ -13,7 +13,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Box, as_box, masks
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources import annotation_files
-from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
+from beam_pipeline.sources.findings import SHAPE_LEFT_OUT, Diagnostics, Finding, SourceMetadata
 from beam_pipeline.sources.formats import AnnotationFormat, Evidence
 from beam_pipeline.sources.masks import MaskFinder, find_masks, paired_masks
 from beam_pipeline.sources.parsing import fields
@@ -321,7 +321,10 @@ class _File:
             "If they differ, rename one."
             for name in twice[:3] * self._has_classes
         }
-        return declared, Diagnostics(repairs=+self._repairs, warnings=warnings)
+        found = Diagnostics(repairs=+self._repairs, warnings=warnings)
+        without_area = self._repairs["object_left_out_without_area"]
+        found.tally(self._options.input, SHAPE_LEFT_OUT, count=without_area)
+        return declared, found
 
 
 def _run_lengths(shape: dict[str, Any], max_pixels: int) -> str:

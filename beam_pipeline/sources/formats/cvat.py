@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -22,6 +23,14 @@ from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(r"<annotations>\s*<(version|meta|image)\b")
 _LARGEST_FILE = 500_000_000
+_CROWD_ATTRIBUTES = ("is_crowd", "iscrowd")
+
+
+class _Shape(NamedTuple):
+    """One part of an object. `drawn` is the object that it would be on its own."""
+
+    tag: str
+    drawn: Box
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
@@ -37,16 +46,21 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Fin
     element, has_classes = root, False
     try:
         for image in root.findall("image"):
-            element, line, labels, objects = image, int(image.attrib["line"]), [], []
+            element, line, labels = image, int(image.attrib["line"]), []
+            groups: dict[tuple[str, str], list[_Shape]] = {}
             name = fields.path(image.get("name"), "`name`")
             size = fields.declared_size([image.get("width"), image.get("height")])
-            for element in image:
+            for place, element in enumerate(image):
                 if not element.get("label"):
                     drawn.left_out("unlabelled")
                 elif element.tag != "tag":
-                    objects += _objects(element, size, drawn)
+                    for box in _objects(element, size, drawn):
+                        shape = _Shape(element.tag, box._replace(crowd=_is_crowd(element)))
+                        groups.setdefault((box.label, _group(element, place)), []).append(shape)
                 elif "labels" in options.include:
                     labels.append(fields.class_name(element.get("label"), "`label`"))
+            element = image
+            objects = [_as_one(parts) for parts in groups.values()]
             has_classes |= bool(labels or objects)
             split = split_named(image.get("subset", ""))
             yield AnnotationRow(name, path, line, line, split, tuple(labels), tuple(objects), size)
@@ -57,6 +71,32 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Fin
         raise fault.at(path, element.attrib["line"]) from None
     yield SourceMetadata.declaring(declared)
     yield from drawn.findings()
+
+
+def _group(element: Element, place: int) -> str:
+    """Returns what the shapes of one object share. CVAT's group 0 is no group."""
+    group = element.get("group_id", "")
+    return f"shape {place}" if group in ("", "0") else group
+
+
+def _is_crowd(element: Element) -> bool:
+    return any(
+        fields.truth(each.text, "`is_crowd`")
+        for each in element.findall("attribute")
+        if each.get("name", "").lower() in _CROWD_ATTRIBUTES
+    )
+
+
+def _as_one(parts: list[_Shape]) -> Box:
+    """Joins the shapes of a group. A box that is grouped with an outline adds no pixels to it."""
+    if len(parts) == 1:
+        return parts[0].drawn
+    outlines = [part for part in parts if part.tag != "box"] or parts
+    return parts[0].drawn._replace(
+        box=fields.bounds([edge for part in parts for edge in part.drawn.box]),
+        crowd=any(part.drawn.crowd for part in parts),
+        mask=shapes.union([part.drawn.mask for part in outlines if part.drawn.mask]),
+    )
 
 
 def _objects(element: Element, size: DeclaredSize | None, drawn: Drawing) -> list[Box]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, image_formats
 from beam_pipeline.sources import annotation_files
-from beam_pipeline.sources.findings import Finding
+from beam_pipeline.sources.findings import TASK_NOT_ANNOTATED, Finding
 from beam_pipeline.sources.formats import AnnotationFormat, Evidence, shapes, signed
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.parsing import fields
@@ -26,6 +26,10 @@ from beam_pipeline.sources.rows import AnnotationRow
 _SIGN = re.compile(r'\A\s*\[\s*\{(?=.*?"data"\s*:\s*\{)(?=.*?"result"\s*:\s*\[)', re.DOTALL)
 # Label Studio puts it before the name of an uploaded file.
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
+# A result whose value has one of these is about a region, and not about the whole image.
+_GEOMETRY = {"x", "points", "rle", "vertices"}
+# These answer a question about the image or a region, and draw nothing.
+_ANSWERS = {"choices", "textarea", "rating", "number", "datetime", "relation"}
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
@@ -53,28 +57,29 @@ def _row(drawn: Drawing, task: dict[str, Any]) -> AnnotationRow:
     name = fields.path(data.get("image") or next(images, None), "the image in `data`")
     if name.startswith("/data/"):
         name = unquote(name.rpartition("?d=")[2])
-    made = [
-        fields.mapping(each, "an annotation")
-        for each in fields.listed(task.get("annotations"), "`annotations`")
-    ]
-    made = [each for each in made if not each.get("was_cancelled")]
-    # Several people may annotate one task. Their boxes together would count each object twice.
-    drawn.note("earlier_annotation_left_out", len(made[:-1]))
+    annotation = _chosen_annotation(task, drawn)
+    if annotation is None:
+        return AnnotationRow(name, optional=True, left_out=TASK_NOT_ANNOTATED)
+    results = [_Result.of(each) for each in fields.listed(annotation.get("result"), "`result`")]
+    regions = {each.id for each in results if each.kind not in _ANSWERS} - {None}
+    # With a separate <Labels> tag a shape comes twice under one id, once with its class.
+    labelled = {each.id for each in results if each.kind == "labels"} - {None}
     labels, captions, objects = [], [], []
-    for result in _results(made[-1]) if made else ():
-        if not (kind := fields.text(result.get("type"), "`type`")):
-            raise fields.Fault("a result has no `type`")
-        value = fields.mapping(result.get("value", {}), "`value`")
-        if kind == "choices" and "x" not in value:
-            labels += [
-                fields.class_name(v, "a choice") for v in fields.listed(value.get(kind), kind)
-            ]
-        elif kind == "textarea" and "x" not in value:
-            captions += [
-                fields.text(v, "a text") for v in fields.listed(value.get("text"), "`text`")
-            ]
+    for result in results:
+        kind, value = result.kind, result.value
+        if kind not in _ANSWERS:
+            if kind == "labels" or result.id not in labelled:
+                objects += _objects(kind, value, result.whole, drawn)
+        elif result.id in regions or not _GEOMETRY.isdisjoint(value):
+            drawn.note("answer_about_region_left_out")
+        elif kind == "choices":
+            choices = fields.listed(value.get(kind), kind)
+            labels += [fields.class_name(each, "a choice") for each in choices]
+        elif kind == "textarea":
+            texts = fields.listed(value.get("text"), "`text`")
+            captions += [fields.text(each, "a text") for each in texts]
         else:
-            objects += _objects(kind, value, result, drawn)
+            drawn.note(f"{kind}_left_out")
     return AnnotationRow(
         name,
         labels=tuple(labels) if "labels" in include else (),
@@ -83,13 +88,41 @@ def _row(drawn: Drawing, task: dict[str, Any]) -> AnnotationRow:
     )
 
 
-def _results(annotation: dict[str, Any]) -> list[dict[str, Any]]:
-    """With a separate <Labels> tag a shape comes twice under one id, once with its class."""
-    results = [
-        fields.mapping(r, "a result") for r in fields.listed(annotation.get("result"), "`result`")
-    ]
-    labelled = {str(each.get("id")) for each in results if each.get("type") == "labels"}
-    return [r for r in results if r.get("type") == "labels" or str(r.get("id", "")) not in labelled]
+def _chosen_annotation(task: dict[str, Any], drawn: Drawing) -> dict[str, Any] | None:
+    """Returns the ground truth, else the last annotation, or None if nobody finished the task.
+
+    Several people may annotate one task. Their boxes together would count each object twice.
+    """
+    listed = fields.listed(task.get("annotations"), "`annotations`")
+    annotations = [fields.mapping(each, "an annotation") for each in listed]
+    finished = [each for each in annotations if not each.get("was_cancelled")]
+    if not finished:
+        return None
+    drawn.note("earlier_annotation_left_out", len(finished) - 1)
+    ground_truths = [each for each in finished if each.get("ground_truth")]
+    return (ground_truths or finished)[-1]
+
+
+class _Result(NamedTuple):
+    """One shape or answer of an annotation. Those of one region share an id."""
+
+    id: str | None
+    kind: str
+    value: dict[str, Any]
+    whole: dict[str, Any]
+
+    @classmethod
+    def of(cls, item: Any) -> Self:
+        whole = fields.mapping(item, "a result")
+        kind = fields.text(whole.get("type"), "`type`")
+        if not kind:
+            raise fields.Fault("a result has no `type`")
+        return cls(
+            id=str(whole["id"]) if whole.get("id") is not None else None,
+            kind=kind,
+            value=fields.mapping(whole.get("value", {}), "`value`"),
+            whole=whole,
+        )
 
 
 def _objects(kind: str, value: dict[str, Any], result: dict[str, Any], drawn: Drawing) -> list[Box]:

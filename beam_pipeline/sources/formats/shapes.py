@@ -10,11 +10,15 @@ import numpy as np
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.findings import SHAPE_LEFT_OUT, Diagnostics
 from beam_pipeline.sources.parsing import fields
 from beam_pipeline.sources.parsing.fields import Fault
 
 _POINTS_OF_AN_ELLIPSE = 64
+# In multiples of the image's longer side.
+_FARTHEST_POINT = 4
+# The annotator meant these to be no objects.
+_NO_OBJECTS = ("ignored", "empty")
 # x, y, x, y, ...
 Outline = Sequence[float]
 
@@ -39,12 +43,34 @@ def turned(outline: Outline, degrees: float, pivot: Sequence[float] | None = Non
     return ((points - centre) @ rotation + centre).ravel().tolist()
 
 
+def union(parts: list[str]) -> str:
+    """Returns the mask that covers these masks of one image, be they polygons or painted."""
+    decoded = [masks.shape_of(part) for part in parts]
+    polygons = [polygon for each in decoded if isinstance(each, list) for polygon in each]
+    painted = [each for each in decoded if isinstance(each, dict)]
+    if not painted:
+        return masks.from_polygons(polygons)
+
+    from pycocotools import mask as coco
+
+    size = Size(*painted[0]["size"])
+    runs = [{"size": [size.height, size.width], "counts": each["counts"]} for each in painted]
+    encoded = coco.frPyObjects(runs, size.height, size.width)
+    for polygon in polygons:
+        # pycocotools allocates memory for the whole length of an outline.
+        if np.abs(polygon).max() > _FARTHEST_POINT * max(size):
+            raise Fault("a polygon lies far outside its image")
+        encoded += coco.frPyObjects([polygon], size.height, size.width)
+    return masks.from_runs(size, coco.merge(encoded)["counts"].decode())
+
+
 @dataclass
 class Drawing:
     """Makes boxes, and counts what it changes or leaves out. Each method gives one box or none."""
 
     options: SourceOptions
     _repairs: Counter[str] = field(default_factory=Counter)
+    _objects_left_out: int = 0
 
     def outlined(self, label: str, *outlines: Outline, relative: bool = False) -> list[Box]:
         """One object, of one or several parts."""
@@ -55,6 +81,7 @@ class Drawing:
         kept = [list(each) for each in outlines if len(each) >= 6]
         self._repairs["polygon_left_out"] += len(outlines) - len(kept)
         if not kept:
+            self._objects_left_out += 1
             return []
         mask = masks.from_polygons(kept) if "masks" in self.options.include else ""
         box = fields.bounds([value for each in kept for value in each])
@@ -78,10 +105,16 @@ class Drawing:
         """For a shape with no area, such as a line, or one that is not read."""
         known = kind.isalpha() and kind.isascii() and len(kind) < 20
         self._repairs[f"shape_left_out_{kind if known else 'other'}"] += self.options.wants_objects
+        if self.options.wants_objects and kind not in _NO_OBJECTS:
+            self._objects_left_out += 1
         return []
 
     def note(self, repair: str, count: int = 1) -> None:
         self._repairs[repair] += count
 
     def findings(self) -> list[Diagnostics]:
-        return [Diagnostics(repairs=+self._repairs)] if +self._repairs else []
+        if not +self._repairs:
+            return []
+        found = Diagnostics(repairs=+self._repairs)
+        found.tally(self.options.input, SHAPE_LEFT_OUT, count=self._objects_left_out)
+        return [found]

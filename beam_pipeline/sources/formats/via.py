@@ -1,6 +1,7 @@
 """The VGG Image Annotator's JSON, versions 1 and 2: an export or a whole project."""
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(r'"_via_img_metadata"|"shape_attributes"\s*:|"file_attributes"\s*:')
 _CLASS_ATTRIBUTE = re.compile(r"(object_?)?(label|class|category|name|type)s?", re.IGNORECASE)
+# The gap that a closed line may have between its ends, as a share of its length.
+_WIDEST_GAP = 0.15
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
@@ -79,12 +82,22 @@ def _outline(shape: dict[str, Any]) -> shapes.Outline | None:
             radians = fields.number(shape.get("theta", 0), "`theta`")
             upright = shapes.ellipse(*fields.members(shape, "cx", "cy", "rx", "ry"))
             return shapes.turned(upright, math.degrees(radians))
-        case "polygon":
+        case "polygon" | "polyline" as kind:
             xs, ys = (fields.numbers(shape.get(f"all_points_{a}"), "a polygon") for a in "xy")
             if len(xs) != len(ys):
                 raise Fault(f"a polygon has {len(xs)} values of x, and {len(ys)} of y")
-            return [float(value) for point in zip(xs, ys, strict=True) for value in point]
+            points = list(zip(xs, ys, strict=True))
+            if kind == "polygon" or _is_closed(points):
+                return [float(value) for point in points for value in point]
     return None
+
+
+def _is_closed(points: list[tuple[float, float]]) -> bool:
+    """Whether a line ends near its start. People outline objects with VIA's polyline tool."""
+    if len(points) < 4:
+        return False
+    length = sum(math.dist(*pair) for pair in itertools.pairwise(points))
+    return math.dist(points[0], points[-1]) <= _WIDEST_GAP * length
 
 
 FORMAT = AnnotationFormat(

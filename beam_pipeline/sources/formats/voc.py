@@ -40,9 +40,10 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
             if name.lower() == "imagesets":
                 probe.include(storage.join(kit, name))
     made, lists = ReadPlan(), split_lists.find_lists(probe)
-    split_lists.add_lists(made, probe, lists, expects_more=True)
+    split_lists.add_lists(made, probe, lists)
     parse = functools.partial(_parse, probe.options)
     made.add_sidecars(Sidecars(homes, parse, split_lists.Unlisted.beside(lists)))
+    made.needs_sidecars = probe.options.wants_objects
     return made
 
 

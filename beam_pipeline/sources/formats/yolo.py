@@ -56,6 +56,7 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     )
     made.row_of_image = images.row
     made.add_sidecars(Sidecars(homes, _Reader(options, settings, names).parse, images.has))
+    made.needs_sidecars = options.wants_objects
     made.metadata.keypoint_mirrors = settings.flip_idx
     for each in names.values() if options.wants_objects else ():
         made.metadata.merge(SourceMetadata.declaring(each[n] for n in sorted(each)))

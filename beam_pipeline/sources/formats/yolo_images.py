@@ -1,4 +1,4 @@
-"""Which images belong to a YOLO set. One without a label file does too: it has no objects."""
+"""Which images belong to a YOLO set. One without a label file does too, as a background image."""
 
 import posixpath
 import re
