@@ -33,7 +33,7 @@ def plan(
     ):
         started, last = time.monotonic(), commits.last(request.config.output)
         # Comparing with a data set takes every picture, and so does a sample with its masks.
-        needs_all = last or request.config.base or request.config.class_masks
+        needs_all = bool(last or request.config.base or request.config.class_masks)
         needs_all = needs_all or request.config.value_range == "auto"
         for is_glance in (not needs_all, False):
             config = request.config.unpacking_to(unpacked, is_glance)

@@ -13,6 +13,18 @@ from beam_pipeline.dataset.stats import Changes, Stats
 
 ADDED, REMOVED, UNCHANGED, RENAMED = "added", "removed", "unchanged", "renamed"
 CHANGED, RELABELLED, MOVED = "changed", "relabelled", "moved"
+# These options decide the stored picture of a file, at a given size and format.
+PICTURE_OPTIONS = (
+    "fit",
+    "interpolation",
+    "quality",
+    "channels",
+    "background",
+    "color",
+    "value_range",
+    "bands",
+    "transform_digest",
+)
 
 
 def between(old: ManifestRow | None, new: ManifestRow | None) -> list[str]:
@@ -25,12 +37,20 @@ def between(old: ManifestRow | None, new: ManifestRow | None) -> list[str]:
         not old.annotations_digest or old.annotations_digest != new.annotations_digest
     )
     applies = {
-        CHANGED: not same_bytes(old.sha256, new.sha256),
+        CHANGED: not (same_bytes(old.sha256, new.sha256) and _same_pictures(old, new)),
         RELABELLED: is_reannotated or set(old.labels) != set(new.labels),
         MOVED: old.split != new.split,
     }
     found = [name for name in applies if applies[name]] or [UNCHANGED]
     return found + [RENAMED] * (old.id != new.id)
+
+
+def _same_pictures(old: ManifestRow, new: ManifestRow) -> bool:
+    """Compares the stored pictures at the sizes that both rows have a checksum for."""
+    if old.picture_checksums == new.picture_checksums:
+        return True
+    before, after = old.checksums_by_size(), new.checksums_by_size()
+    return all(before[size] == after[size] for size in before.keys() & after.keys())
 
 
 def same_bytes(old: str | None, new: str | None) -> bool:

@@ -12,6 +12,7 @@ from beam_pipeline.dataset.manifest import (
     REJECTED,
     WRITTEN,
     ManifestRow,
+    picture_checksums,
     stored_annotations_digest,
 )
 from beam_pipeline.dataset.record import Record
@@ -28,19 +29,27 @@ def derive(
 ) -> Iterator[tuple[list[ManifestRow], list[list[Place]]]]:
     """Some rows at a time, and their places at each size. What a cap dropped left no trace."""
     for split in stats.splits:
-        first, *others = (_records(folder, stats, split, size) for size in stats.sizes)
-        rows = ((row_of(record, stats, split), place) for record, place in first)
-        while pairs := list(itertools.islice(rows, at_once)):
-            places = [[place for _, place in itertools.islice(o, len(pairs))] for o in others]
-            if any(len(each) < len(pairs) for each in places):
-                raise published.damaged_shard(folder, f"the sizes of {split} differ in length")
-            yield [row for row, _ in pairs], [[place for _, place in pairs], *places]
+        written = _written(folder, stats, split)
+        while pairs := list(itertools.islice(written, at_once)):
+            rows, places = zip(*pairs, strict=True)
+            yield list(rows), [list(of_one_size) for of_one_size in zip(*places, strict=True)]
     left_out = itertools.chain(
         read_list(folder, layout.REJECTED, _rejected),
         read_list(folder, layout.DUPLICATES, _dropped),
     )
     while some := list(itertools.islice(left_out, at_once)):
         yield some, []
+
+
+def _written(folder: str, stats: Stats, split: str) -> Iterator[tuple[ManifestRow, list[Place]]]:
+    """Yields the row of each record of a split, and the record's place at each size."""
+    by_size = [_records(folder, stats, split, size) for size in stats.sizes]
+    for found in itertools.zip_longest(*by_size):
+        if None in found:
+            raise published.damaged_shard(folder, f"the sizes of {split} differ in length")
+        checksums = picture_checksums(stats.sizes, [record.image for record, _ in found])
+        row = row_of(found[0][0], stats, split)._replace(picture_checksums=checksums)
+        yield row, [place for _, place in found]
 
 
 def _records(folder: str, stats: Stats, split: str, size: str) -> Iterator[tuple[Record, Place]]:

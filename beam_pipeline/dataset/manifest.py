@@ -1,8 +1,10 @@
 """What is known of each image, beside its record."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
+
+import google_crc32c
 
 from beam_pipeline.dataset import example, keys
 from beam_pipeline.sample import Reject, Sample, fast_json, hashing
@@ -59,6 +61,8 @@ class ManifestRow(NamedTuple):
     sharpness: float | None = None
     annotations_digest: str | None = None
     stored_annotations_digest: str | None = None
+    # See `picture_checksums`. Rows that an earlier release wrote have none.
+    picture_checksums: str | None = None
     # What `changes.between` says of it and its row in the base, joined by spaces.
     change: str | None = None
     # `example.describe` of the record, and its `Summands`, as JSON.
@@ -92,10 +96,31 @@ class ManifestRow(NamedTuple):
             return self
         sums = self.sums()
         moments = [sums.moments[held.index(size)] for size in wanted]
-        return self._replace(summands=sums._replace(moments=moments).to_json())
+        checksums = self.checksums_by_size()
+        return self._replace(
+            summands=sums._replace(moments=moments).to_json(),
+            picture_checksums=_joined((s, checksums[s]) for s in wanted) if checksums else None,
+        )
+
+    def checksums_by_size(self) -> dict[str, str]:
+        """Returns the checksum of the stored picture at each size, or nothing if not known."""
+        return dict(pair.split(":") for pair in (self.picture_checksums or "").split())
 
     def as_reject(self) -> Reject:
         return Reject(self.id, self.reason or "", self.detail or "")
+
+
+def picture_checksums(sizes: Iterable[str], pictures: Iterable[bytes]) -> str:
+    """Returns the CRC-32C of the stored picture at each size, as in `224x224:0a1b2c3d`.
+
+    A row's `sha256` is of the source file, so it stays the same when a transform changes.
+    """
+    checksums = [f"{google_crc32c.value(picture):08x}" for picture in pictures]
+    return _joined(zip(sizes, checksums, strict=True))
+
+
+def _joined(checksums: Iterable[tuple[str, str]]) -> str:
+    return " ".join(map(":".join, checksums))
 
 
 def annotations_digest(sample: Sample) -> str | None:

@@ -15,6 +15,8 @@ from beam_pipeline.errors import RESTORE, DataError, NotFoundError
 
 ROWS_PER_FILE, _ROWS_PER_GROUP = 50_000, 5000
 RECORDS = "records"
+# The manifests of earlier releases lack this column.
+_ADDED_LATER = "picture_checksums"
 
 _TEXT, _NUMBER = pa.string(), pa.int64()
 _PLACE = pa.struct([("size", _TEXT), ("shard", _TEXT), ("offset", _NUMBER), ("length", _NUMBER)])
@@ -142,7 +144,10 @@ def read_file(path: str, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
         file = parquet.ParquetFile(
             pa.BufferReader(storage.read(path)), page_checksum_verification=True
         )
-        table = file.read(columns, use_threads=False).select(columns).cast(wanted)
+        table = file.read(columns, use_threads=False)
+        if _ADDED_LATER not in file.schema_arrow.names:
+            table = table.append_column(_ADDED_LATER, pa.nulls(len(table), _TEXT))
+        table = table.select(columns).cast(wanted)
         table.validate(full=True)
     except (NotFoundError, pa.ArrowException, OSError, KeyError, ValueError) as error:
         cause = "missing" if isinstance(error, NotFoundError) else "damaged"

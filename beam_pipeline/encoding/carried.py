@@ -28,7 +28,8 @@ def encode(encoder: Encoder, spec: EncodeSpec, unit: WorkUnit, first: int) -> It
             source=sample.uri,
             source_version=sample.version,
         )
-        yield Encoded(row, (), f"{row.sha256}{NO_MASK}", 0, spans)
+        contents = f"{row.sha256}{NO_MASK}{stored[sample.id].carried_pictures}"
+        yield Encoded(row, (), contents, 0, spans)
 
 
 def _is_the_same(sample: Sample, stored: StoredRecords | None, spec: EncodeSpec) -> bool:

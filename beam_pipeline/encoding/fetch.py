@@ -41,6 +41,11 @@ class StoredRecords(NamedTuple):
     # Set if they are the sample's source, and so have its annotations too.
     carried: Carried | None = None
 
+    @property
+    def carried_pictures(self) -> str:
+        """Returns the checksums of an input's pictures, which their source's hash does not show."""
+        return (self.carried and self.row.picture_checksums) or ""
+
     @classmethod
     def carried_by(cls, samples: Batch) -> dict[str, "StoredRecords"]:
         """By id, those of an input that is a data set."""
@@ -71,7 +76,8 @@ class Fetched:
     @property
     def contents(self) -> str:
         """A hash of all that was read."""
-        return self.sha256 + hashlib.sha256(self.class_mask).hexdigest()
+        hashes = self.sha256 + hashlib.sha256(self.class_mask).hexdigest()
+        return hashes + (self.stored.carried_pictures if self.stored else "")
 
 
 def fetch(

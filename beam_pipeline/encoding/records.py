@@ -7,7 +7,13 @@ from typing import Any
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import containers, example, keys
 from beam_pipeline.dataset.looks import count_odd_boxes
-from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow, Summands, stored_annotations_digest
+from beam_pipeline.dataset.manifest import (
+    WRITTEN,
+    ManifestRow,
+    Summands,
+    picture_checksums,
+    stored_annotations_digest,
+)
 from beam_pipeline.encoding.annotations.features import annotation_features, carried_features
 from beam_pipeline.encoding.pixels import Converted
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -61,6 +67,7 @@ def build_records(
         odd_boxes=odd_boxes,
         **file.looks._asdict(),
         stored_annotations_digest=stored_annotations_digest(annotations[0]),
+        picture_checksums=picture_checksums(options.size_names, [i.encoded for i in file.images]),
         record_keys=_as_json(tuple(example.describe(every_feature))),
         summands=Summands(counts, measures, [image.moments for image in file.images]).to_json(),
     )

@@ -24,6 +24,7 @@ from beam_pipeline.sample.batches import Batch, Same
 from beam_pipeline.sample.split_names import TRAIN, split_order
 from beam_pipeline.selection import units
 from beam_pipeline.selection.base import LAST_ID, BaseRow, PackedRow, unpacked
+from beam_pipeline.sources.containers.data_set import CARRIED, Carried
 
 # Small buckets reuse their memory. Too many would cut each batch into crumbs.
 _ROWS_PER_BUCKET, _FEW_BUCKETS, _MOST_ROWS_PER_BUCKET = 8000, 32, 50_000
@@ -156,19 +157,41 @@ class Standing(NamedTuple):
 
 def with_standing(samples: Batch) -> Batch:
     columns = (samples[name] for name in ("sha256", "own", "twin"))
-    found = Batch.of(list(map(_standing, samples.items(), *columns)))
+    found = Batch.of(list(map(_standing, samples.items(), *columns, _carried_checksums(samples))))
     return samples.with_columns(**dict(zip(Standing._fields, found.columns(), strict=True)))
 
 
+def _carried_checksums(samples: Batch) -> Iterator[str | None]:
+    """Yields the `picture_checksums` of each sample whose pictures come from a data set.
+
+    They are empty if that set does not know them, and None for any other sample.
+    """
+    for packed in samples[CARRIED] if CARRIED in samples else [None] * len(samples):
+        yield (Carried.unpack(packed).row.picture_checksums or "") if packed else None
+
+
+def _has_same_pictures(sample: Sample, carried: str | None, row: ManifestRow) -> bool:
+    """A carried picture has the hash of its first source, whatever was done to it since."""
+    if carried is None or not row.is_written:
+        return True
+    if carried and row.picture_checksums:
+        return carried == row.picture_checksums
+    return (row.source, row.source_version) == (sample.uri, sample.version)
+
+
 def _standing(
-    sample: Sample, sha256: str | None, own: bytes | None, twin: bytes | None
+    sample: Sample, sha256: str | None, own: bytes | None, twin: bytes | None, carried: str | None
 ) -> Standing:
     if not (earlier := unpacked(own)):
         return Standing(BaseRow.unpack(twin).row.split if twin else None, 2, None, None, False)
     row = earlier.row
     was_capped = row.status == DROPPED and not row.sha256
     seniority = 2 if was_capped else int(tuple(row.labels) != sample.labels)
-    is_same = not was_capped and is_as_it_was(sample, sha256, row)
+    is_same = (
+        not was_capped
+        and is_as_it_was(sample, sha256, row)
+        and _has_same_pictures(sample, carried, row)
+    )
     return Standing(row.split, seniority, earlier.position, row.source_id, is_same)
 
 
@@ -188,8 +211,9 @@ def foresee(samples: Batch) -> Counter[str]:
     """The counts of `changes.between`, and of `WRITTEN`, if reading brings no surprise."""
     counts: Counter[str] = Counter()
     columns = samples.items(), samples["sha256"], map(unpacked, samples["own"])
-    for sample, sha256, earlier in zip(*columns, strict=True):
-        old, row = earlier.row if earlier else None, ManifestRow.of(sample, WRITTEN, sha256=sha256)
+    for sample, sha256, earlier, carried in zip(*columns, _carried_checksums(samples), strict=True):
+        old = earlier.row if earlier else None
+        row = ManifestRow.of(sample, WRITTEN, sha256=sha256, picture_checksums=carried)
         if sample.problem or (old and not old.is_written and old.sha256 and old.sha256 == sha256):
             continue
         # Where the old row cannot tell, annotations that are still there count as the same.

@@ -16,7 +16,7 @@ from beam_pipeline.tools.tables import add_row, table
 from beam_pipeline.tools.text import printable, shortened
 
 _COMPARED = ["id", "status", "reason", "split", "labels", "sha256"]
-_COMPARED += ["annotations_digest", "stored_annotations_digest"]
+_COMPARED += ["annotations_digest", "stored_annotations_digest", "picture_checksums"]
 _HEADER = ["id", "change", "split", "labels", "old_id", "old_split", "old_labels", "reason"]
 
 
@@ -44,7 +44,11 @@ def compare(old_folder: str, new_folder: str) -> tuple[Diff, list[ImageChange]]:
     counts, images = Counter[str](), []
     with published.one_version(old_folder), published.one_version(new_folder):
         old, new = published.read_stats(old_folder), published.read_stats(new_folder)
-        for pair in changes.match(_rows(old_folder, old), _rows(new_folder, new)):
+        old_rows, new_rows = _rows(old_folder, old), _rows(new_folder, new)
+        if _pictures_may_differ(old, new):
+            old_rows = _with_checksums(old_rows, old_folder, old)
+            new_rows = _with_checksums(new_rows, new_folder, new)
+        for pair in changes.match(old_rows, new_rows):
             counts.update(names := changes.between(*pair))
             if names not in ([], [changes.UNCHANGED]):
                 images.append(ImageChange(names, *pair))
@@ -64,6 +68,27 @@ def _rows(folder: str, stats: Stats) -> Iterator[ManifestRow]:
     for rows in manifest_files.read_manifest(folder, stats, _COMPARED):
         for values in zip(*map(manifest_files.as_list, rows.columns), strict=True):
             yield ManifestRow(**dict(zip(_COMPARED, values, strict=True)))
+
+
+def _pictures_may_differ(old: Stats, new: Stats) -> bool:
+    """Returns whether the same source file may have given the two sets different pictures."""
+    is_copy = "shardwright" in f"{old.input_format} {new.input_format}"
+    other_options = (old.options.get(n) != new.options.get(n) for n in changes.PICTURE_OPTIONS)
+    return is_copy or any(other_options)
+
+
+def _with_checksums(
+    rows: Iterator[ManifestRow], folder: str, stats: Stats
+) -> Iterator[ManifestRow]:
+    """Fills in from the shards the checksums that an earlier release's manifest lacks."""
+    derived: dict[str, str | None] = {}
+    for row in rows:
+        if row.is_written and not row.picture_checksums and not stats.feature_map:
+            if not derived:
+                of_shards = _rows(folder, stats.model_copy(update={"manifest": []}))
+                derived = {each.id: each.picture_checksums for each in of_shards}
+            row = row._replace(picture_checksums=derived.get(row.id))
+        yield row
 
 
 def write_csv(images: list[ImageChange], path: str) -> None:

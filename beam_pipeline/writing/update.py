@@ -20,17 +20,6 @@ from beam_pipeline.selection.base import Base
 from beam_pipeline.selection.units import AgainstBase
 from beam_pipeline.writing.identity import RASTER_LIBRARIES, WantedDataset, other_option
 
-_OF_PICTURES = (
-    "fit",
-    "interpolation",
-    "quality",
-    "channels",
-    "background",
-    "color",
-    "value_range",
-    "bands",
-    "transform_digest",
-)
 _OF_RECORDS = ("image_size", "layout", "label_offset", "mask_values", "container")
 _OF_REJECTS = ("max_pixels", "max_file_bytes")
 _OF_SPLITS = ("splits", "folds", "group_by")
@@ -53,7 +42,7 @@ class Update:
             *map(sum, zip(*(u.against_base for u, _ in wanted.units), strict=True))
         )
         other = _other_options(options, old, spec)
-        pictures = other.isdisjoint(_OF_PICTURES) and (
+        pictures = other.isdisjoint(changes.PICTURE_OPTIONS) and (
             old.image_format == spec.options.stored_format
             and old.sizes.keys() >= set(spec.options.size_names)
             and not wanted.is_misread

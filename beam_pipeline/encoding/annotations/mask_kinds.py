@@ -36,4 +36,4 @@ def _has_grey_areas(values: np.ndarray) -> bool:
     is_grey = (values > 0) & (values < 255)
     corner = values[:-1, :-1]
     is_flat = (corner == values[1:, :-1]) & (corner == values[:-1, 1:])
-    return np.count_nonzero(is_flat & is_grey[:-1, :-1]) > 0.4 * np.count_nonzero(is_grey)
+    return bool(np.count_nonzero(is_flat & is_grey[:-1, :-1]) > 0.4 * np.count_nonzero(is_grey))

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import containers, example, framing, keys, layout, published
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset.manifest import ManifestRow, picture_checksums
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
@@ -127,6 +127,8 @@ class _ReadRows(Task):
             return samples
         fit = self.stats.options.get("fit") or "crop"
         rows = [row.for_sizes(sizes, list(self.stats.sizes)) for row in rows]
+        if self.stats.options.get("transform_digest"):
+            rows = list(map(self._with_checksums, rows, places))
         carried = [
             fast_json.dumps(
                 (row, [self._locator(its[size])[:4] for size in sizes], fit, self._labelling(row))
@@ -134,6 +136,14 @@ class _ReadRows(Task):
             for row, its in zip(rows, places, strict=True)
         ]
         return samples.with_columns(**{CARRIED: carried})
+
+    def _with_checksums(self, row: ManifestRow, places: dict[str, Any]) -> ManifestRow:
+        """An earlier release kept no checksums, so nothing else shows what its transform did."""
+        if row.picture_checksums:
+            return row
+        sizes = self._kept_sizes
+        pictures = [read_record(self._locator(places[size])).image for size in sizes]
+        return row._replace(picture_checksums=picture_checksums(sizes, pictures))
 
     def _labelling(self, row: ManifestRow) -> list[Any]:
         numbers = [self._label_numbers.get(name) for name in row.labels]

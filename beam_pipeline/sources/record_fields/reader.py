@@ -72,7 +72,10 @@ class Fields:
         self.unknown = [] if is_understood else rest
 
     def check_flags(self, path: str, names: list[str]) -> None:
-        given = {"split_column": (self.split,), "group_by": (self._options.group_by,)}
+        given: dict[str, tuple[str | None, ...]] = {
+            "split_column": (self.split,),
+            "group_by": (self._options.group_by,),
+        }
         given |= {flag: getattr(self._options, flag) for flag in _COLUMN_FLAGS}
         given["label_column"] = tuple(n for n in self._options.label_column if n != "none")
         for flag, wanted in given.items():

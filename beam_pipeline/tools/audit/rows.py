@@ -101,6 +101,7 @@ def _tables(folder: str, stats: Stats) -> Iterator[pa.Table]:
             f"{folder} holds features.\nAudit the set that they are of, with --features."
         )
     with published.one_version(folder):
+        tables: Iterator[pa.Table]
         if stats.manifest:
             tables = (_of_manifest(folder, stats, name) for name in stats.manifest)
         else:
@@ -126,7 +127,7 @@ def _of_manifest(folder: str, stats: Stats, name: str) -> pa.Table:
         place = next(each for each in row[manifest_files.RECORDS] if each["size"] == size)
         return looks.second_look(sharpness[number], _content(_read_record(folder, place), stats))
 
-    pairs = zip(blurry, details.to_pylist(), strict=True)
+    pairs = zip(blurry.tolist(), details.to_pylist(), strict=True)
     sharpness[blurry] = list(storage.overlapped(measure, pairs))
     return table.drop_columns("sharpness").append_column("sharpness", pa.array(sharpness))
 

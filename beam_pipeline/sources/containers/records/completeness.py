@@ -19,7 +19,7 @@ _DWARFS = 100
 def check_no_shard_is_missing(groups: list[FileGroup]) -> None:
     """Stops if fewer files are there than names such as `train-00000-of-00008` promise."""
     present: Counter[tuple[str, int]] = Counter()
-    examples = {}
+    examples: dict[tuple[str, int], str] = {}
     for file in (file for group in groups for file in group.files):
         name = posixpath.basename(file.uri)
         number = SHARD_NUMBER.search(name)
