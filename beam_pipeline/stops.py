@@ -16,6 +16,18 @@ from typing import Any, NamedTuple
 
 from beam_pipeline.errors import DataError
 
+# What `--accept` takes. docs/stops.md describes each. Data sets record them, so none may go.
+NAMES = (
+    *("removals", "unmatched_ids"),
+    *("similar_classes", "placeholder_class", "unknown_classes", "fractional_classes"),
+    *("several_labels", "missing_annotations", "unannotated_images", "unannotated_split"),
+    *("unlisted_images", "missing_images", "unread_annotations", "unread_list", "unread_shapes"),
+    *("overlapping_splits", "swapped_corners", "unrelated_masks"),
+    *("transparency", "first_page", "clipped_values"),
+    *("loose_images", "repeated_files", "every_image", "split_names", "missing_shards"),
+    *("all_configurations", "worker_credentials"),
+    *("preparation", "training_images", "unscored", "lower_score"),
+)
 # `--accept` settles other stops for a data set's whole life. These are about one run alone.
 ASKED_EACH_TIME = ("removals",)
 

@@ -26,6 +26,7 @@ os.environ.update(KERAS_BACKEND="jax", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+from beam_pipeline import stops
 from tests.support.buckets import Bucket
 from tests.support.fake_gcs import FakeGcs
 from tests.support.s3 import S3Bucket, S3Server
@@ -63,6 +64,13 @@ def scratch(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "scratch" / uuid.uuid4().hex
     monkeypatch.setenv("SHARDWRIGHT_SCRATCH", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _no_command_of_another_test():
+    """Parsing flags names the running command, which stops then print."""
+    with stops.completing():
+        yield
 
 
 @pytest.fixture(scope="session")

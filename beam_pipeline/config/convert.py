@@ -61,7 +61,7 @@ class Config(Options):
         metavar="PATH",
     )
     allow_outside_root: bool = _input(
-        False, "Follow relative paths in annotations that climb out of the image root."
+        False, "Follow paths in annotations that lead out of the image root."
     )
     include: values.Kinds = _input(
         "labels,boxes,captions",
@@ -297,8 +297,8 @@ class Config(Options):
             raise ValueError("--base is the same as --input. Give it a data set's folder.")
         if self.inputs[1:] and (self.image_root or self.class_masks):
             raise ValueError(
-                "--image_root and --class_masks are for one --input. Convert that one alone, and "
-                "merge the data set."
+                "--image_root and --class_masks are for one input. Convert each input alone, and "
+                "give the data sets as --input or --add."
             )
         if self.append and not self.base:
             raise ValueError("--append needs a --base to add to. Use `shardwright update DIR`.")

@@ -1,6 +1,7 @@
 """Option values: how each is typed, and what it is parsed to."""
 
 import codecs
+import difflib
 import io
 import math
 import os
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from beam_pipeline import storage
+from beam_pipeline import stops, storage
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import split_named, split_order
 
@@ -223,7 +224,13 @@ def _names(value: Any) -> tuple[str, ...]:
 
 def _stop_names(value: Any) -> tuple[str, ...]:
     """A stop adds its name to those that were given, which may be a list already."""
-    return tuple(sorted({name for item in split_list(value) for name in split_list(item)}))
+    names = sorted({name for item in split_list(value) for name in split_list(item)})
+    for name in names:
+        if name not in stops.NAMES:
+            close = difflib.get_close_matches(name, stops.NAMES, n=1)
+            hint = f"did you mean {close[0]}?" if close else "a stop's message shows its name"
+            raise ValueError(f"no stop is called {name}; {hint}")
+    return tuple(names)
 
 
 def _value_range(value: Any) -> tuple[float, float] | str | None:

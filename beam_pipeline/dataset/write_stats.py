@@ -25,6 +25,8 @@ class WriteStats:
     features: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
     moments: list[Moments] = field(default_factory=list)
     reject_examples: list[Reject] = field(default_factory=list)
+    # A file for each of the findings under `FOUND`.
+    found_in: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, split: str, rows: Sequence[ManifestRow]) -> Self:
@@ -35,8 +37,11 @@ class WriteStats:
         for (status, change), count in Counter((row.status, row.change) for row in rows).items():
             counts.update({f"{status}/{name}": count for name in (change or "").split()})
         for row in rows:
-            if row.status == DROPPED and FOUND in (row.summands or ""):
-                counts.update(key for key in row.sums().counts if key.startswith(f"{FOUND}/"))
+            if FOUND in (row.summands or ""):
+                found = [key for key in row.sums().counts if key.startswith(f"{FOUND}/")]
+                counts.update(found if row.status == DROPPED else ())
+                for key in found:
+                    totals._note(key.removeprefix(f"{FOUND}/"), row.source or row.id)
         written = [row for row in rows if row.is_written]
         for labels, count in Counter(tuple(row.labels) for row in written).items():
             totals.count_image(split, labels, count)
@@ -64,6 +69,11 @@ class WriteStats:
             self._widen(key, low, high)
         self.moments = _sum_moments([each for each in (self.moments, other.moments) if each])
         self.reject_examples = sorted(self.reject_examples + other.reject_examples)[:_MOST_EXAMPLES]
+        for finding, file in other.found_in.items():
+            self._note(finding, file)
+
+    def _note(self, finding: str, file: str) -> None:
+        self.found_in[finding] = min(file, self.found_in.get(finding, file))
 
     def _widen(self, key: str, low: int, high: int) -> None:
         old_low, old_high = self.ranges.get(key, (low, high))

@@ -19,6 +19,7 @@ class Schema:
     column_types: dict[str, str] = field(default_factory=dict)
     keypoint_mirrors: tuple[int, ...] = ()
     class_edits: ClassEdits | None = None
+    captions: bool = False
 
     @property
     def keypoints(self) -> int:

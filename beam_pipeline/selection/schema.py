@@ -47,6 +47,7 @@ def decide_schema(
         column_types=dict(sorted(stats.column_types.items())),
         keypoint_mirrors=metadata.keypoint_mirrors if stats.most_keypoints else (),
         class_edits=edits,
+        captions=counts["captions"] > 0,
     )
 
 

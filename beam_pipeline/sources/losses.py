@@ -16,7 +16,6 @@ from beam_pipeline.sources.findings import (
     NO_SIDECAR,
     NOT_ANNOTATED,
     NOT_LISTED,
-    REPEATED_NAME,
     SHAPE_KEPT,
     SHAPE_LEFT_OUT,
     SPLIT_WITHOUT_IMAGES,
@@ -100,7 +99,6 @@ def warnings(diagnostics: Diagnostics) -> Iterator[str]:
 def doubts(diagnostics: Diagnostics, made_splits: Collection[str]) -> Iterator[Doubt]:
     """Yields each large loss. `made_splits` are those that `--splits` asks for."""
     for input in _inputs(diagnostics):
-        yield from _repeated_names(input)
         yield from _unread_annotations(input)
         yield from _unread_lists(input, made_splits)
         yield from _missing_sidecars(input)
@@ -108,19 +106,6 @@ def doubts(diagnostics: Diagnostics, made_splits: Collection[str]) -> Iterator[D
         yield from _unlisted_images(input)
         yield from _missing_images(input)
         yield from _unread_shapes(input)
-
-
-def _repeated_names(input: _Input) -> Iterator[Doubt]:
-    """Of two archives that each have an `annotations.json`, only the later one's is read."""
-    unannotated = input.lacking(NOT_ANNOTATED).total()
-    if unannotated and input.diagnostics.ignored[REPEATED_NAME]:
-        yield Doubt(
-            name="repeated_names",
-            seen=f"The archives hold {input.diagnostics.examples[REPEATED_NAME]} more than once. "
-            f"Only the last is read, and {unannotated:,} images have no annotation.",
-            if_accepted="To leave those images out",
-            advice="To read them all, give each archive as an --input of its own.",
-        )
 
 
 def _unread_annotations(input: _Input) -> Iterator[Doubt]:

@@ -116,5 +116,6 @@ class WantedDataset:
         of_records = {name: options[name] for name in options.keys() - _AFTER_ENCODING}
         schema = dataclasses.asdict(self.spec.schema)
         schema = {key: value for key, value in schema.items() if value or key not in _ADDED_LATER}
+        del schema["captions"]  # The units show that already.
         inner = hashing.digest(of_records, schema, self.spec.audit_every, versions)
         return hashing.digest(inner, options, sorted(unit[:5] for unit in units), self.dropped)

@@ -1,11 +1,12 @@
 """Stops a run whose images or class masks would be stored wrongly."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.dataset.write_stats import WriteStats
+from beam_pipeline.dataset.write_stats import FOUND, WriteStats
 from beam_pipeline.encoding.annotations import mask_kinds
 from beam_pipeline.encoding.annotations.class_masks import PADDING
 from beam_pipeline.encoding.image import raster
@@ -15,18 +16,32 @@ from beam_pipeline.stops import StopError, Way
 _LOWEST_SHADE, _MOST_SHADES = 28, 16
 
 
-def ask_about_images(found: Counter[str], images: int, options: WriteOptions) -> None:
+class ImageFindings(NamedTuple):
+    """What the decoder noticed in a number of images. The names are those in `raster`."""
+
+    images: int
+    counts: Counter[str]
+    # A file for each finding, where one is known.
+    examples: Mapping[str, str]
+
+    def such_as(self, prefix: str) -> str:
+        """Returns words that name a file with a finding that starts so, to end a sentence."""
+        files = [file for name, file in self.examples.items() if name.startswith(prefix)]
+        return f", such as {min(files)}" if files else ""
+
+
+def ask_about_images(totals: WriteStats, images: int, options: WriteOptions) -> None:
     """Raises a stop if the decoder's findings in this many images show a wrong result."""
-    error = stop_for_images(found, images, options)
+    error = stop_for_images(ImageFindings(images, totals.section(FOUND), totals.found_in), options)
     if error:
         raise error
 
 
-def stop_for_images(found: Counter[str], images: int, options: WriteOptions) -> StopError | None:
+def stop_for_images(found: ImageFindings, options: WriteOptions) -> StopError | None:
     return (
         _bands_stop(found, options)
         or _alpha_stop(found, options)
-        or _pages_stop(found, images, options)
+        or _pages_stop(found, options)
         or _range_stop(found, options)
         or _clipping_stop(found, options)
     )
@@ -37,20 +52,20 @@ def _are_many(count: int, total: int) -> bool:
     return 2 * count > total or (count > 10 and 4 * count > total)
 
 
-def _numbered(found: Counter[str], prefix: str) -> Counter[int]:
+def _numbered(found: ImageFindings, prefix: str) -> Counter[int]:
     """Returns the counts of the findings that end in a number, by that number."""
-    names = [name for name in found if name.startswith(prefix) and found[name]]
-    return Counter({int(name.removeprefix(prefix)): found[name] for name in names})
+    names = [name for name in found.counts if name.startswith(prefix) and found.counts[name]]
+    return Counter({int(name.removeprefix(prefix)): found.counts[name] for name in names})
 
 
-def _with_range(ways: list[Way], found: Counter[str], options: WriteOptions) -> list[Way]:
+def _with_range(ways: list[Way], found: ImageFindings, options: WriteOptions) -> list[Way]:
     """Adds `--value_range auto` to each way, where the run would otherwise stop for that next."""
     if not _range_stop(found, options):
         return ways
     return [Way(meaning, {**flags, "value_range": "auto"}) for meaning, flags in ways]
 
 
-def _bands_stop(found: Counter[str], options: WriteOptions) -> StopError | None:
+def _bands_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
     by_bands = _numbered(found, raster.BANDS)
     if not by_bands:
         return None
@@ -65,16 +80,18 @@ def _bands_stop(found: Counter[str], options: WriteOptions) -> StopError | None:
     counts = " or ".join(map(str, sorted(by_bands)))
     return stops.stop(
         f"{options.input} has images of {counts} bands that do not say which are colours: "
-        f"{by_bands.total():,}.",
+        f"{by_bands.total():,}{found.such_as(raster.BANDS)}.",
         # --bands chooses among a TIFF's bands, before any transform.
         *([] if options.recorded["bands"] else _with_range(ways, found, options)),
         advice="--bands takes any one or three bands of a TIFF. A --transform can combine bands.",
     )
 
 
-def _alpha_stop(found: Counter[str], options: WriteOptions) -> StopError | None:
+def _alpha_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
     by_bands = _numbered(found, f"{raster.ALPHA_LIKE_DATA}/")
-    if "transparency" in options.accept or not _are_many(by_bands.total(), found[raster.ALPHA]):
+    if "transparency" in options.accept or not _are_many(
+        by_bands.total(), found.counts[raster.ALPHA]
+    ):
         return None
     if 2 in by_bands:
         ways = [Way("To store the first band alone", {"bands": "1"})]
@@ -87,36 +104,38 @@ def _alpha_stop(found: Counter[str], options: WriteOptions) -> StopError | None:
     ways.append(stops.accepting("transparency", "If it really is transparency"))
     return stops.stop(
         f"{options.input} has TIFFs whose last band is marked as alpha, but looks like a "
-        f"measurement such as infrared: {by_bands.total():,}. As alpha, it would wash them out.",
+        f"measurement like infrared: {by_bands.total():,}{found.such_as(raster.ALPHA_LIKE_DATA)}. "
+        "As alpha, it would wash them out.",
         *_with_range(ways, found, options),
     )
 
 
-def _pages_stop(found: Counter[str], images: int, options: WriteOptions) -> StopError | None:
-    count = found[raster.MORE_PAGES]
-    if "first_page" in options.accept or 10 * count <= images:
+def _pages_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+    count = found.counts[raster.MORE_PAGES]
+    if "first_page" in options.accept or 10 * count <= found.images:
         return None
     return stops.stop(
-        f"{count:,} of {images:,} images in {options.input} are TIFFs of several pages, and a "
-        "record holds one image.",
+        f"{count:,} of {found.images:,} images in {options.input} are TIFFs of several pages"
+        f"{found.such_as(raster.MORE_PAGES)}. A record holds one image.",
         stops.accepting("first_page", "To store only the first page of each"),
         advice="If the pages are the bands of one image, choose them, as in --bands 3,2,1. "
         "To keep every page, save each as a file of its own.",
     )
 
 
-def _range_stop(found: Counter[str], options: WriteOptions) -> StopError | None:
-    deep = found[raster.DEEP]
-    if found[raster.OUTSIDE]:
+def _range_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+    deep = found.counts[raster.DEEP]
+    if found.counts[raster.OUTSIDE]:
         seen = (
             f"{options.input} has signed, 32-bit or floating-point images whose values do not say "
-            f"what is black and what is white: {found[raster.OUTSIDE]:,}."
+            f"what is black and what is white: {found.counts[raster.OUTSIDE]:,}"
+            f"{found.such_as(raster.OUTSIDE)}."
         )
-    elif _are_many(found[raster.NARROW], deep):
+    elif _are_many(found.counts[raster.NARROW], deep):
         seen = (
-            f"{found[raster.NARROW]:,} of the {deep:,} 16-bit or floating-point images in "
-            f"{options.input} use only a small part of their range, as 12-bit scans do. They would "
-            "be stored nearly black or flat."
+            f"{found.counts[raster.NARROW]:,} of the {deep:,} 16-bit or floating-point images in "
+            f"{options.input} use only a small part of their range{found.such_as(raster.NARROW)}. "
+            "12-bit scans do that. They would be stored nearly black or flat."
         )
     else:
         return None
@@ -129,14 +148,14 @@ def _range_stop(found: Counter[str], options: WriteOptions) -> StopError | None:
     ways.append(
         Way(f"To store {low} as black and {high} as white", {"value_range": f"{low},{high}"})
     )
-    if not found[raster.OUTSIDE] and 1 < high < 65535:
+    if not found.counts[raster.OUTSIDE] and 1 < high < 65535:
         ways.append(Way("If they really are that dark", {"value_range": "0,65535"}))
     advice = "--value_range takes any LOW,HIGH. It does not change 8-bit images."
     return stops.stop(seen, *ways, advice=advice)
 
 
-def _clipping_stop(found: Counter[str], options: WriteOptions) -> StopError | None:
-    count, deep = found[raster.CLIPPED], found[raster.DEEP]
+def _clipping_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+    count, deep = found.counts[raster.CLIPPED], found.counts[raster.DEEP]
     if "clipped_values" in options.accept or not _are_many(count, deep):
         return None
     low, high = options.recorded["value_range"]
@@ -145,7 +164,8 @@ def _clipping_stop(found: Counter[str], options: WriteOptions) -> StopError | No
         ways.insert(0, Way("To take one range from a sample of them", {"value_range": "auto"}))
     return stops.stop(
         f"{count:,} of {deep:,} images in {options.input} lie outside --value_range "
-        f"{low:g},{high:g}, and would be stored all black or all white.",
+        f"{low:g},{high:g}{found.such_as(raster.CLIPPED)}. They would be stored all black or "
+        "all white.",
         *ways,
         advice="Convert images of different scales separately, and merge the data sets.",
     )

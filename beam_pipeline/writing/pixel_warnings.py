@@ -10,12 +10,12 @@ from beam_pipeline.encoding.image import raster
 # Where one of these holds for many images, `pixel_stops` ends the run.
 _OF_A_FEW = {
     raster.NARROW: (
-        "Images of more than 8 bits that use little of their range: {:,}. They were scaled as the "
+        "Images of more than 8 bits that use little of their range: {}. They were scaled as the "
         "others were, so they are dark or flat. See --value_range."
     ),
-    raster.CLIPPED: "Images that lie outside --value_range, and are black or white: {:,}.",
+    raster.CLIPPED: "Images that lie outside --value_range, and are black or white: {}.",
     raster.MORE_PAGES: (
-        "TIFFs of several pages: {:,}. Only the first page of each was stored. Save each page as "
+        "TIFFs of several pages: {}. Only the first page of each was stored. Save each page as "
         "a file of its own."
     ),
 }
@@ -26,7 +26,7 @@ def of_pixels(stats: Stats, totals: WriteStats) -> Iterator[str]:
     found = totals.section(FOUND)
     for name, warning in _OF_A_FEW.items():
         if found[name]:
-            yield warning.format(found[name])
+            yield warning.format(f"{found[name]:,}, such as {totals.found_in[name]}")
 
 
 def _mask_warnings(stats: Stats) -> Iterator[str]:

@@ -88,7 +88,8 @@ def _is_misread(
     if survey.RASTER_FORMATS.isdisjoint(old.sources.formats) and not old.rejects:
         return False
     found = survey.count_findings(survey.look_at_images(sample, stored, fetching))
-    stop = pixel_stops.stop_for_images(found, len(sample.images), options._replace(accept=()))
+    findings = pixel_stops.ImageFindings(len(sample.images), found, examples={})
+    stop = pixel_stops.stop_for_images(findings, options._replace(accept=()))
     return bool(stop or found[raster.PACKED])
 
 

@@ -18,7 +18,12 @@ from beam_pipeline.encoding.reuse import Reuse
 from beam_pipeline.encoding.spec import EncodeSpec, library_versions
 from beam_pipeline.selection.base import Base
 from beam_pipeline.selection.units import AgainstBase
-from beam_pipeline.writing.identity import RASTER_LIBRARIES, WantedDataset, other_option
+from beam_pipeline.writing.identity import (
+    RASTER_LIBRARIES,
+    WantedDataset,
+    other_option,
+    predates_rasters,
+)
 
 _OF_RECORDS = ("image_size", "layout", "label_offset", "mask_values", "container")
 _OF_REJECTS = ("max_pixels", "max_file_bytes")
@@ -144,6 +149,11 @@ def _other_options(options: WriteOptions, old: Stats, spec: EncodeSpec) -> set[s
     return {name for name, value in (options.recorded | fit).items() if recorded[name] != value}
 
 
+def _has_all_text_members(old: Stats) -> bool:
+    """Returns whether each record of a WebDataset has a .txt. An earlier release left some out."""
+    return keys.CAPTION in old.features and not predates_rasters(old)
+
+
 def _extends(spec: EncodeSpec, old: Stats) -> bool:
     """Whether a record of the old schema is also one of the new."""
     schema, features = spec.schema, old.features
@@ -152,6 +162,7 @@ def _extends(spec: EncodeSpec, old: Stats) -> bool:
         list(schema.classes[: len(old.classes)]) == old.classes
         and all(a == b for a, b in zip(schema.object_ids, old.object_ids, strict=False))
         and (schema.multi_label, schema.masks) == (old.multi_label, keys.OBJECT_MASK in features)
+        and (old.container != "webdataset" or schema.captions == _has_all_text_members(old))
         and list(schema.keypoint_names) == old.keypoint_names
         and all(
             _COLUMN_DTYPES.get(columns[key], "bytes") == features[key].dtype

@@ -8,7 +8,7 @@ from beam_pipeline.dataset import changes, keys
 from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
 from beam_pipeline.dataset.manifest import REJECTED
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.dataset.write_stats import FOUND, WriteStats
+from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.errors import DataError
 from beam_pipeline.selection.checks import check_boxes, nothing_left
 from beam_pipeline.writing import pixel_stops, warnings
@@ -30,7 +30,7 @@ def validate(
     totals: WriteStats, expected: int, options: WriteOptions, list_rejects: _Lister = None
 ) -> None:
     _check_rejects(totals, expected, options, list_rejects)
-    pixel_stops.ask_about_images(totals.section(FOUND), expected, options)
+    pixel_stops.ask_about_images(totals, expected, options)
     pixel_stops.ask_about_masks(totals, options)
     _check_what_is_left(totals, options)
     pixel_stops.ask_about_unused_bands(totals, options)

@@ -72,3 +72,8 @@ def test_a_file_name_cannot_add_a_command():
     with pytest.raises(ShardwrightError) as raised, stops.completing(typed("a b")):
         raise stops.stop(f"Such as {name}.", stops.accepting("x", name), advice=name)
     assert ways_on(raised.value.message) == [["convert", "a", "b", "--accept", "x"]]
+
+
+def test_a_misspelt_name_is_refused(cli):
+    done = cli("convert", "in", "out", "--accept", "removal")
+    assert done.returncode == 2 and "did you mean removals?" in done.stderr

@@ -57,7 +57,10 @@ def test_what_a_release_wrote(path, tmp_path):
             beam_pipeline.convert(path.parent, tmp_path)
     else:
         beam_pipeline.convert(path.parent, tmp_path)
-        assert read_records(tmp_path) == read_records(path.parent)
+        copied, original = read_records(tmp_path), read_records(path.parent)
+        # A copy shuffles appended records in among the others.
+        assert by_name(copied) == by_name(original)
+        assert copied == original or "appended" in path.parent.name
 
 
 @pytest.mark.parametrize("made", ["sizes"], indirect=True)

@@ -11,6 +11,8 @@ import tensorflow_datasets as tfds
 import webdataset
 from PIL import Image
 
+from beam_pipeline import convert, update
+from tests.support.annotated import images, lay_out
 from tests.support.kinds import SETS, make
 from tests.support.records import by_name, read_records, read_stats
 
@@ -110,3 +112,13 @@ def test_webdataset(root, tmp_path):
             assert row.get("txt", "").encode() == record.get("image/caption", [b""])[0]
             if root.name in ("sizes", "sprites"):
                 assert [row["cls"]] == [theirs["cls"]] == record.get("image/class/label", [-1])
+
+
+def test_every_webdataset_record_has_a_text_once_one_image_has_a_caption(tmp_path):
+    source, out = lay_out(tmp_path / "in", images("a.jpg", "b.jpg")), tmp_path / "out"
+    lay_out(source, {"t.csv": "file,caption,label\na.jpg,,cat\nb.jpg,,cat\n"})
+    convert(source / "t.csv", out, container="webdataset")
+    lay_out(source, {"t.csv": "file,caption,label\na.jpg,A cat.,cat\nb.jpg,,cat\n"})
+    update(out)
+    shards = webdataset.WebDataset(list(map(str, out.glob("*.tar"))), shardshuffle=False)
+    assert sorted(text for _, text in shards.to_tuple("jpg", "txt")) == [b"", b"A cat."]

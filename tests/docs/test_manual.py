@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from beam_pipeline import convert
+from beam_pipeline import convert, stops
 from tests.support.commands import in_one_process
 from tests.support.handmade import write_competition
 from tests.support.images import draw_folders, encoded, photo, write
@@ -29,7 +29,7 @@ def test_the_options_page_is_fresh():
     assert generator["PAGE"].read_text() == generator["page"](), "run scripts/regenerate.sh"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -37,7 +37,14 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page.parent == ROOT or f"docs/{page.name}" in PAGES[0].read_text()
+
+
+def test_every_stop_is_in_the_manual_and_can_be_accepted():
+    source = "".join(path.read_text() for path in ROOT.glob("beam_pipeline/**/*.py"))
+    offered = re.findall(r'(?:accepting\(|Doubt\(\s*name=|STOP_NAME = )"(\w+)"', source)
+    described = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/stops.md").read_text())
+    assert set(offered) == set(described) == set(stops.NAMES)
 
 
 def test_the_api_examples(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.stops import StopError
 from beam_pipeline.training.data.photos import Photos
 from beam_pipeline.training.model_folder import ModelCard
-from beam_pipeline.writing.pixel_stops import stop_for_images
+from beam_pipeline.writing.pixel_stops import ImageFindings, stop_for_images
 from tests.support.records import by_name, pixels, read_records
 from tests.support.stops import way_with
 
@@ -48,7 +48,8 @@ def stored(folder, name):
 )
 def test_which_findings_in_a_hundred_images_stop(found, accept, offered):
     options = Config(input="in", output="out", accept=accept).view(WriteOptions)
-    error = stop_for_images(Counter({"high_bits/12": 1, "low_bits/0": 1} | found), 100, options)
+    counts = Counter({"high_bits/12": 1, "low_bits/0": 1} | found)
+    error = stop_for_images(ImageFindings(100, counts, {}), options)
     assert offered in error.message if offered else error is None
 
 

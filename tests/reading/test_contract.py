@@ -34,7 +34,7 @@ def with_tensorflow(folder, split, batch_size, image_size=None, fields=FIELDS, *
     dataset = load(folder, split, batch_size, image_size, fields=fields, **options)
 
     def batches():
-        with connection._explained():
+        with connection.explaining_read_errors():
             for batch in dataset.as_numpy_iterator():
                 texts = batch.keys() & {"id", "captions"}
                 yield batch | {n: np.vectorize(bytes.decode, [object])(batch[n]) for n in texts}

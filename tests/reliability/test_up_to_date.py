@@ -60,7 +60,8 @@ def disguised(path, data):
 def test_a_link_a_chmod_and_a_touch_cost_only_the_reading_of_their_units(run, source, monkeypatch):
     read, paths = storage.read, []
     monkeypatch.setattr(storage, "read", lambda p, **more: paths.append(p) or read(p, **more))
-    assert run() and not [path for path in paths if path.startswith(str(source))]
+    # One mask shows that the masks hold class ids.
+    assert run() and [path[-4:] for path in paths if path.startswith(str(source))] == [".png"]
     os.link(source / NAMES[0], source.parent / "link")
     assert run() and 0 < sum(path.endswith(".ppm") for path in paths) < 30
     for path in source.rglob("*.p*"):

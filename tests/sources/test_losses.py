@@ -193,7 +193,7 @@ def test_archives_that_each_have_the_same_annotation_file_stop(tmp_path):
             archive.writestr("set/annotations.json", json.dumps(coco(files, [BOX])))
             for name in files:
                 archive.write(folder / name, f"set/{name}")
-    with pytest.raises(StopError, match=r"(?s)annotations\.json more than once.*repeated_names"):
+    with pytest.raises(StopError, match=r"(?s)their own annotations\.json.*repeated_files"):
         checked(tmp_path / "in", output=tmp_path / "out")
 
 

@@ -58,6 +58,11 @@ def test_every_format_gives_the_same_boxes_however_it_was_saved(tmp_path, name, 
     folder, options = box_set(tmp_path, name)
     file, text = next(iter(BOX_SETS[name].items()))
     lay_out(folder, {file: SAVED_AS[way](text)})
+    if way == "windows-1252":
+        # One accent does not show its encoding.
+        with pytest.raises(DataError, match=r"é.*\n.*--encoding=cp1252"):
+            read(folder, **options)
+        options = {**options, "encoding": "cp1252"}
     assert boxes(read(folder, **options)[0]) == TRUE_BOXES
 
 
@@ -70,7 +75,9 @@ def test_a_table_gives_the_same_boxes_however_it_was_typed(tmp_path, name, way):
 
 def test_an_accent_far_into_a_windows_file(tmp_path):
     text = "file,label\n" + "a.jpg,cat\n" * 9000 + "b.jpg,café\n"
-    assert table(tmp_path, text.encode("cp1252"))["b.jpg"].labels == ("café",)
+    with pytest.raises(DataError, match=r"utf-8.\n.*'b\.jpg,café':\n.*--encoding=cp1252"):
+        table(tmp_path, text.encode("cp1252"))
+    assert table(tmp_path, text.encode("cp1252"), encoding="cp1252")["b.jpg"].labels == ("café",)
 
 
 def test_automl_sets_and_labels(tmp_path):

@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from beam_pipeline import Config, Sample, WriteDataset, convert
 from beam_pipeline.pipeline import runners
-from beam_pipeline.sources.id_lists import read_ids
+from beam_pipeline.sources.id_lists import as_meant, read_ids
 from beam_pipeline.tools.extract import names
 from tests.support.annotated import coco, images, lay_out
 from tests.support.containers import files_of, jpeg
@@ -152,7 +152,7 @@ def test_a_split_and_ids_from_a_file(tmp_path, cli):
     found = files_of(tmp_path / "a")
     assert list(found) == ["classes.txt", "val/cat/000.jpg", "val/cat/001.jpg"]
     assert Image.open(io.BytesIO(found["val/cat/000.jpg"])).size == (16, 16)
-    ids = write(tmp_path / "ids.csv", b"split;ID\r\ntest;test/000.jpg\r\ntrain;gone.jpg\r\n")
+    ids = write(tmp_path / "ids.csv", b"split;ID\r\ntest;test/000.jpg \r\ntrain;gone.jpg\r\n")
     done = cli("extract", old, "--output", tmp_path / "b", "--ids", ids)
     assert list(files_of(tmp_path / "b")) == ["test/000.jpg"]
     assert "no record in" in done.stderr and "1, such as gone.jpg" in done.stderr
@@ -215,4 +215,5 @@ def test_any_id_gets_a_path_of_its_own():
     ],
 )
 def test_lists_of_ids(content, tmp_path):
-    assert read_ids(str(write(tmp_path / "ids.txt", content.encode()))) == ["a,b.jpg", "-c.jpg"]
+    listed = read_ids(str(write(tmp_path / "ids.txt", content.encode())))
+    assert as_meant(listed, existing=()) == ["a,b.jpg", "-c.jpg"]

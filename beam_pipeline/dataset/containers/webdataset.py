@@ -45,13 +45,14 @@ def _frame(features: example.Features, schema: Schema) -> bytes:
     classes = _class_numbers(schema.classes) if keys.OBJECT_TEXT in features else {}
     row = rows.to_row(example.parse(example.serialize(features)), classes, schema.multi_label)
     members = {_PICTURES[str(features[keys.FORMAT])]: row.pop("image")}
-    # Readers expect the same members of every record, so -1 stands for no label.
+    # Readers expect the same members of every record, so -1 stands for no label, and an empty
+    # file for no caption.
     if not schema.multi_label and (
         row["label"] is not None or (schema.classes and not schema.object_ids)
     ):
         members["cls"] = b"%d" % (-1 if row["label"] is None else row["label"])
-    if row["captions"]:
-        members["txt"] = row["captions"][0].encode()
+    if schema.captions:
+        members["txt"] = row["captions"][0].encode() if row["captions"] else b""
     if mask := row.pop("class_mask"):
         members[_CLASS_MASK] = mask
     row["objects"]["mask"] = [base64.b64encode(png).decode() for png in row["objects"]["mask"]]

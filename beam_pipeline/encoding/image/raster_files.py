@@ -199,6 +199,8 @@ def _tiff_raster(values: np.ndarray, page: Any, bands: tuple[int, ...]) -> Raste
     if page.tags.valueof("PhotometricInterpretation") == _WHITE_IS_ZERO:
         image = image._replace(is_inverted=True)
     colours = 3 if page.photometric == _RGB else 1
+    if image.bands < colours:
+        raise ValueError("it has fewer bands than colours")
     if image.bands == colours:
         return image
     if image.bands == colours + 1 == page.samplesperpixel:

@@ -76,7 +76,7 @@ def _decoding(stream: IO[bytes], path: str, encoding: str) -> Iterator[IO[str]]:
 
 
 def _readings(error: UnicodeDecodeError) -> dict[str, str]:
-    """Returns the line that failed as each likely encoding reads it, the likeliest first."""
+    """Returns the line that failed as each likely encoding reads it, the most common first."""
     before = error.object[: error.start].replace(b"\r", b"\n").rpartition(b"\n")[2]
     rest = error.object[error.start :].splitlines(keepends=True)[0]
     line = before + rest
@@ -95,7 +95,7 @@ def _readings(error: UnicodeDecodeError) -> dict[str, str]:
     ranked = sorted(names, key=lambda reading: -confidence.get(names[reading], 0))
     return {
         names[reading]: reading
-        for reading in ranked
+        for reading in names
         if reading in ranked[:_LIKELIEST] or names[reading] in _COMMON
     }
 

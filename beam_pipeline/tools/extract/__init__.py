@@ -19,7 +19,7 @@ from beam_pipeline.progress import Progress
 from beam_pipeline.reading.stored import StoredSet
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import TRAIN, split_named
-from beam_pipeline.sources.id_lists import read_ids
+from beam_pipeline.sources.id_lists import as_meant, read_ids
 from beam_pipeline.storage.base import is_hidden
 from beam_pipeline.tools.extract import names
 from beam_pipeline.tools.extract.files import FileWriter
@@ -91,9 +91,11 @@ def _choose_records(
     sets.sort(key=lambda each: split_named(each.splits[0]) or TRAIN)
     if not options.ids:
         return [(each, np.arange(each.count)) for each in sets]
-    absent, chosen = dict.fromkeys(read_ids(options.ids), True), []
-    for each in sets:
-        numbers = [n for n, name in enumerate(each.column("id")) if absent.pop(name, False)]
+    ids = [each.column("id") for each in sets]
+    wanted = as_meant(read_ids(options.ids), set(itertools.chain.from_iterable(ids)))
+    absent, chosen = dict.fromkeys(wanted, True), []
+    for each, its_ids in zip(sets, ids, strict=True):
+        numbers = [n for n, name in enumerate(its_ids) if absent.pop(name, False)]
         chosen += [(each, np.array(numbers))] if numbers else []
     where = options.folder + (f" in {', '.join(options.split)}" if options.split else "")
     lack = f"Ids that have no record in {where}: {len(absent):,}, such as {next(iter(absent), '')}."

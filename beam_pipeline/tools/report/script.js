@@ -32,7 +32,7 @@ document.addEventListener("change", ({ target }) => {
 });
 
 // A spreadsheet would run a cell that begins as a formula does.
-const cell = (text) => `"${text.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
+const cell = (text) => `"${text.replace(/^'*[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
 
 basket.querySelector("a").addEventListener("click", ({ currentTarget }) => {
   const lines = [["id", "issue"], ...ticked].map((row) => row.map(cell).join(",") + "\n");

@@ -26,8 +26,8 @@ from beam_pipeline.training.models import suitability
 _log = logging.getLogger(__name__)
 
 
-class Task(NamedTuple):
-    """A model, and the images that it answers for. Each fold has a task of its own."""
+class Assignment(NamedTuple):
+    """A model, and the images that it answers for. Each fold has one of its own."""
 
     model_dir: str
     card: ModelCard
@@ -56,7 +56,7 @@ class Answering:
     card: ModelCard
     devices: Devices
     progress: ProgressCounter
-    tasks: list[Task]
+    tasks: list[Assignment]
     # These describe a data set, and not photos.
     stats: Stats | None = None
     split: str = ""
@@ -133,7 +133,7 @@ def answering(
         reading = devices.reading(options.batch_size)
         if isinstance(options, PredictOptions) and options.input:
             model_folder.check_one_answer(options.model_dir, card)
-            task = Task(options.model_dir, card, Photos(options.input, card, **reading))
+            task = Assignment(options.model_dir, card, Photos(options.input, card, **reading))
             yield Answering(options, card, devices, progress, [task])
             return
 
@@ -151,6 +151,6 @@ def answering(
             images: Evaluable = load(data, group.split, training=False, pad=True, **reading)
             if group.ids:
                 images = _Subset(images, group.ids)
-            tasks.append(Task(group.model_dir, own_card, images))
+            tasks.append(Assignment(group.model_dir, own_card, images))
         trained_on = sum(group.image_count for group in groups if group.is_seen)
         yield Answering(options, card, devices, progress, tasks, stats, split, trained_on)

@@ -237,7 +237,7 @@ def test_page_and_reading_are_bounded_for_millions_of_records(huge, report, monk
 def test_in_a_bucket(faulty, fake_bucket, report, cli, tmp_path):
     local = report(faulty)
     folder = fake_bucket.upload(faulty, "records")
-    fake_bucket.put("records/report.html", b"an older page")
+    fake_bucket.put("records/report.html", b"<title>Older: Shardwright report</title>")
     assert cli("report", folder).returncode == 0
     page = pages.parse(fake_bucket.get("records/report.html"))
     assert [i.attrib for i in page.iter("img")] == [i.attrib for i in local.iter("img")]
