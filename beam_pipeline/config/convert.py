@@ -82,7 +82,7 @@ class Config(Options):
     )
     encoding: values.Encoding | None = _input(
         None,
-        "The encoding of annotation text, such as gbk or cp1251. Without it, that is detected.",
+        "The encoding of annotation text, such as gbk or cp1251. It holds for all text files.",
         metavar="NAME",
     )
     strict: bool = _input(False, "Fail, and publish nothing, on any warning about the input.")

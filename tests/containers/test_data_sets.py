@@ -59,8 +59,9 @@ def test_what_a_release_wrote(path, tmp_path):
         beam_pipeline.convert(path.parent, tmp_path)
         copied, original = read_records(tmp_path), read_records(path.parent)
         # A copy shuffles appended records in among the others.
-        assert by_name(copied) == by_name(original)
-        assert copied == original or "appended" in path.parent.name
+        if "appended" in path.parent.name:
+            copied, original = by_name(copied), by_name(original)
+        assert copied == original
 
 
 @pytest.mark.parametrize("made", ["sizes"], indirect=True)
@@ -142,5 +143,5 @@ def test_each_input_gets_a_name_of_its_own(inputs, names):
 def test_a_template_passes_several_in_one_string():
     config = beam_pipeline.Config(input="gs://b/x,y+s3://b/z", output="gs://b/out")
     assert config.input == ("gs://b/x,y", "s3://b/z")
-    with pytest.raises(UsageError, match="for one --input"):
+    with pytest.raises(UsageError, match="for one input"):
         beam_pipeline.Config(input=["a", "b"], output="out", image_root="c")

@@ -72,8 +72,8 @@ def test_one_odd_file_among_hundreds_is_found(tmp_path, read):
 
 def test_tables_and_shards_of_an_unknown_split_stop(tmp_path, read):
     for name in ("train", "holdout"):
-        table = {f"{name}.csv": f"file_name,label\n{name}.jpg,cat"}
-        lay_out(tmp_path / "tables", images(f"{name}.jpg") | table)
+        table = {f"annotations/{name}.csv": f"file_name,label\n{name[0]}.jpg,cat"}
+        lay_out(tmp_path / "tables", images(f"{name[0]}.jpg") | table)
         pack(tmp_path / f"shards/{name}-000.tar", {"a.jpg": PHOTO, "a.cls": b"1"})
     for source in ("tables", "shards"):
         with pytest.raises(StopError, match=r"holdout\S* seems to be a split"):
@@ -158,7 +158,7 @@ def test_two_versions_of_tfds_are_not_merged(tmp_path, read):
     for version in ("1.0.0", "2.0.0"):
         folder = parquet_files(tmp_path / "pets" / version, "pets-train.parquet")
         lay_out(folder, {"features.json": "{}"})
-    with pytest.raises(StopError, match=r"convert \S*pets/2\.0\.0"):
+    with pytest.raises(StopError, match=r"--input=\S*pets/2\.0\.0"):
         read(tmp_path / "pets")
 
 

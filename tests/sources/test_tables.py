@@ -58,11 +58,12 @@ def test_every_format_gives_the_same_boxes_however_it_was_saved(tmp_path, name, 
     folder, options = box_set(tmp_path, name)
     file, text = next(iter(BOX_SETS[name].items()))
     lay_out(folder, {file: SAVED_AS[way](text)})
-    if way == "windows-1252":
+    if way == "windows-1252" and "é" in text:
         # One accent does not show its encoding.
         with pytest.raises(DataError, match=r"é.*\n.*--encoding=cp1252"):
             read(folder, **options)
         options = {**options, "encoding": "cp1252"}
+        lay_out(folder, {file: SAVED_AS[way](text) for file, text in BOX_SETS[name].items()})
     assert boxes(read(folder, **options)[0]) == TRUE_BOXES
 
 

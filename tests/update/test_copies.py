@@ -56,7 +56,7 @@ def test_the_copy_is_no_longer_up_to_date(project):
 
 def test_resharding_the_original_leaves_the_copy_up_to_date(project, cli):
     convert("v1", "v2")
-    update("v1", num_shards=2)
+    update("v1", num_shards=2, transform="keep.py:f")
     assert "up to date" in cli("update", "v2").stderr
 
 
