@@ -27,6 +27,7 @@ from beam_pipeline.sources.findings import (
 )
 
 _SHAPE_REPAIR = "shape_left_out_"
+_FEW_SHAPES = 10
 
 
 class Doubt(NamedTuple):
@@ -215,7 +216,7 @@ def _missing_images(input: _Input) -> Iterator[Doubt]:
 def _unread_shapes(input: _Input) -> Iterator[Doubt]:
     """A set may well have a line or two points for each of its boxes."""
     lost, kept = input.total(SHAPE_LEFT_OUT), input.total(SHAPE_KEPT)
-    if lost <= 2 * kept:
+    if lost <= 2 * kept or (kept and lost <= _FEW_SHAPES):
         return
     repairs = sorted(key for key in input.diagnostics.repairs if key.startswith(_SHAPE_REPAIR))
     kinds = ", ".join(key.removeprefix(_SHAPE_REPAIR) for key in repairs)

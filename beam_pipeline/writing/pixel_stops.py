@@ -124,16 +124,18 @@ def _pages_stop(found: ImageFindings, options: WriteOptions) -> StopError | None
 
 
 def _range_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
-    deep = found.counts[raster.DEEP]
+    deep, narrow = found.counts[raster.DEEP], found.counts[raster.NARROW]
+    # A few such files among ordinary photos do not make it a set of scans.
+    are_strays = narrow <= 10 and 4 * narrow <= found.images
     if found.counts[raster.OUTSIDE]:
         seen = (
             f"{options.input} has signed, 32-bit or floating-point images whose values do not say "
             f"what is black and what is white: {found.counts[raster.OUTSIDE]:,}"
             f"{found.such_as(raster.OUTSIDE)}."
         )
-    elif _are_many(found.counts[raster.NARROW], deep):
+    elif _are_many(narrow, deep) and not are_strays:
         seen = (
-            f"{found.counts[raster.NARROW]:,} of the {deep:,} 16-bit or floating-point images in "
+            f"{narrow:,} of the {deep:,} 16-bit or floating-point images in "
             f"{options.input} use only a small part of their range{found.such_as(raster.NARROW)}. "
             "12-bit scans do that. They would be stored nearly black or flat."
         )

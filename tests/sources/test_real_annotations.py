@@ -160,3 +160,12 @@ def test_tables_with_stand_in_images(real_data, tmp_path, name, column, options,
     stats = convert(source, tmp_path / "out", image_size=8, **options)
     assert counts(stats) == expected
     assert all(len(s.labels) == (not expected[0][1]) for s in read(source, **options)[0].values())
+
+
+@pytest.mark.parametrize(
+    "folder",
+    ["formats/assorted", "tools/cvat_small/for_images/export_task"],
+    ids=["images", "cvat"],
+)
+def test_a_few_odd_files_or_shapes_cause_no_stop(folder, real_data, tmp_path):
+    assert convert(real_data / folder, tmp_path, image_size=16, max_rejected="50%").counts.written
