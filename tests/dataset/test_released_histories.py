@@ -34,6 +34,8 @@ def test_it_opens_whole(name, cli):
 def test_it_is_up_to_date_and_can_be_updated(name, fake_gcs, cli, tmp_path):
     bucket = InBucket(fake_gcs)
     command = released.relive(name, fake_gcs)
+    if name == "1-copied":
+        bucket.restore("first", OnDisk(released.DATA_SETS, None).files("1-original"))
     bucket.restore("out", files := OnDisk(released.DATA_SETS, None).files(name))
     assert "is up to date" in cli(*command).stderr
     assert bucket.files("out") == files

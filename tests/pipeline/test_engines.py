@@ -101,7 +101,8 @@ def assert_same(done, folder, local):
     assert cloud.shard_bytes(folder) == cloud.shard_bytes(local)
     assert (folder / "stats.json").read_text() == (local / "stats.json").read_text()
     assert not (folder / "_work").exists()
-    assert [line for line in done.stderr.splitlines() if not re.match("Found|Done|$", line)] == []
+    lines = done.stderr.splitlines()
+    assert [line for line in lines if not re.match("Reading|Found|Done|$", line)] == []
 
 
 def assert_progress(done):

@@ -118,13 +118,11 @@ def test_jpeg_ls_is_unsupported_and_not_damaged(tmp_path):
     ("folders", "words"),
     [
         (("PetImages/cat",), "only one class, cat"),
-        (("images", "masks"), "look like none: images, masks"),
-        (("old_train/cat", "new_test/cat"), "new_test, old_train were read as classes"),
         (("bus", "car", "test_tube"), None),
         (("bus", "car", "freight_train"), None),
     ],
 )
-def test_a_folder_that_looks_like_no_class_draws_a_warning(tmp_path, folders, words):
+def test_only_a_lone_class_folder_draws_a_warning(tmp_path, folders, words):
     source = lay_out(tmp_path / "in", images(*(f"{name}/a.jpg" for name in folders)))
 
     def warnings(name):

@@ -64,6 +64,8 @@ HISTORIES = {
         "convert --input gs://bucket/images --input gs://bucket/more --output gs://bucket/out "
         "--image_size 8",
     ],
+    # This is the data set of which the next one is a copy.
+    "1-original": [_under("images", _TWELVE), f"{_CONVERT} --image_size 8"],
     "1-copied": [
         _under("images", _TWELVE),
         "convert gs://bucket/images gs://bucket/first --image_size 8",

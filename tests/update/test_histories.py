@@ -126,8 +126,12 @@ def test_a_history(seed, tmp_path, work):
         assert len(set(new_ids) - used_ids) == len(new_ids)
         if "quality" not in options:
             assert (read, decoded) == (week.written, week.new_pixels)
-        differing = sum(week.expected[name] for name in ("added", "changed", "relabelled"))
-        week.expected["unchanged"] = len(after) - differing
+        if "quality" in options:
+            # Every stored picture is another one.
+            week.expected["changed"] = len(week.was)
+        else:
+            differing = sum(week.expected[name] for name in ("added", "changed", "relabelled"))
+            week.expected["unchanged"] = len(after) - differing
         assert counts(stats.changes.model_copy(update={"new_classes": []})) == +week.expected
         if output != folder:
             assert stored(folder) == before
