@@ -37,6 +37,13 @@ CASES = {
         classes,
         [["annotations", "cats", "dogs"], []],
     ),
+    "splits": (
+        images("old_train/cat/1.jpg", "new_test/cat/2.jpg"),
+        [],
+        "new_test, old_train",
+        classes,
+        [["new_test", "old_train"], []],
+    ),
     "include": (table("a", "b"), ["--include", "boxes"], "boxes", classes, [["a", "b"]]),
     "corners": (images("0.jpg") | {"rows.csv": SIZES}, [], "4 boxes", swapped, [0, 4]),
     "split": (
