@@ -46,7 +46,7 @@ def is_blank(darkest: Any, lightest: Any) -> Any:
 
 
 def is_blurry(sharpness: Any) -> Any:
-    return _or_nan(sharpness) < _LEAST_SHARPNESS
+    return sharpness is not None and sharpness < _LEAST_SHARPNESS
 
 
 def needs_second_look(sharpness: float | None, summands: str | None) -> bool:

@@ -97,10 +97,9 @@ class ManifestRow(NamedTuple):
         sums = self.sums()
         moments = [sums.moments[held.index(size)] for size in wanted]
         checksums = self.checksums_by_size()
-        return self._replace(
-            summands=sums._replace(moments=moments).to_json(),
-            picture_checksums=_joined((s, checksums[s]) for s in wanted) if checksums else None,
-        )
+        kept = " ".join(f"{size}:{checksums[size]}" for size in wanted) if checksums else None
+        summands = sums._replace(moments=moments).to_json()
+        return self._replace(summands=summands, picture_checksums=kept)
 
     def checksums_by_size(self) -> dict[str, str]:
         """Returns the checksum of the stored picture at each size, or nothing if not known."""
@@ -115,12 +114,8 @@ def picture_checksums(sizes: Iterable[str], pictures: Iterable[bytes]) -> str:
 
     A row's `sha256` is of the source file, so it stays the same when a transform changes.
     """
-    checksums = [f"{google_crc32c.value(picture):08x}" for picture in pictures]
-    return _joined(zip(sizes, checksums, strict=True))
-
-
-def _joined(checksums: Iterable[tuple[str, str]]) -> str:
-    return " ".join(map(":".join, checksums))
+    pairs = zip(sizes, map(google_crc32c.value, pictures), strict=True)
+    return " ".join([f"{size}:{checksum:08x}" for size, checksum in pairs])
 
 
 def annotations_digest(sample: Sample) -> str | None:

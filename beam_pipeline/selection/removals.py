@@ -4,6 +4,7 @@ A folder that is half synced, or a disk that is not mounted, looks just like a d
 So an update that loses much stops, unless the user accepts it.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 
@@ -54,7 +55,7 @@ def count_lost_annotations(samples: Batch) -> Diagnostics:
     own, is_same, problems = samples["own"], samples["is_same"], samples["problem"]
     known = [number for number, packed in enumerate(own) if packed]
     for kind, values in has_now.items():
-        found.suspicious[_KEPT.format(kind)] = sum(bool(values[number]) for number in known)
+        found.suspicious[_KEPT.format(kind)] = sum(map(bool, itertools.compress(values, own)))
     for number in known:
         if is_same[number]:
             continue

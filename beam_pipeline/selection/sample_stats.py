@@ -45,7 +45,8 @@ class SampleStats:
 
     def add(self, samples: Batch) -> None:
         self.images.update(samples["split"])
-        self.with_several_labels += sum(len(labels) > 1 for labels in samples["labels"])
+        by_labels = Counter(samples["labels"])
+        self.with_several_labels += sum(n for labels, n in by_labels.items() if len(labels) > 1)
         self.grouped += len(samples) - samples["group"].count(None)
         classes = classes_of(samples)
         first = dict(sorted(zip(classes, samples["id"], strict=True), reverse=True))
