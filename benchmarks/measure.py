@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-_OFFLINE = {
+OFFLINE = {
     "NO_GCE_CHECK": "true",
     "GCE_METADATA_HOST": "127.0.0.1:9",
     "GCE_METADATA_IP": "127.0.0.1:9",
@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 
 def measure(command: Sequence[object]) -> Cost:
-    environment = os.environ | _OFFLINE
+    environment = os.environ | OFFLINE
     # Without cached bytecode, imports take over twice as long as they do for users.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryFile() as log:
