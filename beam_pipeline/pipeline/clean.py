@@ -8,6 +8,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList, AsSideInput, AsSingleton, PCollection, TaggedOutput
 
 from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.pipeline import steps
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.selection import class_edits, exclusion
 from beam_pipeline.selection.sample_stats import classes_of
@@ -61,9 +62,12 @@ def Exclude(batches: PCollection, options: SelectionOptions, base: Any, dropped:
     padded = AsList(batches | "PaddedIds" >> beam.FlatMap(lambda each: exclusion.padded_ids(each)))
     read = beam.Map(lambda *given: exclusion.read_exclusion(*given), padded, *of_base)
     listed = start | "Read" >> read
-    sifted = batches | "Sift" >> sifting(exclusion.apply, AsSingleton(listed))
-    out = AsIter([sifted.dropped, *dropped] | "Out" >> beam.Flatten())
-    warning = listed | "Warn" >> beam.Map(_warn_of_ids, out, AsIter(batches), options)
+    rule = AsSingleton(listed | "ListAside" >> steps.side_copy())
+    sifted = batches | "Sift" >> sifting(exclusion.apply, rule)
+    left_out = [sifted.dropped, *dropped] | "Out" >> beam.Flatten()
+    out = AsIter(left_out | "OutAside" >> steps.side_copy())
+    offered = AsIter(batches | "BatchesAside" >> steps.side_copy())
+    warning = listed | "Warn" >> beam.Map(_warn_of_ids, out, offered, options)
     found = (sifted.findings, warning) | "Findings" >> beam.Flatten()
     return {"kept": sifted.kept, "dropped": sifted.dropped, "findings": found}
 

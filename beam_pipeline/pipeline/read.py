@@ -104,10 +104,11 @@ def _read(begin: beam.pvalue.PBegin, options: SourceOptions) -> dict[str, Any]:
         | "Inventories" >> beam.Flatten()
         | "Inventory" >> steps.merged(Inventories, add=True)
     )
+    inventories = AsSingleton(listed | "InventoryAside" >> steps.side_copy())
     members = (
         [each.unpacked for each in listings]
         | "Members" >> beam.Flatten()
-        | "DealMembers" >> beam.FlatMap(lambda *both: index.deal(*both), AsSingleton(listed))
+        | "DealMembers" >> beam.FlatMap(lambda *both: index.deal(*both), inventories)
         | "ByName" >> beam.GroupByKey()
         | "Index" >> _step(_index, options)
     )

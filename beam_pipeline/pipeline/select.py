@@ -45,16 +45,17 @@ def SelectSamples(samples: PCollection, options: SelectionOptions, base: Any = N
             selected |= "MarkBoxes" >> beam.Map(lambda batch: removals.before_class_edits(batch))
         edits = AsSingleton(sift("EditClasses", EditClasses(options, list(all_findings)))["edits"])
     stats = selected | "Count" >> steps.merged(SampleStats, add=True)
+    counts = AsSingleton(stats | "CountAside" >> steps.side_copy())
     if base:
-        met = selected | "MeetBase" >> MeetBase(base, AsSingleton(stats), list(dropped.values()))
+        met = selected | "MeetBase" >> MeetBase(base, counts, list(dropped.values()))
         selected = met["samples"]
         all_findings.append(met["findings"])
         if not options.splits:
             selected |= "KeepHeldOut" >> beam.Map(lambda batch: rules.keep_held_out(batch))
     for rule in rules.partitions(options):
-        selected |= rule.purpose >> _Divide(rule, bool(options.group_by), AsSingleton(stats))
+        selected |= rule.purpose >> _Divide(rule, bool(options.group_by), counts)
     if base and options.group_by:
-        groups = selected | "ByGroup" >> beam.FlatMap(_deal_groups, AsSingleton(stats))
+        groups = selected | "ByGroup" >> beam.FlatMap(_deal_groups, counts)
         divided = beam.Map(lambda bucket: rules.divided_groups(bucket[1]))
         all_findings.append(groups | "Groups" >> beam.GroupByKey() | "DividedGroups" >> divided)
     if options.exclude:

@@ -35,6 +35,15 @@ def merged(empty: Callable[[], Any], add: bool = False) -> beam.PTransform:
     return beam.CombineGlobally(MergeFn(empty, add))
 
 
+def side_copy() -> beam.ParDo:
+    """Copies a collection that is needed both as a side input and as a main input.
+
+    Beam's local runner may take a step that reads such a collection for the one that makes it. The
+    side input is then empty, in some runs only. A copy that is only a side input has no such step.
+    """
+    return beam.Map(lambda element: element)
+
+
 def map_pairs(function: Callable[..., Any], *arguments: Any) -> beam.ParDo:
     """`function(key, value, *arguments)`. Beam's `MapTuple` wants a default for each argument."""
     return beam.Map(_unpack, function, *arguments)

@@ -91,7 +91,7 @@ class WriteDataset(beam.PTransform):
             _begin, options, stored, schema, findings, sample, progress, *machine, *of_base
         )
         begun = ordered["summaries"] | "Begin" >> begin.with_outputs("conversion", main="numbers")
-        conversion = AsSingleton(begun.conversion)
+        conversion = AsSingleton(begun.conversion | "ConversionAside" >> steps.side_copy())
         encode = EncodeUnits(begun.numbers, conversion, cores, progress)
         encoded = ordered["units"] | "EncodeUnits" >> encode
         kept = encoded | "Deduplicate" >> Deduplicate(config.duplicates, conversion)
