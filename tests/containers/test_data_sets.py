@@ -51,6 +51,7 @@ def test_it_is_resharded_with_the_same_records_and_nothing_decoded(
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.parent.name)
+@pytest.mark.slow
 def test_what_a_release_wrote(path, tmp_path):
     if read_stats(path.parent).get("feature_map"):
         with pytest.raises(DataError, match="holds features"):

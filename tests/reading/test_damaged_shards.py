@@ -77,6 +77,7 @@ def by_peeking(folder):
 
 
 @pytest.mark.parametrize("name", CONTAINERS + OLDER)
+@pytest.mark.slow
 def test_a_flipped_bit_is_named_or_changes_nothing(copy):
     readers = [by_number, in_batches, as_a_stream, by_peeking]
     expected = {reader: reader(str(copy)) for reader in readers}

@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from beam_pipeline import ShardwrightError, convert
 from beam_pipeline.cli.convert import config_parser
 from tests.support.records import read_records
@@ -18,6 +20,7 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("name", names or ["absent"])
 
 
+@pytest.mark.slow
 def test_case(name, real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(folder := real_data / "cases" / name)
     case = json.loads((folder / "case.json").read_text())

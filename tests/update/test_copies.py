@@ -32,6 +32,7 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [{}, {"image_size": 24}, {"image_size": 20}], ids=str)
+@pytest.mark.slow
 def test_an_update_of_the_copy_takes_the_redacted_pictures(project, flags):
     convert("v1", "v2", **flags)
     convert("v1", "before", **flags)

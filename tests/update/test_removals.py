@@ -49,6 +49,7 @@ def test_a_half_synced_folder_removes_nothing_until_it_is_accepted(project, cli)
 
 
 @pytest.mark.parametrize(("total", "deleted"), [(30, 10), (120, 12)])
+@pytest.mark.slow
 def test_ten_images_or_a_tenth_may_go(project, total, deleted):
     lay_out("in", photos(range(total)))
     convert("in", "out")
@@ -91,6 +92,7 @@ def test_absent_label_files_remove_no_boxes(project, cli):
     assert sum(row["objects"] for row in read_manifest("out").values()) == 18
 
 
+@pytest.mark.slow
 def test_a_weekly_delivery_is_added_and_read_by_later_updates(project, cli):
     lay_out("week1", photos(range(8)))
     lay_out("week2", photos(range(8, 12)))
@@ -124,6 +126,7 @@ def test_an_added_input_may_not_repeat_images_or_ids(project):
         update("out", add="other/a")
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_project_reads_its_own_input(project, cli, monkeypatch):
     lay_out("first/in", photos(range(4)))
     convert("first/in", "first/out")

@@ -59,6 +59,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_it_stops_and_every_way_on_works(name, cli, tmp_path, monkeypatch):
     files, flags, fact, measure, expected = CASES[name]
     monkeypatch.chdir(tmp_path)
