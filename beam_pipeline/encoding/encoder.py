@@ -17,7 +17,7 @@ from beam_pipeline.encoding.records import build_records
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Reject, RejectedError, Sample
-from beam_pipeline.sources.paths import is_absolute
+from beam_pipeline.sources.listing.paths import is_absolute
 
 # Enough requests in flight to hide 30 ms of latency from a core that takes 2 ms an image.
 _READERS_PER_CORE = 16

@@ -25,7 +25,7 @@ from beam_pipeline.sources.containers.data_set import (
     Carried,
     read_record,
 )
-from beam_pipeline.sources.parsing import text
+from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.storage import members
 from beam_pipeline.storage.members import Locator, MemberReader
 

@@ -13,8 +13,9 @@ from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.encode import Conversion
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sources import listing, paths
+from beam_pipeline.sources import listing
 from beam_pipeline.sources.findings import Diagnostics, Findings, IgnoredFile
+from beam_pipeline.sources.listing import paths
 from beam_pipeline.writing import manifest
 
 _FILES_PER_LIST = 200_000

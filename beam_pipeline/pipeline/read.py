@@ -13,14 +13,15 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.pipeline import packing, steps
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sources import join, merging, stages, tasks
+from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
 from beam_pipeline.sources.findings import Diagnostics
-from beam_pipeline.sources.inventory import Inventories, Inventory
-from beam_pipeline.sources.join_buckets import RowDealer, by_name
+from beam_pipeline.sources.joining import join, merging
+from beam_pipeline.sources.joining.join_buckets import RowDealer, by_name
+from beam_pipeline.sources.layout.read_plan import FileSorter
 from beam_pipeline.sources.listing import FileBatch
-from beam_pipeline.sources.read_plan import FileSorter
+from beam_pipeline.sources.listing.inventory import Inventories, Inventory
 from beam_pipeline.sources.rows import Joinable
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.scratch import ForOneMachine

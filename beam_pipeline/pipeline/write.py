@@ -37,7 +37,7 @@ from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection.units import WorkUnit, first_numbers
 from beam_pipeline.sources.findings import Findings
-from beam_pipeline.sources.warnings import of_reading
+from beam_pipeline.sources.joining.warnings import of_reading
 from beam_pipeline.writing import (
     commit,
     manifest,

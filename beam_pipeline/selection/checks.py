@@ -7,9 +7,9 @@ from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TRAIN, is_split, split_order
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.sources import losses
 from beam_pipeline.sources.findings import IN_TWO_SPLITS, LABELLED_TWICE, Diagnostics, Findings
-from beam_pipeline.sources.losses import Doubt
+from beam_pipeline.sources.joining import losses
+from beam_pipeline.sources.joining.losses import Doubt
 
 # A set that is meant to be multi-label has several labels on more than this share of its images.
 _FEW_IMAGES = 0.05

@@ -14,9 +14,9 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import masks
 from beam_pipeline.sample.batches import Batch, Same
 from beam_pipeline.sample.class_edits import ClassEdits
-from beam_pipeline.sources.class_names import read_names
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
-from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.sources.formats.parsing.text import TextFile
+from beam_pipeline.sources.layout.class_names import read_names
 
 CLASS_DROPPED = "class_dropped"
 _MOST_WARNINGS = 5

@@ -13,8 +13,8 @@ from beam_pipeline.config import relative_paths
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.sample.batches import Batch, Same
 from beam_pipeline.selection.base import Base
-from beam_pipeline.sources import id_lists
 from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.formats import id_lists
 
 EXCLUDED = "excluded"
 _NEIGHBOURS = 3

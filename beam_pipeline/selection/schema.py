@@ -11,8 +11,8 @@ from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection import checks, class_edits
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.sources.class_names import given_class_names
 from beam_pipeline.sources.findings import Diagnostics, Findings, SourceMetadata
+from beam_pipeline.sources.layout.class_names import given_class_names
 
 
 def decide_schema(

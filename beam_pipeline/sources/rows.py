@@ -5,6 +5,8 @@ import unicodedata
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, DeclaredSize, as_box, image_formats
 
 
@@ -102,6 +104,18 @@ class RecordRow(NamedTuple):
 
 
 Joinable = AnnotationRow | FileEntry | RecordRow
+
+
+def size_of(row: AnnotationRow) -> int:
+    return len(row.objects) + len(row.captions) + len(row.labels)
+
+
+def check_size(row: AnnotationRow, count: int, options: SourceOptions) -> None:
+    if count > options.max_objects:
+        raise DataError(
+            f"{row.origin} gives {row.uri} more than {options.max_objects:,} objects, "
+            "labels or captions.\nIf that is right, raise --max_objects."
+        )
 
 
 def folded(name: str) -> str:

@@ -9,13 +9,16 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import commits
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import detect, inventory, join_buckets, listing, masks, paths, sidecars
+from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import finding
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.inventory import Inventories
-from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import FileSorter, Sorted
+from beam_pipeline.sources.formats import detect
+from beam_pipeline.sources.joining import join_buckets
+from beam_pipeline.sources.layout import masks, sidecars
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import FileSorter, Sorted
+from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock, inventory, paths
+from beam_pipeline.sources.listing.inventory import Inventories
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.base import is_hidden
 from beam_pipeline.storage.mount import Mount

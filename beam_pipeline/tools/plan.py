@@ -10,7 +10,7 @@ from rich.text import Text
 
 from beam_pipeline.dataset import keys
 from beam_pipeline.progress import duration
-from beam_pipeline.sources import paths
+from beam_pipeline.sources.listing import paths
 from beam_pipeline.tools import tables
 from beam_pipeline.tools.estimate import Estimate
 from beam_pipeline.tools.text import by_reason, byte_size, counted, of_changes, printable

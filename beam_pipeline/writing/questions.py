@@ -10,8 +10,8 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.selection import removals
-from beam_pipeline.sources import roles
 from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources.layout import roles
 from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.update import Update
 

@@ -3,7 +3,7 @@
 import random
 
 from beam_pipeline import convert
-from beam_pipeline.sources.id_lists import read_ids
+from beam_pipeline.sources.formats.id_lists import read_ids
 from beam_pipeline.storage.csv_file import write_csv
 from tests.support.annotated import lay_out
 from tests.support.records import read_manifest

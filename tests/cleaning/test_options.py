@@ -6,7 +6,7 @@ from PIL import ImageFilter
 from beam_pipeline import audit, convert, update
 from beam_pipeline.curation import duplicates
 from beam_pipeline.selection.class_edits import _read_pairs
-from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.stops import StopError
 from tests.support.annotated import coco, lay_out
 from tests.support.images import draw_folders, encoded, photo, write

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.columns.labels import multi_hot_width
+from beam_pipeline.sources.layout.columns.labels import multi_hot_width
 from beam_pipeline.stops import StopError
 from tests.support import containers
 from tests.support.annotated import boxes, json_lines, lay_out

@@ -9,7 +9,7 @@ from PIL import Image
 import beam_pipeline
 from beam_pipeline.encoding import pixels as encoding
 from beam_pipeline.errors import DataError, UsageError
-from beam_pipeline.sources.merging import names_of
+from beam_pipeline.sources.joining.merging import names_of
 from tests.support.containers import jpeg, pack, write_parquet
 from tests.support.images import draw_folders, psnr, write
 from tests.support.kinds import SETS, make

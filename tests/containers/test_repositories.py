@@ -4,7 +4,7 @@ import pytest
 
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.containers.split_files import SplitFile, SplitFileCheck
-from beam_pipeline.sources.roles import read_name
+from beam_pipeline.sources.layout.roles import read_name
 from beam_pipeline.stops import StopError
 from tests.support import containers
 from tests.support.annotated import images, lay_out, shown

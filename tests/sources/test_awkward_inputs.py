@@ -8,7 +8,7 @@ import pytest
 
 from beam_pipeline import convert
 from beam_pipeline.errors import DataError, OutputError, StorageError
-from beam_pipeline.sources import annotation_files
+from beam_pipeline.sources.layout import annotation_files
 from tests.support.annotated import images, lay_out, read
 from tests.support.records import read_list
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.parsing import json_stream
+from beam_pipeline.sources.formats.parsing import json_stream
 from tests.support.annotated import boxes, coco, images, lay_out, read, shown
 
 BOX = {"bbox": [10, 5, 50, 25]}

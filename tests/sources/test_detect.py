@@ -8,8 +8,9 @@ import beam_pipeline
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources import annotation_files, join
 from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.joining import join
+from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from tests.support.annotated import (
     BOX_SETS,

@@ -8,10 +8,10 @@ from beam_pipeline import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources import stages
-from beam_pipeline.sources.inventory import Inventories, Inventory
+from beam_pipeline.sources.formats.recognition import FORMATS, recognise
+from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.listing import FileBatch
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.recognition import FORMATS, recognise
+from beam_pipeline.sources.listing.inventory import Inventories, Inventory
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.mount import Mount
 from tests.support.annotated import (

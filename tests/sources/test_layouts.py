@@ -9,7 +9,7 @@ import pytest
 
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob
-from beam_pipeline.sources import inventory
+from beam_pipeline.sources.listing import inventory
 from tests.support.annotated import coco, images, labelme, lay_out, read, voc_xml
 
 CAT, DOG = "0 .35 .35 .5 .5\n", "1 .35 .35 .5 .5\n"

@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sources import listing, ranges
+from beam_pipeline.sources import listing
 from beam_pipeline.sources.findings import Diagnostics
-from beam_pipeline.sources.listing import FileBatch, ListFiles
-from beam_pipeline.sources.ranges import NameRange
+from beam_pipeline.sources.listing import FileBatch, ListFiles, ranges
+from beam_pipeline.sources.listing.ranges import NameRange
 from beam_pipeline.sources.tasks import Task
 from tests.support.images import draw_folders
 

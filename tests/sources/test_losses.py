@@ -8,7 +8,7 @@ from PIL import Image
 
 from beam_pipeline import convert
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.warnings import of_reading
+from beam_pipeline.sources.joining.warnings import of_reading
 from beam_pipeline.stops import StopError
 from tests.support.annotated import (
     checked,

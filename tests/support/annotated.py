@@ -11,11 +11,12 @@ from beam_pipeline.config.views import SelectionOptions, SourceOptions
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.selection import checks
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.sources import join, stages, tasks
+from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.findings import Finding, Findings
-from beam_pipeline.sources.inventory import Inventories, Inventory
+from beam_pipeline.sources.joining import join
 from beam_pipeline.sources.listing import FileBatch
+from beam_pipeline.sources.listing.inventory import Inventories, Inventory
 from tests.support.images import encoded, photo, write
 
 IMAGE = object()

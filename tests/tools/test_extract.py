@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from beam_pipeline import Config, Sample, WriteDataset, convert
 from beam_pipeline.pipeline import runners
-from beam_pipeline.sources.id_lists import as_meant, read_ids
+from beam_pipeline.sources.formats.id_lists import as_meant, read_ids
 from beam_pipeline.tools.extract import names
 from tests.support.annotated import coco, images, lay_out
 from tests.support.containers import files_of, jpeg

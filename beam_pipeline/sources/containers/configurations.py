@@ -11,7 +11,7 @@ import yaml
 
 from beam_pipeline import stops, storage
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources import paths
+from beam_pipeline.sources.listing import paths
 
 CARD = "README.md"
 STOP_NAME = "all_configurations"

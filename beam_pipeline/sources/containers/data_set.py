@@ -18,11 +18,11 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, fast_json
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sample.split_names import TRAIN
-from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import SourceMetadata
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.record_fields.objects import stored_objects
+from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.record_fields.objects import stored_objects
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import Entry

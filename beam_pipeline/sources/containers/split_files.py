@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from beam_pipeline import stops
 from beam_pipeline.sample.split_names import TRAIN, split_named
-from beam_pipeline.sources import roles
+from beam_pipeline.sources.layout import roles
 
 STOP_NAME = "split_names"
 SHARD_NUMBER = re.compile(r"(?<!\d)(\d{1,6})-of-(\d{1,6})(?!\d)")

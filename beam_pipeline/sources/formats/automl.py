@@ -6,10 +6,10 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.findings import Diagnostics, Finding
-from beam_pipeline.sources.parsing import delimited, fields
-from beam_pipeline.sources.parsing.delimited import Dialect
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.sources.formats.parsing import delimited, fields
+from beam_pipeline.sources.formats.parsing.delimited import Dialect
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.rows import AnnotationRow
 
 _BOX_FIX = (

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from beam_pipeline.sample import Blob
-from beam_pipeline.sources import folders, sidecars
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.layout import folders, sidecars
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.sidecars import Sidecars
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
-from beam_pipeline.sources.sidecars import Sidecars
 
 _WORD = re.compile(r"[^\W\d_]{2}")
 

@@ -12,16 +12,16 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Box, as_box, masks
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import SHAPE_LEFT_OUT, Diagnostics, Finding, SourceMetadata
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence
-from beam_pipeline.sources.masks import MaskFinder, find_masks, paired_masks
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.json_stream import JsonStream, Unread, is_list
-from beam_pipeline.sources.parsing.text import TextFile
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.json_stream import JsonStream, Unread, is_list
+from beam_pipeline.sources.formats.parsing.text import TextFile
+from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.masks import MaskFinder, find_masks, paired_masks
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow, extension
 
 _NO_INSTANCES = ("captions", "person_keypoints", "stuff")

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import AnnotationFormat, read_with, shapes, signed
+from beam_pipeline.sources.formats import shapes
+from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.json_stream import json_rows
+from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.shapes import Drawing
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.json_stream import json_rows
-from beam_pipeline.sources.parsing.text import TextFile
+from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(

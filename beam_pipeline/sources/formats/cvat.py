@@ -14,11 +14,12 @@ from beam_pipeline.sample import Box, DeclaredSize
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.findings import Finding, SourceMetadata
-from beam_pipeline.sources.formats import AnnotationFormat, read_with, shapes, signed
+from beam_pipeline.sources.formats import shapes
+from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
+from beam_pipeline.sources.formats.parsing import fields, text, xml_tree
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.shapes import Drawing
-from beam_pipeline.sources.parsing import fields, text, xml_tree
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.text import TextFile
 from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(r"<annotations>\s*<(version|meta|image)\b")

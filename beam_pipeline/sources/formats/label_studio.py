@@ -11,16 +11,17 @@ import numpy as np
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, image_formats
-from beam_pipeline.sources import annotation_files
 from beam_pipeline.sources.findings import TASK_NOT_ANNOTATED, Finding
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence, shapes, signed
+from beam_pipeline.sources.formats import shapes
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.json_stream import json_rows
+from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.shapes import Drawing
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.json_stream import json_rows
-from beam_pipeline.sources.parsing.text import TextFile
-from beam_pipeline.sources.path_resolver import NoImagesError
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.path_resolver import NoImagesError
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow
 
 _SIGN = re.compile(r'\A\s*\[\s*\{(?=.*?"data"\s*:\s*\{)(?=.*?"result"\s*:\s*\[)', re.DOTALL)

@@ -15,17 +15,18 @@ from PIL import Image
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources import path_resolver, sidecars
 from beam_pipeline.sources.findings import Diagnostics, Finding
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence, shapes, signed
+from beam_pipeline.sources.formats import shapes
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.json_stream import parse_json
 from beam_pipeline.sources.formats.shapes import Drawing
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.json_stream import parse_json
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.layout import path_resolver, sidecars
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.sidecars import Home, Sidecars
 from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.sidecars import Home, Sidecars
 
 _SIGN = re.compile(r'"shapes"\s*:\s*\[')
 _EMBEDS = re.compile(r'"imageData"\s*:\s*"')

@@ -9,15 +9,15 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import annotation_files
-from beam_pipeline.sources.class_names import given_class_names
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import AnnotationFormat, read_with, signed
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.json_stream import json_entries
-from beam_pipeline.sources.parsing.text import TextFile
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.json_stream import json_entries
+from beam_pipeline.sources.formats.parsing.text import TextFile
+from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.class_names import given_class_names
+from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 
 _ROWS_TO_TRY = 5000

@@ -11,8 +11,8 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources.findings import SHAPE_LEFT_OUT, Diagnostics
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.fields import Fault
 
 _POINTS_OF_AN_ELLIPSE = 64
 # In multiples of the image's longer side.

@@ -10,23 +10,25 @@ from typing import Any
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, TRAIN
-from beam_pipeline.sources import annotation_files, paths
-from beam_pipeline.sources.class_names import given_class_names
-from beam_pipeline.sources.columns.labels import MeasurementCheck
 from beam_pipeline.sources.containers import split_files
 from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
 from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence, automl, table_columns, vertex
+from beam_pipeline.sources.formats import automl, table_columns, vertex
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
+from beam_pipeline.sources.formats.parsing import delimited
+from beam_pipeline.sources.formats.parsing.delimited import NotATableError
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.json_stream import is_json, is_list, json_rows
+from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.table_columns import Columns
 from beam_pipeline.sources.formats.table_rows import RowParser
-from beam_pipeline.sources.parsing import delimited
-from beam_pipeline.sources.parsing.delimited import NotATableError
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.json_stream import is_json, is_list, json_rows
-from beam_pipeline.sources.parsing.text import TextFile
-from beam_pipeline.sources.path_resolver import NoImagesError, find_resolver
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.class_names import given_class_names
+from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
+from beam_pipeline.sources.layout.path_resolver import NoImagesError, find_resolver
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import AnnotationRow, extension
 
 _EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson")

@@ -8,9 +8,9 @@ from beam_pipeline import stops
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources.columns import boxes, matching, plain, splits
-from beam_pipeline.sources.columns.labels import given_separator, multi_hot_width
-from beam_pipeline.sources.parsing import delimited, fields
+from beam_pipeline.sources.formats.parsing import delimited, fields
+from beam_pipeline.sources.layout.columns import boxes, matching, plain, splits
+from beam_pipeline.sources.layout.columns.labels import given_separator, multi_hot_width
 
 # Names as `plain` gives them. Those of an earlier pattern win.
 _IMAGE = (

@@ -8,11 +8,11 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
-from beam_pipeline.sources.columns import labels, splits
 from beam_pipeline.sources.formats import table_columns
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.fields import Fault
 from beam_pipeline.sources.formats.table_columns import Columns
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.fields import Fault
+from beam_pipeline.sources.layout.columns import labels, splits
 from beam_pipeline.sources.rows import AnnotationRow
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import AnnotationFormat, read_with
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.json_stream import is_json, json_rows
-from beam_pipeline.sources.parsing.text import TextFile
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.formats.base import AnnotationFormat, read_with
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.json_stream import is_json, json_rows
+from beam_pipeline.sources.formats.parsing.text import TextFile
+from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.rows import AnnotationRow
 
 _USE = "aiplatform.googleapis.com/ml_use"

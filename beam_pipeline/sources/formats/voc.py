@@ -10,16 +10,18 @@ from xml.etree.ElementTree import Element
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
-from beam_pipeline.sources import inventory, paths, sidecars, split_lists
 from beam_pipeline.sources.findings import Diagnostics, Finding
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence, shapes
+from beam_pipeline.sources.formats import shapes
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
+from beam_pipeline.sources.formats.parsing import fields, xml_tree
+from beam_pipeline.sources.formats.parsing.fields import Fault
 from beam_pipeline.sources.formats.shapes import Drawing
-from beam_pipeline.sources.parsing import fields, xml_tree
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
+from beam_pipeline.sources.layout import sidecars, split_lists
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.sidecars import Sidecars
+from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.rows import AnnotationRow
-from beam_pipeline.sources.sidecars import Sidecars
 
 _SIGN = re.compile(r"\s*(<.{0,2000}?)?<annotation[\s>/]", re.IGNORECASE | re.DOTALL)
 

@@ -10,20 +10,21 @@ from typing import Any
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob
-from beam_pipeline.sources import folders, record_fields, sidecars
-from beam_pipeline.sources.columns.labels import MeasurementCheck
 from beam_pipeline.sources.containers import split_files
 from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
 from beam_pipeline.sources.containers.records import side_files
 from beam_pipeline.sources.findings import Finding
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence, captions
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.record_fields import Declared, Values, first_records
-from beam_pipeline.sources.record_fields.reader import Fields
+from beam_pipeline.sources.formats import captions
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.layout import folders, record_fields, sidecars
+from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.record_fields import Declared, Values, first_records
+from beam_pipeline.sources.layout.record_fields.reader import Fields
+from beam_pipeline.sources.layout.sidecars import Sidecars
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
-from beam_pipeline.sources.sidecars import Sidecars
 
 _SIGNS = {"caption", "captions", "label", "labels", "cls", "class", "objects", "url"}
 # What img2dataset calls its folders.

@@ -12,19 +12,21 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, masks
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources import inventory, join, paths, sidecars, split_lists
-from beam_pipeline.sources.class_names import given_class_names, read_names
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
-from beam_pipeline.sources.formats import AnnotationFormat, Evidence, signed, yolo_images, yolo_yaml
+from beam_pipeline.sources.formats import yolo_images, yolo_yaml
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.fields import Fault
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
-from beam_pipeline.sources.inventory import FileGroup
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.path_resolver import NoImagesError
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.rows import AnnotationRow, extension
-from beam_pipeline.sources.sidecars import Home, Sidecars
+from beam_pipeline.sources.layout import sidecars, split_lists
+from beam_pipeline.sources.layout.class_names import given_class_names, read_names
+from beam_pipeline.sources.layout.path_resolver import NoImagesError
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.sidecars import Home, Sidecars
+from beam_pipeline.sources.listing import inventory, paths
+from beam_pipeline.sources.listing.inventory import FileGroup
+from beam_pipeline.sources.rows import AnnotationRow, check_size, extension
 
 _YAML = (".yaml", ".yml")
 _YAML_SIGN = re.compile(r"""^[ \t{]*["']?(names|nc)["']?\s*:""", re.MULTILINE)
@@ -154,7 +156,7 @@ class _Reader:
                 message = fault.at(file.uri, number).message * self.options.wants_objects
                 yield AnnotationRow("", optional=True, fault=message)
                 return
-            join.check_size(AnnotationRow("its image", file.uri), len(objects), self.options)
+            check_size(AnnotationRow("its image", file.uri), len(objects), self.options)
         if not self.options.wants_objects:
             objects, repairs = [], Counter()
         yield AnnotationRow("", objects=tuple(objects))

@@ -5,13 +5,14 @@ import re
 from dataclasses import dataclass
 
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
-from beam_pipeline.sources import annotation_files, paths, roles, split_lists
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.roles import Roles
+from beam_pipeline.sources.layout import annotation_files, roles, split_lists
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.roles import Roles
+from beam_pipeline.sources.layout.sidecars import Home
+from beam_pipeline.sources.layout.split_lists import SplitList, Unlisted
+from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import AnnotationRow, extension
-from beam_pipeline.sources.sidecars import Home
-from beam_pipeline.sources.split_lists import SplitList, Unlisted
 
 
 def open_places(probe: InputProbe, settings: YoloSettings) -> tuple[list[str], list[SplitList]]:

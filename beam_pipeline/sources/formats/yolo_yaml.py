@@ -11,11 +11,12 @@ import yaml
 from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named, split_order
-from beam_pipeline.sources import path_resolver, paths, roles
-from beam_pipeline.sources.parsing import fields
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.parsing.text import TextFile
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.text import TextFile
+from beam_pipeline.sources.layout import path_resolver, roles
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import extension
 
 _LARGEST_YAML = 1_000_000

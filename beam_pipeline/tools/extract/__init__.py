@@ -19,7 +19,7 @@ from beam_pipeline.progress import Progress
 from beam_pipeline.reading.stored import StoredSet
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import TRAIN, split_named
-from beam_pipeline.sources.id_lists import as_meant, read_ids
+from beam_pipeline.sources.formats.id_lists import as_meant, read_ids
 from beam_pipeline.storage.base import is_hidden
 from beam_pipeline.tools.extract import names
 from beam_pipeline.tools.extract.files import FileWriter

@@ -12,8 +12,8 @@ from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import ArchiveFormat, Member, placing
 from beam_pipeline.sources.containers.container import Container, Damage, Opened, chunks
 from beam_pipeline.sources.containers.spool import Spool
-from beam_pipeline.sources.inventory import Holdings
-from beam_pipeline.sources.parsing import text
+from beam_pipeline.sources.formats.parsing import text
+from beam_pipeline.sources.listing.inventory import Holdings
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import is_hidden
 

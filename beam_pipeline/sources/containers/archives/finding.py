@@ -7,15 +7,15 @@ from typing import Any
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, image_formats
-from beam_pipeline.sources import inventory, probe
 from beam_pipeline.sources.containers import configurations, data_set
 from beam_pipeline.sources.containers.archives import contents, placing, unpack
 from beam_pipeline.sources.containers.archives.index import UnpackedFile
 from beam_pipeline.sources.containers.archives.unpack import Archive, Unpack
 from beam_pipeline.sources.containers.container import Container
 from beam_pipeline.sources.findings import PREVIEW, Diagnostics
-from beam_pipeline.sources.inventory import Holdings, Inventory
-from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock
+from beam_pipeline.sources.layout import probe
+from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock, inventory
+from beam_pipeline.sources.listing.inventory import Holdings, Inventory
 from beam_pipeline.sources.rows import extension
 from beam_pipeline.storage.base import Entry, is_hidden
 

@@ -9,8 +9,8 @@ from beam_pipeline import stops
 from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources.findings import REPEATED_NAME, Diagnostics
-from beam_pipeline.sources.inventory import TEXT_KINDS, Inventories, kind_of
 from beam_pipeline.sources.listing import FileBatch
+from beam_pipeline.sources.listing.inventory import TEXT_KINDS, Inventories, kind_of
 from beam_pipeline.storage import members, mount
 from beam_pipeline.storage.members import Locator, MemberReader
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources import roles
+from beam_pipeline.sources.layout import roles
 from beam_pipeline.sources.rows import folded
 
 _SUFFIX = re.compile(r"(?i)\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz|zst))$")

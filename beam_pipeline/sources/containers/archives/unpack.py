@@ -12,15 +12,16 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, image_formats
 from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sources import listing, paths
+from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import index, placing, webdataset_members
 from beam_pipeline.sources.containers.archives.contents import ArchiveContents
 from beam_pipeline.sources.containers.archives.index import UnpackedBatch, UnpackedFile
 from beam_pipeline.sources.containers.container import Container
 from beam_pipeline.sources.containers.spool import PICTURES_TO_GLANCE_AT
 from beam_pipeline.sources.findings import PREVIEW, REFUSED_MEMBER, Diagnostics
-from beam_pipeline.sources.inventory import Inventory
-from beam_pipeline.sources.parsing import text
+from beam_pipeline.sources.formats.parsing import text
+from beam_pipeline.sources.listing import paths
+from beam_pipeline.sources.listing.inventory import Inventory
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import is_hidden

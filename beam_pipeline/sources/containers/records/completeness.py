@@ -4,13 +4,13 @@ import posixpath
 from collections import Counter
 
 from beam_pipeline import stops
-from beam_pipeline.sources import paths
 from beam_pipeline.sources.containers import configurations
 from beam_pipeline.sources.containers.archives import placing
 from beam_pipeline.sources.containers.records.naming import has_records_name
 from beam_pipeline.sources.containers.split_files import SHARD_NUMBER
-from beam_pipeline.sources.inventory import FileGroup
-from beam_pipeline.sources.probe import InputProbe
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.listing import paths
+from beam_pipeline.sources.listing.inventory import FileGroup
 
 # Containers that are this many times larger than the loose images may be the real input.
 _DWARFS = 100

@@ -12,17 +12,18 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, image_formats
 from beam_pipeline.sample.split_names import TRAIN
-from beam_pipeline.sources import join, listing, record_fields
-from beam_pipeline.sources.columns.labels import MeasurementCheck
-from beam_pipeline.sources.columns.splits import IGNORE_COLUMN
+from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.container import Container, Opened, chunks
 from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
 from beam_pipeline.sources.containers.spool import Spool
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
-from beam_pipeline.sources.parsing.fields import Fault
-from beam_pipeline.sources.record_fields import Declared, UnreadPicture, Values
-from beam_pipeline.sources.record_fields.reader import Fields
-from beam_pipeline.sources.rows import RecordRow
+from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.layout import record_fields
+from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
+from beam_pipeline.sources.layout.columns.splits import IGNORE_COLUMN
+from beam_pipeline.sources.layout.record_fields import Declared, UnreadPicture, Values
+from beam_pipeline.sources.layout.record_fields.reader import Fields
+from beam_pipeline.sources.rows import RecordRow, check_size, size_of
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
 
@@ -195,7 +196,7 @@ class _Samples:
         said = fields.annotations(values, f"{task.file.uri}, record {row.number}")
         said = said._replace(uri=uri, origin=task.file.uri)
         self._check_labels(fields.labels, said.labels)
-        join.check_size(said, join.size_of(said), task.options)
+        check_size(said, size_of(said), task.options)
         _, size, version = self._blob(uri, row, picture)
         split = self._split(said.split, fields.split, row)
         sample = Sample(fields.name(values) or place, uri, split, said.labels)

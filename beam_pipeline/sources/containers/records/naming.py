@@ -5,13 +5,14 @@ import re
 from dataclasses import dataclass, replace
 
 from beam_pipeline import storage
-from beam_pipeline.sources import paths, roles
 from beam_pipeline.sources.containers import configurations
 from beam_pipeline.sources.containers.configurations import Configuration
 from beam_pipeline.sources.containers.split_files import SplitFile
-from beam_pipeline.sources.inventory import FileGroup
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.roles import Roles
+from beam_pipeline.sources.layout import roles
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.roles import Roles
+from beam_pipeline.sources.listing import paths
+from beam_pipeline.sources.listing.inventory import FileGroup
 
 _RECORDS_NAME = re.compile(r"(?i)\.(tfrec|record|parquet|array_?record|riegeli)|\d-of-\d")
 

@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from beam_pipeline.sources import record_fields
 from beam_pipeline.sources.containers.container import Damage, Opened, allowance_for
 from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
-from beam_pipeline.sources.record_fields import Declared, UnreadPicture
+from beam_pipeline.sources.layout import record_fields
+from beam_pipeline.sources.layout.record_fields import Declared, UnreadPicture
 
 _BYTES_PER_PIECE, _BYTES_AT_ONCE, _MOST_ROWS_AT_ONCE = 256_000_000, 4_000_000, 1024
 

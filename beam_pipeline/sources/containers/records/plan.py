@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from beam_pipeline import storage
 from beam_pipeline.sample import Blob
 from beam_pipeline.sample.split_names import TEST
-from beam_pipeline.sources import annotation_files, inventory, paths
 from beam_pipeline.sources.containers import configurations, split_files
 from beam_pipeline.sources.containers.container import Container
 from beam_pipeline.sources.containers.records import completeness, files, side_files
@@ -23,11 +22,13 @@ from beam_pipeline.sources.containers.records.naming import (
 from beam_pipeline.sources.containers.split_files import SplitFileCheck
 from beam_pipeline.sources.containers.spool import PICTURES_TO_GLANCE_AT
 from beam_pipeline.sources.findings import PREVIEW, Diagnostics
-from beam_pipeline.sources.inventory import FileGroup, Holdings
-from beam_pipeline.sources.probe import InputProbe
-from beam_pipeline.sources.read_plan import ReadPlan
-from beam_pipeline.sources.record_fields import first_records
-from beam_pipeline.sources.record_fields.reader import Fields
+from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.probe import InputProbe
+from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.record_fields import first_records
+from beam_pipeline.sources.layout.record_fields.reader import Fields
+from beam_pipeline.sources.listing import inventory, paths
+from beam_pipeline.sources.listing.inventory import FileGroup, Holdings
 from beam_pipeline.sources.tasks import Result, Task
 
 _SIZE = re.compile(r"(?<!\d)(\d{2,5})x(\d{2,5})(?!\d)")

@@ -1,0 +1,120 @@
+"""Recognises label columns whose values are not classes: multi-hot lists, and measurements."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from beam_pipeline import stops
+from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.sources.formats.parsing import fields
+
+# CelebA writes -1 for a class that is absent.
+_BITS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
+_FEWEST_MEASUREMENTS = 3
+_MOST_FRACTIONAL_CLASSES = 20
+
+
+def given_separator(options: SourceOptions) -> str:
+    """Returns the character that --label_separator stands for, or an empty string."""
+    given = options.label_separator or ""
+    return {"none": "", "space": " ", "comma": ","}.get(given, given)
+
+
+def _as_bits(values: list[Any]) -> list[bool] | None:
+    """Returns a list of 0 and 1 as booleans, and None for any other list.
+
+    The list may be written in one text, as pandas and numpy print it.
+    """
+    if len(values) == 1 and isinstance(values[0], str | bytes):
+        text = values[0] if isinstance(values[0], str) else values[0].decode(errors="replace")
+        values = re.findall(r"[^\s,;|\[\]]+", text)
+        # `1,0` is one number with a decimal comma.
+        if len(values) < 3 and not text.startswith("["):
+            return None
+    words = [re.sub(r"\.0*$", "", str(value).strip().lower()) for value in values]
+    if not all(word in _BITS for word in words):
+        return None
+    return [_BITS[word] for word in words]
+
+
+def multi_hot_width(rows: Iterable[list[Any]], are_class_numbers: bool = False) -> int:
+    """Returns the number of classes if each row has a 0 or a 1 for every class, and else 0.
+
+    `[0, 1]` may also list the classes 0 and 1. It does if the file declares that the values
+    `are_class_numbers` and no row repeats a value, or if there is only one such row.
+    """
+    lists = []
+    for values in filter(None, rows):
+        bits = _as_bits(values)
+        if bits is None:
+            return 0
+        if bits:
+            lists.append(bits)
+    widths = {len(bits) for bits in lists}
+    if len(widths) != 1 or widths == {1}:
+        return 0
+    has_repeats = any(len(set(bits)) < len(bits) for bits in lists)
+    if has_repeats or (len(lists) > 1 and not are_class_numbers):
+        return widths.pop()
+    return 0
+
+
+def hot_classes(values: list[Any], width: int, column: str) -> list[int]:
+    """Returns the numbers of the classes that a multi-hot list sets."""
+    bits = _as_bits(values)
+    if bits is None or len(bits) not in (0, width):
+        raise fields.Fault(
+            f"{column} is {fields.show(values)}, but the first rows have a 0 or a 1 for each of "
+            f"{width} classes",
+            "Write every row that way, or list the names of the classes in every row.",
+        )
+    return [number for number, is_set in enumerate(bits) if is_set]
+
+
+class MeasurementCheck:
+    """Stops if a file's labels are measurements, such as ages, which would each become a class.
+
+    Whole numbers are always classes. So are a few fractions that repeat, such as grades.
+    """
+
+    def __init__(self, path: str, column: str | None, options: SourceOptions) -> None:
+        self._path = path
+        self._column = column
+        self._options = options
+        self._is_accepted = "fractional_classes" in options.accept
+        self._fractions: set[str] = set()
+        self._count = 0
+
+    def add(self, labels: Iterable[str]) -> None:
+        """Takes the labels of one row."""
+        if self._is_accepted:
+            return
+        for label in filter(_is_fraction, labels):
+            self._fractions.add(label)
+            self._count += 1
+        if len(self._fractions) > _MOST_FRACTIONAL_CLASSES:
+            raise self._stop()
+
+    def finish(self) -> None:
+        """Judges a file that has few fractions, after its last row."""
+        distinct = len(self._fractions)
+        if distinct >= _FEWEST_MEASUREMENTS and 2 * distinct > self._count:
+            raise self._stop()
+
+    def _stop(self) -> stops.StopError:
+        ways = [stops.accepting("fractional_classes", "To make each number a class")]
+        if self._column:
+            kept = ",".join(dict.fromkeys([*self._options.keep_columns, self._column]))
+            flags = {"label_column": "none", "keep_columns": kept}
+            ways.insert(0, stops.Way("To store them as numbers, with no classes", flags))
+        examples = ", ".join(sorted(self._fractions)[:3])
+        return stops.stop(
+            f"{self._path}: the labels in {self._column or 'it'} look like measurements, not "
+            f"classes. {self._count:,} of them have {len(self._fractions)} different values, "
+            f"such as {examples}.",
+            *ways,
+        )
+
+
+def _is_fraction(label: str) -> bool:
+    return fields.is_number(label) and not float(label.replace(",", ".")).is_integer()
