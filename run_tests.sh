@@ -12,7 +12,7 @@ unset PYTHONDONTWRITEBYTECODE
 # The tools need no venv.
 if [[ "${1:-}" == --all ]]; then
   scripts/install_tools.sh prism &
-  scripts/install_tools.sh torch gcloud &
+  scripts/install_tools.sh torch gcloud chromium &
 fi
 ensure_venv "${SHARDWRIGHT_TEST_VENV:-.venv-test}" '[array-record,heic,s3,train,test]' requirements/test-no-deps.txt
 

@@ -20,7 +20,8 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    # tests/test_private_apis.py checks what the upper bound protects.
+    python_requires=">=3.11,<3.15",
     packages=find_packages(include=["beam_pipeline", "beam_pipeline.*"]),
     package_data={"beam_pipeline": ["py.typed"], "": ["*.html", "*.css", "*.js"]},
     install_requires=requirements("base") + requirements("convert"),

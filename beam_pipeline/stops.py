@@ -18,7 +18,7 @@ from beam_pipeline.errors import DataError
 
 # What `--accept` takes. docs/stops.md describes each. Data sets record them, so none may go.
 NAMES = (
-    *("removals", "unmatched_ids"),
+    *("removals", "unmatched_ids", "column_clash"),
     *("similar_classes", "placeholder_class", "unknown_classes", "fractional_classes"),
     *("several_labels", "missing_annotations", "unannotated_images", "unannotated_split"),
     *("unlisted_images", "missing_images", "unread_annotations", "unread_list", "unread_shapes"),

@@ -18,8 +18,7 @@ from PIL import Image, ImageFilter
 from pyarrow import parquet
 
 import beam_pipeline
-from beam_pipeline.dataset import manifest_files
-from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow
+from beam_pipeline.dataset import manifest
 from benchmarks.measure import measure
 
 _ROWS_PER_FILE = 50_000
@@ -60,26 +59,20 @@ def many_rows(work: Path, rows: int) -> None:
     (work / "many/manifest").mkdir(parents=True, exist_ok=True)
     crowd = rng.integers(0, 2, 256, np.uint8), base64.b64encode(rng.bytes(192)).decode()
 
-    def row(number: int) -> ManifestRow:
+    def row(number: int) -> dict:
         bits, colours = rng.integers(0, 2, 256, np.uint8), base64.b64encode(rng.bytes(192)).decode()
         if number % 10 == 0:
             bits, colours = crowd[0] ^ (rng.random(256) < 0.02), crowd[1]
         looks = {"phash": np.packbits(bits).tobytes().hex(), "colours": colours, "sharpness": 0.5}
         source = {"source_width": 640, "source_height": 480, "sha256": rng.bytes(32).hex()}
-        return ManifestRow(
-            f"photos/{number:09d}.jpg",
-            WRITTEN,
-            split="train",
-            labels=["a"],
-            darkest=0,
-            lightest=255,
-        )._replace(**looks, **source)
+        known = {"id": f"photos/{number:09d}.jpg", "status": manifest.WRITTEN, "split": "train"}
+        return known | {"labels": ["a"], "darkest": 0, "lightest": 255} | looks | source
 
     stats["manifest"] = []
     for start in range(0, rows, _ROWS_PER_FILE):
-        table = manifest_files.of_rows(list(map(row, range(start, start + _ROWS_PER_FILE))))
+        table = manifest.from_dicts(list(map(row, range(start, start + _ROWS_PER_FILE))))
         stats["manifest"].append(name := f"manifest/train-{start}.parquet")
-        parquet.write_table(table, work / "many" / name)
+        parquet.write_table(table.select(manifest.SCHEMA.names), work / "many" / name)
     stats["counts"]["written"] = rows
     (work / "many/stats.json").write_text(json.dumps(stats))
     command = [sys.executable, "-m", "beam_pipeline", "audit", work / "many"]

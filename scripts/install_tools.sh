@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Puts what the slow tests need under .cache/, unless it is there already: gcloud, PyTorch,
-# and Prism, Beam's portable runner. A tool that cannot be had is reported, and its tests skip.
-#   scripts/install_tools.sh [gcloud] [torch] [prism]    only those
+# and Prism, Beam's portable runner. As root, it also installs Debian's Chromium. A tool that cannot
+# be had is reported, and its tests skip.
+#   scripts/install_tools.sh [gcloud] [torch] [prism] [chromium]    only those
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -30,11 +31,17 @@ install_torch() {
   }
 }
 
+install_chromium() {
+  command -v chromium chromium-browser chrome ||
+    { apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends chromium; }
+}
+
 mkdir -p .cache
-[[ $# -gt 0 ]] || set -- torch gcloud prism
+[[ $# -gt 0 ]] || set -- torch gcloud prism chromium
 for tool in "$@"; do
   needs=micromamba
   [[ $tool != prism ]] || needs=Go
+  [[ $tool != chromium ]] || needs="apt-get and root"
   "install_$tool" >".cache/$tool.log" 2>&1 ||
     echo "No $tool, so its tests will skip. It needs $needs; see .cache/$tool.log." >&2
 done

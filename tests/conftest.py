@@ -38,26 +38,6 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 20, 20)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _beam_with_less_overhead():
-    """A small conversion then takes a third of the time. Tests in new processes go without."""
-    from apache_beam.runners.worker import statecache, statesampler
-    from apache_beam.transforms import core
-
-    from beam_pipeline.pipeline.beam_cache import cached_introspection
-
-    with cached_introspection(), pytest.MonkeyPatch.context() as patch:
-        # To weigh a side input it walks every loaded module, all of TensorFlow's among them.
-        patch.setattr(statecache.objsize, "get_deep_size", lambda *_, **__: 1)
-        # It would start and join a thread for each stage, to time its steps.
-        sampler, track = statesampler.StateSampler, statesampler.set_current_tracker
-        patch.setattr(sampler, "start", lambda self: track(self))
-        patch.setattr(sampler, "stop", lambda self: track(None))
-        # It would parse each DoFn's source, for a warning.
-        patch.setattr(core, "_check_fn_use_yield_and_return", lambda _: None)
-        yield
-
-
 @pytest.fixture(autouse=True)
 def scratch(tmp_path_factory, monkeypatch):
     """Where a run keeps the work files of a bucket. No test finds another's."""

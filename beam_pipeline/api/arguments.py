@@ -52,6 +52,9 @@ def handling(
             beam_args = runners.beam_options(beam_args)
         stack.enter_context(runners.credentials_of(beam_args))
         values = with_config_file(options | paths)
+        beam_args, processes = runners.on_own_pool(beam_args)
+        if processes:
+            values.setdefault("workers", processes)
         submit = SubmitOptions.taken_from(values)
         PrintOptions.taken_from(values)
         if base := values.get("base"):

@@ -22,7 +22,7 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.errors import StorageError, UsageError
 from beam_pipeline.pipeline import counters, ignored_flags, receipts, runners
-from beam_pipeline.pipeline.read import ReadBatches
+from beam_pipeline.pipeline.read import ReadRows
 from beam_pipeline.pipeline.write import WriteDataset
 from beam_pipeline.progress import Progress
 from beam_pipeline.writing import replaced
@@ -111,7 +111,7 @@ def _run(request: Request, progress: Progress | None) -> _Result:
 
 def _graph(config: Config, options: PipelineOptions, progress: Progress | None) -> beam.Pipeline:
     pipeline = runners.new_pipeline(options)
-    _ = pipeline | ReadBatches(config) | WriteDataset(config, progress)
+    _ = pipeline | ReadRows(config) | WriteDataset(config, progress)
     return pipeline
 
 

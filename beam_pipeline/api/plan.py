@@ -1,19 +1,14 @@
 """`beam_pipeline.plan`"""
 
-import dataclasses
 import tempfile
 import time
 from typing import Any
 
 from beam_pipeline.api.arguments import BeamArguments, Inputs, Path, handling
-from beam_pipeline.config.views import EncodeOptions, WriteOptions
 from beam_pipeline.dataset import commits
 from beam_pipeline.pipeline.plan import read_metadata
-from beam_pipeline.stops import StopError
 from beam_pipeline.tools.estimate import Estimate, estimate
 from beam_pipeline.tools.plan_warnings import add_warnings
-from beam_pipeline.writing import settle
-from beam_pipeline.writing.update import Update
 
 
 def plan(
@@ -37,26 +32,9 @@ def plan(
         needs_all = needs_all or request.config.value_range == "auto"
         for is_glance in (not needs_all, False):
             config = request.config.unpacking_to(unpacked, is_glance)
-            found = read_metadata(config, request.beam, with_units=last is not None)
-            if found["sampler"].can_draw:
+            decision, forecast, difference = read_metadata(config, request.beam, last is not None)
+            if decision.measures.sampler.can_draw:
                 break
-        units, base, foreseen = (found.pop(name, None) for name in ("units", "base", "foreseen"))
-        survey, schema, findings = found.pop("survey"), found["schema"], found["findings"]
-        views = config.view(WriteOptions), config.view(EncodeOptions)
-        settled = settle.settle(*views, survey, schema, findings, base and base.stats)
-        chosen = {name: getattr(settled.stored, name) for name in ("value_range", "mask_values")}
-        config = config.model_copy(update=chosen)
-        planned = estimate(config, **found, listing_seconds=time.monotonic() - started)
-        wanted = dataclasses.replace(planned.wanted(units), is_misread=settled.is_misread)
-        update = Update.of(base, wanted, 0) if base else None
-        if update:
-            planned.take_base_into_account(update, foreseen)
-        add_warnings(planned, last, wanted, update)
-        try:
-            settle.ask(settled, survey, schema, findings)
-        except StopError as error:
-            warning = f"convert would stop: {error.message}"
-            if warning not in planned.warnings:
-                planned.warnings.append(warning)
-            planned.would_fail = True
+        planned = estimate(config, decision, forecast, time.monotonic() - started)
+        add_warnings(planned, decision, last, difference)
         return planned

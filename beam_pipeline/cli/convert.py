@@ -12,6 +12,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.file import with_config_file
 from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
+from beam_pipeline.encoding import allocator
 from beam_pipeline.progress import Progress
 
 _log = logging.getLogger(__name__)
@@ -71,18 +72,18 @@ def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[di
 @contextlib.contextmanager
 def running(values: dict, beam_flags: list[str]) -> Iterator[tuple[Any, PrintOptions, Progress]]:
     """Gives Beam's options. It adds those of a `--config` file, which may lie in a bucket."""
-    from beam_pipeline.cli import console, process
+    # A library call leaves this out, because its process is the caller's.
+    allocator.tune_process()
+    from beam_pipeline.cli import console
+    from beam_pipeline.pipeline import runners
 
-    with process.tuned_for_beam():
-        from beam_pipeline.pipeline import runners
-
-        options = runners.beam_options(beam_flags)
-        with runners.credentials_of(options):
-            values |= with_config_file(values)
-        values.pop("config", None)
-        printing = PrintOptions.taken_from(values)
-        with console.reporting(printing.quiet) as progress:
-            yield options, printing, progress
+    options = runners.beam_options(beam_flags)
+    with runners.credentials_of(options):
+        values |= with_config_file(values)
+    values.pop("config", None)
+    printing = PrintOptions.taken_from(values)
+    with console.reporting(printing.quiet) as progress:
+        yield options, printing, progress
 
 
 def main(arguments: list[str]) -> None:

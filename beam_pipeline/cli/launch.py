@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from beam_pipeline import stops
 from beam_pipeline.api.convert import convert
 from beam_pipeline.cli.convert import config_parser
-from beam_pipeline.cli.process import tuned_for_beam
 from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.pipeline import runners
 from beam_pipeline.tools.text import printable
@@ -21,7 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     """Validates, stages the graph and returns an exit status. The service then starts the job."""
     logging.basicConfig(level=logging.INFO)
     try:
-        with tuned_for_beam(), stops.completing():
+        with stops.completing():
             _launch(arguments)
     except ShardwrightError as error:
         _log.error("%s", printable(error.message))

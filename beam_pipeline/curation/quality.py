@@ -1,28 +1,28 @@
 """Applies --drop and --min_side, by the rows alone. So no part depends on them."""
 
-from collections.abc import Sequence
+import numpy as np
+import pyarrow as pa
 
 from beam_pipeline.config.views import CurationOptions
-from beam_pipeline.dataset import looks
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset import looks, manifest
 from beam_pipeline.encoding.parts import Dropped
-from beam_pipeline.encoding.user_transform import DROPPED_BY_IT
+from beam_pipeline.sample import tables
 from beam_pipeline.sample.geometry import Size
 
-DUPLICATE, NEAR_DUPLICATE, LEAK, MIN_SIDE = "duplicate", "near_duplicate", "leak", "min_side"
-_FLAWS = looks.BLANK, looks.BLURRY, looks.DARK, looks.BRIGHT, looks.ODD_SHAPE
-DROPS_AFTER_READING = DUPLICATE, NEAR_DUPLICATE, LEAK, MIN_SIDE, DROPPED_BY_IT, *_FLAWS
+MIN_SIDE = "min_side"
 
 
-def unwanted(rows: Sequence[ManifestRow], options: CurationOptions) -> Dropped:
-    dropped: Dropped = {}
-    for number, row in enumerate(rows if options.drop or options.min_side else ()):
-        if not row.is_written:
-            continue
-        size = Size(row.source_width or 1, row.source_height or 1)
-        flaws = looks.flaws(row.darkest, row.lightest, row.sharpness, size)
-        if min(size) < (options.min_side or 0):
-            dropped[number] = MIN_SIDE, f"it is {size}"
-        elif name := next((n for n in flaws if flaws[n][0] and n in options.drop), None):
-            dropped[number] = name, f"--drop has {name}"
+def unwanted(rows: pa.Table, options: CurationOptions) -> Dropped:
+    if not (options.drop or options.min_side):
+        return {}
+    is_written, dropped = manifest.is_written(rows), Dropped()
+    width, height = (tables.numbers(rows[f"source_{side}"]).clip(1) for side in Size._fields)
+    for row in np.flatnonzero(is_written & (np.minimum(width, height) < (options.min_side or 0))):
+        dropped[int(row)] = MIN_SIDE, f"it is {Size(width[row], height[row])}"
+    darkest, lightest, sharpness = (
+        rows[name].to_numpy() for name in ("darkest", "lightest", "sharpness")
+    )
+    for name, (has_flaw, _) in looks.flaws(darkest, lightest, sharpness, (width, height)).items():
+        for row in np.flatnonzero(is_written & has_flaw & (name in options.drop)):
+            dropped.setdefault(int(row), (name, f"--drop has {name}"))
     return dropped

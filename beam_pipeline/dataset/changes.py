@@ -1,15 +1,23 @@
-"""How an image differs between two versions of a data set, and which rows are the same image.
+"""Finds which rows of two versions of a data set are the same image, and how each has changed.
 
-A file is the image that had its id and its bytes; failing that, one whose bytes have left their
-id; failing that, the one that had its id. So a file that is renamed or renumbered stays itself.
+A file is matched to an old row in three steps: the same id and the same bytes; then the same bytes
+under another id, which is a rename; then the same id with other bytes, which is an edit. So
+renumbering files moves no image between splits.
+
+Each step returns the number of the old row for each new one, or -1. `match` takes all of them in
+memory, and `selection.lineage` takes each in a step of the graph.
 """
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from beam_pipeline.dataset.manifest import ManifestRow
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.stats import Changes, Stats
+from beam_pipeline.sample import tables
 
 ADDED, REMOVED, UNCHANGED, RENAMED = "added", "removed", "unchanged", "renamed"
 CHANGED, RELABELLED, MOVED = "changed", "relabelled", "moved"
@@ -27,75 +35,110 @@ PICTURE_OPTIONS = (
 )
 
 
-def between(old: ManifestRow | None, new: ManifestRow | None) -> list[str]:
-    """Each that applies. Only written images count."""
-    old, new = (row if row and row.is_written else None for row in (old, new))
-    if not (old and new):
-        return [ADDED] if new else [REMOVED] if old else []
+def by_id(old: pa.Table, new: pa.Table) -> np.ndarray:
+    return tables.find(new["id"], old["id"])
+
+
+def by_content(old: pa.Table, new: pa.Table) -> np.ndarray:
+    """Pairs identical files. Each keeps its own id if it can, or else its own name."""
+    matches = np.full(len(new), -1)
+    vacant, arrived = _by_hash(old, among=new), _by_hash(new, among=old)
+    for sha256, files in arrived.items():
+        free = vacant[sha256]
+        for key_of in (str, posixpath.basename, lambda name: ""):
+            alike = defaultdict(list)
+            for row, name in reversed(free.items()):
+                alike[key_of(name)].append(row)
+            for row, name in files.items():
+                if matches[row] < 0 and alike[key_of(name)]:
+                    matches[row] = alike[key_of(name)].pop()
+                    del free[matches[row]]
+    return matches
+
+
+def _by_hash(rows: pa.Table, among: pa.Table) -> dict[str, dict[int, str]]:
+    """Returns the id of each row whose hash is among others': the written first, and then by id."""
+    numbers = np.flatnonzero(tables.find(rows["sha256"], among["sha256"]) >= 0)
+    found = rows.select(["status", "id", "sha256"]).take(numbers)
+    columns = ~manifest.is_written(found), tables.values(found["id"]), numbers.tolist()
+    by_hash: dict[str, dict[int, str]] = defaultdict(dict)
+    for _, name, row, sha256 in sorted(zip(*columns, tables.values(found["sha256"]), strict=True)):
+        by_hash[sha256][row] = name
+    return by_hash
+
+
+def has_other_bytes(old: pa.Table, new: pa.Table) -> np.ndarray:
+    """Compares rows side by side. A hash that is not known differs from no other."""
+    are_known = tables.is_known(old["sha256"]) & tables.is_known(new["sha256"])
+    return are_known & ~tables.are_equal(old["sha256"], new["sha256"])
+
+
+def unmatched(count: int, matches: np.ndarray) -> np.ndarray:
+    """Returns which of `count` old rows no new row has."""
+    is_free = np.ones(count, bool)
+    is_free[matches[matches >= 0]] = False
+    return is_free
+
+
+def match(old: pa.Table, new: pa.Table) -> np.ndarray:
+    matches = by_id(old, new)
+    matches[has_other_bytes(tables.take(old, matches), new)] = -1
+    for step in (by_content, by_id):
+        free, seeking = np.flatnonzero(unmatched(len(old), matches)), np.flatnonzero(matches < 0)
+        found = step(old.take(free), new.take(seeking))
+        matches[seeking[found >= 0]] = free[found[found >= 0]]
+    return matches
+
+
+def between(old: pa.Table, new: pa.Table) -> pa.Array:
+    """Returns each change that applies to rows side by side, joined by spaces.
+
+    Only written images count. A row of nulls stands for an image that is not there.
+    """
+    was_written, is_written = manifest.is_written(old), manifest.is_written(new)
+    stayed = was_written & is_written
+
+    def differs(column: str) -> np.ndarray:
+        return stayed & ~tables.are_equal(old[column], new[column])
+
     # Either digest alone would also change with the image's size, or with a mask file's version.
-    is_reannotated = old.stored_annotations_digest != new.stored_annotations_digest and (
-        not old.annotations_digest or old.annotations_digest != new.annotations_digest
-    )
+    may_be_reannotated = differs("annotations_digest") | ~tables.is_known(old["annotations_digest"])
+    has_other_labels, has_other_pictures = differs("labels"), differs("picture_checksums")
+    for row, before, after in _pairs(old, new, "labels", has_other_labels):
+        has_other_labels[row] = set(before) != set(after)
+    for row, before, after in _pairs(old, new, "picture_checksums", has_other_pictures):
+        before, after = manifest.checksums_by_size(before), manifest.checksums_by_size(after)
+        has_other_pictures[row] = any(before[s] != after[s] for s in before.keys() & after.keys())
     applies = {
-        CHANGED: not (same_bytes(old.sha256, new.sha256) and _same_pictures(old, new)),
-        RELABELLED: is_reannotated or set(old.labels) != set(new.labels),
-        MOVED: old.split != new.split,
+        CHANGED: (stayed & has_other_bytes(old, new)) | has_other_pictures,
+        RELABELLED: (differs("stored_annotations_digest") & may_be_reannotated) | has_other_labels,
+        MOVED: differs("split"),
     }
-    found = [name for name in applies if applies[name]] or [UNCHANGED]
-    return found + [RENAMED] * (old.id != new.id)
+    applies[UNCHANGED] = stayed & ~np.any(list(applies.values()), axis=0)
+    applies[RENAMED] = differs("id")
+    applies[ADDED], applies[REMOVED] = is_written & ~was_written, was_written & ~is_written
+    as_bits = np.packbits(list(applies.values()), axis=0, bitorder="little")[0]
+    kinds, places = np.unique(as_bits, return_inverse=True)
+    texts = [" ".join(n for bit, n in enumerate(applies) if kind >> bit & 1) for kind in kinds]
+    return pa.array([text or None for text in texts], pa.string()).take(places)
 
 
-def _same_pictures(old: ManifestRow, new: ManifestRow) -> bool:
-    """Compares the stored pictures at the sizes that both rows have a checksum for."""
-    if old.picture_checksums == new.picture_checksums:
-        return True
-    before, after = old.checksums_by_size(), new.checksums_by_size()
-    return all(before[size] == after[size] for size in before.keys() & after.keys())
+def _pairs(old: pa.Table, new: pa.Table, column: str, wanted: np.ndarray) -> zip:
+    before, after = (tables.values(tables.escaped(t[column].filter(wanted))) for t in (old, new))
+    return zip(np.flatnonzero(wanted), before, after, strict=True)
 
 
-def same_bytes(old: str | None, new: str | None) -> bool:
-    """Of two hashes, either of which may be unknown."""
-    return old == new or not old or not new
-
-
-def pair_moves(arrived: Iterable[str], left: Iterable[ManifestRow]) -> dict[str, str]:
-    """Of identical files: the old id of each new one. A file keeps its own name if it can."""
-    by_name = defaultdict(list)
-    for row in sorted(left, key=lambda row: (row.is_written, row.id)):
-        by_name[posixpath.basename(row.id)].append(row)
-    pairs, others = {}, []
-    for name in sorted(arrived):
-        if alike := by_name.get(posixpath.basename(name)):
-            pairs[name] = alike.pop().id
-        else:
-            others.append(name)
-    rest = sorted((not row.is_written, row.id) for rows in by_name.values() for row in rows)
-    return pairs | {name: old for name, (_, old) in zip(others, rest, strict=False)}
-
-
-def match(
-    old: Iterable[ManifestRow], new: Iterable[ManifestRow]
-) -> Iterator[tuple[ManifestRow | None, ManifestRow | None]]:
-    """Every row of both, in memory. `selection.lineage` takes the same steps in a graph."""
-    free, left = {row.id: row for row in old}, defaultdict(list)
-    arrived: defaultdict[str | None, dict[str, ManifestRow]] = defaultdict(dict)
-    for row in new:
-        if row.id in free and same_bytes(free[row.id].sha256, row.sha256):
-            yield free.pop(row.id), row
-        else:
-            arrived[row.sha256][row.id] = row
-    for row in free.values():
-        left[row.sha256].append(row)
-    for sha256, rows in arrived.items():
-        for name, old_name in pair_moves(rows, left[sha256] if sha256 else ()).items():
-            yield free.pop(old_name), rows.pop(name)
-    for rows in arrived.values():
-        yield from ((free.pop(name, None), row) for name, row in rows.items())
-    yield from ((row, None) for row in free.values())
+def count(column: tables.Column) -> dict[str, int]:
+    """Returns how often each change occurs in a result of `between`."""
+    counts: dict[str, int] = defaultdict(int)
+    for text, times in tables.counts(column).items():
+        for name in (text or "").split():
+            counts[name] += times
+    return counts
 
 
 def summed(counts: Mapping[str, int], written: int, classes: Sequence[str], old: Stats) -> Changes:
-    """From the counts of `between` over the new version's written images."""
+    """Returns the summary, from the counts of `between` over the new version's written images."""
     known, stayed = set(old.classes), written - counts.get(ADDED, 0)
     new_classes = [name for name in classes if name not in known]
     removed = {REMOVED: old.counts.written - stayed, "new_classes": new_classes}
@@ -103,7 +146,7 @@ def summed(counts: Mapping[str, int], written: int, classes: Sequence[str], old:
 
 
 def renumbered(old: Stats, classes: Sequence[str], offset: int, ids: Sequence[int]) -> list[str]:
-    """The classes that images or boxes now call by another number."""
+    """Returns the classes that images or boxes now call by another number."""
     pairs = (
         (_numbers(old.classes, old.label_offset), _numbers(classes, offset)),
         (

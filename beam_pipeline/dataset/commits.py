@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -26,22 +25,14 @@ class StagedFile(BaseModel):
         return self.path == self.name
 
 
-class UnitDigests(NamedTuple):
-    """Of one work unit: its samples with their files' versions, the same without, and the files."""
-
-    listed: str
-    unversioned: str
-    contents: str
-
-
 class Commit(BaseModel):
     number: int
     run: str
+    # It lets a rerun know its own data set, even while that is unfinished or damaged.
     fingerprint: str
     files: list[StagedFile]
     # The previous data set's files, each with the one version at which it may be deleted.
     replaces: dict[RelativePath, str]
-    units: list[UnitDigests] = []
 
     @property
     def names(self) -> list[str]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_pipeline.dataset import keys
-from beam_pipeline.sample.geometry import Size
 
 BLANK, BLURRY, DARK, BRIGHT, ODD_SHAPE = "blank", "blurry", "dark", "bright", "odd_shape"
 # Each channel's share of a grey level. The hash depends on it.
@@ -17,9 +16,6 @@ GREY = np.array([0.299, 0.587, 0.114], np.float32)
 _LEAST_RANGE, _DARK_UP_TO, _BRIGHT_FROM = 8, 48, 208
 _LEAST_SHARPNESS, _LONGEST_SHAPE = 0.2, 3.5
 _SPECK, _SLIVER = 2.5, 30
-# This is among the summands of an image whose edges are soft in every direction. A row with a low
-# sharpness and without it was measured along rows alone, which misjudges plain drawings.
-CONFIRMED_BLURRY = "looks/blurry"
 
 
 class Looks(NamedTuple):
@@ -30,10 +26,6 @@ class Looks(NamedTuple):
     darkest: int | None = None
     lightest: int | None = None
     sharpness: float | None = None
-
-    @classmethod
-    def of(cls, row: Any) -> "Looks":
-        return cls(row.phash, row.colours, row.darkest, row.lightest, row.sharpness)
 
 
 def _or_nan(value: Any) -> Any:
@@ -49,17 +41,14 @@ def is_blurry(sharpness: Any) -> Any:
     return sharpness is not None and sharpness < _LEAST_SHARPNESS
 
 
-def needs_second_look(sharpness: float | None, summands: str | None) -> bool:
-    """Returns whether a manifest row calls an image blurry that may be a sharp drawing."""
-    return is_blurry(sharpness) and CONFIRMED_BLURRY not in (summands or "")
-
-
 def useful_pixels(width: Any, height: Any, sharpness: Any) -> Any:
     """Of several copies, that with the most is the best. A blurred one has none."""
     return width * height * (1 - is_blurry(sharpness))
 
 
-def flaws(darkest: Any, lightest: Any, sharpness: Any, size: Size) -> dict[str, tuple[Any, Any]]:
+def flaws(
+    darkest: Any, lightest: Any, sharpness: Any, size: tuple[Any, Any]
+) -> dict[str, tuple[Any, Any]]:
     """For each: whether the image has it, and how badly, from 0 to 1.
 
     The values are numbers or arrays of them, with None or NaN for those that are unknown.

@@ -27,6 +27,13 @@ class Record:
         """Empty in a feature set."""
         return b"".join(self.values(keys.ENCODED, keys.KAGGLE_IMAGE))
 
+    def user_columns(self) -> dict[str, str]:
+        """Returns the text of each kept column, by its key."""
+        cells = {
+            k: v[0] for k, v in self.features.items() if k.startswith(keys.COLUMN_PREFIX) and v
+        }
+        return {k: v.decode() if isinstance(v, bytes) else repr(v) for k, v in cells.items()}
+
     def labels(self, stats: Stats) -> list[str]:
         numbers = self.values(keys.LABEL, keys.KAGGLE_CLASS)
         places = (number - stats.label_offset for number in numbers)

@@ -17,8 +17,8 @@ from pydantic import (
 
 from beam_pipeline.errors import RESTORE, DataError, check_version
 
-# Version 1 has only TFRecords, and stays the version of such a data set.
-FORMAT_VERSION = 2
+# `migration` brings the earlier ones up to this.
+FORMAT_VERSION = 3
 LARGEST_LABEL_OFFSET = 10_000
 # Each is a module of `dataset.containers`.
 ContainerName = Literal["tfrecord", "array_record", "webdataset", "parquet"]
@@ -167,6 +167,11 @@ class Changes(_Section):
     new_classes: list[str] = []
 
 
+def sides_of(size: str) -> list[int]:
+    """Returns the numbers in the name of a size, by which sizes are compared."""
+    return [int(side) for side in size.split("x") if side.isdecimal()]
+
+
 def class_weights(counts: Mapping[str, int]) -> dict[str, float]:
     """They give each class the same total in training, and an image 1 on average."""
     share = sum(counts.values()) / max(1, sum(map(bool, counts.values())))
@@ -174,7 +179,7 @@ def class_weights(counts: Mapping[str, int]) -> dict[str, float]:
 
 
 class Stats(_Section):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     container: ContainerName = "tfrecord"
     layout: Literal["standard", "kaggle"] = "standard"
     input_format: str = ""
@@ -213,7 +218,14 @@ class Stats(_Section):
     versions: dict[str, str] = {}
     base: BaseVersion | None = None
     changes: Changes | None = None
-    # Its files. The first release wrote none.
+    # How many rows of the manifest are of images that have left the input.
+    remembered: NonNegativeInt = 0
+    # The new name of each class that --rename_classes renamed. An update that undoes the renaming
+    # gives the class its number back.
+    renamed_classes: dict[str, str] = {}
+    # A digest of the ids in the --exclude file.
+    exclude_digest: str = ""
+    # The files of the manifest.
     manifest: list[RelativePath] = []
     shards: list[Shard]
 
@@ -231,6 +243,10 @@ class Stats(_Section):
     @property
     def is_appended(self) -> bool:
         return bool(self.base and self.base.appended)
+
+    @property
+    def largest_size(self) -> str:
+        return max(self.sizes, key=sides_of)
 
     def shards_of(self, split: str, size: str) -> list[Shard]:
         return [shard for shard in self.shards if (shard.split, shard.size) == (split, size)]
@@ -259,7 +275,7 @@ class Stats(_Section):
             fields = json.loads(data)
             version = fields.get("format_version") if isinstance(fields, dict) else None
             check_version(path, version if isinstance(version, int) else 0, FORMAT_VERSION)
-            if version not in (1, FORMAT_VERSION):
+            if version not in range(1, FORMAT_VERSION + 1):
                 raise ValueError("it has no valid format_version")
             return cls.model_validate(fields)
         except ValidationError as error:

@@ -2,18 +2,25 @@
 
 import itertools
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from beam_pipeline.dataset.manifest import DROPPED, REJECTED, ManifestRow, Moments
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from beam_pipeline.dataset import changes, manifest
+from beam_pipeline.dataset.manifest import DROPPED, REJECTED, WRITTEN
 from beam_pipeline.dataset.stats import Split
-from beam_pipeline.sample import Reject
+from beam_pipeline.sample import Reject, tables
 
 _MOST_EXAMPLES = 5
 # This section counts what the decoder noticed, also in images that were dropped afterwards.
 FOUND = "found"
+_PAIRS = pa.list_(pa.struct({"key": pa.string(), "value": pa.int64()}))
+_MEASURES = {"width": "source_width", "height": "source_height", "captions": "captions"}
 
 
 @dataclass
@@ -23,54 +30,82 @@ class WriteStats:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     features: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
-    moments: list[Moments] = field(default_factory=list)
+    # The sum of all `stat_moments`.
+    moments: list[int] = field(default_factory=list)
     reject_examples: list[Reject] = field(default_factory=list)
     # A file for each of the findings under `FOUND`.
     found_in: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, split: str, rows: Sequence[ManifestRow]) -> Self:
-        rejects = sorted(row.as_reject() for row in rows if row.status == REJECTED)
-        totals = cls(reject_examples=rejects[:_MOST_EXAMPLES])
+    def of(cls, split: str, rows: pa.Table) -> Self:
+        """Sums up encoded rows of one split."""
+        totals, is_written = cls(), manifest.is_written(rows)
+        written, rejects = rows.filter(is_written), rejects_of(rows)
         counts = Counter(f"reject/{reject.reason}" for reject in rejects)
-        counts.update(f"drop/{row.reason}" for row in rows if row.status == DROPPED)
-        for (status, change), count in Counter((row.status, row.change) for row in rows).items():
-            counts.update({f"{status}/{name}": count for name in (change or "").split()})
-        for row in rows:
-            if FOUND in (row.summands or ""):
-                found = [key for key in row.sums().counts if key.startswith(f"{FOUND}/")]
-                counts.update(found if row.status == DROPPED else ())
-                for key in found:
-                    totals._note(key.removeprefix(f"{FOUND}/"), row.source or row.id)
-        written = [row for row in rows if row.is_written]
-        for labels, count in Counter(tuple(row.labels) for row in written).items():
-            totals.count_image(split, labels, count)
-        sums = [row.sums() for row in written]
-        counts.update({key: sum(its) for key, its in _by_key(s.counts for s in sums).items()})
-        for key, values in _by_key(each.measures for each in sums).items():
-            counts[f"sum/{key}"] += sum(values)
-            totals._widen(key, min(values), max(values))
+        dropped = rows["reason"].filter(manifest.has_status(rows, DROPPED))
+        counts.update({f"drop/{why}": count for why, count in tables.counts(dropped).items()})
+        for status in (WRITTEN, REJECTED):
+            of_status = rows["change"].filter(manifest.has_status(rows, status))
+            counts.update({f"{status}/{k}": n for k, n in changes.count(of_status).items()})
+        counts.update(totals._sum_stat_counts(rows, is_written))
+        totals.reject_examples = rejects[:_MOST_EXAMPLES]
+        if len(written):
+            totals.count_images(split, written)
+            counts.update(totals._measure(written))
         totals.counts.update({(split, key): count for key, count in counts.items() if count})
-        for described, count in Counter(row.record_keys or "[]" for row in written).items():
-            totals.features.update({tuple(feature): count for feature in json.loads(described)})
-        totals.moments = _sum_moments([each.moments for each in sums])
         return totals
 
-    def count_image(self, split: str, labels: Sequence[str], times: int = 1) -> None:
-        self.counts[split, "images/written"] += times
-        self.counts[split, "images/unlabelled"] += times * (not labels)
-        for name in labels:
-            self.counts[split, f"class/{name}"] += times
+    def _sum_stat_counts(self, rows: pa.Table, is_written: np.ndarray) -> dict[str, int]:
+        pairs = rows["stat_counts"].combine_chunks().cast(_PAIRS)
+        owners = tables.numbers(compute.list_parent_indices(pairs))
+        names, values = pairs.flatten().flatten()
+        (codes, distinct), values = tables.codes(names), tables.numbers(values)
+        sums = {}
+        for code, places in tables.group_rows(codes):
+            key = distinct[code]
+            if key.startswith(f"{FOUND}/"):
+                self._note(key.removeprefix(f"{FOUND}/"), _first_file(rows.take(owners[places])))
+            else:
+                places = places[is_written[owners[places]]]
+            sums[key] = int(values[places].sum())
+            if key == manifest.MOST_OBJECTS:
+                self._widen("objects", 0, int(values[places].max(initial=0)))
+        return sums
+
+    def _measure(self, written: pa.Table) -> dict[str, int]:
+        """Takes in the ranges, the keys and the pixels of written rows. Returns some sums."""
+        sums = {}
+        for name, column in _MEASURES.items():
+            values = tables.numbers(written[column])
+            sums[f"sum/{name}"] = int(values.sum())
+            self._widen(name, int(values.min()), int(values.max()))
+        for described, count in tables.counts(written["record_keys"]).items():
+            self.features.update({tuple(feature): count for feature in json.loads(described)})
+        moments = tables.numbers(compute.list_flatten(written["stat_moments"]))
+        self.moments = moments.reshape(len(written), -1).sum(axis=0).tolist()
+        return sums
+
+    def count_images(self, split: str, rows: pa.Table) -> None:
+        """Counts these rows as written, with their labels."""
+        self.counts[split, "images/written"] += len(rows)
+        unlabelled = manifest.list_lengths(rows["labels"]) == 0
+        self.counts[split, "images/unlabelled"] += int(unlabelled.sum())
+        for name, count in tables.counts(compute.list_flatten(rows["labels"])).items():
+            self.counts[split, f"class/{name}"] += count
 
     def merge(self, other: Self) -> None:
         self.counts.update(other.counts)
         self.features.update(other.features)
         for key, (low, high) in other.ranges.items():
             self._widen(key, low, high)
-        self.moments = _sum_moments([each for each in (self.moments, other.moments) if each])
+        self.moments = list(
+            map(sum, itertools.zip_longest(self.moments, other.moments, fillvalue=0))
+        )
         self.reject_examples = sorted(self.reject_examples + other.reject_examples)[:_MOST_EXAMPLES]
         for finding, file in other.found_in.items():
             self._note(finding, file)
+
+    add = merge
 
     def _note(self, finding: str, file: str) -> None:
         self.found_in[finding] = min(file, self.found_in.get(finding, file))
@@ -108,15 +143,11 @@ class WriteStats:
         return self.ranges.get(measure, (0, 0))[1]
 
 
-def _by_key(many: Iterable[dict[str, int]]) -> dict[str, list[int]]:
-    found = defaultdict(list)
-    for key, value in itertools.chain.from_iterable(map(dict.items, many)):
-        found[key].append(value)
-    return found
+def rejects_of(rows: pa.Table) -> list[Reject]:
+    """Returns the rejected images among the rows, sorted by id."""
+    rejected = rows.select(Reject._fields).filter(manifest.has_status(rows, REJECTED))
+    return sorted(map(Reject, *map(tables.values, rejected.columns)))
 
 
-def _sum_moments(many: list[list[Moments]]) -> list[Moments]:
-    return [
-        [sum(column) for column in zip(*of_one_size, strict=True)]
-        for of_one_size in zip(*many, strict=True)
-    ]
+def _first_file(rows: pa.Table) -> str:
+    return min(tables.values(compute.coalesce(rows["source"], rows["id"])))

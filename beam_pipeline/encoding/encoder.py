@@ -1,23 +1,23 @@
 """The one loop that encodes samples, reading ahead of the decoding threads."""
 
-import collections
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from beam_pipeline import storage
-from beam_pipeline.dataset.manifest import DROPPED, REJECTED, ManifestRow
+from beam_pipeline.dataset.manifest import DROPPED, REJECTED
 from beam_pipeline.encoding import user_transform
-from beam_pipeline.encoding.fetch import Fetched, StoredRecords, fetch
-from beam_pipeline.encoding.parts import Encoded
+from beam_pipeline.encoding.fetch import Fetched, StoredRecords, fetch, mask_digest
+from beam_pipeline.encoding.parts import own_spans
 from beam_pipeline.encoding.pixels import convert_file, with_looks
 from beam_pipeline.encoding.records import build_records
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Reject, RejectedError, Sample
 from beam_pipeline.sources.listing.paths import is_absolute
+from beam_pipeline.threads import look_ahead
 
 # Enough requests in flight to hide 30 ms of latency from a core that takes 2 ms an image.
 _READERS_PER_CORE = 16
@@ -29,11 +29,26 @@ _SLOW_READ_SECONDS, _SLOW_READS_IN_A_ROW = 0.002, 8
 _Read = Callable[[], Fetched | Reject]
 
 
+class Encoded(NamedTuple):
+    """What became of one sample."""
+
+    # These are the columns that encoding fills in.
+    row: dict[str, Any]
+    # These are its new records, one for each size. It has none if its `spans` lie elsewhere.
+    frames: Sequence[bytes] = ()
+
+
+class _Batch(NamedTuple):
+    samples: list[Sample]
+    first_number: int
+    size: int
+
+
 class Encoder:
     """Any number of threads may call `encode` at once. They share `cores` decoding threads."""
 
     def __init__(self, spec: EncodeSpec, cores: int) -> None:
-        self._spec = spec
+        self.spec = spec
         self._cores = cores
         self._slow_reads_in_a_row = 0
         self._readers = ThreadPoolExecutor(min(64, _READERS_PER_CORE * cores), "read")
@@ -50,29 +65,26 @@ class Encoder:
         stored: Mapping[str, StoredRecords] | None = None,
     ) -> Iterator[Encoded]:
         """In order. A number is a place in the data set. `stored` has pictures to keep, by id."""
-        window: collections.deque[tuple[Future[list[Encoded]], int]] = collections.deque()
-        held = 0
-        for batch in _batches(samples):
-            size = sum(sample.size for sample in batch)
-            while self._is_full(len(window), held + size):
-                future, its_size = window.popleft()
-                held -= its_size
-                yield from future.result()
-            reads = [self._start_reading(each, (stored or {}).get(each.id)) for each in batch]
-            window.append((self._decoders.submit(self._make_all, batch, first_number, reads), size))
-            held += size
-            first_number += len(batch)
-        while window:
-            yield from window.popleft()[0].result()
 
-    def _is_full(self, batches: int, size: int) -> bool:
-        if batches * _BATCH_IMAGES >= 4 * _READERS_PER_CORE * self._cores:
-            return True
-        return batches >= self._cores and size > _READ_AHEAD_BYTES
+        def start(batch: _Batch) -> Future[list[Encoded]]:
+            reads = [
+                self._start_reading(each, (stored or {}).get(each.id)) for each in batch.samples
+            ]
+            return self._decoders.submit(self._make_all, batch.samples, batch.first_number, reads)
+
+        def are_too_large(batches: Sequence[_Batch]) -> bool:
+            return (
+                len(batches) > self._cores
+                and sum(each.size for each in batches) > _READ_AHEAD_BYTES
+            )
+
+        at_once = 4 * _READERS_PER_CORE * self._cores // _BATCH_IMAGES
+        for future in look_ahead(start, _batches(samples, first_number), at_once, are_too_large):
+            yield from future.result()
 
     def _start_reading(self, sample: Sample, stored: StoredRecords | None) -> _Read:
         """A fast disk is read by the decoding thread: a hand-over would cost more than the read."""
-        read = functools.partial(fetch, sample, self._spec.fetching, stored)
+        read = functools.partial(fetch, sample, self.spec.fetching, stored)
         is_remote = storage.is_remote(stored.spans[0].path if stored else sample.uri)
         is_remote = is_remote or bool(
             sample.class_mask and storage.is_remote(sample.class_mask.uri)
@@ -91,7 +103,7 @@ class Encoder:
 
     def _make_all(self, batch: list[Sample], first: int, reads: list[_Read]) -> list[Encoded]:
         """Step by step: pixels would drive the code of the other steps out of the CPU's cache."""
-        spec, started = self._spec, time.thread_time()
+        spec, started = self.spec, time.thread_time()
 
         def step(function: Callable[[Sample, int, Any], Any], items: list[Any]) -> list[Any]:
             return [
@@ -107,14 +119,23 @@ class Encoder:
 
 
 def _encoded(sample: Sample, read: Fetched | Reject, built: Any, seconds: float) -> Encoded:
-    sha256, contents = (None, "") if isinstance(read, Reject) else (read.sha256, read.contents)
+    frames: Sequence[bytes] = ()
+    row: dict[str, Any]
     if isinstance(built, Reject):
-        why = {"reason": built.reason, "detail": built.detail}
         status = DROPPED if built.reason == user_transform.DROPPED_BY_IT else REJECTED
-        built = (), ManifestRow.of(sample, status, sha256=sha256, **why)
-    elif isinstance(read, Fetched) and read.stored and built[0] == read.frames:
-        return Encoded(built[1], (), contents, seconds, read.stored.spans)
-    return Encoded(built[1], built[0], contents, seconds)
+        row = {"status": status, "reason": built.reason, "detail": built.detail}
+    else:
+        frames, row = built
+        row["spans"] = own_spans(frames)
+    row["cpu_seconds"] = seconds
+    if isinstance(read, Reject):
+        return Encoded(row)
+    row["sha256"] = read.sha256
+    if sample.class_mask:
+        row["mask_digest"] = mask_digest(sample, read.class_mask)
+    if read.stored and frames == read.frames:
+        return Encoded(row | {"spans": read.stored.row["spans"]})
+    return Encoded(row, frames)
 
 
 def _attempt(function: Callable[..., Any], sample: Sample, number: int, item: Any) -> Any:
@@ -130,15 +151,13 @@ def _attempt(function: Callable[..., Any], sample: Sample, number: int, item: An
         ) from None
 
 
-def _batches(samples: list[Sample]) -> Iterator[list[Sample]]:
+def _batches(samples: list[Sample], number: int) -> Iterator[_Batch]:
     """Small files go to a decoding thread several at a time, large ones alone."""
-    batch: list[Sample] = []
-    size = 0
-    for sample in samples:
-        if batch and (len(batch) == _BATCH_IMAGES or size + sample.size > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(sample)
+    start = size = 0
+    for end, sample in enumerate(samples):
+        if end > start and (end - start == _BATCH_IMAGES or size + sample.size > _BATCH_BYTES):
+            yield _Batch(samples[start:end], number + start, size)
+            start, size = end, 0
         size += sample.size
-    if batch:
-        yield batch
+    if samples:
+        yield _Batch(samples[start:], number + start, size)

@@ -2,59 +2,51 @@
 
 import base64
 import contextlib
-import dataclasses
 import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import FetchOptions
-from beam_pipeline.dataset import containers, example, framing, keys
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset import containers, example, framing, keys, manifest
+from beam_pipeline.dataset.manifest import STORED
 from beam_pipeline.dataset.record import Record
+from beam_pipeline.dataset.samples import to_samples
 from beam_pipeline.encoding.parts import Span
 from beam_pipeline.errors import DamagedMemberError
-from beam_pipeline.sample import Blob, Reject, Sample, hashing
-from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sources.containers.data_set import (
-    CARRIED,
-    CLASS_MASK,
-    PICTURE,
-    Carried,
-    read_record,
-)
+from beam_pipeline.sample import Blob, Reject, Sample, hashing, tables
+from beam_pipeline.selection.lineage import is_from_data_set
+from beam_pipeline.sources.containers.data_set import CLASS_MASK, PICTURE, read_record
 from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.storage import members
 from beam_pipeline.storage.members import Locator, MemberReader
-
-# How `Fetched.contents` ends for an image without a class mask.
-NO_MASK = hashlib.sha256().hexdigest()
 
 
 class StoredRecords(NamedTuple):
     """Those of a base, or of an input, that hold a sample's picture, one for each size."""
 
-    row: ManifestRow
+    # This is their row. It has a `fit` if they are the sample's source, and so annotate it too.
+    row: dict[str, Any]
     spans: list[Span]
-    # Set if they are the sample's source, and so have its annotations too.
-    carried: Carried | None = None
-
-    @property
-    def carried_pictures(self) -> str:
-        """Returns the checksums of an input's pictures, which their source's hash does not show."""
-        return (self.carried and self.row.picture_checksums) or ""
 
     @classmethod
-    def carried_by(cls, samples: Batch) -> dict[str, "StoredRecords"]:
-        """By id, those of an input that is a data set."""
-        packed = zip(samples["id"], samples[CARRIED], strict=True) if CARRIED in samples else ()
-        carried = ((name, Carried.unpack(each)) for name, each in packed if each)
-        return {
-            name: cls(each.row, [Span(p, at, at + n, "", v) for p, v, at, n in each.places], each)
-            for name, each in carried
-        }
+    def of(cls, stored: pa.Table) -> list[Self]:
+        return [cls(row, list(map(_span, row["spans"]))) for row in tables.dicts(stored)]
+
+    @property
+    def knows_its_source(self) -> bool:
+        """A row that was derived from a record lacks what `stats.json` says of the source."""
+        return self.row["stat_moments"] is not None
+
+
+def _span(place: dict[str, Any]) -> Span:
+    start = place["offset"]
+    return Span(place["path"], start, start + place["length"], version=place["version"])
 
 
 @dataclass
@@ -73,12 +65,6 @@ class Fetched:
         self._sha256 = self._sha256 or hashlib.sha256(self.image).hexdigest()
         return self._sha256
 
-    @property
-    def contents(self) -> str:
-        """A hash of all that was read."""
-        hashes = self.sha256 + hashlib.sha256(self.class_mask).hexdigest()
-        return hashes + (self.stored.carried_pictures if self.stored else "")
-
 
 def fetch(
     sample: Sample, options: FetchOptions, stored: StoredRecords | None = None
@@ -92,7 +78,7 @@ def fetch(
         return Reject(sample.id, "too_many_bytes", detail)
     try:
         files = Fetched(b"", _read(mask, options) if mask and mask.size <= most else b"")
-        if not (stored and stored.row.summands):
+        if not (stored and stored.knows_its_source):
             files.image = _read(Blob(sample.uri, sample.size, sample.version), options)
             if sample.uri.lower().endswith(".json"):
                 files.image = _embedded(files.image)
@@ -101,7 +87,7 @@ def fetch(
     if stored:
         files.stored = stored
         files.frames, files.records = zip(*map(_read_record, stored.spans), strict=True)
-        files._sha256 = stored.row.sha256 or ""
+        files._sha256 = stored.row["sha256"] or ""
     return files
 
 
@@ -112,17 +98,37 @@ def _read_record(span: Span) -> tuple[bytes, Record]:
     raise span.damaged()
 
 
-def image_hashes(samples: Batch, options: FetchOptions) -> list[str | None]:
-    """None for one that is rejected unread."""
-    known = {name: each.row.sha256 for name, each in StoredRecords.carried_by(samples).items()}
+def with_hashes(
+    rows: pa.Table, options: FetchOptions, wanted: np.ndarray | bool = True
+) -> pa.Table:
+    """Fills in the `sha256` of the wanted rows. It stays null for a file that cannot be read."""
+    if (is_stored := is_from_data_set(rows) & wanted).any():
+        rows = tables.set_where(rows, is_stored, sha256=rows[f"{STORED}sha256"])
+    # A file without a version is not there.
+    is_unread = wanted & tables.is_known(rows["source_version"]) & ~tables.is_known(rows["sha256"])
+    # The reason for dropping a row is no problem of its file.
+    unread = tables.set_where(rows, ~manifest.is_pending(rows), reason=None).filter(is_unread)
 
-    def sha256(sample: Sample) -> str | None:
-        if known.get(sample.id):
-            return known[sample.id]
-        files = fetch(dataclasses.replace(sample, class_mask=None), options)
-        return None if isinstance(files, Reject) else files.sha256
+    def sha256(sample: Sample) -> dict[str, Any]:
+        sample.class_mask = None
+        files = fetch(sample, options)
+        return {} if isinstance(files, Reject) else {"sha256": files.sha256}
 
-    return list(storage.overlapped(sha256, samples.items()))
+    hashes = storage.overlapped(sha256, to_samples(unread))
+    return manifest.filled(rows, [next(hashes) if each else {} for each in is_unread.tolist()])
+
+
+def mask_digest(sample: Sample, mask: bytes) -> str:
+    """Returns a digest of a sample's annotations that its mask file's version does not change."""
+    others = sample.objects, sample.captions, sample.columns, sample.declared
+    return hashing.digest(*others, hashlib.sha256(mask).hexdigest())
+
+
+def read_mask_digest(sample: Sample, options: FetchOptions) -> str | None:
+    assert sample.class_mask
+    uri, size, version = sample.class_mask
+    files = fetch(Sample(sample.id, uri, size=size, version=version), options)
+    return None if isinstance(files, Reject) else mask_digest(sample, files.image)
 
 
 def _embedded(data: bytes) -> bytes:
@@ -140,14 +146,3 @@ def _read(file: Blob, options: FetchOptions) -> bytes:
         return MemberReader(options.unpacked).read(file.uri, at)
     record = read_record(at)
     return record.image if at.packing == PICTURE else record.values(keys.CLASS_MASK)[0]
-
-
-def contents_digest(samples: Batch, options: FetchOptions) -> str:
-    """What a part of these samples would have as its `contents`, with nothing decoded."""
-    carried = StoredRecords.carried_by(samples)
-
-    def contents(sample: Sample) -> str:
-        files = fetch(sample, options, carried.get(sample.id))
-        return "" if isinstance(files, Reject) else files.contents
-
-    return hashing.digest(list(storage.overlapped(contents, samples.items())))

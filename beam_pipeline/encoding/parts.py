@@ -1,19 +1,23 @@
-"""Part files: a unit's framed records, size after size, and then a footer that indexes them."""
+"""Part files: a unit's framed records, size after size, and then a footer that has its rows."""
 
 import contextlib
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple, Self
 
+import numpy as np
+import pyarrow as pa
 import zstandard
+from pyarrow import compute
 
 from beam_pipeline import storage
-from beam_pipeline.dataset.manifest import DROPPED, ManifestRow
+from beam_pipeline.dataset import manifest, spans
+from beam_pipeline.dataset.manifest import DROPPED
 from beam_pipeline.errors import AlreadyExistsError, DataError, NotFoundError
-from beam_pipeline.sample import fast_json, hashing
+from beam_pipeline.sample import hashing, tables
 from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.storage import disk
 from beam_pipeline.storage.crc import Crc32c
@@ -25,6 +29,10 @@ _SPOOL_IN_MEMORY = 8 * 2**20
 
 # The reason and the detail for rows whose records stay out of the shards.
 Dropped = dict[int, tuple[str, str]]
+# This takes one image's framed record of each size.
+AddFrames = Callable[[Sequence[bytes]], None]
+# This makes a part's records, in order, and returns its rows with their `spans`.
+Fill = Callable[[AddFrames], pa.Table]
 
 
 class DamagedPartError(DataError):
@@ -56,75 +64,41 @@ class Span(NamedTuple):
         )
 
 
-class Encoded(NamedTuple):
-    """What became of one sample."""
-
-    row: ManifestRow
-    # A framed record for each size, if it is written.
-    frames: Sequence[bytes] = ()
-    contents: str = ""
-    cpu_seconds: float = 0
-    # In place of `frames`: where the base has the very same.
-    borrowed: Sequence[Span] = ()
+def own_spans(frames: Sequence[bytes]) -> list[dict[str, Any]]:
+    """Returns the `spans` of a row whose records are in the part file itself."""
+    return [{"path": "", "version": "", "length": len(frame)} for frame in frames]
 
 
-@dataclass
-class Footer:
-    # For each size: the framed length of each row's record, or 0, and the checksum of them all.
-    lengths: list[list[int]]
+class Footer(NamedTuple):
+    rows: pa.Table
+    # For each size, these are the length and the checksum of the records in the part itself.
+    held: list[int]
     crcs: list[str]
-    # A digest of the files that were read.
-    contents: str
-    # One for each field of `ManifestRow`.
-    columns: list[list[Any]]
-    # For each row whose records stay in the base: the path, start and version at each size.
-    borrowed: dict[int, list[Any]] = field(default_factory=dict)
-
-    def held(self, size: int) -> int:
-        """The bytes in the part itself."""
-        return sum(self.lengths[size]) - sum(self.lengths[size][row] for row in self.borrowed)
-
-    @property
-    def start(self) -> int:
-        return sum(map(self.held, range(len(self.lengths))))
-
-    def rows(self) -> list[ManifestRow]:
-        return list(map(ManifestRow, *self.columns))
 
     def to_bytes(self) -> bytes:
-        """A column of equal values is stored as one."""
-        short = [each[:1] if each.count(each[0]) == len(each) else each for each in self.columns]
-        borrowed = list(self.borrowed.items())
-        text = fast_json.dumps([self.lengths, self.crcs, self.contents, short, borrowed])
-        packed = zstandard.ZstdCompressor(1, write_checksum=True).compress(text)
-        return packed + _TRAILER.pack(self.start)
+        about = {"held": " ".join(map(str, self.held)), "crcs": " ".join(self.crcs)}
+        data = tables.to_bytes(self.rows.replace_schema_metadata(about))
+        packed = zstandard.ZstdCompressor(1, write_checksum=True).compress(data)
+        return packed + _TRAILER.pack(sum(self.held))
 
     @classmethod
-    def from_bytes(cls, data: bytes, path: str) -> "Footer":
+    def from_bytes(cls, data: bytes, path: str) -> Self:
         try:
-            text = zstandard.ZstdDecompressor().decompressobj().decompress(data[: -_TRAILER.size])
-            lengths, crcs, contents, short, borrowed = fast_json.loads(text)
-        except (zstandard.ZstdError, ValueError):
+            rows = tables.from_bytes(zstandard.decompress(data[: -_TRAILER.size]))
+        except (zstandard.ZstdError, ValueError, MemoryError):
             raise DamagedPartError.at(path) from None
-        columns = [each if each[1:2] else each * len(lengths[0]) for each in short]
-        return cls(lengths, crcs, contents, columns, dict(borrowed))
+        held, crcs = (rows.schema.metadata[name].decode().split() for name in (b"held", b"crcs"))
+        return cls(rows.replace_schema_metadata(), list(map(int, held)), crcs)
 
-    def without(self, dropped: Dropped) -> "Footer":
-        """As if those rows had no records."""
+    def rows_without(self, dropped: Dropped) -> pa.Table:
+        """Returns the rows, with these marked as dropped."""
         if not dropped:
-            return self
-        rows, lengths = self.rows(), [list(each) for each in self.lengths]
-        for index, (reason, detail) in dropped.items():
-            rows[index] = rows[index]._replace(
-                status=DROPPED, reason=reason, detail=detail, change=None
-            )
-            for each in lengths:
-                each[index] = 0
-        return Footer(lengths, self.crcs, self.contents, _as_columns(rows), self.borrowed)
-
-
-def _as_columns(rows: list[ManifestRow]) -> list[list[Any]]:
-    return list(map(list, zip(*rows, strict=True)))
+            return self.rows
+        found: list[dict[str, Any]] = [{}] * len(self.rows)
+        for row, (reason, detail) in dropped.items():
+            found[row] = {"status": DROPPED, "reason": reason, "detail": detail}
+        rows = manifest.filled(self.rows, found)
+        return tables.set_where(rows, np.array(list(map(bool, found))), change=None)
 
 
 @dataclass(frozen=True)
@@ -142,51 +116,61 @@ class Part:
 
     @classmethod
     def of(cls, path: str, key: UnitKey, footer: Footer, dropped: Dropped | None = None) -> "Part":
-        spans: list[list[Span]] = []
-        offset, skipped = 0, dropped or {}
+        written, dropped = np.flatnonzero(manifest.is_written(footer.rows)), dropped or {}
+        is_kept = ~np.isin(written, list(dropped))
+        places = compute.list_flatten(footer.rows["spans"].take(written)).combine_chunks()
+        by_size = []
         for size, crc in enumerate(footer.crcs):
-            spans.append(list(_spans(footer, size, path, offset, skipped)))
-            if spans[-1] and not skipped and not footer.borrowed:
-                spans[-1] = [spans[-1][0]._replace(crc=crc)]
-            offset += footer.held(size)
-        rows = len(footer.lengths[0])
-        count = rows - footer.lengths[0].count(0) - len(skipped)
-        return cls(path, key, footer.start, skipped, rows, count, spans)
+            start, end = sum(footer.held[:size]), sum(footer.held[: size + 1])
+            found = _joined(places[size :: len(footer.crcs)], is_kept, path, start)
+            is_whole = len(found) == 1 and found[0][:3] == (path, start, end)
+            by_size.append([found[0]._replace(crc=crc)] if is_whole else found)
+        return cls(
+            path, key, sum(footer.held), dropped, len(footer.rows), int(is_kept.sum()), by_size
+        )
 
     def bytes(self, size: int) -> int:
         return sum(span.length for span in self.spans[size])
 
-    def without(self, more: Dropped) -> tuple["Part", Footer]:
-        """With these left out as well."""
-        stored, dropped = self._stored_footer(), more | self.dropped
-        return Part.of(self.path, self.key, stored, dropped), stored.without(dropped)
+    def without(self, more: Dropped) -> tuple["Part", pa.Table]:
+        """Returns the part with these left out as well, and its rows."""
+        footer, dropped = self._footer(), more | self.dropped
+        return Part.of(self.path, self.key, footer, dropped), footer.rows_without(dropped)
 
-    def read_footer(self) -> Footer:
-        """With what was dropped left out."""
-        return self._stored_footer().without(self.dropped)
-
-    def _stored_footer(self) -> Footer:
-        return Footer.from_bytes(storage.read(self.path, self.footer_start), self.path)
+    def read_rows(self) -> pa.Table:
+        return self._footer().rows_without(self.dropped)
 
     def read_lengths(self, size: int) -> list[int]:
-        return list(filter(None, self.read_footer().lengths[size]))
+        return spans.lengths(self.read_rows(), len(self.spans))[:, size].tolist()
+
+    def _footer(self) -> Footer:
+        return Footer.from_bytes(storage.read(self.path, self.footer_start), self.path)
 
 
-def _spans(footer: Footer, size: int, path: str, offset: int, skipped: Dropped) -> Iterator[Span]:
-    """Records that follow one another in a file make one span."""
-    file, first, end, count = (path, ""), 0, 0, 0
-    for row, length in enumerate(footer.lengths[size]):
-        if row in footer.borrowed:
-            its_path, start, version = footer.borrowed[row][size]
-        else:
-            its_path, start, version, offset = path, offset, "", offset + length
-        if not length or row in skipped:
-            continue
-        if start != end or (its_path, version) != file:
-            yield from [Span(file[0], first, end, "", file[1], count)] if count else ()
-            file, first, count = (its_path, version), start, 0
-        end, count = start + length, count + 1
-    yield from [Span(file[0], first, end, "", file[1], count)] if count else ()
+def _joined(places: pa.StructArray, is_kept: np.ndarray, part: str, first: int) -> list[Span]:
+    """Makes one span of the records that follow one another. The part's own begin at `first`."""
+    files, paths = tables.codes(places.field("path"))
+    lengths, is_own = (
+        tables.numbers(places.field("length")),
+        tables.is_in(places.field("path"), [""]),
+    )
+    own_starts = first + np.cumsum(lengths * is_own) - lengths
+    starts = np.where(is_own, own_starts, tables.numbers(places.field("offset")))
+    kept = np.flatnonzero(is_kept)
+    if not len(kept):
+        return []
+    files, starts, ends = files[kept], starts[kept], (starts + lengths)[kept]
+    follows = (files[1:] == files[:-1]) & (starts[1:] == ends[:-1])
+    firsts = np.flatnonzero(np.append(True, ~follows))
+    counts = np.diff(firsts, append=len(kept))
+    versions = tables.values(places.field("version").take(kept[firsts]))
+    columns = files[firsts], starts[firsts], ends[firsts + counts - 1], counts
+    return [
+        Span(paths[file] or part, start, end, "", version, count)
+        for version, file, start, end, count in zip(
+            versions, *(c.tolist() for c in columns), strict=True
+        )
+    ]
 
 
 def part_stem(*origin: Any) -> str:
@@ -213,18 +197,18 @@ class PartsFolder(NamedTuple):
         is_there = self.has_parts and storage.stat(shared)
         return shared if is_there or disk.free_bytes(self.local) < self.least_free else local
 
-    def ensure(self, path: str, sizes: int, items: Iterable[Encoded]) -> tuple[Footer, bool]:
-        """Also tells whether an earlier run made it. `items` are then left unread."""
+    def ensure(self, path: str, sizes: int, fill: Fill) -> tuple[Footer, bool]:
+        """Returns a part's footer, and whether an earlier run made it. If not, `fill` makes it."""
         footer = reusable_part(path) if self.has_parts or not path.startswith(self.path) else None
-        return footer or _write_part(path, sizes, items), footer is not None
+        return footer or _write_part(path, sizes, fill), footer is not None
 
 
-def _write_part(path: str, sizes: int, items: Iterable[Encoded]) -> Footer:
+def _write_part(path: str, sizes: int, fill: Fill) -> Footer:
     """The first attempt to finish makes the file. Any other gets that one's footer."""
     try:
         # Not durable: a part is checked against its footer before a later run trusts it.
         with storage.writer(path, durable=False) as file:
-            footer = _write_body(file, sizes, items)
+            footer = _write_body(file, sizes, fill)
             file.write(footer.to_bytes())
     except AlreadyExistsError:
         if (existing := reusable_part(path)) is None:
@@ -233,33 +217,27 @@ def _write_part(path: str, sizes: int, items: Iterable[Encoded]) -> Footer:
     return footer
 
 
-def _write_body(file: IO[bytes], sizes: int, items: Iterable[Encoded]) -> Footer:
-    lengths: list[list[int]] = [[] for _ in range(sizes)]
-    crcs, rows, hashes = [Crc32c() for _ in range(sizes)], list[ManifestRow](), []
-    borrowed = {}
+def _write_body(file: IO[bytes], sizes: int, fill: Fill) -> Footer:
+    held, crcs = [0] * sizes, [Crc32c() for _ in range(sizes)]
     with contextlib.ExitStack() as stack:
         spools = [
             stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY))
             for _ in range(sizes - 1)
         ]
         targets = file, *spools
-        for row, frames, contents, _, spans in items:
-            hashes.append(contents)
-            rows.append(row)
-            if spans:
-                borrowed[len(rows) - 1] = [(span.path, span.start, span.version) for span in spans]
-                for size, span in enumerate(spans):
-                    lengths[size].append(span.length)
-                continue
-            for size, frame in enumerate(frames or [b""] * sizes):
+
+        def add(frames: Sequence[bytes]) -> None:
+            for size, frame in enumerate(frames):
                 targets[size].write(frame)
                 crcs[size].update(frame)
-                lengths[size].append(len(frame))
+                held[size] += len(frame)
+
+        rows = fill(add)
         for spool in spools:
             spool.seek(0)
             shutil.copyfileobj(spool, file, _CHUNK)
-    checksums = [crc.hex() for crc in crcs]
-    return Footer(lengths, checksums, hashing.digest(hashes), _as_columns(rows), borrowed)
+    published = [*manifest.SCHEMA.names, *manifest.user_columns(rows)]
+    return Footer(rows.select([*published, "spans"]), held, [crc.hex() for crc in crcs])
 
 
 def reusable_part(path: str) -> Footer | None:
@@ -281,11 +259,11 @@ def _check_part(file: IO[bytes], path: str) -> Footer:
     file.seek(min(start, size))
     footer = Footer.from_bytes(file.read(), path)
     file.seek(0)
-    for size, expected in enumerate(footer.crcs):
-        crc, remaining = Crc32c(), footer.held(size)
+    for remaining, expected in zip(footer.held, footer.crcs, strict=True):
+        crc = Crc32c()
         while chunk := file.read(min(_CHUNK, remaining)):
             crc.update(chunk)
             remaining -= len(chunk)
-        if crc.hex() != expected or start != footer.start:
+        if crc.hex() != expected or start != sum(footer.held):
             raise DamagedPartError.at(path)
     return footer

@@ -4,15 +4,18 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from beam_pipeline.dataset.looks import CONFIRMED_BLURRY, Looks, is_blurry
-from beam_pipeline.dataset.manifest import ManifestRow, Moments
+import numpy as np
+
+from beam_pipeline.dataset import sketches
+from beam_pipeline.dataset.looks import Looks
+from beam_pipeline.dataset.manifest import Moments
 from beam_pipeline.dataset.record import Record
+from beam_pipeline.dataset.sketches import Sketch
 from beam_pipeline.dataset.write_stats import FOUND
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched
-from beam_pipeline.encoding.image import budget, encode, looks, moments, resize
+from beam_pipeline.encoding.image import budget, encode, moments, resize
 from beam_pipeline.encoding.image.decode import REPAIRS, DecodedImage, decode
-from beam_pipeline.encoding.image.looks import Sketch
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample
 from beam_pipeline.sample.geometry import Geometry, Size, fit_geometry
@@ -25,7 +28,6 @@ _OF_THE_FILE: tuple[str, ...] = (
     "mode/",
     "side_bits/",
     f"{FOUND}/",
-    CONFIRMED_BLURRY,
 )
 _OF_THE_FILE += tuple(f"repair/{name}" for name in REPAIRS)
 
@@ -58,47 +60,53 @@ def convert_file(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) 
     """`number` is the sample's place in the data set, from 1. Raises RejectedError."""
     if not files.stored:
         return _from_source(sample, number, files, spec)
-    # A row that was derived from a record lacks what `stats.json` says of the source.
     row = files.stored.row
-    known = (
-        _from_row(files, row, spec) if row.summands else _from_source(sample, number, files, spec)
-    )
+    if files.stored.knows_its_source:
+        known = _from_row(files, row, spec)
+    else:
+        known = _from_source(sample, number, files, spec)
     records = files.records
     images = [i._replace(encoded=r.image) for i, r in zip(known.images, records, strict=True)]
-    if not (carried := files.stored.carried):
+    if not row.get("fit"):
         return known._replace(images=images)
-    if row.source_width and row.source_height:
-        source, sizes = (
-            Size(row.source_width, row.source_height),
-            spec.options.image_size or (None,),
-        )
+    if row["source_width"] and row["source_height"]:
+        source = Size(row["source_width"], row["source_height"])
         images = [
-            i._replace(where=fit_geometry(source, s, carried.fit))
-            for i, s in zip(images, sizes, strict=True)
+            image._replace(where=fit_geometry(source, size, row["fit"]))
+            for image, size in zip(images, spec.options.image_size or (None,), strict=True)
         ]
     return known._replace(images=images, carried=records)
 
 
 def with_looks(files: list[Any]) -> list[Any]:
     """Measures the sketches of those that are `Converted`. Others pass."""
-    sketches = {
+    sketched = {
         place: file.looks
         for place, file in enumerate(files)
         if isinstance(file, Converted) and isinstance(file.looks, Sketch)
     }
-    found = dict(zip(sketches, looks.measure(list(sketches.values())), strict=True))
+    found = dict(zip(sketched, sketches.measure(list(sketched.values())), strict=True))
     return [file._replace(looks=found[n]) if n in found else file for n, file in enumerate(files)]
 
 
-def _from_row(files: Fetched, row: ManifestRow, spec: EncodeSpec) -> Converted:
-    source, sums = Size(row.source_width or 0, row.source_height or 0), row.sums()
-    images = [
-        StoredImage(fit_geometry(source, size, spec.schema.fit), b"", its_moments)
-        for size, its_moments in zip(spec.options.image_size or (None,), sums.moments, strict=True)
-    ]
-    counts = {key: count for key, count in sums.counts.items() if key.startswith(_OF_THE_FILE)}
-    facts = row.source_format or "", row.source_orientation or 1, counts
-    return Converted(files.sha256, files.class_mask, *facts, images, Looks.of(row))
+def _from_row(files: Fetched, row: dict[str, Any], spec: EncodeSpec) -> Converted:
+    source, sizes = (
+        Size(row["source_width"], row["source_height"]),
+        spec.options.image_size or (None,),
+    )
+    by_size = np.reshape(row["stat_moments"], (len(sizes), -1)).tolist()
+    return Converted(
+        sha256=files.sha256,
+        class_mask=files.class_mask,
+        format=row["source_format"],
+        orientation=row["source_orientation"],
+        counts={key: count for key, count in row["stat_counts"] if key.startswith(_OF_THE_FILE)},
+        images=[
+            StoredImage(fit_geometry(source, size, spec.schema.fit), b"", its_moments)
+            for size, its_moments in zip(sizes, by_size, strict=True)
+        ],
+        looks=Looks(*(row[name] for name in Looks._fields)),
+    )
 
 
 def _from_source(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) -> Converted:
@@ -121,15 +129,12 @@ def _decoded(
     for where in sizes:
         encode.check_storable(where.stored, options.channels)
     sketch = Sketch.of(picture.pixels, picture.orientation)
-    counts = _source_counts(picture, len(files.image))
-    if is_blurry(sketch.sharpness):
-        counts[CONFIRMED_BLURRY] = 1
     return Converted(
         files.sha256,
         files.class_mask,
         picture.format,
         orientation,
-        counts,
+        _source_counts(picture, len(files.image)),
         [_stored_image(picture, where, number, spec) for where in sizes],
         sketch,
         columns,

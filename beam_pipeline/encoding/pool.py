@@ -9,11 +9,14 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import pyarrow as pa
+
 from beam_pipeline.encoding import allocator
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.image import budget
 from beam_pipeline.encoding.units import EncodeContext, EncodedUnit, encode_unit
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import tables
 from beam_pipeline.selection.units import UnitNumbers, WorkUnit
 
 # A process takes about half a second to start. Small files need longer to make up for that.
@@ -95,13 +98,13 @@ class _Processes:
         try:
             _send((child := self._child()).stdin, (unit, numbers))
             with budget.Loan(self._context.spec.options.max_pixels) as loan:
-                while isinstance(result := pickle.load(child.stdout), int):
+                while isinstance(result := _receive(child.stdout), int):
                     loan.set(result)
                     _send(child.stdin, None)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise DataError(
                 f"A worker process died among the {unit.summary.images} images from "
-                f"{unit.samples()[0].uri} on, most likely for lack of memory.\n"
+                f"{tables.values(unit.rows['source'])[0]} on, most likely for lack of memory.\n"
                 "Run the command again with a lower --workers or --max_pixels."
             ) from None
         if isinstance(result, BaseException):
@@ -117,8 +120,12 @@ class _Processes:
 
 
 def _send(pipe: Any, message: Any) -> None:
-    pipe.write(pickle.dumps(message))
+    pipe.write(pickle.dumps(tables.pack(message)))
     pipe.flush()
+
+
+def _receive(pipe: Any) -> Any:
+    return tables.unpack(pickle.load(pipe))
 
 
 class _ParentsBudget:
@@ -136,11 +143,22 @@ class _ParentsBudget:
         self.take(0, 0)
 
 
+class _NoPandas:
+    """Arrow looks for pandas once, at its first array. That import takes longer than all others."""
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
 def serve() -> None:
     """A child's whole life. The main thread only listens, so it sees at once if the parent dies."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     allocator.tune_process()
+    sys.meta_path.insert(0, finder := _NoPandas())
+    pa.array([0])
+    sys.meta_path.remove(finder)
     budget.lender = parent = _ParentsBudget(answers)
 
     def answer(done: Future[EncodedUnit]) -> None:
@@ -150,9 +168,9 @@ def serve() -> None:
             os._exit(1)
 
     try:
-        pool = WorkerPool(pickle.load(sys.stdin.buffer), cores=1, processes=False)
+        pool = WorkerPool(_receive(sys.stdin.buffer), cores=1, processes=False)
         while True:
-            if work := pickle.load(sys.stdin.buffer):
+            if work := _receive(sys.stdin.buffer):
                 pool.submit(*work).add_done_callback(answer)
             else:
                 parent.answered.release()

@@ -8,9 +8,8 @@ from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import containers, example, keys
 from beam_pipeline.dataset.looks import count_odd_boxes
 from beam_pipeline.dataset.manifest import (
+    MOST_OBJECTS,
     WRITTEN,
-    ManifestRow,
-    Summands,
     picture_checksums,
     stored_annotations_digest,
 )
@@ -23,7 +22,8 @@ from beam_pipeline.sample.geometry import Geometry
 
 def build_records(
     sample: Sample, number: int, file: Converted, spec: EncodeSpec
-) -> tuple[list[bytes], ManifestRow]:
+) -> tuple[list[bytes], dict[str, Any]]:
+    """Returns the framed record of each size, and the columns that encoding fills in."""
     options, sizes = spec.options, [image.where for image in file.images]
     annotations, counts = (
         carried_features(sample, file.carried, sizes, spec)
@@ -50,27 +50,30 @@ def build_records(
         frames.append(frame(features, spec.schema))
         if min(where.scale) > 1:
             counts["source/upscaled"] = 1
-    measures = {"width": sizes[0].source.width, "height": sizes[0].source.height}
-    if sample.objects or sample.captions:
-        measures["objects"] = max(len(each.get(keys.OBJECT_LABEL, ())) for each in annotations)
-        measures["captions"] = len(sample.captions)
-    return frames, ManifestRow.of(
-        sample,
-        WRITTEN,
-        source_id=source_id,
-        sha256=file.sha256,
-        source_width=measures["width"],
-        source_height=measures["height"],
-        source_format=file.format,
-        source_orientation=file.orientation,
-        objects=len(annotations[0].get(keys.OBJECT_LABEL, ())),
-        odd_boxes=odd_boxes,
-        **file.looks._asdict(),
-        stored_annotations_digest=stored_annotations_digest(annotations[0]),
-        picture_checksums=picture_checksums(options.size_names, [i.encoded for i in file.images]),
-        record_keys=_as_json(tuple(example.describe(every_feature))),
-        summands=Summands(counts, measures, [image.moments for image in file.images]).to_json(),
-    )
+    row = file.looks._asdict() | {
+        "status": WRITTEN,
+        "source_id": source_id,
+        "source_width": sizes[0].source.width,
+        "source_height": sizes[0].source.height,
+        "source_format": file.format,
+        "source_orientation": file.orientation,
+        "picture_checksums": picture_checksums(
+            options.size_names, [i.encoded for i in file.images]
+        ),
+        "record_keys": _as_json(tuple(example.describe(every_feature))),
+        "stat_counts": counts,
+        "stat_moments": [number for image in file.images for number in image.moments],
+    }
+    if annotations[0]:
+        row["stored_annotations_digest"] = stored_annotations_digest(annotations[0])
+    if sample.objects:
+        counts[MOST_OBJECTS] = max(len(each.get(keys.OBJECT_LABEL, ())) for each in annotations)
+        classes = annotations[0].get(keys.OBJECT_TEXT, ())
+        row |= {"object_labels": classes, "objects": len(classes), "odd_boxes": odd_boxes}
+    for key, value in file.columns.items():
+        # Adding 0 makes a number of True or False, as the record has it.
+        row[key] = value if isinstance(value, str) else repr(value + 0)
+    return frames, row
 
 
 _as_json = functools.lru_cache(maxsize=64)(functools.partial(json.dumps, separators=(",", ":")))

@@ -1,110 +1,151 @@
-"""What a unit takes from the base: whole records, stored pictures, or the reason for a reject."""
+"""Encodes rows with as little work as the records that exist already allow.
 
-import hashlib
-import itertools
-from collections.abc import Iterator, Sequence
+Such a record is the image's own in the base, that of an identical file there, or the image's source
+in an input that is a data set. It is copied whole if it would come out the same. Otherwise its
+picture is kept, if that can be done, and the record is built around it.
+"""
+
 from dataclasses import dataclass
 
-from beam_pipeline import storage
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
 from beam_pipeline.config.views import EncodeOptions
-from beam_pipeline.dataset import changes
-from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
+from beam_pipeline.dataset import changes, manifest, spans
+from beam_pipeline.dataset.manifest import OLD, REJECTED, STORED
+from beam_pipeline.dataset.samples import to_samples
 from beam_pipeline.encoding.encoder import Encoder
-from beam_pipeline.encoding.fetch import NO_MASK, StoredRecords
-from beam_pipeline.encoding.parts import Encoded, Span
+from beam_pipeline.encoding.fetch import StoredRecords
+from beam_pipeline.encoding.parts import AddFrames
+from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.encoding.user_transform import DROPPED_BY_IT
-from beam_pipeline.sample import Sample, hashing
-from beam_pipeline.selection.base import BaseRow, unpacked
-from beam_pipeline.selection.units import UnitNumbers, WorkUnit
+from beam_pipeline.sample import tables
+from beam_pipeline.selection.lineage import is_from_data_set
+from beam_pipeline.selection.units import UnitNumbers
+
+# A row whose record is copied has these columns from the input, and all others from the stored row.
+_OF_THE_INPUT = {"split", "source", "source_version", "source_bytes", "annotations_digest"}
+_OF_THE_INPUT |= {"excluded_as", "change", "records"}
 
 
 @dataclass(frozen=True)
 class Reuse:
     """What of the base is still good under this run's options and schema."""
 
-    folder: str
-    # As `Base.versions`.
-    versions: dict[str, str]
-    # The base's sizes, in its order.
-    sizes: tuple[str, ...]
-    pictures: bool
-    records: bool
-    rejects: bool
+    # This tells the base from any other, and from its own later versions.
+    base_digest: str = ""
+    pictures: bool = False
+    records: bool = False
+    rejects: bool = False
     # New images are numbered on from this, unless they can have the input's own numbers.
-    last_source_id: int
-    own_source_ids: bool
-
-    def digest(self, unit: WorkUnit, numbers: UnitNumbers) -> str:
-        """Of all that a part depends on through the base."""
-        packed = (each or b"-" for name in ("own", "twin") for each in unit.batch[name])
-        rows = hashlib.sha256(b"".join(packed)).hexdigest()
-        return hashing.digest(vars(self), rows, numbers.new_before)
-
-    def encode(
-        self, encoder: Encoder, options: EncodeOptions, unit: WorkUnit, numbers: UnitNumbers
-    ) -> Iterator[Encoded]:
-        samples, batch, split = unit.samples(), unit.batch, unit.summary.key[0]
-        own, done, stored = list(map(unpacked, batch["own"])), dict[str, Encoded](), {}
-        self._number(samples, batch["kept_source_id"], numbers)
-        columns = samples, own, batch["twin"], batch["sha256"], batch["is_same"]
-        for sample, earlier, twin, sha256, is_same in zip(*columns, strict=True):
-            kept = self._stored(sample, sha256, earlier, options)
-            row = earlier.row if is_same and earlier else None
-            if row and self._is_final(row, kept):
-                done[sample.id] = _as_it_was(row, kept, sample, split)
-            # What a transform makes of a picture may depend on all of its sample.
-            elif not options.transform and (
-                kept := kept or self._stored(sample, sha256, unpacked(twin), options)
-            ):
-                stored[sample.id] = kept
-        stored |= StoredRecords.carried_by(batch)
-        built = encoder.encode([s for s in samples if s.id not in done], numbers.first, stored)
-        for sample, earlier in zip(samples, own, strict=True):
-            yield done.get(sample.id) or _with_change(earlier, next(built))
-
-    def _number(self, samples: list[Sample], kept: Sequence[str | None], at: UnitNumbers) -> None:
-        new = itertools.count(self.last_source_id + at.new_before + 1)
-        for sample, source_id in zip(samples, kept, strict=True):
-            if source_id or not self.own_source_ids:
-                sample.source_id = int(source_id) if source_id else next(new)
-
-    def _is_final(self, row: ManifestRow, kept: StoredRecords | None) -> bool:
-        """Of an image that is just as it was."""
-        if row.status == REJECTED:
-            return self.rejects and bool(row.sha256)
-        if row.reason == DROPPED_BY_IT:
-            return self.records
-        return self.records and bool(kept and row.summands)
-
-    def _stored(
-        self, sample: Sample, sha256: str | None, earlier: BaseRow | None, options: EncodeOptions
-    ) -> StoredRecords | None:
-        if not (self.pictures and sha256 and earlier and earlier.places):
-            return None
-        row, sizes = earlier.row, options.size_names
-        pixels = (row.source_width or 0) * (row.source_height or 0)
-        is_allowed = pixels <= options.max_pixels and sample.size <= options.max_file_bytes
-        if row.sha256 != sha256 or not is_allowed:
-            return None
-        spans = [self._span(*earlier.places[size]) for size in sizes]
-        return StoredRecords(row.for_sizes(sizes, self.sizes), spans)
-
-    def _span(self, shard: str, offset: int, length: int) -> Span:
-        path = storage.join(self.folder, shard)
-        return Span(path, offset, offset + length, "", self.versions[shard])
+    last_source_id: int = 0
+    own_source_ids: bool = True
 
 
-def _as_it_was(row: ManifestRow, kept: StoredRecords | None, sample: Sample, split: str) -> Encoded:
-    change = changes.MOVED if kept and row.split != split else changes.UNCHANGED
-    now = split, sample.uri, sample.version, change
-    if now != (row.split, row.source, row.source_version, row.change):
-        row = row._replace(split=split, source=sample.uri, source_version=now[2], change=change)
-    return Encoded(row, (), f"{row.sha256}{NO_MASK}", 0, kept.spans if kept else ())
+_NO_BASE = Reuse()
 
 
-def _with_change(earlier: BaseRow | None, item: Encoded) -> Encoded:
-    old, row = earlier.row if earlier else None, item.row
-    if row.status != REJECTED:
-        return item._replace(row=row._replace(change=" ".join(changes.between(old, row))))
-    is_known = old and old.status == REJECTED
-    return item._replace(row=row._replace(change=changes.UNCHANGED)) if is_known else item
+def encode_rows(
+    encoder: Encoder,
+    rows: pa.Table,
+    add: AddFrames = lambda frames: None,
+    numbers: UnitNumbers = UnitNumbers(1),  # noqa: B008
+    reuse: Reuse | None = None,
+) -> pa.Table:
+    """Returns pending rows with what became of them. It gives each new record to `add`."""
+    if reuse:
+        rows = tables.with_columns(rows, {"input_id": _source_ids(rows, numbers, reuse)})
+    stored, has_picture, is_copied = _find_stored(rows, encoder.spec, reuse or _NO_BASE)
+    records = StoredRecords.of(stored.filter(has_picture & ~is_copied))
+    by_id = dict(
+        zip(tables.values(rows["id"].filter(has_picture & ~is_copied)), records, strict=True)
+    )
+    results = encoder.encode(to_samples(rows.filter(~is_copied)), numbers.first, by_id)
+    found: list[dict] = [{}] * len(rows)
+    for row, (columns, frames) in zip(np.flatnonzero(~is_copied).tolist(), results, strict=True):
+        found[row] = columns
+        add(frames)
+    # A file that is there has a hash only if it was read. That of a missing one is remembered.
+    unhashed = tables.set_where(rows, tables.is_known(rows["source_version"]), sha256=None)
+    made = _with_copies(manifest.filled(unhashed, found), stored, is_copied)
+    return with_changes(made) if reuse else made
+
+
+def _source_ids(rows: pa.Table, numbers: UnitNumbers, reuse: Reuse) -> tables.Column:
+    if reuse.own_source_ids:
+        return compute.coalesce(rows["source_id"], rows["input_id"])
+    new = reuse.last_source_id + numbers.new_before + np.cumsum(~tables.is_known(rows["source_id"]))
+    return compute.coalesce(rows["source_id"], pa.array(new).cast(pa.string()))
+
+
+def _find_stored(
+    rows: pa.Table, spec: EncodeSpec, reuse: Reuse
+) -> tuple[pa.Table, np.ndarray, np.ndarray]:
+    """Returns each row's stored row, which rows keep its picture, and which are copies of it."""
+    old, other = manifest.riding_along(rows, OLD), manifest.riding_along(rows, STORED)
+    has_own, is_input = _has_picture(old, rows, spec.options, reuse), is_from_data_set(rows)
+    was_rejected = manifest.has_status(old, REJECTED) & tables.is_known(old["sha256"])
+    has_record = has_own & tables.is_known(old["stat_moments"])
+    was_left_out = tables.is_in(old["reason"], [DROPPED_BY_IT])
+    is_final = (was_rejected & reuse.rejects) | ((has_record | was_left_out) & reuse.records)
+    is_final &= tables.mask(rows["is_same"])
+    # What a transform makes of a picture may depend on all of its sample.
+    has_picture = (has_own | _has_picture(other, rows, spec.options, reuse)) & (
+        not spec.options.transform
+    )
+    stored = tables.choose(is_final | (has_own & ~is_input), old, other)
+    return stored, has_picture | is_input, is_final | _is_as_in_input(rows, spec)
+
+
+def _has_picture(
+    stored: pa.Table, rows: pa.Table, options: EncodeOptions, reuse: Reuse
+) -> np.ndarray:
+    """Returns which rows of the base have the picture that the new rows' files would give."""
+    if not reuse.pictures:
+        return np.zeros(len(rows), bool)
+    is_same_file = tables.is_known(rows["sha256"]) & tables.are_equal(
+        rows["sha256"], stored["sha256"]
+    )
+    pixels = tables.numbers(stored["source_width"]) * tables.numbers(stored["source_height"])
+    is_allowed = pixels <= options.max_pixels
+    is_allowed &= tables.numbers(rows["source_bytes"]) <= options.max_file_bytes
+    return is_same_file & is_allowed & spans.has_spans(stored)
+
+
+def _is_as_in_input(rows: pa.Table, spec: EncodeSpec) -> np.ndarray:
+    """Returns which records of an input that is a data set would come out just as they are."""
+    is_same, options, schema = is_from_data_set(rows), spec.options, spec.schema
+    if not (is_same.any() and schema.keep_source_ids and spec.record_format):
+        return np.zeros(len(rows), bool)
+    stored = tables.section(rows, STORED)
+    for name in ("id", "labels", "group"):
+        is_same &= tables.are_equal(rows[name], stored[name])
+    return (
+        is_same
+        & tables.are_equal(rows["input_id"], stored["source_id"])
+        & tables.is_in(stored["record_format"], [spec.record_format])
+        & tables.is_known(stored["stat_moments"])
+        & ~tables.is_known(stored["stored_annotations_digest"])
+        & (tables.numbers(rows["source_bytes"]) <= options.max_file_bytes)
+    )
+
+
+def _with_copies(rows: pa.Table, stored: pa.Table, is_copied: np.ndarray) -> pa.Table:
+    if not is_copied.any():
+        return rows
+    columns = {n: stored[n] for n in (*manifest.SCHEMA.names, "spans") if n not in _OF_THE_INPUT}
+    for name in manifest.user_columns(stored):
+        columns[name] = stored[name]
+        if name in rows.column_names:
+            columns[name] = compute.coalesce(stored[name], rows[name])
+    return tables.choose(is_copied, tables.with_columns(rows, columns), rows)
+
+
+def with_changes(rows: pa.Table) -> pa.Table:
+    """Fills in how each row differs from its old one. A reject is unchanged if it was one."""
+    old, is_rejected = manifest.riding_along(rows, OLD), manifest.has_status(rows, REJECTED)
+    found = compute.coalesce(rows["change"], changes.between(old, rows))
+    rows = tables.set_where(tables.with_columns(rows, {"change": found}), is_rejected, change=None)
+    is_known = is_rejected & manifest.has_status(old, REJECTED)
+    return tables.set_where(rows, is_known, change=changes.UNCHANGED)

@@ -11,6 +11,7 @@ import simplejpeg
 
 import beam_pipeline
 from beam_pipeline.config.views import EncodeOptions, FetchOptions
+from beam_pipeline.dataset import spans
 from beam_pipeline.encoding.image import pillow
 from beam_pipeline.sample import hashing, resampling
 from beam_pipeline.sample.schema import Schema
@@ -36,6 +37,12 @@ class EncodeSpec:
     @functools.cached_property
     def fetching(self) -> FetchOptions:
         return FetchOptions(self.options.max_file_bytes, self.unpacked)
+
+    @functools.cached_property
+    def record_format(self) -> str | None:
+        options, schema = self.options, self.schema
+        labelling = schema.classes, options.label_offset, schema.multi_label
+        return spans.record_format(options.container, options.layout, *labelling)
 
     @functools.cached_property
     def digest(self) -> str:

@@ -1,71 +1,65 @@
 """Looks at a sample of the files before encoding, for what must hold for the whole set."""
 
 import dataclasses
-import heapq
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import EncodeOptions, FetchOptions
+from beam_pipeline.dataset import manifest
+from beam_pipeline.dataset.samples import to_samples
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.annotations import class_masks, mask_kinds
 from beam_pipeline.encoding.fetch import Fetched, fetch
 from beam_pipeline.encoding.image import budget, decode, raster
-from beam_pipeline.sample import RejectedError, Sample, hashing, image_formats, masks
-from beam_pipeline.sample.batches import Batch
-from beam_pipeline.selection.units import look_up
+from beam_pipeline.sample import RejectedError, Sample, hashing, image_formats, masks, tables
+from beam_pipeline.selection.units import with_versions
 from beam_pipeline.storage import members
 
 _SAMPLE_SIZE, _DECODED_AT_ONCE = 100, 4
 # Only these formats can have more than 8 bits or more than 4 bands.
 RASTER_FORMATS = {"PNG", "TIFF", "PPM", "JPEG2000"}
-_NEVER_RASTERS = (".jpg", ".jpeg", ".webp", ".gif", ".bmp")
+_NEVER_RASTERS = r"\.(jpe?g|webp|gif|bmp)$"
 
 
 @dataclasses.dataclass
 class Survey:
-    """Holds the samples whose ids have the lowest hashes, which are the same on every runner."""
+    """Holds the rows whose ids have the lowest hashes, which are the same on every runner."""
 
     # The first are images that may be of more than 8 bits. The others have a class mask.
-    images: list[Sample] = dataclasses.field(default_factory=list)
-    masked: list[Sample] = dataclasses.field(default_factory=list)
-    # The classes of the input's images before any edit. They are gathered only if there are edits.
-    classes: set[str] = dataclasses.field(default_factory=set)
+    images: pa.Table = dataclasses.field(default_factory=lambda: manifest.new_rows(0, {}))
+    masked: pa.Table = dataclasses.field(default_factory=lambda: manifest.new_rows(0, {}))
 
-    def add(self, samples: Batch | set[str]) -> None:
-        """Adds a batch of selected samples, or some names of classes."""
-        if isinstance(samples, set):
-            self.classes |= samples
-            return
-        ids = samples["id"]
-        rows = [row for row, name in enumerate(ids) if not name.lower().endswith(_NEVER_RASTERS)]
-        self.images = _lowest(self.images + _lowest_of(samples, rows))
-        rows = [row for row, mask in enumerate(samples["class_mask"]) if mask]
-        self.masked = _lowest(self.masked + _lowest_of(samples, rows))
+    def add(self, rows: pa.Table) -> None:
+        is_pending = manifest.is_pending(rows)
+        names = rows["id"].cast(pa.binary())
+        is_photo = tables.mask(
+            compute.match_substring_regex(names, _NEVER_RASTERS, ignore_case=True)
+        )
+        self.images = _lowest(self.images, rows.filter(is_pending & ~is_photo))
+        self.masked = _lowest(
+            self.masked, rows.filter(is_pending & tables.mask(rows["has_class_mask"]))
+        )
 
     def merge(self, other: Self) -> None:
-        self.images = _lowest(self.images + other.images)
-        self.masked = _lowest(self.masked + other.masked)
-        self.classes |= other.classes
+        self.images, self.masked = (
+            _lowest(self.images, other.images),
+            _lowest(self.masked, other.masked),
+        )
 
 
-def _lowest_of(samples: Batch, rows: list[int]) -> list[Sample]:
-    if not rows:
-        return []
-    ids = samples["id"]
-    return samples.take([rows[n] for n in _lowest_places([ids[row] for row in rows])]).items()
-
-
-def _lowest(samples: list[Sample]) -> list[Sample]:
-    return [samples[n] for n in _lowest_places([sample.id for sample in samples])]
-
-
-def _lowest_places(ids: list[str]) -> list[int]:
-    hashes = hashing.positions("survey", 0, ids)
-    return heapq.nsmallest(_SAMPLE_SIZE, range(len(ids)), key=hashes.__getitem__)
+def _lowest(rows: pa.Table, more: pa.Table) -> pa.Table:
+    if not len(more):
+        return rows
+    rows = tables.concat([rows, more.select(rows.column_names)])
+    return rows.take(
+        np.argsort(hashing.positions("survey", 0, tables.as_bytes(rows["id"])))[:_SAMPLE_SIZE]
+    )
 
 
 class SeenImage(NamedTuple):
@@ -92,7 +86,9 @@ def look_at_images(
         except RejectedError:
             return SeenImage()
 
-    return list(storage.overlapped(look, look_up(survey.images), _DECODED_AT_ONCE))
+    return list(
+        storage.overlapped(look, to_samples(with_versions(survey.images)), _DECODED_AT_ONCE)
+    )
 
 
 def _look_at(data: bytes, sample: Sample, options: EncodeOptions) -> SeenImage:
@@ -123,7 +119,7 @@ def count_findings(images: Iterable[SeenImage]) -> Counter[str]:
 def has_binary_masks(survey: Survey, options: EncodeOptions, fetching: FetchOptions) -> bool:
     """Returns whether the sample's masks are black and white. One mask of ids ends the search."""
     kinds = set()
-    for sample in survey.masked:
+    for sample in to_samples(survey.masked):
         mask = sample.class_mask
         if not mask or masks.is_panoptic(sample.objects) or mask.version == members.UNREAD:
             continue

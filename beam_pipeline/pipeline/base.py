@@ -1,101 +1,119 @@
-"""Joins the samples with the rows of a base. `selection.lineage` has the steps."""
+"""Joins the rows with those of a base. `selection.lineage` has the steps."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
-import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
+import pyarrow as pa
+from apache_beam.pvalue import PCollection
 
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import FetchOptions, WriteOptions
-from beam_pipeline.encoding.fetch import image_hashes
-from beam_pipeline.sample.batches import Batch
-from beam_pipeline.selection import lineage, removals
-from beam_pipeline.selection.base import LAST_ID, Base
-from beam_pipeline.selection.lineage import BY_BYTES, BY_ID, GONE, HASHED, SETTLED, TO_HASH
+from beam_pipeline.dataset import manifest_files
+from beam_pipeline.encoding.fetch import with_hashes
+from beam_pipeline.pipeline import steps
+from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, Side
+from beam_pipeline.sample import tables
+from beam_pipeline.selection import lineage, removals, rules
+from beam_pipeline.selection.base import Base
+from beam_pipeline.selection.lineage import BY_CONTENT, BY_ID, SETTLED, TO_HASH
 from beam_pipeline.selection.sample_stats import SampleStats
+from beam_pipeline.sources.findings import Findings
 from beam_pipeline.writing import commit
 
 
-class BaseInputs(NamedTuple):
-    """One element each, but for the batches of `rows`."""
-
-    base: PCollection
-    rows: PCollection
-    last_source_id: PCollection
-    fetching: FetchOptions
-
-
-def read_base(pipeline: beam.Pipeline, config: Config, may_write: bool) -> BaseInputs | None:
-    if not config.base:
-        return None
-    start = pipeline | "Base" >> beam.Create([config.view(WriteOptions)])
-    base = start | "OpenBase" >> beam.Map(_open, may_write)
-    rows = (
-        base
-        | "BasePieces" >> beam.FlatMap(lambda opened: opened.pieces)
-        | "DealBase" >> beam.Reshuffle()
-        | "ReadBase" >> beam.FlatMap(lambda piece, opened: opened.rows(piece), AsSingleton(base))
+def meet_base(
+    rows: PCollection, stats: Side, config: Config, may_write: bool
+) -> tuple[PCollection, Side, list[PCollection]]:
+    """Returns the rows with their old ones, the `Base`, and findings of what that would lose."""
+    pipeline, options = rows.pipeline, config.view(WriteOptions)
+    keeps_held_out, sums = not config.splits, {"findings": Findings}
+    opened = steps.once(
+        pipeline,
+        "OpenBase",
+        _open,
+        options,
+        may_write,
+        stats,
+        keeps_held_out,
+        tags=["base", "router", "pieces"],
     )
-    last = (
-        rows
-        | "SourceIds" >> beam.FlatMap(lambda batch: batch[LAST_ID][:1])
-        | "LastSourceId" >> beam.CombineGlobally(lambda numbers: max(numbers, default=0))
+    base, router = steps.one(opened["base"]), steps.one(opened["router"])
+    old = steps.spread(
+        opened["pieces"], "ReadBase", _read, base, config.size_names, router, tags=[BY_ID]
     )
-    return BaseInputs(base, rows, last, config.view(FetchOptions))
+    new = steps.for_each(rows, "DealById", _deal, router, tags=[BY_ID])
+
+    def meet(
+        name: str, step: Any, inputs: list[PCollection], *routes: str
+    ) -> dict[str, PCollection]:
+        return steps.for_each_key(
+            inputs, name, _meet, step, router, tags=[SETTLED, *routes], sums=sums
+        )
+
+    first = meet(
+        "MeetById", lineage.meet_by_id, [old[BY_ID], new[BY_ID]], TO_HASH, BY_CONTENT, BY_ID
+    )
+    fetching, tags = config.view(FetchOptions), [SETTLED, BY_CONTENT, BY_ID]
+    hashed = steps.spread(first[TO_HASH], "Hash", _hash, fetching, router, tags=tags, sums=sums)
+    unmatched = [first[BY_CONTENT], hashed[BY_CONTENT]]
+    second = meet("MeetByContent", lineage.meet_by_content, unmatched, BY_ID)
+    unmatched = [first[BY_ID], hashed[BY_ID], second[BY_ID]]
+    meetings = first, hashed, second, meet("MeetByIdAgain", lineage.meet_by_id_again, unmatched)
+    settled = steps.united([each[SETTLED] for each in meetings], "Settled")
+    return settled, base, [each["findings"] for each in meetings]
 
 
-def _open(options: WriteOptions, may_write: bool) -> Base:
+class _Router:
+    """Sends rows on to the next step of the join."""
+
+    def __init__(self, rows: int, keeps_held_out: bool) -> None:
+        self._buckets, self._keeps_held_out = lineage.bucket_count(rows), keeps_held_out
+
+    def send(self, routed: Iterable[lineage.Routed]) -> Outputs:
+        for route, rows in routed:
+            if not len(rows):
+                continue
+            if route == SETTLED:
+                rows = lineage.settle(rows)
+                yield SETTLED, rules.keep_held_out(rows) if self._keeps_held_out else rows
+                yield "findings", removals.count_losses(rows)
+            elif route == TO_HASH:
+                yield TO_HASH, ANYWHERE, rows
+            else:
+                column = rows["id" if route == BY_ID else "sha256"]
+                yield from (
+                    (route, *share) for share in tables.by_hash(rows, column, self._buckets)
+                )
+
+
+def _open(
+    options: WriteOptions, may_write: bool, stats: SampleStats, keeps_held_out: bool
+) -> Outputs:
     assert options.base
     if may_write and options.is_in_place:
         commit.settle(options.output)
-    return Base.open(options.base)
+    base = Base.open(options.base)
+    yield "base", base
+    yield (
+        "router",
+        _Router(base.stats.counts.found + base.stats.remembered + stats.total, keeps_held_out),
+    )
+    yield from (
+        ("pieces", ANYWHERE, each) for each in manifest_files.independent_pieces(base.stats)
+    )
 
 
-@beam.ptransform_fn
-def MeetBase(batches: PCollection, inputs: Any, stats: AsSingleton, dropped: Any) -> Any:
-    """Gives the same `samples`, with the columns of their lineage and their standing.
-
-    Its `findings` count what the base would lose. `dropped` are the collections of samples that a
-    flag has left out already.
-    """
-
-    def meet(name: str, collections: list[PCollection], column: str, step: Any) -> Any:
-        return (
-            collections
-            | f"{name}/Flatten" >> beam.Flatten()
-            | f"{name}/Deal" >> beam.FlatMap(_deal, column, AsSingleton(inputs.base), stats)
-            | f"{name}/Gather" >> beam.GroupByKey()
-            | f"{name}/Buckets" >> beam.Values()
-            | f"{name}/Meet" >> _routing(step)
-        )
-
-    by_id = meet("ById", [batches, inputs.rows], "id", lineage.meet_by_id)
-    hashed = by_id[TO_HASH] | beam.Reshuffle() | "Hash" >> beam.Map(_hash, inputs.fetching)
-    known = (by_id[HASHED], hashed) | "Hashed" >> beam.Flatten()
-    known |= "SortOut" >> _routing(lineage.sort_out)
-    by_bytes = meet("ByBytes", [by_id[BY_BYTES], known[BY_BYTES]], "sha256", lineage.meet_by_bytes)
-    still_there = [each | "DroppedIds" >> beam.Map(lineage.dropped_ids) for each in dropped]
-    edited = meet("Edited", [by_bytes[BY_ID], *still_there], "id", lineage.meet_edited)
-    settled = [each[SETTLED] for each in (known, by_bytes, edited)] | "Settled" >> beam.Flatten()
-    samples = settled | "Standing" >> beam.Map(lambda each: lineage.with_standing(each))
-    left = edited[GONE] | "Left" >> beam.Map(lambda rows: removals.count_left(rows["packed"]))
-    lost = samples | "Lost" >> beam.Map(lambda each: removals.count_lost_annotations(each))
-    return {"samples": samples, "findings": (left, lost) | "Losses" >> beam.Flatten()}
+def _read(piece: list[str], base: Base, sizes: tuple[str, ...], router: _Router) -> Outputs:
+    return router.send((BY_ID, lineage.as_old(rows)) for rows in base.rows(piece, sizes))
 
 
-def _routing(step: Callable[[Any], Iterable[lineage.Routed]]) -> beam.PTransform:
-    routes = TO_HASH, HASHED, BY_BYTES, BY_ID, SETTLED, GONE
-    return beam.FlatMap(_route, step).with_outputs(*routes)
+def _deal(rows: pa.Table, router: _Router) -> Outputs:
+    return router.send([(BY_ID, rows)])
 
 
-def _route(element: Any, step: Any) -> Iterator[Any]:
-    return (TaggedOutput(route, batch) for route, batch in step(element) if len(batch))
+def _meet(_: int, bucket: Iterable[pa.Table], step: Any, router: _Router) -> Outputs:
+    return router.send(step(bucket))
 
 
-def _deal(batch: Batch, column: str, base: Base, stats: SampleStats) -> list[Any]:
-    return lineage.deal(batch, column, base.stats.counts.found + stats.total)
-
-
-def _hash(samples: Batch, options: FetchOptions) -> Batch:
-    return samples.with_columns(sha256=image_hashes(samples, options))
+def _hash(rows: pa.Table, options: FetchOptions, router: _Router) -> Outputs:
+    return router.send(lineage.sort_out(with_hashes(rows, options)))

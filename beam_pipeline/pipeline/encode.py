@@ -1,22 +1,32 @@
-"""From work units to part files. Beam carries metadata, totals and paths, never pixels."""
+"""From work units to part files. Beam carries rows, totals and paths, never pixels."""
 
 import contextlib
 from collections.abc import Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
 
-import apache_beam as beam
-from apache_beam.pvalue import PCollection
-from apache_beam.transforms.window import GlobalWindows
+import pyarrow as pa
 
-from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.curation import duplicates
+from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.containers import RecordKinds
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.pool import WorkerPool, wants_processes
 from beam_pipeline.encoding.units import EncodeContext, EncodedUnit
-from beam_pipeline.pipeline import counters, receipts, runners
+from beam_pipeline.pipeline import counters, receipts
 from beam_pipeline.pipeline.relay import Relay
+from beam_pipeline.pipeline.steps import Outputs, Stateful
+from beam_pipeline.sample import tables
+from beam_pipeline.selection.units import UnitKey, UnitNumbers, WorkUnit
+from beam_pipeline.writing import replaced
+from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.transaction import Transaction
 from beam_pipeline.writing.update import Update
+
+_UNITS_PER_REJECT_LIST = 200
+_UNITS_TO_DEAL_AT_ONCE = 20
+# Beside the names of `layout.LISTS`, these start the keys of values that are compared.
+PRINTS, MOVED = "prints", "moved"
 
 
 class Conversion(NamedTuple):
@@ -24,60 +34,87 @@ class Conversion(NamedTuple):
 
     transaction: Transaction
     context: EncodeContext
-    options: WriteOptions
-    update: Update | None = None
+    wanted: WantedDataset
+    update: Update | None
+    # This is the data set that --overwrite replaces.
+    replaced: Stats | None
     # Known once all is encoded.
     kinds: RecordKinds | None = None
 
 
-@beam.ptransform_fn
-def EncodeUnits(
-    units: PCollection, numbers: PCollection, conversion: Any, cores: int, progress: Relay
-) -> PCollection:
-    """Encodes each unit that is given its numbers."""
-    keyed = units | "ByKey" >> beam.Map(lambda unit: (unit.summary.key, unit))
-    has_live_counters = runners.is_dataflow(units.pipeline.options)
-    encode = beam.ParDo(_EncodeFn(cores, progress, has_live_counters), conversion)
-    return (keyed, numbers) | "Number" >> beam.CoGroupByKey() | "Encode" >> encode
+class EncodeUnits(Stateful):
+    """Encodes each unit that has numbers. It keeps several in flight, so that no core waits.
 
-
-class _EncodeFn(beam.DoFn):
-    """Keeps several units in flight, so that no core waits at the end of one."""
+    It yields `parts` with their `totals`, and what is `to_list`.
+    """
 
     def __init__(self, cores: int, progress: Relay, has_live_counters: bool) -> None:
         self._cores = cores
         self._has_live_counters = has_live_counters
         self._progress = progress
 
-    def start_bundle(self) -> None:
+    def start(self) -> None:
         self._pool: WorkerPool | None = None
         self._pending: set[futures.Future[EncodedUnit]] = set()
+        self._to_compare: list[pa.Table] = []
 
-    def process(self, element: Any, conversion: Conversion) -> Iterator[Any]:
-        same_key, numbers = element[1]
-        for its_numbers in numbers:
-            self._conversion, context = conversion, conversion.context
-            with self._closing_on_failure():
-                if self._pool is None:
-                    processes = wants_processes(context, self._cores)
-                    self._pool = WorkerPool(context, self._cores, processes)
-                self._pending.add(self._pool.submit(next(iter(same_key)), its_numbers))
-                yield from self._collect(leave=self._pool.units_at_once)
-
-    def finish_bundle(self) -> Iterator[Any]:
+    def __call__(self, unit: WorkUnit, *arguments: Any) -> Outputs:
+        numbers: dict[UnitKey, UnitNumbers]
+        self._conversion, numbers = arguments
+        if unit.summary.key not in numbers:
+            return
         with self._closing_on_failure():
-            yield from map(GlobalWindows.windowed_value, self._collect(leave=0))
+            if self._pool is None:
+                context = self._conversion.context
+                self._pool = WorkerPool(context, self._cores, wants_processes(context, self._cores))
+            self._pending.add(self._pool.submit(unit, numbers[unit.summary.key]))
+            yield from self._collect(leave=self._pool.units_at_once)
+
+    def finish(self) -> Outputs:
+        with self._closing_on_failure():
+            yield from self._collect(leave=0)
         if self._pool:
             self._pool.close()
+        yield from self._deal()
 
-    def _collect(self, leave: int) -> Iterator[EncodedUnit]:
+    def _collect(self, leave: int) -> Outputs:
         while len(self._pending) > leave:
             done, self._pending = futures.wait(self._pending, return_when=futures.FIRST_COMPLETED)
             for future in done:
                 with self._conversion.transaction.watching_for_conflict():
                     encoded = future.result()
-                self._count(encoded)
-                yield encoded
+                yield from self._outputs(encoded)
+
+    def _outputs(self, encoded: EncodedUnit) -> Outputs:
+        part = encoded.part
+        if self._conversion.wanted.options.curation.duplicates == "report":
+            yield from (("parts", part.key[0], part), ("totals", encoded.totals))
+        else:
+            yield "parts", part.key, (part, encoded.totals)
+        if encoded.rejects:
+            yield (
+                "to_list",
+                (layout.REJECTED, part.key[1] // _UNITS_PER_REJECT_LIST),
+                encoded.rejects,
+            )
+        if encoded.to_compare is not None:
+            self._count(encoded)
+            self._to_compare.append(encoded.to_compare)
+        if len(self._to_compare) == _UNITS_TO_DEAL_AT_ONCE:
+            yield from self._deal()
+
+    def _deal(self) -> Outputs:
+        if not self._to_compare:
+            return
+        rows, self._to_compare = tables.concat(self._to_compare), []
+        images, old = self._conversion.context.images, self._conversion.replaced
+        dealt: dict[str, Any] = {layout.DUPLICATES: duplicates.deal(rows, images)}
+        if "phash" in rows.column_names:
+            dealt[PRINTS] = duplicates.deal_prints(rows, images)
+        if old:
+            dealt[MOVED] = replaced.deal(rows, old)
+        for kind, shares in dealt.items():
+            yield from (("to_list", (kind, key), share) for key, share in shares)
 
     def _count(self, encoded: EncodedUnit) -> None:
         images = encoded.part.rows

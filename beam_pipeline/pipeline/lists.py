@@ -1,80 +1,102 @@
-"""The lists that are published beside the shards."""
+"""What only shows when many files are seen together: the lists beside the shards, and copies."""
 
+import itertools
 import json
+import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, PCollection
+import pyarrow as pa
 
-from beam_pipeline.dataset import layout, manifest_files
+from beam_pipeline.curation import duplicates
+from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.pipeline import steps
-from beam_pipeline.pipeline.encode import Conversion
-from beam_pipeline.sample import hashing
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.dataset.write_stats import WriteStats
+from beam_pipeline.encoding.parts import Part
+from beam_pipeline.pipeline import counters
+from beam_pipeline.pipeline.encode import MOVED, PRINTS, Conversion
+from beam_pipeline.pipeline.steps import Outputs
+from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.findings import Diagnostics, Findings, IgnoredFile
+from beam_pipeline.sources.findings import IgnoredFile
 from beam_pipeline.sources.listing import paths
-from beam_pipeline.writing import manifest
+from beam_pipeline.writing import replaced
 
 _FILES_PER_LIST = 200_000
 
 
-def stage_list(
-    folder: str, number: int, rows: Iterable[dict[str, Any]], conversion: Conversion
-) -> StagedFile:
-    text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-    return conversion.transaction.stage(
-        layout.list_path(folder, number), text.encode(errors="backslashreplace")
-    )
+def deal_ignored(files: list[IgnoredFile], conversion: Conversion, total: int) -> Outputs:
+    if conversion.transaction.state != "to_do":
+        return
+    root, lists = conversion.wanted.options.input, defaultdict(list)
+    for path, reason in files:
+        name = listing.image_id(path[paths.id_start(path, root) :])
+        number = zlib.crc32(name.encode(errors="surrogatepass")) % (1 + total // _FILES_PER_LIST)
+        lists[number].append(IgnoredFile(name, reason))
+    yield from (("to_list", (layout.IGNORED, number), own) for number, own in lists.items())
 
 
-@beam.ptransform_fn
-def ListIgnored(each: PCollection, findings: AsSingleton, conversion: AsSingleton) -> Any:
-    """From the findings as they were made, before their sum, to the staged lists."""
-    return (
-        each
-        | "Deal" >> beam.FlatMap(_deal, findings, conversion)
-        | "Gather" >> beam.GroupByKey()
-        | "Stage" >> steps.map_pairs(_stage_ignored, conversion)
-    )
-
-
-def _deal(found: object, total: Findings, conversion: Conversion) -> Iterator[tuple[int, Batch]]:
-    if isinstance(found, Diagnostics) and conversion.transaction.state == "to_do":
-        root, lists = (
-            conversion.options.input,
-            1 + total.diagnostics.ignored.total() // _FILES_PER_LIST,
+def read_replaced(conversion: Conversion) -> Outputs:
+    if old := conversion.replaced:
+        counters.add(
+            counters.CLASSES_RENUMBERED, replaced.count_renumbered(old, conversion.context.spec)
         )
-        files = [
-            IgnoredFile(listing.image_id(path[paths.id_start(path, root) :]), reason)
-            for path, reason in found.ignored_files
-        ]
-        yield from Batch.of(files).deal(hashing.scatter((file.path for file in files), lists))
+        shares = replaced.old_rows(conversion.transaction.output, old)
+        yield from (("to_list", (MOVED, bucket), rows) for bucket, rows in shares)
 
 
-def _stage_ignored(number: int, files: Iterable[Batch], conversion: Conversion) -> StagedFile:
-    rows = (file._asdict() for file in sorted(Batch.join(files).items()))
-    return stage_list(layout.IGNORED, number, rows, conversion)
+def make_list(key: tuple[str, Any], values: Iterable[Any], conversion: Conversion) -> Outputs:
+    """Yields `staged` lists, the sum of `duplicates`, and the `skips` of each unit."""
+    (kind, number), mode = key, conversion.wanted.options.curation.duplicates
+    if kind == MOVED:
+        counters.add(counters.IMAGES_MOVED, replaced.count_moved(values))
+    elif kind == PRINTS:
+        for group in duplicates.find_near_groups(number, values):
+            yield from _skips(group, mode, is_near=True)
+    elif kind == layout.DUPLICATES:
+        yield from _list_copies(number, values, conversion)
+    else:
+        items = sorted(itertools.chain.from_iterable(values))
+        yield "staged", _stage(kind, number, [_line(item._asdict()) for item in items], conversion)
 
 
-@beam.ptransform_fn
-def ListDropped(batches: PCollection, findings: AsSingleton, conversion: AsSingleton) -> Any:
-    """From samples that a cap dropped to their staged files of the manifest."""
+def _list_copies(number: int, bucket: Iterable[pa.Table], conversion: Conversion) -> Outputs:
+    mode, lines = conversion.wanted.options.curation.duplicates, []
+    for group in duplicates.find_groups(bucket):
+        described = duplicates.describe(group, mode)
+        lines.append(_line(described.model_dump()))
+        yield "duplicates", described
+        yield from _skips(group, mode, is_near=False)
+    if lines:
+        yield "staged", _stage(layout.DUPLICATES, number, lines, conversion)
+
+
+def _skips(group: duplicates.Group, mode: str, is_near: bool) -> Iterator[tuple[Any, ...]]:
     return (
-        batches
-        | "Deal" >> beam.FlatMap(_deal_dropped, findings, conversion)
-        | "Gather" >> beam.GroupByKey()
-        | "Stage" >> steps.map_pairs(_stage_dropped, conversion)
+        ("skips", unit, (row, why)) for unit, row, why in duplicates.drops(group, mode, is_near)
     )
 
 
-def _deal_dropped(samples: Batch, total: Findings, conversion: Conversion) -> Iterator[Any]:
-    if conversion.transaction.state == "to_do":
-        files = 1 + total.diagnostics.dropped.total() // manifest_files.ROWS_PER_FILE
-        yield from samples.deal(hashing.scatter(samples["id"], files))
+def _line(item: dict[str, Any]) -> bytes:
+    return json.dumps(item, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
-def _stage_dropped(number: int, shares: Iterable[Batch], conversion: Conversion) -> StagedFile:
-    return manifest.stage_dropped(conversion.transaction, number, shares)
+def _stage(folder: str, number: int, lines: list[bytes], conversion: Conversion) -> StagedFile:
+    return conversion.transaction.stage(layout.list_path(folder, number), b"".join(lines))
+
+
+def skip_copies(key: UnitKey, values: Iterable[tuple[Any, Any]], conversion: Conversion) -> Outputs:
+    """Given a unit's part with its totals, and its skips, yields what is left of the first two."""
+    skips = []
+    for value in values:
+        if isinstance(value[0], Part):
+            part, totals = value
+        else:
+            skips.append(value)
+    if skips:
+        # Of several reasons, the same one counts on every runner.
+        with conversion.transaction.watching_for_conflict():
+            part, rows = part.without(dict(sorted(skips, reverse=True)))
+        totals = WriteStats.of(key[0], rows)
+    yield from (("parts", key[0], part), ("totals", totals))

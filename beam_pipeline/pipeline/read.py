@@ -1,27 +1,29 @@
-"""`ReadSamples`: from an input to its samples."""
+"""`ReadSamples`: from an input to a row for each of its images."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
+import pyarrow as pa
+from apache_beam.pvalue import PCollection
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.pipeline import packing, steps
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.dataset.samples import RowBatcher, to_samples
+from beam_pipeline.pipeline import steps
+from beam_pipeline.pipeline.steps import ANYWHERE, Outputs
 from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
-from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.findings import Diagnostics, Findings
 from beam_pipeline.sources.joining import join, merging
 from beam_pipeline.sources.joining.join_buckets import RowDealer, by_name
 from beam_pipeline.sources.layout.read_plan import FileSorter
 from beam_pipeline.sources.listing import FileBatch
-from beam_pipeline.sources.listing.inventory import Inventories, Inventory
+from beam_pipeline.sources.listing.inventory import FileCount, Inventories, Inventory
 from beam_pipeline.sources.rows import Joinable
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.scratch import ForOneMachine
@@ -29,129 +31,156 @@ from beam_pipeline.storage.scratch import ForOneMachine
 # How often tasks are dealt out anew, in listing and in reading. The last round finishes all.
 _ROUNDS = 3
 _READ = "_shardwright_read"
-_TAGS = {Task: "tasks", FileBatch: "files", Inventory: "inventories", FileSorter: "sorter"}
-_TAGS |= {UnpackedBatch: "unpacked", Indexed: "indexed"}
+_TAGS = {UnpackedBatch: "unpacked", Indexed: "indexed", FileSorter: "sorter"}
+_FINDINGS = {"findings": Findings}
 
 
-class _Read(NamedTuple):
-    """What rides along with the collection that a user sees."""
+class Read(NamedTuple):
+    """What reading gives. It rides along with the collection that a user sees."""
 
-    batches: beam.PCollection
-    findings: list[beam.PCollection]
+    rows: list[PCollection]
+    findings: list[PCollection]
+    # Each value is a list of ignored files.
+    ignored: list[PCollection]
 
 
-def _outputs(items: Iterable[Any], sorter: FileSorter | None = None) -> Iterator[Any]:
-    """There are rows only once there is a sorter."""
-    rows = RowDealer(sorter.join_buckets if sorter else 1)
+class _Input(NamedTuple):
+    options: SourceOptions
+    number: int
+    # Its ids start with this.
+    name: str
+
+
+def _outputs(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> Outputs:
+    to_join = RowDealer(join_buckets)
     for item in items:
         if isinstance(item, Joinable):
-            yield from (TaggedOutput("rows", share) for share in rows.add(item))
-        elif isinstance(item, Batch):
-            yield item
+            yield from (("to_join", *share) for share in to_join.add(item))
+        elif isinstance(item, pa.Table):
+            yield "rows", merging.named(item, source.name)
+        elif isinstance(item, Task | FileBatch):
+            yield "tasks" if isinstance(item, Task) else "files", ANYWHERE, item
+        elif isinstance(item, Inventory):
+            yield from (("inventories", item), ("file_count", item))
+        elif type(item) in _TAGS:
+            yield _TAGS[type(item)], item
         else:
-            tag = next((tag for kind, tag in _TAGS.items() if isinstance(item, kind)), "findings")
-            yield TaggedOutput(tag, item)
-    yield from (TaggedOutput("rows", share) for share in rows.flush())
+            yield "findings", merging.in_turn(item, source.number)
+            if isinstance(item, Diagnostics) and item.ignored_files:
+                yield "ignored", item.ignored_files
+    yield from (("to_join", *share) for share in to_join.flush())
 
 
-def _run_task(task: Task, last_round: bool, sorter: Any = None) -> Iterator[Any]:
-    run = functools.partial(tasks.exhaust, task) if last_round else task.run
-    return _outputs(sorter.mount.serving(run) if sorter else run(), sorter)
+def _list(task: Task, source: _Input, is_last_round: bool) -> Outputs:
+    return _outputs(tasks.exhaust(task) if is_last_round else task.run(), source)
 
 
-def _index(bucket: Any, options: SourceOptions) -> Iterator[Any]:
-    return _outputs(index.write(bucket[0], bucket[1], options.unpacked))
+def _deal_members(batch: UnpackedBatch, listed: FileCount) -> Outputs:
+    return (("members", *share) for share in index.deal(batch, listed).items())
 
 
-def _find_layout(listed: Inventories, options: SourceOptions, indexed: Any) -> Iterator[Any]:
-    mount = index.mounted(indexed, options.unpacked)
-    return _outputs(mount.serving(lambda: stages.find_layout(listed, options, mount)))
+def _index(key: tuple[int, int], shares: Iterable[Any], source: _Input) -> Outputs:
+    return _outputs(index.write(key, shares, source.options.unpacked), source)
 
 
-def _sort_out(files: FileBatch, sorter: FileSorter) -> Iterator[Any]:
-    return _outputs(sorter.mount.serving(lambda: sorter.sort_out(files)), sorter)
+def _find_layout(source: _Input, listed: Inventories, indexed: Iterable[Indexed]) -> Outputs:
+    mount = index.mounted(indexed, source.options.unpacked)
+    return _outputs(
+        mount.serving(lambda: stages.find_layout(listed, source.options, mount)), source
+    )
 
 
-def _join(_: int, shares: Iterable[Batch], options: SourceOptions) -> Iterator[Any]:
-    packer, diagnostics = packing.Packer(), Diagnostics()
+def _read(
+    work: Task | FileBatch, source: _Input, is_last_round: bool, sorter: FileSorter
+) -> Outputs:
+    if isinstance(work, FileBatch):
+        run = functools.partial(sorter.sort_out, work)
+    else:
+        run = functools.partial(tasks.exhaust if is_last_round else type(work).run, work)
+    return _outputs(sorter.mount.serving(run), source, sorter.join_buckets)
+
+
+def _join(_: int, shares: Iterable[list[Joinable]], source: _Input) -> Outputs:
+    batcher, diagnostics = RowBatcher(), Diagnostics()
     for items in by_name(shares):
-        for sample in join.join(items, options, diagnostics):
-            yield from packer.add(sample)
-    yield from packer.flush()
-    yield TaggedOutput("findings", diagnostics)
+        for row in join.join(items, source.options, diagnostics):
+            if ready := batcher.add(row):
+                yield from _outputs(ready, source)
+    yield from _outputs([*batcher.flush(), diagnostics], source)
 
 
-def _step(function: Callable[..., Any], *arguments: Any) -> beam.PTransform:
-    step = beam.FlatMap(function, *arguments)
-    return step.with_outputs(*_TAGS.values(), "findings", "rows", main="batches")
+def _read_input(pipeline: beam.Pipeline, source: _Input, prefix: str) -> Read:
+    """Its tasks are dealt out a fixed number of times, so the graph is the same for any input."""
+    made: list[dict[str, PCollection]] = []
 
+    def add(kind: Any, inputs: Any, name: str, *call: Any, tags: list[str], **sums: Any) -> Any:
+        made.append(
+            kind(inputs, prefix + name, *call, tags=[*tags, "ignored"], sums=_FINDINGS | sums)
+        )
+        return made[-1]
 
-def _in_rounds(pending: beam.PCollection, name: str, *sorter: AsSingleton) -> list[Any]:
-    rounds = []
+    def all_of(tag: str) -> list[PCollection]:
+        return [outputs[tag] for outputs in made if tag in outputs]
+
+    listing = {"inventories": Inventories, "file_count": FileCount}
+    first = _list, stages.ListInput(source.options), source, False
+    last = add(
+        steps.once, pipeline, "List1", *first, tags=["tasks", "files", "unpacked"], **listing
+    )
+    for number in range(2, _ROUNDS + 1):
+        call = _list, source, number == _ROUNDS
+        tags = ["rows", "files", "unpacked"] + ["tasks"] * (number < _ROUNDS)
+        last = add(steps.spread, last["tasks"], f"List{number}", *call, tags=tags, **listing)
+    deal = _deal_members, steps.total(FileCount, *all_of("file_count"))
+    dealt = steps.for_each(all_of("unpacked"), f"{prefix}DealMembers", *deal, tags=["members"])
+    last = add(
+        steps.for_each_key, dealt["members"], "Index", _index, source, tags=["indexed", "files"]
+    )
+    listed = steps.total(Inventories, *all_of("inventories")), steps.each(last["indexed"])
+    tags = ["sorter", "tasks", "files"]
+    last = add(steps.once, pipeline, "FindLayout", _find_layout, source, *listed, tags=tags)
+    sorter, waiting = steps.one(last["sorter"]), [last["tasks"], *all_of("files")]
     for number in range(1, _ROUNDS + 1):
-        # Listing starts with one task.
-        if number > 1 or sorter:
-            pending |= f"Deal{name}{number}" >> beam.Reshuffle()
-        rounds.append(pending | f"{name}{number}" >> _step(_run_task, number == _ROUNDS, *sorter))
-        pending = rounds[-1].tasks
-    return rounds
+        tags = ["rows", "to_join"] + ["tasks"] * (number < _ROUNDS)
+        last = add(
+            steps.spread,
+            waiting,
+            f"Read{number}",
+            _read,
+            source,
+            number == _ROUNDS,
+            sorter,
+            tags=tags,
+        )
+        waiting = [last["tasks"]] if "tasks" in last else []
+    # The rows of plain folders are complete as they are listed, and do not take this way.
+    add(steps.for_each_key, all_of("to_join"), "Join", _join, source, tags=["rows"])
+    return Read(all_of("rows"), all_of("findings"), all_of("ignored"))
 
 
-def _read(begin: beam.pvalue.PBegin, options: SourceOptions) -> dict[str, Any]:
-    """Of one input: lists of collections, of `batches` and of `findings`."""
-    listings = _in_rounds(begin | "Start" >> beam.Create([stages.ListInput(options)]), "List")
-    listed = (
-        [each.inventories for each in listings]
-        | "Inventories" >> beam.Flatten()
-        | "Inventory" >> steps.merged(Inventories, add=True)
-    )
-    inventories = AsSingleton(listed | "InventoryAside" >> steps.side_copy())
-    members = (
-        [each.unpacked for each in listings]
-        | "Members" >> beam.Flatten()
-        | "DealMembers" >> beam.FlatMap(lambda *both: index.deal(*both), inventories)
-        | "ByName" >> beam.GroupByKey()
-        | "Index" >> _step(_index, options)
-    )
-    layout = listed | "FindLayout" >> _step(_find_layout, options, AsList(members.indexed))
-    sorter = AsSingleton(layout.sorter)
-    sorted_out = (
-        [each.files for each in (*listings, members, layout)]
-        | "Files" >> beam.Flatten()
-        | "DealFiles" >> beam.Reshuffle()
-        | "SortOut" >> _step(_sort_out, sorter)
-    )
-    pending = (layout.tasks, sorted_out.tasks) | "Tasks" >> beam.Flatten()
-    rounds = [sorted_out, *_in_rounds(pending, "Read", sorter)]
-    # The samples of plain folders are complete as listed, and do not take this way.
-    joined = (
-        [each.rows for each in rounds]
-        | "Rows" >> beam.Flatten()
-        | "ByImage" >> beam.GroupByKey()
-        | "Join" >> steps.flat_map_pairs(_join, options).with_outputs("findings", main="batches")
-    )
-    return {
-        "batches": [each.batches for each in (*listings[1:], *rounds[:2], joined)],
-        "findings": [each.findings for each in (*listings, members, layout, *rounds, joined)],
-    }
+def _taken_ids(rows: pa.Table, names: list[str]) -> Outputs:
+    yield "ids", merging.ids_under(rows, names)
 
 
-@beam.ptransform_fn
-def _ReadOneOfSeveral(begin: Any, options: SourceOptions, name: str, number: int) -> Any:
-    read = _read(begin, options)
-    batches = (
-        read["batches"] | "Batches" >> beam.Flatten() | "Name" >> beam.Map(merging.named, name)
-    )
-    findings = read["findings"] | "Findings" >> beam.Flatten()
-    return batches, findings | "InTurn" >> beam.Map(lambda each: merging.in_turn(each, number))
+def _check_ids(rows: pa.Table, taken: list[str], path: str) -> Outputs:
+    merging.refuse_taken_ids(rows, taken, path)
+    yield "rows", rows
+
+
+def _all_ids(lists: Iterable[list[str]]) -> list[str]:
+    return [name for ids in lists for name in ids]
+
+
+def _samples(rows: pa.Table) -> Outputs:
+    return (("samples", steps.Plain(sample)) for sample in to_samples(rows))
 
 
 def is_on_one_machine(pipeline: beam.Pipeline) -> bool:
     return isinstance(pipeline.runner, FnApiRunner)
 
 
-class ReadBatches(beam.PTransform):
-    """Lists and parses `config.input` on the workers, and gives batches of samples."""
+class ReadRows(beam.PTransform):
+    """Lists and parses `config.input` on the workers, and gives packed tables of rows."""
 
     def __init__(self, config: Config) -> None:
         super().__init__("ReadSamples")
@@ -159,63 +188,56 @@ class ReadBatches(beam.PTransform):
         first = config.first_inputs
         self._names = merging.id_prefixes(first, config.inputs[len(first) :])
 
-    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        inputs, work = self._inputs, self._inputs[0].unpacked
+    def expand(self, begin: beam.pvalue.PBegin) -> PCollection:
+        inputs, work, names = self._inputs, self._inputs[0].unpacked, self._names
         if storage.is_remote(work) and is_on_one_machine(begin.pipeline):
             inputs = [each._replace(unpacked=ForOneMachine(work)) for each in inputs]
-        if inputs[1:]:
-            names = self._names
-            each = (
-                begin | f"Input{number + 1}" >> _ReadOneOfSeveral(options, names[number], number)
-                for number, options in enumerate(inputs)
-            )
-            shares, findings = map(list, zip(*each, strict=True))
-            if not names[0]:
-                shares[1:] = self._with_ids_checked(shares[0], shares[1:])
-        else:
-            shares, findings = _read(begin, inputs[0]).values()
-        batches = shares | "Batches" >> beam.Flatten()
-        setattr(batches, _READ, _Read(batches, findings))
-        return batches
-
-    def _with_ids_checked(self, first: beam.PCollection, added: list[Any]) -> list[Any]:
-        """Refuses ids that clash. The first input has no prefix to keep its own ids apart."""
-        taken = AsList(first | "TakenIds" >> beam.FlatMap(merging.ids_under, self._names[1:]))
-        return [
-            batches
-            | f"CheckIds{number}" >> beam.Map(merging.refuse_taken_ids, taken, options.input)
-            for number, (batches, options) in enumerate(zip(added, self._inputs[1:], strict=True))
-        ]
+        read = Read([], [], [])
+        for number, options in enumerate(inputs):
+            prefix = f"Input{number + 1}/" if inputs[1:] else ""
+            own = _read_input(begin.pipeline, _Input(options, number, names[number]), prefix)
+            # The first input may have no prefix to keep its own ids apart.
+            if number == 0 and inputs[1:] and not names[0]:
+                ids = steps.for_each(own.rows, "TakenIds", _taken_ids, names[1:], tags=["ids"])
+            elif number and not names[0]:
+                check = _check_ids, steps.Side([ids["ids"]], _all_ids), options.input
+                own.rows[:] = steps.for_each(
+                    own.rows, f"{prefix}CheckIds", *check, tags=["rows"]
+                ).values()
+            for collections, more in zip(read, own, strict=True):
+                collections += more
+        rows = steps.united(read.rows, "Rows")
+        setattr(rows, _READ, read._replace(rows=[rows]))
+        return rows
 
 
-class ReadSamples(ReadBatches):
+class ReadSamples(ReadRows):
     """Lists and parses `config.input` on the workers, and gives a `Sample` for each image."""
 
-    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        batches = super().expand(begin)
-        samples = batches | "Samples" >> beam.FlatMap(lambda batch: batch.items())
-        setattr(samples, _READ, getattr(batches, _READ))
+    def expand(self, begin: beam.pvalue.PBegin) -> PCollection:
+        rows = super().expand(begin)
+        samples = steps.for_each(rows, "Samples", _samples, tags=["samples"])["samples"]
+        setattr(samples, _READ, getattr(rows, _READ))
         return samples
 
 
-def batches_as_read(samples: beam.PCollection) -> beam.PCollection | None:
-    """None if a transform of the user's has had them."""
-    return getattr(samples, _READ).batches if hasattr(samples, _READ) else None
+def read_upstream(samples: PCollection) -> Read:
+    """Returns what each `ReadSamples` that feeds these samples has found.
 
-
-def findings_upstream(samples: beam.PCollection) -> list[beam.PCollection]:
-    """The findings of each `ReadSamples` that feeds these samples.
-
-    They bypass the user's own transforms, which then need to know about nothing but samples.
+    Findings bypass the user's own transforms, which then need to know about nothing but samples.
+    It has rows only if no such transform lies between.
     """
-    findings, seen, waiting = [], set(), [samples]
+    found, seen, waiting = Read([], [], []), set(), [samples]
     while waiting:
         collection = waiting.pop()
         if id(collection) in seen:
             continue
         seen.add(id(collection))
         if hasattr(collection, _READ):
-            findings += getattr(collection, _READ).findings
+            read = getattr(collection, _READ)
+            found.rows.extend(read.rows if collection is samples else ())
+            found.findings.extend(read.findings)
+            found.ignored.extend(read.ignored)
         elif collection.producer is not None:
             waiting += collection.producer.inputs
-    return findings
+    return found

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import copy
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -29,11 +30,10 @@ from beam_pipeline.errors import UsageError
 from beam_pipeline.pipeline import counters, job_service, worker_settings
 from beam_pipeline.pipeline.dataflow import worker_package
 from beam_pipeline.pipeline.failures import expected_failure
-from beam_pipeline.pipeline.local_processes import LocalProcessesRunner
 from beam_pipeline.storage import credentials
 
 # `DirectRunner` would first try to download Prism. This is the runner that it falls back to.
-_LOCAL_NAMES = {"", "direct", "switchingdirect", "fnapi", "localprocesses"}
+_LOCAL_NAMES = {"", "direct", "switchingdirect", "fnapi"}
 LOCAL = "direct"
 CREDENTIAL_FLAGS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes")
 
@@ -44,8 +44,8 @@ _OF_ONE_JOB = ("template_location", "job_name", "labels", "beam_plugins")
 
 def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
     """Beam only logs a flag that it does not know, and takes any prefix of one that it does."""
-    parser = _beam_parser()
-    known = {flag[2:]: action for action in parser._actions for flag in action.option_strings}
+    parser, actions = _beam_parser()
+    known = {flag[2:]: action for action in actions for flag in action.option_strings}
     spelt = []
     for flag in flags:
         name, equals, value = flag[2:].partition("=")
@@ -78,14 +78,12 @@ def flags_to_run_again(options: PipelineOptions) -> list[str]:
 
 def switches() -> set[str]:
     """Those of Beam's flags that take no value."""
-    return {
-        f for action in _beam_parser()._actions if action.nargs == 0 for f in action.option_strings
-    }
+    return {f for action in _beam_parser()[1] if action.nargs == 0 for f in action.option_strings}
 
 
 def names_in(group: type[PipelineOptions]) -> set[str]:
     """Those of one class of Beam's options."""
-    return {action.dest for action in _beam_parser(group)._actions}
+    return {action.dest for action in _beam_parser(group)[1]}
 
 
 def _is_on(switch: str, value: str) -> bool:
@@ -96,7 +94,10 @@ def _is_on(switch: str, value: str) -> bool:
         raise UsageError(f"--{switch} cannot be {value!r}: it must be true or false.") from None
 
 
-def _beam_parser(*groups: type[PipelineOptions]) -> argparse.ArgumentParser:
+def _beam_parser(
+    *groups: type[PipelineOptions],
+) -> tuple[argparse.ArgumentParser, list[argparse.Action]]:
+    """Returns a parser of Beam's flags, and those flags. Beam has no public way to list them."""
     from apache_beam.options.pipeline_options import _BeamArgumentParser
 
     parser = _BeamArgumentParser(prog="shardwright", usage=argparse.SUPPRESS, add_help=False)
@@ -104,7 +105,7 @@ def _beam_parser(*groups: type[PipelineOptions]) -> argparse.ArgumentParser:
         cls.__name__: cls for cls in groups or PipelineOptions.__subclasses__()
     }.values():
         options._add_argparse_args(parser)
-    return parser
+    return parser, parser._actions
 
 
 def _runner_name(runner: object) -> str:
@@ -125,8 +126,22 @@ def is_dataflow(options: PipelineOptions) -> bool:
 def starts_workers_here(options: PipelineOptions) -> bool:
     """Whether Beam may run threads or processes of its own for this, beside the caller's."""
     if name_of(options) == LOCAL:
-        return options.view_as(DirectOptions).direct_running_mode != "in_memory"
+        return options.view_as(DirectOptions).direct_running_mode == "multi_threading"
     return not is_dataflow(options)
+
+
+def on_own_pool(options: PipelineOptions) -> tuple[PipelineOptions, int]:
+    """Turns Beam's `multi_processing` mode into a plain local run, and returns its worker count.
+
+    Beam would wait for ever for a process that died. The count is 0 for all cores.
+    """
+    direct = options.view_as(DirectOptions)
+    if name_of(options) != LOCAL or direct.direct_running_mode != "multi_processing":
+        return options, 0
+    plain = copy.deepcopy(options)
+    plain.view_as(DirectOptions).direct_running_mode = "in_memory"
+    plain.view_as(DirectOptions).direct_num_workers = 1
+    return plain, direct.direct_num_workers
 
 
 def credentials_of(options: PipelineOptions) -> AbstractContextManager[None]:
@@ -140,12 +155,11 @@ def credentials_of(options: PipelineOptions) -> AbstractContextManager[None]:
 
 
 def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
-    name, mode = name_of(options), options.view_as(DirectOptions).direct_running_mode
+    name = name_of(options)
     if name == "dask":
         raise UsageError("DaskRunner silently drops branches of a graph. Choose another --runner.")
-    local = LocalProcessesRunner if mode == "multi_processing" else FnApiRunner
     try:
-        pipeline = beam.Pipeline(local() if name == LOCAL else None, options)
+        pipeline = beam.Pipeline(FnApiRunner() if name == LOCAL else None, options)
     except ValueError as error:
         raise UsageError(str(error)) from None
     # For Dataflow, Beam would pickle the calling script, and workers would need all it imports.

@@ -1,167 +1,192 @@
-"""Splits, folds and caps. `selection.thresholds` explains the method."""
+"""All that is decided on rows alone: class edits, splits, folds, exclusions and caps."""
 
-from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-import apache_beam as beam
-from apache_beam.pvalue import AsDict, AsList, AsSingleton, PCollection
+import pyarrow as pa
+from apache_beam.pvalue import PCollection
 
+from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SelectionOptions
-from beam_pipeline.pipeline import packing, steps
-from beam_pipeline.pipeline.base import MeetBase
-from beam_pipeline.pipeline.clean import EditClasses, Exclude, sifting
-from beam_pipeline.pipeline.read import batches_as_read, findings_upstream
-from beam_pipeline.sample.batches import Batch
-from beam_pipeline.sample.schema import Schema
-from beam_pipeline.selection import checks, class_edits, removals, rules, thresholds, user_samples
+from beam_pipeline.dataset import manifest
+from beam_pipeline.dataset.samples import RowBatcher, to_row
+from beam_pipeline.pipeline import steps
+from beam_pipeline.pipeline.base import meet_base
+from beam_pipeline.pipeline.read import read_upstream
+from beam_pipeline.pipeline.steps import Outputs, Side
+from beam_pipeline.sample import tables
+from beam_pipeline.sample.class_edits import ClassEdits
+from beam_pipeline.selection import class_edits, exclusion, rules, thresholds, user_samples
+from beam_pipeline.selection.base import Base
+from beam_pipeline.selection.exclusion import Exclusion
 from beam_pipeline.selection.rules import Cap, Partition
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.selection.schema import decide_schema
-from beam_pipeline.selection.thresholds import Stratum, Wanted
-from beam_pipeline.sources.findings import Diagnostics, Findings
+from beam_pipeline.selection.thresholds import Ranked, Thresholds
+from beam_pipeline.sources.findings import Findings
+
+_FINDINGS = {"findings": Findings}
+# The ids of a user's own samples are compared in this many buckets.
+_ID_BUCKETS = 64
 
 
-@beam.ptransform_fn
-def SelectSamples(samples: PCollection, options: SelectionOptions, base: Any = None) -> Any:
-    """Everything that is decided on metadata: the vocabulary, splits, folds and caps.
+class Selected(NamedTuple):
+    # Those that are left out have a status, and all others are pending.
+    rows: PCollection
+    findings: list[PCollection]
+    ignored: list[PCollection]
+    stats: Side
+    base: Side | None
+    edits: Side | None
+    exclusion: Side | None
 
-    Gives the `batches` to encode, those that each step has `dropped`, `each_finding`, and one
-    element each as `schema` and `findings`. `base` is what `read_base` gave.
-    """
-    all_findings = findings_upstream(samples) or [samples.pipeline | beam.Create([Diagnostics()])]
-    selected = batches_as_read(samples) or samples | _CheckSamples()
-    dropped, edits = {}, None
 
-    def sift(purpose: str, step: beam.PTransform) -> Any:
-        nonlocal selected
-        sifted = selected | purpose >> step
-        selected, dropped[f"dropped by {purpose}"] = sifted["kept"], sifted["dropped"]
-        all_findings.append(sifted["findings"])
-        return sifted
-
+def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
+    pipeline, options = samples.pipeline, config.view(SelectionOptions)
+    read, findings, ignored = read_upstream(samples)
+    rows = read[0] if read else _rows_of_user(samples, findings)
+    base = edits = excluded = None
     if class_edits.are_asked_for(options):
-        if base:
-            selected |= "MarkBoxes" >> beam.Map(lambda batch: removals.before_class_edits(batch))
-        edits = AsSingleton(sift("EditClasses", EditClasses(options, list(all_findings)))["edits"])
-    stats = selected | "Count" >> steps.merged(SampleStats, add=True)
-    counts = AsSingleton(stats | "CountAside" >> steps.side_copy())
-    if base:
-        met = selected | "MeetBase" >> MeetBase(base, counts, list(dropped.values()))
-        selected = met["samples"]
-        all_findings.append(met["findings"])
-        if not options.splits:
-            selected |= "KeepHeldOut" >> beam.Map(lambda batch: rules.keep_held_out(batch))
-    for rule in rules.partitions(options):
-        selected |= rule.purpose >> _Divide(rule, bool(options.group_by), counts)
-    if base and options.group_by:
-        groups = selected | "ByGroup" >> beam.FlatMap(_deal_groups, counts)
-        divided = beam.Map(lambda bucket: rules.divided_groups(bucket[1]))
-        all_findings.append(groups | "Groups" >> beam.GroupByKey() | "DividedGroups" >> divided)
-    if options.exclude:
-        sift("Exclude", Exclude(options, base, list(dropped.values())))
-    for cap in rules.caps(options):
-        sift(cap.purpose, _Keep(cap))
-    each_finding = all_findings | "AllFindings" >> beam.Flatten()
-    findings = each_finding | "Findings" >> steps.merged(Findings, add=True)
-    opened = AsSingleton(base.base) if base else None
-    schema = stats | "Schema" >> beam.Map(_schema, AsSingleton(findings), options, opened, edits)
-    return dropped | {
-        "batches": selected,
-        "schema": schema,
-        "findings": findings,
-        "each_finding": each_finding,
-    }
-
-
-def dropped_of(selected: dict[str, PCollection]) -> list[PCollection]:
-    return [batches for name, batches in selected.items() if name.startswith("dropped")]
-
-
-def _schema(
-    stats: SampleStats, findings: Findings, options: SelectionOptions, base: Any, edits: Any
-) -> Schema:
-    schema = decide_schema(stats, findings, options, base and base.stats, edits)
-    checks.check_input(stats, options)
-    checks.check_findings(stats, findings, options)
-    return schema
-
-
-@beam.ptransform_fn
-def _CheckSamples(samples: PCollection) -> Any:
-    """From a user's own samples to batches."""
-    checked = samples | "Check" >> beam.Map(user_samples.checked)
-    repeats = (
-        checked
-        | "ById" >> beam.Map(lambda sample: (sample.id, sample.uri))
-        | "Gather" >> beam.GroupByKey()
-        | "Compare" >> steps.flat_map_pairs(user_samples.refuse_repeats)
-    )
-    packed = checked | "Pack" >> beam.ParDo(packing.PackFn())
-    # The side input is always empty. It holds the samples back until every id is checked.
-    return packed | "Wait" >> beam.Map(lambda batch, _: batch, AsList(repeats))
-
-
-@beam.ptransform_fn
-def _FindThresholds(ranked: PCollection, rule: Partition | Cap) -> Any:
-    """From `Ranked` batches to each stratum's sorted thresholds."""
-    wanted = AsDict(
-        ranked
-        | "Bin" >> beam.FlatMap(lambda items: thresholds.histograms(items))
-        | "Histogram" >> beam.CombinePerKey(lambda counts: thresholds.add_up(counts))
-        | "Locate" >> steps.map_pairs(_locate, rule)
-    )
-    return (
-        ranked
-        | "InWantedBins" >> beam.FlatMap(lambda *both: thresholds.in_wanted_bins(*both), wanted)
-        | "Bins" >> beam.GroupByKey()
-        | "Resolve" >> steps.map_pairs(_resolve, wanted)
-        | "Collect" >> beam.GroupByKey()
-        | "Sort" >> beam.MapTuple(lambda key, lists: (key, sorted(x for xs in lists for x in xs)))
-    )
-
-
-def _locate(stratum: Stratum, histogram: Counter[int], rule: Partition | Cap) -> Any:
-    pinned = thresholds.take_pinned(free := histogram.copy())
-    return stratum, thresholds.locate(free, rule.ranks(stratum, free.total(), pinned))
-
-
-def _resolve(key: Any, members: Iterable[Counter[int]], wanted: Wanted) -> Any:
-    stratum, number = key
-    found = thresholds.thresholds_in_bin(thresholds.add_up(members), wanted[stratum][number])
-    return stratum, found
-
-
-@beam.ptransform_fn
-def _Divide(batches: PCollection, rule: Partition, by_group: bool, stats: AsSingleton) -> Any:
-    if by_group:
-        ranked = (
-            batches
-            | "ByGroup" >> beam.FlatMap(_deal_groups, stats)
-            | "Groups" >> beam.GroupByKey()
-            | "Rank" >> steps.flat_map_pairs(_rank_groups, rule, stats)
+        edits = steps.one(
+            steps.once(pipeline, "ReadEdits", _read_edits, options, tags=["edits"])["edits"]
         )
+        sums = _FINDINGS | {"stats": SampleStats}
+        counted = steps.for_each(rows, "EditClasses", _edit, edits, tags=["rows"], sums=sums)
+        rows = counted["rows"]
+        findings.append(counted["findings"])
     else:
-        ranked = batches | "Rank" >> beam.Map(_rank, rule, stats)
-    found = AsDict(ranked | "Thresholds" >> _FindThresholds(rule))
-    return ranked | "Assign" >> beam.Map(lambda *both: rule.assign(*both), found)
+        counted = steps.for_each(rows, "Count", _tagged, "stats", sums={"stats": SampleStats})
+    stats = steps.total(SampleStats, counted["stats"])
+    if config.base or rules.partitions(options) or rules.caps(options):
+        # Each worker would otherwise add them up again.
+        stats = steps.one(
+            steps.once(pipeline, "SumCounts", _tagged, stats, "stats", tags=["stats"])["stats"]
+        )
+    if config.base:
+        rows, base, losses = meet_base(rows, stats, config, may_write)
+        findings += losses
+    if options.group_by and (base or rules.partitions(options)):
+        dealt = steps.for_each(rows, "DealGroups", _deal_groups, stats, tags=["rows"])["rows"]
+        rows = steps.for_each_key(dealt, "Groups", _gather_groups, tags=["rows"])["rows"]
+    for rule in rules.partitions(options):
+        rows = _apply_rule(rows, rule, stats)
+    if options.exclude:
+        rows, excluded = _exclude(rows, options, stats, base, findings)
+    for cap in rules.caps(options):
+        rows = _apply_rule(rows, cap, stats)
+    return Selected(rows, findings, ignored, stats, base, edits, excluded)
 
 
-def _rank(samples: Batch, rule: Partition, stats: SampleStats) -> Any:
-    return rule.rank(samples, stats.classes)
+def _tagged(value: Any, tag: str) -> Outputs:
+    yield tag, value
 
 
-def _deal_groups(samples: Batch, stats: SampleStats) -> Iterable[Any]:
-    return rules.deal_groups(samples, stats.total)
+def _rows_of_user(samples: PCollection, findings: list[PCollection]) -> PCollection:
+    """Returns rows of a user's own samples. The check of their ids joins the `findings`."""
+    made = steps.for_each_plain(samples, "CheckSamples", _CheckSamples(), tags=["rows", "ids"])
+    findings += steps.for_each_key(made["ids"], "CheckIds", _check_ids, sums=_FINDINGS).values()
+    return made["rows"]
 
 
-def _rank_groups(_: int, bucket: Iterable[Batch], rule: Partition, stats: SampleStats) -> Any:
-    return rule.rank_groups(bucket, stats.classes)
+class _CheckSamples(steps.Stateful):
+    def start(self) -> None:
+        self._batcher = RowBatcher()
+
+    def __call__(self, sample: Any, *_: Any) -> Outputs:
+        return self._outputs(self._batcher.add(to_row(user_samples.checked(sample))))
+
+    def finish(self) -> Outputs:
+        return self._outputs(self._batcher.flush())
+
+    def _outputs(self, ready: list[pa.Table]) -> Outputs:
+        for rows in ready:
+            yield "rows", rows
+            shares = tables.by_hash(rows.select(["id", "source"]), rows["id"], _ID_BUCKETS)
+            yield from (("ids", *share) for share in shares)
 
 
-@beam.ptransform_fn
-def _Keep(batches: PCollection, cap: Cap) -> Any:
-    ranked = batches | "Rank" >> beam.Map(lambda samples: cap.rank(samples))
-    found = AsDict(ranked | "Thresholds" >> _FindThresholds(cap))
-    outputs = ranked | "ApplyCap" >> sifting(cap.apply, found)
-    return {"kept": outputs.kept, "dropped": outputs.dropped, "findings": outputs.findings}
+def _check_ids(_: int, bucket: Iterable[pa.Table]) -> None:
+    user_samples.refuse_repeats(bucket)
+
+
+def _read_edits(options: SelectionOptions) -> Outputs:
+    yield "edits", class_edits.read_edits(options)
+
+
+def _edit(rows: pa.Table, edits: ClassEdits) -> Outputs:
+    yield "stats", set(manifest.classes_of(rows).names)
+    rows, diagnostics = class_edits.edit(rows, edits)
+    yield from (("rows", rows), ("stats", rows), ("findings", diagnostics))
+
+
+def _deal_groups(rows: pa.Table, stats: SampleStats) -> Outputs:
+    return (("rows", *share) for share in rules.deal_groups(rows, stats.total))
+
+
+def _gather_groups(_: int, shares: Iterable[pa.Table]) -> Outputs:
+    """From here on, each table has all of its groups' rows."""
+    yield "rows", tables.concat(shares)
+
+
+def _apply_rule(rows: PCollection, rule: Partition | Cap, stats: Side) -> PCollection:
+    name = rule.purpose
+    ranked = steps.for_each(rows, f"{name}/Rank", _rank, rule, stats, tags=["ranked", "places"])
+    found = steps.for_each_key(ranked["places"], f"{name}/Cut", _find, rule, tags=["found"])
+    cuts = steps.total(Thresholds, found["found"])
+    return steps.for_each(ranked["ranked"], f"{name}/Apply", _assign, rule, cuts, tags=["rows"])[
+        "rows"
+    ]
+
+
+def _rank(rows: pa.Table, rule: Partition | Cap, stats: SampleStats) -> Outputs:
+    ranked = rule.rank(rows, stats.classes)
+    yield "ranked", ranked
+    yield from (("places", *share) for share in thresholds.deal(ranked, stats.total))
+
+
+def _find(_: int, bucket: Iterable[pa.Table], rule: Partition | Cap) -> Outputs:
+    yield "found", thresholds.find(bucket, rule.ranks)
+
+
+def _assign(ranked: Ranked, rule: Partition | Cap, found: Thresholds) -> Outputs:
+    yield "rows", rule.apply(ranked, found)
+
+
+def _exclude(
+    rows: PCollection,
+    options: SelectionOptions,
+    stats: Side,
+    base: Side | None,
+    findings: list[PCollection],
+) -> tuple[PCollection, Side]:
+    """Returns the rows and the `Exclusion`. The check of its ids joins the `findings`."""
+    read = steps.once(
+        rows.pipeline, "ReadExclusion", _read_exclusion, options, stats, base, tags=["list"]
+    )
+    listed = steps.one(read["list"])
+    applied = steps.for_each(
+        rows, "Exclude", _apply_exclusion, listed, tags=["rows", "found", "ids"]
+    )
+    check = (
+        _check_exclusion,
+        listed,
+        steps.each(applied["found"]),
+        steps.each(applied["ids"]),
+        options,
+    )
+    findings += steps.once(rows.pipeline, "CheckExclusion", *check, sums=_FINDINGS).values()
+    return applied["rows"], listed
+
+
+def _read_exclusion(options: SelectionOptions, stats: SampleStats, base: Base | None) -> Outputs:
+    yield "list", exclusion.read_exclusion(options, stats.padded_ids, base)
+
+
+def _apply_exclusion(rows: pa.Table, listed: Exclusion) -> Outputs:
+    yield "ids", rows.select(["id"]).filter(manifest.is_pending(rows))
+    yield from zip(("rows", "found"), exclusion.apply(rows, listed), strict=True)
+
+
+def _check_exclusion(
+    listed: Exclusion, found: Iterable[set[str]], ids: Iterable[pa.Table], options: SelectionOptions
+) -> Outputs:
+    yield "findings", exclusion.check_matches(listed, set().union(*found), ids, options)

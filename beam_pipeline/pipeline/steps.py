@@ -1,57 +1,207 @@
-"""Adapters that make Beam steps of the plain functions and classes of the stages."""
+"""Makes Beam steps of plain functions.
 
-from collections.abc import Callable, Iterable
-from typing import Any
+Beam spends more on a step, and on an element, than we do. So the graph has few steps, each with
+several outputs, and an element is a whole table or another large value, packed into bytes.
+
+A step's function yields `(tag, value)`, or `(tag, key, value)` for a step that gathers by key. Its
+arguments may be any values. `one`, `total` and `each` stand for the results of other steps.
+
+A collection must not be both a step's main input and another's side input. Beam's local runner then
+sometimes leaves the side input empty. Yield such a value under two tags.
+"""
+
+import abc
+import functools
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
+
+from beam_pipeline.sample import tables
+
+# As a key, this sends a value to any worker.
+ANYWHERE = None
+Outputs = Iterable[tuple[Any, ...]]
+# The function is called once; for each value; for each element of a user's collection; for each
+# value that was sent `ANYWHERE`; or for each key, with that key and its values.
+_Kind = Literal["once", "each", "plain", "spread", "by key"]
 
 
-class MergeFn(beam.CombineFn):
-    """Merges elements into an empty accumulator; with `add`, it feeds them to that method."""
+class Plain(NamedTuple):
+    """A value that is not packed, because it goes to a user's own transform."""
 
-    def __init__(self, empty: Callable[[], Any], add: bool = False) -> None:
-        self._empty = empty
-        self._add = add
-
-    def create_accumulator(self) -> Any:
-        return self._empty()
-
-    def add_input(self, total: Any, element: Any) -> Any:
-        (total.add if self._add else total.merge)(element)
-        return total
-
-    def merge_accumulators(self, totals: Iterable[Any]) -> Any:
-        merged, *others = totals
-        for total in others:
-            merged.merge(total)
-        return merged
-
-    def extract_output(self, total: Any) -> Any:
-        return total
+    value: Any
 
 
-def merged(empty: Callable[[], Any], add: bool = False) -> beam.PTransform:
-    """To exactly one element, also from no input."""
-    return beam.CombineGlobally(MergeFn(empty, add))
+class Stateful(abc.ABC):
+    """A step's function that holds work between its calls."""
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
+
+    @abc.abstractmethod
+    def __call__(self, value: Any, *arguments: Any) -> Outputs: ...
+
+    @abc.abstractmethod
+    def finish(self) -> Outputs: ...
 
 
-def side_copy() -> beam.ParDo:
-    """Copies a collection that is needed both as a side input and as a main input.
+class Side(NamedTuple):
+    """The results of other steps, as an argument. `read` makes that argument of their values."""
 
-    Beam's local runner may take a step that reads such a collection for the one that makes it. The
-    side input is then empty, in some runs only. A copy that is only a side input has no such step.
+    collections: Sequence[PCollection]
+    read: Callable[[Iterator[Any]], Any]
+
+
+def one(collection: PCollection) -> Side:
+    """Stands for a collection's only value."""
+    return Side([collection], next)
+
+
+def each(*collections: PCollection) -> Side:
+    """Stands for an iterator of all values, which can be gone through once."""
+    return Side(collections, iter)
+
+
+def total(empty: Callable[[], Any], *collections: PCollection) -> Side:
+    """Stands for an `empty` sum that has had each value given to its `merge`."""
+    return Side(collections, functools.partial(_merged, empty))
+
+
+def _merged(empty: Callable[[], Any], values: Iterator[Any]) -> Any:
+    result = empty()
+    for value in values:
+        result.merge(value)
+    return result
+
+
+class _Step(beam.DoFn):
+    def __init__(
+        self,
+        kind: _Kind,
+        function: Callable[..., Outputs | None],
+        arguments: Sequence[Any],
+        main_tag: str,
+        sums: Mapping[str, Callable[[], Any]],
+    ) -> None:
+        self._kind, self._function, self._main_tag, self._empty_sums = (
+            kind,
+            function,
+            main_tag,
+            sums,
+        )
+        # A collection cannot be pickled, and only their number is needed here.
+        self._given = [
+            Side([None] * len(each.collections), each.read) if isinstance(each, Side) else each
+            for each in arguments
+        ]
+
+    def default_type_hints(self) -> IOTypeHints:
+        """Any element may come and go. Beam would take longer to find that out than to run."""
+        return IOTypeHints.empty()
+
+    def start_bundle(self) -> None:
+        self._arguments: list[Any] | None = None
+        self._sums: dict[str, Any] = {}
+        if isinstance(self._function, Stateful):
+            self._function.start()
+
+    def process(self, element: Any, *sides: Any) -> Iterator[Any]:
+        if self._arguments is None:
+            self._arguments = list(self._read_arguments(iter(sides)))
+        for values in self._calls(element):
+            yield from self._packed(self._function(*values, *self._arguments) or ())
+
+    def finish_bundle(self) -> Iterator[Any]:
+        last = self._function.finish() if isinstance(self._function, Stateful) else ()
+        yield from self._packed(last, GlobalWindows.windowed_value)
+        for tag, value in self._sums.items():
+            yield self._tagged(tag, GlobalWindows.windowed_value(tables.pack(value)))
+        self._arguments, self._sums = None, {}
+
+    def _read_arguments(self, sides: Iterator[Iterable[bytes]]) -> Iterator[Any]:
+        for given in self._given:
+            if isinstance(given, Side):
+                packed = itertools.chain(*itertools.islice(sides, len(given.collections)))
+                given = given.read(map(tables.unpack, packed))
+            yield given
+
+    def _calls(self, element: Any) -> Iterable[tuple[Any, ...]]:
+        """Returns the first arguments of each call that an element leads to."""
+        match self._kind:
+            case "once":
+                return [()]
+            case "plain":
+                return [(element,)]
+            case "each":
+                return [(tables.unpack(element),)]
+            case "spread":
+                return ((tables.unpack(value),) for value in element[1])
+        return [(element[0], map(tables.unpack, element[1]))]
+
+    def _packed(self, outputs: Outputs, wrap: Callable[[Any], Any] = lambda x: x) -> Iterator[Any]:
+        for tag, *key, value in outputs:
+            if tag in self._empty_sums:
+                if tag not in self._sums:
+                    self._sums[tag] = self._empty_sums[tag]()
+                self._sums[tag].add(value)
+            elif isinstance(value, Plain):
+                yield self._tagged(tag, wrap(value.value))
+            elif not (isinstance(value, pa.Table) and len(value) == 0):
+                data = tables.pack(value)
+                if key == [ANYWHERE]:
+                    key = [zlib.crc32(data)]
+                yield self._tagged(tag, wrap((*key, data) if key else data))
+
+    def _tagged(self, tag: str, element: Any) -> Any:
+        return element if tag == self._main_tag else TaggedOutput(tag, element)
+
+
+def _apply(
+    kind: _Kind,
+    inputs: Any,
+    name: str,
+    function: Callable[..., Outputs | None],
+    *arguments: Any,
+    tags: Sequence[str] = (),
+    sums: Mapping[str, Callable[[], Any]] | None = None,
+) -> dict[str, PCollection]:
+    """Adds a step to the graph, and returns a collection for each of its tags.
+
+    Args:
+        inputs: One collection or a list of them. For a step that runs once, the pipeline.
+        tags: Those under which the function yields values.
+        sums: More tags, each with a function that makes an empty sum. Their values are given to
+            that sum's `add`, and the step yields a few such sums for `total`.
     """
-    return beam.Map(lambda element: element)
+    source = inputs | f"{name}/Start" >> beam.Impulse() if kind == "once" else united(inputs, name)
+    if kind in ("spread", "by key"):
+        source |= f"{name}/Gather" >> beam.GroupByKey()
+    # Each goes by itself, since the local runner would read their `Flatten` as a main input.
+    views = [
+        AsIter(one) for each in arguments if isinstance(each, Side) for one in each.collections
+    ]
+    main, *others = *tags, *(sums or {})
+    step = beam.ParDo(_Step(kind, function, arguments, main, sums or {}), *views)
+    outputs = source | name >> step.with_outputs(*others, main=main)
+    return {tag: outputs[tag] for tag in (main, *others)}
 
 
-def map_pairs(function: Callable[..., Any], *arguments: Any) -> beam.ParDo:
-    """`function(key, value, *arguments)`. Beam's `MapTuple` wants a default for each argument."""
-    return beam.Map(_unpack, function, *arguments)
+def united(inputs: PCollection | Sequence[PCollection], name: str) -> PCollection:
+    """Returns one collection with the elements of one or several."""
+    if isinstance(inputs, PCollection):
+        return inputs
+    return inputs[0] if len(inputs) == 1 else list(inputs) | f"{name}/All" >> beam.Flatten()
 
 
-def flat_map_pairs(function: Callable[..., Iterable[Any]], *arguments: Any) -> beam.ParDo:
-    return beam.FlatMap(_unpack, function, *arguments)
-
-
-def _unpack(pair: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*pair, *arguments)
+once = functools.partial(_apply, "once")
+for_each = functools.partial(_apply, "each")
+for_each_plain = functools.partial(_apply, "plain")
+spread = functools.partial(_apply, "spread")
+for_each_key = functools.partial(_apply, "by key")

@@ -3,61 +3,51 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
+from apache_beam.pvalue import PCollection
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
-from beam_pipeline.config.views import EncodeOptions, SelectionOptions, WriteOptions
 from beam_pipeline.curation import duplicates, quality
 from beam_pipeline.curation.duplicates import DuplicateStats
+from beam_pipeline.dataset import layout, manifest_files
+from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.parts import Part
-from beam_pipeline.encoding.spec import EncodeSpec
-from beam_pipeline.encoding.survey import Survey
 from beam_pipeline.encoding.units import EncodeContext
-from beam_pipeline.pipeline import counters, steps
-from beam_pipeline.pipeline.base import read_base
-from beam_pipeline.pipeline.dedup import Deduplicate
+from beam_pipeline.pipeline import counters, lists, prepare, runners, steps
 from beam_pipeline.pipeline.encode import Conversion, EncodeUnits
-from beam_pipeline.pipeline.lists import ListDropped, ListIgnored
-from beam_pipeline.pipeline.order import OrderSamples
+from beam_pipeline.pipeline.prepare import Decided
 from beam_pipeline.pipeline.read import is_on_one_machine
 from beam_pipeline.pipeline.relay import Relay
-from beam_pipeline.pipeline.replaced import CompareWithReplaced
-from beam_pipeline.pipeline.runners import cores_per_worker, equip_workers
-from beam_pipeline.pipeline.select import SelectSamples, dropped_of
-from beam_pipeline.pipeline.survey import take_survey
+from beam_pipeline.pipeline.select import select
+from beam_pipeline.pipeline.steps import ANYWHERE, Outputs
 from beam_pipeline.progress import Progress, ProgressCounter
-from beam_pipeline.sample.schema import Schema
-from beam_pipeline.selection.units import WorkUnit, first_numbers
-from beam_pipeline.sources.findings import Findings
-from beam_pipeline.sources.joining.warnings import of_reading
+from beam_pipeline.selection.units import UnitSummary, first_numbers
 from beam_pipeline.writing import (
     commit,
     manifest,
+    overwrite,
     questions,
     room,
-    settle,
     shards,
     staging,
     summary,
     validation,
 )
-from beam_pipeline.writing.identity import Recognised, WantedDataset
+from beam_pipeline.writing.decision import Decision
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding, ShardPlan
-from beam_pipeline.writing.transaction import CommitConflict
-from beam_pipeline.writing.update import Update
+from beam_pipeline.writing.transaction import CommitConflict, Transaction
 
 _log = logging.getLogger(__name__)
 
-_PLANS_IN_A_BATCH = 64
+_TOTALS = {"totals": WriteStats}
 
 
 class WriteDataset(beam.PTransform):
@@ -72,179 +62,211 @@ class WriteDataset(beam.PTransform):
         self._config = config
         self._progress = Relay(ProgressCounter(progress).advance)
 
-    def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        config, progress = self._config, self._progress
-        options, stored = config.view(WriteOptions), config.view(EncodeOptions)
-        equip_workers(samples.pipeline)
-        cores = cores_per_worker(samples.pipeline, config.workers)
-        base = read_base(samples.pipeline, config, may_write=True)
-        selected = samples | "Select" >> SelectSamples(config.view(SelectionOptions), base)
-        schema, findings = AsSingleton(selected["schema"]), AsSingleton(selected["findings"])
-        ordered = selected["batches"] | "Order" >> OrderSamples(config)
-        of_base = map(AsSingleton, (base.base, base.last_source_id) if base else ())
-        heads = AsList(ordered["units"] | "Heads" >> beam.FlatMap(room.head_of))
-        machine = heads, cores, is_on_one_machine(samples.pipeline)
-        sample = AsSingleton(
-            take_survey(samples, selected["batches"], config.view(SelectionOptions))
+    def expand(self, samples: PCollection) -> PCollection:
+        config, pipeline = self._config, samples.pipeline
+        runners.equip_workers(pipeline)
+        cores = runners.cores_per_worker(pipeline, config.workers)
+        selected = select(samples, config, may_write=True)
+        decisions = prepare.decide(selected, config, may_write=True)
+        ordered = prepare.order(selected.rows, decisions, config.seed)
+        decided, machine = (
+            steps.one(decisions["decided"]),
+            _Machine(cores, is_on_one_machine(pipeline)),
         )
-        begin = beam.FlatMap(
-            _begin, options, stored, schema, findings, sample, progress, *machine, *of_base
+        known = decided, ordered.summaries, ordered.same, machine, self._progress
+        begun = steps.once(
+            pipeline, "Begin", _begin, *known, tags=["conversion", "numbers", "ignored"]
         )
-        begun = ordered["summaries"] | "Begin" >> begin.with_outputs("conversion", main="numbers")
-        conversion = AsSingleton(begun.conversion | "ConversionAside" >> steps.side_copy())
-        encode = EncodeUnits(begun.numbers, conversion, cores, progress)
-        encoded = ordered["units"] | "EncodeUnits" >> encode
-        kept = encoded | "Deduplicate" >> Deduplicate(config.duplicates, conversion)
-        totals, seen = AsSingleton(kept["totals"]), AsSingleton(kept["duplicates"])
-        validate = beam.Map(_validate, totals, AsList(kept["rejects"]))
-        valid = AsSingleton(begun.conversion | "Validate" >> validate)
-        staged = kept["parts"] | "WriteShards" >> _WriteShards(cores, valid)
-        digests = encoded | "Digests" >> beam.Map(lambda unit: unit.digests)
-        lists = [kept["rejects"], kept["copies"]]
-        lists.append(selected["each_finding"] | "ListIgnored" >> ListIgnored(findings, conversion))
-        if dropped := dropped_of(selected):
-            capped = dropped | "Dropped" >> beam.Flatten()
-            lists.append(capped | "ListDropped" >> ListDropped(findings, conversion))
-        if config.overwrite and not base:
-            lists.append(begun.conversion | "Replaced" >> CompareWithReplaced(encoded))
-        made = (staged, *lists, digests) | beam.Flatten() | beam.combiners.ToList()
-        return made | "Publish" >> beam.Map(_publish, valid, findings, totals, seen)
+        conversion, numbers = steps.one(begun["conversion"]), steps.one(begun["numbers"])
+
+        encode = EncodeUnits(cores, self._progress, runners.is_dataflow(pipeline.options))
+        # Where copies are dropped, the totals are known only after that.
+        tags, sums = ["parts", "to_list"], _TOTALS if config.duplicates == "report" else {}
+        kept = steps.spread(
+            ordered.units, "Encode", encode, conversion, numbers, tags=tags, sums=sums
+        )
+        listed = _make_lists(kept["to_list"], selected.ignored, begun, config)
+        if not sums:
+            both = [kept["parts"], listed["skips"]]
+            kept = steps.for_each_key(
+                both, "SkipCopies", lists.skip_copies, conversion, tags=["parts"], sums=_TOTALS
+            )
+
+        totals, staged_lists = steps.total(WriteStats, kept["totals"]), steps.each(listed["staged"])
+        checked = steps.once(
+            pipeline, "Validate", _validate, conversion, totals, staged_lists, tags=["valid"]
+        )
+        valid = steps.one(checked["valid"])
+        # A worker that has several cores is the only one, and takes all plans at once.
+        key = 0 if cores > 1 else ANYWHERE
+        plans = steps.for_each_key(kept["parts"], "Cut", _cut, valid, key, tags=["plans"])["plans"]
+        staged = steps.for_each_key(plans, "Stage", _stage, valid, tags=["staged"])["staged"]
+        made = (
+            totals,
+            steps.each(staged),
+            staged_lists,
+            steps.total(DuplicateStats, listed["duplicates"]),
+        )
+        return steps.once(pipeline, "Publish", _publish, valid, decided, *made, tags=["output"])[
+            "output"
+        ]
 
 
-@beam.ptransform_fn
-def _WriteShards(parts: beam.PCollection, cores: int, conversion: AsSingleton) -> beam.PCollection:
-    """Cuts each split's parts into shards of equal bytes, and stages them and the manifest."""
-    at_once = _PLANS_IN_A_BATCH if cores > 1 else 1
-    return (
-        parts
-        | "BySplit" >> beam.Map(lambda part: (part.key[0], part))
-        | "Gather" >> beam.GroupByKey()
-        | "Cut" >> steps.flat_map_pairs(_cut, conversion)
-        | "Deal" >> beam.Reshuffle()
-        | "Batch" >> beam.BatchElements(at_once, at_once)
-        | "Stage" >> beam.FlatMap(_stage, conversion)
-    )
+class _Machine(NamedTuple):
+    cores: int
+    is_the_only_one: bool
+
+
+def _make_lists(
+    encoded: PCollection, ignored: list[PCollection], begun: dict[str, PCollection], config: Config
+) -> dict[str, PCollection]:
+    """Returns the outputs of `lists.make_list`."""
+    to_list, conversion, tags = [encoded], steps.one(begun["conversion"]), ["to_list"]
+    if ignored:
+        total = steps.one(begun["ignored"])
+        to_list += steps.for_each(
+            ignored, "DealIgnored", lists.deal_ignored, conversion, total, tags=tags
+        ).values()
+    if config.overwrite and not config.base:
+        to_list += steps.once(
+            encoded.pipeline, "ReadReplaced", lists.read_replaced, conversion, tags=tags
+        ).values()
+    tags, sums = ["staged", "skips"], {"duplicates": DuplicateStats}
+    return steps.for_each_key(to_list, "Lists", lists.make_list, conversion, tags=tags, sums=sums)
 
 
 def _begin(
-    recognised: list[Recognised],
-    options: WriteOptions,
-    stored: EncodeOptions,
-    schema: Schema,
-    findings: Findings,
-    sample: Survey,
-    progress: Relay,
-    heads: list[WorkUnit],
-    cores: int,
-    on_one_machine: bool,
-    base: Any = None,
-    last_source_id: int = 0,
-) -> Iterator[Any]:
-    units, dropped = [unit for unit, _ in recognised], findings.diagnostics.dropped
-    images = sum(unit.images for unit in units)
-    formats = " and ".join(sorted(findings.metadata.input_formats)) or "samples"
-    found = images + dropped.total()
-    _log.info("Found %s images and %d classes (%s).", f"{found:,}", len(schema.classes), formats)
-    validation.refuse_warnings(of_reading(findings.diagnostics), options)
-    settled = settle.settle(options, stored, sample, schema, findings, base and base.stats)
-    settle.ask(settled, sample, schema, findings)
-    options = settled.options
-    spec = EncodeSpec.of(settled.stored, schema, images, options.unpacked)
-    wanted = WantedDataset(options, spec, recognised, dropped, settled.is_misread)
-    update = Update.of(base, wanted, last_source_id) if base else None
-    questions.ask_before_encoding(wanted, findings, update)
-    difference = functools.partial(update.difference, wanted) if update else wanted.difference
+    decided: Decided, units: list[UnitSummary], same: int, machine: _Machine, progress: Relay
+) -> Outputs:
+    decision, options = decided.decision, decided.decision.wanted.options
+    wanted, update = decision.wanted, decision.update
     with commit.refusal_leaves_no_work(options.unpacked):
-        transaction = commit.begin(
-            options.output, wanted.fingerprint(), difference, options.overwrite, options.is_in_place
-        )
-    if options.is_in_place and transaction.number != base.commit + 1:
-        raise CommitConflict.at(options.output)
-    counters.add(counters.state(transaction.state))
-    if base and transaction.state == "up_to_date":
-        # Such as of an id that was added to --exclude, and matches nothing.
-        for warning in sorted(findings.diagnostics.warnings - set(base.stats.warnings)):
-            _log.warning("%s", warning)
-    size, objects = sum(u.source_bytes for u in units), sum(u.objects for u in units)
-    is_remote = storage.is_remote(options.input)
-    curation = options.curation
-    context = EncodeContext(
-        spec,
-        transaction.parts,
-        images,
-        size,
-        objects,
-        is_remote,
-        unwanted=functools.partial(quality.unwanted, options=curation)
-        if curation.drop or curation.min_side
-        else None,
-        compares_looks=curation.duplicates in duplicates.NEAR_MODES,
+        transaction = _open_output(decided, units, same)
+        counters.add(counters.state(transaction.state))
+        context, old, numbers = _context(decision, units, transaction), None, {}
+        if transaction.state == "to_do":
+            questions.ask_about_columns(wanted.spec.schema.column_types, wanted)
+            work = room.Workload(
+                options, context, units, decision.measures.sampler, update, machine.cores
+            )
+            transaction = room.make_room(transaction, work, machine.is_the_only_one)
+            context, numbers = (
+                dataclasses.replace(context, parts=transaction.parts),
+                first_numbers(units),
+            )
+            if options.overwrite and not update:
+                old = overwrite.readable_stats(options.output)
+            counters.add(counters.IMAGES_TO_DO, context.images)
+            progress.send(0, context.images)
+    yield "conversion", Conversion(transaction, context, wanted, update, old)
+    yield "numbers", numbers
+    yield "ignored", decision.findings.diagnostics.ignored.total()
+
+
+def _open_output(decided: Decided, units: list[UnitSummary], same: int) -> Transaction:
+    wanted = decided.decision.wanted
+    options, base = wanted.options, wanted.base
+    difference = wanted.difference(units, decided.candidate, same)
+    transaction = commit.begin(
+        options.output,
+        wanted.fingerprint(units),
+        difference,
+        options.overwrite,
+        options.is_in_place,
     )
-    if update:
-        context = context.reusing(update.reuse, update.copied)
-    if transaction.state == "to_do":
-        work = room.Workload(options, context, units, heads, update, cores)
-        with commit.refusal_leaves_no_work(options.unpacked):
-            transaction = room.make_room(transaction, work, on_one_machine)
-        context = dataclasses.replace(context, parts=transaction.parts)
-    yield TaggedOutput("conversion", Conversion(transaction, context, options, update))
-    if transaction.state == "to_do":
-        counters.add(counters.IMAGES_TO_DO, images)
-        progress.send(0, images)
-        yield from first_numbers(units).items()
+    if base and options.is_in_place and transaction.number != base.commit + 1:
+        raise CommitConflict.at(options.output)
+    if transaction.state != "up_to_date":
+        return transaction
+    if decided.has_resumed:
+        return dataclasses.replace(transaction, state="completed")
+    if base:
+        # Such as of an id that was added to --exclude, and matches nothing.
+        for warning in sorted(
+            decided.decision.findings.diagnostics.warnings - set(base.stats.warnings)
+        ):
+            _log.warning("%s", warning)
+    return transaction
 
 
-def _validate(conversion: Conversion, totals: WriteStats, rejects: list[Any]) -> Conversion:
-    transaction, context, options, *_ = conversion
+def _context(
+    decision: Decision, units: list[UnitSummary], transaction: Transaction
+) -> EncodeContext:
+    wanted, update = decision.wanted, decision.update
+    to_encode, curation = [unit for unit in units if not unit.is_left_out], wanted.options.curation
+    context = EncodeContext(
+        spec=wanted.spec,
+        parts=transaction.parts,
+        images=wanted.counts.images,
+        source_bytes=sum(unit.source_bytes for unit in to_encode),
+        objects=sum(unit.objects for unit in to_encode),
+        is_remote=storage.is_remote(wanted.options.input),
+        unwanted=functools.partial(quality.unwanted, options=curation),
+        to_compare=functools.partial(duplicates.to_compare, mode=curation.duplicates),
+    )
+    return context.reusing(update.reuse, update.copied) if update else context
+
+
+def _validate(conversion: Conversion, totals: WriteStats, staged: Iterable[StagedFile]) -> Outputs:
+    transaction, context, wanted = conversion[:3]
+    kinds = summary.record_kinds(context.spec, totals)
     if transaction.state == "to_do":
-        validation.check_all_came_back(totals, context.images, options.input)
+        validation.check_all_came_back(totals, context.images, wanted.options.input)
+        rejects = [file for file in staged if file.name.startswith(f"{layout.REJECTED}/")]
         list_rejects = functools.partial(transaction.gather, "rejected.jsonl", rejects)
-        validation.validate(totals, context.images, options, list_rejects)
-    return conversion._replace(kinds=summary.record_kinds(context.spec, totals))
+        validation.validate(totals, context.images, wanted.options, list_rejects)
+        questions.ask_about_columns(manifest_files.column_types_of(kinds.features), wanted)
+    yield "valid", conversion._replace(kinds=kinds)
 
 
-def _cut(split: str, parts: Iterable[Part], conversion: Conversion) -> Iterator[Any]:
-    (transaction, context, options, update, kinds), parts = conversion, list(parts)
-    sharding = Sharding.of(options, context.spec.options)
-    keep = update.shards_to_keep(kinds) if update else {}
-    with transaction.watching_for_conflict():
+def _cut(split: str, its_parts: Iterable[Part], conversion: Conversion, key: int | None) -> Outputs:
+    parts, update = list(its_parts), conversion.update
+    sharding = Sharding.of(conversion.wanted.options, conversion.context.spec.options)
+    keep = update.shards_to_keep(conversion.kinds) if update else {}
+    with conversion.transaction.watching_for_conflict():
         plans = list(shards.plan_shards(split, parts, sharding, keep))
-    yield from plans
-    yield from manifest.plan_manifest(split, parts, plans)
+    return [("plans", key, plan) for plan in (*plans, *manifest.plan_manifest(split, parts, plans))]
 
 
-def _stage(plans: list[Any], conversion: Conversion) -> Iterator[Any]:
-    transaction = conversion.transaction
+def _stage(_: int, its_plans: Iterable[Any], conversion: Conversion) -> Outputs:
+    plans, transaction, kinds = list(its_plans), conversion.transaction, conversion.kinds
+    assert kinds
     manifests = [plan for plan in plans if isinstance(plan, manifest.ManifestPlan)]
+    columns = manifest_files.column_types_of(kinds.features)
 
     def stage(plan: ShardPlan | None) -> list[Any]:
         if plan:
-            return staging.stage_shard(transaction, plan, conversion.kinds)
-        # These hold the GIL, so they take turns, while the shards wait for storage.
-        return [manifest.stage_manifest(transaction, each) for each in manifests]
+            return staging.stage_shard(transaction, plan, kinds)
+        # These take turns, to save memory, while the shards wait for storage.
+        return [manifest.stage_manifest(transaction, each, columns) for each in manifests]
 
     copies = [plan for plan in plans if isinstance(plan, ShardPlan)]
     for staged in storage.overlapped(stage, [None, *copies], room.SHARDS_AT_ONCE):
-        yield from staged
+        yield from (("staged", each) for each in staged)
 
 
 def _publish(
-    made: list, conversion: Conversion, findings: Findings, totals: WriteStats, seen: DuplicateStats
-) -> str:
-    transaction, context, options, update, _ = conversion
+    conversion: Conversion,
+    decided: Decided,
+    totals: WriteStats,
+    staged: Iterable[Shard | StagedFile],
+    staged_lists: Iterable[StagedFile],
+    seen: DuplicateStats,
+) -> Outputs:
+    transaction, _, wanted, update = conversion[:4]
+    options = wanted.options
+
+    def describe(shards: list[Shard]) -> Stats:
+        stats = summary.build_stats(wanted, decided.decision.findings, totals, seen.summary, shards)
+        if update:
+            update.record_in(stats, totals, wanted.spec)
+        questions.ask_before_publishing(stats, options)
+        validation.check_strict(stats, options)
+        return stats
+
     if transaction.state == "to_do":
-        known = options, context.spec, findings, totals, seen.summary
-
-        def describe(shards: list[Shard]) -> Stats:
-            stats = summary.build_stats(*known, shards)
-            if update:
-                update.record_in(stats, totals, context.spec)
-            questions.ask_before_publishing(stats, options)
-            validation.check_strict(stats, options)
-            return stats
-
-        publish_dataset(transaction, made, describe)
+        publish_dataset(transaction, [*staged, *staged_lists], describe)
     commit.delete_unpacked(options.unpacked)
     if options.strict and transaction.state != "to_do":
         validation.check_strict(read_stats(options.output), options)
-    return options.output
+    yield "output", steps.Plain(options.output)

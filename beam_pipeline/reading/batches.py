@@ -1,9 +1,7 @@
 """Numpy batches, decoded on threads ahead of their use."""
 
-import collections
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from beam_pipeline.errors import ShardwrightError, UsageError
 from beam_pipeline.reading.arrays import Example
 from beam_pipeline.reading.feed import Chunk, Feed
-from beam_pipeline.reading.threads import working_ahead
+from beam_pipeline.threads import look_ahead, working_ahead
 
 # One task for a thread.
 ROWS_IN_A_CHUNK = 16
@@ -66,14 +64,9 @@ def decoded(
 ) -> Iterator[Example]:
     """In order, with about `rows` of them under way."""
     ahead = 2 * threads + rows // ROWS_IN_A_CHUNK
-    waiting: collections.deque[Future[list[Example]]] = collections.deque()
     with working_ahead(threads, "decode") as pool:
-        for chunk in chunks:
-            waiting.append(pool.submit(work, chunk))
-            if len(waiting) > ahead:
-                yield from waiting.popleft().result()
-        while waiting:
-            yield from waiting.popleft().result()
+        for future in look_ahead(lambda chunk: pool.submit(work, chunk), chunks, 1 + ahead):
+            yield from future.result()
 
 
 def padded(

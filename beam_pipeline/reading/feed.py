@@ -16,7 +16,7 @@ from beam_pipeline.reading.examples import DRAWS
 from beam_pipeline.reading.order import RecordGroup, ShuffledOrder
 from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.reading.stored import ByteRange, StoredSet
-from beam_pipeline.reading.threads import working_ahead
+from beam_pipeline.threads import look_ahead, working_ahead
 
 _REQUESTS_AT_ONCE, _LOCAL_READS_AT_ONCE = 32, 2
 
@@ -194,7 +194,4 @@ def _read_ahead(
         )
 
     with working_ahead(threads, "read") as pool:
-        waiting = collections.deque(itertools.starmap(start, itertools.islice(windows, 1)))
-        while waiting:
-            waiting.extend(itertools.starmap(start, itertools.islice(windows, 1)))
-            yield waiting.popleft()
+        yield from look_ahead(lambda window: start(*window), windows, 2)

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import operator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 
 class Reject(NamedTuple):
@@ -88,59 +87,11 @@ class Sample:
     columns: tuple[tuple[str, str], ...] = ()
     # The file that `size` and `version` are of. `dataclasses.replace` hands it on.
     _listed: str = dataclasses.field(default="", repr=False, compare=False)
-    # In the order of `plain`.
-    _fields: ClassVar[tuple[str, ...]] = (
-        *("id", "uri", "split", "labels", "size", "version"),
-        *("group", "source_id", "problem", "captions", "columns"),
-        *("objects", "declared", "class_mask"),
-    )
 
     def __post_init__(self) -> None:
         if self._listed and self._listed != self.uri:
             self.size, self.version = 0, ""
         self._listed = self.uri
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """Its labels and the classes of its objects, each once."""
-        if not self.objects:
-            return self.labels
-        return tuple(dict.fromkeys([*self.labels, *(each.label for each in self.objects)]))
-
-    def plain(self) -> tuple[Any, ...]:
-        """Every field, as plain values: they hash as JSON, and pickle several times faster.
-
-        Commit records hold digests of these, so their order is part of the format.
-        """
-        return (
-            *_flat_fields(self),
-            tuple(map(tuple, self.objects)),
-            self.declared and tuple(self.declared),
-            self.class_mask and tuple(self.class_mask),
-        )
-
-    @staticmethod
-    def from_plain(*values: Any) -> "Sample":
-        """Faster than the constructor."""
-        self = object.__new__(Sample)
-        self.id, self.uri, self.split, self.labels, self.size, self.version = values[:6]
-        self.group, self.source_id, self.problem, self.captions, self.columns = values[6:11]
-        objects, declared, class_mask = values[11:]
-        self.objects = objects and tuple(map(as_box, objects))
-        self.declared = declared and DeclaredSize(*declared)
-        self.class_mask = class_mask and Blob(*class_mask)
-        self._listed = self.uri
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if set(map(type, self.objects)) <= {Box}:
-            return Sample.from_plain, self.plain()
-        # As it is, so that `WriteDataset` can say what is wrong with it.
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return functools.partial(Sample, **fields), ()
-
-
-_flat_fields = operator.attrgetter(*Sample._fields[:-3])
 
 
 # `Box._make`, less a call to Python code for each of a million boxes.

@@ -20,6 +20,8 @@ class Schema:
     keypoint_mirrors: tuple[int, ...] = ()
     class_edits: ClassEdits | None = None
     captions: bool = False
+    # This is for `stats.json`.
+    renamed_classes: dict[str, str] = field(default_factory=dict)
 
     @property
     def keypoints(self) -> int:

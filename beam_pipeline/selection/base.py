@@ -2,50 +2,28 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import commits, layout, published
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset import (
+    commits,
+    layout,
+    manifest,
+    manifest_files,
+    migration,
+    published,
+    spans,
+)
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import fast_json, hashing
-from beam_pipeline.sample.batches import Batch, Same
-
-# The key of a row's `records`, and its fields.
-_PLACES, _PLACE_FIELDS = "records", ("size", "shard", "offset", "length")
-# A column beside the rows: the largest source id among them.
-LAST_ID = "last_source_id"
-_ROWS_AT_ONCE = 5000
-
-
-class BaseRow(NamedTuple):
-    row: ManifestRow
-    # For each size: the shard, the offset and the length. Empty unless every shard is there.
-    places: dict[str, list[Any]]
-    # How far into its split the record lies, as `hashing.position` would give it.
-    position: int | None
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        row, places, position = fast_json.loads(packed)
-        return cls(ManifestRow._make(row), places, position)
-
-
-def unpacked(packed: bytes | None) -> BaseRow | None:
-    return BaseRow.unpack(packed) if packed else None
-
-
-class PackedRow(NamedTuple):
-    """A `BaseRow` as it travels."""
-
-    id: str
-    sha256: str | None
-    packed: bytes
-    # Whether no file has both its id and its bytes now.
-    has_left: bool = True
+from beam_pipeline.sample import tables
 
 
 def read_base_stats(folder: str) -> Stats:
@@ -97,43 +75,36 @@ class Base:
         versions = {name: present[name].version for name in (layout.STATS, *whole)}
         return cls(folder, stats, commit, versions)
 
-    @property
-    def pieces(self) -> list[list[str]]:
-        """Lists of the manifest's files, which can be read at the same time."""
-        return [[name] for name in self.stats.manifest] or [[]]
-
-    def rows(self, piece: list[str]) -> Iterator[Batch]:
-        from beam_pipeline.dataset import manifest_files  # Worker processes are spared pyarrow.
-
-        stats = self.stats.model_copy(update={"manifest": piece})
-        tables = manifest_files.read_manifest(self.folder, stats)
-        for table in (some for whole in tables for some in whole.to_batches(_ROWS_AT_ONCE)):
+    def rows(self, piece: list[str], sizes: Sequence[str]) -> Iterator[pa.Table]:
+        """Yields one of `independent_pieces`, with the `spans` of these sizes and `position`."""
+        stats, complete = self.stats, ["sharpness"]
+        # The input gives the other kept columns again, but a transform does not run again.
+        if stats.options.get("transform_digest"):
+            complete += migration.user_columns(stats)
+        for rows in manifest_files.read_manifest(
+            self.folder, stats, files=piece, complete=complete
+        ):
             self._check_unchanged()
-            columns = {name: manifest_files.as_list(table[name]) for name in ManifestRow._fields}
-            rows = zip(*columns.values(), strict=True)
-            placed = zip(rows, self._places(table[_PLACES]), strict=True)
-            packed = [fast_json.dumps((row, *where)) for row, where in placed]
-            known = {"id": columns["id"], "sha256": columns["sha256"], "has_left": Same(True)}
-            source_ids = Same(max(map(int, filter(None, columns["source_id"])), default=0))
-            yield Batch(PackedRow, len(table), known | {"packed": packed, LAST_ID: source_ids})
+            rows = rows.append_column("position", self._positions(rows))
+            yield spans.with_spans(rows, self.folder, stats, self.versions, sizes)
 
-    def _places(self, lists: Any) -> Iterator[tuple[dict[str, Any], int | None]]:
-        from beam_pipeline.dataset import manifest_files
-
-        starts, totals = dict[str, tuple[int, str]](), dict.fromkeys(self.stats.splits, 0)
-        for shard in (s for s in self.stats.shards if s.size == next(iter(self.stats.sizes))):
-            starts[shard.path] = totals[shard.split], shard.split
-            totals[shard.split] += shard.frame_bytes
-        fields = (manifest_files.as_list(lists.flatten().field(name)) for name in _PLACE_FIELDS)
-        places = zip(*fields, strict=True)
-        for count in manifest_files.as_list(lists.value_lengths()):
-            own = [next(places) for _ in range(count or 0)]
-            if own and own[0][1] in starts and all(place[1] in self.versions for place in own):
-                start, split = starts[own[0][1]]
-                position = (start + own[0][2] << hashing.BITS) // totals[split]
-                yield {place[0]: place[1:] for place in own}, position
-            else:
-                yield {}, None
+    def _positions(self, rows: pa.Table) -> pa.Array:
+        """Returns how far into its split each record lies, from 0 to 1. A lost one gets null."""
+        starts, totals, first_size = {}, Counter[str](), next(iter(self.stats.sizes))
+        for shard in self.stats.shards:
+            if shard.size == first_size:
+                starts[shard.path] = totals[shard.split], shard.split
+                totals[shard.split] += shard.frame_bytes
+        has_records = manifest.list_lengths(rows["records"]) > 0
+        places = compute.list_element(rows["records"].filter(has_records).combine_chunks(), 0)
+        codes, shards = tables.codes(places.field("shard"))
+        start, total = np.full((2, len(shards)), np.nan)
+        for code, path in enumerate(shards):
+            if path in starts and path in self.versions:
+                start[code], total[code] = starts[path][0], totals[starts[path][1]]
+        found = np.full(len(rows), np.nan)
+        found[has_records] = (start[codes] + tables.numbers(places.field("offset"))) / total[codes]
+        return pa.array(found, mask=np.isnan(found))
 
     def _check_unchanged(self) -> None:
         now = storage.stat(storage.join(self.folder, layout.STATS))

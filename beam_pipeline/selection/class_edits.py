@@ -1,6 +1,5 @@
 """Applies --rename_classes, --keep_classes and --drop_classes, before anything is counted."""
 
-import csv
 import difflib
 import re
 import unicodedata
@@ -8,17 +7,25 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
 from beam_pipeline.config.values import as_renames
 from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.dataset import manifest
+from beam_pipeline.dataset.manifest import CLASS_DROPPED, DROPPED
+from beam_pipeline.dataset.samples import to_rows, to_samples
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import masks
-from beam_pipeline.sample.batches import Batch, Same
+from beam_pipeline.sample import masks, tables
 from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
+from beam_pipeline.sources.formats.parsing import delimited
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout.class_names import read_names
 
-CLASS_DROPPED = "class_dropped"
+# These columns change with an image's boxes.
+_OF_BOXES = ["annotations", "annotations_digest", "object_labels", "objects", "implausible_boxes"]
+_OF_BOXES += ["masks", "keypoints", "has_class_mask"]
 _MOST_WARNINGS = 5
 # Two swapped letters in a name of three are this alike.
 _LEAST_LIKENESS = 0.65
@@ -61,10 +68,8 @@ def _read_pairs(file: TextFile) -> dict[str, str]:
     lines = [(n, text) for n, text in lines if text.strip("\t;,") and not _SEP_LINE.fullmatch(text)]
     if not lines:
         raise DataError(f"{file.path} is empty.\nWrite old=new on each line.")
-    mark = next((each for each in "=\t;," if each in lines[0][1]), "=")
-    rows = [
-        (n, next(csv.reader([text], delimiter=mark, skipinitialspace=True))) for n, text in lines
-    ]
+    mark = "=" if "=" in lines[0][1] else delimited.separator_of(lines[0][1])
+    rows = [(number, delimited.cells_of(text, mark)) for number, text in lines]
     titles = [re.split("[ _]", cell.strip().lower())[0] for cell in rows[0][1]]
     places = [n for names in (_OLD, _NEW) for n, title in enumerate(titles) if title in names]
     has_header, pairs = len(places) == 2 and mark != "=", []
@@ -81,27 +86,26 @@ def _read_pairs(file: TextFile) -> dict[str, str]:
         raise DataError(f"{file.path}: {error}.\nGive each class one new name.") from None
 
 
-def edit(batch: Batch, edits: ClassEdits) -> tuple[Batch, Batch, Diagnostics]:
-    """Those that stay, those that are dropped, and the counts."""
-    samples, kept, lost, diagnostics = batch.items(), [], [], Diagnostics()
-    for row, sample in enumerate(samples):
-        labels, objects = edits.of_names(sample.labels), edits.of_objects(sample.objects)
-        if sample.labels and not labels:
-            lost.append(row)
-            continue
-        kept.append(row)
-        diagnostics.repairs["object_of_dropped_class"] += len(sample.objects) - len(objects)
-        if masks.is_panoptic(sample.objects) and not objects:
-            sample.class_mask = None
-        sample.labels, sample.objects = labels, objects
-    edited = Batch.of(samples)
-    changed = {name: edited[name] for name in ("labels", "objects", "class_mask")}
-    diagnostics.repairs, diagnostics.dropped = (
-        +diagnostics.repairs,
-        +Counter({CLASS_DROPPED: len(lost)}),
-    )
-    dropped = batch.take(lost).with_columns(reason=Same(CLASS_DROPPED))
-    return batch.with_columns(**changed).take(kept), dropped, diagnostics
+def edit(rows: pa.Table, edits: ClassEdits) -> tuple[pa.Table, Diagnostics]:
+    """Returns the rows with their new classes. One that loses all of its labels is dropped."""
+    codes, _ = tables.codes(tables.as_key(rows["labels"]))
+    distinct = tables.values(rows["labels"].take(np.unique(codes, return_index=True)[1]))
+    labels = tables.array(list(map(edits.of_names, distinct)), rows["labels"].type).take(codes)
+    is_lost = (manifest.list_lengths(rows["labels"]) > 0) & (manifest.list_lengths(labels) == 0)
+    edited, diagnostics = {"labels": labels}, Diagnostics()
+    if tables.mask(rows["had_boxes"]).any():
+        samples = to_samples(rows)
+        for sample in samples:
+            objects = edits.of_objects(sample.objects)
+            if masks.is_panoptic(sample.objects) and not objects:
+                sample.class_mask = None
+            sample.objects = objects
+        made = to_rows(samples)
+        edited |= {name: made[name] for name in _OF_BOXES}
+        dropped = (tables.numbers(rows["objects"]) - tables.numbers(made["objects"]))[~is_lost]
+        diagnostics.repairs += Counter(object_of_dropped_class=int(dropped.sum()))
+    lost = tables.set_where(rows, is_lost, status=DROPPED, reason=CLASS_DROPPED, detail=None)
+    return tables.choose(is_lost, lost, tables.with_columns(rows, edited)), diagnostics
 
 
 def edit_metadata(metadata: SourceMetadata, edits: ClassEdits) -> None:
@@ -136,7 +140,7 @@ def unknown_names(seen: Collection[str], edits: ClassEdits) -> Iterator[UnknownN
             yield UnknownName(flag, name, unnamed[nearest[0]] if nearest else None)
 
 
-def warnings(seen: Collection[str], edits: ClassEdits, options: SelectionOptions) -> Iterator[str]:
+def warnings(seen: Collection[str], edits: ClassEdits) -> Iterator[str]:
     for flag, name, nearest in unknown_names(seen, edits):
         hint = f" The nearest is {nearest!r}." if nearest else ""
         yield f"--{flag} names {name!r}, and there is no such class.{hint}"

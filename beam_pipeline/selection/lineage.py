@@ -1,226 +1,229 @@
-"""Finds each sample's row in the base, by the rule in `dataset.changes`, in three groupings.
+"""Finds each image's row in the base, in the three steps that `dataset.changes` describes.
 
-Samples gain these columns on the way:
-
-| `sha256` | of its file, if that can be read |
-| `own` | the packed row of the same image |
-| `twin` | that of another image with the same bytes |
+Each step works on one bucket of new rows and old rows, and says where each of them goes next. In
+the end a new row has its `OLD` row riding along, and an old row that nothing took is `REMOVED`.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
 
-from beam_pipeline.dataset import changes
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from beam_pipeline.dataset import changes, manifest, spans
 from beam_pipeline.dataset.manifest import (
-    DROPPED,
+    LIMIT,
+    MAX_PER_CLASS,
+    MISSING,
+    OLD,
     REJECTED,
-    WRITTEN,
-    ManifestRow,
-    annotations_digest,
+    REMOVED,
+    STORED,
 )
-from beam_pipeline.sample import Sample, hashing
-from beam_pipeline.sample.batches import Batch, Same
-from beam_pipeline.sample.split_names import TRAIN, split_order
+from beam_pipeline.sample import tables
+from beam_pipeline.sample.split_names import split_order
 from beam_pipeline.selection import units
-from beam_pipeline.selection.base import LAST_ID, BaseRow, PackedRow, unpacked
-from beam_pipeline.sources.containers.data_set import CARRIED, Carried
 
-# Small buckets reuse their memory. Too many would cut each batch into crumbs.
+# Small buckets reuse their memory. Too many would cut each table into crumbs.
 _ROWS_PER_BUCKET, _FEW_BUCKETS, _MOST_ROWS_PER_BUCKET = 8000, 32, 50_000
 _FILES_TO_HASH_AT_ONCE = 500
 
-# Where a batch goes next.
-TO_HASH, HASHED, BY_BYTES, BY_ID, SETTLED = "to_hash", "hashed", "by_bytes", "by_id", "settled"
-GONE = "gone"
-Routed = tuple[str, Batch]
+# These say where rows go next.
+TO_HASH, BY_CONTENT, BY_ID, SETTLED = "to_hash", "by_content", "by_id", "settled"
+Routed = tuple[str, pa.Table]
+
+# Only old rows have this column. It says whether no file has both the row's id and its bytes now.
+_HAS_LEFT = "has_left"
+# This marks an old row whose id a file still has, though nothing shows that it is the same image.
+_IS_UNPROVEN = "is_unproven"
+# This is all that a data set keeps of an image that has left its input.
+_REMEMBERED = ["id", "reason", "split", "labels", "group", "source", "source_id", "sha256"]
+_REMEMBERED += ["excluded_as"]
 
 
-def deal(batch: Batch, column: str, rows: int) -> list[tuple[int, Batch]]:
-    """Of samples or of packed rows. `rows` is how many there are of both."""
-    keys = (key or "" for key in batch[column])
-    buckets = max(min(rows // _ROWS_PER_BUCKET, _FEW_BUCKETS), rows // _MOST_ROWS_PER_BUCKET)
-    return batch.without(LAST_ID).deal(hashing.scatter(keys, 1 + buckets))
+def bucket_count(rows: int) -> int:
+    """Returns among how many buckets this many old and new rows are divided."""
+    return 1 + max(min(rows // _ROWS_PER_BUCKET, _FEW_BUCKETS), rows // _MOST_ROWS_PER_BUCKET)
 
 
-def _both_kinds(bucket: Iterable[Batch]) -> tuple[Batch, Batch]:
-    shares = list(bucket)
-    samples, rows = (Batch.join(b for b in shares if b.kind is k) for k in (Sample, PackedRow))
-    return samples, rows
+def as_old(rows: pa.Table, has_left: np.ndarray | bool = True) -> pa.Table:
+    """Marks rows as those of an earlier version, so that they can share a bucket with new ones."""
+    return tables.with_columns(rows, {_HAS_LEFT: np.full(len(rows), has_left)})
 
 
-def _divided(batch: Batch, routes: list[str]) -> Iterator[Routed]:
-    return iter(batch.deal(routes) if len(set(routes)) != 1 else [(routes[0], batch)])
+def new_and_old(bucket: Iterable[pa.Table]) -> tuple[pa.Table, pa.Table]:
+    new, old = list[pa.Table](), list[pa.Table]()
+    for rows in bucket:
+        (old if _HAS_LEFT in rows.column_names else new).append(rows)
+    nothing = manifest.new_rows(0, {"position": pa.nulls(0, pa.float64())})
+    none_old = as_old(nothing.select([*manifest.SCHEMA.names, "spans", "position"]))
+    return tables.concat(new or [manifest.new_rows(0, {})]), tables.concat(old or [none_old])
 
 
-def meet_by_id(bucket: Iterable[Batch]) -> Iterator[Routed]:
-    """A file at the version that the base read is not read again."""
-    samples, rows = _both_kinds(bucket)
-    samples, places = units.with_versions(samples), {name: n for n, name in enumerate(rows["id"])}
-    packed = rows["packed"]
-    own = [packed[places.pop(name)] if name in places else None for name in samples["id"]]
-    hashes, routes = [], []
-    for uri, version, earlier in zip(samples["uri"], samples["version"], own, strict=True):
-        row = BaseRow.unpack(earlier).row if earlier else None
-        is_known = row and (row.source, row.source_version) == (uri, version)
-        hashes.append(row.sha256 if row and is_known else None)
-        routes.append(HASHED if is_known else TO_HASH)
-    met = samples.with_columns(own=own, twin=Same(None), sha256=hashes)
-    for route, batch in _divided(met, routes):
-        step = _FILES_TO_HASH_AT_ONCE if route == TO_HASH else len(batch)
-        shares = [range(len(batch))[at : at + step] for at in range(0, len(batch), step)]
-        yield from ((route, each) for each in (batch.take_each(shares) if shares[1:] else [batch]))
-    yield BY_BYTES, rows.take(list(places.values()))
+def _with_old(rows: pa.Table, old: pa.Table, matches: np.ndarray) -> pa.Table:
+    marks = [name for name in (_HAS_LEFT, _IS_UNPROVEN) if name in old.column_names]
+    return manifest.with_riding(rows, OLD, tables.take(old.drop_columns(marks), matches))
 
 
-def sort_out(samples: Batch) -> Iterator[Routed]:
-    """Once their hashes are known."""
-    own, routes, offered = list(samples["own"]), [], []
-    for number, (packed, sha256) in enumerate(zip(own, samples["sha256"], strict=True)):
-        is_placed = False
-        if packed:
-            row, places, _ = BaseRow.unpack(packed)
-            has_left = not changes.same_bytes(row.sha256, sha256)
-            own[number] = None if has_left else packed
-            is_placed = not has_left and (bool(places) or row.status == REJECTED)
-            offered += [PackedRow(row.id, row.sha256, packed, has_left)] if row.sha256 else []
-        routes.append(SETTLED if is_placed or not sha256 else BY_BYTES)
-    yield from _divided(samples.with_columns(own=own), routes)
-    yield BY_BYTES, Batch.of(offered)
+def _has_old(rows: pa.Table) -> np.ndarray:
+    return tables.is_known(rows[f"{OLD}id"])
 
 
-def meet_by_bytes(bucket: Iterable[Batch]) -> Iterator[Routed]:
-    samples, rows = _both_kinds(bucket)
-    ids, own, twins = samples["id"], list(samples["own"]), list(samples["twin"])
-    seekers, alike, left = defaultdict(list), defaultdict(list), {}
-    for number, sha256 in enumerate(samples["sha256"]):
-        seekers[sha256].append(number)
-    for name, sha256, packed, has_left in zip(*rows.columns(), strict=True):
-        if sha256 in seekers:
-            alike[sha256].append((BaseRow.unpack(packed), packed))
-        if has_left:
-            left[name] = PackedRow(name, sha256, packed)
-    for sha256, earlier in alike.items():
-        arrived = {ids[number]: number for number in seekers[sha256] if not own[number]}
-        vacant = (each.row for each, _ in earlier if each.row.id in left)
-        for name, old_name in changes.pair_moves(arrived, vacant).items():
-            own[arrived[name]] = left.pop(old_name).packed
-        twin = max(earlier, key=lambda pair: _as_a_twin(pair[0]))[1]
-        for number in seekers[sha256]:
-            twins[number] = twin
-    routes = [SETTLED if each else BY_ID for each in own]
-    yield from _divided(samples.with_columns(own=own, twin=twins), routes)
-    yield BY_ID, Batch.of(list(left.values()))
+def meet_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
+    """Takes the first step. A file at the version that the base read is not read again."""
+    rows, old = new_and_old(bucket)
+    is_removed = manifest.has_status(old, REMOVED)
+    matches = tables.find(rows["id"], tables.set_where(old, is_removed, id=None)["id"])
+    rows = _with_old(rows, old, matches)
+    # An image that was dropped with its class is read only to keep its remembered hash true.
+    is_wanted = manifest.is_pending(rows) | tables.is_known(rows[f"{OLD}sha256"])
+    rows, is_known = with_known_hashes(units.with_versions(rows, is_wanted))
+    to_hash = rows.filter(is_wanted & ~is_known)
+    for start in range(0, len(to_hash), _FILES_TO_HASH_AT_ONCE):
+        yield TO_HASH, to_hash.slice(start, _FILES_TO_HASH_AT_ONCE)
+    yield from sort_out(rows.filter(is_known | ~is_wanted))
+    yield from _offered(old.filter(changes.unmatched(len(old), matches)))
 
 
-def _as_a_twin(earlier: BaseRow) -> tuple[Any, ...]:
-    """An image that is evaluated on must not be trained on."""
-    return bool(earlier.places), split_order(earlier.row.split or TRAIN), earlier.row.id
+def with_known_hashes(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    """Gives rows the hash of their old row if their file is at its version, and says which."""
+    old = manifest.riding_along(rows, OLD)
+    is_known = tables.is_known(old["source_version"])
+    for name in ("source", "source_version"):
+        is_known &= tables.are_equal(rows[name], old[name])
+    # A file that a cap left unread stays so. Any other cause for that may be over.
+    is_known &= tables.is_known(old["sha256"]) | tables.is_in(old["reason"], (MAX_PER_CLASS, LIMIT))
+    return tables.set_where(rows, is_known, sha256=old["sha256"]), is_known
 
 
-class DroppedId(NamedTuple):
-    """An image that a class edit has left out. It has not left the input."""
-
-    id: str
-
-
-def dropped_ids(dropped: Batch) -> Batch:
-    return Batch(DroppedId, len(dropped), {"id": dropped["id"]})
+def _offered(old: pa.Table) -> Iterator[Routed]:
+    has_hash = tables.is_known(old["sha256"])
+    yield BY_CONTENT, old.filter(has_hash)
+    yield BY_ID, old.filter(~has_hash & tables.mask(old[_HAS_LEFT]))
 
 
-def meet_edited(bucket: Iterable[Batch]) -> Iterator[Routed]:
-    """Matches the remaining samples to the base by id. Rows that still match nothing are gone."""
-    shares = list(bucket)
-    samples, rows = _both_kinds(shares)
-    left = dict(zip(rows["id"], rows["packed"], strict=True))
-    own = [left.pop(name, None) for name in samples["id"]]
-    yield SETTLED, samples.with_columns(own=own)
-    for dropped in (share for share in shares if share.kind is DroppedId):
-        for name in dropped["id"]:
-            left.pop(name, None)
-    yield GONE, Batch.of([PackedRow(name, None, packed) for name, packed in left.items()])
+def sort_out(rows: pa.Table) -> Iterator[Routed]:
+    """Ends the first step, once the hashes are known. A row keeps an old row of the same bytes."""
+    old, has_old = tables.section(rows, OLD), _has_old(rows)
+    has_hash = tables.is_known(rows["sha256"])
+    is_unproven = has_hash & ~tables.is_known(old["sha256"])
+    stays = has_old & ~is_unproven & ~changes.has_other_bytes(old, rows)
+    offered = as_old(old, has_left=~stays).append_column(_IS_UNPROVEN, pa.array(is_unproven))
+    yield from _offered(offered.filter(has_old))
+    if (has_old & ~stays).any():
+        rows = _with_old(rows, old, np.where(stays, np.arange(len(rows)), -1))
+    # A row whose own record is lost may find the same picture in an identical file's.
+    has_all = spans.has_spans(old) | manifest.has_status(old, REJECTED)
+    is_settled = stays & (has_all | ~has_hash)
+    yield SETTLED, rows.filter(is_settled)
+    yield BY_CONTENT, rows.filter(~is_settled & has_hash)
+    yield BY_ID, rows.filter(~is_settled & ~has_hash)
 
 
-class Standing(NamedTuple):
-    """What selection needs of a sample's past. Each field becomes a column."""
-
-    # The split that it keeps, or joins as a copy.
-    pinned: str | None
-    # Caps prefer 0, which they kept; then 1, which they kept under other labels.
-    seniority: int
-    # `BaseRow.position`
-    position: int | None
-    kept_source_id: str | None
-    # Whether the base knows it just as it is, but for its split.
-    is_same: bool
-
-
-def with_standing(samples: Batch) -> Batch:
-    columns = (samples[name] for name in ("sha256", "own", "twin"))
-    found = Batch.of(list(map(_standing, samples.items(), *columns, _carried_checksums(samples))))
-    return samples.with_columns(**dict(zip(Standing._fields, found.columns(), strict=True)))
+def meet_by_content(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
+    """Takes the second step, which finds renamed files and copies."""
+    rows, old = new_and_old(bucket)
+    vacant = old.filter(old[_HAS_LEFT])
+    if len(rows):
+        rows = _with_copies(rows, old)
+        has_old = _has_old(rows)
+        yield SETTLED, rows.filter(has_old)
+        rows = rows.filter(~has_old)
+        matches = changes.by_content(vacant, rows)
+        rows = _with_old(rows, vacant, matches)
+        yield SETTLED, rows.filter(matches >= 0)
+        yield BY_ID, rows.filter(matches < 0)
+        vacant = vacant.filter(changes.unmatched(len(vacant), matches))
+    yield BY_ID, vacant
 
 
-def _carried_checksums(samples: Batch) -> Iterator[str | None]:
-    """Yields the `picture_checksums` of each sample whose pictures come from a data set.
+def _with_copies(rows: pa.Table, old: pa.Table) -> pa.Table:
+    """Gives each row the split and the stored picture of an old row with the same bytes."""
+    old = old.filter(tables.find(old["sha256"], rows["sha256"]) >= 0)
+    if not len(old):
+        return rows
+    # An image that is evaluated on must not be trained on, so the last split comes first.
+    splits = [split_order(split) if split else () for split in tables.values(old["split"])]
+    ranks = list(zip(spans.has_spans(old), splits, tables.values(old["id"]), strict=True))
+    old = old.take(sorted(range(len(old)), key=ranks.__getitem__, reverse=True))
+    copies = tables.take(old, tables.find(rows["sha256"], old["sha256"]))
+    rows = tables.with_columns(rows, {"pinned": copies["split"]})
+    own = manifest.riding_along(rows, STORED)
+    stored = tables.choose(tables.is_known(own["id"]), own, copies)
+    return manifest.with_riding(rows, STORED, stored)
 
-    They are empty if that set does not know them, and None for any other sample.
+
+def meet_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
+    """Takes the last step, which finds edited files. Old rows that are still left are removed."""
+    rows, old = new_and_old(bucket)
+    # Of several old rows with one id, that of the image that was there last comes first.
+    old = old.sort_by("sha256")
+    old = old.take(np.argsort(manifest.has_status(old, REMOVED), kind="stable"))
+    matches = changes.by_id(old, rows)
+    found = tables.take(old, matches)
+    # Another image under a removed one's id takes its split. The removed one may yet return.
+    is_other = manifest.has_status(found, REMOVED) & changes.has_other_bytes(found, rows)
+    matches[is_other] = -1
+    rows = tables.set_where(rows, is_other, pinned=compute.coalesce(rows["pinned"], found["split"]))
+    yield SETTLED, _with_old(rows, old, matches)
+    left = old.filter(changes.unmatched(len(old), matches))
+    if _IS_UNPROVEN in left.column_names:
+        left = left.filter(~tables.mask(left[_IS_UNPROVEN]))
+    removed = manifest.new_rows(len(left), {name: left[name] for name in _REMEMBERED})
+    removed = tables.set_where(removed, np.ones(len(left), bool), status=REMOVED)
+    yield SETTLED, tables.set_where(removed, manifest.is_written(left), change=changes.REMOVED)
+
+
+def settle(rows: pa.Table) -> pa.Table:
+    """Fills in what `SETTLED` rows take over from their old rows."""
+    if f"{OLD}id" not in rows.column_names:
+        return tables.with_columns(rows, {"pinned": rows["split"]})
+    old, is_pending = tables.section(rows, OLD), manifest.is_pending(rows)
+    # While its image was away, the input may have given a number to another one.
+    is_renumbered = ~manifest.is_written(old) & tables.is_known(rows["input_id"])
+    pinned = compute.coalesce(old["split"], rows["pinned"])
+    rows = tables.with_columns(rows, {"pinned": pinned, "source_id": old["source_id"]})
+    rows = tables.set_where(rows, is_renumbered, source_id=None)
+    rows = tables.set_where(rows, ~is_pending, split=compute.coalesce(rows["split"], pinned))
+    # A hash that is only remembered has no version, so that no file is ever taken to have it.
+    is_unread = ~is_pending | ~tables.is_known(rows["source_version"])
+    remembers = is_unread & ~tables.is_known(rows["sha256"]) & tables.is_known(old["sha256"])
+    rows = tables.set_where(rows, remembers, sha256=old["sha256"], source_version=None)
+    return tables.with_columns(rows, {"is_same": is_as_it_was(rows) & ~has_other_pictures(rows)})
+
+
+def is_as_it_was(rows: pa.Table) -> np.ndarray:
+    """Returns which images their old rows describe just as they are, apart from their splits."""
+    old = manifest.riding_along(rows, OLD)
+    is_same = manifest.was_selected(old)
+    for name in ("id", "sha256", "labels", "group", "annotations_digest"):
+        is_same &= tables.are_equal(rows[name], old[name])
+    # A row that was derived from a record does not know its annotations as the input has them.
+    is_derived = ~tables.is_known(old["stat_moments"])
+    is_same &= ~(is_derived & tables.is_known(old["stored_annotations_digest"]))
+    has_problem = tables.is_known(rows["reason"]) | tables.is_in(old["reason"], [MISSING])
+    for name in ("reason", "detail"):
+        is_same &= ~has_problem | tables.are_equal(rows[name], old[name])
+    return is_same
+
+
+def is_from_data_set(rows: pa.Table) -> np.ndarray:
+    """Returns which rows have a `STORED` row of an input that is a data set, and not of a copy."""
+    if f"{STORED}fit" not in rows.column_names:
+        return np.zeros(len(rows), bool)
+    return tables.is_known(rows[f"{STORED}fit"])
+
+
+def has_other_pictures(rows: pa.Table) -> np.ndarray:
+    """Returns which pictures of an input that is a data set may differ from their old ones.
+
+    Such a picture has the hash of its first source, whatever was done to it since.
     """
-    for packed in samples[CARRIED] if CARRIED in samples else [None] * len(samples):
-        yield (Carried.unpack(packed).row.picture_checksums or "") if packed else None
-
-
-def _has_same_pictures(sample: Sample, carried: str | None, row: ManifestRow) -> bool:
-    """A carried picture has the hash of its first source, whatever was done to it since."""
-    if carried is None or not row.is_written:
-        return True
-    if carried and row.picture_checksums:
-        return carried == row.picture_checksums
-    return (row.source, row.source_version) == (sample.uri, sample.version)
-
-
-def _standing(
-    sample: Sample, sha256: str | None, own: bytes | None, twin: bytes | None, carried: str | None
-) -> Standing:
-    if not (earlier := unpacked(own)):
-        return Standing(BaseRow.unpack(twin).row.split if twin else None, 2, None, None, False)
-    row = earlier.row
-    was_capped = row.status == DROPPED and not row.sha256
-    seniority = 2 if was_capped else int(tuple(row.labels) != sample.labels)
-    is_same = (
-        not was_capped
-        and is_as_it_was(sample, sha256, row)
-        and _has_same_pictures(sample, carried, row)
-    )
-    return Standing(row.split, seniority, earlier.position, row.source_id, is_same)
-
-
-def is_as_it_was(sample: Sample, sha256: str | None, row: ManifestRow) -> bool:
-    """A row that was derived from a record does not know its annotations as the input has them."""
-    annotations = annotations_digest(sample)
-    return (
-        (row.id, row.sha256, tuple(row.labels)) == (sample.id, sha256, sample.labels)
-        and row.annotations_digest == annotations
-        and row.group == (None if sample.group is None else str(sample.group))
-        and bool(annotations or row.summands or not row.stored_annotations_digest)
-        and (not sample.problem or sample.problem == (row.reason, row.detail))
-    )
-
-
-def foresee(samples: Batch) -> Counter[str]:
-    """The counts of `changes.between`, and of `WRITTEN`, if reading brings no surprise."""
-    counts: Counter[str] = Counter()
-    columns = samples.items(), samples["sha256"], map(unpacked, samples["own"])
-    for sample, sha256, earlier, carried in zip(*columns, _carried_checksums(samples), strict=True):
-        old = earlier.row if earlier else None
-        row = ManifestRow.of(sample, WRITTEN, sha256=sha256, picture_checksums=carried)
-        if sample.problem or (old and not old.is_written and old.sha256 and old.sha256 == sha256):
-            continue
-        # Where the old row cannot tell, annotations that are still there count as the same.
-        stored = row.annotations_digest
-        if old and stored and old.annotations_digest in (None, stored):
-            stored = old.stored_annotations_digest or stored
-        counts.update(
-            [WRITTEN, *changes.between(old, row._replace(stored_annotations_digest=stored))]
-        )
-    return counts
+    old = manifest.riding_along(rows, OLD)
+    applies = is_from_data_set(rows) & manifest.is_written(old)
+    if not applies.any():
+        return applies
+    before, now = old["picture_checksums"], rows[f"{STORED}picture_checksums"]
+    files = (tables.as_key(each["source"], each["source_version"]) for each in (old, rows))
+    has_both = tables.is_known(before) & tables.is_known(now)
+    return applies & ~np.where(has_both, tables.are_equal(before, now), tables.are_equal(*files))

@@ -4,73 +4,68 @@ A folder that is half synced, or a disk that is not mounted, looks just like a d
 So an update that loses much stops, unless the user accepts it.
 """
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.dataset import changes, manifest
+from beam_pipeline.dataset.manifest import MISSING, OLD
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.sample.batches import Batch
-from beam_pipeline.selection.base import BaseRow
+from beam_pipeline.sample import tables
 from beam_pipeline.sources.findings import Diagnostics
 
 # An update stops if it loses more than this many images, and more than this share of them.
 _MOST_IMAGES, _LARGEST_SHARE = 10, 0.1
 
-# For each kind of annotation: its field in a sample and in a manifest row, and the options whose
-# change asks for its removal.
+# For each kind of annotation, these are the options whose change asks for its removal.
 _KINDS = {
-    "labels": ("labels", ("input_format", "label_column", "label_pattern")),
-    "boxes": ("objects", ("input_format", "box_columns")),
-    "captions": ("captions", ("input_format", "caption_column")),
+    "labels": ("input_format", "label_column", "label_pattern"),
+    "boxes": ("input_format", "box_columns"),
+    "captions": ("input_format", "caption_column"),
 }
-# A column that says whether a sample had boxes before any class was dropped.
-_HAD_BOXES = "had_boxes"
 # Keys of `Diagnostics.suspicious`.
 _LEFT, _LOST, _KEPT = "left the input", "lost its {}", "kept its {}"
 
 
-def before_class_edits(samples: Batch) -> Batch:
-    """Marks the samples that have boxes, since those that a flag drops are no loss."""
-    return samples.with_columns(**{_HAD_BOXES: list(map(bool, samples["objects"]))})
+def count_losses(rows: pa.Table) -> Diagnostics:
+    """Counts the base's images that are gone, and those that keep or lose their annotations."""
+    found, old, is_pending = (
+        Diagnostics(),
+        manifest.riding_along(rows, OLD),
+        manifest.is_pending(rows),
+    )
 
+    def count(key: str, ids: tables.Column) -> None:
+        if len(ids):
+            found.suspicious[key] += len(ids)
+            found.examples[key] = min(tables.values(ids))
 
-def count_left(packed_rows: Iterable[bytes]) -> Diagnostics:
-    """Counts the written images among rows of the base that no file matches any more."""
-    found = Diagnostics()
-    for packed in packed_rows:
-        row = BaseRow.unpack(packed).row
-        if row.is_written:
-            found.count(found.suspicious, _LEFT, row.id)
+    was_written = is_pending & manifest.is_written(old)
+    # An annotation or a link may still name an image whose file is not there.
+    is_missing = was_written & tables.is_in(rows["reason"], [MISSING])
+    has_left = is_missing | tables.is_in(rows["change"], [changes.REMOVED])
+    count(_LEFT, compute.coalesce(old["id"], rows["id"]).filter(has_left))
+    had, has = _annotated(old), _annotated(rows)
+    # Boxes that a flag has dropped are no loss.
+    has["boxes"] = tables.mask(rows["had_boxes"])
+    for kind in _KINDS:
+        is_kept = is_pending & tables.is_known(old["id"]) & has[kind]
+        found.suspicious[_KEPT.format(kind)] = int(is_kept.sum())
+        is_lost = was_written & ~tables.is_known(rows["reason"]) & had[kind] & ~has[kind]
+        count(_LOST.format(kind), old["id"].filter(is_lost))
     return found
 
 
-def count_lost_annotations(samples: Batch) -> Diagnostics:
-    """Counts, for each kind of annotation, the base's images that keep it and that lose it."""
-    found = Diagnostics()
-    has_now = {kind: samples[field] for kind, (field, _) in _KINDS.items()}
-    if _HAD_BOXES in samples:
-        has_now["boxes"] = samples[_HAD_BOXES]
-    own, is_same, problems = samples["own"], samples["is_same"], samples["problem"]
-    known = [number for number, packed in enumerate(own) if packed]
-    for kind, values in has_now.items():
-        found.suspicious[_KEPT.format(kind)] = sum(map(bool, itertools.compress(values, own)))
-    for number in known:
-        if is_same[number]:
-            continue
-        row = BaseRow.unpack(own[number]).row
-        if not row.is_written:
-            continue
-        if problems[number]:
-            # An annotation or a link still names the image, but its file is not there.
-            if problems[number][0] == "missing":
-                found.count(found.suspicious, _LEFT, row.id)
-            continue
-        for kind, (field, _) in _KINDS.items():
-            if getattr(row, field) and not has_now[kind][number]:
-                found.count(found.suspicious, _LOST.format(kind), row.id)
-    return found
+def _annotated(rows: pa.Table) -> dict[str, np.ndarray]:
+    return {
+        "labels": manifest.list_lengths(rows["labels"]) > 0,
+        "boxes": tables.numbers(rows["objects"]) > 0,
+        "captions": tables.numbers(rows["captions"]) > 0,
+    }
 
 
 def check_removals(diagnostics: Diagnostics, base: Stats, options: WriteOptions) -> None:
@@ -132,7 +127,7 @@ def _kinds_lost(counts: Counter[str], base: Stats, options: WriteOptions) -> lis
     if included & {"masks", "keypoints"}:
         included.add("boxes")
     kinds = []
-    for kind, (_, flags) in _KINDS.items():
+    for kind, flags in _KINDS.items():
         is_asked_for = any(options.recorded[flag] != earlier[flag] for flag in flags)
         lost, kept = counts[_LOST.format(kind)], counts[_KEPT.format(kind)]
         if kind in included and not is_asked_for and _is_many(lost, lost + kept):

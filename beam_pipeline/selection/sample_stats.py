@@ -1,91 +1,96 @@
-"""Counts over all samples, taken before any image is read."""
+"""Counts over all images, taken before any is read."""
 
-import itertools
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from beam_pipeline.dataset import keys, manifest
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Sample, column_types, frames
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample import column_types, tables
 
 MOST_CLASSES = 100_000
 # TPU input pipelines carry `image/source_id` as a float32, which is exact below this.
 ID_LIMIT = 2**24
-
-
-def classes_of(samples: Batch) -> Sequence[tuple[str, ...]]:
-    """`Sample.classes` of each."""
-    labels, objects = samples["labels"], samples["objects"]
-    if not any(objects):
-        return labels
-    return [
-        tuple(dict.fromkeys([*names, *(box[0] for box in boxes)])) if boxes else names
-        for names, boxes in zip(labels, objects, strict=True)
-    ]
+# This has the column that is summed for each key of `SampleStats.annotations`.
+_SUMMED = {
+    "boxes": "objects",
+    "implausible": "implausible_boxes",
+    "masks": "masks",
+    "captions": "captions",
+    "class masks": "has_class_mask",
+}
 
 
 @dataclass
 class SampleStats:
-    """Splits are None for samples that have none yet."""
+    """Splits are None for images that have none yet."""
 
     images: Counter[str | None] = field(default_factory=Counter)
     classes: Counter[str] = field(default_factory=Counter)
     # The first image of each class, for error messages.
     examples: dict[str, str] = field(default_factory=dict)
+    # These are the classes before any edit. They are gathered only if there are edits.
+    classes_as_read: set[str] = field(default_factory=set)
     with_several_labels: int = 0
     grouped: int = 0
-    # How many boxes, implausible boxes, masks, captions and class masks there are.
     annotations: Counter[str] = field(default_factory=Counter)
     most_keypoints: int = 0
     column_types: dict[str, str] = field(default_factory=dict)
+    # These are the ids that start or end with white space.
+    padded_ids: set[str] = field(default_factory=set)
     # One bit for each id that a source gave.
-    _ids: bytearray = field(default_factory=bytearray)
+    _ids: int = 0
 
-    def add(self, samples: Batch) -> None:
-        self.images.update(samples["split"])
-        by_labels = Counter(samples["labels"])
-        self.with_several_labels += sum(n for labels, n in by_labels.items() if len(labels) > 1)
-        self.grouped += len(samples) - samples["group"].count(None)
-        classes = classes_of(samples)
-        first = dict(sorted(zip(classes, samples["id"], strict=True), reverse=True))
-        for names, count in Counter(classes).items():
-            for name in names:
-                self._count_class(name, count, first[names])
-        if any(samples["objects"]) or any(samples["captions"]) or any(samples["class_mask"]):
-            for sample in samples.items():
-                self._count_annotations(sample)
-        for name, value in itertools.chain.from_iterable(samples["columns"]):
-            self._widen_column(name, column_types.type_of(value))
-        for number in set(samples["source_id"]) - {None}:
-            if 0 <= number < ID_LIMIT:
-                self._ids = self._ids or bytearray(ID_LIMIT // 8)
-                self._ids[number >> 3] |= 1 << (number & 7)
+    def add(self, rows: pa.Table | set[str]) -> None:
+        """Counts the rows that are pending, or adds names to `classes_as_read`."""
+        if isinstance(rows, set):
+            self.classes_as_read |= rows
+            return
+        rows = rows.filter(manifest.is_pending(rows))
+        self.images.update(tables.counts(rows["split"]))
+        self.with_several_labels += int((manifest.list_lengths(rows["labels"]) > 1).sum())
+        self.grouped += len(rows) - rows["group"].null_count
+        self.padded_ids.update(name for name in tables.values(rows["id"]) if name != name.strip())
+        self._count_classes(rows)
+        for name, column in _SUMMED.items():
+            self.annotations[name] += compute.sum(rows[column]).as_py() or 0
+        self.most_keypoints = int(
+            tables.numbers(rows["keypoints"]).max(initial=self.most_keypoints)
+        )
+        for key in manifest.user_columns(rows):
+            for type_name in set(map(column_types.type_of, tables.counts(rows[key].drop_null()))):
+                self._widen_column(key.removeprefix(keys.COLUMN_PREFIX), type_name)
+        given = map(int, tables.values(rows["input_id"].drop_null()))
+        if numbers := [number for number in given if 0 <= number < ID_LIMIT]:
+            is_given = np.zeros(max(numbers) + 1, bool)
+            is_given[numbers] = True
+            self._ids |= int.from_bytes(np.packbits(is_given, bitorder="little").data, "little")
+
+    def _count_classes(self, rows: pa.Table) -> None:
+        rows = rows.select(["id", "labels", "object_labels"]).sort_by("id")
+        classes = manifest.classes_of(rows)
+        codes, firsts, counts = np.unique(classes.codes, return_index=True, return_counts=True)
+        examples = tables.values(rows["id"].take(classes.rows[firsts]))
+        for code, count, example in zip(codes, counts.tolist(), examples, strict=True):
+            self._count_class(classes.names[code], count, example)
 
     def merge(self, other: Self) -> None:
         self.images.update(other.images)
+        self.classes_as_read |= other.classes_as_read
         self.with_several_labels += other.with_several_labels
         self.grouped += other.grouped
         self.annotations.update(other.annotations)
         self.most_keypoints = max(self.most_keypoints, other.most_keypoints)
+        self.padded_ids |= other.padded_ids
+        self._ids |= other._ids
         for name, type_name in other.column_types.items():
             self._widen_column(name, type_name)
         for name, count in other.classes.items():
             self._count_class(name, count, other.examples[name])
-        if other._ids:
-            union = int.from_bytes(self._ids) | int.from_bytes(other._ids)
-            self._ids = bytearray(union.to_bytes(ID_LIMIT // 8))
-
-    def _count_annotations(self, sample: Sample) -> None:
-        counts = self.annotations
-        counts["boxes"] += len(sample.objects)
-        counts["implausible"] += frames.implausible_before_reading(sample)
-        counts["captions"] += len(sample.captions)
-        counts["class masks"] += sample.class_mask is not None
-        for instance in sample.objects:
-            counts["masks"] += bool(instance.mask)
-            self.most_keypoints = max(self.most_keypoints, len(instance.keypoints) // 3)
 
     def _widen_column(self, name: str, type_name: str) -> None:
         self.column_types[name] = column_types.wider(
@@ -111,4 +116,4 @@ class SampleStats:
 
     @property
     def source_ids_are_unique(self) -> bool:
-        return int.from_bytes(self._ids).bit_count() == self.total
+        return self._ids.bit_count() == self.total

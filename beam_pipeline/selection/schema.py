@@ -2,11 +2,13 @@
 
 import copy
 import re
+from collections.abc import Iterable
 
 from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.dataset import migration
+from beam_pipeline.dataset.manifest import CLASS_DROPPED
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import hashing
 from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection import checks, class_edits
@@ -23,18 +25,19 @@ def decide_schema(
     edits: ClassEdits | None = None,
 ) -> Schema:
     dropped = findings.diagnostics.dropped
-    if dropped and dropped.total() - dropped[class_edits.CLASS_DROPPED] == stats.total:
+    if dropped and dropped.total() - dropped[CLASS_DROPPED] == stats.total:
         raise checks.nothing_left(dropped, options.input, findings.diagnostics.warnings)
     if not stats.total:
         raise DataError(_nothing_found(findings.diagnostics, options))
     if options.layout == "kaggle":
         _check_kaggle(stats, options)
     metadata, counts = copy.copy(findings.metadata), stats.annotations
-    old, given = tuple(base.classes if base else ()), given_class_names(options)
+    seen = {*(stats.classes_as_read if edits else stats.classes), *metadata.declared_classes}
+    old = tuple(_classes_of_base(base, seen, edits, options)) if base else ()
+    given = given_class_names(options)
     if edits:
         class_edits.edit_metadata(metadata, edits)
         given = given if set(given) >= stats.classes.keys() else edits.of_names(given)
-        old = old if base and _has_these_edits(base, options) else edits.of_names(old)
     classes = _vocabulary(stats, metadata, old, given)
     return Schema(
         classes=classes,
@@ -47,15 +50,40 @@ def decide_schema(
         column_types=dict(sorted(stats.column_types.items())),
         keypoint_mirrors=metadata.keypoint_mirrors if stats.most_keypoints else (),
         class_edits=edits,
+        renamed_classes=_renamed({*seen, *(base.renamed_classes if base else ())}, edits),
         captions=counts["captions"] > 0,
     )
 
 
-def _has_these_edits(base: Stats, options: SelectionOptions) -> bool:
-    """Its classes are then what they made, and must not be edited twice."""
-    names = "rename_classes", "keep_classes", "drop_classes"
-    pairs = ((base.options.get(name), getattr(options, name)) for name in names)
-    return all(hashing.digest(old) == hashing.digest(new) for old, new in pairs)
+def _renamed(names: Iterable[str], edits: ClassEdits | None) -> dict[str, str]:
+    """Returns the new name of each of these classes that has one."""
+    renames = edits.renames if edits else {}
+    return {name: renames[name] for name in sorted(names) if renames.get(name, name) != name}
+
+
+def _classes_of_base(
+    base: Stats, seen: set[str], edits: ClassEdits | None, options: SelectionOptions
+) -> list[str]:
+    """Returns the base's classes under their new names. `seen` are the input's, before any edit.
+
+    No class changes its number. One that is dropped, or merged into another, leaves its own empty.
+    """
+    renames = edits.renames if edits else {}
+    earlier = migration.renamed_classes(base, options.rename_classes, renames)
+    names = sorted({*seen, *earlier, *renames})
+    pairs = [(earlier.get(name, name), renames.get(name, name)) for name in names]
+    staying = {before for before, now in pairs if before == now}
+    new_names = {before: now for before, now in reversed(pairs) if before not in staying}
+    moves = {name: new_names[name] for name in base.classes if name in new_names}
+    # A name that another number has, or keeps after all, is not free.
+    while True:
+        taken, blocked = {name for name in base.classes if name not in moves}, []
+        for before, now in moves.items():
+            blocked += [before] if now in taken else []
+            taken.add(now)
+        if not blocked:
+            return [moves.get(name, name) for name in base.classes]
+        moves = {before: now for before, now in moves.items() if before not in blocked}
 
 
 def _check_kaggle(stats: SampleStats, options: SelectionOptions) -> None:

@@ -1,16 +1,18 @@
-"""What `plan` learns from metadata: exact counts, and a seeded sample to encode."""
+"""Draws a seeded sample of the images, from which `encoding.trials` estimates the whole."""
 
-import bisect
-import itertools
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Self
 
-from beam_pipeline.dataset.write_stats import WriteStats
-from beam_pipeline.sample import Sample, hashing
-from beam_pipeline.sample.split_names import TRAIN
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline.dataset import manifest
+from beam_pipeline.dataset.samples import to_samples
+from beam_pipeline.sample import tables
 from beam_pipeline.selection import units
+from beam_pipeline.selection.lineage import is_from_data_set
 from beam_pipeline.storage import members
 
 # Stored sizes of photos vary by about a third, so 200 put the mean within about 5%.
@@ -21,39 +23,36 @@ _DOOMED = -1
 _UNREAD = -2
 
 
-class _Drawn(NamedTuple):
-    place: int
-    sample: Sample
-
-
 @dataclass
 class Band:
     """Files within a factor of two in size, which cost about the same. Counted by split."""
 
     images: Counter[str] = field(default_factory=Counter)
     source_bytes: Counter[str] = field(default_factory=Counter)
-    _drawn: list[_Drawn] = field(default_factory=list)
+    # These rows have the lowest values in their column `draw`.
+    drawn: pa.Table | None = None
 
     @property
     def weight(self) -> int:
         """Its bytes. Annotation files give no sizes, and then each image weighs the same."""
         return self.source_bytes.total() or self.images.total()
 
-    def offer(self, drawn: _Drawn) -> None:
-        bisect.insort(self._drawn, drawn, key=lambda each: each.place)
-        del self._drawn[_MOST_IMAGES:]
+    def offer(self, rows: pa.Table | None) -> None:
+        if offered := [each for each in (self.drawn, rows) if each is not None]:
+            order = [("draw", "ascending"), ("id", "ascending")]
+            self.drawn = tables.concat(offered).sort_by(order)[:_MOST_IMAGES]
 
     def merge(self, other: Self) -> None:
         self.images.update(other.images)
         self.source_bytes.update(other.source_bytes)
-        for drawn in other._drawn:
-            self.offer(drawn)
+        self.offer(other.drawn)
 
-    def first(self, count: int) -> list[Sample]:
-        """Fewer if they are large, which an annotation file's images show only now."""
-        samples = units.look_up(each.sample for each in self._drawn[:count])
-        ends = list(itertools.accumulate(sample.size for sample in samples))
-        return samples[: max(_FEWEST_IMAGES, bisect.bisect_right(ends, _MOST_BYTES))]
+    def first(self, count: int) -> pa.Table:
+        """Returns fewer if they are large, which an annotation file's images show only now."""
+        assert self.drawn is not None
+        rows = units.with_versions(self.drawn[:count])
+        affordable = np.cumsum(tables.numbers(rows["source_bytes"])) <= _MOST_BYTES
+        return rows[: max(_FEWEST_IMAGES, affordable.sum())]
 
 
 @dataclass
@@ -62,28 +61,29 @@ class SizeSampler:
 
     seed: int
     bands: defaultdict[int, Band] = field(default_factory=lambda: defaultdict(Band))
-    # The images, classes and annotations of each split.
-    totals: WriteStats = field(default_factory=WriteStats)
 
-    def add(self, sample: Sample) -> None:
-        split = sample.split or TRAIN
-        versions = sample.version, sample.class_mask and sample.class_mask.version
-        is_unread = members.UNREAD in versions and not sample.problem
-        number = _DOOMED if sample.problem else _UNREAD if is_unread else sample.size.bit_length()
-        band = self.bands[number]
-        band.images[split] += 1
-        band.source_bytes[split] += sample.size
-        if not is_unread:
-            band.offer(_Drawn(hashing.position("plan", self.seed, sample.id), sample))
-        if not sample.problem:
-            self.totals.count_image(split, sample.labels)
-            self.totals.counts.update((split, f"object/{each.label}") for each in sample.objects)
-            self.totals.counts[split, "held/masks"] += sum(bool(o.mask) for o in sample.objects)
-            self.totals.counts[split, "held/class_masks"] += sample.class_mask is not None
-            self.totals.counts[split, "held/captions"] += len(sample.captions)
+    def add(self, rows: pa.Table) -> None:
+        sizes, draws = (
+            tables.numbers(rows["source_bytes"]),
+            tables.quick_hashes(rows["id"], self.seed),
+        )
+        # The exponent of a number is its count of bits.
+        numbers = np.where(_is_unread(rows), _UNREAD, np.frexp(sizes)[1])
+        numbers[tables.is_known(rows["reason"])] = _DOOMED
+        codes, splits = tables.codes(manifest.splits_of(rows))
+        rows, pending = (
+            rows.append_column("draw", [draws]),
+            np.flatnonzero(manifest.is_pending(rows)),
+        )
+        for number, places in tables.group_rows(numbers[pending]):
+            band, own = self.bands[number], pending[places]
+            for code, of_split in tables.group_rows(codes[own]):
+                band.images[splits[code]] += len(of_split)
+                band.source_bytes[splits[code]] += int(sizes[own[of_split]].sum())
+            if number != _UNREAD:
+                band.offer(rows.take(own[np.argsort(draws[own])[:_MOST_IMAGES]]))
 
     def merge(self, other: Self) -> None:
-        self.totals.merge(other.totals)
         for number, band in other.bands.items():
             self.bands[number].merge(band)
 
@@ -91,12 +91,19 @@ class SizeSampler:
     def can_draw(self) -> bool:
         return _UNREAD not in self.bands or any(number >= 0 for number in self.bands)
 
-    def draw(self) -> list[tuple[Band, list[Sample]]]:
+    @property
+    def has_stored_pictures(self) -> bool:
+        """Returns whether some of the images come from a data set, whose pictures are kept."""
+        return any(
+            band.drawn and is_from_data_set(band.drawn).any() for band in self.bands.values()
+        )
+
+    def draw(self) -> list[tuple[Band, pa.Table]]:
         """Some of each band, so that a few huge files among many small ones are not missed."""
         bands = [band for _, band in sorted(self.bands.items())]
         if _UNREAD in self.bands:
-            for drawn in (each for n in self.bands if n >= 0 for each in self.bands[n]._drawn):
-                self.bands[_UNREAD].offer(drawn)
+            for number in [each for each in self.bands if each >= 0]:
+                self.bands[_UNREAD].offer(self.bands[number].drawn)
         images = sum(band.images.total() for band in bands)
         size = sum(band.weight for band in bands)
         if images <= _MOST_IMAGES and size <= _MOST_BYTES:
@@ -108,3 +115,11 @@ class SizeSampler:
             return max(2, math.ceil(share * min(_MOST_IMAGES, affordable)))
 
         return [(band, band.first(wanted(band))) for band in bands]
+
+
+def _is_unread(rows: pa.Table) -> np.ndarray:
+    is_unread = tables.is_in(rows["source_version"], [members.UNREAD])
+    masked = np.flatnonzero(tables.mask(rows["has_class_mask"]))
+    for row, sample in zip(masked, to_samples(rows.take(masked)), strict=True):
+        is_unread[row] |= bool(sample.class_mask and sample.class_mask.version == members.UNREAD)
+    return is_unread

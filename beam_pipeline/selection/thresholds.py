@@ -1,99 +1,82 @@
-"""The k-th smallest hash of a class, found with no worker ever holding the class.
+"""Finds the k-th smallest hash of a class, so that exactly k of its images can go to one split.
 
-To give exactly k of a class's n images to a split, it is enough to know that hash. A histogram
-finds the bin that holds it, and sorting that one bin finds the hash.
+The hashes of a class meet on one worker, at about 20 bytes an image. The rows stay where they are.
 """
 
-import bisect
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from beam_pipeline.sample import hashing
-from beam_pipeline.sample.batches import Batch
+import numpy as np
+import pyarrow as pa
 
-# A hash's bin is its first 12 bits.
-_BELOW_THE_BIN = hashing.BITS - 12
+from beam_pipeline.sample import tables
 
-# A split and a class; either may be empty.
-Stratum = tuple[str, str]
-Thresholds = Mapping[Stratum, list[int]]
-# For each stratum, the bins that hold a threshold, and the ranks inside each.
-Wanted = Mapping[Stratum, Mapping[int, list[int]]]
+_IMAGES_PER_BUCKET = 500_000
+FREE = -1
+
+# Given a stratum, the number of its free images and the number pinned to each target, this returns
+# the ranks at which the next target starts.
+RanksOf = Callable[[str, int, Counter[int]], list[int]]
 
 
-class Rank(NamedTuple):
-    row: int
-    stratum: Stratum
-    # The members of a group share one.
-    place: int
+class Thresholds(dict[str, np.ndarray]):
+    """The thresholds of each stratum: of images that are ranked together, such as a class."""
+
+    merge = dict.update
 
 
 class Ranked(NamedTuple):
-    samples: Batch
-    # None, one or several for each sample.
-    ranks: Batch
+    """Rows, with the places that they have in their strata."""
 
-
-def pinned_place(number: int) -> int:
-    """For a sample whose target is settled. It lies below all hashes, in a bin for that target."""
-    return ~number << _BELOW_THE_BIN
-
-
-def pinned_target(place: int) -> int:
-    return ~(place >> _BELOW_THE_BIN)
-
-
-def take_pinned(histogram: Counter[int]) -> Counter[int]:
-    """Removes those bins, and gives the count for each target."""
-    return Counter({~number: histogram.pop(number) for number in list(histogram) if number < 0})
+    rows: pa.Table
+    # Each `row` has none, one or several. The members of a group share a `place`. `pinned` is the
+    # number of a target that is settled already, or `FREE`.
+    ranks: pa.Table
 
 
 def ranked(
-    samples: Batch, rows: Sequence[int], strata: Sequence[Stratum], places: Sequence[int]
+    rows: pa.Table,
+    numbers: np.ndarray,
+    strata: tables.Column,
+    places: np.ndarray,
+    pinned: np.ndarray | int = FREE,
 ) -> Ranked:
-    columns = {"row": rows, "stratum": strata, "place": places}
-    return Ranked(samples, Batch(Rank, len(rows), columns))
+    targets = np.full(len(numbers), pinned, np.int32)
+    return Ranked(
+        rows, pa.table({"row": numbers, "stratum": strata, "place": places, "pinned": targets})
+    )
 
 
-def histograms(items: Ranked) -> Iterator[tuple[Stratum, Counter[int]]]:
-    bins = defaultdict(list)
-    for stratum, place in zip(items.ranks["stratum"], items.ranks["place"], strict=True):
-        bins[stratum].append(place >> _BELOW_THE_BIN)
-    return ((stratum, Counter(its)) for stratum, its in bins.items())
+def deal(items: Ranked, images: int) -> Iterator[tuple[int, pa.Table]]:
+    """Divides ranks among buckets, so that each stratum is whole in one."""
+    ranks = items.ranks.drop_columns("row")
+    codes, strata = tables.codes(ranks["stratum"])
+    buckets = tables.quick_hashes(tables.array(strata, pa.string()))
+    ranks = tables.with_columns(ranks, {"stratum": ranks["stratum"].dictionary_encode()})
+    return tables.partition(ranks, buckets[codes] % (1 + images // _IMAGES_PER_BUCKET))
 
 
-def add_up(histograms: Iterable[Counter[int]]) -> Counter[int]:
-    total: Counter[int] = Counter()
-    for histogram in histograms:
-        total.update(histogram)
-    return total
+def find(bucket: Iterable[pa.Table], ranks_of: RanksOf) -> Thresholds:
+    """Returns, for each rank, the place below which that many lie, as nearly as groups allow."""
+    ranks, found = tables.concat(bucket), Thresholds()
+    strata = ranks["stratum"].combine_chunks()
+    places, pinned = ranks["place"].to_numpy(), ranks["pinned"].to_numpy()
+    names = tables.values(strata.dictionary)
+    for code, members in tables.group_rows(tables.numbers(strata.indices)):
+        counts = Counter(dict(zip(*np.unique(pinned[members], return_counts=True), strict=True)))
+        wanted = ranks_of(names[code], int(counts.pop(FREE, 0)), counts)
+        distinct, weights = np.unique(places[members[pinned[members] == FREE]], return_counts=True)
+        firsts = np.searchsorted(np.cumsum(weights) - weights / 2, wanted)
+        found[names[code]] = distinct[firsts[firsts < len(distinct)]]
+    return found
 
 
-def locate(histogram: Counter[int], ranks: list[int]) -> dict[int, list[int]]:
-    """The bins that hold the ranks, and the ranks inside each. Those past the end are left out."""
-    if not histogram:
-        return {}
-    bins, weights = zip(*sorted(histogram.items()), strict=True)
-    starts, found = [0, *itertools.accumulate(weights)], defaultdict(list)
-    for rank in ranks:
-        if (place := bisect.bisect_right(starts, rank) - 1) < len(bins):
-            found[bins[place]].append(rank - starts[place])
-    return dict(found)
-
-
-def in_wanted_bins(items: Ranked, wanted: Wanted) -> Iterable[tuple[tuple[Stratum, int], Counter]]:
-    members: defaultdict[tuple[Stratum, int], Counter[int]] = defaultdict(Counter)
-    for stratum, place in zip(items.ranks["stratum"], items.ranks["place"], strict=True):
-        if (number := place >> _BELOW_THE_BIN) in wanted[stratum]:
-            members[stratum, number][place] += 1
-    return members.items()
-
-
-def thresholds_in_bin(members: Counter[int], ranks: list[int]) -> list[int]:
-    """For each rank, the hash below which that many lie, as nearly as groups allow."""
-    places, weights = zip(*sorted(members.items()), strict=True)
-    ends = itertools.accumulate(weights)
-    middles = [end - weight / 2 for end, weight in zip(ends, weights, strict=True)]
-    return [(*places, places[-1] + 1)[bisect.bisect_left(middles, rank)] for rank in ranks]
+def targets(ranks: pa.Table, thresholds: Thresholds) -> np.ndarray:
+    """Returns the number of the target of each rank: how many thresholds its place has reached."""
+    codes, strata = tables.codes(ranks["stratum"])
+    places, found = ranks["place"].to_numpy(), np.zeros(len(ranks), int)
+    for code, members in tables.group_rows(codes):
+        found[members] = np.searchsorted(thresholds[strata[code]], places[members], "right")
+    pinned = ranks["pinned"].to_numpy()
+    return np.where(pinned == FREE, found, pinned)

@@ -6,8 +6,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+import pyarrow as pa
+
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Box, Sample
+from beam_pipeline.sample import Box, Sample, tables
 
 
 def checked(sample: Any) -> Sample:
@@ -46,10 +48,13 @@ def _wrong(sample: Sample, value: str, fix: str) -> DataError:
     return DataError(f"The sample {sample.id!r} has {value}.\n{fix}")
 
 
-def refuse_repeats(image_id: str, its_uris: Iterable[str]) -> tuple[()]:
-    if (uris := list(its_uris))[1:]:
-        raise DataError(
-            f"{len(uris):,} samples have the id {image_id!r}, such as those of "
-            f"{' and '.join(sorted(uris)[:2])}.\nGive each sample an id of its own."
-        )
-    return ()
+def refuse_repeats(bucket: Iterable[pa.Table]) -> None:
+    """Raises DataError if an id comes twice. All rows with one id must be in the bucket."""
+    rows = tables.concat(bucket)
+    for image_id, count in sorted(tables.counts(rows["id"]).items()):
+        if count > 1:
+            uris = tables.values(rows["source"].filter(tables.is_in(rows["id"], [image_id])))
+            raise DataError(
+                f"{count:,} samples have the id {image_id!r}, such as those of "
+                f"{' and '.join(sorted(uris)[:2])}.\nGive each sample an id of its own."
+            )

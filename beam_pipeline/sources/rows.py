@@ -2,7 +2,7 @@
 
 import posixpath
 import unicodedata
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from beam_pipeline.config.views import SourceOptions
@@ -56,19 +56,17 @@ class AnnotationRow(NamedTuple):
         """Rows meet files by name alone, so that a row need not know its image's folder."""
         return key_of(self.uri.rpartition("/")[2])
 
-    def plain(self) -> tuple[Any, ...]:
-        objects, declared = tuple(map(tuple, self.objects)), self.declared and tuple(self.declared)
-        return *self[:_OBJECTS], objects, declared, *self[_OBJECTS + 2 :]
-
-    @classmethod
-    def from_plain(cls, *values: Any) -> Self:
-        objects, declared = values[_OBJECTS : _OBJECTS + 2]
-        typed = tuple(map(as_box, objects)), declared and DeclaredSize(*declared)
-        return cls._make((*values[:_OBJECTS], *typed, *values[_OBJECTS + 2 :]))
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Boxes pickle several times faster as plain tuples.
+        boxes = tuple(map(tuple, self.objects))
+        return _with_boxes, (self[:_OBJECTS], boxes, self[_OBJECTS + 1 :])
 
 
-# `declared` follows it.
 _OBJECTS = AnnotationRow._fields.index("objects")
+
+
+def _with_boxes(before: tuple, boxes: tuple, after: tuple) -> AnnotationRow:
+    return tuple.__new__(AnnotationRow, (*before, tuple(map(as_box, boxes)), *after))
 
 
 class FileEntry(NamedTuple):
@@ -90,17 +88,16 @@ class FileEntry(NamedTuple):
 
 
 class RecordRow(NamedTuple):
-    """A sample from a file of records. It is complete, but its id may not be unique."""
+    """An image from a file of records. It is complete, but its id may not be unique."""
 
-    id: str
+    # These are columns of the manifest.
+    row: dict[str, Any]
     # Its file and its place there, which are unique.
     place: str
-    # `Sample.plain`
-    values: tuple[Any, ...]
 
     @property
     def key(self) -> bytes:
-        return self.id.encode(errors="surrogatepass")
+        return self.row["id"].encode(errors="surrogatepass")
 
 
 Joinable = AnnotationRow | FileEntry | RecordRow

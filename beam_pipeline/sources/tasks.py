@@ -2,15 +2,16 @@
 
 import abc
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
+
+import pyarrow as pa
 
 from beam_pipeline import storage
-from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.rows import Joinable
 
-# The samples of a batch are complete. Annotation rows and listed files meet in the join first.
-Result = Batch | Finding | Joinable
+# A table has complete rows. Annotation rows and listed files meet in the join first.
+Result: TypeAlias = pa.Table | Finding | Joinable
 
 
 class Task(abc.ABC):

@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import itertools
 import pkgutil
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from beam_pipeline.storage.base import Backend
 from beam_pipeline.storage.local import LocalDisk
+from beam_pipeline.threads import look_ahead
 
 _Arguments = ParamSpec("_Arguments")
 _Item = TypeVar("_Item")
@@ -96,11 +96,12 @@ def overlapped(
     call: Callable[[_Item], _Result], items: Iterable[_Item], at_once: int = _REQUESTS_AT_ONCE
 ) -> Iterator[_Result]:
     """`map` for calls that wait on storage: many at once, in order, in bounded memory."""
-    remaining = iter(items)
     pool = ThreadPoolExecutor(at_once, "storage", MOUNTED.set, (MOUNTED.get(),))
     try:
-        while batch := list(itertools.islice(remaining, 8 * _REQUESTS_AT_ONCE)):
-            yield from pool.map(call, batch)
+        for future in look_ahead(
+            lambda item: pool.submit(call, item), items, 8 * _REQUESTS_AT_ONCE
+        ):
+            yield future.result()
     except Exception:
         # No write may land after the caller has seen the failure.
         pool.shutdown(cancel_futures=True)

@@ -1,16 +1,17 @@
 """How one data set differs from another, image by image."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
 from rich.console import RenderableType
 from rich.text import Text
 
-from beam_pipeline.dataset import changes, manifest_files, published
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset import changes, manifest, manifest_files, published
 from beam_pipeline.dataset.stats import Changes, Stats
+from beam_pipeline.sample import tables
 from beam_pipeline.storage import csv_file
 from beam_pipeline.tools.tables import add_row, table
 from beam_pipeline.tools.text import printable, shortened
@@ -31,27 +32,29 @@ class Diff(Changes):
 
 class ImageChange(NamedTuple):
     names: list[str]
-    old: ManifestRow | None
-    new: ManifestRow | None
+    # These are its rows. Where it has none, each value is None.
+    old: dict[str, Any]
+    new: dict[str, Any]
 
     @property
     def id(self) -> str:
-        return next(row.id for row in (self.new, self.old) if row)
+        return self.new["id"] or self.old["id"]
 
 
 def compare(old_folder: str, new_folder: str) -> tuple[Diff, list[ImageChange]]:
     """The images that differ are sorted by id."""
-    counts, images = Counter[str](), []
     with published.one_version(old_folder), published.one_version(new_folder):
         old, new = published.read_stats(old_folder), published.read_stats(new_folder)
-        old_rows, new_rows = _rows(old_folder, old), _rows(new_folder, new)
-        if _pictures_may_differ(old, new):
-            old_rows = _with_checksums(old_rows, old_folder, old)
-            new_rows = _with_checksums(new_rows, new_folder, new)
-        for pair in changes.match(old_rows, new_rows):
-            counts.update(names := changes.between(*pair))
-            if names not in ([], [changes.UNCHANGED]):
-                images.append(ImageChange(names, *pair))
+        complete = ["picture_checksums"] if _pictures_may_differ(old, new) else []
+        before, after = _side_by_side(
+            _rows(old_folder, old, complete), _rows(new_folder, new, complete)
+        )
+    changed = changes.between(before, after)
+    counts, differs = changes.count(changed), ~tables.is_in(changed, [None, changes.UNCHANGED])
+    names = map(str.split, tables.values(changed.filter(differs)))
+    images = map(
+        ImageChange, names, *(tables.dicts(rows.filter(differs)) for rows in (before, after))
+    )
     shared = sorted(old.options.keys() & new.options.keys())
     found = Diff(
         **changes.summed(counts, new.counts.written, new.classes, old).model_dump(),
@@ -64,10 +67,17 @@ def compare(old_folder: str, new_folder: str) -> tuple[Diff, list[ImageChange]]:
     return found, sorted(images, key=lambda image: image.id)
 
 
-def _rows(folder: str, stats: Stats) -> Iterator[ManifestRow]:
-    for rows in manifest_files.read_manifest(folder, stats, _COMPARED):
-        for values in zip(*map(manifest_files.as_list, rows.columns), strict=True):
-            yield ManifestRow(**dict(zip(_COMPARED, values, strict=True)))
+def _rows(folder: str, stats: Stats, complete: list[str]) -> pa.Table:
+    rows = tables.concat(manifest_files.read_manifest(folder, stats, _COMPARED, complete=complete))
+    return rows.filter(~manifest.has_status(rows, manifest.REMOVED))
+
+
+def _side_by_side(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Returns the old and the new row of each image that either version has."""
+    matches = changes.match(old, new)
+    gone = np.flatnonzero(changes.unmatched(len(old), matches))
+    own = np.append(np.arange(len(new)), np.full(len(gone), -1))
+    return tables.take(old, np.append(matches, gone)), tables.take(new, own)
 
 
 def _pictures_may_differ(old: Stats, new: Stats) -> bool:
@@ -77,32 +87,19 @@ def _pictures_may_differ(old: Stats, new: Stats) -> bool:
     return is_copy or any(other_options)
 
 
-def _with_checksums(
-    rows: Iterator[ManifestRow], folder: str, stats: Stats
-) -> Iterator[ManifestRow]:
-    """Fills in from the shards the checksums that an earlier release's manifest lacks."""
-    derived: dict[str, str | None] = {}
-    for row in rows:
-        if row.is_written and not row.picture_checksums and not stats.feature_map:
-            if not derived:
-                of_shards = _rows(folder, stats.model_copy(update={"manifest": []}))
-                derived = {each.id: each.picture_checksums for each in of_shards}
-            row = row._replace(picture_checksums=derived.get(row.id))
-        yield row
-
-
 def write_csv(images: list[ImageChange], path: str) -> None:
     csv_file.write_csv(path, itertools.chain([_HEADER], map(_line, images)))
 
 
 def _line(image: ImageChange) -> list[str]:
     names = " ".join(name for name in image.names if name != changes.UNCHANGED)
-    reason = image.new.reason if image.new else None
-    return [image.id, names, *_cells(image.new)[1:], *_cells(image.old), reason or ""]
+    return [image.id, names, *_cells(image.new)[1:], *_cells(image.old), image.new["reason"] or ""]
 
 
-def _cells(row: ManifestRow | None) -> list[str]:
-    return [row.id, row.split or "", "|".join(row.labels)] if row and row.is_written else [""] * 3
+def _cells(row: dict[str, Any]) -> list[str]:
+    if row["status"] != manifest.WRITTEN:
+        return [""] * 3
+    return [row["id"], row["split"], "|".join(row["labels"])]
 
 
 def describe(found: Diff, images: list[ImageChange]) -> Iterator[RenderableType]:

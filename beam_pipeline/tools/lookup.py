@@ -11,32 +11,37 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import containers, derived_rows, layout, manifest_files, published
-from beam_pipeline.dataset.manifest import WRITTEN
-from beam_pipeline.dataset.manifest_files import RECORDS
+from beam_pipeline.dataset import containers, derived_rows, keys, layout, manifest_files, published
+from beam_pipeline.dataset.manifest import REMOVED, WRITTEN
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import tables
 from beam_pipeline.tools.inspect import short_values
 from beam_pipeline.tools.tables import add_row, table
 from beam_pipeline.tools.text import printable
 
 _IGNORED = "ignored"
 # Said in the first line, shown below, or of use only to a program.
-_NOT_IN_THE_TABLE = {"id", "status", "reason", "detail", RECORDS, "record_keys", "summands"}
+_NOT_IN_THE_TABLE = {"id", "status", "reason", "detail", "records"}
+_NOT_IN_THE_TABLE |= {"record_keys", "stat_counts", "stat_moments"}
 _MOST_SUGGESTED, _MOST_CANDIDATES, _VALUE_WIDTH = 3, 1000, 200
 
 
 def find_row(folder: str, stats: Stats, name: str) -> dict[str, Any]:
     """By its id, or by the address of its source. An ignored file gets a short row too."""
-    name, alike = manifest_files.as_text(name), list[str]()
+    name, alike, removed = tables.as_text(name), list[str](), []
     stem = posixpath.splitext(posixpath.basename(name))[0]
     for rows in manifest_files.read_manifest(folder, stats):
         for column in ("id", "source"):
-            if (place := compute.index(rows[column], name).as_py()) >= 0:
-                return rows.slice(place, 1).to_pylist()[0]
+            for row in tables.dicts(rows.filter(tables.is_in(rows[column], [name]))):
+                if row["status"] != REMOVED:
+                    return row
+                removed.append(row)
         ids = rows["id"].filter(compute.match_substring(rows["id"], stem, ignore_case=True))
         alike = sorted(alike + ids.to_pylist(), key=len)[:_MOST_CANDIDATES]
+    if removed:
+        return removed[0]
     for path, reason in derived_rows.read_list(folder, layout.IGNORED, _ignored):
         if path == name:
             return {"id": name, "status": _IGNORED, "reason": reason}
@@ -53,16 +58,19 @@ def _ignored(line: dict[str, Any]) -> list[tuple[str, str]]:
 
 def describe(row: dict[str, Any], folder: str) -> Iterator[RenderableType]:
     why = f" ({': '.join(filter(None, [row['reason'], row.get('detail')]))})"
+    if row["status"] == REMOVED:
+        why = " (it has left the input)"
     yield Text(printable(f"{row['id']} was {row['status']}{why * (row['status'] != WRITTEN)}."))
     grid = table("Column", "Value", text_columns=2)
     for column, value in row.items():
         if column not in _NOT_IN_THE_TABLE and value not in (None, []):
-            add_row(grid, column, ", ".join(value) if isinstance(value, list) else str(value))
+            text = ", ".join(value) if isinstance(value, list) else str(value)
+            add_row(grid, column.removeprefix(keys.COLUMN_PREFIX), text)
     yield from ("", grid, "") if grid.row_count else ()
-    for place in row.get(RECORDS) or ():
+    for place in row.get("records") or ():
         where = f"{place['length']:,} bytes from byte {place['offset']:,} of {place['shard']}"
         yield Text(printable(f"Its record at {place['size']}: {where}"))
-    for place in (row.get(RECORDS) or ())[:1]:
+    for place in (row.get("records") or ())[:1]:
         grid = table("Key", f"Value at {place['size']}", text_columns=2)
         for key, values in _read_record(folder, row["id"], place).features.items():
             add_row(grid, key, short_values(key, values, _VALUE_WIDTH))

@@ -113,7 +113,7 @@ def _estimates(plan: Estimate) -> Iterator[str]:
     yield f"Stored as: {stored}{fit}, {config.layout} layout"
     yield (
         f"Estimated size: {byte_size(plan.bytes_out)} in {shards}, from "
-        f"{byte_size(plan.bytes_in)} of images (by a sample of {len(plan.trials):,})"
+        f"{byte_size(plan.bytes_in)} of images (by a sample of {len(plan.tried):,})"
     )
     cores = counted(plan.cores, "core")
     yield f"Estimated time: {duration(plan.seconds)} on {cores} of this machine"

@@ -1,12 +1,11 @@
 """What `convert` would refuse or warn of, and what else a user would regret."""
 
-import functools
 import os
 from collections.abc import Iterator
 
 from beam_pipeline.dataset.changes import UNCHANGED
 from beam_pipeline.dataset.commits import Commit
-from beam_pipeline.dataset.manifest import REJECTED, ManifestRow
+from beam_pipeline.dataset.manifest import REJECTED
 from beam_pipeline.dataset.side_files import side_files
 from beam_pipeline.dataset.stats import Duplicates, Shard
 from beam_pipeline.errors import DataError, OutputError
@@ -14,12 +13,11 @@ from beam_pipeline.sample.geometry import Size, fit_geometry
 from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.stops import StopError
 from beam_pipeline.tools.balance import balance_warnings
-from beam_pipeline.tools.estimate import Estimate
+from beam_pipeline.tools.estimate import Estimate, Row
 from beam_pipeline.tools.text import by_reason, byte_size, counted, shortened
 from beam_pipeline.writing import overwrite, questions, replaced, validation
-from beam_pipeline.writing.identity import WantedDataset
+from beam_pipeline.writing.decision import Decision
 from beam_pipeline.writing.summary import build_stats
-from beam_pipeline.writing.update import Update
 
 # Shares of the images. Most sets of photos have a few small ones, and a few stray PNGs.
 _MANY_UPSCALED, _MANY_SPRITES = 0.1, 0.25
@@ -29,9 +27,10 @@ _SPRITE_MODES = {"mode/P", "mode/PA", "mode/RGBA", "mode/LA"}
 
 
 def add_warnings(
-    plan: Estimate, last: Commit | None, wanted: WantedDataset, update: Update | None
+    plan: Estimate, decision: Decision, last: Commit | None, difference: overwrite.Difference
 ) -> None:
-    """`last` is the output's last commit. `wanted` needs its units only if there is one."""
+    """`last` is the output's last commit."""
+    wanted, update = decision.wanted, decision.update
     options, spec, needed = wanted.options, wanted.spec, []
     stats = None
     if plan.rows():
@@ -40,7 +39,7 @@ def add_warnings(
             for split, size, count, _ in plan.shards
             for _ in range(count)
         ]
-        stats = build_stats(options, spec, plan.findings, plan.totals, Duplicates(), shards)
+        stats = build_stats(wanted, plan.findings, plan.totals, Duplicates(), shards)
         stats.warnings += update.warnings(spec) if update else ()
         plan.warnings, needed = list(stats.warnings), list(side_files(stats))
         try:
@@ -53,7 +52,8 @@ def add_warnings(
     try:
         if update:
             plan.totals.counts[TRAIN, f"{REJECTED}/{UNCHANGED}"] = update.base.stats.counts.rejected
-        questions.ask_before_encoding(wanted, plan.findings, update)
+        decision.ask()
+        questions.ask_about_columns(spec.schema.column_types, wanted)
         validation.validate(plan.totals, plan.images, options)
         plan.warnings += _rejects(plan)
         if stats:
@@ -62,12 +62,11 @@ def add_warnings(
         plan.warnings.append(f"convert would stop: {error.message}")
         plan.would_fail = True
     except DataError as error:
-        by_sample = f", to judge by {len(plan.trials):,} images" * (len(plan.trials) < plan.images)
+        by_sample = f", to judge by {len(plan.tried):,} images" * (len(plan.tried) < plan.images)
         plan.warnings.append(f"convert would fail{by_sample}: {error.message}")
         plan.would_fail = True
     if options.output == os.devnull:
         return
-    difference = functools.partial(update.difference, wanted) if update else wanted.difference
     try:
         state = overwrite.check(
             options.output, last, difference, options.overwrite, needed, options.is_in_place
@@ -88,8 +87,8 @@ def _some(share: float) -> str:
     return "Nearly all images" if share > 0.97 else f"About {share:.0%} of the images"
 
 
-def _source_size(row: ManifestRow) -> Size:
-    return Size(row.source_width or 0, row.source_height or 0)
+def _source_size(row: Row) -> Size:
+    return Size(row["source_width"], row["source_height"])
 
 
 def _upscaling(plan: Estimate) -> Iterator[str]:
@@ -106,11 +105,12 @@ def _upscaling(plan: Estimate) -> Iterator[str]:
             )
 
 
-def _is_sprite(row: ManifestRow) -> bool:
-    if row.source_format not in ("PNG", "GIF", "WEBP"):
+def _is_sprite(row: Row) -> bool:
+    if row["source_format"] not in ("PNG", "GIF", "WEBP"):
         return False
     return (
-        bool(row.sums().counts.keys() & _SPRITE_MODES) or max(_source_size(row)) <= _LARGEST_SPRITE
+        bool(dict(row["stat_counts"]).keys() & _SPRITE_MODES)
+        or max(_source_size(row)) <= _LARGEST_SPRITE
     )
 
 
@@ -127,7 +127,7 @@ def _growth(plan: Estimate) -> Iterator[str]:
     config = plan.config
     if not plan.bytes_in or plan.bytes_out < _FAR_LARGER * plan.bytes_in:
         return
-    jpeg_sources = plan.share_like(lambda row: row.source_format in ("JPEG", "MPO"))
+    jpeg_sources = plan.share_like(lambda row: row["source_format"] in ("JPEG", "MPO"))
     fixes = {
         "a smaller --image_size": config.image_size,
         "fewer sizes": config.image_size[1:],
@@ -144,7 +144,7 @@ def _growth(plan: Estimate) -> Iterator[str]:
 
 def _rejects(plan: Estimate) -> Iterator[str]:
     if reasons := plan.totals.section("reject"):
-        about = "About " * (len(plan.trials) < plan.images)
+        about = "About " * (len(plan.tried) < plan.images)
         heading = f"{about}{reasons.total():,} of {counted(plan.images, 'image')} would be rejected"
         examples = (f"{shortened(each.id)}: {each.detail}" for each in plan.totals.reject_examples)
         yield "\n  ".join([f"{heading} ({by_reason(reasons)}).", *examples])

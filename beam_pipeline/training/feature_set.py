@@ -2,15 +2,24 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from beam_pipeline import storage
-from beam_pipeline.dataset import example, framing, keys, layout, manifest_files
+from beam_pipeline.dataset import (
+    example,
+    framing,
+    keys,
+    layout,
+    manifest,
+    manifest_files,
+    migration,
+)
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.manifest import WRITTEN, ManifestRow
-from beam_pipeline.dataset.stats import Feature, FeatureMap, ImageSize, Shard, Stats
-from beam_pipeline.encoding.parts import Encoded, Part
+from beam_pipeline.dataset.stats import FORMAT_VERSION, Feature, FeatureMap, ImageSize, Shard, Stats
+from beam_pipeline.encoding.parts import AddFrames, Part, own_spans
 from beam_pipeline.writing.manifest import shard_starts
 from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
@@ -19,17 +28,20 @@ ParsedRecord = dict[str, list[Any]]
 _PICTURES = (keys.ENCODED, keys.KAGGLE_IMAGE)
 # Kaggle's folder names promise JPEGs, so a feature set always has the standard layout.
 _STANDARD_KEYS = {keys.KAGGLE_ID: keys.FILENAME, keys.KAGGLE_CLASS: keys.LABEL}
-# Totals and rows come from the source, so a part's footer needs lengths alone.
-_NO_ROW = ManifestRow("", WRITTEN)
 
 
 def _without_picture(by_key: dict[str, Any]) -> dict[str, Any]:
     return {_STANDARD_KEYS.get(k, k): value for k, value in by_key.items() if k not in _PICTURES}
 
 
-def part_item(record: ParsedRecord, features: bytes) -> Encoded:
-    payload = example.serialize(_without_picture(record) | {keys.FEATURES: features})
-    return Encoded(_NO_ROW, [framing.frame(payload)])
+def fill_part(items: Iterable[tuple[ParsedRecord, bytes]], add: AddFrames) -> pa.Table:
+    """Makes a record of each source record and its features. The rows hold only their lengths."""
+    rows = []
+    for record, features in items:
+        payload = example.serialize(_without_picture(record) | {keys.FEATURES: features})
+        add(frames := [framing.frame(payload)])
+        rows.append({"status": manifest.WRITTEN, "spans": own_spans(frames)})
+    return manifest.from_dicts(rows)
 
 
 def feature_stats(
@@ -40,7 +52,7 @@ def feature_stats(
     schema[keys.FEATURES] = Feature(dtype="bytes", is_list=False, records=source.counts.written)
     stored = source.sizes[size]
     changes = {
-        "format_version": 1,
+        "format_version": FORMAT_VERSION,
         "container": "tfrecord",
         "layout": "standard",
         "sizes": {size: ImageSize(width=stored.width, height=stored.height)},
@@ -73,14 +85,18 @@ def staged_manifest(
     """The source's rows, with the places of their new records, which are in the same order."""
     lengths = {split: _lengths(its) for split, its in parts.items()}
     offsets, numbers = Counter[str](), Counter[str]()
-    for table in manifest_files.read_manifest(source, stats):
-        written, group, places = table.filter(manifest_files.is_written(table)), "left-out", []
+    columns, complete = (
+        manifest_files.column_types_of(stats.features),
+        migration.user_columns(stats),
+    )
+    for table in manifest_files.read_manifest(source, stats, complete=["sharpness", *complete]):
+        written, group, places = table.filter(manifest.is_written(table)), "left-out", []
         if len(written):
             group = written["split"][0].as_py()
             own = list(itertools.islice(lengths[group], len(written)))
             places = [shard_starts(plans[group])[0].places(offsets[group], own)]
             offsets[group] += sum(own)
-        data = manifest_files.to_parquet([manifest_files.with_places(table, places)])
+        data = manifest_files.to_parquet([manifest_files.with_places(table, places)], columns)
         yield transaction.stage(layout.manifest_path(group, numbers[group]), data)
         numbers[group] += 1
 

@@ -19,7 +19,7 @@ from beam_pipeline.dataset import published
 from beam_pipeline.dataset.commits import Commit
 from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.stats import FeatureMap, Stats
-from beam_pipeline.encoding.parts import Encoded, Part, PartsFolder
+from beam_pipeline.encoding.parts import Part, PartsFolder
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.reading.examples import default_fit
@@ -170,7 +170,9 @@ class _Work:
         length = steps * self.batch_size
         for first in range(0, self.source.splits[split].count, length):
             path, own = folder.path_of(content, split, first, length), islice(batches, steps)
-            footer, _ = folder.ensure(path, 1, self._items(own))
+            footer, _ = folder.ensure(
+                path, 1, functools.partial(feature_set.fill_part, self._items(own))
+            )
             for _ in own:  # Those of a part that an earlier run made.
                 pass
             yield Part.of(path, (split, first), footer)
@@ -187,13 +189,13 @@ class _Work:
             self.progress.advance(count, self.source.counts.written)
             yield list(islice(records, count)), batch["image"].numpy()
 
-    def _items(self, batches: Iterable[_Batch]) -> Iterator[Encoded]:
+    def _items(self, batches: Iterable[_Batch]) -> Iterator[tuple[ParsedRecord, bytes]]:
         dtype = np.dtype(self.features.dtype).newbyteorder("<")
         for records, images in batches:
             maps = self.infer(images)[: len(records)]
             self._check_fit(maps)
             for record, numbers in zip(records, maps.astype(dtype), strict=True):
-                yield feature_set.part_item(record, numbers.tobytes())
+                yield record, numbers.tobytes()
 
     def _check_fit(self, maps: np.ndarray) -> None:
         if not (largest := float(np.abs(maps).max())) <= float(np.finfo(self.features.dtype).max):

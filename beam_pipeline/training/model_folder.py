@@ -116,9 +116,7 @@ def save_model(folder: str, model: Any, card: ModelCard) -> None:
 def save_card(folder: str, card: ModelCard) -> None:
     if card.classes:
         write(folder, CLASSES, class_lines(card.classes))
-    # A folder that the first release reads rightly keeps its version.
-    version = 2 if card.features or card.members or card.kind == "detector" else 1
-    write_json(folder, CARD, card.model_dump(mode="json") | {"format_version": version})
+    write_json(folder, CARD, card.model_dump(mode="json") | {"format_version": FORMAT_VERSION})
 
 
 def _rewrite_policy(source: str, target: str, old: str, new: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.dataset import migration
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.annotations import mask_kinds
 from beam_pipeline.encoding.annotations.class_masks import PADDING
@@ -14,7 +15,6 @@ from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout.class_names import read_names
 from beam_pipeline.stops import StopError, Way
-from beam_pipeline.writing.identity import predates_rasters
 
 _FLAGS = ("rename_classes", "keep_classes", "drop_classes")
 
@@ -69,7 +69,7 @@ def ask_about_mask_numbers(
     is_inherited = base and (base.options.get("mask_values") or {}) == mapping
     if base and is_inherited:
         has_same_edits = all(options.recorded[flag] == base.options.get(flag) for flag in _FLAGS)
-        if has_same_edits and (_renumbers(mapping) or not predates_rasters(base)):
+        if has_same_edits and (_renumbers(mapping) or not migration.has_unchecked_pixels(base)):
             return
         if _renumbers(mapping) and _has_edits(base.options):
             raise _outdated_mapping_stop(options)

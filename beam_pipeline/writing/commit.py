@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import commits, layout
-from beam_pipeline.dataset.commits import Commit, StagedFile, UnitDigests
+from beam_pipeline.dataset.commits import Commit, StagedFile
 from beam_pipeline.dataset.published import files_present
 from beam_pipeline.errors import AlreadyExistsError, NotFoundError, OutputError, StorageError
 from beam_pipeline.storage import scratch
@@ -54,9 +54,17 @@ def settle(output: str) -> None:
         _roll_forward(output, last)
 
 
-def publish(transaction: Transaction, files: list[StagedFile], units: list[UnitDigests]) -> None:
+def try_to_finish(output: str) -> bool:
+    """Returns whether it published what a killed run had claimed. `begin` reports any failure."""
+    last = commits.last(output)
+    with contextlib.suppress(UnfinishedCommit, OutputError):
+        return bool(last and is_unfinished(output, last) and _roll_forward(output, last))
+    return False
+
+
+def publish(transaction: Transaction, files: list[StagedFile]) -> None:
     """Claims the folder for these files, `stats.json` among them, and puts them in place."""
-    commit = _claim(transaction, files, units)
+    commit = _claim(transaction, files)
     try:
         _finish(transaction.output, commit)
     except (NotFoundError, OutputError, UnfinishedCommit):
@@ -65,7 +73,7 @@ def publish(transaction: Transaction, files: list[StagedFile], units: list[UnitD
             raise
 
 
-def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDigests]) -> Commit:
+def _claim(transaction: Transaction, files: list[StagedFile]) -> Commit:
     output, path = transaction.output, commits.path_of(transaction.output, transaction.number)
     if not storage.stat(path):
         with transaction.watching_for_conflict():
@@ -81,7 +89,6 @@ def _claim(transaction: Transaction, files: list[StagedFile], units: list[UnitDi
                 run=transaction.id,
                 fingerprint=transaction.fingerprint,
                 files=files,
-                units=units,
                 replaces={name: present[name].version for name in sorted(old)},
             )
             record = transaction.stage(transaction.id, commit.model_dump_json().encode())
@@ -124,13 +131,14 @@ def _files_before_the_claim(
     names = [file.name for file in files]
     present = files_present(output)
     refuse_foreign_files(output, present, last, names)
-    if last and _has_staged_files(output, last):
+    if last and is_unfinished(output, last):
         _delete_work(output, last.number)
         present = files_present(output)
     return present
 
 
-def _has_staged_files(output: str, commit: Commit) -> bool:
+def is_unfinished(output: str, commit: Commit) -> bool:
+    """Returns whether a commit still has staged files."""
     staged = storage.walk(storage.join(output, work_folder(commit.number), "staged"))
     return any(True for _ in staged)
 
@@ -152,7 +160,7 @@ def _has_report(output: str, present: dict[str, Entry]) -> bool:
 
 def _roll_forward(output: str, commit: Commit) -> bool:
     """Finishes a commit that a killed run left. True if there was anything left to do."""
-    if not _has_staged_files(output, commit):
+    if not is_unfinished(output, commit):
         _clear(output, commit)
         _clean_up(output, commit.number)
         return False

@@ -2,18 +2,17 @@
 
 import bisect
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import layout, manifest_files
+from beam_pipeline.dataset import layout, manifest_files, spans
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.manifest import DROPPED, ManifestRow
 from beam_pipeline.dataset.manifest_files import ShardStarts
 from beam_pipeline.encoding.parts import Part
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample import tables
 from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
 
@@ -58,8 +57,11 @@ def _between(shards: ShardStarts, start: int, end: int) -> ShardStarts:
     return ShardStarts(shards.size, shards.paths[near], shards.starts[near])
 
 
-def stage_manifest(transaction: Transaction, plan: ManifestPlan) -> StagedFile:
-    return transaction.stage(plan.path, manifest_files.to_parquet(_tables(transaction, plan)))
+def stage_manifest(
+    transaction: Transaction, plan: ManifestPlan, user_columns: Mapping[str, str]
+) -> StagedFile:
+    data = manifest_files.to_parquet(_tables(transaction, plan), user_columns)
+    return transaction.stage(plan.path, data)
 
 
 def _tables(transaction: Transaction, plan: ManifestPlan) -> Iterator[pa.Table]:
@@ -68,25 +70,9 @@ def _tables(transaction: Transaction, plan: ManifestPlan) -> Iterator[pa.Table]:
         parts = plan.parts[first : first + _PARTS_AT_ONCE]
         read = storage.overlapped if storage.is_remote(transaction.output) else map
         with transaction.watching_for_conflict():
-            footers = list(read(Part.read_footer, parts))
-        places = []
+            rows = tables.concat(read(Part.read_rows, parts))
+        lengths, places = spans.lengths(rows, len(parts[0].spans)), []
         for size, shards in enumerate(plan.shards):
-            lengths = [length for each in footers for length in each.lengths[size] if length]
-            places.append(shards.places(offsets[size], lengths))
-            offsets[size] += sum(lengths)
-        pieces = zip(*(footer.columns for footer in footers), strict=True)
-        columns = [list(itertools.chain.from_iterable(column)) for column in pieces]
-        yield manifest_files.as_table(columns, places)
-
-
-def stage_dropped(transaction: Transaction, number: int, shares: Iterable[Batch]) -> StagedFile:
-    """For samples that were never read. Their batches have the column `reason`."""
-    samples = Batch.join(shares)
-    rows = [
-        ManifestRow.of(sample, DROPPED, reason=reason)
-        for sample, reason in zip(samples.items(), samples["reason"], strict=True)
-    ]
-    table = manifest_files.of_rows(sorted(rows, key=lambda row: row.id))
-    return transaction.stage(
-        layout.manifest_path(DROPPED, number), manifest_files.to_parquet([table])
-    )
+            places.append(shards.places(offsets[size], lengths[:, size]))
+            offsets[size] += int(lengths[:, size].sum())
+        yield manifest_files.with_places(rows, places)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from beam_pipeline.dataset import layout, side_files
-from beam_pipeline.dataset.commits import StagedFile, UnitDigests
+from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.writing import commit
@@ -12,7 +12,7 @@ from beam_pipeline.writing.transaction import Transaction
 
 def publish_dataset(
     transaction: Transaction,
-    staged: Iterable[Shard | StagedFile | UnitDigests],
+    staged: Iterable[Shard | StagedFile],
     describe: Callable[[list[Shard]], Stats],
 ) -> Stats:
     """`staged` is all that the run made, in any order. `describe` gives its `stats.json`."""
@@ -26,8 +26,7 @@ def publish_dataset(
     stats.manifest = [file.name for file in files if layout.is_manifest(file.name)]
     texts = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
     files += [transaction.stage(name, data) for name, data in texts.items()]
-    units = sorted(item for item in items if isinstance(item, UnitDigests))
-    commit.publish(transaction, sorted(files, key=_name), units)
+    commit.publish(transaction, sorted(files, key=_name))
     return stats
 
 

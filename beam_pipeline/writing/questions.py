@@ -2,18 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.dataset import keys
+from beam_pipeline.dataset import keys, manifest
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.selection import removals
 from beam_pipeline.sources.findings import Findings
 from beam_pipeline.sources.layout import roles
 from beam_pipeline.writing.identity import WantedDataset
-from beam_pipeline.writing.update import Update
 
 _KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
 _NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>"}
@@ -21,21 +20,35 @@ _NO_CLASS = re.compile("(?i)(jpeg)?(images?|imgs?)|masks|annotations")
 _NAMES_SHOWN = 5
 
 
-def ask_before_encoding(wanted: WantedDataset, findings: Findings, update: Update | None) -> None:
+def ask_before_encoding(wanted: WantedDataset, findings: Findings) -> None:
     """Raises the first stop that shows before any image is read."""
-    options, classes = wanted.options, wanted.spec.schema.classes
-    if update:
-        removals.check_removals(findings.diagnostics, update.base.stats, options)
+    options, classes, base = wanted.options, wanted.spec.schema.classes, wanted.base
+    if base:
+        removals.check_removals(findings.diagnostics, base.stats, options)
     # A class that the base has, or that --class_names lists, is one that the user means.
     if options.recorded["class_names"]:
         return
-    new_classes = set(classes) - set(update.base.stats.classes if update else ())
+    new_classes = set(classes) - set(base.stats.classes if base else ())
     is_guessed = options.input_format == "auto" and not options.recorded["label_pattern"]
     if is_guessed and findings.metadata.input_formats == {"folders"}:
         _check_class_folders(sorted(new_classes), len(classes), options)
     if findings.metadata.input_formats != {"shardwright"}:
         _check_spellings(classes, new_classes, options)
         _check_placeholders(new_classes, options)
+
+
+def ask_about_columns(names: Iterable[str], wanted: WantedDataset) -> None:
+    """Stops where a user's column has the name of one of the manifest's own."""
+    known = wanted.base.stats.features if wanted.base else {}
+    for name in filter(manifest.clashes, names):
+        key = keys.COLUMN_PREFIX + name
+        if key not in known and "column_clash" not in wanted.options.accept:
+            raise stops.stop(
+                f"The column {name} of {wanted.options.input} would go into the manifest, which "
+                f"has a column {name.casefold()} of its own.",
+                stops.accepting("column_clash", f"To call it {key} there, as the records do"),
+                advice="Otherwise, give it another name in the input, or in the --transform.",
+            )
 
 
 def ask_before_publishing(stats: Stats, options: WriteOptions) -> None:

@@ -1,25 +1,19 @@
 """What `--overwrite` does to the label numbers and the splits that a folder's users rely on."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
-from beam_pipeline.dataset import changes, manifest_files
-from beam_pipeline.dataset.manifest import HashEntry
+import pyarrow as pa
+
+from beam_pipeline.dataset import changes, manifest, manifest_files
+from beam_pipeline.dataset.manifest import WRITTEN
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError, NotFoundError
-from beam_pipeline.sample import hashing
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample import tables
+from beam_pipeline.selection import lineage
 
-_IMAGES_PER_BUCKET = 50_000
-
-
-class OldImage(NamedTuple):
-    id: str
-    sha256: str | None
-    split: str
+_COMPARED = ["id", "sha256", "split"]
 
 
 def count_renumbered(old: Stats, spec: EncodeSpec) -> int:
@@ -27,33 +21,28 @@ def count_renumbered(old: Stats, spec: EncodeSpec) -> int:
     return len(changes.renumbered(old, *numbers))
 
 
-def old_images(folder: str, old: Stats) -> Iterator[Batch]:
-    """As far as they can be read: damage may be the very reason for the run."""
+def old_rows(folder: str, old: Stats) -> Iterator[tuple[int, pa.Table]]:
+    """Deals as many as can be read: damage may be the very reason for the run."""
     with contextlib.suppress(DataError, NotFoundError):
-        for table in manifest_files.read_manifest(folder, old, [*OldImage._fields, "status"]):
-            written = table.filter(manifest_files.is_written(table))
-            columns = {name: manifest_files.as_list(written[name]) for name in OldImage._fields}
-            yield Batch(OldImage, len(written), columns)
+        for rows in manifest_files.read_manifest(folder, old, [*_COMPARED, "status"]):
+            for bucket, share in deal(rows.filter(manifest.is_written(rows)), old):
+                yield bucket, lineage.as_old(share)
 
 
-def deal(images: Batch, old: Stats) -> list[tuple[int, Batch]]:
-    """Of old images, or of `HashEntry`s. By their bytes, so that a renamed one is known."""
-    has_hashes = old.manifest or old.layout != "kaggle"
-    keys = images["sha256" if has_hashes else "id"]
-    buckets = hashing.scatter(keys, 1 + old.counts.written // _IMAGES_PER_BUCKET)
-    return images.with_columns(key=keys).deal(buckets)
+def deal(written: pa.Table, old: Stats) -> Iterator[tuple[int, pa.Table]]:
+    """Divides rows among buckets by their bytes, so that a renamed image meets its old row."""
+    rows = written.select(_COMPARED).append_column("status", pa.repeat(WRITTEN, len(written)))
+    # Kaggle's records have no hashes.
+    if not old.manifest and old.layout == "kaggle":
+        rows = tables.with_columns(rows, {"sha256": rows["id"]})
+    return tables.by_hash(rows, rows["sha256"], lineage.bucket_count(old.counts.written))
 
 
-def count_moved(bucket: Iterable[Batch]) -> int:
-    shares, splits = list(bucket), defaultdict(set)
-    for old in (batch for batch in shares if batch.kind is OldImage):
-        for key, split in zip(old["key"], old["split"], strict=True):
-            splits[key].add(split)
-    return sum(
-        key in splits and unit[0] not in splits[key]
-        for new in shares
-        if new.kind is HashEntry
-        for key, unit in zip(new["key"], new["unit"], strict=True)
+def count_moved(bucket: Iterable[pa.Table]) -> int:
+    new, old = lineage.new_and_old(bucket)
+    matches = changes.by_content(old, new)
+    return int(
+        ((matches >= 0) & ~tables.are_equal(tables.take(old, matches)["split"], new["split"])).sum()
     )
 
 

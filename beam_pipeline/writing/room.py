@@ -1,26 +1,21 @@
 """Before a run encodes: whether the local disk has room for it, and where its parts go."""
 
-import contextlib
 import dataclasses
 import logging
-import math
 import posixpath
-import statistics
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich import filesize
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.encoding import carried
-from beam_pipeline.encoding.encoder import Encoder
-from beam_pipeline.encoding.fetch import StoredRecords
-from beam_pipeline.encoding.parts import Encoded, part_stem
+from beam_pipeline.encoding import trials
+from beam_pipeline.encoding.parts import part_stem
 from beam_pipeline.encoding.units import EncodeContext
 from beam_pipeline.errors import OutputError
-from beam_pipeline.selection.units import UnitSummary, WorkUnit, first_numbers
+from beam_pipeline.selection.size_sampler import SizeSampler
+from beam_pipeline.selection.units import UnitSummary, first_numbers
 from beam_pipeline.storage import disk, scratch
 from beam_pipeline.writing.transaction import Transaction
 from beam_pipeline.writing.update import Update
@@ -29,7 +24,6 @@ _log = logging.getLogger(__name__)
 
 # Some copy while others wait for the disk. To a bucket, each waits whole in the temporary folder.
 SHARDS_AT_ONCE = 4
-_TRIALS_PER_SPLIT = 100
 # A JPEG that is stored as PNG grows the most.
 _MOST_GROWTH = 20
 # What a record has beside its picture, and its rows in a part and in the manifest.
@@ -47,19 +41,12 @@ class ByteEstimate(NamedTuple):
         return ByteEstimate(*(factor * each for each in self))
 
 
-def head_of(unit: WorkUnit) -> Iterator[WorkUnit]:
-    """The first samples of a split. The order is shuffled, so they are a fair draw."""
-    if unit.summary.key[1] == 0:
-        rows = range(min(_TRIALS_PER_SPLIT, len(unit.batch)))
-        yield unit._replace(batch=unit.batch.take(rows))
-
-
 @dataclasses.dataclass(frozen=True)
 class Workload:
     options: WriteOptions
     context: EncodeContext
     units: Sequence[UnitSummary]
-    heads: Sequence[WorkUnit]
+    sampler: SizeSampler
     update: Update | None
     cores: int
 
@@ -71,7 +58,7 @@ class Workload:
         """Of the whole data set. No image is tried where any outcome would fit four times."""
         context, stored = self.context, self.context.spec.options
         pixels = sum(size.width * size.height for size in stored.image_size) * context.images
-        most = pixels * stored.channels or _MOST_GROWTH * context.source_bytes
+        most: float = pixels * stored.channels or _MOST_GROWTH * context.source_bytes
         most += _MOST_BYTES_BESIDE * (context.images + context.objects)
         if 4 * most < free:
             return ByteEstimate(0, most, most)
@@ -79,31 +66,16 @@ class Workload:
             old = self.update.base.stats
             each = sum(shard.frame_bytes for shard in old.shards) / old.counts.written
             return ByteEstimate(0.8, 1, 1.25).times(each * context.images)
-        return self._tried()
-
-    def _tried(self) -> ByteEstimate:
-        spec, counts, likely, variance = self.context.spec, Counter[str](), 0.0, 0.0
-        for unit in self.units:
-            counts[unit.key[0]] += unit.images
-        with contextlib.closing(Encoder(spec, self.cores)) as encoder:
-            for head in self.heads:
-                sizes = list(map(_size, carried.encode(encoder, spec, head, 1)))
-                count, mean = counts[head.summary.key[0]], statistics.fmean(sizes)
-                spread = statistics.stdev(sizes) if sizes[1:] else mean
-                likely += count * mean
-                variance += count * (count - len(sizes)) * spread**2 / len(sizes)
-        error = 3 * math.sqrt(variance)
+        likely, error = trials.total_bytes(
+            trials.run_trials(self.sampler, context.spec, self.cores)
+        )
         # A draw of few may have missed the rare large ones.
-        most = 1.25 * (likely + error) + _BYTES_PER_ROW * self.context.images
-        return ByteEstimate(likely - error, likely, most)
+        most = 1.25 * (likely + 3 * error) + _BYTES_PER_ROW * context.images
+        return ByteEstimate(likely - 3 * error, likely, most)
 
     def part_stems(self) -> set[str]:
         digest, numbers = self.context.spec.digest, first_numbers(self.units)
         return {part_stem(digest, u.digest, numbers[u.key].first) for u in self.units}
-
-
-def _size(item: Encoded) -> int:
-    return sum(map(len, item.frames)) + sum(span.length for span in item.borrowed)
 
 
 def _spelt(size: float) -> str:
@@ -127,7 +99,7 @@ def _check_output(transaction: Transaction, work: Workload) -> None:
     shards = built if work.options.append else 1
     records = work.record_bytes(free + reusable)
     # Parts may only point at the records of an input that is a data set.
-    parts = 0 if any(StoredRecords.carried_by(head.batch) for head in work.heads) else built
+    parts = 0 if work.sampler.has_stored_pictures else built
     needed, room = records.times(parts + shards), free + reusable
     if room < records.most * (built + shards) and others:
         room += sum(others.values())
@@ -163,7 +135,11 @@ def _with_local_parts(transaction: Transaction, work: Workload, folder: str) -> 
         for path in others:
             storage.delete(path)
     if disk.free_bytes(folder) + reusable - parts < floor:
-        largest = parts * max(unit.images for unit in work.units) / work.context.images
+        largest = (
+            parts
+            * max(unit.images for unit in work.units if not unit.is_left_out)
+            / work.context.images
+        )
         floor += min(parts, largest * (work.cores + 1))
         _log.info(
             "%s may lack room for all parts. The rest will go by way of the bucket, which is "

@@ -9,6 +9,8 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from beam_pipeline.config.views import EncodeOptions, FetchOptions, WriteOptions
+from beam_pipeline.dataset import migration
+from beam_pipeline.dataset.samples import to_samples
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding import survey
 from beam_pipeline.encoding.annotations import mask_kinds
@@ -19,7 +21,6 @@ from beam_pipeline.sample import masks
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.sources.findings import Findings
 from beam_pipeline.writing import class_stops, pixel_stops
-from beam_pipeline.writing.identity import predates_rasters
 from beam_pipeline.writing.overwrite import readable_stats
 
 _log = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def _is_misread(
     old: Stats, sample: Survey, options: WriteOptions, stored: EncodeOptions, fetching: FetchOptions
 ) -> bool:
     """Returns whether the sample has images that `old` holds wrongly, or had to reject."""
-    if not predates_rasters(old):
+    if not migration.has_unchecked_pixels(old):
         return False
     if survey.RASTER_FORMATS.isdisjoint(old.sources.formats) and not old.rejects:
         return False
@@ -93,21 +94,28 @@ def _is_misread(
     return bool(stop or found[raster.PACKED])
 
 
-def ask(settled: Settled, sample: Survey, schema: Schema, findings: Findings) -> None:
-    """Raises the stops about classes and masks that show before encoding."""
-    options, old, seen = settled.options, settled.old, sample.classes
+def ask(
+    settled: Settled, sample: Survey, seen: set[str], schema: Schema, findings: Findings
+) -> None:
+    """Raises the stops about classes and masks. `seen` are the classes before their edits."""
+    options, old = settled.options, settled.old
     if schema.class_edits and seen:
         names = {*seen, *findings.metadata.declared_classes}
         class_stops.ask_about_misspellings(names, schema.class_edits, options, old)
     if options.recorded["mask_values"] and not sample.masked:
         raise UsageError("--mask_values does nothing without --class_masks. Add that.")
     # A panoptic mask is drawn from its objects, so it follows their classes.
-    if all(masks.is_panoptic(each.objects) for each in sample.masked):
+    if all(masks.is_panoptic(each.objects) for each in to_samples(sample.masked)):
         return
     base = old if options.base else None
     class_stops.ask_about_mask_numbers(seen, findings.metadata, schema, options, base)
     # An older data set was never asked about its masks, and could pass for up to date.
     is_kept = base or not options.overwrite
-    if old and is_kept and predates_rasters(old) and not old.options.get("mask_values"):
+    if (
+        old
+        and is_kept
+        and migration.has_unchecked_pixels(old)
+        and not old.options.get("mask_values")
+    ):
         values = {int(value) for split in old.splits.values() for value in split.mask_pixels}
         pixel_stops.ask_about_mask_values(values, Counter(), options)

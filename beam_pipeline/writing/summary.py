@@ -3,10 +3,10 @@
 from collections import Counter
 
 from beam_pipeline import stops
-from beam_pipeline.config.views import EncodeOptions, WriteOptions
+from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset.containers import RecordKinds
+from beam_pipeline.dataset.manifest import REMOVED
 from beam_pipeline.dataset.stats import (
-    FORMAT_VERSION,
     Counts,
     Duplicates,
     Feature,
@@ -24,23 +24,23 @@ from beam_pipeline.encoding.spec import EncodeSpec, library_versions
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.sample.split_names import TEST, VALIDATION, split_order
 from beam_pipeline.sources.findings import Findings
+from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.warnings import find_warnings
 
 
 def build_stats(
-    options: WriteOptions,
-    spec: EncodeSpec,
+    wanted: WantedDataset,
     findings: Findings,
     totals: WriteStats,
     duplicates: Duplicates,
     shards: list[Shard],
 ) -> Stats:
-    stored, schema, diagnostics = spec.options, spec.schema, findings.diagnostics
+    stored, schema = wanted.spec.options, wanted.spec.schema
+    options, diagnostics = wanted.options, findings.diagnostics
     rejects, drops = totals.section("reject"), diagnostics.dropped + totals.section("drop")
     names = sorted({shard.split for shard in shards}, key=split_order)
     splits = {name: totals.split(name, schema.classes) for name in names}
     stats = Stats(
-        format_version=1 if stored.container == "tfrecord" else FORMAT_VERSION,
         container=stored.container,
         layout=stored.layout,
         input_format="+".join(sorted(findings.metadata.input_formats)),
@@ -77,6 +77,9 @@ def build_stats(
         relative_paths=options.relative_paths,
         accepted=[name for name in options.accept if name not in stops.ASKED_EACH_TIME],
         versions=library_versions(),
+        remembered=wanted.counts.rows[REMOVED],
+        renamed_classes=schema.renamed_classes,
+        exclude_digest=wanted.exclude_digest,
         shards=sorted(
             shards, key=lambda s: (stored.size_names.index(s.size), names.index(s.split), s.path)
         ),
@@ -100,9 +103,9 @@ def _feature_schema(totals: WriteStats) -> dict[str, Feature]:
 
 def _sizes(stored: EncodeOptions, schema: Schema, totals: WriteStats) -> dict[str, ImageSize]:
     fixed = schema.fit not in ("shorter", "longer")
-    sizes = {}
+    sizes, step = {}, len(totals.moments) // len(stored.size_names)
     for place, name in enumerate(stored.size_names):
-        mean, deviation = moments.mean_and_deviation(totals.moments[place])
+        mean, deviation = moments.mean_and_deviation(totals.moments[place * step :][:step])
         width, height = stored.image_size[place] if stored.image_size and fixed else (None, None)
         sizes[name] = ImageSize(
             width=width, height=height, channel_mean=mean, channel_std=deviation

@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import ImageFilter
 
-from beam_pipeline import audit, convert, update
-from beam_pipeline.encoding.image.looks import Sketch
-from tests.support.images import encoded, write
-
-
-def triangle(turn, ink=(200, 40, 40)):
-    image = Image.new("RGB", (400, 400), (230, 230, 200))
-    ImageDraw.Draw(image).regular_polygon((200, 200, 110), 3, turn, ink)
-    return image
+from beam_pipeline import audit, convert
+from beam_pipeline.dataset.sketches import Sketch
+from tests.support import released
+from tests.support.images import triangle
+from tests.support.records import read_manifest
 
 
 @pytest.mark.parametrize("ink", [(200, 40, 40), (20, 230, 20), (205, 205, 180)])
@@ -23,13 +19,8 @@ def test_a_drawing_is_sharp_at_any_angle_until_it_is_blurred(ink):
         assert Sketch.of(np.asarray(sharp.filter(ImageFilter.GaussianBlur(5)))).sharpness < 0.2
 
 
-def test_an_older_manifest_is_not_taken_at_its_word(tmp_path, monkeypatch):
-    write(tmp_path / "in/sharp.jpg", encoded(triangle(0)))
-    write(tmp_path / "in/soft.jpg", encoded(triangle(60).filter(ImageFilter.GaussianBlur(6))))
-    with monkeypatch.context() as older:
-        older.setattr("beam_pipeline.encoding.image.looks.second_look", lambda *_: 0.1)
-        older.setattr("beam_pipeline.encoding.pixels.is_blurry", lambda _: False)
-        convert(tmp_path / "in", tmp_path / "out", image_size=128)
-    suspects = audit(tmp_path / "out").suspects
-    assert [(each.id, each.issue) for each in suspects] == [("soft.jpg", "blurry")]
-    assert update(tmp_path / "out", drop="blurry").drops == {"blurry": 1}
+def test_an_older_manifest_is_not_taken_at_its_word(tmp_path):
+    old = released.DATA_SETS / "1-drawings"
+    assert all(row["sharpness"] < 0.2 for row in read_manifest(old).values())
+    assert [(each.id, each.issue) for each in audit(old).suspects] == [("soft.jpg", "blurry")]
+    assert convert(old, tmp_path / "out", drop="blurry").drops == {"blurry": 1}

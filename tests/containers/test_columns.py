@@ -6,13 +6,14 @@ import random
 
 import pytest
 
+from beam_pipeline import convert
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.layout.columns.labels import multi_hot_width
 from beam_pipeline.stops import StopError
 from tests.support import containers
 from tests.support.annotated import boxes, json_lines, lay_out
 from tests.support.containers import jpeg, pack, write_parquet
-from tests.support.records import read_records, read_stats
+from tests.support.records import read_manifest, read_records, read_stats
 from tests.support.stops import way_with, ways_on
 
 PHOTO = jpeg(0, (100, 50))
@@ -198,7 +199,7 @@ def test_pixel_boxes_stop_only_if_they_look_like_corners(tmp_path, read):
             "--box_columns=xmin,ymin,xmax,ymax",
         ),
         ({"cat": 1, "dog": 0}, "--label_column=cat,dog"),
-        ({"breed": "pug"}, "--label_column=breed"),
+        ({"kind": "pug"}, "--label_column=kind"),
     ],
 )
 def test_keys_that_look_like_annotations_are_not_dropped(tmp_path, read, row, way):
@@ -248,3 +249,50 @@ def test_plan_predicts_a_stop_and_the_printed_command_gives_numbers(tmp_path, cl
     assert cli(*way_with("--keep_columns", stopped.stderr)).returncode == 0
     ages = sorted(record["image/column/age"][0] for record in read_records(output))
     assert ages == [row["age"] for row in AGES] and read_stats(output)["classes"] == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "captions"),
+    [
+        ([{"Species": "owl"}, {"Species": "jay"}], [("owl",), ("jay",)], [(), ()]),
+        ([{"label": 0, "label_name": "owl"}], [("owl",)], [()]),
+        ([{"class": 2.0}, {"class": 10.0}], [("2",), ("10",)], [(), ()]),
+        ([{"tags": "['sea', 'sky']"}], [("sea", "sky")], [()]),
+        ([{"caption_1": "An owl.", "caption_2": "A bird."}], [()], [("An owl.", "A bird.")]),
+        ([{"category": "owl", "description": "It sits."}], [("owl",)], [("It sits.",)]),
+    ],
+)
+def test_names_and_cells_mean_the_same(read_rows, rows, labels, captions):
+    result = read_rows(rows)
+    assert (column(result, "labels"), column(result, "captions")) == (labels, captions)
+
+
+@pytest.mark.parametrize(
+    ("row", "flag"),
+    [({"label": "owl", "category": "bird"}, "label_column"), ({"tags": "a b"}, "label_separator")],
+)
+def test_what_is_unclear_in_one_is_unclear_in_all(read_rows, row, flag):
+    with pytest.raises(DataError, match=f"--{flag}"):
+        read_rows([row])
+
+
+def test_the_same_rows_give_the_same_data_set(tmp_path):
+    rows = [
+        {"species": "ab"[n % 2], "caption": f"Bird {n}.", "split": "test" if n < 2 else ""}
+        | {"age": n, "weight": n / 4, "site": f"s{n // 2}"}
+        for n in range(12)
+    ]
+    options = {"keep_columns": "age,weight", "group_by": "site", "splits": "train:0.6,val:0.4"}
+    shards = set()
+    for kind in ("csv", "jsonl", "parquet", "tfrecord"):
+        out = tmp_path / f"{kind}-out"
+        stats = convert(WRITERS[kind](tmp_path / kind, rows), out, image_size=8, **options)
+        shards.add(tuple((out / shard.path).read_bytes() for shard in stats.shards))
+        found = read_manifest(out)["03.jpg"]
+        assert [found[name] for name in ("labels", "group", "age", "weight")] == [
+            ["b"],
+            "s1",
+            3,
+            0.75,
+        ]
+    assert len(shards) == 1

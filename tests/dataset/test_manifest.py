@@ -13,8 +13,7 @@ import pytest
 from pyarrow import parquet
 
 from beam_pipeline import ShardwrightError, convert
-from beam_pipeline.dataset import manifest_files, published
-from beam_pipeline.dataset.manifest import ManifestRow
+from beam_pipeline.dataset import manifest, manifest_files, published
 from tests.support import released
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.records import name_of, read_manifest, read_records, read_shard, read_stats
@@ -139,9 +138,8 @@ def test_a_report_goes_with_its_data_set(root, tmp_path, cli, is_ours):
 
 
 def test_its_bytes_do_not_depend_on_how_the_rows_come():
-    rows = [ManifestRow(f"{number}.jpg", "rejected") for number in range(12_000)]
-    whole = manifest_files.of_rows(rows)
-    pieces = (manifest_files.of_rows(rows[at : at + 700]) for at in range(0, len(rows), 700))
-    data = manifest_files.to_parquet(pieces)
-    assert data == manifest_files.to_parquet([whole])
-    assert parquet.read_table(io.BytesIO(data))["id"].to_pylist() == [row.id for row in rows]
+    rows = [{"id": f"{number}.jpg", "status": "rejected"} for number in range(12_000)]
+    pieces = (manifest.from_dicts(rows[at : at + 700]) for at in range(0, len(rows), 700))
+    data = manifest_files.to_parquet(pieces, {})
+    assert data == manifest_files.to_parquet([manifest.from_dicts(rows)], {})
+    assert parquet.read_table(io.BytesIO(data))["id"].to_pylist() == [row["id"] for row in rows]

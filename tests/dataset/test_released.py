@@ -21,7 +21,7 @@ CONTENTS = {
     "1-masks": (8, {"image": (32, 32, 3), "boxes": (2, 4), "masks": (2, 32, 32)}),
     "1-features": (4, {"features": (6, 6, 4), "label": ()}),
 }
-CONTENTS |= dict.fromkeys(["2", "2-array_record", "2-webdataset"], CONTENTS["1"])
+CONTENTS |= dict.fromkeys(["2", "2-array_record", "2-webdataset", "3"], CONTENTS["1"])
 
 
 @pytest.fixture(params=CONTENTS)

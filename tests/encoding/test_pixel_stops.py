@@ -87,7 +87,7 @@ def test_four_bands_are_resized_without_regard_to_the_fourth(tmp_path):
 
 def test_an_update_does_not_keep_what_an_older_decoder_misread(tmp_path, monkeypatch):
     source = save(tmp_path / "in/a.tif", np.dstack([RAMP * 16] * 3))
-    monkeypatch.setattr("beam_pipeline.writing.identity.RASTER_LIBRARIES", {"a later library"})
+    monkeypatch.setattr("beam_pipeline.dataset.migration.has_unchecked_pixels", lambda _: True)
     with monkeypatch.context() as older:
         older.setattr("beam_pipeline.encoding.image.raster.findings", lambda *_: [])
         convert(source, tmp_path / "out")

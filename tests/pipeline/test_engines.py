@@ -148,13 +148,6 @@ def test_a_worker_processes_failure_is_printed_alone(here, convert):
 
 
 @pytest.mark.slow
-def test_a_dead_worker_process_ends_the_run(here, convert):
-    done = here.run(*convert("die"), *PROCESSES)
-
-    assert_fails(done, "Error: A worker process was ended by SIGKILL.")
-
-
-@pytest.mark.slow
 def test_prism_converts_and_cleans_an_archive(network, tmp_path, code, monkeypatch):
     photos = cloud.draw_photos(tmp_path / "photos")
     detailed = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8))

@@ -10,8 +10,10 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipeline import Config, Sample
-from beam_pipeline.config.views import SelectionOptions
-from beam_pipeline.pipeline.select import SelectSamples
+from beam_pipeline.dataset import manifest
+from beam_pipeline.dataset.samples import to_samples
+from beam_pipeline.pipeline.select import select
+from beam_pipeline.sample import tables
 
 _rng = random.Random(0)
 SIZES = {f"c{n}": _rng.randint(1, 40) for n in range(60)} | {"large": 6000}
@@ -26,14 +28,19 @@ def labelled(sizes, split=None):
     ]
 
 
+def pending_samples(packed):
+    rows = tables.unpack(packed)
+    return to_samples(rows.filter(manifest.is_pending(rows)))
+
+
 @pytest.fixture
 def choose(tmp_path):
     def run(samples, **options):
         path = tmp_path / uuid.uuid4().hex
         with beam.Pipeline(FnApiRunner()) as pipeline:
-            config = Config(input="in", output="out", **options).view(SelectionOptions)
-            chosen = pipeline | beam.Create(samples) | "Select" >> SelectSamples(config)
-            chosen = chosen["batches"] | beam.FlatMap(lambda batch: batch.items())
+            config = Config(input="in", output="out", **options)
+            chosen = select(pipeline | beam.Create(samples), config, may_write=False).rows
+            chosen |= beam.FlatMap(pending_samples)
             save = beam.Map(lambda everything: path.write_bytes(pickle.dumps(everything)))
             _ = chosen | beam.combiners.ToList() | save
         return sorted(pickle.loads(path.read_bytes()), key=lambda sample: sample.id)

@@ -1,4 +1,4 @@
-"""No collection is both a side input and read as a main input. `steps.side_copy` says why."""
+"""No collection is both a side input and read as a main input. `pipeline.steps` says why."""
 
 import apache_beam as beam
 import pytest

@@ -9,9 +9,9 @@ from PIL import Image
 
 from beam_pipeline import convert
 from beam_pipeline.dataset.framing import frame
-from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.encoding import parts
 from tests.support.images import draw_folders, encoded, photo, write
+from tests.support.parts import filled_with
 from tests.support.records import name_of, read_list, read_records
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -65,13 +65,7 @@ def test_images(tmp_path, options):
 
 def test_part_files(tmp_path):
     rng, path = random.Random(0), tmp_path / "a.part"
-    items = [
-        parts.Encoded(
-            ManifestRow(str(n), "written", labels=[]),
-            [frame(rng.randbytes(90)), frame(rng.randbytes(40))],
-        )
-        for n in range(5)
-    ]
+    items = filled_with([[frame(rng.randbytes(90)), frame(rng.randbytes(40))] for _ in range(5)])
     footer, _ = parts.PartsFolder(str(tmp_path), has_parts=False).ensure(str(path), 2, items)
     original, refused = path.read_bytes(), 0
     for _ in range(1000):
@@ -80,7 +74,7 @@ def test_part_files(tmp_path):
             refused += 1
             assert not path.exists()
         else:
-            assert (found, data[: footer.start]) == (footer, original[: footer.start])
+            assert (found, data[: sum(footer.held)]) == (footer, original[: sum(footer.held)])
     assert refused > 950
 
 

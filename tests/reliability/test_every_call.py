@@ -6,14 +6,14 @@ import pytest
 
 from beam_pipeline.dataset.framing import frame
 from beam_pipeline.dataset.layout import ShardLayout
-from beam_pipeline.dataset.manifest import ManifestRow
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.encoding.parts import Encoded, Part
+from beam_pipeline.encoding.parts import Part
 from beam_pipeline.errors import StorageError
 from beam_pipeline.writing import commit, shards, staging
 from beam_pipeline.writing.publish import publish_dataset
 from beam_pipeline.writing.shards import Sharding
 from tests.support.images import encoded, photo
+from tests.support.parts import filled_with
 from tests.support.places import prepared, visible
 
 MINE = {"notes.txt": b"the user's own", "rejected/mine.txt": b"too"}
@@ -31,7 +31,6 @@ def check_promises(files, old, new, claim):
 
 def plain_run(output, size, overwrite):
     """The steps of `WriteDataset` that touch the output, on made-up records and with no graph."""
-    row = ManifestRow("", "written")
 
     def describe(written):
         counts, splits = {"found": 4, "written": 4}, {"train": {"count": 4}}
@@ -45,7 +44,7 @@ def plain_run(output, size, overwrite):
             return
         parts, staged = [], [transaction.stage("rejected/rejected-00000.jsonl", size.encode())]
         for unit in range(2):
-            records = [Encoded(row, [frame(f"{size} {unit} {n}".encode())]) for n in range(2)]
+            records = filled_with([[frame(f"{size} {unit} {n}".encode())] for n in range(2)])
             path = transaction.parts.path_of(size, unit)
             parts.append(
                 Part.of(path, ("train", unit), transaction.parts.ensure(path, 1, records)[0])

@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 from beam_pipeline import convert, open_dataset, update
 from beam_pipeline.dataset import manifest_files
+from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.errors import ChangedError, DataError, OutputError, StorageError
 from beam_pipeline.writing import commit, staging
 from tests.support.containers import files_of, jpeg, pack, packed
@@ -27,15 +28,21 @@ def out(noise, tmp_path):
     return shutil.copytree(noise / "out", tmp_path / "out")
 
 
-def test_a_changed_bit_of_the_manifest_is_noticed(noise, tmp_path):
-    whole, rng, path = (noise / "out" / MANIFEST).read_bytes(), random.Random(0), tmp_path / "m"
-    rows = manifest_files.read_file(str(noise / "out" / MANIFEST))
+def test_a_changed_bit_of_the_manifest_is_noticed(out):
+    whole, rng, path = (out / MANIFEST).read_bytes(), random.Random(0), out / MANIFEST
+    stats = read_stats(str(out))
+
+    def read():
+        return next(manifest_files.read_manifest(str(out), stats, files=[MANIFEST]))
+
+    rows = read()
     outcomes = []
     for _ in range(200):
         data = bytearray(whole)
         data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         try:
-            outcomes.append(manifest_files.read_file(str(write(path, data))).equals(rows))
+            write(path, data)
+            outcomes.append(read().equals(rows))
         except DataError as error:
             assert f"{path} is damaged" in error.message
     # Parquet has no checksum for its headers, where about one flip in 2,000 passes.

@@ -61,7 +61,8 @@ def test_after_a_full_disk_and_a_kill_the_documented_room_is_enough(noise, tmp_p
         assert left < {path.stat().st_ino for path in out.glob("*.tfrecord")}
 
 
-def test_too_small_a_disk_is_refused_before_any_part_is_made(noise, tmp_path, work):
+def test_too_small_a_disk_is_refused_before_any_part_is_made(noise, tmp_path, work, monkeypatch):
+    monkeypatch.setattr("beam_pipeline.selection.size_sampler._MOST_IMAGES", 16)
     size = bytes_in(noise / "out")
     with small_disk(tmp_path / "disk", 1.8 * size) as root:
         with pytest.raises(ShardwrightError, match="needs room") as refusal:
@@ -120,9 +121,9 @@ def test_a_run_that_has_lost_a_staged_file_does_not_claim(place, monkeypatch):
     plain_run(f"{place.url}/out", "24x24", False)()
     before, publish = visible(place.files("out")), commit.publish
 
-    def after_a_loss(transaction, files, units):
+    def after_a_loss(transaction, files):
         storage.delete(f"{transaction.output}/{files[-1].path}")
-        publish(transaction, files, units)
+        publish(transaction, files)
 
     monkeypatch.setattr(commit, "publish", after_a_loss)
     with pytest.raises(StorageError, match=r"work file for train-00001.* is gone"):

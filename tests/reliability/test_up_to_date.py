@@ -57,13 +57,13 @@ def disguised(path, data):
     os.utime(write(path, data), ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def test_a_link_a_chmod_and_a_touch_cost_only_the_reading_of_their_units(run, source, monkeypatch):
+def test_a_link_a_chmod_and_a_touch_cost_only_the_reading_of_those_files(run, source, monkeypatch):
     read, paths = storage.read, []
     monkeypatch.setattr(storage, "read", lambda p, **more: paths.append(p) or read(p, **more))
     # One mask shows that the masks hold class ids.
     assert run() and [path[-4:] for path in paths if path.startswith(str(source))] == [".png"]
     os.link(source / NAMES[0], source.parent / "link")
-    assert run() and 0 < sum(path.endswith(".ppm") for path in paths) < 30
+    assert run() and sum(path.endswith(".ppm") for path in paths) == 1
     for path in source.rglob("*.p*"):
         path.chmod(0o400)
     os.utime(source / NAMES[1])

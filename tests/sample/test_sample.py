@@ -2,8 +2,12 @@ import dataclasses
 import pickle
 import random
 
-from beam_pipeline.sample import Blob, Box, DeclaredSize, Sample, hashing
-from beam_pipeline.sample.batches import Batch
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline.dataset.samples import to_rows, to_samples
+from beam_pipeline.sample import Blob, Box, DeclaredSize, Sample, hashing, tables
+from beam_pipeline.selection import units
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 
 FULL = Sample(
@@ -30,33 +34,49 @@ def test_every_field_survives_a_shuffle_with_its_type():
         assert repr(pickle.loads(pickle.dumps(sample))) == repr(sample)
 
 
-def test_batches_give_back_what_was_packed_with_its_types():
+def test_rows_give_back_their_samples_with_every_field():
+    odd = dataclasses.replace(FULL, id="caf\udce9", uri="caf\udce9.jpg", labels=("\udc80",))
+    samples = [FULL, Sample("id", "uri"), odd]
+    assert repr(to_samples(tables.unpack(tables.pack(to_rows(samples))))) == repr(samples)
+    assert to_samples(to_rows([])) == []
+
+
+def test_annotation_rows_survive_a_shuffle_with_their_types():
     row = AnnotationRow("uri", objects=FULL.objects, declared=FULL.declared, optional=True)
-    kinds = [FULL, Sample("id", "uri")], [row, AnnotationRow("")], [FileEntry("a", FULL.class_mask)]
-    for items in (*kinds, []):
-        shuffled = pickle.loads(pickle.dumps(Batch.of(items)))
-        assert repr(Batch.join([shuffled, Batch.of(items)]).items()) == repr(items * 2)
+    items = [row, AnnotationRow(""), FileEntry("a", FULL.class_mask)]
+    assert repr(tables.unpack(tables.pack(items))) == repr(items)
 
 
-def test_dealing_and_joining_batches_is_dealing_and_joining_lists():
+def test_partitioning_a_table_is_partitioning_a_list():
     rng = random.Random(0)
     for _ in range(100):
-        # Equal values of other types must not merge into one constant column.
-        lists = [
-            [Blob(rng.choice(["a", "\udc80"]), size, "v") for _ in range(rng.randrange(4))]
-            for size in rng.choices([1, 1.0, True, 2], k=3)
-        ]
-        items = [item for each in lists for item in each]
-        keys = rng.choices("xyz", k=len(items))
-        dealt = pickle.loads(pickle.dumps(Batch.join(map(Batch.of, lists)).deal(keys)))
-        assert {key: repr(batch.items()) for key, batch in dealt} == {
-            key: repr([item for its, item in zip(keys, items, strict=True) if its == key])
-            for key in keys
+        names = [rng.choice(["a", "b", "\udc80", None]) for _ in range(rng.randrange(9))]
+        keys = np.array([rng.randrange(3) for _ in names], int)
+        table = pa.table({"name": tables.array(names, pa.string())})
+        shares = tables.unpack(tables.pack(list(tables.partition(table, keys))))
+        assert {key: tables.values(share["name"]) for key, share in shares} == {
+            key: [name for its, name in zip(keys, names, strict=True) if its == key] for key in keys
         }
 
 
-def test_a_change_to_any_field_changes_the_digest():
-    fields = [f for f in dataclasses.fields(Sample)[2:] if f.compare]
-    samples = [FULL, *(dataclasses.replace(FULL, **{f.name: f.default}) for f in fields)]
+def test_scaled_hashes_are_the_exact_products():
+    rng = random.Random(0)
+    hashes = [0, 2**64 - 1, *(rng.getrandbits(64) for _ in range(500))]
+    for count in (1, 3, 1000, 2**31):
+        scaled = hashing.scaled(np.array(hashes, np.uint64), count)
+        assert scaled.tolist() == [each * count >> 64 for each in hashes]
+
+
+def test_a_change_to_any_field_changes_the_digest_of_its_unit():
+    def digest(sample):
+        counts = units.SelectedCounts()
+        counts.add(rows := to_rows([sample]))
+        [(block, share)] = units.deal(rows, counts, seed=0, append=False)
+        return next(units.make_units(block, [share], counts)).summary.digest
+
+    other = {"id": "b", "split": "test", "labels": (), "size": 2, "version": "b", "group": None}
+    other |= {"source_id": 3, "problem": None, "objects": (), "declared": None, "captions": ()}
+    other |= {"class_mask": None, "columns": ()}
+    samples = [FULL, *(dataclasses.replace(FULL, **{name: other[name]}) for name in other)]
     samples += [dataclasses.replace(FULL, uri=name) for name in ("\udc80", "\udc81")]
-    assert len({hashing.digest(sample.plain()) for sample in samples}) == len(samples)
+    assert len(set(map(digest, samples))) == len(samples)

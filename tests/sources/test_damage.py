@@ -1,5 +1,6 @@
 """Damaged annotation files give well-formed records, listed rejects or a clear error."""
 
+import dataclasses
 import json
 import math
 import os
@@ -12,10 +13,10 @@ import pytest
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import EncodeOptions, SelectionOptions
 from beam_pipeline.dataset import example
+from beam_pipeline.dataset.samples import to_rows
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.sample import RejectedError
-from beam_pipeline.sample.batches import Batch
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
 from tests.support.annotated import BOX_SETS, TRUE_BOXES, box_set, boxes, lay_out, read
@@ -96,12 +97,12 @@ def damage_value(rng, text):
 
 def check_records(samples, found, config):
     stats = SampleStats()
-    stats.add(Batch.of(list(samples.values())))
+    stats.add(to_rows(list(samples.values())))
     spec = EncodeSpec(
         config.view(EncodeOptions), decide_schema(stats, found, config.view(SelectionOptions))
     )
     for sample in samples.values():
-        json.dumps(sample.plain(), allow_nan=False)
+        json.dumps(dataclasses.astuple(sample), allow_nan=False)
         if sample.problem or not sample.version:
             continue
         with open(sample.uri, "rb") as file:

@@ -7,6 +7,7 @@ import pytest
 import beam_pipeline
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.dataset.samples import to_row
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.joining import join
@@ -174,7 +175,7 @@ def test_samples_do_not_depend_on_the_order_of_arrival(tmp_path, name, monkeypat
     of_a = [item for item in items if item.key == b"a"]
     for seed in range(10):
         random.Random(seed).shuffle(of_a)
-        assert list(join.join(of_a, config, Diagnostics())) == [expected["a.jpg"]]
+        assert list(join.join(of_a, config, Diagnostics())) == [to_row(expected["a.jpg"])]
 
 
 @pytest.mark.parametrize("name", BOX_SETS)

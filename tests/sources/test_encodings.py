@@ -7,7 +7,7 @@ import pytest
 
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.stops import StopError
-from tests.support.annotated import BOX_SETS, TEXT_SETS, images, lay_out, read
+from tests.support.annotated import BOX_SETS, TEXT_SETS, classes_in, images, lay_out, read
 from tests.support.stops import way_with
 
 UNICODE = {"utf-16": "犬", "utf-16-le": "café", "utf-8": "é"}
@@ -29,7 +29,7 @@ def words_read(folder, name, word, saved_as, **options):
     }
     options |= {"box_format": "xywh"} if name == "hugging_face" else {}
     samples, found = read(lay_out(folder, files | images("a.jpg", "b.jpg", "c.jpg")), **options)
-    return " ".join(samples["b.jpg"].classes + samples["b.jpg"].captions), found.diagnostics
+    return " ".join(classes_in(samples["b.jpg"]) + samples["b.jpg"].captions), found.diagnostics
 
 
 def offered_for(word, message):

@@ -10,7 +10,7 @@ import pytest
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob
 from beam_pipeline.sources.listing import inventory
-from tests.support.annotated import coco, images, labelme, lay_out, read, voc_xml
+from tests.support.annotated import classes_in, coco, images, labelme, lay_out, read, voc_xml
 
 CAT, DOG = "0 .35 .35 .5 .5\n", "1 .35 .35 .5 .5\n"
 NAMES = {"classes.txt": "cat\ndog\n"}
@@ -27,7 +27,7 @@ def one_box(*names):
 def meaning(sample):
     """Its split and its classes, as in `validation cat`."""
     assert sample.version and not sample.problem, sample
-    return " ".join([sample.split or "train", *sample.classes])
+    return " ".join([sample.split or "train", *classes_in(sample)])
 
 
 # The images with their meanings, or None for one that is left out; then the other files.

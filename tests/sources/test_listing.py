@@ -7,7 +7,6 @@ from collections import Counter
 
 import pytest
 
-from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.listing import FileBatch, ListFiles, ranges
@@ -43,7 +42,7 @@ def fill(fake_gcs, names):
 
 
 def names_in(output, root):
-    files = Batch.join(item.files for item in output if isinstance(item, FileBatch)).items()
+    files = [file for item in output if isinstance(item, FileBatch) for file in item.blobs()]
     return (file.uri[len(root) + 1 :] for file in files)
 
 

@@ -60,7 +60,7 @@ def test_voc_reads_an_objects_own_children(tmp_path):
 def test_voc_in_its_declared_encoding(tmp_path):
     xml = '<?xml version="1.0" encoding="GB2312"?>' + voc_xml(("猫", 10, 5, 60, 30))
     samples, _ = read(lay_out(tmp_path, {"a.xml": xml.encode("gb2312")} | images("a.jpg")))
-    assert samples["a.jpg"].classes == ("猫",)
+    assert [box.label for box in samples["a.jpg"].objects] == ["猫"]
 
 
 @pytest.mark.parametrize(

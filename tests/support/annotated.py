@@ -6,9 +6,12 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
+import pyarrow as pa
+
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SelectionOptions, SourceOptions
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.dataset import manifest
+from beam_pipeline.dataset.samples import to_rows, to_samples
 from beam_pipeline.selection import checks
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources import stages, tasks
@@ -47,7 +50,7 @@ def results(options):
     for item in tasks.exhaust(stages.ListInput(options)):
         listed.add(item) if isinstance(item, Inventory) else files.append(item)
     for item in (item for item in files if isinstance(item, index.UnpackedBatch)):
-        for key, share in index.deal(item, listed):
+        for key, share in index.deal(item, listed).items():
             buckets[key].append(share)
     files += [item for pair in buckets.items() for item in index.write(*pair, options.unpacked)]
     mount = index.mounted((i for i in files if isinstance(i, index.Indexed)), options.unpacked)
@@ -68,9 +71,11 @@ def read(source, output="/nowhere/records", **options):
     complete, by_key, samples, findings = [], defaultdict(list), {}, Findings()
     for item in results(options):
         (by_key[item.key] if hasattr(item, "key") else complete).append(item)
-    listed = (item.items() if isinstance(item, Batch) else [item] for item in complete)
-    joined = (join.join(each, options, findings.diagnostics) for each in by_key.values())
-    for item in itertools.chain(*listed, *joined):
+    listed = (to_samples(item) if isinstance(item, pa.Table) else [item] for item in complete)
+    joined = [
+        row for each in by_key.values() for row in join.join(each, options, findings.diagnostics)
+    ]
+    for item in itertools.chain(*listed, to_samples(manifest.from_dicts(joined))):
         if isinstance(item, Finding):
             findings.add(item)
         else:
@@ -83,7 +88,7 @@ def checked(source, output="/nowhere/records", **options):
     samples, findings = read(source, output, **options)
     stats = SampleStats()
     if samples:
-        stats.add(Batch.of(list(samples.values())))
+        stats.add(to_rows(list(samples.values())))
     view = Config(input=source, output=output, **options).view(SelectionOptions)
     checks.check_findings(stats, findings, view)
     return samples, findings
@@ -304,3 +309,8 @@ def box_set(root, name):
     """The folder, and the options that it needs."""
     options = {"box_format": "xywh"} if name == "hugging_face" else {}
     return lay_out(root, BOX_SETS[name] | images(*TRUE_BOXES)), options
+
+
+def classes_in(sample):
+    """Its labels, and then the classes of its boxes."""
+    return tuple(dict.fromkeys([*sample.labels, *(box.label for box in sample.objects)]))

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 
 def photo(seed=0, size=(64, 48)):
@@ -41,3 +41,10 @@ def draw_folders(root, counts, size=(64, 48)):
 def psnr(first, second):
     error = np.mean((np.asarray(first, float) - np.asarray(second, float)) ** 2)
     return 10 * np.log10(255**2 / max(error, 1e-9))
+
+
+def triangle(turn, ink=(200, 40, 40)):
+    """A drawing with flat colours and crisp edges."""
+    image = Image.new("RGB", (400, 400), (230, 230, 200))
+    ImageDraw.Draw(image).regular_polygon((200, 200, 110), 3, turn, ink)
+    return image

@@ -65,11 +65,12 @@ def shard_bytes(folder):
     return {n: data for n, data in published(folder).items() if n.endswith((".tfrecord", ".tfrec"))}
 
 
-def read_manifest(folder):
-    """The rows by their ids, as DuckDB reads them."""
+def read_manifest(folder, removed=False):
+    """The rows by their ids, as DuckDB reads them: those of the input, or those that left it."""
     import duckdb
 
     table = duckdb.read_parquet(f"{folder}/manifest/*.parquet")
     rows = [dict(zip(table.columns, values, strict=True)) for values in table.fetchall()]
+    rows = [row for row in rows if (row["status"] == "removed") == removed]
     assert len({row["id"] for row in rows}) == len(rows)
     return {row["id"]: row for row in rows}

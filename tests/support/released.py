@@ -9,9 +9,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from PIL import ImageFilter
+
 from tests.support import golden
 from tests.support.annotated import lay_out
 from tests.support.fake_gcs import FakeGcs
+from tests.support.images import encoded, triangle
 from tests.support.places import InBucket
 
 DATA_SETS = Path(__file__).parents[1] / "dataset/released"
@@ -26,6 +29,7 @@ CONVERSIONS = {
     "2": (_FOUR, "--container parquet --image_size 8"),
     "2-array_record": (_FOUR, "--container array_record --image_size 8"),
     "2-webdataset": (_FOUR, "--container webdataset --image_size 8"),
+    "3": (_FOUR, "--image_size 8"),
 }
 IN_TFRECORDS = [name for name in CONVERSIONS if name.startswith("1")]
 _TWELVE = {name: golden.picture(name) for name in golden.NAMES[6:18]}
@@ -75,6 +79,14 @@ HISTORIES = {
         _under("images", golden.INPUTS["class masks"]),
         f"{_CONVERT} --class_masks gs://bucket/images/masks --image_size 32",
     ],
+    # The sharpness of both was measured as blurry.
+    "1-drawings": [
+        {
+            "images/sharp.jpg": encoded(triangle(0)),
+            "images/soft.jpg": encoded(triangle(60).filter(ImageFilter.GaussianBlur(6))),
+        },
+        f"{_CONVERT} --image_size 128",
+    ],
     "2-appended": [
         _under("images", _TWELVE),
         f"{_SPLIT} --num_shards 2 --container webdataset",
@@ -85,6 +97,17 @@ HISTORIES = {
     "2-captions": [
         _under("images", golden.INPUTS["coco"]),
         f"{_ALL_OF_COCO} --container webdataset",
+    ],
+    "3-remembering": [
+        _under("images", _TWELVE) | {"out.txt": "cat/7.ppm\n"},
+        f"{_SPLIT} --exclude gs://bucket/out.txt --rename_classes dog=wolf",
+        _DELIVERY,
+        "update gs://bucket/out",
+    ],
+    "3-columns": [
+        _under("images", golden.INPUTS["table"]),
+        f"{_CONVERT} --image_size 8 --input_format table --label_separator space "
+        "--keep_columns age,patient",
     ],
 }
 ONE_DEVICE = ["--cpu_devices", "1", "--batch_size", "2"]

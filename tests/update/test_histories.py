@@ -144,3 +144,84 @@ def test_a_history(seed, tmp_path, work):
     assert all(fresh[name].picture == before[name].picture for name in fresh)
     for key in ("counts", "sizes", "sources", "features", "bytes_in", "repairs"):
         assert read_stats(folder)[key] == read_stats(tmp_path / "fresh")[key]
+
+
+class Memory:
+    """A model of what a data set must remember. Each image is a number, the seed of its picture."""
+
+    def __init__(self, rng, source):
+        self.rng, self.source, self.numbers = rng, source, itertools.count()
+        # The file of each image that is in the input, and the images that have left it.
+        self.files, self.away = {}, []
+        # The line of the list that excludes an image, and the classes that are dropped.
+        self.excluded, self.dropped = {}, set()
+        # The split and the source id with which each image was first written.
+        self.known = {}
+
+    def put(self, image, name=None):
+        self.files[image] = name or f"{'abc'[image % 3]}/{next(self.numbers)}.jpg"
+        write(self.source / self.files[image], jpeg(image))
+
+    def some(self, images, most=3):
+        return self.rng.sample(sorted(images), min(len(images), self.rng.randint(1, most)))
+
+    def add(self):
+        for _ in range(3):
+            self.put(next(self.numbers))
+
+    def leave(self):
+        for image in self.some(self.files):
+            (self.source / self.files[image]).unlink()
+            self.away.append((image, self.files.pop(image)))
+
+    def come_back(self):
+        for pair in self.some(self.away):
+            self.away.remove(pair)
+            self.put(pair[0], self.rng.choice([pair[1], None]))
+
+    def rename(self):
+        # An image that was never written, nor excluded, has no hash by which to know it.
+        for image in self.some(self.files.keys() & self.known.keys(), 6):
+            (self.source / self.files[image]).unlink()
+            self.put(image)
+
+    def exclude(self):
+        for image in self.some(self.files.keys() & self.known.keys() - self.excluded.keys()):
+            self.excluded[image] = self.files[image]
+
+    def readmit(self):
+        for image in self.some(self.excluded):
+            del self.excluded[image]
+
+    def edit_classes(self):
+        self.dropped ^= {self.rng.choice("ab")}
+
+    def expected(self):
+        wanted = self.files.keys() - self.excluded.keys()
+        return {self.files[n]: n for n in wanted if self.files[n][0] not in self.dropped}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_history_of_images_that_go_and_come_back(seed, tmp_path):
+    model = Memory(rng := random.Random(seed), tmp_path / "in")
+    for _ in range(14):
+        model.add()
+    out, listed = tmp_path / "out", write(tmp_path / "excluded.txt", b"")
+    dealing = [{"splits": "train:0.4,val:0.3,test:0.3"}, {"folds": 3}][seed % 2]
+    convert(model.source, out, image_size=8, exclude=listed, **dealing)
+    steps = ["add", "leave", "come_back", "rename", "exclude", "readmit", "edit_classes"]
+
+    for _ in range(10):
+        after, expected = stored(out), model.expected()
+        assert after.keys() == expected.keys()
+        for name, image in expected.items():
+            assert model.known.setdefault(image, after[name][:2]) == after[name][:2], name
+            assert after[name].labels == [image % 3]
+        assert len({source_id for _, source_id in model.known.values()}) == len(model.known)
+
+        # An id is listed while its image has it, so exclusions come after the files have moved.
+        for step in sorted(rng.sample(steps, 3), key=steps.index):
+            getattr(model, step)()
+        listed.write_text("\n".join(model.excluded.values()))
+        update(out, drop_classes=",".join(model.dropped), append=rng.random() < 0.3)

@@ -47,7 +47,7 @@ def test_free_images_are_dealt_as_near_to_the_shares_as_they_can_be():
             Counter({n: rng.randrange(30) for n in range(len(shares))}),
             rng.randrange(40),
         )
-        ends = [0, *Partition("folds", 0, (None,), shares).ranks(("", "a"), free, pinned), free]
+        ends = [0, *Partition("folds", 0, (None,), shares).ranks("a", free, pinned), free]
         given = [ends[n + 1] - ends[n] for n in range(len(shares))]
         unit = (free + pinned.total()) / sum(shares.values())
         over = [pinned[n] + given[n] - unit * share for n, share in enumerate(shares.values())]

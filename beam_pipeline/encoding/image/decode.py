@@ -10,8 +10,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.dataset.sketches import SHARPNESS_WIDTH
 from beam_pipeline.encoding.image import colour, jpeg, pillow, raster, raster_files
-from beam_pipeline.encoding.image.looks import SHARPNESS_WIDTH
 from beam_pipeline.encoding.image.raster import Raster
 from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size

@@ -4,19 +4,29 @@ import functools
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any
 
+import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.dataset import containers, example, framing, keys, layout, published
-from beam_pipeline.dataset.manifest import ManifestRow, picture_checksums
+from beam_pipeline.dataset import (
+    containers,
+    example,
+    framing,
+    keys,
+    layout,
+    manifest,
+    manifest_files,
+    published,
+    spans,
+)
 from beam_pipeline.dataset.record import Record
-from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.samples import to_rows
+from beam_pipeline.dataset.stats import Stats, sides_of
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Blob, Sample, fast_json
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample import Blob, Sample, tables
 from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.layout import annotation_files
@@ -28,27 +38,10 @@ from beam_pipeline.storage import members
 from beam_pipeline.storage.base import Entry
 from beam_pipeline.storage.members import Locator
 
-# The column that rides along with samples whose pictures are kept.
-CARRIED = "carried"
 # Packings of a `Locator` of one of its frames: what of the record is meant.
 PICTURE, CLASS_MASK = "picture", "class mask"
 _ROWS_AT_ONCE = 2000
-
-
-class Carried(NamedTuple):
-    """What lets a picture go into a new record as it is."""
-
-    row: ManifestRow
-    # The shard, its version, the offset and the length, for each size that is asked for.
-    places: list[Any]
-    fit: str
-    # The layout, whether there may be several labels, and the numbers of this image's.
-    labelling: list[Any]
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        row, *rest = fast_json.loads(packed)
-        return cls(ManifestRow._make(row), *rest)
+_READ = ["id", "split", "labels", "group", "source_id", "stored_annotations_digest", "records"]
 
 
 def read_record(at: Locator) -> Record:
@@ -85,7 +78,7 @@ def plan(probe: InputProbe) -> ReadPlan | None:
     }
     metadata.keypoint_names = {tuple(stats.keypoint_names)} - {()}
     metadata.keypoint_mirrors = tuple(stats.keypoint_mirrors)
-    pieces = [[name] for name in stats.manifest] or [[]]
+    pieces = manifest_files.independent_pieces(stats)
     tasks: list[Task] = [_ReadRows(folder, stats, piece, probe.options) for piece in pieces]
     return ReadPlan(tasks, metadata, read_records=_nothing)
 
@@ -103,55 +96,38 @@ class _ReadRows(Task):
     options: SourceOptions
 
     def run(self) -> Iterator[Result]:
-        from beam_pipeline.dataset import manifest_files  # Worker processes are spared pyarrow.
-
-        stats = self.stats.model_copy(update={"manifest": self.piece})
+        # An earlier format has no checksums, so nothing else would show what a transform did.
+        was_transformed = self._kept_sizes and self.stats.options.get("transform_digest")
+        complete = ["sharpness", "picture_checksums"] if was_transformed else ["sharpness"]
         with published.one_version(self.folder):
-            for whole in manifest_files.read_manifest(self.folder, stats):
-                for table in whole.filter(manifest_files.is_written(whole)).to_batches(
-                    _ROWS_AT_ONCE
-                ):
-                    columns = (manifest_files.as_list(table[name]) for name in ManifestRow._fields)
-                    rows = list(map(ManifestRow._make, zip(*columns, strict=True)))
-                    yield self._batch(rows, table[manifest_files.RECORDS].to_pylist())
-
-    def _batch(self, rows: list[ManifestRow], records: list[list[dict[str, Any]]]) -> Batch:
-        sizes = self._kept_sizes
-        places = [{each["size"]: each for each in its} for its in records]
-        read = self._largest(sizes or list(self.stats.sizes))
-        is_annotated = any(row.stored_annotations_digest for row in rows)
-        each = storage.overlapped if is_annotated and storage.is_remote(self.folder) else map
-        pairs = zip(rows, (its[read] for its in places), strict=True)
-        samples = Batch.of(list(each(lambda pair: self._sample(*pair), pairs)))
-        if not sizes:
-            return samples
-        fit = self.stats.options.get("fit") or "crop"
-        rows = [row.for_sizes(sizes, list(self.stats.sizes)) for row in rows]
-        if self.stats.options.get("transform_digest"):
-            rows = list(map(self._with_checksums, rows, places))
-        carried = [
-            fast_json.dumps(
-                (row, [self._locator(its[size])[:4] for size in sizes], fit, self._labelling(row))
+            pieces = manifest_files.read_manifest(
+                self.folder, self.stats, manifest.SCHEMA.names, files=self.piece, complete=complete
             )
-            for row, its in zip(rows, places, strict=True)
-        ]
-        return samples.with_columns(**{CARRIED: carried})
+            for rows in pieces:
+                written = rows.filter(manifest.is_written(rows))
+                for start in range(0, len(written), _ROWS_AT_ONCE):
+                    yield self._as_input(written.slice(start, _ROWS_AT_ONCE))
 
-    def _with_checksums(self, row: ManifestRow, places: dict[str, Any]) -> ManifestRow:
-        """An earlier release kept no checksums, so nothing else shows what its transform did."""
-        if row.picture_checksums:
-            return row
-        sizes = self._kept_sizes
-        pictures = [read_record(self._locator(places[size])).image for size in sizes]
-        return row._replace(picture_checksums=picture_checksums(sizes, pictures))
-
-    def _labelling(self, row: ManifestRow) -> list[Any]:
-        numbers = [self._label_numbers.get(name) for name in row.labels]
-        return [self.stats.layout, self.stats.multi_label, numbers]
-
-    @functools.cached_property
-    def _label_numbers(self) -> dict[str, int]:
-        return {name: n for n, name in enumerate(self.stats.classes, self.stats.label_offset)}
+    def _as_input(self, published_rows: pa.Table) -> pa.Table:
+        """Returns a new row for each. The old one rides along if its pictures can be kept."""
+        stats, sizes = self.stats, self._kept_sizes
+        is_annotated = tables.is_known(published_rows["stored_annotations_digest"]).any()
+        each = storage.overlapped if is_annotated and storage.is_remote(self.folder) else map
+        rows = to_rows(list(each(self._sample, tables.dicts(published_rows.select(_READ)))))
+        if not sizes:
+            return rows
+        places = published_rows["records"].combine_chunks().flatten()
+        shards = tables.counts(places.field("shard").filter(tables.is_in(places.field(0), sizes)))
+        versions = {name: self._shard(name).version for name in shards}
+        stored = spans.with_spans(published_rows, self.folder, stats, versions, sizes)
+        labelling = stats.layout, stats.classes, stats.label_offset, stats.multi_label
+        of_the_set = {
+            "fit": stats.options.get("fit") or "crop",
+            "record_format": spans.record_format(stats.container, *labelling),
+        }
+        for name, text in of_the_set.items():
+            stored = stored.append_column(name, pa.repeat(pa.scalar(text, pa.string()), len(rows)))
+        return manifest.with_riding(rows, manifest.STORED, stored)
 
     @functools.cached_property
     def _kept_sizes(self) -> Sequence[str]:
@@ -167,10 +143,9 @@ class _ReadRows(Task):
         )
         return wanted.size_names if is_same else ()
 
-    def _largest(self, sizes: Sequence[str]) -> str:
-        return max(
-            sizes, key=lambda size: [int(side) for side in size.split("x") if side.isdecimal()]
-        )
+    @functools.cached_property
+    def _size_to_read(self) -> str:
+        return max(self._kept_sizes or self.stats.sizes, key=sides_of)
 
     @functools.cached_property
     def _shard(self) -> Any:
@@ -190,18 +165,16 @@ class _ReadRows(Task):
 
         return look_up
 
-    def _locator(self, place: dict[str, Any]) -> Locator:
+    def _sample(self, row: dict[str, Any]) -> Sample:
+        place = next(each for each in row["records"] if each["size"] == self._size_to_read)
         entry, path = self._shard(place["shard"]), storage.join(self.folder, place["shard"])
-        return Locator(path, entry.version, place["offset"], place["length"], PICTURE)
-
-    def _sample(self, row: ManifestRow, place: dict[str, Any]) -> Sample:
-        options, at = self.options, self._locator(place)
+        at = Locator(path, entry.version, place["offset"], place["length"], PICTURE)
         uri = f"{self.folder}/{place['shard']}#{place['offset']}"
-        labels = tuple(row.labels) if "labels" in options.include else ()
-        sample = Sample(row.id, uri, self._splits.get(row.split), labels, size=at.length)
-        sample.version, sample.group = at.as_version(), row.group
-        sample.source_id = int(row.source_id) if row.source_id else None
-        if row.stored_annotations_digest:
+        labels = tuple(row["labels"]) if "labels" in self.options.include else ()
+        sample = Sample(row["id"], uri, self._splits.get(row["split"]), labels, size=at.length)
+        sample.version, sample.group = at.as_version(), row["group"]
+        sample.source_id = int(row["source_id"]) if row["source_id"] else None
+        if row["stored_annotations_digest"]:
             self._annotate(sample, at)
         return sample
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterable
 
 from beam_pipeline.errors import DataError
+from beam_pipeline.sources.formats.parsing import delimited
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.storage.csv_file import unguarded
 
@@ -51,7 +52,7 @@ def _lines(path: str, encoding: str | None) -> list[str]:
 
 def _column(lines: list[str], name: str = "id") -> list[str] | None:
     for number, line in enumerate(lines[:_LINES_BEFORE_A_HEADER]):
-        mark = max(",;\t|", key=line.count)
+        mark = delimited.separator_of(line)
         is_padded = f"{mark} " in line
         header, *rows = csv.reader(lines[number:], delimiter=mark, skipinitialspace=is_padded)
         titles = [cell.strip().lower() for cell in header]

@@ -9,8 +9,12 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.formats.parsing import delimited, fields
-from beam_pipeline.sources.layout.columns import boxes, matching, plain, splits
-from beam_pipeline.sources.layout.columns.labels import given_separator, multi_hot_width
+from beam_pipeline.sources.layout.columns import CAPTIONS, LABELS, boxes, matching, plain, splits
+from beam_pipeline.sources.layout.columns.labels import (
+    find_separator,
+    label_values,
+    multi_hot_width,
+)
 
 # Names as `plain` gives them. Those of an earlier pattern win.
 _IMAGE = (
@@ -20,12 +24,6 @@ _IMAGE = (
     "(image|img|photo|file)id",
     "id|idcode|name",
 )
-_LABEL = (
-    "(class|label|category)name",
-    "labels?|class|classes|category|categories|target|tags?",
-    "(class|label|category)(id|index)|breed|species|diagnosis",
-)
-_CAPTION = ("captions?[0-9]*", "text|sentences?|comment|description|prompt")
 _BOOKKEEPING = "(image|img)?(id|index|width|height)|k?fold|unnamed[0-9]+|commentnumber"
 _WHOLE_BOX = ("(objects)?(b?box|bboxes|boxes|boundingbox(es)?)",)
 _BITS = {"0", "1", "-1", "true", "false", ""}
@@ -54,16 +52,6 @@ class Columns:
     unread: tuple[str, ...]
     # The name in records, and the name in the table.
     kept: tuple[tuple[str, str], ...]
-
-
-def label_values(cell: Any, separator: str) -> list[Any]:
-    """Returns the labels in a cell, which may be a list or the text of one."""
-    if isinstance(cell, str) and re.fullmatch(r"\[.*\]", cell, re.DOTALL):
-        cell = [each.strip(" '\"") for each in cell[1:-1].split(",")]
-    elif isinstance(cell, str) and separator:
-        cell = cell.split(separator)
-    values = cell if isinstance(cell, list) else [cell]
-    return [value for value in values if value not in (None, "")]
 
 
 def is_image_column(options: SourceOptions, name: str) -> bool:
@@ -106,7 +94,7 @@ class Guess:
             for found in self._flagged("keep_columns", (n,))
         ]
         if not options.caption_column and not self._is_hot(self._rest()):
-            captions = self._take(*_CAPTION)
+            captions = self._take(*CAPTIONS)
         labels = named_label if options.label_column else self._labels(box, captions)
         label = labels[0] if len(labels) == 1 else None
         if label and not options.label_column and (shapes := self._holds_shapes(label)):
@@ -114,7 +102,9 @@ class Guess:
                 f"{label} holds {shapes}, which are no class and are not read",
                 "Export the annotations as JSON or COCO. For no labels, use --label_column none.",
             )
-        separator = self._label_separator(label) if label and not box else ""
+        separator = ""
+        if label and not box:
+            separator = find_separator(label, self._values(label), options, self._error)
         return Columns(
             image=image,
             label=label,
@@ -277,7 +267,7 @@ class Guess:
         # A column that is kept or grouped by may be the label as well.
         candidates = {*rest, *options.keep_columns, options.group_by}
         names = [name for name in self._names if name in candidates]
-        patterns = [f"(objects)?({each})" for each in _LABEL] + ["(objects)?name"] * bool(box)
+        patterns = [f"(objects)?({each})" for each in LABELS] + ["(objects)?name"] * bool(box)
         if found := matching(names, *patterns):
             return self._only(tuple(found), "the label", "label_column")
         rest = [name for name in rest if self._values(name)]
@@ -292,19 +282,6 @@ class Guess:
             "Name it with --label_column, or --caption_column if it holds captions. "
             "For no labels, use --label_column none.",
         )
-
-    def _label_separator(self, label: str) -> str:
-        if self._options.label_separator:
-            return given_separator(self._options)
-        cells = [each for each in self._values(label) if isinstance(each, str) and each[0] != "["]
-        marks = "[ ,;|]" if plain(label).endswith(("labels", "tags", "classes", "ies")) else "[|]"
-        example = next((cell for cell in cells if re.search(marks, cell)), None)
-        if example and not self._hot_width(label, ""):
-            raise self._error(
-                f"{fields.show(example)} in {label} may be one label or several",
-                "Set --label_separator to the character between labels, to space, or to none.",
-            )
-        return ""
 
 
 def _y_first(box: tuple[str, ...]) -> tuple[str, ...]:

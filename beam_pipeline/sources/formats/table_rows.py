@@ -8,7 +8,6 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
-from beam_pipeline.sources.formats import table_columns
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import Fault
 from beam_pipeline.sources.formats.table_columns import Columns
@@ -72,7 +71,7 @@ class RowParser:
         column, separator = self.columns.label, self.columns.label_separator
         if not column:
             return [name for name in sorted(self.columns.hot) if _is_set(row.get(name), name)]
-        values = table_columns.label_values(row.get(column), separator)
+        values = labels.label_values(row.get(column), separator)
         if self.columns.hot_width:
             numbers = labels.hot_classes(values, self.columns.hot_width, column)
             return [fields.class_by_number(number, self.class_names) for number in numbers]

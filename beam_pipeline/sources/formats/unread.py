@@ -61,9 +61,9 @@ def refuse_tables(probe: InputProbe) -> None:
 
 def _image_column(probe: InputProbe, path: str) -> str | None:
     """One with a name that says nothing, and values that are the stems of images."""
-    header, *rows = (
-        re.split('"?[,;\t]"?', line.strip('"')) for line in probe.head(path).split("\n")
-    )
+    lines = probe.head(path).replace("\r", "\n").split("\n")
+    separator = delimited.separator_of(lines[0])
+    header, *rows = (delimited.cells_of(line, separator) for line in lines)
     for place, name in enumerate(header if header[1:] else ()):
         cells = {row[place] for row in rows[:-1] or rows if row[place:] and row[place]}
         found = sum(key_of(cell) in probe.homes for cell in cells)

@@ -79,6 +79,7 @@ def _check_records(records: dict[str, Values], declared: Declared, options: Sour
     reader.objects.check_format(path, records.values())
     if len(reader.labels) != 1 or "labels" not in options.include:
         return
+    first_records.check_label(path, reader, list(records.values()), options)
     [key] = reader.labels
     check = MeasurementCheck(path, None if path.endswith(".cls") else key, options)
     for values in records.values():

@@ -1,4 +1,4 @@
-"""Makes samples of the annotation rows and listed files that share a key."""
+"""Makes rows of the manifest from the annotation rows and listed files that share a key."""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.dataset.samples import to_row
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, Sample, masks
 from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
@@ -38,8 +39,10 @@ from beam_pipeline.sources.rows import (
 _Item = TypeVar("_Item")
 
 
-def join(items: list[Any], options: SourceOptions, diagnostics: Diagnostics) -> Iterator[Sample]:
-    """The items share a file name, in whichever folders. It adds to `diagnostics`."""
+def join(
+    items: list[Any], options: SourceOptions, diagnostics: Diagnostics
+) -> Iterator[dict[str, Any]]:
+    """Yields a row for each image among items that share a file name, in whichever folders."""
     if isinstance(items[0], RecordRow):
         yield from _of_records(items, diagnostics)
         return
@@ -61,16 +64,16 @@ def join(items: list[Any], options: SourceOptions, diagnostics: Diagnostics) -> 
         entry = entry or FileEntry(embedded or Blob(uri, 0, ""))
         sample = _sample(entry, rows, options, diagnostics)
         _tally_kept(sample, entry, rows, options, diagnostics)
-        yield sample
+        yield to_row(sample)
     for entry in listed.values():
         _ignore(entry, [], options, diagnostics)
 
 
-def _of_records(rows: list[RecordRow], diagnostics: Diagnostics) -> Iterator[Sample]:
-    if rows[1:]:
-        diagnostics.repairs["repeated_id_extended"] += len(rows)
-    for row in rows:
-        yield Sample.from_plain(f"{row.id}@{row.place}" if rows[1:] else row.id, *row.values[1:])
+def _of_records(records: list[RecordRow], diagnostics: Diagnostics) -> list[dict[str, Any]]:
+    if len(records) == 1:
+        return [records[0].row]
+    diagnostics.repairs["repeated_id_extended"] += len(records)
+    return [row | {"id": f"{row['id']}@{place}"} for row, place in records]
 
 
 def _tally_kept(

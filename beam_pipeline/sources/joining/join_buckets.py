@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from beam_pipeline import storage
-from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources.listing.inventory import Inventories
 from beam_pipeline.sources.rows import Joinable
 
@@ -21,26 +20,26 @@ def count_buckets(listed: Inventories, input: str, rows: int) -> int:
 
 
 class RowDealer:
-    """Each method gives the batches that are ready, each with its bucket."""
+    """Divides items among buckets. Each method returns the lists that are ready, by bucket."""
 
     def __init__(self, buckets: int) -> None:
         self._buckets = buckets
-        self._held: defaultdict[tuple[int, type], list[Joinable]] = defaultdict(list)
+        self._held: defaultdict[int, list[Joinable]] = defaultdict(list)
         self._weight = 0
 
-    def add(self, item: Joinable) -> Iterable[tuple[int, Batch]]:
-        self._held[zlib.crc32(item.key) % self._buckets, type(item)].append(item)
+    def add(self, item: Joinable) -> Iterable[tuple[int, list[Joinable]]]:
+        self._held[zlib.crc32(item.key) % self._buckets].append(item)
         self._weight += 1 + len(getattr(item, "objects", ()))
         return self.flush() if self._weight >= _ROWS_AND_OBJECTS_TO_HOLD else ()
 
-    def flush(self) -> Iterable[tuple[int, Batch]]:
+    def flush(self) -> Iterable[tuple[int, list[Joinable]]]:
         held, self._held, self._weight = self._held, defaultdict(list), 0
-        return ((bucket, Batch.of(items)) for (bucket, _), items in held.items())
+        return held.items()
 
 
-def by_name(bucket: Iterable[Batch]) -> Iterable[list[Joinable]]:
+def by_name(bucket: Iterable[list[Joinable]]) -> Iterable[list[Joinable]]:
     named = defaultdict(list)
-    for batch in bucket:
-        for item in batch.items():
+    for items in bucket:
+        for item in items:
             named[item.key].append(item)
     return named.values()

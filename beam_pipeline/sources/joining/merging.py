@@ -4,8 +4,10 @@ import dataclasses
 import posixpath
 from collections.abc import Iterable, Sequence
 
+import pyarrow as pa
+
 from beam_pipeline.errors import DataError, UsageError
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample import tables
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import placing
 from beam_pipeline.sources.findings import Finding, SourceMetadata
@@ -54,21 +56,20 @@ def _refuse_nesting(added: str, earlier: Sequence[str]) -> None:
                 )
 
 
-def ids_under(samples: Batch, names: Sequence[str]) -> list[str]:
+def ids_under(rows: pa.Table, names: Sequence[str]) -> list[str]:
     """Returns those ids of the first input that an added input's images could have too."""
     starts = tuple(f"{name}/" for name in names)
-    return [each for each in samples["id"] if each.startswith(starts)]
+    return [each for each in tables.values(rows["id"]) if each.startswith(starts)]
 
 
-def refuse_taken_ids(samples: Batch, taken: Iterable[str], path: str) -> Batch:
-    """Returns the samples of an added input, unless the first input has one of their ids."""
-    clashes = set(taken).intersection(samples["id"])
+def refuse_taken_ids(rows: pa.Table, taken: Iterable[str], path: str) -> None:
+    """Raises DataError if the first input has one of the ids of an added input's rows."""
+    clashes = set(taken).intersection(tables.values(rows["id"]))
     if clashes:
         raise DataError(
             f"An image of {path} would get the id {min(clashes)}, which an image of the first "
             f"input has.\nIf it is another image, give {path} another name."
         )
-    return samples
 
 
 def _stem(name: str) -> str:
@@ -76,10 +77,12 @@ def _stem(name: str) -> str:
     return posixpath.splitext(name)[0] if is_known else placing.stem(name)
 
 
-def named(samples: Batch, name: str) -> Batch:
+def named(rows: pa.Table, name: str) -> pa.Table:
+    """Returns the rows with the name of their input before their ids."""
     if not name:
-        return samples
-    return samples.with_columns(id=[f"{name}/{each.lstrip('/')}" for each in samples["id"]])
+        return rows
+    ids = [f"{name}/{each.lstrip('/')}" for each in tables.values(rows["id"])]
+    return tables.with_columns(rows, {"id": tables.array(ids, pa.string())})
 
 
 def in_turn(finding: Finding, number: int) -> Finding:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sample import Blob, Sample, image_formats
-from beam_pipeline.sample.batches import Batch, Same
+from beam_pipeline.dataset import manifest
+from beam_pipeline.sample import Blob, image_formats, tables
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.findings import NOT_ANNOTATED, UNUSED_MASK, Diagnostics, SourceMetadata
 from beam_pipeline.sources.formats.parsing.text import TextFile
@@ -78,16 +80,16 @@ class FileSorter(NamedTuple):
     mount: Mount
 
     def sort_out(self, batch: FileBatch) -> Iterator[Task | Result]:
-        plan, diagnostics, uris = self.plan, Diagnostics(), batch.files["uri"]
+        plan, diagnostics, uris = self.plan, Diagnostics(), tables.values(batch.files["uri"])
         if plan.read_records:
-            yield from plan.read_records([f for f in batch.files.items() if f.uri not in plan.used])
+            yield from plan.read_records([f for f in batch.blobs() if f.uri not in plan.used])
             return
         images, others = list[int](), list[int]()
         for row, uri in enumerate(uris):
             if uri not in plan.used:
                 (images if image_formats.has_image_name(uri) else others).append(row)
         to_parse, unclear = [], {}
-        for row, file in zip(others, batch.files.take(others).items(), strict=True):
+        for row, file in zip(others, batch.take(others).blobs(), strict=True):
             kind = inventory.kind_of(file.uri)
             if plan.sidecars and plan.sidecars.home_of(file.uri, kind):
                 to_parse.append(file)
@@ -104,17 +106,17 @@ class FileSorter(NamedTuple):
                 images.append(row)
             else:
                 diagnostics.ignore(inventory.kind_of(uris[row]), uris[row])
-        found = batch.files.take(images)
-        yield from self._samples(found, diagnostics) if plan.is_plain else self._to_join(found)
+        found = batch.take(images)
+        yield from self._rows(found, diagnostics) if plan.is_plain else self._to_join(found)
         for start in range(0, len(to_parse), _FILES_PER_TASK):
             assert plan.sidecars
             files = to_parse[start : start + _FILES_PER_TASK]
             yield ParseFiles(tuple(files), plan.sidecars.only_for(files), self.options)
         yield from [diagnostics] if diagnostics.ignored else ()
 
-    def _to_join(self, images: Batch) -> Iterator[Result]:
+    def _to_join(self, images: FileBatch) -> Iterator[Result]:
         plan = self.plan
-        for file in images.items():
+        for file in images.blobs():
             is_mask = plan.masks and plan.masks.is_mask(file.uri)
             if plan.masks and is_mask and (row := plan.masks.row_of(file)):
                 yield row
@@ -130,31 +132,36 @@ class FileSorter(NamedTuple):
             if plan.row_of_image and not is_mask and (row := plan.row_of_image(file.uri)):
                 yield row._replace(uri=file.uri)
 
-    def _samples(self, images: Batch, diagnostics: Diagnostics) -> Iterator[Batch]:
-        masks, row_of_image, kept, rows = self.plan.masks, self.plan.row_of_image, [], []
+    def _rows(self, images: FileBatch, diagnostics: Diagnostics) -> Iterator[pa.Table]:
+        masks, row_of_image = self.plan.masks, self.plan.row_of_image
         assert row_of_image
-        for place, uri in enumerate(images["uri"]):
+        kept, ids, rows = [], [], []
+        for place, uri in enumerate(tables.values(images.files["uri"])):
             if masks and masks.is_mask(uri):
                 diagnostics.ignore(UNUSED_MASK, uri)
             elif row := row_of_image(uri):
                 kept.append(place)
+                ids.append(listing.image_id(uri[row.id_start :]))
                 rows.append(row)
             else:
                 diagnostics.ignore(NOT_ANNOTATED, uri)
         if not kept:
             return
-        uris, sizes, versions = images.take(kept).columns()
+        files = images.take(kept).files
         columns = {
-            "id": [listing.image_id(u[row.id_start :]) for u, row in zip(uris, rows, strict=True)],
-            "uri": uris,
-            "size": sizes,
-            "version": versions,
+            "id": ids,
+            "source": files["uri"],
+            "source_bytes": files["size"],
+            "source_version": files["version"],
             "split": [row.split or None for row in rows],
             "labels": [row.labels for row in rows],
-            "problem": [row.problem for row in rows],
+            "reason": [row.problem and row.problem[0] for row in rows],
+            "detail": [row.problem and row.problem[1] for row in rows],
         }
-        blank = dict(zip(Sample._fields, map(Same, Sample("", "").plain()), strict=True))
-        yield Batch(Sample, len(kept), blank | columns)
+        # A link that leads nowhere is listed without a version.
+        is_dangling = tables.is_in(files["version"], [""])
+        made = manifest.new_rows(len(kept), columns)
+        yield tables.set_where(made, is_dangling, source_version=None, source_bytes=None)
 
 
 @dataclass(frozen=True)

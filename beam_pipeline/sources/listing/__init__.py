@@ -4,12 +4,13 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+import pyarrow as pa
 
 from beam_pipeline import storage
 from beam_pipeline.errors import StorageError
-from beam_pipeline.sample import Blob
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample import Blob, tables
 from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.listing import ranges
 from beam_pipeline.sources.listing.inventory import Inventory
@@ -44,7 +45,20 @@ def excluded_prefix(root: str, exclude: str) -> str:
 class FileBatch(NamedTuple):
     """Listed files, which wait for the plan that says what they are."""
 
-    files: Batch
+    # It has a column for each field of `Blob`.
+    files: pa.Table
+
+    @classmethod
+    def of(cls, files: list[Blob]) -> Self:
+        columns = list(zip(*files, strict=True)) or [(), (), ()]
+        kinds = pa.string(), pa.int64(), pa.string()
+        return cls(pa.table(list(map(tables.array, columns, kinds)), Blob._fields))
+
+    def take(self, rows: list[int]) -> "FileBatch":
+        return FileBatch(self.files.take(pa.array(rows, pa.int64())))
+
+    def blobs(self) -> list[Blob]:
+        return list(map(Blob, *map(tables.values, self.files.columns)))
 
 
 @dataclass(frozen=True)
@@ -95,7 +109,7 @@ class ListFiles(Task):
             yield from [diagnostics] if diagnostics.ignored else ()
 
     def _results(self, files: list[Blob]) -> Iterator[Any]:
-        yield FileBatch(Batch.of(files))
+        yield FileBatch.of(files)
 
 
 class TakeStock(ListFiles):

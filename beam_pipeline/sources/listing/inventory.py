@@ -110,6 +110,10 @@ class Inventory:
         return inventory
 
     @property
+    def files(self) -> int:
+        return sum(group.count for group in self._groups.values())
+
+    @property
     def groups(self) -> list[FileGroup]:
         return [self._groups[key] for key in sorted(self._groups)]
 
@@ -137,6 +141,18 @@ class Inventory:
 
 
 @dataclass
+class FileCount:
+    """How many files were listed, for steps that need no more of the inventories."""
+
+    files: int = 0
+
+    def add(self, listed: Inventory | Self) -> None:
+        self.files += listed.files
+
+    merge = add
+
+
+@dataclass
 class Inventories:
     """Of each root that was listed."""
 
@@ -144,7 +160,7 @@ class Inventories:
 
     @property
     def files(self) -> int:
-        return sum(group.count for each in self.by_root.values() for group in each._groups.values())
+        return sum(each.files for each in self.by_root.values())
 
     def add(self, inventory: Inventory) -> None:
         self.by_root.setdefault(inventory.root, Inventory(inventory.root)).merge(inventory)

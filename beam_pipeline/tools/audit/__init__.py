@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_pipeline.curation.quality import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.dataset import looks
+from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.storage.csv_file import write_csv
 from beam_pipeline.tools.audit import checks, neighbours
 from beam_pipeline.tools.audit.checks import ODD_BOX, TINY, WRONG_LABEL, Found

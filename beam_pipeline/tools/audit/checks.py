@@ -8,8 +8,8 @@ from pyarrow import compute
 
 from beam_pipeline.curation import near
 from beam_pipeline.curation.duplicates import TRAINING, keeping_order
-from beam_pipeline.curation.quality import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.dataset import looks
+from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.tools.audit.rows import AGAINST, AuditRows
 

@@ -8,21 +8,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from beam_pipeline import storage
 from beam_pipeline.curation.duplicates import split_rank
 from beam_pipeline.curation.near import Prints
-from beam_pipeline.dataset import derived_rows, keys, manifest_files, published
-from beam_pipeline.dataset.looks import count_odd_boxes, is_blurry, needs_second_look
-from beam_pipeline.dataset.manifest import ManifestRow
-from beam_pipeline.dataset.record import Record
+from beam_pipeline.dataset import manifest, manifest_files, published
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.encoding.image import looks
-from beam_pipeline.encoding.image.encode import decode_stored
 from beam_pipeline.errors import DataError
-from beam_pipeline.reading.stored import stored_size
-from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
-from beam_pipeline.sources.containers.data_set import PICTURE, read_record
-from beam_pipeline.storage.members import Locator
+from beam_pipeline.sample import tables
 
 _NUMBERS = (
     "source_width",
@@ -64,7 +55,7 @@ class AuditRows(NamedTuple):
                 names.append(table.select(["id", "split", "labels"]))
                 for name in _NUMBERS:
                     numbers[name][own] = table[name].to_numpy()
-                splits = manifest_files.as_list(table["split"])
+                splits = tables.values(table["split"])
                 numbers["split_rank"][own] = AGAINST if place else list(map(split_rank, splits))
                 texts = functools.partial(_texts, table)
                 files[own] = np.frombuffer(
@@ -92,7 +83,7 @@ class AuditRows(NamedTuple):
 
 
 def _texts(table: pa.Table, column: str, blank: str) -> list[str]:
-    return manifest_files.as_list(compute.fill_null(table[column], blank))
+    return tables.values(compute.fill_null(table[column], blank))
 
 
 def _tables(folder: str, stats: Stats) -> Iterator[pa.Table]:
@@ -101,69 +92,7 @@ def _tables(folder: str, stats: Stats) -> Iterator[pa.Table]:
             f"{folder} holds features.\nAudit the set that they are of, with --features."
         )
     with published.one_version(folder):
-        tables: Iterator[pa.Table]
-        if stats.manifest:
-            tables = (_of_manifest(folder, stats, name) for name in stats.manifest)
-        else:
-            tables = _of_records(folder, stats)
-        yield from (table.filter(manifest_files.is_written(table)) for table in tables)
-
-
-def _of_manifest(folder: str, stats: Stats, name: str) -> pa.Table:
-    """Reads a file of the manifest. An older one's blurry images are measured again."""
-    path = storage.join(folder, name)
-    table = manifest_files.read_file(path, _READ)
-    sharpness = table["sharpness"].to_numpy().copy()
-    blurry = np.flatnonzero(is_blurry(sharpness) & manifest_files.is_written(table))
-    if stats.feature_map or not len(blurry):
-        return table
-    details = manifest_files.read_file(path, ["summands", manifest_files.RECORDS]).take(blurry)
-    size = stored_size(stats, Size(LONGEST_SIDE, LONGEST_SIDE))
-
-    def measure(pair: tuple[int, dict[str, Any]]) -> float:
-        number, row = pair
-        if not needs_second_look(sharpness[number], row["summands"]):
-            return sharpness[number]
-        place = next(each for each in row[manifest_files.RECORDS] if each["size"] == size)
-        return looks.second_look(sharpness[number], _content(_read_record(folder, place), stats))
-
-    pairs = zip(blurry.tolist(), details.to_pylist(), strict=True)
-    sharpness[blurry] = list(storage.overlapped(measure, pairs))
-    return table.drop_columns("sharpness").append_column("sharpness", pa.array(sharpness))
-
-
-def _read_record(folder: str, place: dict[str, Any]) -> Record:
-    path = storage.join(folder, place["shard"])
-    return read_record(Locator(path, "", place["offset"], place["length"], PICTURE))
-
-
-def _of_records(folder: str, stats: Stats) -> Iterator[pa.Table]:
-    size = stored_size(stats, Size(LONGEST_SIDE, LONGEST_SIDE))
-    for shard in (shard for shard in stats.shards if shard.size == size):
-        records = map(Record, published.read_records(folder, shard))
-        row_of = functools.partial(_measured, stats=stats, split=shard.split)
-        yield manifest_files.of_rows(list(storage.overlapped(row_of, records)))
-
-
-def _content(record: Record, stats: Stats) -> np.ndarray:
-    """Returns the stored image without its padding."""
-    try:
-        pixels = decode_stored(record.image, stats.image_format, stats.channels)
-    except (OSError, ValueError):
-        raise DataError(
-            f"The picture of {record.id} does not decode.\nRun `shardwright verify`."
-        ) from None
-    left, top = (max(0, round(each)) for each in record.values(keys.SOURCE_OFFSET) or (0, 0))
-    height, width, _ = pixels.shape
-    return np.ascontiguousarray(pixels[top : height - top, left : width - left])
-
-
-def _measured(record: Record, stats: Stats, split: str) -> ManifestRow:
-    row, content = derived_rows.row_of(record, stats, split), _content(record, stats)
-    height, width, _ = content.shape
-    return row._replace(
-        source_width=row.source_width or width,
-        source_height=row.source_height or height,
-        odd_boxes=count_odd_boxes(record.features, {}),
-        **looks.measure([looks.Sketch.of(content)])[0]._asdict(),
-    )
+        for rows in manifest_files.read_manifest(
+            folder, stats, _READ, complete=["phash", "sharpness"]
+        ):
+            yield rows.filter(manifest.is_written(rows))

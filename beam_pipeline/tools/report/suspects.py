@@ -7,8 +7,8 @@ import numpy as np
 
 from beam_pipeline.config.tools import ReportOptions
 from beam_pipeline.config.values import parse_size
-from beam_pipeline.curation.quality import LEAK
 from beam_pipeline.dataset import example, layout
+from beam_pipeline.dataset.manifest import LEAK
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.stored import StoredSet

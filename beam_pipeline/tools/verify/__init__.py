@@ -1,15 +1,15 @@
 """Checks that the files of a data set agree with its commit, and with what its records hold."""
 
-import collections
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from beam_pipeline.dataset import layout
-from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.stats import Shard, Stats
+from beam_pipeline.threads import look_ahead
 from beam_pipeline.tools.verify import files, shards
 from beam_pipeline.tools.verify.contents import Contents
-from beam_pipeline.tools.verify.rows import ManifestCheck
+from beam_pipeline.tools.verify.rows import ManifestCheck, ShardRows
 
 
 def find_problems(folder: str, stats: Stats, decode: bool = False) -> list[str]:
@@ -32,10 +32,9 @@ def _check_shards(
 ) -> Iterator[shards.ShardResult]:
     """The manifest is read no further ahead than the shards are."""
     threads = min(16, 2 * (os.cpu_count() or 1))
-    running: collections.deque[Future[shards.ShardResult]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
-        for shard, rows in manifest.by_shard():
-            running.append(pool.submit(shards.check, folder, shard, stats, rows, decode))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (each.result() for each in running)
+
+        def start(pair: tuple[Shard, ShardRows | None]) -> Future[shards.ShardResult]:
+            return pool.submit(shards.check, folder, pair[0], stats, pair[1], decode)
+
+        yield from (each.result() for each in look_ahead(start, manifest.by_shard(), threads))

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from beam_pipeline.dataset import keys, layout
-from beam_pipeline.dataset.manifest_files import as_text
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.sample.tables import as_text
 
 _LABEL, _OBJECT = "label", "object label"
 _KEYS = {

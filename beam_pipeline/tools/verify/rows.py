@@ -9,12 +9,12 @@ import pyarrow as pa
 from pyarrow import compute
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import derived_rows, layout, manifest_files
-from beam_pipeline.dataset.manifest import DROPPED, REJECTED, WRITTEN
-from beam_pipeline.dataset.manifest_files import RECORDS, as_text
+from beam_pipeline.dataset import derived_rows, layout, manifest, manifest_files
+from beam_pipeline.dataset.manifest import DROPPED, REJECTED, REMOVED, WRITTEN
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import tables
 
 # What a record tells as well. Kaggle's layout has only the first four.
 _COMPARED = ["id", "status", "split", "labels", "source_id", "sha256"]
@@ -42,8 +42,8 @@ def difference(
 ) -> str | None:
     if row is None or (row["offset"], row["length"]) != place:
         return f"{layout.MANIFEST}: no row has the place of {record.id} in {shard.path}"
-    own = derived_rows.row_of(record, stats, shard.split)._asdict()
-    own["labels"] = as_text(own["labels"])
+    own = derived_rows.row_of(record, stats, shard.split)
+    own["labels"] = tables.as_text(own["labels"])
     # A crop can cost an image objects, and rows count those of the first size.
     for column in _COMPARED if shard.size == next(iter(stats.sizes)) else _COMPARED[:-1]:
         if own[column] is not None and own[column] != row[column]:
@@ -80,11 +80,16 @@ class ManifestCheck:
         for name in self._stats.manifest:
             path = storage.join(self._folder, name)
             try:
-                table = manifest_files.read_file(path)
+                [table] = manifest_files.read_manifest(self._folder, self._stats, files=[name])
             except DataError:
                 self._unread.append(f"{name}: {'damaged' if storage.stat(path) else 'missing'}")
                 continue
-            outcomes = table["status"].to_pylist(), table["reason"].to_pylist()
+            # A removed row keeps the reason that it had, and is counted without it.
+            is_removed = manifest.has_status(table, REMOVED)
+            outcomes = map(
+                tables.values,
+                tables.set_where(table, is_removed, reason=None).select(["status", "reason"]),
+            )
             self._outcomes.update(zip(*outcomes, strict=True))
             yield table
 
@@ -96,6 +101,7 @@ class ManifestCheck:
         for path in self._left_over[:1]:
             yield f"{layout.MANIFEST}: it has rows for records that {path} does not hold"
         stated: Counter[tuple[str, str | None]] = Counter({(WRITTEN, None): stats.counts.written})
+        stated[REMOVED, None] = stats.remembered
         stated.update({(REJECTED, reason): count for reason, count in stats.rejects.items()})
         stated.update({(DROPPED, reason): count for reason, count in stats.drops.items()})
         for outcome in sorted(stated.keys() | self._outcomes.keys(), key=str):
@@ -107,7 +113,7 @@ class ManifestCheck:
 
 
 def _by_shard(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    places = table[RECORDS].combine_chunks()
+    places = table["records"].combine_chunks()
     rows = table.select(_COMPARED).take(compute.list_parent_indices(places))
     for name in ("shard", "offset", "length"):
         rows = rows.append_column(name, places.flatten().field(name))

@@ -5,7 +5,7 @@ from PIL import Image
 from pyarrow import parquet
 from scipy import fft
 
-from beam_pipeline.encoding.image.looks import Sketch, measure
+from beam_pipeline.dataset.sketches import Sketch, measure
 from tests.support import golden, released
 from tests.support.images import photo
 

@@ -2,12 +2,10 @@
 
 import importlib
 import itertools
-import pickle
 from collections.abc import Iterator
 
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sample import Blob, image_formats
-from beam_pipeline.sample.batches import Batch
+from beam_pipeline.sample import Blob, image_formats, tables
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import ArchiveFormat, Member, placing
 from beam_pipeline.sources.containers.container import Container, Damage, Opened, chunks
@@ -60,7 +58,7 @@ class ArchiveContents:
 
     def _stored(self) -> Iterator[Blob]:
         for batch in self._batches:
-            yield from pickle.loads(batch).items()
+            yield from tables.unpack(batch).blobs()
 
     def _follow_hard_links(self) -> None:
         """Gives each hard link the bytes of its target. One with no target stays refused."""
@@ -97,7 +95,7 @@ class ArchiveContents:
             numbered = enumerate(kind.members(opened.stream))
             files = (self._file(number, each, opened, spool) for number, each in numbered)
             while batch := list(itertools.islice(files, _BATCH)):
-                self._batches.append(pickle.dumps(Batch.of(batch)))
+                self._batches.append(tables.pack(listing.FileBatch.of(batch)))
                 if len(self._batches) * _BATCH > MOST_MEMBERS:
                     raise Damage(f"it has over {MOST_MEMBERS:,} members", "Divide it.")
         if self._odd_names and kind.encodings:

@@ -85,7 +85,7 @@ def _list_archives(root: str, entries: list[Entry], options: SourceOptions) -> I
         if not isinstance(item, FileBatch):
             yield item
             continue
-        for file in item.files.items():
+        for file in item.blobs():
             if placing.has_archive_name(file.uri):
                 archives[file.uri] = Container.of(file)
             elif image_formats.has_image_name(file.uri):

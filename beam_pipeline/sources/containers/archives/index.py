@@ -1,5 +1,6 @@
 """Gathers the members of all archives by name, for the layout to look them up."""
 
+import itertools
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,10 +8,9 @@ from typing import NamedTuple
 
 from beam_pipeline import stops
 from beam_pipeline.sample import Blob, image_formats
-from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources.findings import REPEATED_NAME, Diagnostics
 from beam_pipeline.sources.listing import FileBatch
-from beam_pipeline.sources.listing.inventory import TEXT_KINDS, Inventories, kind_of
+from beam_pipeline.sources.listing.inventory import TEXT_KINDS, FileCount, kind_of
 from beam_pipeline.storage import members, mount
 from beam_pipeline.storage.members import Locator, MemberReader
 
@@ -35,7 +35,7 @@ class UnpackedFile(NamedTuple):
 
 
 class UnpackedBatch(NamedTuple):
-    files: Batch
+    files: list[UnpackedFile]
 
 
 class Indexed(NamedTuple):
@@ -44,26 +44,26 @@ class Indexed(NamedTuple):
     name: str
 
 
-def _count_buckets(listed: Inventories) -> int:
-    return 1 + listed.files // _FILES_PER_BUCKET
-
-
-def deal(batch: UnpackedBatch, listed: Inventories) -> list[tuple[tuple[int, int], Batch]]:
-    count = _count_buckets(listed)
-    return batch.files.deal((mount.bucket_of(uri, count), count) for uri in batch.files["uri"])
+def deal(batch: UnpackedBatch, listed: FileCount) -> dict[tuple[int, int], list[UnpackedFile]]:
+    """Divides files among buckets. Each key is a bucket's number, and how many there are."""
+    count, buckets = 1 + listed.files // _FILES_PER_BUCKET, defaultdict(list)
+    for file in batch.files:
+        buckets[mount.bucket_of(file.uri, count), count].append(file)
+    return buckets
 
 
 def write(
-    key: tuple[int, int], shares: Iterable[Batch], work: str
+    key: tuple[int, int], shares: Iterable[list[UnpackedFile]], work: str
 ) -> Iterator[Indexed | FileBatch | Diagnostics]:
     by_stem, diagnostics = defaultdict(list), Diagnostics()
-    for file in sorted(Batch.join(shares).items(), key=lambda each: (each.archive, each.number)):
+    unpacked = itertools.chain.from_iterable(shares)
+    for file in sorted(unpacked, key=lambda each: (each.archive, each.number)):
         folder, _, name = file.uri.rpartition("/")
         by_stem[folder, name.partition(".")[0]].append(file)
     known = {file.uri: file[1:3] for files in by_stem.values() for file in files}
     files = [file for each in by_stem.values() for file in _each_once(each, diagnostics, work)]
     yield Indexed(*key, mount.write_index(work, known))
-    yield FileBatch(Batch.of(sorted(Blob(*file[:3]) for file in files if file.is_input)))
+    yield FileBatch.of(sorted(Blob(*file[:3]) for file in files if file.is_input))
     yield diagnostics
 
 

@@ -23,15 +23,10 @@ def _is_tar(head: bytes) -> bool:
 
 
 class _Headers:
-    """What `TarInfo.fromtarfile` needs of a `TarFile` and its file, with a bound on its reads."""
-
-    encoding, errors, debug = "utf-8", "surrogateescape", 0
-    tarinfo = tarfile.TarInfo
+    """A stream that gives `tarfile` no more than one member's headers can take."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self.fileobj, self.tell, self._stream = self, stream.tell, stream
-        self.pax_headers: dict[str, str] = {}
-        self.offset = self._left = 0
+        self.tell, self._stream, self._left = stream.tell, stream, _MOST_HEADER_BYTES
 
     def read(self, count: int) -> bytes:
         self._left -= count
@@ -39,21 +34,26 @@ class _Headers:
             raise ValueError("too long")
         return self._stream.read(count)
 
-    def following(self: Any) -> tarfile.TarInfo:
-        self._left = _MOST_HEADER_BYTES
-        self.pax_headers.clear()
-        return tarfile.TarInfo.fromtarfile(self)
+
+def _following(stream: IO[bytes]) -> tuple[tarfile.TarInfo, int]:
+    """Returns the member that starts here, and where the next one starts."""
+    headers: Any = _Headers(stream)
+    start = stream.tell()
+    rest = tarfile.TarFile(fileobj=headers, encoding="utf-8", errors="surrogateescape")
+    if rest.offset == start or not (info := rest.next()):
+        raise ValueError("no header")
+    return info, rest.offset
 
 
 def _members(stream: IO[bytes]) -> Iterator[Member]:
-    headers, start = _Headers(stream), 0
+    start = 0
     while _goes_on(stream, start):
         start = stream.tell()
         try:
-            info = headers.following()
+            info, end = _following(stream)
         except (tarfile.TarError, ValueError, LookupError, RecursionError):
             raise Damage(f"it is cut short or damaged at byte {start:,}") from None
-        if not 0 <= info.size < 2**50 or not start < headers.offset < 2**60:
+        if not 0 <= info.size < 2**50 or not start < end < 2**60:
             raise Damage(f"the member at byte {start:,} has no valid size")
         if info.isreg() and not info.issparse():
             yield Member(info.name, info.size, info.offset_data, info.size)
@@ -63,7 +63,7 @@ def _members(stream: IO[bytes]) -> Iterator[Member]:
                 yield Member(info.name, 0, refusal=LINK, same_as=info.linkname)
         elif not info.isdir():
             yield Member(info.name, 0, refusal=LINK if info.issym() else _SPECIAL)
-        start = headers.offset
+        start = end
 
 
 def _goes_on(stream: Any, start: int) -> bool:

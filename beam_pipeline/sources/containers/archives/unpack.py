@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.dataset.samples import to_rows
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, image_formats
-from beam_pipeline.sample.batches import Batch
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import index, placing, webdataset_members
 from beam_pipeline.sources.containers.archives.contents import ArchiveContents
@@ -102,7 +102,7 @@ class Unpack(Task):
             elif is_input or not is_image:
                 yield UnpackedFile(uri, size, version, path, number, is_input, may_replace)
         if unsafe:
-            others.append(Batch.of([_unsafe(path, name, self.root) for name in sorted(unsafe)]))
+            others.append(to_rows([_unsafe(path, name, self.root) for name in sorted(unsafe)]))
         # Each gets its share of what the whole may expand to.
         share = archive.container.allowance / max(1, contents.expanded)
         inner = {
@@ -142,5 +142,5 @@ def _unsafe(archive: str, name: str, root: str) -> Sample:
 def hand_on(files: Iterable[UnpackedFile], root: str) -> Iterator[UnpackedBatch | Inventory]:
     remaining = iter(files)
     while batch := list(itertools.islice(remaining, _BATCH)):
-        yield UnpackedBatch(Batch.of(batch))
+        yield UnpackedBatch(batch)
         yield Inventory.of(root, [Blob(*file[:3]) for file in batch if file.is_input])

@@ -9,6 +9,7 @@ from typing import Any
 from beam_pipeline import stops
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import keys
+from beam_pipeline.dataset.samples import to_row
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, image_formats
 from beam_pipeline.sample.split_names import TRAIN
@@ -168,7 +169,8 @@ class _ReadPiece(Task):
                     raise DataError(
                         f"{task.file.uri}, record {row.number}: {fault.args[0]}.\n{fault.args[1]}"
                     ) from None
-                self.container.check_growth(expanded := expanded + made.values[4])
+                expanded += made.row["source_bytes"]
+                self.container.check_growth(expanded)
         yield from reader.findings()
 
     def _rows(self, opened: Opened) -> Iterator[Row]:
@@ -214,7 +216,7 @@ class _Samples:
             self._metadata.category_ids.add((name, str(number)))
         source_id = "".join(record_fields.texts(values.get(keys.SOURCE_ID, [])[:1], "the id"))
         sample.source_id = int(source_id) if source_id.isdecimal() and len(source_id) < 10 else None
-        return RecordRow(sample.id, place, sample.plain())
+        return RecordRow(to_row(sample), place)
 
     def _split(self, own: str | None, key: str | None, row: Row) -> str | None:
         """Returns a record's split, from its `own` under `key` and the name of its file."""

@@ -64,12 +64,12 @@ def find_dialect(file: TextFile, is_image_column: Callable[[str], bool]) -> Dial
     del lines[_LINES_TO_LOOK_AT:]
     for place, (number, line) in enumerate(lines):
         for separator in _by_likelihood(line):
-            if any(map(names_image, cells := _cells(line, separator))):
-                above = [(n, _cells(text_above, separator)) for n, text_above in lines[:place]]
+            if any(map(names_image, cells := cells_of(line, separator))):
+                above = [(n, cells_of(text_above, separator)) for n, text_above in lines[:place]]
                 header = _header(above, cells, is_image_column)
                 return Dialect(separator, *(header or ((), number - 1)))
     # The rows name their images by bare ids, so only the header can tell.
-    split = [(n, s, _cells(line, s)) for n, line in lines for s in _by_likelihood(line)[:1]]
+    split = [(n, s, cells_of(line, s)) for n, line in lines for s in _by_likelihood(line)[:1]]
     known = [row for row in split if any(map(is_image_column, row[2]))]
     if not split:
         raise NotATableError(f"{file.path} is empty.\nCheck that it is the right file.")
@@ -77,10 +77,15 @@ def find_dialect(file: TextFile, is_image_column: Callable[[str], bool]) -> Dial
     return Dialect(separator, tuple(cells), number)
 
 
+def separator_of(line: str) -> str:
+    """Returns the mark that most likely separates the cells of a line, and else a comma."""
+    return _by_likelihood(line)[0]
+
+
 def _by_likelihood(line: str) -> list[str]:
     """Commas also stand in numbers and in prose, so any other mark outranks them."""
-    present = [each for each in _SEPARATORS if _cells(line, each)[1:]]
-    clean = [s for s in present if not any(_is_still_joined(c, s) for c in _cells(line, s))]
+    present = [each for each in _SEPARATORS if cells_of(line, each)[1:]]
+    clean = [s for s in present if not any(_is_still_joined(c, s) for c in cells_of(line, s))]
     return clean or present or [","]
 
 
@@ -111,7 +116,7 @@ def _width(cells: list[str]) -> int:
     return max((place for place, cell in enumerate(cells, start=1) if cell), default=0)
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def cells_of(line: str, separator: str) -> list[str]:
     cells: list[str] = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 

@@ -4,6 +4,14 @@ import functools
 import re
 from collections.abc import Collection
 
+# These are patterns for `matching`, of the names that say what a column holds.
+LABELS = (
+    "(class|label|category)name",
+    "labels?|class|classes|cls|category|categories|target|tags?|finelabel",
+    "(class|label|category)(id|idx|index)|breed|species|diagnosis",
+)
+CAPTIONS = ("captions?[0-9]*", "text|txt|sentences?|comment|description|prompt")
+
 
 @functools.lru_cache(maxsize=2**16)
 def plain(name: str) -> str:

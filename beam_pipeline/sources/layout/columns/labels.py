@@ -1,12 +1,13 @@
 """Recognises label columns whose values are not classes: multi-hot lists, and measurements."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.layout.columns import plain
 
 # CelebA writes -1 for a class that is absent.
 _BITS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
@@ -18,6 +19,36 @@ def given_separator(options: SourceOptions) -> str:
     """Returns the character that --label_separator stands for, or an empty string."""
     given = options.label_separator or ""
     return {"none": "", "space": " ", "comma": ","}.get(given, given)
+
+
+def find_separator(
+    column: str, cells: list[Any], options: SourceOptions, error: Callable[[str, str], Exception]
+) -> str:
+    """Returns what stands between an image's labels. `cells` are the column's first values.
+
+    If that may be needed and no flag gives it, this raises the `error` of a cause and a fix.
+    """
+    if options.label_separator:
+        return given_separator(options)
+    texts = [each for each in cells if isinstance(each, str) and not each.startswith("[")]
+    marks = "[ ,;|]" if plain(column).endswith(("labels", "tags", "classes", "ies")) else "[|]"
+    example = next((text for text in texts if re.search(marks, text)), None)
+    if example and not multi_hot_width(label_values(cell, "") for cell in cells):
+        raise error(
+            f"{fields.show(example)} in {column} may be one label or several",
+            "Set --label_separator to the character between labels, to space, or to none.",
+        )
+    return ""
+
+
+def label_values(cell: Any, separator: str) -> list[Any]:
+    """Returns the labels in a cell, which may be a list or the text of one."""
+    if isinstance(cell, str) and re.fullmatch(r"\[.*\]", cell, re.DOTALL):
+        cell = [each.strip(" '\"") for each in cell[1:-1].split(",")]
+    elif isinstance(cell, str) and separator:
+        cell = cell.split(separator)
+    values = cell if isinstance(cell, list) else [cell]
+    return [value for value in values if value not in (None, "")]
 
 
 def _as_bits(values: list[Any]) -> list[bool] | None:

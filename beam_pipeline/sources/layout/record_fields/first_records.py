@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.layout.columns import boxes, labels
-from beam_pipeline.sources.layout.record_fields import Declared, Values
+from beam_pipeline.sources.layout.record_fields import Declared, Values, texts
 from beam_pipeline.sources.layout.record_fields.objects import find_box_keys
 from beam_pipeline.sources.layout.record_fields.reader import Fields
 
@@ -62,6 +63,7 @@ def check_nothing_is_lost(
             )
     if "labels" not in options.include:
         return
+    check_label(path, fields, records, options)
     candidates = [key for key in fields.unknown if key in declared.classes]
     if not candidates and len(fields.unknown) <= _FEW_KEYS:
         candidates = [key for key in fields.unknown if _may_hold_classes(key, records)]
@@ -77,6 +79,30 @@ def check_nothing_is_lost(
             "may hold it.",
             *ways,
             stops.Way("For no labels", {"label_column": "none"}),
+        )
+
+
+def check_label(path: str, fields: Fields, records: list[Values], options: SourceOptions) -> None:
+    """Stops where a table would: at several keys for the label, or several labels in one text."""
+    if len(fields.labels) != 1 or fields.labels[0].startswith("image/"):
+        return
+    if fields.possible_labels[1:] and not options.label_column:
+        raise stops.stop(
+            f"{path}: {' or '.join(fields.possible_labels)} may be the label.",
+            *(
+                stops.Way(f"If it is {key}", {"label_column": key})
+                for key in fields.possible_labels
+            ),
+        )
+    lists = [values.get(fields.labels[0], []) for values in records]
+    # A list has its labels apart already.
+    if all(len(each) <= 1 for each in lists):
+        cells = texts([each[0] for each in lists if each], "a class")
+        labels.find_separator(
+            fields.labels[0],
+            cells,
+            options,
+            lambda cause, fix: DataError(f"{path}: {cause}.\n{fix}"),
         )
 
 

@@ -8,8 +8,8 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.layout.columns import splits
-from beam_pipeline.sources.layout.columns.labels import given_separator, hot_classes
+from beam_pipeline.sources.layout.columns import CAPTIONS, LABELS, matching, splits
+from beam_pipeline.sources.layout.columns.labels import given_separator, hot_classes, label_values
 from beam_pipeline.sources.layout.record_fields import Declared, Values, first_of, texts
 from beam_pipeline.sources.layout.record_fields.objects import ObjectFields
 from beam_pipeline.sources.rows import AnnotationRow
@@ -21,19 +21,22 @@ _IDS = (
     r"(image|img)/path|(image_)?path",
     "image/(source_)?id",
 )
-_LABELS = (
-    "image/class/synset",
-    keys.LABEL_TEXT,
-    keys.LABEL,
-    "labels?|class|cls|target|category|fine_label",
-    "(class|label|category)_(name|id|idx|index)",
-)
-_CAPTIONS = ("image/caption|captions?|captions/text|sentences/raw", "text|txt|prompt")
+# These are the keys of TensorFlow's own formats. Any others are read as a table's columns are.
+_LABELS = ("image/class/synset", keys.LABEL_TEXT, keys.LABEL)
+_CAPTIONS = ("image/caption|captions/text|sentences/raw",)
 _COLUMN_FLAGS = ("label_column", "caption_column", "box_columns", "keep_columns")
 _BOOKKEEPING = re.compile(
     r"(.*[/_])?(width|height|channels|depth|format|colorspace|shape|sha256|md5|path|url|id|key)"
     "|status|error_message|exif|image/source/.*|__index_level_0__"
 )
+
+
+def _possible_labels(names: list[str], with_classes: list[str]) -> list[str]:
+    """Returns the keys that may hold the label. The file names the classes of `with_classes`."""
+    if known := first_of(_LABELS, names):
+        return [known]
+    found = matching(with_classes, *LABELS) or matching(names, *LABELS)
+    return found or (with_classes if len(with_classes) == 1 else [])
 
 
 class Fields:
@@ -56,14 +59,17 @@ class Fields:
             for name in declared.classes
             if name in names and "/" not in name and name not in self._splits
         ]
-        label = first_of(_LABELS, names) or (classes[0] if len(classes) == 1 else None)
-        self.labels = options.label_column or ((label,) if label else ())
+        # More than one of these is a reason to ask.
+        self.possible_labels = _possible_labels(names, classes)
+        self.labels = options.label_column or tuple(self.possible_labels[:1])
         if options.label_column == ("none",):
             self.labels = ()
         if self.labels and self.objects.owns(self.labels[0]):
             self.objects.label, self.labels = self.labels[0], ()
         caption = first_of(_CAPTIONS, names)
-        self.captions = options.caption_column or ((caption,) if caption else ())
+        self.captions = options.caption_column or tuple(
+            [caption] if caption else matching(names, *CAPTIONS)
+        )
         self._cells = list(filter(None, (*options.keep_columns, options.group_by)))
         used = (self.id, *self._cells, *self._splits)
         rest = [name for name in names if name not in used and not _BOOKKEEPING.fullmatch(name)]
@@ -129,9 +135,12 @@ class Fields:
         # The answers of a test split are often kept back in this way.
         given = [value for value in values.get(key, ()) if value not in (-1, "", b"")]
         separator = given_separator(self._options)
-        if separator and all(isinstance(value, str | bytes) for value in given):
-            parts = [part for text in texts(given, key) for part in text.split(separator)]
+        is_one_cell = len(given) == 1 and not key.startswith("image/")
+        if (separator or is_one_cell) and all(isinstance(value, str | bytes) for value in given):
+            parts = [part for text in texts(given, key) for part in label_values(text, separator)]
             given = [part for part in parts if part.strip()]
+        # pandas turns whole numbers into floats where some are missing.
+        given = [int(each) if type(each) is float and each.is_integer() else each for each in given]
         return [self._declared.class_of(value, key) for value in given]
 
     def _class_keys(self) -> dict[str, str]:

@@ -1,0 +1,110 @@
+"""Turns `Sample` objects into rows of the manifest, and back."""
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from beam_pipeline.dataset import keys, manifest
+from beam_pipeline.sample import Blob, DeclaredSize, Sample, as_box, frames, hashing, tables
+
+# One batch holds about this many samples and boxes. A box weighs about as much as a sample.
+BATCH_WEIGHT = 10_000
+# These are the arguments of `_sample`.
+_COLUMNS = ["id", "source", "split", "labels", "source_bytes", "source_version", "group"]
+_COLUMNS += ["input_id", "reason", "detail", "annotations"]
+
+
+def to_rows(samples: Sequence[Sample]) -> pa.Table:
+    return manifest.from_dicts([to_row(sample) for sample in samples])
+
+
+def to_row(sample: Sample) -> dict[str, Any]:
+    """Returns the columns that a sample fills in. A sample's problem is its row's `reason`."""
+    row: dict[str, Any] = {
+        "id": sample.id,
+        "source": sample.uri,
+        "split": sample.split or None,
+        "labels": sample.labels,
+    }
+    if sample.version:
+        row |= {"source_version": sample.version, "source_bytes": sample.size}
+    if sample.group is not None:
+        row["group"] = str(sample.group)
+    if sample.source_id is not None:
+        row["input_id"] = str(int(sample.source_id))
+    if sample.problem:
+        row["reason"], row["detail"] = sample.problem
+    if sample.objects or sample.captions or sample.columns or sample.class_mask or sample.declared:
+        row |= _annotation_columns(sample)
+    return row
+
+
+def _annotation_columns(sample: Sample) -> dict[str, Any]:
+    # Plain tuples pickle several times faster than named ones.
+    objects = tuple(map(tuple, sample.objects))
+    mask = sample.class_mask and tuple(sample.class_mask)
+    declared = sample.declared and tuple(sample.declared)
+    # Published manifests hold this digest. A class mask counts by its file's version.
+    annotations = objects, sample.captions, sample.columns, mask
+    digest = hashing.digest(*annotations, declared) if any(annotations) else None
+    return {
+        "annotations": pickle.dumps((*annotations, declared)),
+        "annotations_digest": digest,
+        "object_labels": [box.label for box in sample.objects],
+        "objects": len(objects),
+        "had_boxes": bool(objects),
+        "captions": len(sample.captions),
+        "masks": len([box for box in sample.objects if box.mask]),
+        "keypoints": max(map(len, [box.keypoints for box in sample.objects]), default=0) // 3,
+        "implausible_boxes": frames.implausible_before_reading(sample) if objects else 0,
+        "has_class_mask": bool(mask),
+        **{keys.COLUMN_PREFIX + name: text for name, text in sample.columns},
+    }
+
+
+def to_samples(rows: pa.Table) -> list[Sample]:
+    return list(map(_sample, *(tables.values(rows[name]) for name in _COLUMNS)))
+
+
+def _sample(
+    image_id: str,
+    source: str,
+    split: str | None,
+    labels: list[str],
+    size: int | None,
+    version: str | None,
+    group: str | None,
+    input_id: str | None,
+    reason: str | None,
+    detail: str | None,
+    annotations: bytes | None,
+) -> Sample:
+    sample = Sample(image_id, source, split, tuple(labels), size=size or 0, version=version or "")
+    sample.group = group
+    sample.source_id = int(input_id) if input_id else None
+    sample.problem = (reason, detail or "") if reason else None
+    if annotations:
+        objects, sample.captions, sample.columns, mask, declared = pickle.loads(annotations)
+        sample.objects = tuple(map(as_box, objects))
+        sample.class_mask = mask and Blob(*mask)
+        sample.declared = declared and DeclaredSize(*declared)
+    return sample
+
+
+class RowBatcher:
+    """Gathers samples into tables. Each method returns those that are ready: one or none."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, Any]] = []
+        self._weight = 0
+
+    def add(self, row: dict[str, Any]) -> list[pa.Table]:
+        self._rows.append(row)
+        self._weight += 1 + row.get("objects", 0)
+        return self.flush() if self._weight >= BATCH_WEIGHT else []
+
+    def flush(self) -> list[pa.Table]:
+        rows, self._rows, self._weight = self._rows, [], 0
+        return [manifest.from_dicts(rows)] if rows else []
