@@ -1,5 +1,6 @@
 """`tf.train.Example` without TensorFlow, which would cost every worker seconds and 650 MB."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ Features = Mapping[str, Scalar | Sequence[Scalar]]
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _LISTS = (list, tuple)
+_as_bytes = operator.methodcaller("encode", errors="backslashreplace")
 _KINDS = {bytes: "bytes", str: "bytes", float: "float", int: "int64", bool: "int64"}
 
 
@@ -22,7 +24,8 @@ def _example_class() -> Any:
     for number, (kind, item_type) in enumerate(lists.items(), start=1):
         values = file.message_type.add(name=f"List_{kind}")
         values.field.add(name="value", number=1, type=item_type, label=_Field.LABEL_REPEATED)
-        feature.field.add(name=kind, number=number, type_name=f".x.List_{kind}", oneof_index=0)
+        name, type_name = f"{kind}_list", f".x.List_{kind}"
+        feature.field.add(name=name, number=number, type_name=type_name, oneof_index=0)
     features = file.message_type.add(name="Features")
     entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
     entry.field.add(name="key", number=1, type=_Field.TYPE_STRING)
@@ -46,14 +49,16 @@ def serialize(features: Features) -> bytes:
     example = _Example()
     table = example.features.feature
     for key, value in features.items():
-        if not isinstance(value, _LISTS):
-            item = value.encode(errors="backslashreplace") if type(value) is str else value
-            getattr(table[key], _KINDS[type(value)]).value.append(item)
-        elif value:
-            items: Sequence[Any] = value
-            if type(items[0]) is str:
-                items = [text.encode(errors="backslashreplace") for text in items]
-            getattr(table[key], _KINDS[type(items[0])]).value.extend(items)
+        items: Any = value if type(value) in _LISTS else (value,)
+        kind = type(items[0]) if items else None
+        if kind is int or kind is bool:
+            table[key].int64_list.value.extend(items)
+        elif kind is float:
+            table[key].float_list.value.extend(items)
+        elif kind is str:
+            table[key].bytes_list.value.extend(map(_as_bytes, items))
+        elif kind:
+            table[key].bytes_list.value.extend(items)
     return example.SerializeToString(deterministic=True)
 
 
@@ -61,7 +66,7 @@ def with_empty_lists(dtypes: Mapping[str, str]) -> bytes:
     """Put before a record, it gives these keys to one that lacks them, as protobufs merge."""
     example = _Example()
     for key, dtype in dtypes.items():
-        getattr(example.features.feature[key], dtype).SetInParent()
+        getattr(example.features.feature[key], f"{dtype}_list").SetInParent()
     return example.SerializeToString(deterministic=True)
 
 
@@ -83,10 +88,11 @@ def parse_keys(record: bytes, keys: Sequence[str]) -> dict[str, list[Any]]:
 
 def describe(features: Features) -> list[tuple[str, str, bool]]:
     """The key, the list type and whether it is a list, for each feature that `serialize` writes."""
-    described = []
-    for key, value in features.items():
-        if not isinstance(value, _LISTS):
-            described.append((key, _KINDS[type(value)], False))
-        elif value:
-            described.append((key, _KINDS[type(value[0])], True))
-    return described
+    values: Mapping[str, Any] = features
+    return [
+        (key, _KINDS[type(value[0])], True)
+        if type(value) in _LISTS
+        else (key, _KINDS[type(value)], False)
+        for key, value in values.items()
+        if value or type(value) not in _LISTS
+    ]

@@ -17,6 +17,7 @@ from beam_pipeline.sample.resampling import shrink
 
 SHARPNESS_WIDTH = 128
 _SIDE, _COLOUR_SIDE, _MOST_ROWS = 32, 8, 128
+_NARROW, _WIDE = geometry.Size(_SIDE, _SIDE), geometry.Size(SHARPNESS_WIDTH, _SIDE)
 # Frequencies 1 to 16.
 _DCT = np.cos(np.pi * np.outer(np.arange(1, 17), np.arange(_SIDE) + 0.5) / _SIDE).astype(np.float32)
 _CELLS = np.kron(np.eye(_COLOUR_SIDE), np.full(_SIDE // _COLOUR_SIDE, _COLOUR_SIDE / _SIDE)).astype(
@@ -42,8 +43,8 @@ class Sketch(NamedTuple):
         height, width, _ = pixels.shape
         rows = pixels[_spread_rows(height)] if height > _MOST_ROWS else pixels
         if width < SHARPNESS_WIDTH:
-            return cls(shrink(rows, geometry.Size(_SIDE, _SIDE)), orientation, None)
-        bands = shrink(rows, geometry.Size(SHARPNESS_WIDTH, _SIDE))
+            return cls(shrink(rows, _NARROW), orientation, None)
+        bands = shrink(rows, _WIDE)
         return cls(bands, orientation, second_look(_sharpness_along_rows(bands), pixels))
 
 
@@ -82,12 +83,18 @@ def _of_stack(
     darkest, lightest = np.sort(grey)[:, [_OUTLIERS, -1 - _OUTLIERS]].T.tolist()
     return map(
         Looks,
-        (each.tobytes().hex() for each in hashes),
-        (base64.b64encode(each.tobytes()).decode() for each in colours),
+        _pieces(hashes.tobytes().hex(), count),
+        # Each image's bytes fill whole groups of three, so its Base64 stands alone.
+        _pieces(base64.b64encode(colours.tobytes()).decode(), count),
         map(round, darkest),
         map(round, lightest),
         sharpness,
     )
+
+
+def _pieces(text: str, count: int) -> list[str]:
+    length = len(text) // count
+    return [text[start : start + length] for start in range(0, len(text), length)]
 
 
 def _upright(planes: np.ndarray, orientation: int) -> np.ndarray:

@@ -106,10 +106,14 @@ class Encoder:
         spec, started = self.spec, time.thread_time()
 
         def step(function: Callable[[Sample, int, Any], Any], items: list[Any]) -> list[Any]:
-            return [
-                item if isinstance(item, Reject) else _attempt(function, sample, number, item)
-                for (number, sample), item in zip(enumerate(batch, first), items, strict=True)
-            ]
+            results = list(items)
+            for place, sample in enumerate(batch):
+                try:
+                    if type(items[place]) is not Reject:
+                        results[place] = function(sample, first + place, items[place])
+                except (RejectedError, MemoryError) as error:
+                    results[place] = _as_reject(error, sample)
+            return results
 
         files = step(lambda sample, number, read: read(), reads)
         converted = with_looks(step(functools.partial(convert_file, spec=spec), files))
@@ -138,17 +142,14 @@ def _encoded(sample: Sample, read: Fetched | Reject, built: Any, seconds: float)
     return Encoded(row, frames)
 
 
-def _attempt(function: Callable[..., Any], sample: Sample, number: int, item: Any) -> Any:
-    try:
-        return function(sample, number, item)
-    except RejectedError as error:
-        # An id is absolute only outside the input, where a file may be anybody's secret.
-        is_private = error.reason == "not_an_image" and is_absolute(sample.id)
-        return Reject(sample.id, error.reason, "it is no image" if is_private else error.detail)
-    except MemoryError:
+def _as_reject(error: RejectedError | MemoryError, sample: Sample) -> Reject:
+    if isinstance(error, MemoryError):
         raise DataError(
             f"Out of memory on {sample.uri}.\nLower --max_pixels to reject it, or --workers."
         ) from None
+    # An id is absolute only outside the input, where a file may be anybody's secret.
+    is_private = error.reason == "not_an_image" and is_absolute(sample.id)
+    return Reject(sample.id, error.reason, "it is no image" if is_private else error.detail)
 
 
 def _batches(samples: list[Sample], number: int) -> Iterator[_Batch]:

@@ -80,9 +80,12 @@ _as_json = functools.lru_cache(maxsize=64)(functools.partial(json.dumps, separat
 
 
 def _image_features(encoded: bytes, where: Geometry, options: EncodeOptions) -> dict[str, Any]:
+    return {keys.ENCODED: encoded, keys.FORMAT: options.stored_format, **_geometry_features(where)}
+
+
+@functools.lru_cache(maxsize=1024)
+def _geometry_features(where: Geometry) -> dict[str, Any]:
     return {
-        keys.ENCODED: encoded,
-        keys.FORMAT: options.stored_format,
         keys.WIDTH: where.stored.width,
         keys.HEIGHT: where.stored.height,
         keys.SOURCE_WIDTH: where.source.width,

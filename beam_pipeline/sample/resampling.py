@@ -1,5 +1,7 @@
 """Resizes a part of an image, for the converter and for the numpy reader."""
 
+import functools
+
 import numpy as np
 from PIL import Image
 
@@ -29,16 +31,41 @@ def resample(pixels: np.ndarray, crop: Rect, size: Size, interpolation: str) -> 
     if simd is None or interpolation == "nearest":
         method = Image.Resampling[interpolation.upper()]
         return to_array(to_image(pixels).resize(size, method, box=crop))
-    data, (width, height), crop = _reached_part(pixels, crop, size)
-    kernel = simd.FilterType.lanczos3 if interpolation == "lanczos" else simd.FilterType.bilinear
-    box = simd.CropBox(
-        crop.left,
-        crop.top,
-        _span(crop.left, crop.right, width),
-        _span(crop.top, crop.bottom, height),
+    (left, top, right, bottom), options = _plan(pixels.shape, crop, size, interpolation)
+    # Only what the filter reads is handed over, since each pixel will be copied twice.
+    rows = np.ascontiguousarray(pixels).reshape(height, -1)[
+        top:bottom, left * channels : right * channels
+    ]
+    # As one item each, rows are copied whole, and not byte by byte.
+    data = rows.view(f"V{rows.shape[1]}").tobytes()
+    return _resized(data, (right - left, bottom - top), channels, size, options)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(
+    shape: tuple[int, ...], crop: Rect, size: Size, interpolation: str
+) -> tuple[tuple[int, ...], object]:
+    """Returns the corners of the pixels that the filter reads, and the resizer's options for those."""
+    height, width, channels = shape
+    left, right = _reach(crop.left, crop.right, size.width, width)
+    top, bottom = _reach(crop.top, crop.bottom, size.height, height)
+    across = _span(crop.left - left, crop.right - left, right - left)
+    down = _span(crop.top - top, crop.bottom - top, bottom - top)
+    box = simd.CropBox(crop.left - left, crop.top - top, across, down)
+    return (left, top, right, bottom), simd.ResizeOptions(
+        _filter(interpolation), channels == 4, box
     )
-    options = simd.ResizeOptions(simd.ResizeAlg.convolution(kernel), channels == 4, box)
-    return _resized(data, Size(width, height), channels, size, options)
+
+
+@functools.cache
+def _filter(interpolation: str) -> object:
+    kernel = simd.FilterType.lanczos3 if interpolation == "lanczos" else simd.FilterType.bilinear
+    return simd.ResizeAlg.convolution(kernel)
+
+
+@functools.cache
+def _whole_image(channels: int) -> object:
+    return simd.ResizeOptions(_filter("bilinear"), channels == 4)
 
 
 def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
@@ -46,30 +73,16 @@ def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
     height, width, channels = pixels.shape
     if simd is None:
         return to_array(to_image(pixels).resize(size, Image.Resampling.BILINEAR))
-    options = simd.ResizeOptions(
-        simd.ResizeAlg.convolution(simd.FilterType.bilinear), channels == 4
-    )
-    return _resized(pixels.tobytes(), Size(width, height), channels, size, options)
+    return _resized(pixels.tobytes(), (width, height), channels, size, _whole_image(channels))
 
 
-def _resized(data: bytes, own: Size, channels: int, size: Size, options: object) -> np.ndarray:
+def _resized(
+    data: bytes, own: tuple[int, int], channels: int, size: Size, options: object
+) -> np.ndarray:
     pixel_type = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3, 4: simd.PixelType.U8x4}[channels]
     resized = simd.ImageData(*size, pixel_type)
     simd.Resizer().resize(simd.ImageData(*own, pixel_type, data), resized, options)
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size.height, size.width, channels)
-
-
-def _reached_part(pixels: np.ndarray, crop: Rect, size: Size) -> tuple[bytes, Size, Rect]:
-    """The pixels that the filter reads, and the crop in them. Each will be copied twice."""
-    height, width, channels = pixels.shape
-    left, right = _reach(crop.left, crop.right, size.width, width)
-    top, bottom = _reach(crop.top, crop.bottom, size.height, height)
-    rows = np.ascontiguousarray(pixels).reshape(height, -1)
-    rows = rows[top:bottom, left * channels : right * channels]
-    # As one item each, rows are copied whole, and not byte by byte.
-    data = rows.view(f"V{rows.shape[1]}").tobytes()
-    inside = Rect(crop.left - left, crop.top - top, crop.right - left, crop.bottom - top)
-    return data, Size(right - left, bottom - top), inside
 
 
 def _reach(start: float, end: float, stored: int, side: int) -> tuple[int, int]:

@@ -24,7 +24,9 @@ class Entry(NamedTuple):
 
     def is_at(self, version: str) -> bool:
         """What follows a slash in a version hints at a change, but is no proof of one."""
-        return self.version.partition("/")[0] == version.partition("/")[0]
+        return (
+            self.version == version or self.version.partition("/")[0] == version.partition("/")[0]
+        )
 
 
 class Children(NamedTuple):

@@ -86,7 +86,8 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserv
         preview, had_junk = decoded(stripped, "RGB", shrink)
         if not had_junk:
             return picture(preview, shrink=shrink, copy=stripped)
-    shrink = _shrink(upright, options, fit) if header.is_common else 1
+    may_shrink = header.is_common and not options.transform and options.interpolation != "nearest"
+    shrink = _shrink(upright, options.image_size, fit) if may_shrink and options.image_size else 1
     colorspace = _COLORSPACES[header.components if profile else options.channels]
     pixels, had_junk = decoded(data, colorspace, shrink)
     repairs = [_JUNK] if had_junk else []
@@ -102,14 +103,13 @@ def _can_copy(header: jpeg.Header, options: EncodeOptions) -> bool:
     return as_stored and header.is_common and not (options.image_size or options.transform)
 
 
-def _shrink(upright: Size, options: EncodeOptions, fit: str) -> int:
+@functools.lru_cache(maxsize=1024)
+def _shrink(upright: Size, sizes: tuple[Size, ...], fit: str) -> int:
     """The largest DCT scaling that leaves three times the pixels needed on each side.
 
     Twice is not enough: detailed photos then fall to 42 dB against a full decode.
     """
-    if not options.image_size or options.transform or options.interpolation == "nearest":
-        return 1
-    scale = max(max(geometry.fit_geometry(upright, size, fit).scale) for size in options.image_size)
+    scale = max(max(geometry.fit_geometry(upright, size, fit).scale) for size in sizes)
     # On a side this short, two scalings can round to one size, and the decoder may take either.
     return next((n for n in (8, 4, 2) if 3 * scale * n <= 1 and max(upright) >= 16), 1)
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -27,12 +26,6 @@ _MOST_SCANS = 500
 
 class UnusualSamplingError(Exception):
     """The file may be sound, but TurboJPEG has no name for its chroma sampling."""
-
-
-class _Segment(NamedTuple):
-    marker: int
-    start: int
-    end: int
 
 
 @dataclass(slots=True)
@@ -72,18 +65,28 @@ def _next_marker(data: bytes, position: int) -> int | None:
     return None
 
 
-def _segments(data: bytes) -> Iterator[_Segment]:
-    """Up to the end marker. Compressed data and junk lie between the segments."""
-    position = 2
-    while (start := _next_marker(data, position)) is not None:
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yields the marker, the start and the end of each segment, up to the end marker.
+
+    Compressed data and junk may lie between the segments.
+    """
+    end, length = 2, len(data)
+    while True:
+        # Nearly every segment follows the one before it.
+        is_next = end + 1 < length and data[end] == 0xFF and _IS_MARKER[data[end + 1]]
+        start = end if is_next else _next_marker(data, end)
+        if start is None:
+            break
         marker = data[start + 1]
         if marker == _EOI:
-            yield _Segment(marker, start, start + 2)
+            yield marker, start, start + 2
             return
-        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
-        if marker == 0xD8 or not start + 4 <= position <= len(data):
+        if marker == 0xD8 or start + 4 > length:
             break
-        yield _Segment(marker, start, position)
+        end = start + 2 + 256 * data[start + 2] + data[start + 3]
+        if not start + 4 <= end <= length:
+            break
+        yield marker, start, end
     raise _damaged("the JPEG data is cut short")
 
 
@@ -120,7 +123,7 @@ def _read_frame(header: Header, marker: int, body: bytes) -> None:
         kind = "lossless or hierarchical" if body[0] == 8 else f"{body[0]}-bit"
         raise RejectedError("unsupported", f"a {kind} JPEG; save it as PNG or as a plain JPEG")
     header.frame, header.components = marker, body[5]
-    header.size = Size(int.from_bytes(body[3:5]), int.from_bytes(body[1:3]))
+    header.size = Size(256 * body[3] + body[4], 256 * body[1] + body[2])
 
 
 def strip(data: bytes, header: Header) -> bytes:
@@ -152,7 +155,7 @@ def decode(data: bytes, header: Header, colorspace: str, shrink: int) -> tuple[n
     """
 
     def attempt(jpeg: bytes, strict: bool = True) -> np.ndarray:
-        width, height = (-(-side // shrink) for side in header.size)
+        width, height = -(-header.size.width // shrink), -(-header.size.height // shrink)
         # The decoder picks the smallest scale that reaches this size, whatever `shrink` was.
         wanted = {"min_width": width, "min_height": height} if shrink > 1 else {}
         return simplejpeg.decode_jpeg(jpeg, colorspace, strict=strict, **wanted)

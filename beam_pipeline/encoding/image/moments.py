@@ -1,5 +1,6 @@
 """Per-channel sums, kept as integers so that they merge to the same value in any order."""
 
+import functools
 import math
 
 import numpy as np
@@ -16,16 +17,20 @@ def measure(pixels: np.ndarray, stands_for: int | None = None) -> Moments:
     rows = pixels.reshape(height, -1)
     # Summing down the rows vectorises. A float32 sum of 256 squared bytes is still exact.
     step = max(1, min(256, _BAND_VALUES // rows.shape[1]))
-    totals = np.zeros((2, rows.shape[1]), np.int64)
+    totals = np.zeros((2, rows.shape[1]))
     for top in range(0, height, step):
         band = rows[top : top + step].astype(np.float32)
-        totals[0] += np.einsum("ij->j", band).astype(np.int64)
-        totals[1] += np.einsum("ij,ij->j", band, band).astype(np.int64)
-    sums = np.einsum("ijk->ik", totals.reshape(2, width, channels)).ravel().tolist()
+        totals[0] += np.add.reduce(band)
+        band *= band
+        totals[1] += np.add.reduce(band)
+    sums = (_ones(width) @ totals.reshape(2, width, channels)).astype(np.int64).ravel().tolist()
     count = height * width
     if stands_for is None:
         return [count, *sums]
-    return [stands_for, *(value * stands_for // count for value in sums)]
+    return [stands_for, *[value * stands_for // count for value in sums]]
+
+
+_ones = functools.lru_cache(maxsize=64)(np.ones)
 
 
 def estimate(pixels: np.ndarray, stands_for: int, number: int, audit_every: int) -> Moments:

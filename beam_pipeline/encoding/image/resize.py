@@ -1,5 +1,7 @@
 """Applies a geometry to pixels."""
 
+import functools
+
 import numpy as np
 
 from beam_pipeline.encoding.image import budget
@@ -31,9 +33,7 @@ def transform(
             for part in np.split(pixels, [3], axis=2)
         ]
         return np.concatenate(parts, axis=2)
-    crop = geometry.to_file_axes(where.crop, where.source, orientation)
-    crop = Rect(*(edge / shrink for edge in crop))
-    size = geometry.turned(where.content, orientation)
+    crop, size = _in_file(where, orientation, shrink)
     if len(pixels) * pixels.shape[1] > budget.ORDINARY and size.height < crop.bottom - crop.top:
         pixels = _with_height(pixels, crop, size.height, interpolation)
         crop = Rect(crop.left, 0, crop.right, size.height)
@@ -45,6 +45,13 @@ def transform(
     left, top = where.margin
     canvas[top : top + where.content.height, left : left + where.content.width] = upright
     return canvas
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_file(where: Geometry, orientation: int, shrink: int) -> tuple[Rect, Size]:
+    """Returns the crop in the decoded pixels, and its size once it is resized but not yet turned."""
+    crop = geometry.to_file_axes(where.crop, where.source, orientation)
+    return Rect(*(edge / shrink for edge in crop)), geometry.turned(where.content, orientation)
 
 
 def turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
