@@ -5,6 +5,7 @@ own columns. docs/manifest.md describes the published ones. A user's column trav
 its key in the records, and gets its own name and type when it is published.
 """
 
+import functools
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -112,6 +113,8 @@ OLD = "old."
 STORED = "stored."
 
 _TYPES = {field.name: field.type for field in (*SCHEMA, *WORKING)}
+# This long text is the same in most rows, and would be a third of their bytes.
+_TYPES["record_keys"] = pa.dictionary(pa.int32(), _TEXT)
 _DEFAULTS = {"labels": [], "object_labels": [], "objects": 0, "captions": 0, "odd_boxes": 0}
 _ANNOTATIONS = ("image/object/", keys.CAPTION, keys.CLASS_MASK, keys.COLUMN_PREFIX)
 
@@ -160,13 +163,22 @@ def riding_along(rows: pa.Table, prefix: str) -> pa.Table:
     section = tables.section(rows, prefix)
     if section.num_columns:
         return section
-    return pa.table({name: pa.nulls(len(rows), kind) for name, kind in _TYPES.items()})
+    return _nulls(len(rows))
+
+
+@functools.lru_cache(maxsize=1)
+def _nulls(count: int) -> pa.Table:
+    return pa.table({name: pa.nulls(count, kind) for name, kind in _TYPES.items()})
 
 
 def with_riding(rows: pa.Table, prefix: str, others: pa.Table) -> pa.Table:
     """Returns the rows with these, one for each, as their `OLD` or their `STORED` rows."""
-    own = [name for name in rows.column_names if not name.startswith(prefix)]
-    return tables.with_columns(rows.select(own), tables.with_prefix(others, prefix))
+    return tables.with_columns(without(rows, prefix), tables.with_prefix(others, prefix))
+
+
+def without(rows: pa.Table, *prefixes: str) -> pa.Table:
+    """Returns the rows without those that ride along under these prefixes."""
+    return rows.select([name for name in rows.column_names if not name.startswith(prefixes)])
 
 
 def splits_of(rows: pa.Table) -> tables.Column:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import derived_rows, keys, manifest, migration
@@ -69,6 +68,8 @@ def to_parquet(pieces: Iterable[pa.Table], user_columns: Mapping[str, str]) -> b
 
     Only a row group is held at a time. The bytes do not depend on how the rows come.
     """
+    from pyarrow import parquet  # Worker processes are spared it.
+
     waiting = _as_published(SCHEMA.empty_table(), user_columns)
     sink = pa.BufferOutputStream()
     with parquet.ParquetWriter(
@@ -89,7 +90,7 @@ def to_parquet(pieces: Iterable[pa.Table], user_columns: Mapping[str, str]) -> b
 
 
 def _as_published(rows: pa.Table, user_columns: Mapping[str, str]) -> pa.Table:
-    columns = {name: rows[name] for name in SCHEMA.names}
+    columns = {field.name: rows[field.name].cast(field.type) for field in SCHEMA}
     for name, type_name in user_columns.items():
         key = keys.COLUMN_PREFIX + name
         texts = rows[key] if key in rows.column_names else pa.nulls(len(rows), pa.string())
@@ -145,6 +146,8 @@ def independent_pieces(stats: Stats) -> list[list[str]]:
 def _read_rows(
     folder: str, name: str, stats: Stats, columns: Sequence[str] | None, complete: Collection[str]
 ) -> pa.Table:
+    from pyarrow import parquet
+
     path = storage.join(folder, name)
     # Completing a column takes others, such as the places of the records.
     needed = None if complete or migration.is_needed(stats) else columns

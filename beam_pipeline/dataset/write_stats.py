@@ -40,7 +40,7 @@ class WriteStats:
     def of(cls, split: str, rows: pa.Table) -> Self:
         """Sums up encoded rows of one split."""
         totals, is_written = cls(), manifest.is_written(rows)
-        written, rejects = rows.filter(is_written), rejects_of(rows)
+        written, rejects = tables.keep(rows, is_written), rejects_of(rows)
         counts = Counter(f"reject/{reject.reason}" for reject in rejects)
         dropped = rows["reason"].filter(manifest.has_status(rows, DROPPED))
         counts.update({f"drop/{why}": count for why, count in tables.counts(dropped).items()})

@@ -61,15 +61,20 @@ def encode_rows(
     by_id = dict(
         zip(tables.values(rows["id"].filter(has_picture & ~is_copied)), records, strict=True)
     )
-    results = encoder.encode(to_samples(rows.filter(~is_copied)), numbers.first, by_id)
+    results = encoder.encode(
+        to_samples(tables.keep(manifest.without(rows, OLD, STORED), ~is_copied)),
+        numbers.first,
+        by_id,
+    )
     found: list[dict] = [{}] * len(rows)
     for row, (columns, frames) in zip(np.flatnonzero(~is_copied).tolist(), results, strict=True):
         found[row] = columns
         add(frames)
     # A file that is there has a hash only if it was read. That of a missing one is remembered.
-    unhashed = tables.set_where(rows, tables.is_known(rows["source_version"]), sha256=None)
-    made = _with_copies(manifest.filled(unhashed, found), stored, is_copied)
-    return with_changes(made) if reuse else made
+    own = manifest.without(rows, OLD, STORED)
+    own = tables.set_where(own, tables.is_known(rows["source_version"]), sha256=None)
+    made = _with_copies(manifest.filled(own, found), stored, is_copied)
+    return with_changes(made, manifest.riding_along(rows, OLD)) if reuse else made
 
 
 def _source_ids(rows: pa.Table, numbers: UnitNumbers, reuse: Reuse) -> tables.Column:
@@ -94,7 +99,9 @@ def _find_stored(
     has_picture = (has_own | _has_picture(other, rows, spec.options, reuse)) & (
         not spec.options.transform
     )
-    stored = tables.choose(is_final | (has_own & ~is_input), old, other)
+    stored = old
+    if tables.is_known(other["id"]).any():
+        stored = tables.choose(is_final | (has_own & ~is_input), old, other)
     return stored, has_picture | is_input, is_final | _is_as_in_input(rows, spec)
 
 
@@ -142,9 +149,9 @@ def _with_copies(rows: pa.Table, stored: pa.Table, is_copied: np.ndarray) -> pa.
     return tables.choose(is_copied, tables.with_columns(rows, columns), rows)
 
 
-def with_changes(rows: pa.Table) -> pa.Table:
+def with_changes(rows: pa.Table, old: pa.Table) -> pa.Table:
     """Fills in how each row differs from its old one. A reject is unchanged if it was one."""
-    old, is_rejected = manifest.riding_along(rows, OLD), manifest.has_status(rows, REJECTED)
+    is_rejected = manifest.has_status(rows, REJECTED)
     found = compute.coalesce(rows["change"], changes.between(old, rows))
     rows = tables.set_where(tables.with_columns(rows, {"change": found}), is_rejected, change=None)
     is_known = is_rejected & manifest.has_status(old, REJECTED)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
+from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.write_stats import WriteStats, rejects_of
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.fetch import with_hashes
@@ -77,5 +78,6 @@ def _fill(
     encoder: Encoder, context: EncodeContext, unit: WorkUnit, numbers: UnitNumbers, add: AddFrames
 ) -> pa.Table:
     if unit.summary.is_left_out:
-        return with_changes(with_hashes(unit.rows, context.spec.fetching, needs_hash(unit.rows)))
+        rows = with_hashes(unit.rows, context.spec.fetching, needs_hash(unit.rows))
+        return with_changes(rows, manifest.riding_along(rows, manifest.OLD))
     return encode_rows(encoder, unit.rows, add, numbers, context.reuse)

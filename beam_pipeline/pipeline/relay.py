@@ -19,9 +19,8 @@ class Relay:
     def is_connected(self) -> bool:
         return self._function is not None
 
-    def send(self, *arguments: Any) -> None:
-        if self._function:
-            self._function(*arguments)
+    def send(self, *arguments: Any) -> Any:
+        return self._function(*arguments) if self._function else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _find, (self._key,)

@@ -23,6 +23,7 @@ from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
+from beam_pipeline.pipeline.spill import Spill
 from beam_pipeline.sample import tables
 
 # As a key, this sends a value to any worker.
@@ -89,7 +90,9 @@ class _Step(beam.DoFn):
         arguments: Sequence[Any],
         main_tag: str,
         sums: Mapping[str, Callable[[], Any]],
+        spill: Spill,
     ) -> None:
+        self._spill = spill
         self._kind, self._function, self._main_tag, self._empty_sums = (
             kind,
             function,
@@ -105,6 +108,9 @@ class _Step(beam.DoFn):
     def default_type_hints(self) -> IOTypeHints:
         """Any element may come and go. Beam would take longer to find that out than to run."""
         return IOTypeHints.empty()
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        return beam.typehints.Any
 
     def start_bundle(self) -> None:
         self._arguments: list[Any] | None = None
@@ -129,8 +135,11 @@ class _Step(beam.DoFn):
         for given in self._given:
             if isinstance(given, Side):
                 packed = itertools.chain(*itertools.islice(sides, len(given.collections)))
-                given = given.read(map(tables.unpack, packed))
+                given = given.read(map(self._unpack, packed))
             yield given
+
+    def _unpack(self, element: bytes) -> Any:
+        return tables.unpack(self._spill.get(element))
 
     def _calls(self, element: Any) -> Iterable[tuple[Any, ...]]:
         """Returns the first arguments of each call that an element leads to."""
@@ -140,10 +149,10 @@ class _Step(beam.DoFn):
             case "plain":
                 return [(element,)]
             case "each":
-                return [(tables.unpack(element),)]
+                return [(self._unpack(element),)]
             case "spread":
-                return ((tables.unpack(value),) for value in element[1])
-        return [(element[0], map(tables.unpack, element[1]))]
+                return ((self._unpack(value),) for value in element[1])
+        return [(element[0], map(self._unpack, element[1]))]
 
     def _packed(self, outputs: Outputs, wrap: Callable[[Any], Any] = lambda x: x) -> Iterator[Any]:
         for tag, *key, value in outputs:
@@ -157,6 +166,7 @@ class _Step(beam.DoFn):
                 data = tables.pack(value)
                 if key == [ANYWHERE]:
                     key = [zlib.crc32(data)]
+                data = self._spill.put(data)
                 yield self._tagged(tag, wrap((*key, data) if key else data))
 
     def _tagged(self, tag: str, element: Any) -> Any:
@@ -188,7 +198,9 @@ def _apply(
         AsIter(one) for each in arguments if isinstance(each, Side) for one in each.collections
     ]
     main, *others = *tags, *(sums or {})
-    step = beam.ParDo(_Step(kind, function, arguments, main, sums or {}), *views)
+    step = beam.ParDo(
+        _Step(kind, function, arguments, main, sums or {}, Spill(source.pipeline)), *views
+    )
     outputs = source | name >> step.with_outputs(*others, main=main)
     return {tag: outputs[tag] for tag in (main, *others)}
 

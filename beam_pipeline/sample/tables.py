@@ -17,6 +17,7 @@ import zstandard
 from pyarrow import compute
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+_FEWEST_ROWS_TO_THIN, _FEW_COLUMNS = 3000, 4
 
 
 def array(items: Sequence[Any], kind: pa.DataType) -> pa.Array:
@@ -92,16 +93,18 @@ def as_bytes(column: Column) -> np.ndarray:
 
 def numbers(column: Column) -> np.ndarray:
     """Returns a column of whole numbers for numpy. A null becomes 0."""
-    return column.fill_null(0).to_numpy(zero_copy_only=False)
+    return (column.fill_null(0) if column.null_count else column).to_numpy(zero_copy_only=False)
 
 
 def mask(column: Column) -> np.ndarray:
     """Returns a column of booleans for numpy. A null becomes False."""
-    return column.fill_null(False).to_numpy(zero_copy_only=False)
+    return (column.fill_null(False) if column.null_count else column).to_numpy(zero_copy_only=False)
 
 
 def is_known(column: Column) -> np.ndarray:
     """Returns which values are not null."""
+    if column.null_count in (0, len(column)):
+        return np.full(len(column), not column.null_count)
     return column.is_valid().to_numpy(zero_copy_only=False)
 
 
@@ -149,13 +152,45 @@ def find(column: Column, among: Column) -> np.ndarray:
 
 def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
     """Returns the rows with these numbers. For -1, that is a row of nulls."""
-    return table.take(pa.array(rows, mask=rows < 0))
+    numbers = pa.array(rows, mask=rows < 0)
+    return _with_nulls(_without_nulls(table).take(numbers), table.schema, len(rows))
+
+
+def keep(table: pa.Table, wanted: np.ndarray) -> pa.Table:
+    """Returns the wanted rows."""
+    return table if wanted.all() else take(table, np.flatnonzero(wanted))
+
+
+def _without_nulls(table: pa.Table) -> pa.Table:
+    """Most columns hold only nulls at most times, and Arrow would go through each of those."""
+    length = len(table)
+    if length < _FEWEST_ROWS_TO_THIN:
+        return table
+    return table.select(
+        [n for n, column in enumerate(table.columns) if column.null_count < length] or [0]
+    )
+
+
+def _with_nulls(table: pa.Table, schema: pa.Schema, length: int) -> pa.Table:
+    if table.num_columns == len(schema):
+        return table
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    pairs = zip(schema.names, schema.types, strict=True)
+    made = [columns[name] if name in columns else pa.nulls(length, kind) for name, kind in pairs]
+    return pa.Table.from_arrays(made, schema=schema)
 
 
 def with_columns(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
     """Returns the table with these columns added, or put in place of those of the same name."""
-    merged = dict(zip(table.column_names, table.columns, strict=True)) | dict(columns)
-    return pa.table(merged)
+    if len(columns) > _FEW_COLUMNS:
+        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | dict(columns))
+    for name, column in columns.items():
+        column = pa.array(column) if isinstance(column, np.ndarray) else column
+        if (place := table.schema.get_field_index(name)) < 0:
+            table = table.append_column(name, column)
+        else:
+            table = table.set_column(place, name, column)
+    return table
 
 
 def set_where(table: pa.Table, where: np.ndarray, **columns: Any) -> pa.Table:
@@ -174,7 +209,7 @@ def choose(where: np.ndarray, chosen: pa.Table, others: pa.Table) -> pa.Table:
     """Returns each row from `chosen` if `where` says so, and else from `others`."""
     if not where.any():
         return others
-    return concat([others, chosen]).take(np.arange(len(where)) + len(where) * where)
+    return take(concat([others, chosen]), np.arange(len(where)) + len(where) * where)
 
 
 def with_prefix(table: pa.Table, prefix: str) -> dict[str, Column]:
@@ -190,7 +225,8 @@ def section(table: pa.Table, prefix: str) -> pa.Table:
 
 def concat(tables: Iterable[pa.Table]) -> pa.Table:
     """Joins tables end to end. A column that only some of them have is null for the others."""
-    return pa.concat_tables(list(tables), promote_options="default").combine_chunks()
+    joined = pa.concat_tables(list(tables), promote_options="default")
+    return _with_nulls(_without_nulls(joined).combine_chunks(), joined.schema, len(joined))
 
 
 def group_rows(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -204,7 +240,7 @@ def partition(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Table
     """Yields each different key, in order, with the rows that have it."""
     groups = list(group_rows(keys))
     if len(groups) > 1:
-        table = table.take(np.concatenate([rows for _, rows in groups]))
+        table = take(table, np.concatenate([rows for _, rows in groups]))
     start = 0
     for key, rows in groups:
         yield key, table.slice(start, len(rows))
@@ -226,15 +262,19 @@ def by_hash(table: pa.Table, column: Column, buckets: int) -> Iterator[tuple[int
 
 
 def to_bytes(table: pa.Table) -> bytes:
-    """Returns a table in Arrow's stream format."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
+    """Returns a table's schema, and then its columns that hold values, in Arrow's stream format."""
+    sink, filled = pa.BufferOutputStream(), _without_nulls(table)
+    sink.write(table.schema.serialize())
+    with pa.ipc.new_stream(sink, filled.schema) as writer:
+        writer.write_table(filled)
     return sink.getvalue().to_pybytes()
 
 
 def from_bytes(data: bytes) -> pa.Table:
-    return pa.ipc.open_stream(data).read_all()
+    source = pa.BufferReader(data)
+    schema = pa.ipc.read_schema(pa.ipc.read_message(source))
+    filled = pa.ipc.open_stream(source).read_all()
+    return _with_nulls(filled, schema, len(filled))
 
 
 class _Pickler(pickle.Pickler):

@@ -24,8 +24,7 @@ from beam_pipeline.sample import tables
 from beam_pipeline.sample.split_names import split_order
 from beam_pipeline.selection import units
 
-# Small buckets reuse their memory. Too many would cut each table into crumbs.
-_ROWS_PER_BUCKET, _FEW_BUCKETS, _MOST_ROWS_PER_BUCKET = 8000, 32, 50_000
+_ROWS_PER_BUCKET = 30_000
 _FILES_TO_HASH_AT_ONCE = 500
 
 # These say where rows go next.
@@ -43,7 +42,7 @@ _REMEMBERED += ["excluded_as"]
 
 def bucket_count(rows: int) -> int:
     """Returns among how many buckets this many old and new rows are divided."""
-    return 1 + max(min(rows // _ROWS_PER_BUCKET, _FEW_BUCKETS), rows // _MOST_ROWS_PER_BUCKET)
+    return 1 + rows // _ROWS_PER_BUCKET
 
 
 def as_old(rows: pa.Table, has_left: np.ndarray | bool = True) -> pa.Table:
@@ -74,15 +73,19 @@ def meet_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     rows, old = new_and_old(bucket)
     is_removed = manifest.has_status(old, REMOVED)
     matches = tables.find(rows["id"], tables.set_where(old, is_removed, id=None)["id"])
-    rows = _with_old(rows, old, matches)
+    rows, old = (
+        _with_old(rows, old, matches),
+        tables.keep(old, changes.unmatched(len(old), matches)),
+    )
     # An image that was dropped with its class is read only to keep its remembered hash true.
     is_wanted = manifest.is_pending(rows) | tables.is_known(rows[f"{OLD}sha256"])
     rows, is_known = with_known_hashes(units.with_versions(rows, is_wanted))
-    to_hash = rows.filter(is_wanted & ~is_known)
+    to_hash = tables.keep(rows, is_wanted & ~is_known)
     for start in range(0, len(to_hash), _FILES_TO_HASH_AT_ONCE):
         yield TO_HASH, to_hash.slice(start, _FILES_TO_HASH_AT_ONCE)
-    yield from sort_out(rows.filter(is_known | ~is_wanted))
-    yield from _offered(old.filter(changes.unmatched(len(old), matches)))
+    rows = tables.keep(rows, is_known | ~is_wanted)
+    yield from sort_out(rows)
+    yield from _offered(old)
 
 
 def with_known_hashes(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
@@ -98,7 +101,7 @@ def with_known_hashes(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
 
 def _offered(old: pa.Table) -> Iterator[Routed]:
     has_hash = tables.is_known(old["sha256"])
-    yield BY_CONTENT, old.filter(has_hash)
+    yield BY_CONTENT, tables.keep(old, has_hash)
     yield BY_ID, old.filter(~has_hash & tables.mask(old[_HAS_LEFT]))
 
 
@@ -109,13 +112,13 @@ def sort_out(rows: pa.Table) -> Iterator[Routed]:
     is_unproven = has_hash & ~tables.is_known(old["sha256"])
     stays = has_old & ~is_unproven & ~changes.has_other_bytes(old, rows)
     offered = as_old(old, has_left=~stays).append_column(_IS_UNPROVEN, pa.array(is_unproven))
-    yield from _offered(offered.filter(has_old))
+    yield from _offered(tables.keep(offered, has_old))
     if (has_old & ~stays).any():
         rows = _with_old(rows, old, np.where(stays, np.arange(len(rows)), -1))
     # A row whose own record is lost may find the same picture in an identical file's.
     has_all = spans.has_spans(old) | manifest.has_status(old, REJECTED)
     is_settled = stays & (has_all | ~has_hash)
-    yield SETTLED, rows.filter(is_settled)
+    yield SETTLED, tables.keep(rows, is_settled)
     yield BY_CONTENT, rows.filter(~is_settled & has_hash)
     yield BY_ID, rows.filter(~is_settled & ~has_hash)
 

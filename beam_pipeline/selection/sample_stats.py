@@ -50,7 +50,7 @@ class SampleStats:
         if isinstance(rows, set):
             self.classes_as_read |= rows
             return
-        rows = rows.filter(manifest.is_pending(rows))
+        rows = tables.keep(rows, manifest.is_pending(rows))
         self.images.update(tables.counts(rows["split"]))
         self.with_several_labels += int((manifest.list_lengths(rows["labels"]) > 1).sum())
         self.grouped += len(rows) - rows["group"].null_count

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.samples import to_samples
@@ -40,7 +41,10 @@ class Band:
     def offer(self, rows: pa.Table | None) -> None:
         if offered := [each for each in (self.drawn, rows) if each is not None]:
             order = [("draw", "ascending"), ("id", "ascending")]
-            self.drawn = tables.concat(offered).sort_by(order)[:_MOST_IMAGES]
+            rows = tables.concat(offered)
+            self.drawn = tables.take(
+                rows, tables.numbers(compute.sort_indices(rows, order))[:_MOST_IMAGES]
+            )
 
     def merge(self, other: Self) -> None:
         self.images.update(other.images)
@@ -81,7 +85,8 @@ class SizeSampler:
                 band.images[splits[code]] += len(of_split)
                 band.source_bytes[splits[code]] += int(sizes[own[of_split]].sum())
             if number != _UNREAD:
-                band.offer(rows.take(own[np.argsort(draws[own])[:_MOST_IMAGES]]))
+                lowest = own[np.argsort(draws[own])[:_MOST_IMAGES]]
+                band.offer(tables.take(rows, lowest))
 
     def merge(self, other: Self) -> None:
         for number, band in other.bands.items():

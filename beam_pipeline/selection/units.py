@@ -25,7 +25,7 @@ from beam_pipeline.sample.split_names import split_order
 # Small sets still get several, so that progress shows and an interrupted run keeps some.
 _FEWEST_IMAGES, _MOST_IMAGES, _FEWEST_UNITS = 16, 500, 16
 _MOST_SOURCE_BYTES = 128_000_000
-_LEFT_OUT_PER_UNIT = 2000
+_MOST_ROWS = 2000
 # One worker holds a block.
 _MOST_UNITS_PER_BLOCK = 64
 LEFT_OUT = DROPPED, REMOVED
@@ -80,6 +80,8 @@ class SelectedCounts:
     # This counts the images whose source id in the base is not the one that the input gives now.
     with_other_source_id: int = 0
     last_source_id: int = 0
+    # The decision sets this. Records that are only copied make larger units worth while.
+    copied: int = 0
 
     def add(self, rows: pa.Table) -> None:
         codes, names = tables.codes(_homes(rows))
@@ -114,10 +116,11 @@ class SelectedCounts:
         return sum(count for name, count in self.rows.items() if name not in LEFT_OUT)
 
     def unit_counts(self) -> dict[str, int]:
-        per_unit, counts = min(_MOST_IMAGES, max(_FEWEST_IMAGES, self.images // _FEWEST_UNITS)), {}
+        most = min(_MOST_ROWS, _MOST_IMAGES * self.images // max(1, self.images - self.copied))
+        per_unit, counts = max(1, min(most, max(_FEWEST_IMAGES, self.images // _FEWEST_UNITS))), {}
         for name, rows in self.rows.items():
             wanted = max(rows / per_unit, self.source_bytes[name] / _MOST_SOURCE_BYTES)
-            counts[name] = math.ceil(rows / _LEFT_OUT_PER_UNIT if name in LEFT_OUT else wanted)
+            counts[name] = math.ceil(rows / _MOST_ROWS if name in LEFT_OUT else wanted)
         return counts
 
 
@@ -169,7 +172,8 @@ def make_units(
 ) -> Iterator[WorkUnit]:
     # Only removed rows can share an id.
     order = [(name, "ascending") for name in ("place", "id", "sha256")]
-    name, rows = block[0], tables.concat(shares).sort_by(order)
+    name, rows = block[0], tables.concat(shares)
+    rows = tables.take(rows, tables.numbers(compute.sort_indices(rows, order)))
     numbers = hashing.scaled(rows["place"].to_numpy(), counts.unit_counts()[name])
     rows = rows.drop_columns("place")
     for number, members in tables.group_rows(numbers):
@@ -177,6 +181,8 @@ def make_units(
 
 
 def _unit(key: UnitKey, rows: pa.Table) -> WorkUnit:
+    if f"{STORED}id" in rows.column_names and rows[f"{STORED}id"].null_count == len(rows):
+        rows = manifest.without(rows, STORED)
     rows = with_versions(rows, manifest.is_pending(rows) | needs_hash(rows))
     # Whether a table has a column of nulls depends on the rows that it travelled with.
     names = [n for n in _DECIDING if n in rows.column_names and rows[n].null_count < len(rows)]

@@ -99,4 +99,5 @@ def decide(
         exclude_digest=exclusion.digest if exclusion else "",
     )
     update = Update.of(base, wanted) if base else None
+    counts.copied = update.copied if update else 0
     return Decision(wanted, update, findings, measures, settled, stats.classes_as_read)

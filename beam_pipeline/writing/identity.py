@@ -152,8 +152,7 @@ class WantedDataset:
 
 def deal(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Divides selected rows, or a candidate's, among buckets for `count_same`."""
-    own = [name for name in rows.column_names if not name.startswith(OLD)]
-    return tables.by_hash(rows.select(own), rows["id"], lineage.bucket_count(2 * images))
+    return tables.by_hash(manifest.without(rows, OLD), rows["id"], lineage.bucket_count(2 * images))
 
 
 def rows_of(candidate: Candidate, piece: list[str]) -> Iterator[pa.Table]:
@@ -217,8 +216,8 @@ def _encode_alike(rows: pa.Table, spec: EncodeSpec) -> bool:
     """Returns whether these rows give the records that their old rows describe."""
     with contextlib.closing(Encoder(spec, cores=1)) as encoder:
         for start in range(0, len(rows), _IMAGES_TO_ENCODE_AT_ONCE):
-            new = encode_rows(encoder, rows.slice(start, _IMAGES_TO_ENCODE_AT_ONCE))
-            old, digest = tables.section(new, OLD), "stored_annotations_digest"
+            some, digest = rows.slice(start, _IMAGES_TO_ENCODE_AT_ONCE), "stored_annotations_digest"
+            old, new = tables.section(some, OLD), encode_rows(encoder, some)
             has_same_picture = tables.are_equal(old["picture_checksums"], new["picture_checksums"])
             has_same_record = tables.are_equal(old[digest], new[digest])
             has_same_record &= has_same_picture | tables.is_known(old["sha256"])

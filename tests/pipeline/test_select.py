@@ -13,7 +13,7 @@ from beam_pipeline import Config, Sample
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.samples import to_samples
 from beam_pipeline.pipeline.select import select
-from beam_pipeline.sample import tables
+from beam_pipeline.pipeline import steps
 
 _rng = random.Random(0)
 SIZES = {f"c{n}": _rng.randint(1, 40) for n in range(60)} | {"large": 6000}
@@ -28,9 +28,11 @@ def labelled(sizes, split=None):
     ]
 
 
-def pending_samples(packed):
-    rows = tables.unpack(packed)
-    return to_samples(rows.filter(manifest.is_pending(rows)))
+def pending_samples(rows):
+    return [
+        ("samples", steps.Plain(each))
+        for each in to_samples(rows.filter(manifest.is_pending(rows)))
+    ]
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def choose(tmp_path):
         with beam.Pipeline(FnApiRunner()) as pipeline:
             config = Config(input="in", output="out", **options)
             chosen = select(pipeline | beam.Create(samples), config, may_write=False).rows
-            chosen |= beam.FlatMap(pending_samples)
+            chosen = steps.for_each(chosen, "Samples", pending_samples, tags=["samples"])["samples"]
             save = beam.Map(lambda everything: path.write_bytes(pickle.dumps(everything)))
             _ = chosen | beam.combiners.ToList() | save
         return sorted(pickle.loads(path.read_bytes()), key=lambda sample: sample.id)
