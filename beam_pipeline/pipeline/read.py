@@ -32,7 +32,7 @@ from beam_pipeline.storage.scratch import ForOneMachine
 _ROUNDS = 3
 _READ = "_shardwright_read"
 _TAGS = {UnpackedBatch: "unpacked", Indexed: "indexed", FileSorter: "sorter"}
-_FINDINGS = {"findings": Findings}
+_FINDINGS: dict[str, Any] = {"findings": Findings}
 
 
 class Read(NamedTuple):
@@ -111,51 +111,65 @@ def _join(_: int, shares: Iterable[list[Joinable]], source: _Input) -> Outputs:
 
 def _read_input(pipeline: beam.Pipeline, source: _Input, prefix: str) -> Read:
     """Its tasks are dealt out a fixed number of times, so the graph is the same for any input."""
-    made: list[dict[str, PCollection]] = []
-
-    def add(kind: Any, inputs: Any, name: str, *call: Any, tags: list[str], **sums: Any) -> Any:
-        made.append(
-            kind(inputs, prefix + name, *call, tags=[*tags, "ignored"], sums=_FINDINGS | sums)
-        )
-        return made[-1]
-
-    def all_of(tag: str) -> list[PCollection]:
-        return [outputs[tag] for outputs in made if tag in outputs]
-
-    listing = {"inventories": Inventories, "file_count": FileCount}
-    first = _list, stages.ListInput(source.options), source, False
-    last = add(
-        steps.once, pipeline, "List1", *first, tags=["tasks", "files", "unpacked"], **listing
+    listings = _add_listing(pipeline, source, prefix)
+    file_count = steps.total(FileCount, *_all_of("file_count", listings))
+    unpacked = _all_of("unpacked", listings)
+    dealt = steps.for_each(
+        unpacked, f"{prefix}DealMembers", _deal_members, file_count, tags=["members"]
     )
-    for number in range(2, _ROUNDS + 1):
-        call = _list, source, number == _ROUNDS
-        tags = ["rows", "files", "unpacked"] + ["tasks"] * (number < _ROUNDS)
-        last = add(steps.spread, last["tasks"], f"List{number}", *call, tags=tags, **listing)
-    deal = _deal_members, steps.total(FileCount, *all_of("file_count"))
-    dealt = steps.for_each(all_of("unpacked"), f"{prefix}DealMembers", *deal, tags=["members"])
-    last = add(
-        steps.for_each_key, dealt["members"], "Index", _index, source, tags=["indexed", "files"]
+    tags = ["indexed", "files", "ignored"]
+    members = steps.for_each_key(
+        dealt["members"], f"{prefix}Index", _index, source, tags=tags, sums=_FINDINGS
     )
-    listed = steps.total(Inventories, *all_of("inventories")), steps.each(last["indexed"])
-    tags = ["sorter", "tasks", "files"]
-    last = add(steps.once, pipeline, "FindLayout", _find_layout, source, *listed, tags=tags)
-    sorter, waiting = steps.one(last["sorter"]), [last["tasks"], *all_of("files")]
-    for number in range(1, _ROUNDS + 1):
-        tags = ["rows", "to_join"] + ["tasks"] * (number < _ROUNDS)
-        last = add(
-            steps.spread,
-            waiting,
-            f"Read{number}",
-            _read,
-            source,
-            number == _ROUNDS,
-            sorter,
-            tags=tags,
-        )
-        waiting = [last["tasks"]] if "tasks" in last else []
+
+    listed = (
+        steps.total(Inventories, *_all_of("inventories", listings)),
+        steps.each(members["indexed"]),
+    )
+    tags = ["sorter", "tasks", "files", "ignored"]
+    layout = steps.once(
+        pipeline, f"{prefix}FindLayout", _find_layout, source, *listed, tags=tags, sums=_FINDINGS
+    )
+
+    waiting = [layout["tasks"], *_all_of("files", [*listings, members, layout])]
+    readings = _add_reading(waiting, source, steps.one(layout["sorter"]), prefix)
     # The rows of plain folders are complete as they are listed, and do not take this way.
-    add(steps.for_each_key, all_of("to_join"), "Join", _join, source, tags=["rows"])
-    return Read(all_of("rows"), all_of("findings"), all_of("ignored"))
+    to_join, tags = _all_of("to_join", readings), ["rows", "ignored"]
+    joined = steps.for_each_key(to_join, f"{prefix}Join", _join, source, tags=tags, sums=_FINDINGS)
+    made = [*listings, members, layout, *readings, joined]
+    return Read(_all_of("rows", made), _all_of("findings", made), _all_of("ignored", made))
+
+
+def _add_listing(pipeline: beam.Pipeline, source: _Input, prefix: str) -> list[steps.Results]:
+    sums = _FINDINGS | {"inventories": Inventories, "file_count": FileCount}
+    tags, first = ["tasks", "files", "unpacked", "ignored"], stages.ListInput(source.options)
+    rounds = [
+        steps.once(pipeline, f"{prefix}List1", _list, first, source, False, tags=tags, sums=sums)
+    ]
+    for number in range(2, _ROUNDS + 1):
+        name, waiting, is_last = f"{prefix}List{number}", rounds[-1]["tasks"], number == _ROUNDS
+        # An archive's members that are rejected by name come as rows.
+        rounds.append(
+            steps.spread(waiting, name, _list, source, is_last, tags=[*tags, "rows"], sums=sums)
+        )
+    return rounds
+
+
+def _add_reading(
+    waiting: list[PCollection], source: _Input, sorter: steps.Side, prefix: str
+) -> list[steps.Results]:
+    rounds, tags = [], ["rows", "to_join", "tasks", "ignored"]
+    for number in range(1, _ROUNDS + 1):
+        name, is_last = f"{prefix}Read{number}", number == _ROUNDS
+        rounds.append(
+            steps.spread(waiting, name, _read, source, is_last, sorter, tags=tags, sums=_FINDINGS)
+        )
+        waiting = [rounds[-1]["tasks"]]
+    return rounds
+
+
+def _all_of(tag: str, made: list[steps.Results]) -> list[PCollection]:
+    return [results[tag] for results in made if tag in results]
 
 
 def _taken_ids(rows: pa.Table, names: list[str]) -> Outputs:

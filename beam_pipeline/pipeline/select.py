@@ -1,5 +1,6 @@
 """All that is decided on rows alone: class edits, splits, folds, exclusions and caps."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -46,21 +47,17 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
     rows = read[0] if read else _rows_of_user(samples, findings)
     base = edits = excluded = None
     if class_edits.are_asked_for(options):
-        edits = steps.one(
-            steps.once(pipeline, "ReadEdits", _read_edits, options, tags=["edits"])["edits"]
-        )
+        edits = steps.computed(pipeline, "ReadEdits", class_edits.read_edits, options)
         sums = _FINDINGS | {"stats": SampleStats}
         counted = steps.for_each(rows, "EditClasses", _edit, edits, tags=["rows"], sums=sums)
         rows = counted["rows"]
         findings.append(counted["findings"])
     else:
-        counted = steps.for_each(rows, "Count", _tagged, "stats", sums={"stats": SampleStats})
+        counted = steps.for_each(rows, "Count", _count, sums={"stats": SampleStats})
     stats = steps.total(SampleStats, counted["stats"])
     if config.base or rules.partitions(options) or rules.caps(options):
         # Each worker would otherwise add them up again.
-        stats = steps.one(
-            steps.once(pipeline, "SumCounts", _tagged, stats, "stats", tags=["stats"])["stats"]
-        )
+        stats = steps.computed(pipeline, "SumCounts", copy.copy, stats)
     if config.base:
         rows, base, losses = meet_base(rows, stats, config, may_write)
         findings += losses
@@ -76,8 +73,8 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
     return Selected(rows, findings, ignored, stats, base, edits, excluded)
 
 
-def _tagged(value: Any, tag: str) -> Outputs:
-    yield tag, value
+def _count(rows: pa.Table) -> Outputs:
+    yield "stats", rows
 
 
 def _rows_of_user(samples: PCollection, findings: list[PCollection]) -> PCollection:
@@ -106,10 +103,6 @@ class _CheckSamples(steps.Stateful):
 
 def _check_ids(_: int, bucket: Iterable[pa.Table]) -> None:
     user_samples.refuse_repeats(bucket)
-
-
-def _read_edits(options: SelectionOptions) -> Outputs:
-    yield "edits", class_edits.read_edits(options)
 
 
 def _edit(rows: pa.Table, edits: ClassEdits) -> Outputs:
@@ -159,10 +152,7 @@ def _exclude(
     findings: list[PCollection],
 ) -> tuple[PCollection, Side]:
     """Returns the rows and the `Exclusion`. The check of its ids joins the `findings`."""
-    read = steps.once(
-        rows.pipeline, "ReadExclusion", _read_exclusion, options, stats, base, tags=["list"]
-    )
-    listed = steps.one(read["list"])
+    listed = steps.computed(rows.pipeline, "ReadExclusion", _read_exclusion, options, stats, base)
     applied = steps.for_each(
         rows, "Exclude", _apply_exclusion, listed, tags=["rows", "found", "ids"]
     )
@@ -177,8 +167,8 @@ def _exclude(
     return applied["rows"], listed
 
 
-def _read_exclusion(options: SelectionOptions, stats: SampleStats, base: Base | None) -> Outputs:
-    yield "list", exclusion.read_exclusion(options, stats.padded_ids, base)
+def _read_exclusion(options: SelectionOptions, stats: SampleStats, base: Base | None) -> Exclusion:
+    return exclusion.read_exclusion(options, stats.padded_ids, base)
 
 
 def _apply_exclusion(rows: pa.Table, listed: Exclusion) -> Outputs:

@@ -29,6 +29,8 @@ from beam_pipeline.sample import tables
 # As a key, this sends a value to any worker.
 ANYWHERE = None
 Outputs = Iterable[tuple[Any, ...]]
+# A step has a collection for each of its tags.
+Results = dict[str, PCollection]
 # The function is called once; for each value; for each element of a user's collection; for each
 # value that was sent `ANYWHERE`; or for each key, with that key and its values.
 _Kind = Literal["once", "each", "plain", "spread", "by key"]
@@ -88,17 +90,12 @@ class _Step(beam.DoFn):
         kind: _Kind,
         function: Callable[..., Outputs | None],
         arguments: Sequence[Any],
-        main_tag: str,
+        tags: Sequence[str],
         sums: Mapping[str, Callable[[], Any]],
         spill: Spill,
     ) -> None:
-        self._spill = spill
-        self._kind, self._function, self._main_tag, self._empty_sums = (
-            kind,
-            function,
-            main_tag,
-            sums,
-        )
+        self._kind, self._function, self._spill = kind, function, spill
+        self._tags, self._empty_sums = tags, sums
         # A collection cannot be pickled, and only their number is needed here.
         self._given = [
             Side([None] * len(each.collections), each.read) if isinstance(each, Side) else each
@@ -170,7 +167,9 @@ class _Step(beam.DoFn):
                 yield self._tagged(tag, wrap((*key, data) if key else data))
 
     def _tagged(self, tag: str, element: Any) -> Any:
-        return element if tag == self._main_tag else TaggedOutput(tag, element)
+        # Beam would drop the element without a word.
+        assert tag in self._tags, f"the step has no output {tag}"
+        return element if tag == self._tags[0] else TaggedOutput(tag, element)
 
 
 def _apply(
@@ -181,7 +180,7 @@ def _apply(
     *arguments: Any,
     tags: Sequence[str] = (),
     sums: Mapping[str, Callable[[], Any]] | None = None,
-) -> dict[str, PCollection]:
+) -> Results:
     """Adds a step to the graph, and returns a collection for each of its tags.
 
     Args:
@@ -199,10 +198,22 @@ def _apply(
     ]
     main, *others = *tags, *(sums or {})
     step = beam.ParDo(
-        _Step(kind, function, arguments, main, sums or {}, Spill(source.pipeline)), *views
+        _Step(kind, function, arguments, [main, *others], sums or {}, Spill(source.pipeline)),
+        *views,
     )
     outputs = source | name >> step.with_outputs(*others, main=main)
     return {tag: outputs[tag] for tag in (main, *others)}
+
+
+def computed(
+    pipeline: beam.Pipeline, name: str, function: Callable[..., Any], *arguments: Any
+) -> Side:
+    """Adds a step that calls a function once, and stands for what that returns."""
+    return one(once(pipeline, name, _call, function, *arguments, tags=["result"])["result"])
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Outputs:
+    yield "result", function(*arguments)
 
 
 def united(inputs: PCollection | Sequence[PCollection], name: str) -> PCollection:

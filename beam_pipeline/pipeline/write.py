@@ -93,10 +93,7 @@ class WriteDataset(beam.PTransform):
             )
 
         totals, staged_lists = steps.total(WriteStats, kept["totals"]), steps.each(listed["staged"])
-        checked = steps.once(
-            pipeline, "Validate", _validate, conversion, totals, staged_lists, tags=["valid"]
-        )
-        valid = steps.one(checked["valid"])
+        valid = steps.computed(pipeline, "Validate", _validate, conversion, totals, staged_lists)
         # A worker that has several cores is the only one, and takes all plans at once.
         key = 0 if cores > 1 else ANYWHERE
         plans = steps.for_each_key(kept["parts"], "Cut", _cut, valid, key, tags=["plans"])["plans"]
@@ -207,7 +204,9 @@ def _context(
     return context.reusing(update.reuse, update.copied) if update else context
 
 
-def _validate(conversion: Conversion, totals: WriteStats, staged: Iterable[StagedFile]) -> Outputs:
+def _validate(
+    conversion: Conversion, totals: WriteStats, staged: Iterable[StagedFile]
+) -> Conversion:
     transaction, context, wanted = conversion[:3]
     kinds = summary.record_kinds(context.spec, totals)
     if transaction.state == "to_do":
@@ -216,7 +215,7 @@ def _validate(conversion: Conversion, totals: WriteStats, staged: Iterable[Stage
         list_rejects = functools.partial(transaction.gather, "rejected.jsonl", rejects)
         validation.validate(totals, context.images, wanted.options, list_rejects)
         questions.ask_about_columns(manifest_files.column_types_of(kinds.features), wanted)
-    yield "valid", conversion._replace(kinds=kinds)
+    return conversion._replace(kinds=kinds)
 
 
 def _cut(split: str, its_parts: Iterable[Part], conversion: Conversion, key: int | None) -> Outputs:

@@ -128,6 +128,8 @@ class WantedDataset:
             return cause
         if self.is_misread:
             return MISREAD
+        if options.overwrite and not base and stats.remembered:
+            return "that remembers images which have left its input"
         # A new decoder may read what was rejected. --overwrite asks for today's bytes.
         now = library_versions()
         before = migration.library_versions(stats, now)

@@ -95,6 +95,7 @@ sw.covert
 """
 
 
+@pytest.mark.slow
 def test_a_type_checker_knows_every_name(tmp_path):
     (program := tmp_path / "program.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", program]

@@ -29,6 +29,7 @@ def colours(folder):
     return [pixels(record)[0, 0].tolist() for record in read_records(folder)]
 
 
+@pytest.mark.slow
 def test_editing_it_makes_the_records_again(source, tmp_path, work):
     code, out = write(tmp_path / "my.py", PAINT.format("red").encode()), tmp_path / "out"
     convert(source, out, transform=f"{code}:paint", image_format="png")

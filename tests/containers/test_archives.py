@@ -175,6 +175,7 @@ def test_webdataset_and_img2dataset(tmp_path, read):
     assert not found.diagnostics.warnings
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_is_then_up_to_date(tmp_path, cli):
     files = {f"{n % 2}/{n}.jpg": jpeg(n) for n in range(40)} | {"0/bad.jpg": b"bad"}
     source, output = pack(tmp_path / "set.tar.gz", files), tmp_path / "out"
@@ -186,6 +187,7 @@ def test_a_run_resumes_and_is_then_up_to_date(tmp_path, cli):
     assert published(output) == before and not (output / "_work").exists()
 
 
+@pytest.mark.slow
 def test_bundles_that_run_twice_on_several_workers(tmp_path, fake_bucket):
     files = {f"{n % 2}/{n}.jpg": jpeg(n) for n in range(40)}
     fake_bucket.put("set.tgz", packed({"a.zip": packed(files)}, "tar.gz"))

@@ -116,6 +116,7 @@ def test_inputs_of_four_kinds_merge_by_class_name(made, tmp_path, cli):
     assert beam_pipeline.update(output).changes.added == 1
 
 
+@pytest.mark.slow
 def test_two_data_sets_merge_with_their_pictures_kept(tmp_path):
     for name in "ab":
         source = draw_folders(tmp_path / "in" / name, {name: 2, "both": 1})

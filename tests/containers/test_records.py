@@ -242,6 +242,7 @@ def test_a_list_of_urls_is_sent_to_img2dataset(name, tmp_path, read):
         read(write(tmp_path / name, text.encode()))
 
 
+@pytest.mark.slow
 def test_plan_reads_few_of_the_pictures(tmp_path, fake_gcs, fake_bucket, cli):
     rows = [
         {"image": {"bytes": jpeg(n % 50) + b"%d" % n, "path": None}, "label": n % 3}

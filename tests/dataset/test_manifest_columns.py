@@ -22,6 +22,7 @@ def measured(image, sample):
     return image, {"wide": image.width > 24, "ratio": image.width / image.height}
 
 
+@pytest.mark.slow
 def test_columns_have_their_types_and_outlast_an_update(rows, tmp_path):
     options = {"keep_columns": "age,zip", "drop_classes": "b", "transform": measured}
     convert(rows, out := tmp_path / "out", **options)

@@ -47,6 +47,7 @@ def test_every_stop_is_in_the_manual_and_can_be_accepted():
     assert set(offered) == set(described) == set(stops.NAMES)
 
 
+@pytest.mark.slow
 def test_the_api_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     draw_folders("photos", {"cats": 10, "dogs": 5})

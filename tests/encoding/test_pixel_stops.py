@@ -55,6 +55,7 @@ def test_which_findings_in_a_hundred_images_stop(found, accept, offered):
     assert offered in error.message if offered else error is None
 
 
+@pytest.mark.slow
 def test_a_range_from_a_sample_is_recorded_and_kept(tmp_path, cli):
     save(tmp_path / "in/bright.tif", RAMP * 16)
     source, out = save(tmp_path / "in/dim.tif", RAMP * 4), tmp_path / "out"

@@ -319,7 +319,12 @@ def test_a_refusal_by_the_service_comes_with_its_fix(submit, service, resource, 
         ({"temp_location": "gs://other/temp"}, 1, "no such bucket"),
     ],
 )
-def test_what_cannot_work_is_refused_before_any_cost(submit, service, changes, status, said):
+def test_what_cannot_work_is_refused_before_any_cost(
+    submit, service, changes, status, said, request
+):
+    if changes.get("input", "").startswith("s3://"):
+        # It is asked whether the input is a data set, and would be waited for.
+        request.getfixturevalue("s3_server")
     done = submit(**changes)
 
     assert (done.returncode, service.posts) == (status, [])
@@ -373,6 +378,7 @@ def test_missing_credentials_are_refused_at_once(submit, service, monkeypatch):
     assert "gcloud auth application-default login" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_data_set_of_other_options_is_not_paid_for_twice(submit, service, fake_bucket, tmp_path):
     photos = fake_bucket.upload(cloud.draw_photos(tmp_path), "photos")
     beam_pipeline.convert(photos, "gs://bucket/records", **cloud.OPTIONS)

@@ -126,6 +126,7 @@ sys.exit(status)
 """
 
 
+@pytest.mark.slow
 def test_direct_runner_is_offline_and_opens_no_port(tmp_path):
     photos = draw_folders(tmp_path / "photos", {"cats": 3})
     flags = ["--input", photos, "--output", tmp_path / "records", "--runner", "DirectRunner"]

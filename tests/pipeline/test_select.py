@@ -12,8 +12,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from beam_pipeline import Config, Sample
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.samples import to_samples
-from beam_pipeline.pipeline.select import select
 from beam_pipeline.pipeline import steps
+from beam_pipeline.pipeline.select import select
 
 _rng = random.Random(0)
 SIZES = {f"c{n}": _rng.randint(1, 40) for n in range(60)} | {"large": 6000}
@@ -113,6 +113,7 @@ def test_new_rows_follow_their_group(choose):
     assert Counter(s.split for s in chosen) == {"test": 20, "train": 10, "validation": 10}
 
 
+@pytest.mark.slow
 def test_caps_are_exact_in_each_split_and_chosen_at_random(choose):
     samples = labelled(SIZES, "train") + labelled({"large": 30}, "test")
     chosen = choose(samples, max_per_class=20)

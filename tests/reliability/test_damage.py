@@ -89,6 +89,7 @@ def with_a_wrong_value(fields, rng):
         holder = holder[key]
 
 
+@pytest.mark.slow
 def test_stats_files(tmp_path, cli):
     rng, out = random.Random(0), tmp_path / "out"
     convert(draw_folders(tmp_path / "in", {"train/cat": 3, "test": 1}), out, num_shards=2)

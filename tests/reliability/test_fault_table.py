@@ -94,6 +94,7 @@ def test_of_two_updates_in_place_one_wins(noise, out, tmp_path, monkeypatch):
     assert by_name(read_records(out)).keys() == files_of(source).keys()
 
 
+@pytest.mark.slow
 def test_a_base_that_is_replaced_under_an_update(noise, out, tmp_path, monkeypatch):
     stage = staging.stage_shard
 
@@ -134,6 +135,7 @@ def test_an_outage_within_an_archive_is_neither_damage_nor_a_reject(fake_gcs, tm
             convert(address, tmp_path / "out", max_rejected="100%")
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_while_a_stream_is_unpacked(noise, tmp_path, cut_short):
     source = shutil.make_archive(tmp_path / "set", "gztar", noise / "in")
     size = bytes_in(noise / "out")

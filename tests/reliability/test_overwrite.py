@@ -22,6 +22,7 @@ def into(place):
     return lambda output, **options: convert(f"{place.url}/in", f"{place.url}/{output}", **options)
 
 
+@pytest.mark.slow
 def test_another_data_set_needs_overwrite_and_leaves_no_old_file(place, into):
     into("expected", image_size=16)
     into("out", image_size="16,24", index=True, num_shards=2)
@@ -44,6 +45,7 @@ def test_files_that_the_tool_did_not_write_stop_the_run(tmp_path, name):
     assert published(tmp_path / "out") == {name: b"theirs"}
 
 
+@pytest.mark.slow
 def test_the_same_data_set_is_up_to_date_or_is_repaired(tmp_path, cli):
     out = tmp_path / "out"
     command = "convert", "--input", draw_folders(tmp_path / "in", {"cat": 3}), "--output", out

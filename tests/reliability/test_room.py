@@ -36,6 +36,7 @@ def staged_shards(output):
     return {path.stat().st_ino for path in found if path.stat().st_size > 300_000}
 
 
+@pytest.mark.slow
 def test_after_a_full_disk_and_a_kill_the_documented_room_is_enough(noise, tmp_path, monkeypatch):
     size, stage = bytes_in(noise / "out"), staging.stage_shard
     with small_disk(tmp_path / "disk", 2.1 * size) as root:
@@ -72,6 +73,7 @@ def test_too_small_a_disk_is_refused_before_any_part_is_made(noise, tmp_path, wo
         assert bytes_in(root) == 0 and len(work.names(noise / "in")) < 32
 
 
+@pytest.mark.slow
 def test_the_work_of_another_command_goes_only_if_its_room_is_needed(noise, tmp_path, cut_short):
     cut_short(noise / "in", tmp_path / "out", seed=1)
     theirs = {path for path in tmp_path.rglob("*") if path.is_file()}
@@ -86,6 +88,7 @@ def test_the_work_of_another_command_goes_only_if_its_room_is_needed(noise, tmp_
     assert len(theirs) > 8 and all(path.exists() for path in theirs)
 
 
+@pytest.mark.slow
 def test_an_append_needs_room_only_for_what_is_new(noise, tmp_path, monkeypatch):
     # Following links would lead out of the disk's namespace.
     monkeypatch.setattr(os.path, "realpath", os.path.abspath)

@@ -80,6 +80,7 @@ def test_an_unreadable_file_and_a_full_disk(tmp_path, monkeypatch, suffix, messa
     assert published(tmp_path / "out") == {}
 
 
+@pytest.mark.slow
 def test_a_mount_without_hard_links(tmp_path, monkeypatch):
     source = draw_folders(tmp_path / "in", {"cat": 4})
     convert(source, tmp_path / "expected", num_shards=2)

@@ -57,6 +57,7 @@ def disguised(path, data):
     os.utime(write(path, data), ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+@pytest.mark.slow
 def test_a_link_a_chmod_and_a_touch_cost_only_the_reading_of_those_files(run, source, monkeypatch):
     read, paths = storage.read, []
     monkeypatch.setattr(storage, "read", lambda p, **more: paths.append(p) or read(p, **more))
@@ -71,6 +72,7 @@ def test_a_link_a_chmod_and_a_touch_cost_only_the_reading_of_those_files(run, so
     assert not plan(**run.arguments).would_fail
 
 
+@pytest.mark.slow
 def test_an_object_that_is_uploaded_again(fake_bucket, cli):
     command = "convert", "--input=gs://bucket/in", "--output=gs://bucket/out"
     said = []
@@ -106,6 +108,7 @@ def upgrade(monkeypatch):
     return to
 
 
+@pytest.mark.slow
 def test_an_upgrade(run, upgrade):
     upgrade(shardwright=beam_pipeline.__version__ + ".1")
     assert run() and run(overwrite=True)

@@ -90,6 +90,7 @@ def wide_table(folder, classes):
     return lay_out(folder, images("a.jpg") | {"t.csv": f"{header}\n{row}\n"})
 
 
+@pytest.mark.slow
 def test_a_table_with_a_column_for_each_of_imagenets_classes_is_read(tmp_path):
     assert read(wide_table(tmp_path, 21_841))[0]["a.jpg"].labels == ("c0",)
 

@@ -146,6 +146,7 @@ def test_a_disk_is_listed_by_one_task(tmp_path, monkeypatch):
     assert [list(map(len, tasks)) for tasks in rounds] == [[9]]
 
 
+@pytest.mark.slow
 def test_the_graph_gives_the_same_shards_with_a_split_listing(
     fake_gcs, fake_bucket, monkeypatch, tmp_path
 ):

@@ -42,6 +42,7 @@ def test_an_upload_gets_through_a_link_that_fails_every_20_mib(fake_gcs, fault):
     assert 30 * MIB < fake_gcs.bytes_received < 39 * MIB
 
 
+@pytest.mark.slow
 def test_a_request_may_take_longer_than_the_timeout_while_bytes_flow(fake_gcs, monkeypatch):
     # Large, because a loopback socket alone takes in megabytes.
     monkeypatch.setattr(gcs, "_UPLOAD_CHUNK", size := 64 * MIB)

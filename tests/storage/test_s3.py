@@ -38,6 +38,7 @@ def list_and_read(folder):
     return [storage.read(f"{folder}/{entry.name}") for entry in storage.walk(folder)]
 
 
+@pytest.mark.slow
 def test_a_set_is_converted_updated_and_read_there(s3_bucket, tmp_path):
     source = draw_folders(tmp_path / "in", {"cat": 3, "dog": 3})
     s3_bucket.restore("in", published(source) | {"cat/": b"", "": b""})
@@ -50,6 +51,7 @@ def test_a_set_is_converted_updated_and_read_there(s3_bucket, tmp_path):
     assert beam_pipeline.open_dataset(output, "train")["dog/copy.jpg"]["label"] == 1
 
 
+@pytest.mark.slow
 def test_a_file_that_is_replaced_by_the_same_bytes_is_not_deleted_later(s3_bucket, tmp_path, cli):
     source, output = draw_folders(tmp_path / "in", {"cat": 2, "dog": 2}), f"{s3_bucket.url}/out"
     beam_pipeline.convert(source, output)

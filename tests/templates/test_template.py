@@ -145,6 +145,7 @@ def test_workers_that_cannot_delete_their_work_files_get_no_job(fake_gcs, fake_b
     assert "roles/storage.objectUser" in caplog.text and "--preflight" not in caplog.text
 
 
+@pytest.mark.slow
 def test_the_template_updates_in_place(fake_bucket, tmp_path):
     fake_bucket.upload(draw_folders(tmp_path / "photos", {"b": 4, "c": 4}), "photos")
     beam_pipeline.convert(f"{fake_bucket.url}/photos", folder := f"{fake_bucket.url}/records")

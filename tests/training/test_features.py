@@ -190,15 +190,15 @@ def test_an_interrupted_run_is_finished_without_its_work_repeated(
     from beam_pipeline.training import feature_set
 
     assert features(output=tmp_path / "whole").returncode == 0
-    made, part_item = [], feature_set.part_item
+    made, own_spans = [], feature_set.own_spans
 
     def interrupted_once(*arguments):
         made.append(arguments)
         if len(made) == 20:
             raise KeyboardInterrupt
-        return part_item(*arguments)
+        return own_spans(*arguments)
 
-    monkeypatch.setattr(feature_set, "part_item", interrupted_once)
+    monkeypatch.setattr(feature_set, "own_spans", interrupted_once)
     assert features().returncode == 130
     assert not published(tmp_path / "out")
     assert features().returncode == 0
@@ -226,6 +226,7 @@ def test_from_a_bucket_to_a_bucket(features, data, emulator_bucket, tmp_path):
     assert published(copy) == published(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_memory_holds_batches_and_never_the_set(features, tmp_path):
     save_backbone(tmp_path / "backbone.keras", width=4096)
     photos = draw_folders(tmp_path / "photos", {"": 160})

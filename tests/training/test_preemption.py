@@ -140,6 +140,7 @@ def test_a_host_that_has_joined_the_others_still_ends_on_sigterm():
     assert done.returncode == -signal.SIGTERM
 
 
+@pytest.mark.slow
 def test_patience_stops_and_the_best_epoch_is_kept_also_after_a_restart(train, tmp_path):
     flags = ["--epochs", 9, "--keep", "best", "--patience", 2]
     for _ in range(2):

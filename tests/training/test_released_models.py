@@ -69,6 +69,7 @@ def numbers(name, path):
     return np.hstack([np.hstack(row) for row in sure]).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["1-vae", *(pytest.param(f"{n}-detector", marks=pytest.mark.slow) for n in (1, 2))]
 )

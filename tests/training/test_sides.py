@@ -48,6 +48,7 @@ def test_keypoints_are_paired_however_their_sides_are_spelled():
     assert mirror_places(names) == [0, 2, 1, 4, 3, 6, 5, 7]
 
 
+@pytest.mark.slow
 def test_by_default_a_classifier_learns_left_from_right(cli, tmp_path):
     """Each class is the other's mirror image, so with flips the loss could not fall below ln 2."""
     import keras

@@ -45,6 +45,7 @@ def test_whole_shards_are_neither_read_nor_written(source, tmp_path, work, more,
     assert len(shard_bytes(new)) == len(shard_bytes(tmp_path / "fresh"))
 
 
+@pytest.mark.slow
 def test_a_shard_that_keeps_its_name_survives_later_runs(source, tmp_path):
     convert(source, out := tmp_path / "out", splits="train:0.8,test:0.2", num_shards=2)
     (source / next(name for name, each in stored(out).items() if each.split == "test")).unlink()

@@ -46,6 +46,7 @@ def test_an_update_of_the_copy_takes_the_redacted_pictures(project, flags):
     assert diff("before", "v2").changed == 3 and diff("fresh", "v2").changed == 0
 
 
+@pytest.mark.slow
 def test_the_copy_is_no_longer_up_to_date(project):
     convert("v1", "v2")
     update("v1", transform="redact.py:f")
@@ -55,6 +56,7 @@ def test_the_copy_is_no_longer_up_to_date(project):
     assert pictures("v2") == pictures("v1")
 
 
+@pytest.mark.slow
 def test_resharding_the_original_leaves_the_copy_up_to_date(project, cli):
     convert("v1", "v2")
     update("v1", num_shards=2, transform="keep.py:f")

@@ -51,6 +51,7 @@ def test_images_that_leave_and_return_get_their_splits_and_ids_back(source, out,
     assert not read_manifest(out, removed=True)
 
 
+@pytest.mark.slow
 def test_an_image_whose_file_was_missing_comes_back_as_it_was(source, out):
     names = [f"{'abc'[n % 3]}/{n}.jpg" for n in range(45)]
     convert(table(source, [(name, name[0], "") for name in names]), out, **SPLITS)
@@ -72,6 +73,7 @@ def test_a_class_that_is_let_in_later_is_dealt_by_the_shares(source, out):
     assert of_a == {"train": 9, "validation": 3, "test": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "value", "classes"),
     [
@@ -90,6 +92,7 @@ def test_an_edit_of_classes_can_be_undone(source, out, flag, value, classes):
     assert stored(out) == before
 
 
+@pytest.mark.slow
 def test_rows_that_are_labelled_later_join_their_groups(source, out):
     def rows(is_sure):
         names = {n: f"{'abc'[n % 3]}/{n}.jpg" for n in range(45)}
@@ -129,12 +132,14 @@ def test_an_exclusion_follows_its_image(source, out, tmp_path):
     assert stored(out)["a/moved.jpg"].split == stored(out)["more/a/same.jpg"].split == split
 
 
+@pytest.mark.slow
 def test_an_exclusion_holds_when_another_input_changes_every_id(source, out, tmp_path):
     convert(source, out, exclude=write(tmp_path / "out.txt", b"a/0.jpg"))
     update(out, input=[source, lay_out(tmp_path / "more", {"b/new.jpg": jpeg(99)})])
     assert excluded(out) == {"in/a/0.jpg"}
 
 
+@pytest.mark.slow
 def test_the_dropped_copy_of_an_excluded_image_stays_out(source, out, tmp_path):
     shutil.copy(source / "a/0.jpg", source / "a/copy.jpg")
     convert(source, out, duplicates="drop", image_size=8)
@@ -143,6 +148,7 @@ def test_the_dropped_copy_of_an_excluded_image_stays_out(source, out, tmp_path):
     assert excluded(out) == {"a/0.jpg", "a/copy.jpg"}
 
 
+@pytest.mark.slow
 def test_excluding_an_extra_copy_keeps_the_written_one(source, out, tmp_path):
     shutil.copy(source / "a/0.jpg", source / "a/copy.jpg")
     convert(source, out, image_size=8)
@@ -150,3 +156,11 @@ def test_excluding_an_extra_copy_keeps_the_written_one(source, out, tmp_path):
     (source / "a/0.jpg").rename(source / "a/renamed.jpg")
     update(out)
     assert excluded(out) == {"a/copy.jpg"}
+
+
+def test_overwriting_forgets_the_images_that_have_left(source, out):
+    convert(source, out, image_size=8)
+    (source / "a/0.jpg").unlink()
+    assert update(out).remembered == 1
+    assert convert(source, out, image_size=8, overwrite=True).remembered == 0
+    assert not read_manifest(out, removed=True)

@@ -57,6 +57,7 @@ def test_ten_images_or_a_tenth_may_go(project, total, deleted):
     assert update("out").changes.removed == deleted
 
 
+@pytest.mark.slow
 def test_renames_and_removals_that_flags_ask_for_do_not_count(project):
     lay_out("in", photos(range(48)))
     convert("in", "out")
@@ -65,6 +66,7 @@ def test_renames_and_removals_that_flags_ask_for_do_not_count(project):
     assert update("out", drop_classes="b", exclude="list.txt").counts.written == 12
 
 
+@pytest.mark.slow
 def test_files_that_a_table_still_names_have_left_too(project):
     rows = "".join(f"{name},{name[0]}\n" for name in photos(range(20)))
     lay_out("in", photos(range(20)) | {"rows.csv": f"file,label\n{rows}"})
@@ -79,6 +81,7 @@ def yolo(count):
     return files | {f"labels/{n}.txt": f"{n % 2} 0.5 0.5 0.5 0.5\n" for n in range(count)}
 
 
+@pytest.mark.slow
 def test_absent_label_files_remove_no_boxes(project, cli):
     lay_out("in", yolo(30))
     convert("in", "out")

@@ -43,6 +43,7 @@ def out(source, tmp_path, work):
     return tmp_path / "out"
 
 
+@pytest.mark.slow
 def test_with_nothing_changed_nothing_is_written(source, out, cli, work):
     before = OnDisk(out.parent, None).files("out")
     os.utime(source / "a/0.jpg", (1, 1))
@@ -90,6 +91,7 @@ def test_another_size_keeps_splits_and_numbers(source, out):
     assert {record["image/width"][0] for record in read_records(out)} == {12}
 
 
+@pytest.mark.slow
 def test_known_rejects_do_not_count_again(source, tmp_path):
     lay_out(source, {f"b/bad{n}.jpg": b"bad%d" % n for n in range(9)})
     convert(source, tmp_path / "out", max_rejected="50%")
@@ -100,6 +102,7 @@ def test_known_rejects_do_not_count_again(source, tmp_path):
         update(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_a_damaged_base_is_named_and_mended_from_the_sources(source, out):
     before, shard = stored(out), out / "16x16/train-00001-of-00002.tfrecord"
     write(source / "a/new.jpg", jpeg(99))
@@ -121,6 +124,7 @@ def test_plan_foresees_the_change(source, out, cli):
     assert planned.changes == update(out).changes and planned.decoded == 2
 
 
+@pytest.mark.slow
 def test_an_output_is_a_version_of_its_own(source, out, cli):
     before, new = OnDisk(out.parent, None).files("out"), out.parent / "new"
     write(source / "a/new.jpg", jpeg(99))
@@ -132,6 +136,7 @@ def test_an_output_is_a_version_of_its_own(source, out, cli):
     assert "Pass --overwrite" in cli("update", out, new).stderr
 
 
+@pytest.mark.slow
 def test_versions_inside_the_input_are_no_input(source):
     convert(source, source / "v1")
     assert update(source / "v1", source / "v2").counts.ignored == 0
@@ -144,6 +149,7 @@ def coco(boxes, ids):
     return json.dumps({"images": images, "annotations": rows, "categories": classes})
 
 
+@pytest.mark.slow
 def test_new_boxes_keep_the_picture_and_new_ids_do_not_collide(tmp_path, work):
     ids, boxes = {"a.jpg": 7, "b.jpg": 8}, [("a.jpg", 5, [1, 1, 6, 6]), ("b.jpg", 5, [2, 2, 6, 6])]
     files = {f"{name}.jpg": jpeg(n) for n, name in enumerate("abcd")}
@@ -173,6 +179,7 @@ def test_new_boxes_keep_the_picture_and_new_ids_do_not_collide(tmp_path, work):
     }
 
 
+@pytest.mark.slow
 def test_a_mask_counts_by_what_it_shows(tmp_path, work):
     def mask(value):
         return encoded(Image.new("L", (24, 24), value), "PNG")
@@ -188,6 +195,7 @@ def test_a_mask_counts_by_what_it_shows(tmp_path, work):
     assert work.names(source) == {"masks/0.png", "masks/1.png"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", released.IN_TFRECORDS)
 def test_a_base_that_the_release_wrote(name, fake_gcs, cli, tmp_path):
     released.conversion(name, bucket := InBucket(fake_gcs))
@@ -210,6 +218,7 @@ def test_a_feature_set_is_no_base(tmp_path, cli):
     assert cli("update").returncode == cli("convert", "a", "b", "--append").returncode == 2
 
 
+@pytest.mark.slow
 def test_overwrite_warns_of_what_update_would_keep(source, out, cli):
     before, flags = stored(out), [f"--{name}={value}" for name, value in OPTIONS.items()]
     assert "update" not in cli("convert", source, out, *flags, "--quality=50", "--overwrite").stderr

@@ -28,6 +28,7 @@ def add(folder, seeds):
         write(folder / f"{seed}.jpg", jpeg(seed))
 
 
+@pytest.mark.slow
 def test_new_images_fill_what_each_class_lacks(source, out):
     add(source / "a", range(20))
     convert(source, out, splits="train:0.5,test:0.5")
@@ -55,6 +56,7 @@ def test_free_images_are_dealt_as_near_to_the_shares_as_they_can_be():
         assert all(over[n] < min(over) + 3 and over[n] < 1 for n in range(len(given)) if given[n])
 
 
+@pytest.mark.slow
 def test_a_split_that_the_input_states_wins(source, out, work):
     add(source / "train/a", range(4))
     add(source / "test/a", range(4, 6))
@@ -67,6 +69,7 @@ def test_a_split_that_the_input_states_wins(source, out, work):
     assert not work.decoded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dealing", [{"splits": "train:0.5,test:0.5"}, {"folds": 3}])
 def test_a_new_image_joins_its_group(source, out, dealing):
     def write_table(groups):
@@ -104,6 +107,7 @@ def test_a_cap_keeps_what_it_kept(source, out, cap, work):
     assert before.keys() - stored(out).keys() == {gone}
 
 
+@pytest.mark.slow
 def test_a_dropped_duplicate_waits_for_its_twin_to_go(source, out, work):
     add(source / "a", range(3))
     convert(source, out, duplicates="drop")
@@ -117,6 +121,7 @@ def test_a_dropped_duplicate_waits_for_its_twin_to_go(source, out, work):
     assert work.names(source) == {"a/0-copy.jpg"} and not work.decoded
 
 
+@pytest.mark.slow
 def test_a_class_keeps_its_number_when_it_empties(source, out):
     for number, name in enumerate("bcd"):
         add(source / name, [number])
@@ -131,6 +136,7 @@ def test_a_class_keeps_its_number_when_it_empties(source, out):
     }
 
 
+@pytest.mark.slow
 def test_other_shares_move_nothing_and_say_so(source, out):
     add(source / "a", range(10))
     convert(source, out, splits="train:0.5,test:0.5")

@@ -76,6 +76,7 @@ def test_it_stops_and_every_way_on_works(name, cli, tmp_path, monkeypatch):
     assert results == expected
 
 
+@pytest.mark.slow
 def test_plan_predicts_a_late_stop_and_its_parts_are_reused(cli, tmp_path):
     source = lay_out(tmp_path / "in", CASES["corners"][0])
     predicted = plan(source)
@@ -84,6 +85,7 @@ def test_plan_predicts_a_late_stop_and_its_parts_are_reused(cli, tmp_path):
     assert "Reused 1 finished parts" in cli(*ways_on(stopped.stderr)[-1]).stderr
 
 
+@pytest.mark.slow
 def test_an_update_remembers_what_was_accepted(tmp_path):
     source = lay_out(tmp_path / "in", table("Cat", "cat"))
     convert(source, tmp_path / "out", accept="similar_classes")

@@ -214,6 +214,7 @@ def test_wrong_arguments_are_explained(data, arguments, message):
         load(data, **arguments)
 
 
+@pytest.mark.slow
 def test_the_reader_needs_neither_beam_nor_jax(data):
     script = f"""
 import sys

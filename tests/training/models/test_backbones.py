@@ -79,6 +79,7 @@ def test_only_fine_tuning_moves_the_backbone(cli, tmp_path, fine_tune):
     assert [(before != after).any() for before, after in pairs] == [fine_tune] * 2 + [False] * 4
 
 
+@pytest.mark.slow
 def test_efficientnet_from_a_file_is_the_one_that_keras_downloads(tmp_path, monkeypatch):
     """Keras's own builder, with one small block, and this file in place of its download."""
     from keras.src.applications import efficientnet

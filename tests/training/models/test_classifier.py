@@ -155,6 +155,7 @@ def test_photos_get_the_answers_of_their_records(cli, model_dir, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_carries_on_even_with_overwrite(
     cli, data, model_dir, tmp_path, monkeypatch
 ):

@@ -18,6 +18,7 @@ def sprites(count):
         yield record(f"{number:02d}", pixels)
 
 
+@pytest.mark.slow
 def test_a_vae_beats_the_mean_image_and_reports_exact_losses(cli, tmp_path):
     splits = {"train": list(sprites(48)), "validation": list(sprites(7))}
     data = write_set(tmp_path / "set", splits, size=(14, 11), channels=4, classes=())

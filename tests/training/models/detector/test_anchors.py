@@ -20,6 +20,7 @@ def test_small_boxes_need_no_levels_above_the_backbone():
     assert Anchors.fitted([20, 70]).max_level == 5
 
 
+@pytest.mark.slow
 def test_they_are_those_of_keras_hub_which_the_first_release_used():
     import keras_hub
 

@@ -21,6 +21,7 @@ def loss_of(objects, changes=()):
     return DetectionLoss(ANCHORS).of_each(rows, predictions)[0]
 
 
+@pytest.mark.slow
 def test_an_image_without_boxes_is_all_background():
     assert loss_of([]) == pytest.approx(6 * FALSE_ALARM)
 

@@ -35,6 +35,7 @@ def tiny_efficientnet(folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("freeze", "learning"), [("none", 0), ("early", 1), ("all", 4)])
 def test_frozen_layers_are_the_first_ones(freeze, learning, tmp_path):
     model = built(tmp_path, freeze=freeze, pyramid_width=8)
