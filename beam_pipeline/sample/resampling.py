@@ -45,7 +45,7 @@ def resample(pixels: np.ndarray, crop: Rect, size: Size, interpolation: str) -> 
 def _plan(
     shape: tuple[int, ...], crop: Rect, size: Size, interpolation: str
 ) -> tuple[tuple[int, ...], object]:
-    """Returns the corners of the pixels that the filter reads, and the resizer's options for those."""
+    """Returns the corners of the pixels that the filter reads, and the options to resize those."""
     height, width, channels = shape
     left, right = _reach(crop.left, crop.right, size.width, width)
     top, bottom = _reach(crop.top, crop.bottom, size.height, height)

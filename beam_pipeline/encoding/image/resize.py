@@ -49,7 +49,7 @@ def transform(
 
 @functools.lru_cache(maxsize=1024)
 def _in_file(where: Geometry, orientation: int, shrink: int) -> tuple[Rect, Size]:
-    """Returns the crop in the decoded pixels, and its size once it is resized but not yet turned."""
+    """Returns the crop in the decoded pixels, and its size when resized but not yet turned."""
     crop = geometry.to_file_axes(where.crop, where.source, orientation)
     return Rect(*(edge / shrink for edge in crop)), geometry.turned(where.content, orientation)
 
