@@ -39,7 +39,7 @@ def test_a_few_huge_files_among_many_small_ones_are_counted(tmp_path, seed):
         write(images / f"huge{number}.jpg", encoded(photo(number, (900, 900)), quality=100))
     planned = plan(images, seed=seed)
     beam_pipeline.convert(images, tmp_path / "out")
-    assert len(planned.trials) < 250
+    assert len(planned.tried) < 250
     assert planned.bytes_out == pytest.approx(written_bytes(tmp_path / "out"), rel=0.05)
 
 
