@@ -57,7 +57,7 @@ def test_every_command_works(made, photos, cli, tmp_path):
     assert (tmp_path / "page.html").read_text().count("data:image/") > 20
     assert beam_pipeline.diff(photos / "tfrecord", made).unchanged == 150
     assert (
-        read_stats(made)["format_version"] == 2 != read_stats(photos / "tfrecord")["format_version"]
+        read_stats(made)["format_version"] == 3 == read_stats(photos / "tfrecord")["format_version"]
     )
     stats = beam_pipeline.convert(photos / "in", made, container=made.name, **OPTIONS)
     for name in beam_pipeline.open_dataset(made, "train").ids[::20]:
