@@ -90,6 +90,11 @@ def match(old: pa.Table, new: pa.Table) -> np.ndarray:
     return matches
 
 
+def is_same_file(old: pa.Table, new: pa.Table) -> np.ndarray:
+    """Returns which pairs of rows are known to have files with the same content."""
+    return tables.is_known(old["sha256"]) & tables.are_equal(old["sha256"], new["sha256"])
+
+
 def between(old: pa.Table, new: pa.Table) -> pa.Array:
     """Returns each change that applies to rows side by side, joined by spaces.
 

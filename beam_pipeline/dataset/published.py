@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from beam_pipeline import storage
 from beam_pipeline.dataset import containers, example, framing, layout
 from beam_pipeline.dataset.containers import damaged_shard
+from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import ChangedError, DataError, NotFoundError
 from beam_pipeline.storage.base import Entry
@@ -61,6 +62,15 @@ def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:
     check_older_shard(folder, shard)
     with containers.open_frames(path, shard.frame_bytes) as stream:
         yield from parse_records(stream, path)
+
+
+def read_record(path: str, offset: int, length: int, version: str = "") -> Record:
+    """Returns the record at a place that the manifest gives."""
+    frame = containers.read(path, offset, offset + length, version)
+    try:
+        return Record(example.parse(containers.of(path).framing.payload(frame)))
+    except (framing.FramingError, DecodeError) as error:
+        raise damaged_shard(path, f"the record at byte {offset:,} {error}") from None
 
 
 def check_older_shard(folder: str, shard: Shard, files: Any = storage) -> None:

@@ -61,17 +61,13 @@ def encode_rows(
     by_id = dict(
         zip(tables.values(rows["id"].filter(has_picture & ~is_copied)), records, strict=True)
     )
-    results = encoder.encode(
-        to_samples(tables.keep(manifest.without(rows, OLD, STORED), ~is_copied)),
-        numbers.first,
-        by_id,
-    )
+    own = manifest.without(rows, OLD, STORED)
+    results = encoder.encode(to_samples(tables.keep(own, ~is_copied)), numbers.first, by_id)
     found: list[dict] = [{}] * len(rows)
     for row, (columns, frames) in zip(np.flatnonzero(~is_copied).tolist(), results, strict=True):
         found[row] = columns
         add(frames)
     # A file that is there has a hash only if it was read. That of a missing one is remembered.
-    own = manifest.without(rows, OLD, STORED)
     own = tables.set_where(own, tables.is_known(rows["source_version"]), sha256=None)
     made = _with_copies(manifest.filled(own, found), stored, is_copied)
     return with_changes(made, manifest.riding_along(rows, OLD)) if reuse else made
@@ -111,13 +107,10 @@ def _has_picture(
     """Returns which rows of the base have the picture that the new rows' files would give."""
     if not reuse.pictures:
         return np.zeros(len(rows), bool)
-    is_same_file = tables.is_known(rows["sha256"]) & tables.are_equal(
-        rows["sha256"], stored["sha256"]
-    )
     pixels = tables.numbers(stored["source_width"]) * tables.numbers(stored["source_height"])
     is_allowed = pixels <= options.max_pixels
     is_allowed &= tables.numbers(rows["source_bytes"]) <= options.max_file_bytes
-    return is_same_file & is_allowed & spans.has_spans(stored)
+    return changes.is_same_file(stored, rows) & is_allowed & spans.has_spans(stored)
 
 
 def _is_as_in_input(rows: pa.Table, spec: EncodeSpec) -> np.ndarray:

@@ -13,6 +13,7 @@ from beam_pipeline.dataset import manifest_files
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.select import Selected
 from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, Side
+from beam_pipeline.sample import tables
 from beam_pipeline.selection import rules, units
 from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.sources.findings import Findings
@@ -85,7 +86,7 @@ def order(rows: PCollection, decided: dict[str, PCollection], seed: int) -> Orde
     old = steps.spread(decided["pieces"], "ReadOutput", _read_output, wanted, tags=["to_compare"])
     buckets = [made["to_compare"], old["to_compare"]]
     same = steps.for_each_key(buckets, "Compare", _compare, wanted, tags=["same"])["same"]
-    return Ordered(made["units"], Side([made["summaries"]], _joined), Side([same], sum))
+    return Ordered(made["units"], Side([made["summaries"]], steps.chained), Side([same], sum))
 
 
 _Wanted = tuple[WantedDataset, Candidate | None]
@@ -103,12 +104,8 @@ def _make_units(block: UnitKey, shares: Iterable[pa.Table], both: _Wanted) -> Ou
     yield from (("units", ANYWHERE, unit) for unit in made)
     yield "summaries", [unit.summary for unit in made]
     if candidate and not made[0].summary.is_left_out:
-        rows = pa.concat_tables(unit.rows for unit in made)
+        rows = tables.concat(unit.rows for unit in made)
         yield from (("to_compare", *share) for share in identity.deal(rows, wanted.counts.images))
-
-
-def _joined(lists: Iterable[list[Any]]) -> list[Any]:
-    return [item for each in lists for item in each]
 
 
 def _read_output(piece: list[str], both: _Wanted) -> Outputs:

@@ -181,10 +181,6 @@ def _check_ids(rows: pa.Table, taken: list[str], path: str) -> Outputs:
     yield "rows", rows
 
 
-def _all_ids(lists: Iterable[list[str]]) -> list[str]:
-    return [name for ids in lists for name in ids]
-
-
 def _samples(rows: pa.Table) -> Outputs:
     return (("samples", steps.Plain(sample)) for sample in to_samples(rows))
 
@@ -214,7 +210,7 @@ class ReadRows(beam.PTransform):
             if number == 0 and inputs[1:] and not names[0]:
                 ids = steps.for_each(own.rows, "TakenIds", _taken_ids, names[1:], tags=["ids"])
             elif number and not names[0]:
-                check = _check_ids, steps.Side([ids["ids"]], _all_ids), options.input
+                check = _check_ids, steps.Side([ids["ids"]], steps.chained), options.input
                 own.rows[:] = steps.for_each(
                     own.rows, f"{prefix}CheckIds", *check, tags=["rows"]
                 ).values()

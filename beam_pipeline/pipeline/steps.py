@@ -228,3 +228,8 @@ for_each = functools.partial(_apply, "each")
 for_each_plain = functools.partial(_apply, "plain")
 spread = functools.partial(_apply, "spread")
 for_each_key = functools.partial(_apply, "by key")
+
+
+def chained(lists: Iterable[list[Any]]) -> list[Any]:
+    """Joins the lists of a side input into one."""
+    return [item for each in lists for item in each]

@@ -45,7 +45,7 @@ class Forecast:
 
 def _changes(rows: pa.Table) -> dict[str, int]:
     old = tables.section(rows, OLD)
-    is_same_file = tables.is_known(old["sha256"]) & tables.are_equal(old["sha256"], rows["sha256"])
+    is_same_file = changes.is_same_file(old, rows)
     was_left_out = manifest.was_selected(old) & ~manifest.is_written(old)
     is_written = ~(is_same_file & was_left_out & ~tables.is_in(old["reason"], [MISSING]))
     # Where the old row cannot tell, annotations that are still there count as the same.

@@ -1,7 +1,6 @@
 """All that a data set knows of one image."""
 
 import difflib
-import io
 import posixpath
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import containers, derived_rows, keys, layout, manifest_files, published
+from beam_pipeline.dataset import derived_rows, keys, layout, manifest_files, published
 from beam_pipeline.dataset.manifest import REMOVED, WRITTEN
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
@@ -82,8 +81,7 @@ def _read_record(folder: str, name: str, place: dict[str, Any]) -> Record:
     for shard in published.read_stats(folder).shards:
         if shard.path == place["shard"]:
             published.check_older_shard(folder, shard)
-    data = containers.read(path, place["offset"], place["offset"] + place["length"])
-    record = Record(next(published.parse_records(io.BytesIO(data), path), {}))
+    record = published.read_record(path, place["offset"], place["length"])
     if record.id != name:
         raise published.damaged_shard(path, f"{name} is not where the manifest has it")
     return record

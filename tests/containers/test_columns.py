@@ -296,3 +296,59 @@ def test_the_same_rows_give_the_same_data_set(tmp_path):
             0.75,
         ]
     assert len(shards) == 1
+
+
+def test_a_flag_names_a_column_in_any_case(read_rows):
+    rows = [{"Kind": "pug", "Site ID": "s1"}]
+    result = read_rows(rows, label_column="kind", keep_columns="site_id")
+    assert column(result, "labels") == [("pug",)]
+    assert column(result, "columns") == [(("site_id", "s1"),)]
+
+
+def test_columns_of_ones_and_zeros_are_classes_and_minus_one_is_no(read_rows):
+    rows = [{"young": 1, "bald": -1}, {"young": 1, "bald": 1}, {"young": 0, "bald": 0}]
+    result = read_rows(rows, label_column="young,bald")
+    assert column(result, "labels") == [("young",), ("bald", "young"), ()]
+
+
+def test_minus_one_is_a_class_beside_one_alone(read_rows):
+    assert column(read_rows([{"label": -1}, {"label": 1}]), "labels") == [("-1",), ("1",)]
+
+
+def test_a_box_of_one_pixel_is_not_taken_for_fractions(read_rows):
+    rows = [{"label": "cat", "bbox": box} for box in ([10, 10, 20, 20], [0, 0, 1, 1])]
+    assert boxes(read_rows(rows, box_format="xywh")[0]) == {
+        "00.jpg": [("cat", 10, 10, 30, 30)],
+        "01.jpg": [("cat", 0, 0, 1, 1)],
+    }
+
+
+def test_a_box_may_be_text_and_has_its_flags(read_rows):
+    rows = [{"label": "cat", "bbox": "[1, 2, 30, 40]", "iscrowd": 1, "difficult": 0}]
+    [[box]] = column(read_rows(rows, box_format="xyxy"), "objects")
+    assert (box.label, box.box, box.crowd, box.difficult) == ("cat", (1, 2, 30, 40), True, False)
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ({"label": "cat", "bbox": [1, 2, 3]}, "3 numbers, not 4"),
+        ({"label": ["cat", "dog"], "bbox": [1, 2, 3, 4]}, "do not pair up"),
+    ],
+)
+def test_a_bad_box_is_the_same_error_in_all(read_rows, row, said):
+    with pytest.raises(DataError, match=said):
+        read_rows([row], box_format="xyxy")
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "webdataset", "parquet"])
+@pytest.mark.parametrize(
+    "objects",
+    [
+        {"bbox": [[1, 2, 3, 4], [5, 6, 7, 8]], "category_name": ["cat", "dog"], "id": [7, 8]},
+        [{"bbox": [1, 2, 3, 4], "label": "cat"}, {"bbox": [5, 6, 7, 8], "label": "dog"}],
+    ],
+)
+def test_nested_objects_mean_the_same(tmp_path, read, kind, objects):
+    result = read(WRITERS[kind](tmp_path / "in", [{"objects": objects}]), box_format="xywh")
+    assert boxes(result[0]) == {"00.jpg": [("cat", 1, 2, 4, 6), ("dog", 5, 6, 12, 14)]}

@@ -192,7 +192,7 @@ def test_ids_that_are_absent_or_repeated(tmp_path, read):
         (
             {"image": PHOTO},
             {"label_column": "y"},
-            "no key y. Its keys are: image.\n.*--label_column",
+            "no column 'y'. Its columns are: image.\n.*--label_column",
         ),
         ({"image": PHOTO, "bbox": [1.0, 2.0, 3.0]}, {}, "record 0: a box has 3 numbers"),
     ],

@@ -19,7 +19,7 @@ from beam_pipeline import (
     update,
 )
 from beam_pipeline.pipeline import runners
-from beam_pipeline.selection import lineage
+from beam_pipeline.selection import lineage, units
 from tests.support import released
 from tests.support.annotated import lay_out
 from tests.support.images import encoded, write
@@ -134,6 +134,15 @@ def test_an_output_is_a_version_of_its_own(source, out, cli):
     assert "is up to date" in cli("update", out, new).stderr
     write(source / "a/newer.jpg", jpeg(98))
     assert "Pass --overwrite" in cli("update", out, new).stderr
+
+
+def test_an_output_with_a_renamed_image_is_up_to_date_in_many_units(source, out, monkeypatch):
+    monkeypatch.setattr(units, "_MOST_ROWS", 2)
+    (source / "a/2.jpg").rename(source / "a/renamed.jpg")
+    update(out, new := out.parent / "new")
+    before = published(new)
+    update(out, new)
+    assert published(new) == before and "a/renamed.jpg" in stored(new)
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 """The kinds of shard file. A module for each has a `FORMAT`, which is imported on first use.
 
-To all other code, a shard is a run of *frames*, one for each record. Parts hold frames, and cuts
-and the manifest count their bytes. TFRecord and WebDataset files are those frames. ArrayRecord and
-Parquet are written from TFRecord's frames, and give them back when they are read.
+The manifest locates a record by its offset and length in a run of *frames*, one for each record.
+Parts hold frames, and shards are cut by their bytes. A TFRecord or WebDataset file is those
+frames. An ArrayRecord or Parquet file is read by row, and `_RowIndex` finds the row of an offset.
 """
 
 import functools
@@ -10,10 +10,12 @@ import importlib
 import io
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
+
+import numpy as np
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import example, layout
+from beam_pipeline.dataset import example, framing, layout
 from beam_pipeline.dataset.framing import FramingError
 from beam_pipeline.dataset.stats import Feature, Stats
 from beam_pipeline.errors import RESTORE, ChangedError, DataError, NotFoundError
@@ -54,6 +56,17 @@ class Framing(NamedTuple):
     find: Callable[[IO[bytes], int], None]
 
 
+class RowFile(Protocol):
+    """A shard that is read by row. Opening it and reading it raise FramingError."""
+
+    # The length of each row as a serialized `tf.train.Example`.
+    lengths: np.ndarray
+
+    def read_rows(self, first: int, after: int) -> list[bytes]:
+        """Returns a range of rows, each as a serialized `tf.train.Example`."""
+        ...
+
+
 class ShardFormat(NamedTuple):
     framing: Framing
     # The files that let its own ecosystem open the data set.
@@ -65,9 +78,9 @@ class ShardFormat(NamedTuple):
     add_checksums: Callable[[IO[bytes]], Iterator[bytes]] | None = None
     # What follows the frames, where the file is those.
     trailer: bytes = b""
-    # Where it is not: this writes payloads; and that, given the file and its size, reads frames.
+    # Where it is not: this writes payloads; and that opens the file, given its size.
     write: Callable[[IO[bytes], Iterable[bytes], RecordKinds], None] | None = None
-    view: Callable[[Read, int], Read] | None = None
+    open_rows: Callable[[Read, int], RowFile] | None = None
     # Raises UsageError if its library is lacking.
     check_library: Callable[[], object] = lambda: None
     # What a shard says of the whole data set. It cannot stay when that changes.
@@ -88,11 +101,11 @@ _NAMES = {suffix: name for name, suffix in layout.SUFFIXES.items()}
 
 
 def read(path: str, start: int, end: int, version: str = "", files: Any = storage) -> bytes:
-    """Some bytes of a shard's frames. `files` has a `stat` and a `read`."""
-    if not of(path).view:
+    """Returns some bytes of a shard's frames. `files` has a `stat` and a `read`."""
+    if not of(path).open_rows:
         return files.read(path, start, end, *filter(None, [version]))
     try:
-        return _view(path, version or _entry(path, files).version, files)(start, end)
+        return _row_index(path, version or _entry(path, files).version, files).frames(start, end)
     except FramingError as error:
         raise damaged_shard(path, str(error)) from None
 
@@ -109,14 +122,30 @@ def _entry(path: str, files: Any) -> Any:
     return entry
 
 
+class _RowIndex:
+    """Finds the rows of a file by the offsets that the manifest records for them."""
+
+    def __init__(self, file: RowFile) -> None:
+        self._file = file
+        self._starts = np.concatenate([[0], np.cumsum(file.lengths + framing.OVERHEAD)])
+
+    def frames(self, start: int, end: int) -> bytes:
+        first = int(self._starts.searchsorted(start, "right")) - 1
+        after = int(self._starts[:-1].searchsorted(end))
+        data = b"".join(map(framing.frame, self._file.read_rows(first, after)))
+        return data[start - self._starts[first] : end - self._starts[first]]
+
+
 @functools.lru_cache(maxsize=1024)
-def _view(path: str, version: str, files: Any) -> Read:
-    view, entry = of(path).view, files.stat(path)
-    if not (view and entry and entry.is_at(version)):
+def _row_index(path: str, version: str, files: Any) -> _RowIndex:
+    open_rows, entry = of(path).open_rows, files.stat(path)
+    if not (open_rows and entry and entry.is_at(version)):
         raise ChangedError.at(path)
-    return view(
-        lambda start, end: files.read(path, start, end, *filter(None, [version])), entry.size
-    )
+
+    def read_bytes(start: int, end: int) -> bytes:
+        return files.read(path, start, end, *filter(None, [version]))
+
+    return _RowIndex(open_rows(read_bytes, entry.size))
 
 
 def damaged_shard(path: str, cause: str) -> DataError:

@@ -7,6 +7,7 @@ CRC-32C of the rest of it. That is a protobuf field which `tf.train.Example` doe
 which parsers therefore skip.
 """
 
+import contextlib
 import itertools
 import shutil
 import tempfile
@@ -16,7 +17,7 @@ from typing import IO, Any
 import google_crc32c
 import numpy as np
 
-from beam_pipeline.dataset import example, framing
+from beam_pipeline.dataset import example
 from beam_pipeline.dataset.containers import Read, RecordKinds, ShardFormat, tfds, tfrecord
 from beam_pipeline.dataset.framing import FramingError
 from beam_pipeline.errors import StorageError, UsageError
@@ -140,42 +141,39 @@ def _read_index(read: Read, size: int) -> tuple[np.ndarray, np.ndarray]:
     return offsets, np.array(lengths, np.int64)
 
 
-def _view(read: Read, size: int) -> Read:
-    try:
-        offsets, lengths = _read_index(read, size)
-    except (ValueError, LookupError, StopIteration, OverflowError):
-        raise FramingError("its index cannot be read") from None
-    head = read(0, int(offsets[1]))
-    has_checksums = not _lacks_checksums(head)
-
-    def record_of(chunk: bytes, number: int) -> bytes:
+class _RowFile:
+    def __init__(self, read: Read, size: int) -> None:
+        self._read = read
         try:
-            (record,) = _records(chunk, int(offsets[number]))
-            if len(record) == lengths[number]:
-                return _checked(record) if has_checksums else record
+            self._offsets, self._stored_lengths = _read_index(read, size)
+        except (ValueError, LookupError, StopIteration, OverflowError):
+            raise FramingError("its index cannot be read") from None
+        head = read(0, int(self._offsets[1]))
+        self._has_checksums = not _lacks_checksums(head)
+        first_record = self._record(head[_FIRST_CHUNK:], 0)
+        try:
+            self._prefix_length = _prefix_length(first_record)
         except (ValueError, StopIteration):
-            pass
+            raise FramingError("record 1 cannot be read") from None
+        # Every record has as many bytes before its payload as the first.
+        checksum_length = int(self._stored_lengths[0]) - len(first_record)
+        self.lengths = self._stored_lengths - checksum_length - self._prefix_length
+
+    def read_rows(self, first: int, after: int) -> list[bytes]:
+        bounds = self._offsets[first : after + 1].tolist()
+        data = self._read(bounds[0], bounds[-1])
+        payloads = []
+        for number, (low, high) in enumerate(itertools.pairwise(bounds), first):
+            record = self._record(data[low - bounds[0] : high - bounds[0]], number)
+            payloads.append(record[self._prefix_length :])
+        return payloads
+
+    def _record(self, chunk: bytes, number: int) -> bytes:
+        with contextlib.suppress(ValueError, StopIteration):
+            (record,) = _records(chunk, int(self._offsets[number]))
+            if len(record) == self._stored_lengths[number]:
+                return _checked(record) if self._has_checksums else record
         raise FramingError(f"record {number + 1:,} cannot be read")
-
-    first_record = record_of(head[_FIRST_CHUNK:], 0)
-    try:
-        skipped = _prefix_length(first_record)
-    except (ValueError, StopIteration):
-        raise FramingError("record 1 cannot be read") from None
-    # Every record has as many bytes before its payload as the first.
-    added = int(lengths[0]) - len(first_record) + skipped
-    starts = np.concatenate([[0], np.cumsum(lengths - added + framing.OVERHEAD)])
-
-    def frames(start: int, end: int) -> bytes:
-        first, after = starts.searchsorted(start, "right") - 1, starts[:-1].searchsorted(end)
-        bounds = offsets[first : after + 1].tolist()
-        data, made = read(bounds[0], bounds[-1]), []
-        for number, (low, high) in enumerate(itertools.pairwise(bounds), int(first)):
-            record = record_of(data[low - bounds[0] : high - bounds[0]], number)
-            made.append(framing.frame(record[skipped:]))
-        return b"".join(made)[start - starts[first] : end - starts[first]]
-
-    return frames
 
 
 FORMAT = ShardFormat(
@@ -184,6 +182,6 @@ FORMAT = ShardFormat(
     lacks_checksums=_lacks_checksums,
     declares=_prefix,
     write=_write,
-    view=_view,
+    open_rows=_RowFile,
     check_library=_writer,
 )

@@ -98,7 +98,7 @@ def _unwrapped(row: Row) -> Row:
     return row
 
 
-class _View:
+class _RowFile:
     def __init__(self, read: Read, size: int) -> None:
         self._read, self._size = read, size
         try:
@@ -106,36 +106,35 @@ class _View:
             self.metadata = file.metadata
             noted = self.metadata.metadata
             self._format, packed = noted[_OURS.encode()].decode().split()
-            self._lengths = np.frombuffer(base64.b64decode(packed), "<u4")
+            frame_lengths = np.frombuffer(base64.b64decode(packed), "<u4")
+            self.lengths = frame_lengths.astype(np.int64) - framing.OVERHEAD
             groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
             self._first_rows = np.cumsum([0, *(group.num_rows for group in groups)])
             second_copy = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted[b"ARROW:schema"])))
             is_consistent = (
                 file.schema_arrow.equals(second_copy)
                 and self._format in ("jpeg", "png")
-                and self._first_rows[-1] == len(self._lengths)
+                and self._first_rows[-1] == len(self.lengths)
                 and all(0 < group.total_byte_size < size for group in groups)
             )
         except _FAILURES:
             is_consistent = False
         if not is_consistent:
             raise FramingError("its footer cannot be read")
-        self._starts = np.concatenate([[0], np.cumsum(self._lengths, dtype=np.int64)])
 
-    def __call__(self, start: int, end: int) -> bytes:
-        starts, firsts, made = self._starts, self._first_rows, []
-        first, after = starts.searchsorted(start, "right") - 1, starts[:-1].searchsorted(end)
+    def read_rows(self, first: int, after: int) -> list[bytes]:
+        firsts, payloads = self._first_rows, []
         try:
             for group in range(firsts.searchsorted(first, "right") - 1, firsts.searchsorted(after)):
                 low, high = max(first - firsts[group], 0), after - firsts[group]
                 for row in _row_group(self, group).slice(low, high - low).to_pylist():
                     features = rows.to_features(_unwrapped(row), self._format)
-                    made.append(framing.frame(example.serialize(features)))
+                    payloads.append(example.serialize(features))
         except _FAILURES:
-            made = []
-        if list(map(len, made)) != self._lengths[first:after].tolist():
+            payloads = []
+        if list(map(len, payloads)) != self.lengths[first:after].tolist():
             raise FramingError(f"its rows from {first + 1:,} on cannot be read")
-        return b"".join(made)[start - starts[first] : end - starts[first]]
+        return payloads
 
     def read_group(self, number: int) -> Any:
         """Reads one row group, in one request."""
@@ -155,12 +154,12 @@ class _View:
         return table
 
 
-_row_group = functools.lru_cache(maxsize=16)(_View.read_group)
+_row_group = functools.lru_cache(maxsize=16)(_RowFile.read_group)
 
 FORMAT = ShardFormat(
     tfrecord.FRAMING,
     lambda stats: card.side_files(stats, rows.types(RecordKinds.of(stats))),
     write=_write,
-    view=_View,
+    open_rows=_RowFile,
     declares=rows.types,
 )

@@ -12,7 +12,7 @@ from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample, column_types, frames
 from beam_pipeline.sample.geometry import Geometry, fit_geometry
 from beam_pipeline.sample.masks import is_panoptic
-from beam_pipeline.sources.layout.record_fields.objects import stored_objects
+from beam_pipeline.sources.layout.columns.objects import stored_objects
 
 
 def annotation_features(

@@ -7,14 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from google.protobuf.message import DecodeError
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import (
-    containers,
-    example,
-    framing,
     keys,
     layout,
     manifest,
@@ -30,9 +26,9 @@ from beam_pipeline.sample import Blob, Sample, tables
 from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.columns.objects import stored_objects
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
-from beam_pipeline.sources.layout.record_fields.objects import stored_objects
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import Entry
@@ -45,13 +41,7 @@ _READ = ["id", "split", "labels", "group", "source_id", "stored_annotations_dige
 
 
 def read_record(at: Locator) -> Record:
-    frame = containers.read(at.file, at.offset, at.offset + at.length, at.version)
-    try:
-        return Record(example.parse(containers.of(at.file).framing.payload(frame)))
-    except (framing.FramingError, DecodeError) as error:
-        raise published.damaged_shard(
-            at.file, f"the record at byte {at.offset:,} {error}"
-        ) from None
+    return published.read_record(at.file, at.offset, at.length, at.version)
 
 
 def is_stats(file: Blob) -> bool:

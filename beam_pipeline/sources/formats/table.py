@@ -5,26 +5,28 @@ import itertools
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, TRAIN
 from beam_pipeline.sources.containers import split_files
 from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
-from beam_pipeline.sources.findings import Diagnostics, Finding, SourceMetadata
-from beam_pipeline.sources.formats import automl, table_columns, vertex
+from beam_pipeline.sources.findings import Diagnostics, Finding
+from beam_pipeline.sources.formats import automl, vertex
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
-from beam_pipeline.sources.formats.parsing import delimited
+from beam_pipeline.sources.formats.parsing import delimited, fields
 from beam_pipeline.sources.formats.parsing.delimited import NotATableError
 from beam_pipeline.sources.formats.parsing.fields import Fault
 from beam_pipeline.sources.formats.parsing.json_stream import is_json, is_list, json_rows
 from beam_pipeline.sources.formats.parsing.text import TextFile
-from beam_pipeline.sources.formats.table_columns import Columns
-from beam_pipeline.sources.formats.table_rows import RowParser
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.class_names import given_class_names
+from beam_pipeline.sources.layout.columns import matching, plain, spelled
+from beam_pipeline.sources.layout.columns.cells import Declared, Values, flattened
+from beam_pipeline.sources.layout.columns.first_rows import FirstRows
 from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
+from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.path_resolver import NoImagesError, find_resolver
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
@@ -40,6 +42,14 @@ _COLUMN_FLAGS = (
     "box_columns",
     "keep_columns",
     "group_by",
+)
+# These are the names of the column of images, as `plain` gives them. An earlier pattern wins.
+_IMAGE_COLUMNS = (
+    "filename",
+    "(image|img)?(file)?(path|name|uri|url)(?<!^name)|gcs(file)?(uri|path)|file|(image|img)file|fname",
+    "images?|img|photo|picture",
+    "(image|img|photo|file)id",
+    "id|idcode|name",
 )
 _ROWS_TO_LOOK_AT = 2000
 _MOST_COLUMNS = 30_000
@@ -80,9 +90,32 @@ def _first_names(file: TextFile, options: SourceOptions) -> list[str]:
             for _, cells in itertools.islice(delimited.rows(file, dialect), 20)
             for cell in cells
         ]
-    head = _head(file, dialect)
-    column = table_columns.Guess(file.path, head, options).image()
-    return [str(row[column]) for row in head if row.get(column) not in (None, "")]
+    first = _first_rows(file, dialect, options)
+    return first.texts(_image_column(first, options))
+
+
+def _image_column(first: FirstRows, options: SourceOptions) -> str:
+    if options.image_column:
+        column = spelled(options.image_column, first.names)
+        if column not in first.names:
+            raise first.error(f"it has no column {column!r}", "Correct --image_column.")
+        return column
+    files = [name for name in first.names if any(map(delimited.names_image, first.texts(name, 20)))]
+    found = matching(files or first.names, *_IMAGE_COLUMNS) or files
+    if not found:
+        error = first.error("no column seems to name images", "Name it with --image_column.")
+        raise NotATableError(error.message)
+    if len(found) > 1:
+        raise first.error(
+            f"{' or '.join(found)} may be the image", "Choose one with --image_column."
+        )
+    return found[0]
+
+
+def _may_be_image_column(options: SourceOptions, name: str) -> bool:
+    if options.image_column:
+        return plain(name) == plain(options.image_column)
+    return bool(matching([name], *_IMAGE_COLUMNS))
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
@@ -123,26 +156,79 @@ def _read(
         check_no_column_flags(options, f"{path} has no header")
         yield from _checked(automl.read(file, dialect, options), path, None, options)
         return
-    model = _columns(models[path], options) if path in models else None
-    if not (columns := _columns(file, options, model)):
+    known_labels = None
+    if path in models and (training := _open(models[path], options)):
+        known_labels = training.reader.labels or training.reader.box_labels
+    table = _open(file, options, known_labels)
+    if not table:
         return
-    decimal_comma = bool(dialect and dialect.decimal_comma)
-    parser = RowParser(path, columns, options, decimal_comma, given_class_names(options))
-    yield from _checked(_parsed(parser, file, dialect), path, columns.label, options)
-    yield SourceMetadata.declaring(parser.declared_classes())
-    if columns.unread:
-        names = ", ".join(columns.unread[:8])
-        yield Diagnostics(warnings={f"{path}: the masks in {names} were not read."})
+    labels = table.reader.labels
+    yield from _checked(table.rows(), path, labels[0] if len(labels) == 1 else None, options)
+    yield table.reader.declared_classes()
+    yield Diagnostics(warnings=set(table.warnings))
 
 
-def _parsed(
-    parser: RowParser, file: TextFile, dialect: delimited.Dialect | None
-) -> Iterator[AnnotationRow]:
-    for line, row in _records(file, dialect):
-        try:
-            yield parser.parse(row, line)
-        except Fault as fault:
-            raise fault.at(file.path, line) from None
+class _Table(NamedTuple):
+    """A table whose columns are understood."""
+
+    file: TextFile
+    dialect: delimited.Dialect | None
+    reader: RowReader
+    image: str
+    # The columns with the width and the height of the image on which the boxes were drawn.
+    size: list[str]
+    warnings: list[str]
+
+    def rows(self) -> Iterator[AnnotationRow]:
+        path = self.file.path
+        for line, values in _rows(self.file, self.dialect):
+            try:
+                uri = fields.path(_one_value(values, self.image), self.image)
+                said = self.reader.annotations(values, f"{path}, line {line}")
+                size = fields.declared_size([_one_value(values, name) for name in self.size])
+            except Fault as fault:
+                raise fault.at(path, line) from None
+            yield said._replace(uri=uri, origin=path, line=line, row=line, declared=size)
+
+
+def _one_value(values: Values, column: str) -> Any:
+    """Returns a cell's value or None. A list of several stays a list, for its reader to refuse."""
+    cell = values.get(column) or [None]
+    return cell if len(cell) > 1 else cell[0]
+
+
+def _open(
+    file: TextFile, options: SourceOptions, known_labels: tuple[str, ...] | None = None
+) -> _Table | None:
+    """Works out what a table's columns mean. Returns None if it has no header or no rows.
+
+    `known_labels` are the label columns of the training table, if this is the test table beside it.
+    """
+    dialect = _dialect(file, options)
+    if dialect and not dialect.header:
+        return None
+    first = _first_rows(file, dialect, options)
+    if not first.names:
+        return None
+    image = _image_column(first, options)
+    declared = Declared(
+        listed=dict(enumerate(given_class_names(options))),
+        is_table=True,
+        decimal_comma=bool(dialect and dialect.decimal_comma),
+        no_label=None,
+    )
+    is_test = known_labels is not None
+    if not is_test:
+        first.check_flags()
+    declared = first.learn(declared, image, known_labels)
+    reader = RowReader(first.names, declared, options, image)
+    first.check_meanings(reader)
+    warnings = first.check_nothing_is_lost(reader, declared, may_lack_labels=is_test)
+    size = []
+    if reader.objects.box:
+        free = [name for name in first.names if name not in reader.objects.box]
+        size = matching(free, "(image|img)?width")[:1] + matching(free, "(image|img)?height")[:1]
+    return _Table(file, dialect, reader, image, size, warnings)
 
 
 def _checked(
@@ -157,24 +243,19 @@ def _checked(
     check.finish()
 
 
-def _head(file: TextFile, dialect: delimited.Dialect | None) -> list[dict[str, Any]]:
-    head: list[dict[str, Any]] = []
-    for _, row in itertools.islice(_records(file, dialect), _ROWS_TO_LOOK_AT):
-        if len(row) > _MOST_COLUMNS:
+def _first_rows(
+    file: TextFile, dialect: delimited.Dialect | None, options: SourceOptions
+) -> FirstRows:
+    rows = []
+    for _, values in itertools.islice(_rows(file, dialect), _ROWS_TO_LOOK_AT):
+        if len(values) > _MOST_COLUMNS:
             raise DataError(
-                f"{file.path} has {len(row):,} columns, and a table may have {_MOST_COLUMNS:,}.\n"
+                f"{file.path} has {len(values):,} columns, and a table may have "
+                f"{_MOST_COLUMNS:,}.\n"
                 "Put an image's labels in one column. Pixels in a table are not read."
             )
-        head.append(row)
-    return head
-
-
-def _columns(
-    file: TextFile, options: SourceOptions, model: Columns | None = None
-) -> Columns | None:
-    dialect = _dialect(file, options)
-    head = [] if dialect and not dialect.header else _head(file, dialect)
-    return table_columns.Guess(file.path, head, options, model).columns() if head else None
+        rows.append(values)
+    return FirstRows(file.path, rows, options)
 
 
 def column_flags(options: SourceOptions) -> list[str]:
@@ -194,29 +275,16 @@ def check_no_column_flags(options: SourceOptions, cause: str) -> None:
 def _dialect(file: TextFile, options: SourceOptions) -> delimited.Dialect | None:
     if is_json(file.path):
         return None
-    return delimited.find_dialect(file, functools.partial(table_columns.is_image_column, options))
+    return delimited.find_dialect(file, functools.partial(_may_be_image_column, options))
 
 
-def _records(
-    file: TextFile, dialect: delimited.Dialect | None
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    if dialect:
-        return delimited.records(file, dialect)
-    return ((line, _flattened(row)) for line, row in json_rows(file))
-
-
-def _flattened(row: dict[str, Any]) -> dict[str, Any]:
-    """`objects.bbox` is a list with an entry for each object, however the row nests them."""
-    flat: dict[str, Any] = {}
-    for name, value in row.items():
-        if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-            keys = dict.fromkeys(key for each in value for key in each)
-            value = {key: [each.get(key) for each in value] for key in keys}
-        if isinstance(value, dict):
-            flat |= {f"{name}.{key}": member for key, member in value.items()}
-        else:
-            flat[name] = value
-    return flat
+def _rows(file: TextFile, dialect: delimited.Dialect | None) -> Iterator[tuple[int, Values]]:
+    """Yields the line and the values of each row."""
+    if not dialect:
+        yield from ((line, flattened(row)) for line, row in json_rows(file))
+        return
+    for line, row in delimited.records(file, dialect):
+        yield line, {name: [cell] if cell else [] for name, cell in row.items()}
 
 
 def _may_be_table(path: str) -> bool:

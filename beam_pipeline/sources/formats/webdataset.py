@@ -17,12 +17,14 @@ from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats import captions
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.layout import folders, record_fields, sidecars
+from beam_pipeline.sources.layout import folders, sidecars
+from beam_pipeline.sources.layout.columns import cells
+from beam_pipeline.sources.layout.columns.cells import Declared, Values
+from beam_pipeline.sources.layout.columns.first_rows import FirstRows
 from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
+from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
-from beam_pipeline.sources.layout.record_fields import Declared, Values, first_records
-from beam_pipeline.sources.layout.record_fields.reader import Fields
 from beam_pipeline.sources.layout.sidecars import Sidecars
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 
@@ -60,7 +62,7 @@ def _values(kind: str, content: str) -> Values | None:
         is_number = re.fullmatch("-?[0-9]{1,9}", cell)
         return {"cls": [int(cell) if is_number else cell]}
     row = _loaded(content)
-    return None if row is None else record_fields.flattened(row)
+    return None if row is None else cells.flattened(row)
 
 
 def _some_records(probe: InputProbe, evidence: Evidence, kind: str) -> dict[str, Values]:
@@ -72,19 +74,21 @@ def _some_records(probe: InputProbe, evidence: Evidence, kind: str) -> dict[str,
     return {path: values for path, values in records.items() if values}
 
 
-def _check_records(records: dict[str, Values], declared: Declared, options: SourceOptions) -> None:
-    """Stops if these files' boxes have an unclear format, or their labels are measurements."""
+def _learn(records: dict[str, Values], declared: Declared, options: SourceOptions) -> Declared:
+    """Returns what these files show about all. Stops if their boxes or labels are in doubt."""
     path = min(records)
-    reader = Fields(first_records.key_names(list(records.values())), declared, options)
-    reader.objects.check_format(path, records.values())
+    first = FirstRows(path, list(records.values()), options)
+    declared = first.learn(declared)
+    reader = RowReader(first.names, declared, options)
+    first.check_meanings(reader)
     if len(reader.labels) != 1 or "labels" not in options.include:
-        return
-    first_records.check_label(path, reader, list(records.values()), options)
+        return declared
     [key] = reader.labels
     check = MeasurementCheck(path, None if path.endswith(".cls") else key, options)
     for values in records.values():
         check.add(str(value) for value in values.get(key, []))
     check.finish()
+    return declared
 
 
 def _for_kind(options: SourceOptions, kind: str, labels_from: str) -> SourceOptions:
@@ -106,10 +110,10 @@ def _parse(
         return
     options = _for_kind(options, kind, labels_from)
     try:
-        said = Fields(values, declared, options).annotations(values, file.uri)
+        said = RowReader(values, declared, options).annotations(values, file.uri)
     except fields.Fault as fault:
         raise fault.at(file.uri, 1) from None
-    yield said._replace(split=said.split or "", optional=True)
+    yield said._replace(split=said.split or "", columns=tuple(sorted(said.columns)), optional=True)
 
 
 def _check_split_names(probe: InputProbe, evidence: Evidence) -> None:
@@ -148,10 +152,8 @@ def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     # The kind that gives the labels comes last, so that what it shows about them stays.
     for kind in sorted(kinds - {".txt"}, key=lambda each: each == labels_from):
         if records := _some_records(probe, evidence, kind):
-            its_options = _for_kind(options, kind, labels_from)
-            declared = first_records.learn(declared, list(records.values()), its_options)
-            _check_records(records, declared, its_options)
-    made.metadata.merge(Fields(label_keys, declared, options).declared_classes())
+            declared = _learn(records, declared, _for_kind(options, kind, labels_from))
+    made.metadata.merge(RowReader(label_keys, declared, options).declared_classes())
     made.add_sidecars(Sidecars(homes, functools.partial(_parse, declared, options, labels_from)))
     return made
 

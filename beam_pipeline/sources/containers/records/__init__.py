@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from beam_pipeline.sources.containers.container import Opened
-from beam_pipeline.sources.layout.record_fields import Declared, Values
+from beam_pipeline.sources.layout.columns.cells import Declared, Values
 from beam_pipeline.storage.members import Locator
 
 

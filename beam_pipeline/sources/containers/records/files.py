@@ -19,11 +19,11 @@ from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
 from beam_pipeline.sources.containers.spool import Spool
 from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
 from beam_pipeline.sources.formats.parsing.fields import Fault
-from beam_pipeline.sources.layout import record_fields
+from beam_pipeline.sources.layout.columns import cells
+from beam_pipeline.sources.layout.columns.cells import Declared, UnreadPicture, Values
 from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
+from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.columns.splits import IGNORE_COLUMN
-from beam_pipeline.sources.layout.record_fields import Declared, UnreadPicture, Values
-from beam_pipeline.sources.layout.record_fields.reader import Fields
 from beam_pipeline.sources.rows import RecordRow, check_size, size_of
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
@@ -69,16 +69,16 @@ def choose_pictures(
     names = list(dict.fromkeys(key for row in rows for key in row.values))
     shown = f"Its keys are: {', '.join(names[:60]) or 'none'}.\n"
     held = {key for row in rows for key, values in row.values.items() if _is_picture(values)}
-    usual = record_fields.first_of(_PICTURES, names)
+    usual = cells.first_of(_PICTURES, names)
     is_bytes = usual and any(isinstance(v, bytes) for r in rows for v in r.values.get(usual, ()))
     held |= declared.pictures | ({str(usual)} if is_bytes else set())
-    mask = record_fields.first_of(_MASKS, sorted(held)) if len(held) > 1 else None
+    mask = cells.first_of(_MASKS, sorted(held)) if len(held) > 1 else None
     if options.image_column:
         if options.image_column not in (*names, *held):
             raise DataError(f"{path} has no key {options.image_column}. {shown}{_FLAGS}")
         return options.image_column, mask if mask != options.image_column else None
     if not (found := sorted(held - {mask, keys.OBJECT_MASK})):
-        if record_fields.first_of((".*url",), names):
+        if cells.first_of((".*url",), names):
             raise NoPicturesError(f"{path} holds no pictures. {shown}{listing.FETCH_URLS}")
         raise NoPicturesError(f"{path} holds no encoded pictures, such as JPEGs. {shown}{_FLAGS}")
     if found[1:] and keys.ENCODED not in found:
@@ -88,7 +88,7 @@ def choose_pictures(
     picture = keys.ENCODED if keys.ENCODED in found else found[0]
     if (
         picture not in (usual, *declared.pictures)
-        and Fields(names, declared, options, picture).unknown
+        and RowReader(names, declared, options, picture).unknown
     ):
         raise DataError(f"{path} has a layout that is not known. {shown}{_FLAGS}")
     return picture, mask
@@ -187,7 +187,7 @@ class _ReadPiece(Task):
 class _Samples:
     def __init__(self, task: ReadRecords, spool: Spool) -> None:
         self._task, self._spool = task, spool
-        self._fields: dict[tuple[str, ...], Fields] = {}
+        self._fields: dict[tuple[str, ...], RowReader] = {}
         self._metadata = SourceMetadata()
         self._measurements: dict[tuple[str, ...], MeasurementCheck] = {}
 
@@ -204,7 +204,7 @@ class _Samples:
         sample = Sample(fields.name(values) or place, uri, split, said.labels)
         sample.size, sample.version = size, version
         sample.objects, sample.captions = said.objects, said.captions
-        sample.group, sample.columns = said.group, said.columns
+        sample.group, sample.columns = said.group, tuple(sorted(said.columns))
         if values.get(mask or "") and (mask == keys.CLASS_MASK or "masks" in task.options.include):
             sample.class_mask = self._blob(f"{uri}/{mask}", row, str(mask))
         if row.fault:
@@ -214,7 +214,7 @@ class _Samples:
         for name, number in fields.numbered_classes(values):
             self._metadata.declared_classes.setdefault(name, number)
             self._metadata.category_ids.add((name, str(number)))
-        source_id = "".join(record_fields.texts(values.get(keys.SOURCE_ID, [])[:1], "the id"))
+        source_id = "".join(cells.texts(values.get(keys.SOURCE_ID, [])[:1], "the id"))
         sample.source_id = int(source_id) if source_id.isdecimal() and len(source_id) < 10 else None
         return RecordRow(to_row(sample), place)
 
@@ -243,9 +243,9 @@ class _Samples:
             self._measurements[label_keys] = check
         self._measurements[label_keys].add(labels)
 
-    def _fields_of(self, values: Values) -> Fields:
+    def _fields_of(self, values: Values) -> RowReader:
         if (names := tuple(values)) not in self._fields:
-            self._fields[names] = Fields(
+            self._fields[names] = RowReader(
                 names, self._task.declared, self._task.options, self._task.keys[0]
             )
         return self._fields[names]

@@ -8,8 +8,8 @@ from typing import Any
 
 from beam_pipeline.sources.containers.container import Damage, Opened, allowance_for
 from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
-from beam_pipeline.sources.layout import record_fields
-from beam_pipeline.sources.layout.record_fields import Declared, UnreadPicture
+from beam_pipeline.sources.layout.columns import cells
+from beam_pipeline.sources.layout.columns.cells import Declared, UnreadPicture
 
 _BYTES_PER_PIECE, _BYTES_AT_ONCE, _MOST_ROWS_AT_ONCE = 256_000_000, 4_000_000, 1024
 
@@ -86,7 +86,7 @@ def _rows(opened: Opened, piece: tuple[int, ...], wants_pictures: bool) -> Itera
             rows = (row for batch in batches for row in batch.to_pylist())
             first = sum(counts[:group])
             for number, row in enumerate(rows if wanted else [{}] * counts[group], first):
-                yield Row(number, record_fields.flattened(row) | unread)
+                yield Row(number, cells.flattened(row) | unread)
 
 
 _BINARY = "BYTE_ARRAY", "None"

@@ -23,10 +23,10 @@ from beam_pipeline.sources.containers.split_files import SplitFileCheck
 from beam_pipeline.sources.containers.spool import PICTURES_TO_GLANCE_AT
 from beam_pipeline.sources.findings import PREVIEW, Diagnostics
 from beam_pipeline.sources.layout import annotation_files
+from beam_pipeline.sources.layout.columns.first_rows import FirstRows
+from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
-from beam_pipeline.sources.layout.record_fields import first_records
-from beam_pipeline.sources.layout.record_fields.reader import Fields
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.listing.inventory import FileGroup, Holdings
 from beam_pipeline.sources.tasks import Result, Task
@@ -198,28 +198,28 @@ def _model(
         beside = side_files.declared_beside(probe, group.folder, made)
         declared = files.with_own(beside, outline)
         keys = files.choose_pictures(file.uri, rows, declared, options)
-        records = [row.values for row in rows]
-        declared = first_records.learn(declared, records, options, keys[0])
-        beside = replace(beside, split_keys=declared.split_keys, hot_width=declared.hot_width)
-        names = first_records.key_names(records)
-        fields = Fields(names, declared, options, keys[0])
+        first = FirstRows(file.uri, [row.values for row in rows], options)
+        learned = first.learn(declared, keys[0])
+        fields = RowReader(first.names, learned, options, keys[0])
         # A test split's answers are often kept back.
         if not options.is_merged and (probe.is_file or naming.of(file.uri).split != TEST):
-            fields.check_flags(file.uri, names)
-        fields.objects.check_format(file.uri, records)
-        first_records.check_nothing_is_lost(file.uri, fields, records, declared, options)
+            first.check_flags()
+        first.check_meanings(fields)
+        made.diagnostics.warnings.update(first.check_nothing_is_lost(fields, learned))
         _describe(probe.roles.relative(file.uri), fields, keys, probe, made)
         made.metadata.input_formats.add(kind)
         per_file = outline.rows or file.size * len(rows) // (1 + sum(len(r.data) for r in rows))
         made.expected_rows += per_file * group.count
+        # Each file adds the classes of its own schema.
+        beside = replace(learned, classes=beside.classes, pictures=beside.pictures)
         model = ReadRecords(file, "", None, beside, options, keys, PICTURES_TO_GLANCE_AT)
-        return replace(model, has_split_key=fields.split in names)
+        return replace(model, has_split_key=fields.split in first.names)
     return None
 
 
 def _describe(
     name: str,
-    fields: Fields,
+    fields: RowReader,
     keys: tuple[str, str | None],
     probe: InputProbe,
     made: ReadPlan,

@@ -13,9 +13,9 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.layout import roles
 from beam_pipeline.sources.layout.class_names import given_class_names, read_names
+from beam_pipeline.sources.layout.columns.cells import Declared
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
-from beam_pipeline.sources.layout.record_fields import Declared
 from beam_pipeline.sources.listing import paths
 
 _LISTS = ("classes.txt", "labels.txt", "class_names.txt", "classnames.txt")

@@ -1,8 +1,14 @@
-"""The rules for columns that tables, records and WebDataset's .json members share."""
+"""The one interpreter of columns, for CSV, JSONL, records and WebDataset's .json members.
+
+Each of those turns a row into `cells.Values`. `first_rows` learns from the first rows what the
+names leave open, and `reader` then reads every row. This module has the rules for names.
+"""
 
 import functools
 import re
 from collections.abc import Collection
+
+from beam_pipeline.dataset import keys
 
 # These are patterns for `matching`, of the names that say what a column holds.
 LABELS = (
@@ -26,3 +32,11 @@ def matching(names: Collection[str], *patterns: str) -> list[str]:
         if found:
             return found
     return []
+
+
+def spelled(wanted: str, names: Collection[str]) -> str:
+    """Returns the column that a flag means, in any case, or `wanted` if there is none."""
+    for exact in (wanted, keys.COLUMN_PREFIX + wanted):
+        if exact in names:
+            return exact
+    return next((name for name in names if plain(name) == plain(wanted)), wanted)

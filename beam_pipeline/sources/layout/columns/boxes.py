@@ -38,17 +38,21 @@ _OVERHANG = 0.05
 
 
 def find_columns(names: Collection[str]) -> tuple[tuple[str, ...], str] | None:
-    """Returns the four columns of a box, in the order of their format, and that format."""
+    """Returns the four columns of a box, in the order of their format, and that format.
+
+    The last part of a nested name counts, as in `objects/xmin`.
+    """
+    by_last_part = {name.rpartition("/")[2]: name for name in names}
     for box_format, *patterns in _NAMES:
-        four = [matching(names, f"(b?box)({each})", each) for each in patterns]
+        four = [matching(by_last_part, f"(b?box)({each})", each) for each in patterns]
         if all(len(each) == 1 for each in four):
-            return tuple(each[0] for each in four), box_format
+            return tuple(by_last_part[each[0]] for each in four), box_format
     return None
 
 
 def may_be_centre(column: str) -> bool:
     """Tells whether a box's first column is a bare x. In fractions, that is often the centre."""
-    return re.fullmatch("(b?box)?x", plain(column)) is not None
+    return re.fullmatch("(b?box)?x", plain(column.rpartition("/")[2])) is not None
 
 
 def coordinate_columns(names: Collection[str], holds_numbers: Callable[[str], bool]) -> list[str]:

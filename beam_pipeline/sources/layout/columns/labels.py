@@ -21,16 +21,16 @@ def given_separator(options: SourceOptions) -> str:
     return {"none": "", "space": " ", "comma": ","}.get(given, given)
 
 
-def find_separator(
-    column: str, cells: list[Any], options: SourceOptions, error: Callable[[str, str], Exception]
-) -> str:
-    """Returns what stands between an image's labels. `cells` are the column's first values.
+def check_separator(
+    column: str, cells: list[str], options: SourceOptions, error: Callable[[str, str], Exception]
+) -> None:
+    """Raises the `error` of a cause and a fix if a cell may hold several labels.
 
-    If that may be needed and no flag gives it, this raises the `error` of a cause and a fix.
+    `cells` are the column's first values. With --label_separator there is no doubt.
     """
     if options.label_separator:
-        return given_separator(options)
-    texts = [each for each in cells if isinstance(each, str) and not each.startswith("[")]
+        return
+    texts = [each for each in cells if not each.startswith("[")]
     marks = "[ ,;|]" if plain(column).endswith(("labels", "tags", "classes", "ies")) else "[|]"
     example = next((text for text in texts if re.search(marks, text)), None)
     if example and not multi_hot_width(label_values(cell, "") for cell in cells):
@@ -38,7 +38,6 @@ def find_separator(
             f"{fields.show(example)} in {column} may be one label or several",
             "Set --label_separator to the character between labels, to space, or to none.",
         )
-    return ""
 
 
 def label_values(cell: Any, separator: str) -> list[Any]:
@@ -120,7 +119,7 @@ class MeasurementCheck:
         """Takes the labels of one row."""
         if self._is_accepted:
             return
-        for label in filter(_is_fraction, labels):
+        for label in filter(is_fraction, labels):
             self._fractions.add(label)
             self._count += 1
         if len(self._fractions) > _MOST_FRACTIONAL_CLASSES:
@@ -147,5 +146,6 @@ class MeasurementCheck:
         )
 
 
-def _is_fraction(label: str) -> bool:
+def is_fraction(label: str) -> bool:
+    """Tells whether a text is a number that is not whole."""
     return fields.is_number(label) and not float(label.replace(",", ".")).is_integer()

@@ -8,9 +8,9 @@ from beam_pipeline.sample.split_names import TRAIN, VALIDATION
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.layout.columns import matching, plain
 
-SURE_NAMES = "split|mluse"
+_SURE_NAMES = "split|mluse"
 # A column with such a name may hold anything, so its values decide.
-_POSSIBLE_NAMES = "set|subset|partition|usage|dataset"
+POSSIBLE_NAMES = "set|subset|partition|usage|dataset"
 # This is fast.ai's column of true and false.
 _IS_VALID = "isvalid"
 IGNORE_COLUMN = stops.Way("To ignore that column", {"split_column": "none"})
@@ -21,8 +21,8 @@ def find_columns(names: Collection[str], names_a_split: Callable[[str], bool]) -
 
     `names_a_split` tells whether any of a column's first values is the name of a split.
     """
-    sure = matching(names, SURE_NAMES) + matching(names, _IS_VALID)
-    return sure or list(filter(names_a_split, matching(names, _POSSIBLE_NAMES)))
+    sure = matching(names, _SURE_NAMES) + matching(names, _IS_VALID)
+    return sure or list(filter(names_a_split, matching(names, POSSIBLE_NAMES)))
 
 
 def only_column(path: str, candidates: list[str]) -> str | None:

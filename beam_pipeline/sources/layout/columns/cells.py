@@ -1,5 +1,6 @@
-"""Records as keys and values, whatever their container. `reader` makes sense of them."""
+"""A row as lists of values by column, and what is known about the columns of its file."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -21,7 +22,7 @@ class UnreadPicture(NamedTuple):
 
 @dataclass
 class Declared:
-    """What a file, or those beside it, say of its keys."""
+    """What a file, the files beside it and its first rows say about its columns."""
 
     # The name of each number. A key without any is still one of classes.
     classes: dict[str, dict[int, str]] = field(default_factory=dict)
@@ -30,10 +31,21 @@ class Declared:
     pictures: set[str] = field(default_factory=set)
     # Its boxes are fractions, with y first.
     is_tfds: bool = False
-    # The first records show these two. The first has the keys with a value that names a split.
+    # A table exists to annotate, so its columns are read where their meaning is likely. A record
+    # may hold any other facts about its image, so there the same evidence is a reason to ask.
+    is_table: bool = False
+    decimal_comma: bool = False
+    # The number that stands for no label. Hugging Face and TFDS hide a test set's answers so.
+    no_label: int | None = -1
+
+    # The first rows show the rest. These are the columns with a value that names a split.
     split_keys: frozenset[str] = frozenset()
     # The number of classes, if each label is a list with a 0 or a 1 for every class.
     hot_width: int = 0
+    # The label columns of a table, if they have no usual name.
+    unnamed_labels: tuple[str, ...] = ()
+    # Whether boxes are fractions of the image. It is None if the first rows have no box.
+    has_fractions: bool | None = None
 
     def names(self, key: str) -> dict[int, str]:
         own, listed = self.classes.get(key, {}), self.listed
@@ -50,10 +62,19 @@ class Declared:
         return self.listed or {number: str(number) for number in range(self.hot_width)}
 
     def class_of(self, value: Any, key: str = "") -> str:
-        """From its number or its name."""
-        if type(value) is int:
-            value = fields.class_by_number(value, self.names(key))
-        return fields.class_name("".join(texts([value], "a class")), "a class")
+        """Returns the name of the class that a cell gives by its number or its name."""
+        what = key or "a class"
+        if type(value) is int and not (self.is_table and self._lists_numbers):
+            name = fields.class_by_number(value, self.names(key))
+            return fields.class_name(name, what)
+        name = fields.class_name("".join(texts([value], what)), what)
+        # A table has no types, so its `1.0` is the number that pandas wrote.
+        return fields.whole(name) if self.is_table else name
+
+    @functools.cached_property
+    def _lists_numbers(self) -> bool:
+        """Whether some listed classes are called by numbers, which are then not their places."""
+        return any(map(str.isdecimal, self.listed.values()))
 
 
 def flattened(row: dict[str, Any]) -> Values:
@@ -64,15 +85,20 @@ def flattened(row: dict[str, Any]) -> Values:
     return dict(flat)
 
 
-def _add(flat: Values, key: str, value: Any) -> None:
+def _add(flat: Values, key: str, value: Any, is_in_list: bool = False) -> None:
     if isinstance(value, dict):
         for name, inner in value.items():
-            _add(flat, key if name == "bytes" else f"{key}/{name}", inner)
-    elif isinstance(value, list) and value and isinstance(value[0], dict):
+            _add(flat, key if name == "bytes" else f"{key}/{name}", inner, is_in_list)
+    elif not isinstance(value, list):
+        flat[key] += [] if value is None or value == "" else [value]
+    elif value and isinstance(value[0], dict):
         for each in value:
-            _add(flat, key, each)
+            _add(flat, key, each, True)
+    elif is_in_list and value and not isinstance(value[0], str | bytes):
+        # The numbers of one object's box stay together.
+        flat[key].append(value)
     else:
-        flat[key] += value if isinstance(value, list) else [] if value is None else [value]
+        flat[key] += value
 
 
 def first_of(patterns: Sequence[str], names: Collection[str], prefix: str = "") -> str | None:
