@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from beam_pipeline.sample import Box, Sample
 else:
     # Loaded on first use, so that importing the package costs neither Beam nor TensorFlow.
-    _HOMES = {
+    _MODULES = {
         "Box": "sample",
         "Config": "config.convert",
         "ReadSamples": "pipeline.read",
@@ -36,6 +36,6 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -63,10 +63,10 @@ def many_rows(work: Path, rows: int) -> None:
         bits, colours = rng.integers(0, 2, 256, np.uint8), base64.b64encode(rng.bytes(192)).decode()
         if number % 10 == 0:
             bits, colours = crowd[0] ^ (rng.random(256) < 0.02), crowd[1]
-        looks = {"phash": np.packbits(bits).tobytes().hex(), "colours": colours, "sharpness": 0.5}
+        metrics = {"phash": np.packbits(bits).tobytes().hex(), "colours": colours, "sharpness": 0.5}
         source = {"source_width": 640, "source_height": 480, "sha256": rng.bytes(32).hex()}
         known = {"id": f"photos/{number:09d}.jpg", "status": manifest.WRITTEN, "split": "train"}
-        return known | {"labels": ["a"], "darkest": 0, "lightest": 255} | looks | source
+        return known | {"labels": ["a"], "darkest": 0, "lightest": 255} | metrics | source
 
     stats["manifest"] = []
     for start in range(0, rows, _ROWS_PER_FILE):

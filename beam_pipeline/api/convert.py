@@ -21,7 +21,7 @@ from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.errors import StorageError, UsageError
-from beam_pipeline.pipeline import counters, ignored_flags, receipts, runners
+from beam_pipeline.pipeline import counters, ignored_flags, progress_markers, runners
 from beam_pipeline.pipeline.read import ReadRows
 from beam_pipeline.pipeline.write import WriteDataset
 from beam_pipeline.progress import Progress
@@ -103,7 +103,7 @@ def _run(request: Request, progress: Progress | None) -> _Result:
     ignored_flags.warn(beam_options, config.workers)
     with contextlib.ExitStack() as stack:
         if progress and runners.starts_workers_here(beam_options):
-            stack.enter_context(receipts.watched(config.output, progress))
+            stack.enter_context(progress_markers.watched(config.output, progress))
         counted = runners.run_to_end(pipeline)
     _say_what_was_done(counted, config)
     return read_stats(config.output)

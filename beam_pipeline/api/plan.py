@@ -30,8 +30,8 @@ def plan(
         # Comparing with a data set takes every picture, and so does a sample with its masks.
         needs_all = bool(last or request.config.base or request.config.class_masks)
         needs_all = needs_all or request.config.value_range == "auto"
-        for is_glance in (not needs_all, False):
-            config = request.config.unpacking_to(unpacked, is_glance)
+        for is_preview in (not needs_all, False):
+            config = request.config.unpacking_to(unpacked, is_preview)
             decision, forecast, difference = read_metadata(config, request.beam, last is not None)
             if decision.measures.sampler.can_draw:
                 break

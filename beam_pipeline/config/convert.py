@@ -9,7 +9,7 @@ from beam_pipeline import storage
 from beam_pipeline.config import relative_paths, values
 from beam_pipeline.config.base import Options, group
 from beam_pipeline.config.transform import parse_transform
-from beam_pipeline.config.views import CurationOptions, PictureOptions
+from beam_pipeline.config.views import CurationOptions, ImageOptions
 from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
 from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET, ContainerName
 from beam_pipeline.sample.split_names import TRAIN, fold_name
@@ -277,7 +277,7 @@ class Config(Options):
 
     # Set by `plan`, which writes nothing to the output.
     _unpacked: str = ""
-    _is_glance: bool = False
+    _is_preview: bool = False
     # The local paths that were given as relative ones.
     _given_relative: tuple[str, ...] = ()
 
@@ -352,17 +352,17 @@ class Config(Options):
         return self._unpacked or storage.join(self.output, UNPACKED)
 
     @property
-    def is_glance(self) -> bool:
-        return self._is_glance
+    def is_preview(self) -> bool:
+        return self._is_preview
 
-    def unpacking_to(self, folder: str, is_glance: bool) -> Self:
+    def unpacking_to(self, folder: str, is_preview: bool) -> Self:
         other = self.model_copy()
-        other._unpacked, other._is_glance = folder, is_glance
+        other._unpacked, other._is_preview = folder, is_preview
         return other
 
     @property
-    def pictures(self) -> PictureOptions:
-        return self.view(PictureOptions)
+    def images(self) -> ImageOptions:
+        return self.view(ImageOptions)
 
     @property
     def curation(self) -> CurationOptions:

@@ -7,7 +7,7 @@ from beam_pipeline.config.transform import UserTransform
 from beam_pipeline.sample.geometry import Size
 
 
-class PictureOptions(NamedTuple):
+class ImageOptions(NamedTuple):
     image_size: tuple[Size, ...]
     size_names: tuple[str, ...]
     fit: str | None
@@ -56,10 +56,10 @@ class SourceOptions(NamedTuple):
     label_pattern: str | None
     folds: int | None
     max_file_bytes: int
-    pictures: PictureOptions
+    images: ImageOptions
     # The folder for work files of containers, and whether `plan` keeps only a few pictures there.
     unpacked: str
-    is_glance: bool
+    is_preview: bool
     # Whether it is one of several inputs.
     is_merged: bool
     accept: tuple[str, ...]

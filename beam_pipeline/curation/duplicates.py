@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from beam_pipeline.curation import near
-from beam_pipeline.dataset import looks, manifest
+from beam_pipeline.dataset import image_metrics, manifest
 from beam_pipeline.dataset.changes import ADDED
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.dataset.stats import Copy, DuplicateGroup, Duplicates
@@ -20,7 +20,7 @@ from beam_pipeline.sample import tables
 from beam_pipeline.sample.split_names import TEST, VALIDATION
 from beam_pipeline.selection.units import UnitKey
 
-_IMAGES_PER_BUCKET, _PRINTS_PER_BUCKET, _EVERY_BAND = 50_000, 250_000, -1
+_IMAGES_PER_BUCKET, _HASHES_PER_BUCKET, _EVERY_BAND = 50_000, 250_000, -1
 NEAR_MODES = "drop_near", "drop_leaks"
 # Of the copies of a picture, that in the split with the lowest is kept.
 _SPLIT_RANKS, TRAINING = {TEST: 0, VALIDATION: 1}, 2
@@ -39,17 +39,19 @@ def to_compare(rows: pa.Table, unit: int, mode: str) -> pa.Table:
         "unit": np.full(len(rows), unit),
         "row": np.arange(len(rows)),
         "is_added": tables.is_in(rows["change"], [ADDED]),
-        "pixels": looks.useful_pixels(width, height, rows["sharpness"].to_numpy()),
+        "pixels": image_metrics.useful_pixels(width, height, rows["sharpness"].to_numpy()),
     }
     if mode in NEAR_MODES:
         # The hash of a blank picture is noise.
-        is_blank = looks.is_blank(*(tables.numbers(rows[name]) for name in ("darkest", "lightest")))
+        is_blank = image_metrics.is_blank(
+            *(tables.numbers(rows[name]) for name in ("darkest", "lightest"))
+        )
         columns["phash"] = tables.set_where(rows, is_blank, phash=None)["phash"]
         columns["colours"] = rows["colours"]
     return pa.table(columns).take(written)
 
 
-def deal(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
+def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Brings equal files together, in buckets that fit in memory."""
     rows = rows.select([name for name in rows.column_names if name not in ("phash", "colours")])
     return tables.by_hash(rows, rows["sha256"], 1 + images // _IMAGES_PER_BUCKET)
@@ -86,10 +88,10 @@ def drops(group: Group, mode: str, is_near: bool) -> Iterator[tuple[UnitKey, int
         yield (each["split"], each["unit"]), each["row"], why
 
 
-def deal_prints(rows: pa.Table, images: int) -> Iterator[tuple[tuple[int, int], pa.Table]]:
+def partition_hashes(rows: pa.Table, images: int) -> Iterator[tuple[tuple[int, int], pa.Table]]:
     """For `find_near_groups`. Where one worker cannot hold all, each band goes by itself."""
     rows = rows.filter(tables.is_known(rows["phash"]))
-    if not (buckets := images // _PRINTS_PER_BUCKET):
+    if not (buckets := images // _HASHES_PER_BUCKET):
         yield (_EVERY_BAND, 0), rows
         return
     for band in range(near.BANDS):
@@ -100,10 +102,12 @@ def deal_prints(rows: pa.Table, images: int) -> Iterator[tuple[tuple[int, int], 
 
 def find_near_groups(key: tuple[int, int], bucket: Iterable[pa.Table]) -> list[Group]:
     entries = sorted(tables.dicts(tables.concat(bucket)), key=_rank)
-    prints = near.Prints.parse([e["phash"] for e in entries], [e["colours"] for e in entries])
+    perceptual_hashes = near.PerceptualHashes.parse(
+        [e["phash"] for e in entries], [e["colours"] for e in entries]
+    )
     bands = range(near.BANDS) if key[0] == _EVERY_BAND else key[:1]
     firsts, groups = (
-        near.find_groups(prints, np.ones(len(entries), bool), bands),
+        near.find_groups(perceptual_hashes, np.ones(len(entries), bool), bands),
         dict[int, Group](),
     )
     for place in np.flatnonzero(firsts != np.arange(len(entries))):

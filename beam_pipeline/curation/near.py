@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from beam_pipeline.dataset.looks import GREY
+from beam_pipeline.dataset.image_metrics import GREY
 
 BANDS, BITS = 16, 256
 MOST_BITS = 40
@@ -23,7 +23,7 @@ _COLOUR_LEEWAY, _PER_MEAN_CHANGE, _MOST_COLOUR_CHANGE = 8, 3, 24
 _CHANNELS, _CELLS = 3, 64
 
 
-class Prints(NamedTuple):
+class PerceptualHashes(NamedTuple):
     """A row for each picture: the 16 bands of its hash, and its 3 x 64 colours."""
 
     hashes: np.ndarray
@@ -67,15 +67,18 @@ def _bits(words: np.ndarray) -> np.ndarray:
 
 
 def find_groups(
-    prints: Prints, usable: np.ndarray, bands: Iterable[int] = range(BANDS)
+    perceptual_hashes: PerceptualHashes, usable: np.ndarray, bands: Iterable[int] = range(BANDS)
 ) -> np.ndarray:
     """For each picture, the first of its group. Only those that are `usable` join one."""
     groups, members = np.arange(len(usable)), np.flatnonzero(usable)
     for band in bands:
-        keys = _word(prints.hashes, members, band)
+        keys = _word(perceptual_hashes.hashes, members, band)
         order = np.argsort(keys, kind="stable")
         rows, values = members[order], (keys[order] >> np.uint64(48)).astype(np.uint16)
-        words, places = _word(prints.hashes, rows, band + BANDS // 2), np.arange(len(rows))
+        words, places = (
+            _word(perceptual_hashes.hashes, rows, band + BANDS // 2),
+            np.arange(len(rows)),
+        )
         for step in range(1, _WINDOW + 1):
             places = places[places + step < len(rows)]
             if not len(places := places[values[places] == values[places + step]]):
@@ -85,7 +88,7 @@ def find_groups(
                 some = close[start : start + _PAIRS_AT_ONCE]
                 pairs = np.stack([rows[some], rows[some + step]])
                 pairs = pairs[:, groups[pairs[0]] != groups[pairs[1]]]
-                join(groups, pairs[:, prints.are_alike(*pairs)])
+                join(groups, pairs[:, perceptual_hashes.are_alike(*pairs)])
     return groups
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline.config.views import CurationOptions
-from beam_pipeline.dataset import looks, manifest
+from beam_pipeline.dataset import image_metrics, manifest
 from beam_pipeline.encoding.parts import Dropped
 from beam_pipeline.sample import tables
 from beam_pipeline.sample.geometry import Size
@@ -22,7 +22,9 @@ def unwanted(rows: pa.Table, options: CurationOptions) -> Dropped:
     darkest, lightest, sharpness = (
         rows[name].to_numpy() for name in ("darkest", "lightest", "sharpness")
     )
-    for name, (has_flaw, _) in looks.flaws(darkest, lightest, sharpness, (width, height)).items():
+    for name, (has_flaw, _) in image_metrics.flaws(
+        darkest, lightest, sharpness, (width, height)
+    ).items():
         for row in np.flatnonzero(is_written & has_flaw & (name in options.drop)):
             dropped.setdefault(int(row), (name, f"--drop has {name}"))
     return dropped

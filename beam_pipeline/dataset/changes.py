@@ -22,7 +22,7 @@ from beam_pipeline.sample import tables
 ADDED, REMOVED, UNCHANGED, RENAMED = "added", "removed", "unchanged", "renamed"
 CHANGED, RELABELLED, MOVED = "changed", "relabelled", "moved"
 # These options decide the stored picture of a file, at a given size and format.
-PICTURE_OPTIONS = (
+IMAGE_OPTIONS = (
     "fit",
     "interpolation",
     "quality",
@@ -108,14 +108,14 @@ def between(old: pa.Table, new: pa.Table) -> pa.Array:
 
     # Either digest alone would also change with the image's size, or with a mask file's version.
     may_be_reannotated = differs("annotations_digest") | ~tables.is_known(old["annotations_digest"])
-    has_other_labels, has_other_pictures = differs("labels"), differs("picture_checksums")
+    has_other_labels, has_other_images = differs("labels"), differs("picture_checksums")
     for row, before, after in _pairs(old, new, "labels", has_other_labels):
         has_other_labels[row] = set(before) != set(after)
-    for row, before, after in _pairs(old, new, "picture_checksums", has_other_pictures):
+    for row, before, after in _pairs(old, new, "picture_checksums", has_other_images):
         before, after = manifest.checksums_by_size(before), manifest.checksums_by_size(after)
-        has_other_pictures[row] = any(before[s] != after[s] for s in before.keys() & after.keys())
+        has_other_images[row] = any(before[s] != after[s] for s in before.keys() & after.keys())
     applies = {
-        CHANGED: (stayed & has_other_bytes(old, new)) | has_other_pictures,
+        CHANGED: (stayed & has_other_bytes(old, new)) | has_other_images,
         RELABELLED: (differs("stored_annotations_digest") & may_be_reannotated) | has_other_labels,
         MOVED: differs("split"),
     }

@@ -11,7 +11,15 @@ import pyarrow as pa
 from PIL import Image
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import containers, keys, layout, looks, manifest, published, sketches
+from beam_pipeline.dataset import (
+    containers,
+    image_metrics,
+    keys,
+    layout,
+    manifest,
+    published,
+    sketches,
+)
 from beam_pipeline.dataset.manifest import DROPPED, DUPLICATE, REJECTED, WRITTEN
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import DuplicateGroup, Stats
@@ -38,7 +46,7 @@ def derive(
             yield manifest.from_dicts(some).drop_columns(manifest.WORKING.names)
 
 
-def _written(folder: str, stats: Stats, split: str, with_looks: bool) -> Iterator[Row]:
+def _written(folder: str, stats: Stats, split: str, with_metrics: bool) -> Iterator[Row]:
     by_size = [_records(folder, stats, split, size) for size in stats.sizes]
     largest = list(stats.sizes).index(stats.largest_size)
     for found in itertools.zip_longest(*by_size):
@@ -48,21 +56,21 @@ def _written(folder: str, stats: Stats, split: str, with_looks: bool) -> Iterato
         row = row_of(records[0], stats, split)
         row["picture_checksums"] = _checksums(records, stats)
         row["records"] = places
-        yield _with_looks(row, records[largest]) if with_looks else row
+        yield _with_metrics(row, records[largest]) if with_metrics else row
 
 
 def _records(folder: str, stats: Stats, split: str, size: str) -> Iterator[tuple[Record, Row]]:
     for shard in stats.shards_of(split, size):
         path, offset = storage.join(folder, shard.path), 0
         published.check_older_shard(folder, shard)
-        with containers.open_frames(path, shard.frame_bytes) as stream:
+        with containers.open_records(path, shard.record_bytes) as stream:
             for features in published.parse_records(stream, path):
                 start, offset = offset, stream.tell()
                 place = {"shard": shard.path, "offset": start, "length": offset - start}
                 yield Record(features), place | {"size": size}
-        if offset != shard.frame_bytes:
+        if offset != shard.record_bytes:
             raise published.damaged_shard(
-                path, f"it has {offset:,} bytes, not {shard.frame_bytes:,}"
+                path, f"it has {offset:,} bytes, not {shard.record_bytes:,}"
             )
 
 
@@ -89,11 +97,11 @@ def _checksums(records: Iterable[Record], stats: Stats) -> str:
     return manifest.picture_checksums(stats.sizes, [record.image for record in records])
 
 
-def _with_looks(row: Row, record: Record) -> Row:
+def _with_metrics(row: Row, record: Record) -> Row:
     pixels = pixels_of(record)
     row["source_width"] = row["source_width"] or pixels.shape[1]
     row["source_height"] = row["source_height"] or pixels.shape[0]
-    row["odd_boxes"] = looks.count_odd_boxes(record.features, {})
+    row["odd_boxes"] = image_metrics.count_odd_boxes(record.features, {})
     return row | sketches.measure([sketches.Sketch.of(pixels)])[0]._asdict()
 
 
@@ -153,7 +161,7 @@ def records_of(rows: pa.Table, folder: str, stats: Stats, size: str) -> Iterator
             raise published.damaged_shard(path, "it is cut short")
         return list(map(Record, published.parse_records(io.BytesIO(data), path)))
 
-    for records in storage.overlapped(read, ranges, _READS_AT_ONCE):
+    for records in storage.parallel_map(read, ranges, _READS_AT_ONCE):
         yield from records
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.dataset import derived_rows, keys, looks, manifest, sketches
+from beam_pipeline.dataset import derived_rows, image_metrics, keys, manifest, sketches
 from beam_pipeline.dataset.manifest import CLASS_DROPPED, EXCLUDED
 from beam_pipeline.dataset.stats import FORMAT_VERSION, Stats
 from beam_pipeline.errors import ShardwrightError
@@ -61,7 +61,7 @@ def _from_summands(text: str | None) -> dict[str, Any]:
 def _with_second_look(rows: pa.Table, folder: str, stats: Stats) -> pa.Table:
     """Sharpness was measured along rows alone, which takes plain drawings for blurry."""
     sharpness = rows["sharpness"].to_numpy().copy()
-    blurry = np.flatnonzero(looks.is_blurry(sharpness) & manifest.is_written(rows))
+    blurry = np.flatnonzero(image_metrics.is_blurry(sharpness) & manifest.is_written(rows))
     records = derived_rows.records_of(rows.take(blurry), folder, stats, stats.largest_size)
     for row, record in zip(blurry, records, strict=True):
         sharpness[row] = sketches.second_look(sharpness[row], derived_rows.pixels_of(record))

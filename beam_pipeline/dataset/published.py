@@ -60,7 +60,7 @@ def one_version(folder: str) -> Iterator[None]:
 def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:
     path = storage.join(folder, shard.path)
     check_older_shard(folder, shard)
-    with containers.open_frames(path, shard.frame_bytes) as stream:
+    with containers.open_records(path, shard.record_bytes) as stream:
         yield from parse_records(stream, path)
 
 

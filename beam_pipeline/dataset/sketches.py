@@ -1,4 +1,4 @@
-"""Measures `Looks` on pixels that are decoded already.
+"""Measures `ImageMetrics` on pixels that are decoded already.
 
 The hash may never change, or no data set could be audited against an earlier one.
 """
@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from beam_pipeline.dataset.looks import GREY, Looks, is_blurry
+from beam_pipeline.dataset.image_metrics import GREY, ImageMetrics, is_blurry
 from beam_pipeline.sample import geometry
 from beam_pipeline.sample.resampling import shrink
 
@@ -53,9 +53,9 @@ def _spread_rows(height: int) -> np.ndarray:
     return (2 * np.arange(_MOST_ROWS) + 1) * height // (2 * _MOST_ROWS)
 
 
-def measure(sketches: Sequence[Sketch]) -> list[Looks]:
+def measure(sketches: Sequence[Sketch]) -> list[ImageMetrics]:
     """Together, because on arrays this small numpy's calls take longer than their sums."""
-    alike, found = defaultdict(list), dict[int, Looks]()
+    alike, found = defaultdict(list), dict[int, ImageMetrics]()
     for place, (bands, orientation, _) in enumerate(sketches):
         alike[bands.shape, orientation].append(place)
     for (_, orientation), places in alike.items():
@@ -67,7 +67,7 @@ def measure(sketches: Sequence[Sketch]) -> list[Looks]:
 
 def _of_stack(
     bands: np.ndarray, orientation: int, sharpness: list[float | None]
-) -> Iterator[Looks]:
+) -> Iterator[ImageMetrics]:
     """Transparent parts count as white."""
     count, _, width, channels = bands.shape
     planes, is_wide = bands.transpose(0, 3, 1, 2).astype(np.float32, order="C"), width > _SIDE
@@ -82,7 +82,7 @@ def _of_stack(
     colours = (_CELLS @ small @ _CELLS.T + 0.5).astype(np.uint8)
     darkest, lightest = np.sort(grey)[:, [_OUTLIERS, -1 - _OUTLIERS]].T.tolist()
     return map(
-        Looks,
+        ImageMetrics,
         _pieces(hashes.tobytes().hex(), count),
         # Each image's bytes fill whole groups of three, so its Base64 stands alone.
         _pieces(base64.b64encode(colours.tobytes()).decode(), count),

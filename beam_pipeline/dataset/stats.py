@@ -79,7 +79,7 @@ class Shard(_Section):
     frames: NonNegativeInt | None = None
 
     @property
-    def frame_bytes(self) -> int:
+    def record_bytes(self) -> int:
         return self.bytes if self.frames is None else self.frames
 
 

@@ -102,13 +102,13 @@ class WriteStats:
             map(sum, itertools.zip_longest(self.moments, other.moments, fillvalue=0))
         )
         self.reject_examples = sorted(self.reject_examples + other.reject_examples)[:_MOST_EXAMPLES]
-        for finding, file in other.found_in.items():
-            self._note(finding, file)
+        for note, file in other.found_in.items():
+            self._note(note, file)
 
     add = merge
 
-    def _note(self, finding: str, file: str) -> None:
-        self.found_in[finding] = min(file, self.found_in.get(finding, file))
+    def _note(self, note: str, file: str) -> None:
+        self.found_in[note] = min(file, self.found_in.get(note, file))
 
     def _widen(self, key: str, low: int, high: int) -> None:
         old_low, old_high = self.ranges.get(key, (low, high))

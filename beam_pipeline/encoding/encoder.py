@@ -11,7 +11,7 @@ from beam_pipeline.dataset.manifest import DROPPED, REJECTED
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched, StoredRecords, fetch, mask_digest
 from beam_pipeline.encoding.parts import own_spans
-from beam_pipeline.encoding.pixels import convert_file, with_looks
+from beam_pipeline.encoding.pixels import convert_file, with_metrics
 from beam_pipeline.encoding.records import build_records
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError
@@ -116,7 +116,7 @@ class Encoder:
             return results
 
         files = step(lambda sample, number, read: read(), reads)
-        converted = with_looks(step(functools.partial(convert_file, spec=spec), files))
+        converted = with_metrics(step(functools.partial(convert_file, spec=spec), files))
         built = step(functools.partial(build_records, spec=spec), converted)
         seconds = (time.thread_time() - started) / len(batch)
         return [_encoded(*each, seconds) for each in zip(batch, files, built, strict=True)]

@@ -114,7 +114,7 @@ def with_hashes(
         files = fetch(sample, options)
         return {} if isinstance(files, Reject) else {"sha256": files.sha256}
 
-    hashes = storage.overlapped(sha256, to_samples(unread))
+    hashes = storage.parallel_map(sha256, to_samples(unread))
     return manifest.filled(rows, [next(hashes) if each else {} for each in is_unread.tolist()])
 
 

@@ -25,14 +25,14 @@ from beam_pipeline.storage.crc import Crc32c
 # Where the footer starts.
 _TRAILER = struct.Struct("<Q")
 _CHUNK = 2**20
-_SPOOL_IN_MEMORY = 8 * 2**20
+_SPILL_IN_MEMORY = 8 * 2**20
 
 # The reason and the detail for rows whose records stay out of the shards.
 Dropped = dict[int, tuple[str, str]]
 # This takes one image's framed record of each size.
-AddFrames = Callable[[Sequence[bytes]], None]
+AddRecords = Callable[[Sequence[bytes]], None]
 # This makes a part's records, in order, and returns its rows with their `spans`.
-Fill = Callable[[AddFrames], pa.Table]
+Fill = Callable[[AddRecords], pa.Table]
 
 
 class DamagedPartError(DataError):
@@ -220,11 +220,11 @@ def _write_part(path: str, sizes: int, fill: Fill) -> Footer:
 def _write_body(file: IO[bytes], sizes: int, fill: Fill) -> Footer:
     held, crcs = [0] * sizes, [Crc32c() for _ in range(sizes)]
     with contextlib.ExitStack() as stack:
-        spools = [
-            stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY))
+        spill_files = [
+            stack.enter_context(tempfile.SpooledTemporaryFile(_SPILL_IN_MEMORY))
             for _ in range(sizes - 1)
         ]
-        targets = file, *spools
+        targets = file, *spill_files
 
         def add(frames: Sequence[bytes]) -> None:
             for size, frame in enumerate(frames):
@@ -233,9 +233,9 @@ def _write_body(file: IO[bytes], sizes: int, fill: Fill) -> Footer:
                 held[size] += len(frame)
 
         rows = fill(add)
-        for spool in spools:
-            spool.seek(0)
-            shutil.copyfileobj(spool, file, _CHUNK)
+        for spill_file in spill_files:
+            spill_file.seek(0)
+            shutil.copyfileobj(spill_file, file, _CHUNK)
     published = [*manifest.SCHEMA.names, *manifest.user_columns(rows)]
     return Footer(rows.select([*published, "spans"]), held, [crc.hex() for crc in crcs])
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_pipeline.dataset import sketches
-from beam_pipeline.dataset.looks import Looks
+from beam_pipeline.dataset.image_metrics import ImageMetrics
 from beam_pipeline.dataset.manifest import Moments
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.sketches import Sketch
@@ -48,12 +48,12 @@ class Converted(NamedTuple):
     # For `WriteStats`.
     counts: dict[str, int]
     images: list[StoredImage]
-    # A sketch, until `with_looks`.
-    looks: Looks | Sketch
+    # A sketch, until `with_metrics`.
+    metrics: ImageMetrics | Sketch
     # From the user's transform.
     columns: Mapping[str, Any] = MappingProxyType({})
     # For each size, the record that was the source, if the pictures are kept from an input.
-    carried: Sequence[Record] = ()
+    passthrough: Sequence[Record] = ()
 
 
 def convert_file(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) -> Converted:
@@ -75,18 +75,18 @@ def convert_file(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) 
             image._replace(where=fit_geometry(source, size, row["fit"]))
             for image, size in zip(images, spec.options.image_size or (None,), strict=True)
         ]
-    return known._replace(images=images, carried=records)
+    return known._replace(images=images, passthrough=records)
 
 
-def with_looks(files: list[Any]) -> list[Any]:
+def with_metrics(files: list[Any]) -> list[Any]:
     """Measures the sketches of those that are `Converted`. Others pass."""
     sketched = {
-        place: file.looks
+        place: file.metrics
         for place, file in enumerate(files)
-        if isinstance(file, Converted) and isinstance(file.looks, Sketch)
+        if isinstance(file, Converted) and isinstance(file.metrics, Sketch)
     }
     found = dict(zip(sketched, sketches.measure(list(sketched.values())), strict=True))
-    return [file._replace(looks=found[n]) if n in found else file for n, file in enumerate(files)]
+    return [file._replace(metrics=found[n]) if n in found else file for n, file in enumerate(files)]
 
 
 def _from_row(files: Fetched, row: dict[str, Any], spec: EncodeSpec) -> Converted:
@@ -105,21 +105,25 @@ def _from_row(files: Fetched, row: dict[str, Any], spec: EncodeSpec) -> Converte
             StoredImage(fit_geometry(source, size, spec.schema.fit), b"", its_moments)
             for size, its_moments in zip(sizes, by_size, strict=True)
         ],
-        looks=Looks(*(row[name] for name in Looks._fields)),
+        metrics=ImageMetrics(*(row[name] for name in ImageMetrics._fields)),
     )
 
 
 def _from_source(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) -> Converted:
-    with budget.Loan(spec.options.max_pixels) as loan:
-        return _decoded(sample, number, files, spec, loan)
+    with budget.MemoryReservation(spec.options.max_pixels) as reservation:
+        return _decoded(sample, number, files, spec, reservation)
 
 
 def _decoded(
-    sample: Sample, number: int, files: Fetched, spec: EncodeSpec, loan: budget.Loan
+    sample: Sample,
+    number: int,
+    files: Fetched,
+    spec: EncodeSpec,
+    reservation: budget.MemoryReservation,
 ) -> Converted:
     """Its pixels are gone when it returns, which is before the loan ends."""
     options, fit, columns = spec.options, spec.schema.fit, dict[str, Any]()
-    picture = decode(files.image, options, fit, loan.set)
+    picture = decode(files.image, options, fit, reservation.set)
     orientation = picture.orientation
     if options.transform:
         picture, columns = user_transform.apply(options.transform, picture, sample, options)
@@ -151,7 +155,7 @@ def _source_counts(picture: DecodedImage, size: int) -> dict[str, int]:
     }
     for name in picture.repairs:
         counts[f"repair/{name}"] = 1
-    for name in picture.findings:
+    for name in picture.notices:
         counts[f"{FOUND}/{name}"] = 1
     return counts
 

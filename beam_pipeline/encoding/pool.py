@@ -97,9 +97,9 @@ class _Processes:
     def encode_unit(self, unit: WorkUnit, numbers: UnitNumbers) -> EncodedUnit:
         try:
             _send((child := self._child()).stdin, (unit, numbers))
-            with budget.Loan(self._context.spec.options.max_pixels) as loan:
+            with budget.MemoryReservation(self._context.spec.options.max_pixels) as reservation:
                 while isinstance(result := _receive(child.stdout), int):
-                    loan.set(result)
+                    reservation.set(result)
                     _send(child.stdin, None)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise DataError(

@@ -6,14 +6,14 @@ from typing import Any
 
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import containers, example, keys
-from beam_pipeline.dataset.looks import count_odd_boxes
+from beam_pipeline.dataset.image_metrics import count_odd_boxes
 from beam_pipeline.dataset.manifest import (
     MOST_OBJECTS,
     WRITTEN,
     picture_checksums,
     stored_annotations_digest,
 )
-from beam_pipeline.encoding.annotations.features import annotation_features, carried_features
+from beam_pipeline.encoding.annotations.features import annotation_features, passthrough_features
 from beam_pipeline.encoding.pixels import Converted
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample
@@ -26,8 +26,8 @@ def build_records(
     """Returns the framed record of each size, and the columns that encoding fills in."""
     options, sizes = spec.options, [image.where for image in file.images]
     annotations, counts = (
-        carried_features(sample, file.carried, sizes, spec)
-        if file.carried
+        passthrough_features(sample, file.passthrough, sizes, spec)
+        if file.passthrough
         else annotation_features(sample, file.orientation, sizes, file.class_mask, spec)
     )
     counts = file.counts | counts
@@ -50,7 +50,7 @@ def build_records(
         frames.append(frame(features, spec.schema))
         if min(where.scale) > 1:
             counts["source/upscaled"] = 1
-    row = file.looks._asdict() | {
+    row = file.metrics._asdict() | {
         "status": WRITTEN,
         "source_id": source_id,
         "source_width": sizes[0].source.width,

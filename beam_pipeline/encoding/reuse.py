@@ -17,7 +17,7 @@ from beam_pipeline.dataset.manifest import OLD, REJECTED, STORED
 from beam_pipeline.dataset.samples import to_samples
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.fetch import StoredRecords
-from beam_pipeline.encoding.parts import AddFrames
+from beam_pipeline.encoding.parts import AddRecords
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.encoding.user_transform import DROPPED_BY_IT
 from beam_pipeline.sample import tables
@@ -35,7 +35,7 @@ class Reuse:
 
     # This tells the base from any other, and from its own later versions.
     base_digest: str = ""
-    pictures: bool = False
+    images: bool = False
     records: bool = False
     rejects: bool = False
     # New images are numbered on from this, unless they can have the input's own numbers.
@@ -49,7 +49,7 @@ _NO_BASE = Reuse()
 def encode_rows(
     encoder: Encoder,
     rows: pa.Table,
-    add: AddFrames = lambda frames: None,
+    add: AddRecords = lambda frames: None,
     numbers: UnitNumbers = UnitNumbers(1),  # noqa: B008
     reuse: Reuse | None = None,
 ) -> pa.Table:
@@ -105,7 +105,7 @@ def _has_picture(
     stored: pa.Table, rows: pa.Table, options: EncodeOptions, reuse: Reuse
 ) -> np.ndarray:
     """Returns which rows of the base have the picture that the new rows' files would give."""
-    if not reuse.pictures:
+    if not reuse.images:
         return np.zeros(len(rows), bool)
     pixels = tables.numbers(stored["source_width"]) * tables.numbers(stored["source_height"])
     is_allowed = pixels <= options.max_pixels

@@ -65,7 +65,7 @@ def _lowest(rows: pa.Table, more: pa.Table) -> pa.Table:
 class SeenImage(NamedTuple):
     """What one image of the sample showed."""
 
-    findings: Sequence[str] = ()
+    notices: Sequence[str] = ()
     # Some of its values, if it has more than 8 bits.
     values: np.ndarray | None = None
 
@@ -87,18 +87,18 @@ def look_at_images(
             return SeenImage()
 
     return list(
-        storage.overlapped(look, to_samples(with_versions(survey.images)), _DECODED_AT_ONCE)
+        storage.parallel_map(look, to_samples(with_versions(survey.images)), _DECODED_AT_ONCE)
     )
 
 
 def _look_at(data: bytes, sample: Sample, options: EncodeOptions) -> SeenImage:
-    with budget.Loan(options.max_pixels) as loan:
-        picture = decode.decode(data, options, "crop", loan.set)
+    with budget.MemoryReservation(options.max_pixels) as reservation:
+        picture = decode.decode(data, options, "crop", reservation.set)
         if options.transform:
             picture, _ = user_transform.apply(options.transform, picture, sample, options)
         if picture.full_depth and picture.full_depth.is_deep:
-            return SeenImage(picture.findings, raster.sampled_values(picture.full_depth))
-        return SeenImage(picture.findings)
+            return SeenImage(picture.notices, raster.sampled_values(picture.full_depth))
+        return SeenImage(picture.notices)
 
 
 def range_of(images: Iterable[SeenImage]) -> tuple[float, float] | None:
@@ -112,8 +112,8 @@ def range_of(images: Iterable[SeenImage]) -> tuple[float, float] | None:
     return (low, high) if low < high else None
 
 
-def count_findings(images: Iterable[SeenImage]) -> Counter[str]:
-    return Counter(name for image in images for name in image.findings)
+def count_notices(images: Iterable[SeenImage]) -> Counter[str]:
+    return Counter(name for image in images for name in image.notices)
 
 
 def has_binary_masks(survey: Survey, options: EncodeOptions, fetching: FetchOptions) -> bool:

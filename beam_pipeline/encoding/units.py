@@ -11,7 +11,7 @@ from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.write_stats import WriteStats, rejects_of
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.fetch import with_hashes
-from beam_pipeline.encoding.parts import AddFrames, Dropped, Part, PartsFolder
+from beam_pipeline.encoding.parts import AddRecords, Dropped, Part, PartsFolder
 from beam_pipeline.encoding.reuse import Reuse, encode_rows, with_changes
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Reject
@@ -75,7 +75,7 @@ def encode_unit(
 
 
 def _fill(
-    encoder: Encoder, context: EncodeContext, unit: WorkUnit, numbers: UnitNumbers, add: AddFrames
+    encoder: Encoder, context: EncodeContext, unit: WorkUnit, numbers: UnitNumbers, add: AddRecords
 ) -> pa.Table:
     if unit.summary.is_left_out:
         rows = with_hashes(unit.rows, context.spec.fetching, needs_hash(unit.rows))

@@ -124,16 +124,16 @@ def _with_pixels_of(
 ) -> DecodedImage:
     """The findings about the source's values give way to those about the result's."""
     source, made = picture.full_depth, None
-    findings = picture.findings
+    notices = picture.notices
     if source:
-        findings = [name for name in findings if name == raster.MORE_PAGES]
+        notices = [name for name in notices if name == raster.MORE_PAGES]
     if isinstance(image, np.ndarray) or raster.is_deep_image(image):
         made = raster.from_transform(image, source)
-        findings = findings + raster.findings(made, options.fixed_range)
+        notices = notices + raster.notices(made, options.fixed_range)
         if picture.format == "TIFF" and source:
-            findings += raster.alpha_findings(made)
+            notices += raster.alpha_notices(made)
         image = raster.to_eight_bits(made, options.fixed_range)
     pixels = colour.in_bands(
         image, lambda band: colour.to_channels(band, options.channels, options.background)
     )
-    return dataclasses.replace(picture, pixels=pixels, findings=findings, full_depth=made)
+    return dataclasses.replace(picture, pixels=pixels, notices=notices, full_depth=made)

@@ -17,16 +17,16 @@ from beam_pipeline.selection import lineage, removals, rules
 from beam_pipeline.selection.base import Base
 from beam_pipeline.selection.lineage import BY_CONTENT, BY_ID, SETTLED, TO_HASH
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing import commit
 
 
-def meet_base(
+def join_base(
     rows: PCollection, stats: Side, config: Config, may_write: bool
 ) -> tuple[PCollection, Side, list[PCollection]]:
     """Returns the rows with their old ones, the `Base`, and findings of what that would lose."""
     pipeline, options = rows.pipeline, config.view(WriteOptions)
-    keeps_held_out, sums = not config.splits, {"findings": Findings}
+    keeps_held_out, sums = not config.splits, {"scan_result": ScanResult}
     opened = steps.once(
         pipeline,
         "OpenBase",
@@ -41,26 +41,26 @@ def meet_base(
     old = steps.spread(
         opened["pieces"], "ReadBase", _read, base, config.size_names, router, tags=[BY_ID]
     )
-    new = steps.for_each(rows, "DealById", _deal, router, tags=[BY_ID])
+    new = steps.for_each(rows, "DealById", _partition, router, tags=[BY_ID])
 
-    def meet(
+    def add_join(
         name: str, step: Any, inputs: list[PCollection], *routes: str
     ) -> dict[str, PCollection]:
         return steps.for_each_key(
-            inputs, name, _meet, step, router, tags=[SETTLED, *routes], sums=sums
+            inputs, name, _join_bucket, step, router, tags=[SETTLED, *routes], sums=sums
         )
 
-    first = meet(
-        "MeetById", lineage.meet_by_id, [old[BY_ID], new[BY_ID]], TO_HASH, BY_CONTENT, BY_ID
+    first = add_join(
+        "MeetById", lineage.join_by_id, [old[BY_ID], new[BY_ID]], TO_HASH, BY_CONTENT, BY_ID
     )
     fetching, tags = config.view(FetchOptions), [SETTLED, BY_CONTENT, BY_ID]
     hashed = steps.spread(first[TO_HASH], "Hash", _hash, fetching, router, tags=tags, sums=sums)
     unmatched = [first[BY_CONTENT], hashed[BY_CONTENT]]
-    second = meet("MeetByContent", lineage.meet_by_content, unmatched, BY_ID)
+    second = add_join("MeetByContent", lineage.join_by_content, unmatched, BY_ID)
     unmatched = [first[BY_ID], hashed[BY_ID], second[BY_ID]]
-    meetings = first, hashed, second, meet("MeetByIdAgain", lineage.meet_by_id_again, unmatched)
+    meetings = first, hashed, second, add_join("MeetByIdAgain", lineage.join_by_id_again, unmatched)
     settled = steps.united([each[SETTLED] for each in meetings], "Settled")
-    return settled, base, [each["findings"] for each in meetings]
+    return settled, base, [each["scan_result"] for each in meetings]
 
 
 class _Router:
@@ -76,7 +76,7 @@ class _Router:
             if route == SETTLED:
                 rows = lineage.settle(rows)
                 yield SETTLED, rules.keep_held_out(rows) if self._keeps_held_out else rows
-                yield "findings", removals.count_losses(rows)
+                yield "scan_result", removals.count_losses(rows)
             elif route == TO_HASH:
                 yield TO_HASH, ANYWHERE, rows
             else:
@@ -107,11 +107,11 @@ def _read(piece: list[str], base: Base, sizes: tuple[str, ...], router: _Router)
     return router.send((BY_ID, lineage.as_old(rows)) for rows in base.rows(piece, sizes))
 
 
-def _deal(rows: pa.Table, router: _Router) -> Outputs:
+def _partition(rows: pa.Table, router: _Router) -> Outputs:
     return router.send([(BY_ID, rows)])
 
 
-def _meet(_: int, bucket: Iterable[pa.Table], step: Any, router: _Router) -> Outputs:
+def _join_bucket(_: int, bucket: Iterable[pa.Table], step: Any, router: _Router) -> Outputs:
     return router.send(step(bucket))
 
 

@@ -13,7 +13,7 @@ from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.pool import WorkerPool, wants_processes
 from beam_pipeline.encoding.units import EncodeContext, EncodedUnit
-from beam_pipeline.pipeline import counters, receipts
+from beam_pipeline.pipeline import counters, progress_markers
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.steps import Outputs, Stateful
 from beam_pipeline.sample import tables
@@ -24,9 +24,9 @@ from beam_pipeline.writing.transaction import Transaction
 from beam_pipeline.writing.update import Update
 
 _UNITS_PER_REJECT_LIST = 200
-_UNITS_TO_DEAL_AT_ONCE = 20
+_UNITS_TO_PARTITION_AT_ONCE = 20
 # Beside the names of `layout.LISTS`, these start the keys of values that are compared.
-PRINTS, MOVED = "prints", "moved"
+HASHES, MOVED = "hashes", "moved"
 
 
 class Conversion(NamedTuple):
@@ -75,7 +75,7 @@ class EncodeUnits(Stateful):
             yield from self._collect(leave=0)
         if self._pool:
             self._pool.close()
-        yield from self._deal()
+        yield from self._partition()
 
     def _collect(self, leave: int) -> Outputs:
         while len(self._pending) > leave:
@@ -100,19 +100,19 @@ class EncodeUnits(Stateful):
         if encoded.to_compare is not None:
             self._count(encoded)
             self._to_compare.append(encoded.to_compare)
-        if len(self._to_compare) == _UNITS_TO_DEAL_AT_ONCE:
-            yield from self._deal()
+        if len(self._to_compare) == _UNITS_TO_PARTITION_AT_ONCE:
+            yield from self._partition()
 
-    def _deal(self) -> Outputs:
+    def _partition(self) -> Outputs:
         if not self._to_compare:
             return
         rows, self._to_compare = tables.concat(self._to_compare), []
         images, old = self._conversion.context.images, self._conversion.replaced
-        dealt: dict[str, Any] = {layout.DUPLICATES: duplicates.deal(rows, images)}
+        dealt: dict[str, Any] = {layout.DUPLICATES: duplicates.partition(rows, images)}
         if "phash" in rows.column_names:
-            dealt[PRINTS] = duplicates.deal_prints(rows, images)
+            dealt[HASHES] = duplicates.partition_hashes(rows, images)
         if old:
-            dealt[MOVED] = replaced.deal(rows, old)
+            dealt[MOVED] = replaced.partition(rows, old)
         for kind, shares in dealt.items():
             yield from (("to_list", (kind, key), share) for key, share in shares)
 
@@ -126,7 +126,7 @@ class EncodeUnits(Stateful):
         if self._progress.is_connected:
             self._progress.send(images, total)
         elif not self._has_live_counters:
-            receipts.leave(self._conversion.transaction, encoded.part.path, images, total)
+            progress_markers.leave(self._conversion.transaction, encoded.part.path, images, total)
 
     @contextlib.contextmanager
     def _closing_on_failure(self) -> Iterator[None]:

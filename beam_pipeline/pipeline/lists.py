@@ -15,18 +15,18 @@ from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.parts import Part
 from beam_pipeline.pipeline import counters
-from beam_pipeline.pipeline.encode import MOVED, PRINTS, Conversion
+from beam_pipeline.pipeline.encode import HASHES, MOVED, Conversion
 from beam_pipeline.pipeline.steps import Outputs
 from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.findings import IgnoredFile
 from beam_pipeline.sources.listing import paths
+from beam_pipeline.sources.scan_result import IgnoredFile
 from beam_pipeline.writing import replaced
 
 _FILES_PER_LIST = 200_000
 
 
-def deal_ignored(files: list[IgnoredFile], conversion: Conversion, total: int) -> Outputs:
+def partition_ignored(files: list[IgnoredFile], conversion: Conversion, total: int) -> Outputs:
     if conversion.transaction.state != "to_do":
         return
     root, lists = conversion.wanted.options.input, defaultdict(list)
@@ -51,7 +51,7 @@ def make_list(key: tuple[str, Any], values: Iterable[Any], conversion: Conversio
     (kind, number), mode = key, conversion.wanted.options.curation.duplicates
     if kind == MOVED:
         counters.add(counters.IMAGES_MOVED, replaced.count_moved(values))
-    elif kind == PRINTS:
+    elif kind == HASHES:
         for group in duplicates.find_near_groups(number, values):
             yield from _skips(group, mode, is_near=True)
     elif kind == layout.DUPLICATES:

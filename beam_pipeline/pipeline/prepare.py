@@ -16,7 +16,7 @@ from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, Side
 from beam_pipeline.sample import tables
 from beam_pipeline.selection import rules, units
 from beam_pipeline.selection.units import UnitKey
-from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing import commit, decision, identity
 from beam_pipeline.writing.decision import Decision, Measures
 from beam_pipeline.writing.identity import Candidate, WantedDataset
@@ -40,12 +40,12 @@ def decide(selected: Selected, config: Config, may_write: bool) -> dict[str, PCo
     """Returns one `Decided`, and what `order` needs of it. Only a run that may write can stop."""
     empty = functools.partial(Measures.seeded, config.seed)
     has_old_groups = bool(config.base and config.group_by)
-    sums: dict[str, Any] = {"measures": empty, "findings": Findings}
+    sums: dict[str, Any] = {"measures": empty, "scan_result": ScanResult}
     measured = steps.for_each(selected.rows, "Measure", _measure, has_old_groups, sums=sums)
     known = (
         (config.view(SelectionOptions), config.view(EncodeOptions), config.view(WriteOptions)),
         selected.stats,
-        steps.total(Findings, *selected.findings, measured["findings"]),
+        steps.total(ScanResult, *selected.scan_result, measured["scan_result"]),
         steps.total(empty, measured["measures"]),
         selected.base,
         selected.edits,
@@ -58,7 +58,7 @@ def decide(selected: Selected, config: Config, may_write: bool) -> dict[str, PCo
 def _measure(rows: pa.Table, has_old_groups: bool) -> Outputs:
     yield "measures", rows
     if has_old_groups:
-        yield "findings", rules.divided_groups(rows)
+        yield "scan_result", rules.divided_groups(rows)
 
 
 def _decide(may_write: bool, *known: Any) -> Outputs:
@@ -80,7 +80,7 @@ def _decide(may_write: bool, *known: Any) -> Outputs:
 def order(rows: PCollection, decided: dict[str, PCollection], seed: int) -> Ordered:
     """Shuffles the rows by a hash of their ids, and compares them with those of any candidate."""
     wanted = steps.one(decided["wanted"])
-    blocks = steps.for_each(rows, "DealBlocks", _deal, wanted, seed, tags=["blocks"])["blocks"]
+    blocks = steps.for_each(rows, "DealBlocks", _partition, wanted, seed, tags=["blocks"])["blocks"]
     tags = ["units", "summaries", "to_compare"]
     made = steps.for_each_key(blocks, "MakeUnits", _make_units, wanted, tags=tags)
     old = steps.spread(decided["pieces"], "ReadOutput", _read_output, wanted, tags=["to_compare"])
@@ -92,9 +92,9 @@ def order(rows: PCollection, decided: dict[str, PCollection], seed: int) -> Orde
 _Wanted = tuple[WantedDataset, Candidate | None]
 
 
-def _deal(rows: pa.Table, both: _Wanted, seed: int) -> Outputs:
+def _partition(rows: pa.Table, both: _Wanted, seed: int) -> Outputs:
     wanted, _ = both
-    blocks = units.deal(rows, wanted.counts, seed, wanted.options.append)
+    blocks = units.partition(rows, wanted.counts, seed, wanted.options.append)
     return (("blocks", *block) for block in blocks)
 
 
@@ -105,14 +105,18 @@ def _make_units(block: UnitKey, shares: Iterable[pa.Table], both: _Wanted) -> Ou
     yield "summaries", [unit.summary for unit in made]
     if candidate and not made[0].summary.is_left_out:
         rows = tables.concat(unit.rows for unit in made)
-        yield from (("to_compare", *share) for share in identity.deal(rows, wanted.counts.images))
+        yield from (
+            ("to_compare", *share) for share in identity.partition(rows, wanted.counts.images)
+        )
 
 
 def _read_output(piece: list[str], both: _Wanted) -> Outputs:
     wanted, candidate = both
     assert candidate
     for rows in identity.rows_of(candidate, piece):
-        yield from (("to_compare", *share) for share in identity.deal(rows, wanted.counts.images))
+        yield from (
+            ("to_compare", *share) for share in identity.partition(rows, wanted.counts.images)
+        )
 
 
 def _compare(_: int, bucket: Iterable[pa.Table], both: _Wanted) -> Outputs:

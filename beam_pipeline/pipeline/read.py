@@ -18,13 +18,13 @@ from beam_pipeline.pipeline.steps import ANYWHERE, Outputs
 from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
-from beam_pipeline.sources.findings import Diagnostics, Findings
 from beam_pipeline.sources.joining import join, merging
-from beam_pipeline.sources.joining.join_buckets import RowDealer, by_name
+from beam_pipeline.sources.joining.join_buckets import RowPartitioner, by_name
 from beam_pipeline.sources.layout.read_plan import FileSorter
 from beam_pipeline.sources.listing import FileBatch
-from beam_pipeline.sources.listing.inventory import FileCount, Inventories, Inventory
+from beam_pipeline.sources.listing.inventory import Inventories, Inventory, ListingSize
 from beam_pipeline.sources.rows import Joinable
+from beam_pipeline.sources.scan_result import Diagnostics, ScanResult
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.scratch import ForOneMachine
 
@@ -32,14 +32,14 @@ from beam_pipeline.storage.scratch import ForOneMachine
 _ROUNDS = 3
 _READ = "_shardwright_read"
 _TAGS = {UnpackedBatch: "unpacked", Indexed: "indexed", FileSorter: "sorter"}
-_FINDINGS: dict[str, Any] = {"findings": Findings}
+_SCAN_RESULT: dict[str, Any] = {"scan_result": ScanResult}
 
 
 class Read(NamedTuple):
     """What reading gives. It rides along with the collection that a user sees."""
 
     rows: list[PCollection]
-    findings: list[PCollection]
+    scan_result: list[PCollection]
     # Each value is a list of ignored files.
     ignored: list[PCollection]
 
@@ -52,7 +52,7 @@ class _Input(NamedTuple):
 
 
 def _outputs(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> Outputs:
-    to_join = RowDealer(join_buckets)
+    to_join = RowPartitioner(join_buckets)
     for item in items:
         if isinstance(item, Joinable):
             yield from (("to_join", *share) for share in to_join.add(item))
@@ -65,7 +65,7 @@ def _outputs(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> Out
         elif type(item) in _TAGS:
             yield _TAGS[type(item)], item
         else:
-            yield "findings", merging.in_turn(item, source.number)
+            yield "scan_result", merging.in_turn(item, source.number)
             if isinstance(item, Diagnostics) and item.ignored_files:
                 yield "ignored", item.ignored_files
     yield from (("to_join", *share) for share in to_join.flush())
@@ -75,8 +75,8 @@ def _list(task: Task, source: _Input, is_last_round: bool) -> Outputs:
     return _outputs(tasks.exhaust(task) if is_last_round else task.run(), source)
 
 
-def _deal_members(batch: UnpackedBatch, listed: FileCount) -> Outputs:
-    return (("members", *share) for share in index.deal(batch, listed).items())
+def _partition_members(batch: UnpackedBatch, listed: ListingSize) -> Outputs:
+    return (("members", *share) for share in index.partition(batch, listed).items())
 
 
 def _index(key: tuple[int, int], shares: Iterable[Any], source: _Input) -> Outputs:
@@ -112,14 +112,14 @@ def _join(_: int, shares: Iterable[list[Joinable]], source: _Input) -> Outputs:
 def _read_input(pipeline: beam.Pipeline, source: _Input, prefix: str) -> Read:
     """Its tasks are dealt out a fixed number of times, so the graph is the same for any input."""
     listings = _add_listing(pipeline, source, prefix)
-    file_count = steps.total(FileCount, *_all_of("file_count", listings))
+    file_count = steps.total(ListingSize, *_all_of("file_count", listings))
     unpacked = _all_of("unpacked", listings)
     dealt = steps.for_each(
-        unpacked, f"{prefix}DealMembers", _deal_members, file_count, tags=["members"]
+        unpacked, f"{prefix}DealMembers", _partition_members, file_count, tags=["members"]
     )
     tags = ["indexed", "files", "ignored"]
     members = steps.for_each_key(
-        dealt["members"], f"{prefix}Index", _index, source, tags=tags, sums=_FINDINGS
+        dealt["members"], f"{prefix}Index", _index, source, tags=tags, sums=_SCAN_RESULT
     )
 
     listed = (
@@ -128,20 +128,22 @@ def _read_input(pipeline: beam.Pipeline, source: _Input, prefix: str) -> Read:
     )
     tags = ["sorter", "tasks", "files", "ignored"]
     layout = steps.once(
-        pipeline, f"{prefix}FindLayout", _find_layout, source, *listed, tags=tags, sums=_FINDINGS
+        pipeline, f"{prefix}FindLayout", _find_layout, source, *listed, tags=tags, sums=_SCAN_RESULT
     )
 
     waiting = [layout["tasks"], *_all_of("files", [*listings, members, layout])]
     readings = _add_reading(waiting, source, steps.one(layout["sorter"]), prefix)
     # The rows of plain folders are complete as they are listed, and do not take this way.
     to_join, tags = _all_of("to_join", readings), ["rows", "ignored"]
-    joined = steps.for_each_key(to_join, f"{prefix}Join", _join, source, tags=tags, sums=_FINDINGS)
+    joined = steps.for_each_key(
+        to_join, f"{prefix}Join", _join, source, tags=tags, sums=_SCAN_RESULT
+    )
     made = [*listings, members, layout, *readings, joined]
-    return Read(_all_of("rows", made), _all_of("findings", made), _all_of("ignored", made))
+    return Read(_all_of("rows", made), _all_of("scan_result", made), _all_of("ignored", made))
 
 
 def _add_listing(pipeline: beam.Pipeline, source: _Input, prefix: str) -> list[steps.Results]:
-    sums = _FINDINGS | {"inventories": Inventories, "file_count": FileCount}
+    sums = _SCAN_RESULT | {"inventories": Inventories, "file_count": ListingSize}
     tags, first = ["tasks", "files", "unpacked", "ignored"], stages.ListInput(source.options)
     rounds = [
         steps.once(pipeline, f"{prefix}List1", _list, first, source, False, tags=tags, sums=sums)
@@ -162,7 +164,9 @@ def _add_reading(
     for number in range(1, _ROUNDS + 1):
         name, is_last = f"{prefix}Read{number}", number == _ROUNDS
         rounds.append(
-            steps.spread(waiting, name, _read, source, is_last, sorter, tags=tags, sums=_FINDINGS)
+            steps.spread(
+                waiting, name, _read, source, is_last, sorter, tags=tags, sums=_SCAN_RESULT
+            )
         )
         waiting = [rounds[-1]["tasks"]]
     return rounds
@@ -246,7 +250,7 @@ def read_upstream(samples: PCollection) -> Read:
         if hasattr(collection, _READ):
             read = getattr(collection, _READ)
             found.rows.extend(read.rows if collection is samples else ())
-            found.findings.extend(read.findings)
+            found.scan_result.extend(read.scan_result)
             found.ignored.extend(read.ignored)
         elif collection.producer is not None:
             waiting += collection.producer.inputs

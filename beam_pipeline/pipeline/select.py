@@ -12,7 +12,7 @@ from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.samples import RowBatcher, to_row
 from beam_pipeline.pipeline import steps
-from beam_pipeline.pipeline.base import meet_base
+from beam_pipeline.pipeline.base import join_base
 from beam_pipeline.pipeline.read import read_upstream
 from beam_pipeline.pipeline.steps import Outputs, Side
 from beam_pipeline.sample import tables
@@ -23,9 +23,9 @@ from beam_pipeline.selection.exclusion import Exclusion
 from beam_pipeline.selection.rules import Cap, Partition
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.thresholds import Ranked, Thresholds
-from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources.scan_result import ScanResult
 
-_FINDINGS = {"findings": Findings}
+_SCAN_RESULT = {"scan_result": ScanResult}
 # The ids of a user's own samples are compared in this many buckets.
 _ID_BUCKETS = 64
 
@@ -33,7 +33,7 @@ _ID_BUCKETS = 64
 class Selected(NamedTuple):
     # Those that are left out have a status, and all others are pending.
     rows: PCollection
-    findings: list[PCollection]
+    scan_result: list[PCollection]
     ignored: list[PCollection]
     stats: Side
     base: Side | None
@@ -43,15 +43,15 @@ class Selected(NamedTuple):
 
 def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
     pipeline, options = samples.pipeline, config.view(SelectionOptions)
-    read, findings, ignored = read_upstream(samples)
-    rows = read[0] if read else _rows_of_user(samples, findings)
+    read, scan_result, ignored = read_upstream(samples)
+    rows = read[0] if read else _rows_of_user(samples, scan_result)
     base = edits = excluded = None
     if class_edits.are_asked_for(options):
         edits = steps.computed(pipeline, "ReadEdits", class_edits.read_edits, options)
-        sums = _FINDINGS | {"stats": SampleStats}
+        sums = _SCAN_RESULT | {"stats": SampleStats}
         counted = steps.for_each(rows, "EditClasses", _edit, edits, tags=["rows"], sums=sums)
         rows = counted["rows"]
-        findings.append(counted["findings"])
+        scan_result.append(counted["scan_result"])
     else:
         counted = steps.for_each(rows, "Count", _count, sums={"stats": SampleStats})
     stats = steps.total(SampleStats, counted["stats"])
@@ -59,28 +59,30 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
         # Each worker would otherwise add them up again.
         stats = steps.computed(pipeline, "SumCounts", copy.copy, stats)
     if config.base:
-        rows, base, losses = meet_base(rows, stats, config, may_write)
-        findings += losses
+        rows, base, losses = join_base(rows, stats, config, may_write)
+        scan_result += losses
     if options.group_by and (base or rules.partitions(options)):
-        dealt = steps.for_each(rows, "DealGroups", _deal_groups, stats, tags=["rows"])["rows"]
+        dealt = steps.for_each(rows, "DealGroups", _partition_groups, stats, tags=["rows"])["rows"]
         rows = steps.for_each_key(dealt, "Groups", _gather_groups, tags=["rows"])["rows"]
     for rule in rules.partitions(options):
         rows = _apply_rule(rows, rule, stats)
     if options.exclude:
-        rows, excluded = _exclude(rows, options, stats, base, findings)
+        rows, excluded = _exclude(rows, options, stats, base, scan_result)
     for cap in rules.caps(options):
         rows = _apply_rule(rows, cap, stats)
-    return Selected(rows, findings, ignored, stats, base, edits, excluded)
+    return Selected(rows, scan_result, ignored, stats, base, edits, excluded)
 
 
 def _count(rows: pa.Table) -> Outputs:
     yield "stats", rows
 
 
-def _rows_of_user(samples: PCollection, findings: list[PCollection]) -> PCollection:
-    """Returns rows of a user's own samples. The check of their ids joins the `findings`."""
+def _rows_of_user(samples: PCollection, scan_result: list[PCollection]) -> PCollection:
+    """Returns rows of a user's own samples. The check of their ids joins the `scan_result`."""
     made = steps.for_each_plain(samples, "CheckSamples", _CheckSamples(), tags=["rows", "ids"])
-    findings += steps.for_each_key(made["ids"], "CheckIds", _check_ids, sums=_FINDINGS).values()
+    scan_result += steps.for_each_key(
+        made["ids"], "CheckIds", _check_ids, sums=_SCAN_RESULT
+    ).values()
     return made["rows"]
 
 
@@ -108,11 +110,11 @@ def _check_ids(_: int, bucket: Iterable[pa.Table]) -> None:
 def _edit(rows: pa.Table, edits: ClassEdits) -> Outputs:
     yield "stats", set(manifest.classes_of(rows).names)
     rows, diagnostics = class_edits.edit(rows, edits)
-    yield from (("rows", rows), ("stats", rows), ("findings", diagnostics))
+    yield from (("rows", rows), ("stats", rows), ("scan_result", diagnostics))
 
 
-def _deal_groups(rows: pa.Table, stats: SampleStats) -> Outputs:
-    return (("rows", *share) for share in rules.deal_groups(rows, stats.total))
+def _partition_groups(rows: pa.Table, stats: SampleStats) -> Outputs:
+    return (("rows", *share) for share in rules.partition_groups(rows, stats.total))
 
 
 def _gather_groups(_: int, shares: Iterable[pa.Table]) -> Outputs:
@@ -133,7 +135,7 @@ def _apply_rule(rows: PCollection, rule: Partition | Cap, stats: Side) -> PColle
 def _rank(rows: pa.Table, rule: Partition | Cap, stats: SampleStats) -> Outputs:
     ranked = rule.rank(rows, stats.classes)
     yield "ranked", ranked
-    yield from (("places", *share) for share in thresholds.deal(ranked, stats.total))
+    yield from (("places", *share) for share in thresholds.partition(ranked, stats.total))
 
 
 def _find(_: int, bucket: Iterable[pa.Table], rule: Partition | Cap) -> Outputs:
@@ -149,9 +151,9 @@ def _exclude(
     options: SelectionOptions,
     stats: Side,
     base: Side | None,
-    findings: list[PCollection],
+    scan_result: list[PCollection],
 ) -> tuple[PCollection, Side]:
-    """Returns the rows and the `Exclusion`. The check of its ids joins the `findings`."""
+    """Returns the rows and the `Exclusion`. The check of its ids joins the `scan_result`."""
     listed = steps.computed(rows.pipeline, "ReadExclusion", _read_exclusion, options, stats, base)
     applied = steps.for_each(
         rows, "Exclude", _apply_exclusion, listed, tags=["rows", "found", "ids"]
@@ -163,7 +165,7 @@ def _exclude(
         steps.each(applied["ids"]),
         options,
     )
-    findings += steps.once(rows.pipeline, "CheckExclusion", *check, sums=_FINDINGS).values()
+    scan_result += steps.once(rows.pipeline, "CheckExclusion", *check, sums=_SCAN_RESULT).values()
     return applied["rows"], listed
 
 
@@ -179,4 +181,4 @@ def _apply_exclusion(rows: pa.Table, listed: Exclusion) -> Outputs:
 def _check_exclusion(
     listed: Exclusion, found: Iterable[set[str]], ids: Iterable[pa.Table], options: SelectionOptions
 ) -> Outputs:
-    yield "findings", exclusion.check_matches(listed, set().union(*found), ids, options)
+    yield "scan_result", exclusion.check_matches(listed, set().union(*found), ids, options)

@@ -122,7 +122,7 @@ def _make_lists(
     if ignored:
         total = steps.one(begun["ignored"])
         to_list += steps.for_each(
-            ignored, "DealIgnored", lists.deal_ignored, conversion, total, tags=tags
+            ignored, "DealIgnored", lists.partition_ignored, conversion, total, tags=tags
         ).values()
     if config.overwrite and not config.base:
         to_list += steps.once(
@@ -157,7 +157,7 @@ def _begin(
             progress.send(0, context.images)
     yield "conversion", Conversion(transaction, context, wanted, update, old)
     yield "numbers", numbers
-    yield "ignored", decision.findings.diagnostics.ignored.total()
+    yield "ignored", decision.scan_result.diagnostics.ignored.total()
 
 
 def _open_output(decided: Decided, units: list[UnitSummary], same: int) -> Transaction:
@@ -180,7 +180,7 @@ def _open_output(decided: Decided, units: list[UnitSummary], same: int) -> Trans
     if base:
         # Such as of an id that was added to --exclude, and matches nothing.
         for warning in sorted(
-            decided.decision.findings.diagnostics.warnings - set(base.stats.warnings)
+            decided.decision.scan_result.diagnostics.warnings - set(base.stats.warnings)
         ):
             _log.warning("%s", warning)
     return transaction
@@ -240,7 +240,7 @@ def _stage(_: int, its_plans: Iterable[Any], conversion: Conversion) -> Outputs:
         return [manifest.stage_manifest(transaction, each, columns) for each in manifests]
 
     copies = [plan for plan in plans if isinstance(plan, ShardPlan)]
-    for staged in storage.overlapped(stage, [None, *copies], room.SHARDS_AT_ONCE):
+    for staged in storage.parallel_map(stage, [None, *copies], room.SHARDS_AT_ONCE):
         yield from (("staged", each) for each in staged)
 
 
@@ -256,7 +256,9 @@ def _publish(
     options = wanted.options
 
     def describe(shards: list[Shard]) -> Stats:
-        stats = summary.build_stats(wanted, decided.decision.findings, totals, seen.summary, shards)
+        stats = summary.build_stats(
+            wanted, decided.decision.scan_result, totals, seen.summary, shards
+        )
         if update:
             update.record_in(stats, totals, wanted.spec)
         questions.ask_before_publishing(stats, options)

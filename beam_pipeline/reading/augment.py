@@ -16,7 +16,7 @@ _BRIGHTNESS = 32
 _ROW_AXES = {"image": 0, "class_mask": 0, "masks": 1}
 
 
-def keypoint_twins(stats: Stats) -> list[int] | None:
+def mirrored_keypoints(stats: Stats) -> list[int] | None:
     """Returns the keypoint that each one becomes in a mirror, or None if that is unknown."""
     if stats.keypoint_mirrors:
         return stats.keypoint_mirrors

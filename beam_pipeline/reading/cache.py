@@ -40,7 +40,7 @@ class PageCache:
         pieces = []
         for start in range(wanted.start - wanted.start % _PAGE, wanted.end, _PAGE):
             page = wanted._replace(
-                start=start, end=min(start + _PAGE, stored.shards[wanted.shard].frame_bytes)
+                start=start, end=min(start + _PAGE, stored.shards[wanted.shard].record_bytes)
             )
             part = wanted._replace(start=max(start, wanted.start), end=min(page.end, wanted.end))
             path = storage.join(

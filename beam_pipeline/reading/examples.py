@@ -11,9 +11,9 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.arrays import Array, Example
-from beam_pipeline.reading.augment import Augmenter, keypoint_twins
+from beam_pipeline.reading.augment import Augmenter, mirrored_keypoints
+from beam_pipeline.reading.decoder import ImageDecoder
 from beam_pipeline.reading.fields import PLACED, FieldMaker
-from beam_pipeline.reading.pictures import ImageDecoder
 from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.reading.stored import StoredSet, fixed_size
 
@@ -95,7 +95,7 @@ class Preparation:
             source.vocabulary.max_objects,
         )
         mirrors = "keypoints" in names and any(name.startswith("flip") for name in augment)
-        twins = keypoint_twins(stats) if mirrors else list(range(len(stats.keypoint_names)))
+        twins = mirrored_keypoints(stats) if mirrors else list(range(len(stats.keypoint_names)))
         change = Augmenter(decoder.xp, augment, twins) if set(augment) - {"crop"} else None
 
         def finish(example: Example, draws: Array) -> Example:

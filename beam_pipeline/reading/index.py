@@ -36,7 +36,7 @@ def _columns(path: str, files: Any, names: list[str]) -> Any:
 
 def _each(paths: Sequence[str], files: Any, names: list[str]) -> Iterator[Any]:
     read = functools.partial(_columns, files=files, names=names)
-    return storage.overlapped(read, paths) if "://" in paths[0] else map(read, paths)
+    return storage.parallel_map(read, paths) if "://" in paths[0] else map(read, paths)
 
 
 def manifest_lengths(paths: Sequence[str], files: Any, size: int, sizes: int) -> np.ndarray:
@@ -60,7 +60,7 @@ def shard_lengths(folder: str, shards: Sequence[Shard], files: Any) -> np.ndarra
     if "://" in folder and not all(shard.index for shard in shards):
         _log.info("%s has no manifest, so its shards are read once to find the records.", folder)
     read = functools.partial(_of_shard, folder, files)
-    return np.concatenate(list(storage.overlapped(read, shards)))
+    return np.concatenate(list(storage.parallel_map(read, shards)))
 
 
 def _of_shard(folder: str, files: Any, shard: Shard) -> np.ndarray:

@@ -11,7 +11,7 @@ from PIL import PngImagePlugin
 from beam_pipeline.dataset import example
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.arrays import Array, Arrays
-from beam_pipeline.reading.pictures import ImageDecoder, Placement, cut
+from beam_pipeline.reading.decoder import ImageDecoder, Placement, cut
 from beam_pipeline.sample.geometry import Rect, Size
 from beam_pipeline.sample.resampling import resample
 

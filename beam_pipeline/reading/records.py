@@ -114,7 +114,7 @@ class Records:
             return {int(source.starts[place]) + n: data for n, data in payloads.items()}
 
         is_slow = len(keys) > 1 and any(storage.is_remote(each.folder) for each in source.sets)
-        parts = (storage.overlapped if is_slow else map)(read, source.ranges(numbers))
+        parts = (storage.parallel_map if is_slow else map)(read, source.ranges(numbers))
         found = {number: record for part in parts for number, record in part.items()}
         records, draws = [found[n] for n in numbers.tolist()], np.zeros((len(keys), DRAWS))
         return self._items(self._prepare, Chunk(records, source.set_of(numbers), draws))

@@ -67,13 +67,13 @@ class StoredSet:
             raise DataError(f"{storage.join(folder, layout.STATS)}: {problems[0]}.\n{RESTORE}")
         self.shards = [s for split in splits for s in self.stats.shards_of(split, self.size)]
         self.count, self.bytes = (
-            sum(getattr(s, n) for s in self.shards) for n in ("count", "frame_bytes")
+            sum(getattr(s, n) for s in self.shards) for n in ("count", "record_bytes")
         )
         with self._of_one_version():
-            self.versions = list(storage.overlapped(self._version, self.shards))
+            self.versions = list(storage.parallel_map(self._version, self.shards))
         # The number and the version of each shard that `check_older_shard` has passed.
         self.checked: set[tuple[int, str]] = set()
-        self._shard_starts = np.cumsum([0, *(shard.frame_bytes for shard in self.shards)])
+        self._shard_starts = np.cumsum([0, *(shard.record_bytes for shard in self.shards)])
 
     @property
     def _framing(self) -> containers.Framing:
@@ -124,7 +124,7 @@ class StoredSet:
         Otherwise every worker process and every reading thread would do it again.
         """
         numbers = range(len(self.shards))
-        list(storage.overlapped(lambda n: self._check_once(n, self.versions[n]), numbers))
+        list(storage.parallel_map(lambda n: self._check_once(n, self.versions[n]), numbers))
 
     def _check_once(self, number: int, version: str) -> None:
         may_lack_checksums = containers.named(self.stats.container).lacks_checksums

@@ -44,7 +44,7 @@ def _check_manifest(folder: str, commit: int) -> None:
 
     # A killed run may have claimed the folder and not yet cleared it.
     names = list(filter(layout.is_manifest, crcs)) if is_intact(layout.STATS) else []
-    for name, intact in zip(names, storage.overlapped(is_intact, names), strict=True):
+    for name, intact in zip(names, storage.parallel_map(is_intact, names), strict=True):
         if not intact:
             raise DataError(
                 f"{storage.join(folder, name)} is damaged.\nRestore it. Or delete it, and the same "
@@ -70,7 +70,7 @@ class Base:
             if commit and stats.manifest:
                 _check_manifest(folder, commit)
         there = [s for s in stats.shards if s.path in present and present[s.path].size == s.bytes]
-        sound = storage.overlapped(functools.partial(published.is_sound, folder), there)
+        sound = storage.parallel_map(functools.partial(published.is_sound, folder), there)
         whole = [shard.path for shard in itertools.compress(there, sound)]
         versions = {name: present[name].version for name in (layout.STATS, *whole)}
         return cls(folder, stats, commit, versions)
@@ -94,7 +94,7 @@ class Base:
         for shard in self.stats.shards:
             if shard.size == first_size:
                 starts[shard.path] = totals[shard.split], shard.split
-                totals[shard.split] += shard.frame_bytes
+                totals[shard.split] += shard.record_bytes
         has_records = manifest.list_lengths(rows["records"]) > 0
         places = compute.list_element(rows["records"].filter(has_records).combine_chunks(), 0)
         codes, shards = tables.codes(places.field("shard"))

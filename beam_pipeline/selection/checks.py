@@ -7,9 +7,9 @@ from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TRAIN, is_split, split_order
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.sources.findings import IN_TWO_SPLITS, LABELLED_TWICE, Diagnostics, Findings
 from beam_pipeline.sources.joining import losses
 from beam_pipeline.sources.joining.losses import Doubt
+from beam_pipeline.sources.scan_result import IN_TWO_SPLITS, LABELLED_TWICE, Diagnostics, ScanResult
 
 # A set that is meant to be multi-label has several labels on more than this share of its images.
 _FEW_IMAGES = 0.05
@@ -37,9 +37,9 @@ def check_input(stats: SampleStats, options: SelectionOptions) -> None:
         )
 
 
-def check_findings(stats: SampleStats, findings: Findings, options: SelectionOptions) -> None:
+def check_notices(stats: SampleStats, scan_result: ScanResult, options: SelectionOptions) -> None:
     """Stops a run that would lose much of its input, or misread it, unless that is accepted."""
-    diagnostics = findings.diagnostics
+    diagnostics = scan_result.diagnostics
     doubts = [
         *losses.doubts(diagnostics, made_splits=options.splits.keys()),
         *_overlapping_splits(stats, diagnostics, options),

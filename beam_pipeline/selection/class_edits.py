@@ -18,10 +18,10 @@ from beam_pipeline.dataset.samples import to_rows, to_samples
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import masks, tables
 from beam_pipeline.sample.class_edits import ClassEdits
-from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
 from beam_pipeline.sources.formats.parsing import delimited
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout.class_names import read_names
+from beam_pipeline.sources.scan_result import Diagnostics, SourceMetadata
 
 # These columns change with an image's boxes.
 _OF_BOXES = ["annotations", "annotations_digest", "object_labels", "objects", "implausible_boxes"]

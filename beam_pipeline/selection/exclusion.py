@@ -29,8 +29,8 @@ from beam_pipeline.dataset.manifest import (
 )
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.selection.base import Base
-from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.formats import id_lists
+from beam_pipeline.sources.scan_result import Diagnostics
 
 _NEIGHBOURS = 3
 

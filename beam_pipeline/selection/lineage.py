@@ -68,7 +68,7 @@ def _has_old(rows: pa.Table) -> np.ndarray:
     return tables.is_known(rows[f"{OLD}id"])
 
 
-def meet_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
+def join_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     """Takes the first step. A file at the version that the base read is not read again."""
     rows, old = new_and_old(bucket)
     is_removed = manifest.has_status(old, REMOVED)
@@ -123,7 +123,7 @@ def sort_out(rows: pa.Table) -> Iterator[Routed]:
     yield BY_ID, rows.filter(~is_settled & ~has_hash)
 
 
-def meet_by_content(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
+def join_by_content(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     """Takes the second step, which finds renamed files and copies."""
     rows, old = new_and_old(bucket)
     vacant = old.filter(old[_HAS_LEFT])
@@ -156,7 +156,7 @@ def _with_copies(rows: pa.Table, old: pa.Table) -> pa.Table:
     return manifest.with_riding(rows, STORED, stored)
 
 
-def meet_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
+def join_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     """Takes the last step, which finds edited files. Old rows that are still left are removed."""
     rows, old = new_and_old(bucket)
     # Of several old rows with one id, that of the image that was there last comes first.
@@ -192,7 +192,7 @@ def settle(rows: pa.Table) -> pa.Table:
     is_unread = ~is_pending | ~tables.is_known(rows["source_version"])
     remembers = is_unread & ~tables.is_known(rows["sha256"]) & tables.is_known(old["sha256"])
     rows = tables.set_where(rows, remembers, sha256=old["sha256"], source_version=None)
-    return tables.with_columns(rows, {"is_same": is_as_it_was(rows) & ~has_other_pictures(rows)})
+    return tables.with_columns(rows, {"is_same": is_as_it_was(rows) & ~has_other_images(rows)})
 
 
 def is_as_it_was(rows: pa.Table) -> np.ndarray:
@@ -217,7 +217,7 @@ def is_from_data_set(rows: pa.Table) -> np.ndarray:
     return tables.is_known(rows[f"{STORED}fit"])
 
 
-def has_other_pictures(rows: pa.Table) -> np.ndarray:
+def has_other_images(rows: pa.Table) -> np.ndarray:
     """Returns which pictures of an input that is a data set may differ from their old ones.
 
     Such a picture has the hash of its first source, whatever was done to it since.

@@ -16,7 +16,7 @@ from beam_pipeline.dataset import changes, manifest
 from beam_pipeline.dataset.manifest import MISSING, OLD
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample import tables
-from beam_pipeline.sources.findings import Diagnostics
+from beam_pipeline.sources.scan_result import Diagnostics
 
 # An update stops if it loses more than this many images, and more than this share of them.
 _MOST_IMAGES, _LARGEST_SHARE = 10, 0.1

@@ -21,7 +21,7 @@ from beam_pipeline.sample import hashing, tables
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, fold_name
 from beam_pipeline.selection import thresholds
 from beam_pipeline.selection.thresholds import FREE, Ranked, Thresholds, ranked
-from beam_pipeline.sources.findings import DIVIDED_GROUP, Diagnostics
+from beam_pipeline.sources.scan_result import DIVIDED_GROUP, Diagnostics
 
 _IMAGES_PER_BUCKET = 50_000
 
@@ -67,7 +67,7 @@ def keep_held_out(rows: pa.Table) -> pa.Table:
     return tables.set_where(rows, keeps, split=rows["pinned"])
 
 
-def deal_groups(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
+def partition_groups(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Brings the rows of each `--group_by` value together."""
     return tables.by_hash(rows, _group_names(rows), 1 + images // _IMAGES_PER_BUCKET)
 
@@ -187,7 +187,7 @@ class Cap:
         is_pending, splits = manifest.is_pending(rows), manifest.splits_of(rows)
         places = hashing.positions(self.purpose, self.seed, tables.as_bytes(rows["id"]))
         if f"{OLD}id" in rows.column_names:
-            places = _seniority(rows) << np.uint64(hashing.BITS - 2) | places >> np.uint64(2)
+            places = _keep_priority(rows) << np.uint64(hashing.BITS - 2) | places >> np.uint64(2)
         if self.purpose == LIMIT:
             numbers = np.flatnonzero(is_pending)
             return ranked(rows, numbers, splits.take(numbers), places[numbers])
@@ -207,7 +207,7 @@ class Cap:
         )
 
 
-def _seniority(rows: pa.Table) -> np.ndarray:
+def _keep_priority(rows: pa.Table) -> np.ndarray:
     """What a cap kept comes first, and a newcomer to a class or a split displaces nothing."""
     old = tables.section(rows, OLD)
     has_moved = ~tables.are_equal(rows["labels"], old["labels"])

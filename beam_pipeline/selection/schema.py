@@ -13,25 +13,25 @@ from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection import checks, class_edits
 from beam_pipeline.selection.sample_stats import SampleStats
-from beam_pipeline.sources.findings import Diagnostics, Findings, SourceMetadata
 from beam_pipeline.sources.layout.class_names import given_class_names
+from beam_pipeline.sources.scan_result import Diagnostics, ScanResult, SourceMetadata
 
 
 def decide_schema(
     stats: SampleStats,
-    findings: Findings,
+    scan_result: ScanResult,
     options: SelectionOptions,
     base: Stats | None = None,
     edits: ClassEdits | None = None,
 ) -> Schema:
-    dropped = findings.diagnostics.dropped
+    dropped = scan_result.diagnostics.dropped
     if dropped and dropped.total() - dropped[CLASS_DROPPED] == stats.total:
-        raise checks.nothing_left(dropped, options.input, findings.diagnostics.warnings)
+        raise checks.nothing_left(dropped, options.input, scan_result.diagnostics.warnings)
     if not stats.total:
-        raise DataError(_nothing_found(findings.diagnostics, options))
+        raise DataError(_nothing_found(scan_result.diagnostics, options))
     if options.layout == "kaggle":
         _check_kaggle(stats, options)
-    metadata, counts = copy.copy(findings.metadata), stats.annotations
+    metadata, counts = copy.copy(scan_result.metadata), stats.annotations
     seen = {*(stats.classes_as_read if edits else stats.classes), *metadata.declared_classes}
     old = tuple(_classes_of_base(base, seen, edits, options)) if base else ()
     given = given_class_names(options)

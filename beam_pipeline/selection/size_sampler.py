@@ -97,7 +97,7 @@ class SizeSampler:
         return _UNREAD not in self.bands or any(number >= 0 for number in self.bands)
 
     @property
-    def has_stored_pictures(self) -> bool:
+    def has_stored_images(self) -> bool:
         """Returns whether some of the images come from a data set, whose pictures are kept."""
         return any(
             band.drawn and is_from_data_set(band.drawn).any() for band in self.bands.values()

@@ -48,7 +48,7 @@ def ranked(
     )
 
 
-def deal(items: Ranked, images: int) -> Iterator[tuple[int, pa.Table]]:
+def partition(items: Ranked, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Divides ranks among buckets, so that each stratum is whole in one."""
     ranks = items.ranks.drop_columns("row")
     codes, strata = tables.codes(ranks["stratum"])

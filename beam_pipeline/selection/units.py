@@ -148,7 +148,7 @@ def _appended(rows: pa.Table, places: np.ndarray, share_of_residents: float) -> 
     return (np.minimum(fractions, np.nextafter(1, 0)) * 2.0**hashing.BITS).astype(np.uint64)
 
 
-def deal(
+def partition(
     rows: pa.Table, counts: SelectedCounts, seed: int, append: bool
 ) -> Iterator[tuple[UnitKey, pa.Table]]:
     """Divides rows among blocks of consecutive units. Among single units, they would be crumbs."""
@@ -216,7 +216,7 @@ def with_versions(rows: pa.Table, wanted: np.ndarray | bool = True) -> pa.Table:
     found: list[dict] = [{}] * len(rows)
     paths = tables.values(rows["source"].take(unknown))
     for row, path, entry in zip(
-        unknown, paths, storage.overlapped(storage.stat, paths), strict=True
+        unknown, paths, storage.parallel_map(storage.stat, paths), strict=True
     ):
         if entry:
             found[row] = {"source_bytes": entry.size, "source_version": entry.version}

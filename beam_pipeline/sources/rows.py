@@ -47,7 +47,7 @@ class AnnotationRow(NamedTuple):
     # The file that holds the image's bytes too, should the image not be there.
     embedded: Blob | None = None
     # Why its file cannot be parsed. That matters only if an image has the file's stem.
-    fault: str = ""
+    parse_error: str = ""
     # Why the annotation file itself says that the image is not to be written.
     left_out: str = ""
 

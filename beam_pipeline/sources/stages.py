@@ -10,15 +10,15 @@ from beam_pipeline.dataset import commits
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.containers.archives import finding
-from beam_pipeline.sources.findings import Finding
+from beam_pipeline.sources.containers.archives import discovery
 from beam_pipeline.sources.formats import detect
 from beam_pipeline.sources.joining import join_buckets
 from beam_pipeline.sources.layout import masks, sidecars
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import FileSorter, Sorted
-from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock, inventory, paths
+from beam_pipeline.sources.listing import FileBatch, ListFiles, ScanInput, inventory, paths
 from beam_pipeline.sources.listing.inventory import Inventories
+from beam_pipeline.sources.scan_result import ScanNote
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.base import is_hidden
 from beam_pipeline.storage.mount import Mount
@@ -38,14 +38,14 @@ class ListInput(Task):
         for root in filter(None, [options.input, options.image_root, options.class_masks]):
             if any(paths.is_inside(root, each) for each in listed):
                 continue
-            if archive := finding.archive_at(root, entry if root == options.input else None):
+            if archive := discovery.archive_at(root, entry if root == options.input else None):
                 is_a_member = inventory.kind_of(root) in inventory.TEXT_KINDS
                 listed.append(archive.uri if is_a_member else root)
-                yield from finding.list_archive(archive, listed[-1], options)
+                yield from discovery.list_archive(archive, listed[-1], options)
             # An annotation file may lie among anything, so only what it names is listed, later.
             elif not entry or root == options.class_masks or listed[:1] == [options.input]:
-                task = TakeStock(root, _excluded(root, listed, options))
-                yield from finding.list_folder(task, options)
+                task = ScanInput(root, _excluded(root, listed, options))
+                yield from discovery.list_folder(task, options)
                 listed.append(root)
 
 
@@ -67,16 +67,16 @@ def _check_output(options: SourceOptions) -> None:
 
 def find_layout(
     listed: Inventories, options: SourceOptions, mount: Mount
-) -> Iterator[FileSorter | FileBatch | Task | Finding]:
+) -> Iterator[FileSorter | FileBatch | Task | ScanNote]:
     """Gives the one sorter that each batch of files goes through, and the rest of the reading."""
-    probe = masks.photos_only(InputProbe(options, listed))
+    probe = masks.without_class_masks(InputProbe(options, listed))
     if not (
         probe.is_file or probe.holds_anything(probe.root) or any(storage.children(probe.root, 1))
     ):
         raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
     plan = detect.choose_plan(probe)
     for what, found in (("annotations", plan.sidecars), ("mask", plan.masks)):
-        plan.metadata.readings += sidecars.readings(probe, found.homes, what) if found else ()
+        plan.metadata.readings += sidecars.readings(probe, found.mappings, what) if found else ()
     tasks, plan.tasks = plan.tasks, []
     for folder in paths.outermost(plan.to_list):
         if not probe.is_listed(folder):

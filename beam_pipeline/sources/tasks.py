@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from beam_pipeline import storage
-from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.rows import Joinable
+from beam_pipeline.sources.scan_result import ScanNote
 
 # A table has complete rows. Annotation rows and listed files meet in the join first.
-Result: TypeAlias = pa.Table | Finding | Joinable
+Result: TypeAlias = pa.Table | ScanNote | Joinable
 
 
 class Task(abc.ABC):
@@ -34,7 +34,7 @@ def exhaust_at_once(task: Task) -> Iterator[Any]:
     """The same on many threads, for tasks whose results fit in memory."""
     waiting = [task]
     while waiting:
-        results = storage.overlapped(lambda each: list(each.run()), waiting)
+        results = storage.parallel_map(lambda each: list(each.run()), waiting)
         items = [item for each in results for item in each]
         yield from (item for item in items if not isinstance(item, Task))
         waiting = [item for item in items if isinstance(item, Task)]

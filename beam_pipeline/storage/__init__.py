@@ -92,7 +92,7 @@ def copy(source: str, target: str, *, durable: bool = True) -> None:
         shutil.copyfileobj(stream, file)
 
 
-def overlapped(
+def parallel_map(
     call: Callable[[_Item], _Result], items: Iterable[_Item], at_once: int = _REQUESTS_AT_ONCE
 ) -> Iterator[_Result]:
     """`map` for calls that wait on storage: many at once, in order, in bounded memory."""

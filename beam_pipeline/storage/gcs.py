@@ -200,14 +200,14 @@ class CloudStorage:
         # Nothing is sent before the block ends, so a failed writer leaves no partial object.
         with (
             explained("buffer, in the temporary folder,", path),
-            tempfile.SpooledTemporaryFile(_STREAM_CHUNK) as spool,
+            tempfile.SpooledTemporaryFile(_STREAM_CHUNK) as spill_file,
         ):
-            yield spool
-            size = spool.tell()
+            yield spill_file
+            size = spill_file.tell()
             with _explained("write", path):
                 try:
                     self._blob(path, _UPLOAD_CHUNK).upload_from_file(
-                        spool,
+                        spill_file,
                         rewind=True,
                         size=size,
                         content_type="text/html" if path.endswith(".html") else None,

@@ -121,7 +121,7 @@ def _copy_in_parts(source: str, target: str) -> None:
         return {"PartNumber": number, "ETag": answer["CopyPartResult"]["ETag"]}
 
     try:
-        parts = list(storage.overlapped(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
+        parts = list(storage.parallel_map(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
         client.complete_multipart_upload(
             **upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*"
         )
@@ -237,20 +237,20 @@ class S3:
     ) -> Iterator[IO[bytes]]:
         with (
             local.explained("buffer, in the temporary folder,", path),
-            tempfile.SpooledTemporaryFile(_CHUNK) as spool,
+            tempfile.SpooledTemporaryFile(_CHUNK) as spill_file,
         ):
-            yield spool
-            size = spool.tell()
-            spool.seek(0)
+            yield spill_file
+            size = spill_file.tell()
+            spill_file.seek(0)
             if size <= _CHUNK:
-                _put(path, spool.read(), replace)
+                _put(path, spill_file.read(), replace)
                 return
             # obstore cannot make an upload in parts conditional. Such files have unique names.
             if not replace and self.stat(path):
                 raise AlreadyExistsError(f"{path} already exists.")
             part_size = max(_CHUNK, math.ceil(size / _MOST_PARTS))
             with explained("write", path):
-                obstore.put(*_at(path), spool, chunk_size=part_size, max_concurrency=2)
+                obstore.put(*_at(path), spill_file, chunk_size=part_size, max_concurrency=2)
 
     def promote(self, source: str, target: str) -> None:
         entry = self.stat(source)

@@ -83,7 +83,7 @@ def _side_by_side(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
 def _pictures_may_differ(old: Stats, new: Stats) -> bool:
     """Returns whether the same source file may have given the two sets different pictures."""
     is_copy = "shardwright" in f"{old.input_format} {new.input_format}"
-    other_options = (old.options.get(n) != new.options.get(n) for n in changes.PICTURE_OPTIONS)
+    other_options = (old.options.get(n) != new.options.get(n) for n in changes.IMAGE_OPTIONS)
     return is_copy or any(other_options)
 
 

@@ -21,7 +21,7 @@ from beam_pipeline.sample import tables
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.sample.split_names import TRAIN, split_order
 from beam_pipeline.selection.forecast import Forecast
-from beam_pipeline.sources.findings import Diagnostics, Findings
+from beam_pipeline.sources.scan_result import Diagnostics, ScanResult
 from beam_pipeline.writing.decision import Decision
 from beam_pipeline.writing.shards import Sharding
 from beam_pipeline.writing.update import Update
@@ -55,7 +55,7 @@ class Estimate:
 
     config: Config
     schema: Schema
-    findings: Findings
+    scan_result: ScanResult
     splits: dict[str, Split]
     shards: list[PlannedShards]
     images: int
@@ -75,14 +75,14 @@ class Estimate:
     def take_base_into_account(self, update: Update, foreseen: Counter[str]) -> None:
         old, written = update.base.stats, foreseen.pop(WRITTEN, 0)
         self.changes = changes.summed(foreseen, written, self.schema.classes, old)
-        keeps_pictures = update.reuse.pictures and old.manifest
+        keeps_pictures = update.reuse.images and old.manifest
         self.decoded = self.changes.added + self.changes.changed if keeps_pictures else written
         encoding = _cpu_seconds(self.tried) / self.cores
         self.seconds -= encoding * (1 - self.decoded / self.images)
 
     @property
     def notes(self) -> Diagnostics:
-        return self.findings.diagnostics
+        return self.scan_result.diagnostics
 
     @property
     def bytes_out(self) -> int:
@@ -130,7 +130,7 @@ def estimate(
     made = Estimate(
         config=config,
         schema=schema,
-        findings=decision.findings,
+        scan_result=decision.scan_result,
         splits=splits,
         shards=shards,
         images=images,

@@ -45,7 +45,7 @@ class Peek:
         self._folder = folder
         self._shards = shards
         self._budget = budget
-        self._bytes = sum(shard.frame_bytes for shard in shards)
+        self._bytes = sum(shard.record_bytes for shard in shards)
         self._mean = self._bytes // max(1, sum(shard.count for shard in shards)) + 1
         self._checked: set[str] = set()
 
@@ -82,18 +82,18 @@ class Peek:
         base, ahead = 0, min(_LARGEST_READ, self._mean * expected)
         with contextlib.suppress(_SpentError):
             for shard in self._shards:
-                if offset < base + shard.frame_bytes:
+                if offset < base + shard.record_bytes:
                     path = storage.join(self._folder, shard.path)
                     if path not in self._checked:
                         published.check_older_shard(self._folder, shard)
                         self._checked.add(path)
                     read = functools.partial(_read_counted, path, self._budget)
-                    stream = io.BufferedReader(RangeReader(read, shard.frame_bytes), ahead)
+                    stream = io.BufferedReader(RangeReader(read, shard.record_bytes), ahead)
                     if offset > base:
                         containers.of(path).framing.find(stream, offset - base)
                     for features in published.parse_records(stream, path):
                         yield _Placed(base + stream.tell(), Record(features))
-                base += shard.frame_bytes
+                base += shard.record_bytes
 
 
 def _read_counted(path: str, budget: Budget, start: int, end: int) -> bytes:

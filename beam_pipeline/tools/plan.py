@@ -44,7 +44,7 @@ def as_json(plan: Estimate) -> dict[str, Any]:
     """With the names of `stats.json`, where it has the same."""
     notes = plan.notes
     return {
-        "input_format": "+".join(sorted(plan.findings.metadata.input_formats)),
+        "input_format": "+".join(sorted(plan.scan_result.metadata.input_formats)),
         "found": plan.images + notes.dropped.total(),
         "classes": plan.schema.classes,
         "splits": {name: split.model_dump(mode="json") for name, split in plan.splits.items()},
@@ -63,10 +63,10 @@ def as_json(plan: Estimate) -> dict[str, Any]:
 
 def _found(plan: Estimate) -> Iterator[str]:
     notes, classes = plan.notes, len(plan.schema.classes)
-    formats = " and ".join(sorted(plan.findings.metadata.input_formats))
+    formats = " and ".join(sorted(plan.scan_result.metadata.input_formats))
     labels = f"in {counted(classes, 'class', 'classes')}" if classes else "with no labels"
     yield f"Format: {formats}, in {' and '.join(plan.config.inputs)}"
-    yield from (f"  {each}" for each in plan.findings.metadata.readings)
+    yield from (f"  {each}" for each in plan.scan_result.metadata.readings)
     yield f"Found: {counted(plan.images + notes.dropped.total(), 'image')} {labels}"
     if annotations := [name for name, has in _annotations(plan).items() if has]:
         yield f"Annotations: {', '.join(annotations)}"

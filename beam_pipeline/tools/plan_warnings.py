@@ -39,7 +39,7 @@ def add_warnings(
             for split, size, count, _ in plan.shards
             for _ in range(count)
         ]
-        stats = build_stats(wanted, plan.findings, plan.totals, Duplicates(), shards)
+        stats = build_stats(wanted, plan.scan_result, plan.totals, Duplicates(), shards)
         stats.warnings += update.warnings(spec) if update else ()
         plan.warnings, needed = list(stats.warnings), list(side_files(stats))
         try:

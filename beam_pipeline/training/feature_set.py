@@ -19,7 +19,7 @@ from beam_pipeline.dataset import (
 )
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import FORMAT_VERSION, Feature, FeatureMap, ImageSize, Shard, Stats
-from beam_pipeline.encoding.parts import AddFrames, Part, own_spans
+from beam_pipeline.encoding.parts import AddRecords, Part, own_spans
 from beam_pipeline.writing.manifest import shard_starts
 from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
@@ -34,7 +34,7 @@ def _without_picture(by_key: dict[str, Any]) -> dict[str, Any]:
     return {_STANDARD_KEYS.get(k, k): value for k, value in by_key.items() if k not in _PICTURES}
 
 
-def fill_part(items: Iterable[tuple[ParsedRecord, bytes]], add: AddFrames) -> pa.Table:
+def fill_part(items: Iterable[tuple[ParsedRecord, bytes]], add: AddRecords) -> pa.Table:
     """Makes a record of each source record and its features. The rows hold only their lengths."""
     rows = []
     for record, features in items:

@@ -11,9 +11,9 @@ from beam_pipeline.encoding.annotations.class_masks import PADDING
 from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.selection import class_edits
-from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout.class_names import read_names
+from beam_pipeline.sources.scan_result import SourceMetadata
 from beam_pipeline.stops import StopError, Way
 
 _FLAGS = ("rename_classes", "keep_classes", "drop_classes")

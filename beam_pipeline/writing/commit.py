@@ -148,7 +148,7 @@ def _written_alike(output: str, files: list[StagedFile], present: dict[str, Entr
     if not storage.backend(output).versions_follow_bytes:
         return set()
     alike = [f for f in files if f.name in present and present[f.name].size == f.size]
-    verdicts = storage.overlapped(lambda file: is_published(output, file), alike)
+    verdicts = storage.parallel_map(lambda file: is_published(output, file), alike)
     return {file.name for file, is_same in zip(alike, verdicts, strict=True) if is_same}
 
 
@@ -181,7 +181,7 @@ def _finish(output: str, commit: Commit) -> bool:
             _place(output, file, taken=file.name in present)
 
     try:
-        list(storage.overlapped(place, (f for f in commit.files if f.name != layout.STATS)))
+        list(storage.parallel_map(place, (f for f in commit.files if f.name != layout.STATS)))
         place(next(file for file in commit.files if file.name == layout.STATS))
     except NotFoundError:
         raise
@@ -215,7 +215,7 @@ def _clear(output: str, commit: Commit) -> dict[str, Entry]:
 
     if layout.STATS in old:
         delete(layout.STATS)
-    list(storage.overlapped(delete, old.keys() - {layout.STATS}))
+    list(storage.parallel_map(delete, old.keys() - {layout.STATS}))
     for folder in {name.partition("/")[0] for name in old if "/" in name}:
         storage.prune(storage.join(output, folder))
     return {name: entry for name, entry in present.items() if name not in old}
@@ -269,7 +269,7 @@ def _warning_of_leftovers() -> Iterator[None]:
 def _delete_folder(folder: str) -> bool:
     """Whether it held any file."""
     paths = [storage.join(folder, entry.name) for entry in storage.walk(folder)]
-    list(storage.overlapped(storage.delete, paths))
+    list(storage.parallel_map(storage.delete, paths))
     storage.prune(folder)
     return bool(paths)
 

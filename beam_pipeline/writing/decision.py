@@ -17,8 +17,8 @@ from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
 from beam_pipeline.selection.size_sampler import SizeSampler
 from beam_pipeline.selection.units import SelectedCounts
-from beam_pipeline.sources.findings import Diagnostics, Findings
 from beam_pipeline.sources.joining.warnings import of_reading
+from beam_pipeline.sources.scan_result import Diagnostics, ScanResult
 from beam_pipeline.writing import questions, settle, validation
 from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.update import Update
@@ -51,30 +51,30 @@ class Measures:
 class Decision(NamedTuple):
     wanted: WantedDataset
     update: Update | None
-    findings: Findings
+    scan_result: ScanResult
     measures: Measures
     settled: settle.Settled
     classes_as_read: set[str]
 
     def ask(self) -> None:
         """Raises the first stop that shows before any image is encoded."""
-        schema, findings = self.wanted.spec.schema, self.findings
-        settle.ask(self.settled, self.measures.survey, self.classes_as_read, schema, findings)
-        questions.ask_before_encoding(self.wanted, findings)
+        schema, scan_result = self.wanted.spec.schema, self.scan_result
+        settle.ask(self.settled, self.measures.survey, self.classes_as_read, schema, scan_result)
+        questions.ask_before_encoding(self.wanted, scan_result)
 
     def announce(self) -> None:
         """Says what was found, and raises DataError if --strict forbids going on."""
         found = self.wanted.counts.images + self.wanted.counts.dropped.total()
-        formats = " and ".join(sorted(self.findings.metadata.input_formats)) or "samples"
+        formats = " and ".join(sorted(self.scan_result.metadata.input_formats)) or "samples"
         classes = len(self.wanted.spec.schema.classes)
         _log.info("Found %s images and %d classes (%s).", f"{found:,}", classes, formats)
-        validation.refuse_warnings(of_reading(self.findings.diagnostics), self.wanted.options)
+        validation.refuse_warnings(of_reading(self.scan_result.diagnostics), self.wanted.options)
 
 
 def decide(
     views: tuple[SelectionOptions, EncodeOptions, WriteOptions],
     stats: SampleStats,
-    findings: Findings,
+    scan_result: ScanResult,
     measures: Measures,
     base: Base | None,
     edits: ClassEdits | None,
@@ -82,14 +82,14 @@ def decide(
 ) -> Decision:
     selection, stored, options = views
     old, counts = base.stats if base else None, measures.counts
-    findings.add(Diagnostics(dropped=counts.dropped))
+    scan_result.add(Diagnostics(dropped=counts.dropped))
     if edits:
-        seen = {*stats.classes_as_read, *findings.metadata.declared_classes}
-        findings.add(Diagnostics(warnings=set(class_edits.warnings(seen, edits))))
-    schema = decide_schema(stats, findings, selection, old, edits)
+        seen = {*stats.classes_as_read, *scan_result.metadata.declared_classes}
+        scan_result.add(Diagnostics(warnings=set(class_edits.warnings(seen, edits))))
+    schema = decide_schema(stats, scan_result, selection, old, edits)
     checks.check_input(stats, selection)
-    checks.check_findings(stats, findings, selection)
-    settled = settle.settle(options, stored, measures.survey, schema, findings, old)
+    checks.check_notices(stats, scan_result, selection)
+    settled = settle.settle(options, stored, measures.survey, schema, scan_result, old)
     wanted = WantedDataset(
         options=settled.options,
         spec=EncodeSpec.of(settled.stored, schema, counts.images, options.unpacked),
@@ -100,4 +100,4 @@ def decide(
     )
     update = Update.of(base, wanted) if base else None
     counts.copied = update.copied if update else 0
-    return Decision(wanted, update, findings, measures, settled, stats.classes_as_read)
+    return Decision(wanted, update, scan_result, measures, settled, stats.classes_as_read)

@@ -152,7 +152,7 @@ class WantedDataset:
         return any(list(getattr(schema, name)) != getattr(stats, name) for name in names)
 
 
-def deal(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
+def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Divides selected rows, or a candidate's, among buckets for `count_same`."""
     return tables.by_hash(manifest.without(rows, OLD), rows["id"], lineage.bucket_count(2 * images))
 
@@ -179,7 +179,7 @@ def count_same(bucket: Iterable[pa.Table], wanted: WantedDataset) -> int:
     rows = _with_masks_read(rows, old, wanted.spec)
     # An input that has no checksums was made without a transform, so its hashes say all.
     has_checksums = tables.is_known(manifest.riding_along(rows, STORED)["picture_checksums"])
-    is_other = ~lineage.is_as_it_was(rows) | (lineage.has_other_pictures(rows) & has_checksums)
+    is_other = ~lineage.is_as_it_was(rows) | (lineage.has_other_images(rows) & has_checksums)
     # Where the old row says too little of its mask, or of its source, only the record can tell.
     is_doubtful = tables.mask(rows["has_class_mask"]) & ~tables.is_known(old["mask_digest"])
     is_doubtful |= ~tables.is_known(old["source"])
@@ -194,7 +194,7 @@ def _with_masks_read(rows: pa.Table, old: pa.Table, spec: EncodeSpec) -> pa.Tabl
     is_touched = tables.mask(rows["has_class_mask"]) & tables.is_known(old["mask_digest"])
     is_touched &= ~tables.are_equal(rows[digest], old[digest])
     read = functools.partial(read_mask_digest, options=spec.fetching)
-    now = pa.array(storage.overlapped(read, to_samples(rows.filter(is_touched))), pa.string())
+    now = pa.array(storage.parallel_map(read, to_samples(rows.filter(is_touched))), pa.string())
     is_touched[is_touched] = tables.are_equal(now, old["mask_digest"].filter(is_touched))
     return tables.set_where(rows, is_touched, annotations_digest=old[digest])
 

@@ -68,7 +68,7 @@ def _tables(transaction: Transaction, plan: ManifestPlan) -> Iterator[pa.Table]:
     offsets = list(plan.offsets)
     for first in range(0, len(plan.parts), _PARTS_AT_ONCE):
         parts = plan.parts[first : first + _PARTS_AT_ONCE]
-        read = storage.overlapped if storage.is_remote(transaction.output) else map
+        read = storage.parallel_map if storage.is_remote(transaction.output) else map
         with transaction.watching_for_conflict():
             rows = tables.concat(read(Part.read_rows, parts))
         lengths, places = spans.lengths(rows, len(parts[0].spans)), []

@@ -44,7 +44,7 @@ def check(
     elif len(remaining) < len(last.files):
         return "to_do"
     else:
-        checksums = storage.overlapped(lambda file: is_published(output, file), remaining)
+        checksums = storage.parallel_map(lambda file: is_published(output, file), remaining)
         return "up_to_date" if not overwrite or all(checksums) else "to_replace"
     if not overwrite and not is_base:
         raise OutputError(refusal)

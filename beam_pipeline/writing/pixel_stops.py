@@ -16,7 +16,7 @@ from beam_pipeline.stops import StopError, Way
 _LOWEST_SHADE, _MOST_SHADES = 28, 16
 
 
-class ImageFindings(NamedTuple):
+class DecoderNotices(NamedTuple):
     """What the decoder noticed in a number of images. The names are those in `raster`."""
 
     images: int
@@ -32,12 +32,12 @@ class ImageFindings(NamedTuple):
 
 def ask_about_images(totals: WriteStats, images: int, options: WriteOptions) -> None:
     """Raises a stop if the decoder's findings in this many images show a wrong result."""
-    error = stop_for_images(ImageFindings(images, totals.section(FOUND), totals.found_in), options)
+    error = stop_for_images(DecoderNotices(images, totals.section(FOUND), totals.found_in), options)
     if error:
         raise error
 
 
-def stop_for_images(found: ImageFindings, options: WriteOptions) -> StopError | None:
+def stop_for_images(found: DecoderNotices, options: WriteOptions) -> StopError | None:
     return (
         _bands_stop(found, options)
         or _alpha_stop(found, options)
@@ -52,20 +52,20 @@ def _are_many(count: int, total: int) -> bool:
     return 2 * count > total or (count > 10 and 4 * count > total)
 
 
-def _numbered(found: ImageFindings, prefix: str) -> Counter[int]:
+def _numbered(found: DecoderNotices, prefix: str) -> Counter[int]:
     """Returns the counts of the findings that end in a number, by that number."""
     names = [name for name in found.counts if name.startswith(prefix) and found.counts[name]]
     return Counter({int(name.removeprefix(prefix)): found.counts[name] for name in names})
 
 
-def _with_range(ways: list[Way], found: ImageFindings, options: WriteOptions) -> list[Way]:
+def _with_range(ways: list[Way], found: DecoderNotices, options: WriteOptions) -> list[Way]:
     """Adds `--value_range auto` to each way, where the run would otherwise stop for that next."""
     if not _range_stop(found, options):
         return ways
     return [Way(meaning, {**flags, "value_range": "auto"}) for meaning, flags in ways]
 
 
-def _bands_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+def _bands_stop(found: DecoderNotices, options: WriteOptions) -> StopError | None:
     by_bands = _numbered(found, raster.BANDS)
     if not by_bands:
         return None
@@ -87,7 +87,7 @@ def _bands_stop(found: ImageFindings, options: WriteOptions) -> StopError | None
     )
 
 
-def _alpha_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+def _alpha_stop(found: DecoderNotices, options: WriteOptions) -> StopError | None:
     by_bands = _numbered(found, f"{raster.ALPHA_LIKE_DATA}/")
     if "transparency" in options.accept or not _are_many(
         by_bands.total(), found.counts[raster.ALPHA]
@@ -110,7 +110,7 @@ def _alpha_stop(found: ImageFindings, options: WriteOptions) -> StopError | None
     )
 
 
-def _pages_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+def _pages_stop(found: DecoderNotices, options: WriteOptions) -> StopError | None:
     count = found.counts[raster.MORE_PAGES]
     if "first_page" in options.accept or 10 * count <= found.images:
         return None
@@ -123,7 +123,7 @@ def _pages_stop(found: ImageFindings, options: WriteOptions) -> StopError | None
     )
 
 
-def _range_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+def _range_stop(found: DecoderNotices, options: WriteOptions) -> StopError | None:
     deep, narrow = found.counts[raster.DEEP], found.counts[raster.NARROW]
     # A few such files among ordinary photos do not make it a set of scans.
     are_strays = narrow <= 10 and 4 * narrow <= found.images
@@ -156,7 +156,7 @@ def _range_stop(found: ImageFindings, options: WriteOptions) -> StopError | None
     return stops.stop(seen, *ways, advice=advice)
 
 
-def _clipping_stop(found: ImageFindings, options: WriteOptions) -> StopError | None:
+def _clipping_stop(found: DecoderNotices, options: WriteOptions) -> StopError | None:
     count, deep = found.counts[raster.CLIPPED], found.counts[raster.DEEP]
     if "clipped_values" in options.accept or not _are_many(count, deep):
         return None

@@ -10,8 +10,8 @@ from beam_pipeline.dataset import keys, manifest
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.selection import removals
-from beam_pipeline.sources.findings import Findings
 from beam_pipeline.sources.layout import roles
+from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing.identity import WantedDataset
 
 _KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
@@ -20,19 +20,19 @@ _NO_CLASS = re.compile("(?i)(jpeg)?(images?|imgs?)|masks|annotations")
 _NAMES_SHOWN = 5
 
 
-def ask_before_encoding(wanted: WantedDataset, findings: Findings) -> None:
+def ask_before_encoding(wanted: WantedDataset, scan_result: ScanResult) -> None:
     """Raises the first stop that shows before any image is read."""
     options, classes, base = wanted.options, wanted.spec.schema.classes, wanted.base
     if base:
-        removals.check_removals(findings.diagnostics, base.stats, options)
+        removals.check_removals(scan_result.diagnostics, base.stats, options)
     # A class that the base has, or that --class_names lists, is one that the user means.
     if options.recorded["class_names"]:
         return
     new_classes = set(classes) - set(base.stats.classes if base else ())
     is_guessed = options.input_format == "auto" and not options.recorded["label_pattern"]
-    if is_guessed and findings.metadata.input_formats == {"folders"}:
+    if is_guessed and scan_result.metadata.input_formats == {"folders"}:
         _check_class_folders(sorted(new_classes), len(classes), options)
-    if findings.metadata.input_formats != {"shardwright"}:
+    if scan_result.metadata.input_formats != {"shardwright"}:
         _check_spellings(classes, new_classes, options)
         _check_placeholders(new_classes, options)
 

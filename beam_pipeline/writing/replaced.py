@@ -25,11 +25,11 @@ def old_rows(folder: str, old: Stats) -> Iterator[tuple[int, pa.Table]]:
     """Deals as many as can be read: damage may be the very reason for the run."""
     with contextlib.suppress(DataError, NotFoundError):
         for rows in manifest_files.read_manifest(folder, old, [*_COMPARED, "status"]):
-            for bucket, share in deal(rows.filter(manifest.is_written(rows)), old):
+            for bucket, share in partition(rows.filter(manifest.is_written(rows)), old):
                 yield bucket, lineage.as_old(share)
 
 
-def deal(written: pa.Table, old: Stats) -> Iterator[tuple[int, pa.Table]]:
+def partition(written: pa.Table, old: Stats) -> Iterator[tuple[int, pa.Table]]:
     """Divides rows among buckets by their bytes, so that a renamed image meets its old row."""
     rows = written.select(_COMPARED).append_column("status", pa.repeat(WRITTEN, len(written)))
     # Kaggle's records have no hashes.

@@ -64,7 +64,7 @@ class Workload:
             return ByteEstimate(0, most, most)
         if self.update and context.copied:
             old = self.update.base.stats
-            each = sum(shard.frame_bytes for shard in old.shards) / old.counts.written
+            each = sum(shard.record_bytes for shard in old.shards) / old.counts.written
             return ByteEstimate(0.8, 1, 1.25).times(each * context.images)
         likely, error = trials.total_bytes(
             trials.run_trials(self.sampler, context.spec, self.cores)
@@ -99,7 +99,7 @@ def _check_output(transaction: Transaction, work: Workload) -> None:
     shards = built if work.options.append else 1
     records = work.record_bytes(free + reusable)
     # Parts may only point at the records of an input that is a data set.
-    parts = 0 if work.sampler.has_stored_pictures else built
+    parts = 0 if work.sampler.has_stored_images else built
     needed, room = records.times(parts + shards), free + reusable
     if room < records.most * (built + shards) and others:
         room += sum(others.values())

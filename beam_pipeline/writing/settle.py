@@ -19,7 +19,7 @@ from beam_pipeline.encoding.survey import Survey
 from beam_pipeline.errors import UsageError
 from beam_pipeline.sample import masks
 from beam_pipeline.sample.schema import Schema
-from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing import class_stops, pixel_stops
 from beam_pipeline.writing.overwrite import readable_stats
 
@@ -42,7 +42,7 @@ def settle(
     stored: EncodeOptions,
     sample: Survey,
     schema: Schema,
-    findings: Findings,
+    scan_result: ScanResult,
     base: Stats | None,
 ) -> Settled:
     """Returns the options with `--value_range auto` and the values of binary masks filled in."""
@@ -58,7 +58,9 @@ def settle(
             stored = stored._replace(value_range=value_range)
             recorded["value_range"] = list(value_range)
     # In the masks of a data set of ours, 255 may be padding already.
-    may_be_binary = not stored.mask_values and "shardwright" not in findings.metadata.input_formats
+    may_be_binary = (
+        not stored.mask_values and "shardwright" not in scan_result.metadata.input_formats
+    )
     if may_be_binary and survey.has_binary_masks(sample, stored, fetching):
         _log.info("The class masks are black and white, so white becomes class 1.")
         stored = stored._replace(mask_values=mask_kinds.BINARY)
@@ -88,19 +90,19 @@ def _is_misread(
         return False
     if survey.RASTER_FORMATS.isdisjoint(old.sources.formats) and not old.rejects:
         return False
-    found = survey.count_findings(survey.look_at_images(sample, stored, fetching))
-    findings = pixel_stops.ImageFindings(len(sample.images), found, examples={})
-    stop = pixel_stops.stop_for_images(findings, options._replace(accept=()))
+    found = survey.count_notices(survey.look_at_images(sample, stored, fetching))
+    scan_result = pixel_stops.DecoderNotices(len(sample.images), found, examples={})
+    stop = pixel_stops.stop_for_images(scan_result, options._replace(accept=()))
     return bool(stop or found[raster.PACKED])
 
 
 def ask(
-    settled: Settled, sample: Survey, seen: set[str], schema: Schema, findings: Findings
+    settled: Settled, sample: Survey, seen: set[str], schema: Schema, scan_result: ScanResult
 ) -> None:
     """Raises the stops about classes and masks. `seen` are the classes before their edits."""
     options, old = settled.options, settled.old
     if schema.class_edits and seen:
-        names = {*seen, *findings.metadata.declared_classes}
+        names = {*seen, *scan_result.metadata.declared_classes}
         class_stops.ask_about_misspellings(names, schema.class_edits, options, old)
     if options.recorded["mask_values"] and not sample.masked:
         raise UsageError("--mask_values does nothing without --class_masks. Add that.")
@@ -108,7 +110,7 @@ def ask(
     if all(masks.is_panoptic(each.objects) for each in to_samples(sample.masked)):
         return
     base = old if options.base else None
-    class_stops.ask_about_mask_numbers(seen, findings.metadata, schema, options, base)
+    class_stops.ask_about_mask_numbers(seen, scan_result.metadata, schema, options, base)
     # An older data set was never asked about its masks, and could pass for up to date.
     is_kept = base or not options.overwrite
     if (

@@ -95,7 +95,7 @@ def _runs(pieces: Iterable[_Piece], keep: Mapping[str, Shard]) -> list[_Run]:
     runs: list[_Run] = []
     for path, group in itertools.groupby(pieces, lambda piece: piece.span.path):
         run = _Run(list(group), keep.get(path))
-        if run.same_as and run.bytes == run.same_as.frame_bytes:
+        if run.same_as and run.bytes == run.same_as.record_bytes:
             runs.append(run)
         elif runs and not runs[-1].same_as:
             runs[-1].pieces.extend(run.pieces)
@@ -109,7 +109,7 @@ def _shard_counts(runs: list[_Run], sharding: Sharding, keep: Mapping[str, Shard
         return [sharding.shard_count(runs[0].bytes, runs[0].records)]
     # The mean would fall with each small shard that is appended.
     usual = max(
-        s.frame_bytes for s in keep.values() if (s.split, s.size) == (kept.split, kept.size)
+        s.record_bytes for s in keep.values() if (s.split, s.size) == (kept.split, kept.size)
     )
     counts = [min(run.records, max(1, round(run.bytes / usual))) for run in runs]
     missing = -sum(counts) % sharding.hosts
@@ -128,7 +128,7 @@ def _cut(run: _Run, shards: int, size: int) -> Iterator[tuple[int, list[Span]]]:
         return part.read_lengths(size)[first : first + span.records]
 
     counts, sizes = [span.records for span in spans], [span.length for span in spans]
-    found = cuts.plan_cuts(counts, sizes, shards, lambda at: storage.overlapped(lengths_in, at))
+    found = cuts.plan_cuts(counts, sizes, shards, lambda at: storage.parallel_map(lengths_in, at))
     starts = [0, *itertools.accumulate(sizes)]
     for first, last in itertools.pairwise(found):
         yield last.records - first.records, _slice(spans, starts, first.offset, last.offset)

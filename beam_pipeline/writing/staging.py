@@ -96,7 +96,7 @@ def _readers(spans: list[Span]) -> Iterator[tuple[Span, _Read]]:
 
     for is_short, group in itertools.groupby(spans, _is_short):
         if is_short:
-            yield from storage.overlapped(read_ahead, group)
+            yield from storage.parallel_map(read_ahead, group)
         else:
             yield from ((span, functools.partial(read, span)) for span in group)
 

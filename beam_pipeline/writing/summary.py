@@ -23,27 +23,27 @@ from beam_pipeline.encoding.image import moments
 from beam_pipeline.encoding.spec import EncodeSpec, library_versions
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.sample.split_names import TEST, VALIDATION, split_order
-from beam_pipeline.sources.findings import Findings
+from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.warnings import find_warnings
 
 
 def build_stats(
     wanted: WantedDataset,
-    findings: Findings,
+    scan_result: ScanResult,
     totals: WriteStats,
     duplicates: Duplicates,
     shards: list[Shard],
 ) -> Stats:
     stored, schema = wanted.spec.options, wanted.spec.schema
-    options, diagnostics = wanted.options, findings.diagnostics
+    options, diagnostics = wanted.options, scan_result.diagnostics
     rejects, drops = totals.section("reject"), diagnostics.dropped + totals.section("drop")
     names = sorted({shard.split for shard in shards}, key=split_order)
     splits = {name: totals.split(name, schema.classes) for name in names}
     stats = Stats(
         container=stored.container,
         layout=stored.layout,
-        input_format="+".join(sorted(findings.metadata.input_formats)),
+        input_format="+".join(sorted(scan_result.metadata.input_formats)),
         image_format=stored.stored_format,
         channels=stored.channels,
         classes=list(schema.classes),

@@ -34,7 +34,7 @@ class Update:
     def of(cls, base: Base, wanted: WantedDataset) -> Self:
         old, options, spec, counts = base.stats, wanted.options, wanted.spec, wanted.counts
         other = _other_options(options, old, spec)
-        pictures = other.isdisjoint(changes.PICTURE_OPTIONS) and (
+        pictures = other.isdisjoint(changes.IMAGE_OPTIONS) and (
             old.image_format == spec.options.stored_format
             and old.sizes.keys() >= set(spec.options.size_names)
             and not wanted.is_misread
@@ -42,7 +42,7 @@ class Update:
         records = pictures and other.isdisjoint(_OF_RECORDS) and _extends(spec, old)
         reuse = Reuse(
             base_digest=hashing.digest(base.folder, base.versions),
-            pictures=pictures,
+            images=pictures,
             records=records,
             rejects=records and other.isdisjoint(_OF_REJECTS) and _has_same_libraries(old),
             last_source_id=max(counts.last_source_id, old.base.last_source_id if old.base else 0),

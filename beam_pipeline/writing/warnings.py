@@ -7,8 +7,8 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.sample.split_names import TEST
-from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.joining.warnings import of_reading
+from beam_pipeline.sources.scan_result import Diagnostics
 from beam_pipeline.writing.pixel_warnings import of_pixels
 
 _KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}

@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 SOURCE, TARGET, FORMAT = sys.argv[1:]
 
 
-class Photos(tfds.core.GeneratorBasedBuilder):
+class ImageFiles(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -28,4 +28,4 @@ class Photos(tfds.core.GeneratorBasedBuilder):
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 settings = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=4)
-Photos(data_dir=TARGET).download_and_prepare(download_config=settings)
+ImageFiles(data_dir=TARGET).download_and_prepare(download_config=settings)

@@ -89,8 +89,8 @@ def test_copies_are_grouped_among_strangers_and_in_a_crowd(seed):
     bits = rng.integers(0, 2, (3000, 256), np.uint8)[origins]
     bits[3000:] ^= rng.random((2200, 256)) < 0.03
     colours = np.zeros((len(bits), 3, 64), np.uint8)
-    prints = near.Prints(np.packbits(bits, axis=1).view("<u2"), colours)
-    assert (near.find_groups(prints, np.ones(len(bits), bool)) == origins).all()
+    perceptual_hashes = near.PerceptualHashes(np.packbits(bits, axis=1).view("<u2"), colours)
+    assert (near.find_groups(perceptual_hashes, np.ones(len(bits), bool)) == origins).all()
 
 
 def test_real_photos_saved_again_are_found_and_no_others(real_data, tmp_path):

@@ -176,7 +176,7 @@ def test_random_damage_to_a_shard_is_read_or_named(made, tmp_path):
         data[rng.choice(telling[-600:] if turn % 2 else telling[:150])] = rng.randrange(256)
         path = str(write(tmp_path / f"{turn}{layout.SUFFIXES[made.name]}", data))
         try:
-            with containers.open_frames(path, shard["frames"]) as stream:
+            with containers.open_records(path, shard["frames"]) as stream:
                 list(container.framing.payloads(stream))
         except (DataError, containers.FramingError):
             refused += 1

@@ -9,9 +9,9 @@ import tifffile
 from beam_pipeline import Config, convert, plan, update
 from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.stops import StopError
-from beam_pipeline.training.data.photos import Photos
+from beam_pipeline.training.data.image_files import ImageFiles
 from beam_pipeline.training.model_folder import ModelCard
-from beam_pipeline.writing.pixel_stops import ImageFindings, stop_for_images
+from beam_pipeline.writing.pixel_stops import DecoderNotices, stop_for_images
 from tests.support.records import by_name, pixels, read_records
 from tests.support.stops import way_with
 
@@ -48,10 +48,10 @@ def stored(folder, name):
         ({"more_pages": 10}, "", None),
     ],
 )
-def test_which_findings_in_a_hundred_images_stop(found, accept, offered):
+def test_which_notices_in_a_hundred_images_stop(found, accept, offered):
     options = Config(input="in", output="out", accept=accept).view(WriteOptions)
     counts = Counter({"high_bits/12": 1, "low_bits/0": 1} | found)
-    error = stop_for_images(ImageFindings(100, counts, {}), options)
+    error = stop_for_images(DecoderNotices(100, counts, {}), options)
     assert offered in error.message if offered else error is None
 
 
@@ -90,7 +90,7 @@ def test_an_update_does_not_keep_what_an_older_decoder_misread(tmp_path, monkeyp
     source = save(tmp_path / "in/a.tif", np.dstack([RAMP * 16] * 3))
     monkeypatch.setattr("beam_pipeline.dataset.migration.has_unchecked_pixels", lambda _: True)
     with monkeypatch.context() as older:
-        older.setattr("beam_pipeline.encoding.image.raster.findings", lambda *_: [])
+        older.setattr("beam_pipeline.encoding.image.raster.notices", lambda *_: [])
         convert(source, tmp_path / "out")
     with pytest.raises(StopError, match="--value_range 0,4095"):
         update(tmp_path / "out")
@@ -100,9 +100,9 @@ def test_loose_images_are_prepared_as_the_converter_prepared_its_own(tmp_path):
     bands = np.stack([RAMP * 0, RAMP * 16, RAMP * 0, RAMP * 0, RAMP[:, ::-1] * 16])
     source = save(tmp_path / "in/a.tif", bands, planarconfig="separate", photometric="minisblack")
     card = ModelCard(kind="classifier", classes=["a"], width=256, height=8, fit="crop")
-    [batch] = Photos(str(source), card, 1, 0, 1).as_numpy_iterator()
+    [batch] = ImageFiles(str(source), card, 1, 0, 1).as_numpy_iterator()
     assert not batch["valid"].any()
 
     card.pictures = {"bands": [5, 2, 1], "value_range": [0, 4080]}
-    [batch] = Photos(str(source), card, 1, 0, 1).as_numpy_iterator()
+    [batch] = ImageFiles(str(source), card, 1, 0, 1).as_numpy_iterator()
     assert np.array_equal(batch["image"][0], np.dstack([RAMP[:, ::-1], RAMP, RAMP * 0]))

@@ -71,7 +71,7 @@ def test_a_change_to_any_field_changes_the_digest_of_its_unit():
     def digest(sample):
         counts = units.SelectedCounts()
         counts.add(rows := to_rows([sample]))
-        [(block, share)] = units.deal(rows, counts, seed=0, append=False)
+        [(block, share)] = units.partition(rows, counts, seed=0, append=False)
         return next(units.make_units(block, [share], counts)).summary.digest
 
     other = {"id": "b", "split": "test", "labels": (), "size": 2, "version": "b", "group": None}

@@ -9,10 +9,10 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset.samples import to_row
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.joining import join
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
+from beam_pipeline.sources.scan_result import Diagnostics
 from tests.support.annotated import (
     BOX_SETS,
     TRUE_BOXES,

@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.listing import FileBatch, ListFiles, ranges
 from beam_pipeline.sources.listing.ranges import NameRange
+from beam_pipeline.sources.scan_result import Diagnostics
 from beam_pipeline.sources.tasks import Task
 from tests.support.images import draw_folders
 

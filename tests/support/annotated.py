@@ -16,10 +16,10 @@ from beam_pipeline.selection import checks
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
-from beam_pipeline.sources.findings import Finding, Findings
 from beam_pipeline.sources.joining import join
 from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.listing.inventory import Inventories, Inventory
+from beam_pipeline.sources.scan_result import ScanNote, ScanResult
 from tests.support.images import encoded, photo, write
 
 IMAGE = object()
@@ -50,7 +50,7 @@ def results(options):
     for item in tasks.exhaust(stages.ListInput(options)):
         listed.add(item) if isinstance(item, Inventory) else files.append(item)
     for item in (item for item in files if isinstance(item, index.UnpackedBatch)):
-        for key, share in index.deal(item, listed).items():
+        for key, share in index.partition(item, listed).items():
             buckets[key].append(share)
     files += [item for pair in buckets.items() for item in index.write(*pair, options.unpacked)]
     mount = index.mounted((i for i in files if isinstance(i, index.Indexed)), options.unpacked)
@@ -66,32 +66,32 @@ def results(options):
 
 
 def read(source, output="/nowhere/records", **options):
-    """The samples by id, and the findings. A dict stands in for the graph's shuffle."""
+    """The samples by id, and the scan result. A dict stands in for the graph's shuffle."""
     options = Config(input=source, output=output, **options).view(SourceOptions)
-    complete, by_key, samples, findings = [], defaultdict(list), {}, Findings()
+    complete, by_key, samples, scan_result = [], defaultdict(list), {}, ScanResult()
     for item in results(options):
         (by_key[item.key] if hasattr(item, "key") else complete).append(item)
     listed = (to_samples(item) if isinstance(item, pa.Table) else [item] for item in complete)
     joined = [
-        row for each in by_key.values() for row in join.join(each, options, findings.diagnostics)
+        row for each in by_key.values() for row in join.join(each, options, scan_result.diagnostics)
     ]
     for item in itertools.chain(*listed, to_samples(manifest.from_dicts(joined))):
-        if isinstance(item, Finding):
-            findings.add(item)
+        if isinstance(item, ScanNote):
+            scan_result.add(item)
         else:
             assert samples.setdefault(item.id, item) is item, f"{item.id} came twice"
-    return dict(sorted(samples.items())), findings
+    return dict(sorted(samples.items())), scan_result
 
 
 def checked(source, output="/nowhere/records", **options):
     """Like `read`, but raises the stops that a run raises before it reads any image."""
-    samples, findings = read(source, output, **options)
+    samples, scan_result = read(source, output, **options)
     stats = SampleStats()
     if samples:
         stats.add(to_rows(list(samples.values())))
     view = Config(input=source, output=output, **options).view(SelectionOptions)
-    checks.check_findings(stats, findings, view)
-    return samples, findings
+    checks.check_notices(stats, scan_result, view)
+    return samples, scan_result
 
 
 def shown(samples, field):

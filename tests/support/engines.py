@@ -75,13 +75,13 @@ if __name__ == "__main__":
     import grpc._server
 
     from beam_pipeline.cli import console, run
-    from beam_pipeline.pipeline import receipts
+    from beam_pipeline.pipeline import progress_markers
 
     bind = grpc._server._Server.add_insecure_port
     grpc._server._Server.add_insecure_port = lambda server, address: bind(
         server, address.replace("[::]", "127.0.0.1")
     )
     # These runs are too short for the usual pace.
-    receipts._SECONDS_BETWEEN_LOOKS, receipts._SHARE_OF_TIME = 0.02, 1
+    progress_markers._SECONDS_BETWEEN_LOOKS, progress_markers._SHARE_OF_TIME = 0.02, 1
     console._Reporter.show_progress = lambda _, done, total: print(f"Progress: {done} of {total}")
     run()

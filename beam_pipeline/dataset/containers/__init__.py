@@ -110,8 +110,8 @@ def read(path: str, start: int, end: int, version: str = "", files: Any = storag
         raise damaged_shard(path, str(error)) from None
 
 
-def open_frames(path: str, length: int, version: str = "") -> IO[bytes]:
-    """`length` is `Shard.frame_bytes`."""
+def open_records(path: str, length: int, version: str = "") -> IO[bytes]:
+    """`length` is `Shard.record_bytes`."""
     frames = RangeReader(functools.partial(read, path, version=version), length)
     return io.BufferedReader(frames, _CHUNK if storage.is_remote(path) else 2**20)
 

@@ -59,8 +59,8 @@ def _guarded(
         raise RejectedError("bad_class_mask", f"{file.uri} is not a PNG, GIF, TIFF or BMP")
     try:
         image = pillow.guarded(lambda: _opened(data, str(name), options), options.max_pixels)
-        with budget.Loan(options.max_pixels) as loan, contextlib.closing(image):
-            loan.set(image.width * image.height)
+        with budget.MemoryReservation(options.max_pixels) as reservation, contextlib.closing(image):
+            reservation.set(image.width * image.height)
             return pillow.guarded(lambda: colour.in_bands(_levels(image), read), options.max_pixels)
     except MemoryError:
         raise

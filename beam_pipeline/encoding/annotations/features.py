@@ -55,7 +55,7 @@ def annotation_features(
     return features, {key: count for key, count in counts.items() if count}
 
 
-def carried_features(
+def passthrough_features(
     sample: Sample, records: Sequence[Record], sizes: list[Geometry], spec: EncodeSpec
 ) -> tuple[list[dict[str, Any]], dict[str, int]]:
     """The same, where each size's picture is kept from a record, and so its annotations' places."""

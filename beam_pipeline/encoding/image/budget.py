@@ -35,7 +35,7 @@ class PixelBudget:
 lender: Lender = PixelBudget()
 
 
-class Loan:
+class MemoryReservation:
     """One image's share of `limit` pixels, until the block ends."""
 
     def __init__(self, limit: int) -> None:

@@ -39,7 +39,7 @@ class DecodedImage:
     copy: bytes | None = None
     repairs: list[str] = field(default_factory=list)
     # What could make `pixels` a wrong image, by the names in `raster`.
-    findings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     # The file's own values, if `pixels` lack some of their bits or bands.
     full_depth: Raster | None = None
 
@@ -135,7 +135,7 @@ def _decode_other(
             # Not within `guarded`, whose lock the holder of the pixels may need.
             admit(Size(*image.size), len(image.getbands()), 2 if is_deep_png else 1)
             picture = pillow.guarded(lambda: _load(image, data, name, options), options.max_pixels)
-    picture.findings += file.findings
+    picture.notices += file.notices
     return picture
 
 
@@ -167,7 +167,7 @@ def _from_raster(
 ) -> DecodedImage:
     image = raster.to_eight_bits(values, options.fixed_range)
     picture = _from_image(image, name, orientation, profile, options)
-    picture.findings = raster.findings(values, options.fixed_range)
+    picture.notices = raster.notices(values, options.fixed_range)
     if values.is_deep or not values.has_colours:
         picture.mode = f"{values.values.dtype.name}x{values.bands}"
         picture.full_depth = values

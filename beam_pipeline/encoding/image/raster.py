@@ -164,17 +164,17 @@ def usual_range(values: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def findings(raster: Raster, value_range: tuple[float, float] | None) -> list[str]:
+def notices(raster: Raster, value_range: tuple[float, float] | None) -> list[str]:
     """Returns the names of what could make the 8-bit image a wrong one."""
     found = []
     if not raster.has_colours:
         found.append(f"{BANDS}{raster.bands}")
     if raster.is_deep:
-        found += _depth_findings(raster, value_range)
+        found += _depth_notices(raster, value_range)
     return found
 
 
-def _depth_findings(raster: Raster, value_range: tuple[float, float] | None) -> list[str]:
+def _depth_notices(raster: Raster, value_range: tuple[float, float] | None) -> list[str]:
     values = sampled_values(raster)
     if not values.any():
         return []
@@ -197,7 +197,7 @@ def _bits_for(value: float) -> int:
     return math.ceil(max(0, value)).bit_length()
 
 
-def alpha_findings(raster: Raster) -> list[str]:
+def alpha_notices(raster: Raster) -> list[str]:
     """Returns the findings about an alpha band.
 
     Where an image with real transparency is visible at all, it is mostly opaque, or else evenly

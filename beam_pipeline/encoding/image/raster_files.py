@@ -37,7 +37,7 @@ class RasterFile(NamedTuple):
 
     # This is None if Pillow reads the file without loss.
     raster: Raster | None = None
-    findings: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
     orientation: int = 1
     icc_profile: bytes | None = None
 
@@ -113,9 +113,9 @@ def _read_tiff(data: bytes, bands: tuple[int, ...], admit: Admit) -> RasterFile:
         has_more_pages = _has_more_pages(file)
         is_stack = has_more_pages and page.samplesperpixel == 1 and file.series[0].ndim == 3
         pages_are_bands = is_stack and bool(bands or _has_bands_last(file.series[0]))
-        findings = [raster.MORE_PAGES] if has_more_pages and not pages_are_bands else []
+        notices = [raster.MORE_PAGES] if has_more_pages and not pages_are_bands else []
         if _suits_pillow(page, bands) and not pages_are_bands:
-            return RasterFile(findings=tuple(findings))
+            return RasterFile(notices=tuple(notices))
         if page.dtype is None or page.dtype.kind not in "uif":
             raise ValueError("its type of values is unsupported")
         if pages_are_bands:
@@ -123,13 +123,13 @@ def _read_tiff(data: bytes, bands: tuple[int, ...], admit: Admit) -> RasterFile:
         else:
             values = _page_values(page, admit)
         image = _tiff_raster(values, page, bands)
-        findings += raster.alpha_findings(image)
+        notices += raster.alpha_notices(image)
         if 8 < page.bitspersample < 16:
-            findings.append(raster.PACKED)
+            notices.append(raster.PACKED)
         orientation = page.tags.valueof("Orientation", 1)
         return RasterFile(
             raster=image,
-            findings=tuple(findings),
+            notices=tuple(notices),
             orientation=int(orientation) if orientation in range(1, 9) else 1,
             icc_profile=page.tags.valueof("InterColorProfile"),
         )

@@ -20,7 +20,7 @@ from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import commits, layout
 from beam_pipeline.errors import DataError, DeniedError, StorageError, UsageError
 from beam_pipeline.selection.base import read_base_stats
-from beam_pipeline.sources.containers.archives import finding
+from beam_pipeline.sources.containers.archives import discovery
 from beam_pipeline.storage import credentials
 from beam_pipeline.writing import identity, overwrite
 
@@ -161,5 +161,7 @@ def _beam_folders(options: PipelineOptions) -> dict[str, str]:
 
 
 def _check_exists(flag: str, path: str) -> None:
-    if not (storage.stat(path) or any(storage.children(path, 1)) or finding.archive_at(path, None)):
+    if not (
+        storage.stat(path) or any(storage.children(path, 1)) or discovery.archive_at(path, None)
+    ):
         raise DataError(f"There is nothing at {path}.\nCheck the spelling of --{flag}.")

@@ -24,11 +24,11 @@ from beam_pipeline.dataset.stats import Stats, sides_of
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, tables
 from beam_pipeline.sample.split_names import TRAIN
-from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.columns.objects import stored_objects
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.scan_result import SourceMetadata
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import Entry
@@ -102,7 +102,7 @@ class _ReadRows(Task):
         """Returns a new row for each. The old one rides along if its pictures can be kept."""
         stats, sizes = self.stats, self._kept_sizes
         is_annotated = tables.is_known(published_rows["stored_annotations_digest"]).any()
-        each = storage.overlapped if is_annotated and storage.is_remote(self.folder) else map
+        each = storage.parallel_map if is_annotated and storage.is_remote(self.folder) else map
         rows = to_rows(list(each(self._sample, tables.dicts(published_rows.select(_READ)))))
         if not sizes:
             return rows
@@ -122,7 +122,7 @@ class _ReadRows(Task):
     @functools.cached_property
     def _kept_sizes(self) -> Sequence[str]:
         """Empty unless the options ask for the pictures just as they are."""
-        wanted, stats, made = self.options.pictures, self.stats, self.stats.options
+        wanted, stats, made = self.options.images, self.stats, self.stats.options
         is_exact = made.get("fit") in ("crop", "pad", "stretch")
         is_same = (
             not wanted.transform
@@ -149,7 +149,7 @@ class _ReadRows(Task):
                 raise published.damaged_shard(
                     path, "it has another size" if entry else "it is missing"
                 )
-            if not (self.options.is_glance or published.is_sound(self.folder, shards[name])):
+            if not (self.options.is_preview or published.is_sound(self.folder, shards[name])):
                 raise published.damaged_shard(path, "it does not match its checksum")
             return entry
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources.findings import Diagnostics, Finding
 from beam_pipeline.sources.formats.parsing import delimited, fields
 from beam_pipeline.sources.formats.parsing.delimited import Dialect
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import Diagnostics, ScanNote
 
 _BOX_FIX = (
     "A box is LABEL,xmin,ymin,,,xmax,ymax,, or a label and four corners. "
@@ -20,7 +20,7 @@ _BOX_FIX = (
 
 def read(
     file: TextFile, dialect: Dialect, options: SourceOptions
-) -> Iterator[AnnotationRow | Finding]:
+) -> Iterator[AnnotationRow | ScanNote]:
     unassigned = False
     for line, cells in delimited.rows(file, dialect):
         unassigned |= cells[0].lower() == "unassigned"
@@ -34,8 +34,8 @@ def read(
                 yield row._replace(objects=(_instance(rest, dialect, options),))
             else:
                 yield row
-        except Fault as fault:
-            raise fault.at(file.path, line) from None
+        except ParseError as parse_error:
+            raise parse_error.at(file.path, line) from None
     if unassigned and not options.splits:
         advice = "Divide them with --splits train:0.8,validation:0.1,test:0.1."
         yield Diagnostics(warnings={f"UNASSIGNED images went to train. {advice}"})
@@ -50,7 +50,9 @@ def _parts(cells: list[str]) -> tuple[str | None, str, list[str]]:
     if any(map(delimited.names_image, cells[2:])) and not any(
         map(delimited.names_image, cells[:2])
     ):
-        raise Fault("its image is in neither of the first two columns", "Give the file a header.")
+        raise ParseError(
+            "its image is in neither of the first two columns", "Give the file a header."
+        )
     if is_set or is_second:
         return fields.split(first, "the set"), fields.path(second, "the image"), cells[2:]
     return None, fields.path(first, "the image"), cells[1:]
@@ -67,7 +69,7 @@ def _is_box(cells: list[str]) -> bool:
 def _instance(cells: list[str], dialect: Dialect, options: SourceOptions) -> Box:
     label, *values = [*cells, "", ""]
     if len(cells) < 7 or any(values[8:]):
-        raise Fault("its numbers are not a box as AutoML writes it", _BOX_FIX)
+        raise ParseError("its numbers are not a box as AutoML writes it", _BOX_FIX)
     two_corners = not any(values[2:4] + values[6:8])
     given = values[:2] + values[4:6] if two_corners else values[:8]
     points = tuple(fields.number(value, "a corner", dialect.decimal_comma) for value in given)

@@ -24,7 +24,9 @@ def parse(file: Blob, content: str) -> Iterator[AnnotationRow]:
 
 def _is_caption(probe: InputProbe, path: str) -> bool:
     """Label files have a word on each line too, among numbers."""
-    is_paired = extension(path) == ".txt" and key_of(posixpath.basename(path)[:-4]) in probe.homes
+    is_paired = (
+        extension(path) == ".txt" and key_of(posixpath.basename(path)[:-4]) in probe.folders_by_key
+    )
     if not is_paired or "captions" not in probe.options.include:
         return False
     words = (content := probe.head(path)).split()
@@ -33,11 +35,11 @@ def _is_caption(probe: InputProbe, path: str) -> bool:
 
 def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     """The folders still give splits and classes, and an image needs no caption."""
-    if not (homes := sidecars.pair(probe, evidence.groups)):
+    if not (mappings := sidecars.pair(probe, evidence.groups)):
         raise sidecars.no_images(evidence.groups)
     made = folders.plan(probe)
     made.metadata.input_formats.clear()
-    made.add_sidecars(Sidecars(homes, parse))
+    made.add_sidecars(Sidecars(mappings, parse))
     return made
 
 

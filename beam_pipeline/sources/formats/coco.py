@@ -12,10 +12,9 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Box, as_box, masks
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources.findings import SHAPE_LEFT_OUT, Diagnostics, Finding, SourceMetadata
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import JsonStream, Unread, is_list
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import annotation_files
@@ -23,6 +22,7 @@ from beam_pipeline.sources.layout.masks import MaskFinder, find_masks, paired_ma
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow, extension
+from beam_pipeline.sources.scan_result import SHAPE_LEFT_OUT, Diagnostics, ScanNote, SourceMetadata
 
 _NO_INSTANCES = ("captions", "person_keypoints", "stuff")
 _Result = TypeVar("_Result")
@@ -104,7 +104,7 @@ def _panoptic_pngs(probe: InputProbe, files: list[str], image_folders: list[str]
     return paired_masks(probe, MaskFinder(tuple(folders)), folders[0], image_folders)
 
 
-def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
     """Two passes, as the lists come in any order. It holds the images' names, and no annotation."""
     path = source.path
     file = _File(path, options)
@@ -128,7 +128,7 @@ def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | F
     for name, items in _lists(source, images=Unread, annotations=shape):
         if name == "annotations":
             yield from _each(path, name, items, file.annotation)
-    yield from file.findings()
+    yield from file.scan_result()
 
 
 def _lists(source: TextFile, **shapes: Any) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
@@ -145,9 +145,9 @@ def _each(
     for index, (line, item) in enumerate(items):
         try:
             yield parse(item if type(item) is _PlainBox else fields.mapping(item, "it"), line)
-        except Fault as fault:
+        except ParseError as parse_error:
             # The whole file is often one line.
-            raise fault.at(path, f"{line}, {name}[{index}]") from None
+            raise parse_error.at(path, f"{line}, {name}[{index}]") from None
 
 
 class _File:
@@ -170,7 +170,9 @@ class _File:
         key = fields.name(image.get("id"), "`id`")
         name = fields.path(image.get("file_name") or image.get("coco_url"), "`file_name`")
         if self._images.setdefault(key, name) != name:
-            raise Fault(f"{self._images[key]} has the id {key} too", "Give each image its own id.")
+            raise ParseError(
+                f"{self._images[key]} has the id {key} too", "Give each image its own id."
+            )
         declared = fields.declared_size([image.get("width"), image.get("height")])
         source_id = int(key) if re.fullmatch("[0-9]{1,18}", key) else None
         return self._row(name, line, declared=declared, source_id=source_id)
@@ -179,7 +181,7 @@ class _File:
         key = fields.name(category.get("id"), "`id`")
         name = fields.class_name(category.get("name"), "`name`")
         if self._names.setdefault(key, name) != name:
-            raise Fault(f"{self._names[key]} has the id {key} too", "Give each its own id.")
+            raise ParseError(f"{self._names[key]} has the id {key} too", "Give each its own id.")
         if "keypoints" in self._options.include:
             known, names = (
                 self._keypoint_names,
@@ -187,7 +189,7 @@ class _File:
             )
             points = [fields.name(point, "a keypoint's name") for point in names]
             if len(set(points)) < len(points):
-                raise Fault("two of its keypoints have the same name")
+                raise ParseError("two of its keypoints have the same name")
             self._keypoint_places[key] = [known.setdefault(each, len(known)) for each in points]
 
     def annotation(self, row: dict[str, Any] | _PlainBox, line: int) -> AnnotationRow:
@@ -231,13 +233,15 @@ class _File:
     def _class(self, row: dict[str, Any]) -> tuple[str, str]:
         key = fields.name(row.get("category_id"), "`category_id`")
         if self._names and key not in self._names:
-            raise Fault(f"the category {key} is not in `categories`", "Add it, or correct the id.")
+            raise ParseError(
+                f"the category {key} is not in `categories`", "Add it, or correct the id."
+            )
         self._has_classes = True
         return key, self._names.get(key, key)
 
     def _segment(self, segment: dict[str, Any]) -> Box:
         if not segment.get("bbox"):
-            raise Fault("a segment has no `bbox`")
+            raise ParseError("a segment has no `bbox`")
         number = round(fields.number(segment.get("id"), "a segment's `id`"))
         mask = masks.from_segment(number) if "masks" in self._options.include else ""
         return self._instance(segment)._replace(mask=mask)
@@ -292,7 +296,7 @@ class _File:
         kept = [fields.numbers(each, "a polygon") for each in polygons]
         kept = [each for each in kept if len(each) >= 6]
         if any(len(each) % 2 for each in kept):
-            raise Fault("a polygon has an odd number of values")
+            raise ParseError("a polygon has an odd number of values")
         self._repairs["polygon_left_out"] += len(polygons) - len(kept)
         is_exact = not has_box or self._options.box_units == "fractions"
         return masks.from_polygons(kept) if is_exact else masks.from_pixel_polygons(kept)
@@ -302,13 +306,13 @@ class _File:
         if not points or not places:
             return points
         if len(points) != 3 * len(places):
-            raise Fault(f"it has {len(points) // 3} keypoints, and its category {len(places)}")
+            raise ParseError(f"it has {len(points) // 3} keypoints, and its category {len(places)}")
         spread = [0.0] * (3 * max(places) + 3)
         for index, place in enumerate(places):
             spread[3 * place : 3 * place + 3] = points[3 * index : 3 * index + 3]
         return tuple(spread)
 
-    def findings(self) -> tuple[SourceMetadata, Diagnostics]:
+    def scan_result(self) -> tuple[SourceMetadata, Diagnostics]:
         declared = SourceMetadata()
         if self._has_classes:
             declared = SourceMetadata.declaring(self._names.values())
@@ -330,13 +334,13 @@ class _File:
 def _run_lengths(shape: dict[str, Any], max_pixels: int) -> str:
     sides, counts = fields.numbers(shape.get("size"), "the mask's `size`"), shape.get("counts")
     if len(sides) != 2 or min(sides) < 1 or sides[0] * sides[1] > max_pixels:
-        raise Fault(f"the mask's `size` is {fields.show(sides)}, not a height and a width")
+        raise ParseError(f"the mask's `size` is {fields.show(sides)}, not a height and a width")
     if not isinstance(counts, str):
         counts = [int(count) for count in fields.numbers(counts, "the mask's `counts`")]
     try:
         return masks.from_runs(Size(int(sides[1]), int(sides[0])), counts)
     except ValueError as error:
-        raise Fault(f"the mask is damaged: {error}") from None
+        raise ParseError(f"the mask is damaged: {error}") from None
 
 
 def _around(keypoints: Sequence[float]) -> tuple[float, ...]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats import shapes
 from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
 from beam_pipeline.sources.formats.parsing import fields
@@ -14,13 +13,14 @@ from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import ScanNote
 
 _SIGN = re.compile(
     r'\A\s*\[\s*\{.*?"annotations?"\s*:\s*\[\s*\{[^\]]{0,999}"coordinates"', re.DOTALL
 )
 
 
-def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
     drawn = Drawing(options)
 
     def parse(item: dict[str, Any]) -> AnnotationRow:

@@ -13,14 +13,14 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Box, DeclaredSize
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources.findings import Finding, SourceMetadata
 from beam_pipeline.sources.formats import shapes
 from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
 from beam_pipeline.sources.formats.parsing import fields, text, xml_tree
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import ScanNote, SourceMetadata
 
 _SIGN = re.compile(r"<annotations>\s*<(version|meta|image)\b")
 _LARGEST_FILE = 500_000_000
@@ -34,7 +34,7 @@ class _Shape(NamedTuple):
     drawn: Box
 
 
-def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
     path = file.path
     if len(data := storage.read(path, 0, _LARGEST_FILE + 1)) > _LARGEST_FILE:
         raise DataError(f"{path} is over 500 MB.\nExport its tasks one by one, or as COCO.")
@@ -68,10 +68,10 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Fin
         declared = []
         for element in root.iterfind("meta//labels/label/name") if has_classes else ():
             declared.append(fields.class_name(element.text, "a label's name"))
-    except Fault as fault:
-        raise fault.at(path, element.attrib["line"]) from None
+    except ParseError as parse_error:
+        raise parse_error.at(path, element.attrib["line"]) from None
     yield SourceMetadata.declaring(declared)
-    yield from drawn.findings()
+    yield from drawn.scan_result()
 
 
 def _group(element: Element, place: int) -> str:
@@ -123,7 +123,7 @@ def _patch(given: dict[str, str], options: SourceOptions) -> np.ndarray:
     width, height = map(round, fields.members(given, "width", "height"))
     runs = [round(run) for run in fields.numbers(given.get("rle", "").split(","), "`rle`")]
     if min(width, height, *runs) < 0 or not 0 < sum(runs) == width * height <= options.max_pixels:
-        raise Fault(f"the runs of a mask do not add up to its size of {width}x{height}")
+        raise ParseError(f"the runs of a mask do not add up to its size of {width}x{height}")
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
 
 

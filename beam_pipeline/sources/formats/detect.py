@@ -32,7 +32,7 @@ def choose_plan(probe: InputProbe) -> ReadPlan:
         "webdataset",
     ) and not options.is_merged:
         table.check_no_column_flags(options, f"{options.input} is read as {name}")
-    if options.class_masks and not (plan.masks and plan.masks.homes):
+    if options.class_masks and not (plan.masks and plan.masks.mappings):
         plan.masks = masks.find_masks(probe, options.class_masks, plan.image_folders)
     plan.masks = plan.masks or (masks.seeming_masks(probe) if chosen else None)
     plan.wants_all_images = not probe.is_file
@@ -168,8 +168,10 @@ def _verdict(
         if isinstance(error, StopError):
             raise
     if plan.sidecars:
-        homes = plan.sidecars.homes
-        count = sum(group.count for group in evidence.groups if (group.folder, group.kind) in homes)
+        mappings = plan.sidecars.mappings
+        count = sum(
+            group.count for group in evidence.groups if (group.folder, group.kind) in mappings
+        )
         is_wanted = options.wants_objects or name == "captions"
         if not rule.has_class_folders or (is_wanted and 2 * count > rule.images):
             return _LIKELIER

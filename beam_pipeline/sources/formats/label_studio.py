@@ -11,7 +11,6 @@ import numpy as np
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, image_formats
-from beam_pipeline.sources.findings import TASK_NOT_ANNOTATED, Finding
 from beam_pipeline.sources.formats import shapes
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
 from beam_pipeline.sources.formats.parsing import fields
@@ -23,6 +22,7 @@ from beam_pipeline.sources.layout.path_resolver import NoImagesError
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import TASK_NOT_ANNOTATED, ScanNote
 
 _SIGN = re.compile(r'\A\s*\[\s*\{(?=.*?"data"\s*:\s*\{)(?=.*?"result"\s*:\s*\[)', re.DOTALL)
 # Label Studio puts it before the name of an uploaded file.
@@ -43,13 +43,13 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
 
 def read(
     file: TextFile, options: SourceOptions, as_uploaded: bool = False
-) -> Iterator[AnnotationRow | Finding]:
+) -> Iterator[AnnotationRow | ScanNote]:
     drawn = Drawing(options)
     for row in annotation_files.each_row(
         file.path, json_rows(file), functools.partial(_row, drawn)
     ):
         yield row._replace(uri=_UPLOAD_PREFIX.sub("", row.uri)) if as_uploaded else row
-    yield from drawn.findings()
+    yield from drawn.scan_result()
 
 
 def _row(drawn: Drawing, task: dict[str, Any]) -> AnnotationRow:
@@ -117,7 +117,7 @@ class _Result(NamedTuple):
         whole = fields.mapping(item, "a result")
         kind = fields.text(whole.get("type"), "`type`")
         if not kind:
-            raise fields.Fault("a result has no `type`")
+            raise fields.ParseError("a result has no `type`")
         return cls(
             id=str(whole["id"]) if whole.get("id") is not None else None,
             kind=kind,

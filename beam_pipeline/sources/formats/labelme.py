@@ -15,18 +15,18 @@ from PIL import Image
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources.findings import Diagnostics, Finding
 from beam_pipeline.sources.formats import shapes
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import parse_json
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.layout import path_resolver, sidecars
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
-from beam_pipeline.sources.layout.sidecars import Home, Sidecars
+from beam_pipeline.sources.layout.sidecars import SidecarMapping, Sidecars
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import Diagnostics, ScanNote
 
 _SIGN = re.compile(r'"shapes"\s*:\s*\[')
 _EMBEDS = re.compile(r'"imageData"\s*:\s*"')
@@ -34,16 +34,16 @@ _EMBEDS = re.compile(r'"imageData"\s*:\s*"')
 _NO_CLASS = {"__ignore__", "_background_"}
 
 
-def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | Finding]:
+def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | ScanNote]:
     drawn = Drawing(options)
     if not _SIGN.search(content):
         yield Diagnostics.ignoring(".json", file.uri)
         return
     try:
         yield _row(fields.mapping(parse_json(content, file.uri), "it"), file, drawn)
-    except Fault as fault:
-        raise fault.at(file.uri, 1) from None
-    yield from drawn.findings()
+    except ParseError as parse_error:
+        raise parse_error.at(file.uri, 1) from None
+    yield from drawn.scan_result()
 
 
 def _row(document: dict[str, Any], file: Blob, drawn: Drawing) -> AnnotationRow:
@@ -97,7 +97,7 @@ def _patch(shape: dict[str, Any], options: SourceOptions) -> np.ndarray:
             raise ValueError("it is over --max_pixels")
         return np.asarray(image.convert("L")) > 0
     except (KeyError, TypeError, ValueError, OSError, SyntaxError, Image.DecompressionBombError):
-        raise Fault("the `mask` of a shape is not a PNG in base 64") from None
+        raise ParseError("the `mask` of a shape is not a PNG in base 64") from None
 
 
 def _file_name(path: Any) -> str:
@@ -110,15 +110,15 @@ def _image_in(content: str) -> str | None:
 
 
 def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    homes, made = sidecars.pair(probe, evidence.groups, _image_in), ReadPlan()
+    mappings, made = sidecars.pair(probe, evidence.groups, _image_in), ReadPlan()
     for group in evidence.groups:
         key, split = (group.folder, group.kind), probe.roles.place(group.folder).split
-        if key not in homes and _EMBEDS.search(probe.head(first := group.files[0].uri)):
+        if key not in mappings and _EMBEDS.search(probe.head(first := group.files[0].uri)):
             resolver = replace(path_resolver.resolver_at(probe, group.folder), example=("", first))
-            homes[key] = Home(group.folder, group.is_deep, resolver, split)
-    if not homes:
+            mappings[key] = SidecarMapping(group.folder, group.is_deep, resolver, split)
+    if not mappings:
         raise sidecars.no_images(evidence.groups)
-    made.add_sidecars(Sidecars(homes, functools.partial(_parse, probe.options)))
+    made.add_sidecars(Sidecars(mappings, functools.partial(_parse, probe.options)))
     return made
 
 

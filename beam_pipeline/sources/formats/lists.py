@@ -9,16 +9,16 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import json_entries
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.class_names import given_class_names
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
+from beam_pipeline.sources.scan_result import ScanNote
 
 _ROWS_TO_TRY = 5000
 _IMAGE = image_formats.SUFFIX_PATTERN
@@ -27,7 +27,7 @@ _LINE = re.compile(rf"([^\t\n,;|]+?{_IMAGE}) +([^\s.,]+(?: [^\s.,\d]+)*)")
 _SIGN = re.compile(rf'\A\s*({_LINE.pattern} *(\n|\Z)|\{{\s*"[^"]+{_IMAGE}"\s*:\s*\[?\s*["0-9])')
 
 
-def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
     names = given_class_names(options)
     by_number = () if any(map(str.isdecimal, names)) else names
 
@@ -42,7 +42,7 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Fin
             and extension(file.path) != ".json"
             and not image_formats.has_image_name(name)
         ):
-            raise Fault("it is not the path of an image, a space and a label")
+            raise ParseError("it is not the path of an image, a space and a label")
         values = value if isinstance(value, list) else [value] * (value is not None)
         labels = tuple(map(label, values)) if "labels" in options.include else ()
         return AnnotationRow(fields.path(name, "the image"), labels=labels)
@@ -66,7 +66,9 @@ def repeats_folders(probe: InputProbe, files: list[str]) -> bool:
         for row in itertools.islice(read(probe.text(path), probe.options), _ROWS_TO_TRY):
             if isinstance(row, AnnotationRow) and row.labels:
                 folder, name = posixpath.split(row.uri)
-                labels[folder or min(probe.homes.get(key_of(name), [path + name]))].add(row.labels)
+                labels[folder or min(probe.folders_by_key.get(key_of(name), [path + name]))].add(
+                    row.labels
+                )
     return all(len(each) == 1 for each in labels.values())
 
 

@@ -43,7 +43,7 @@ def foreign_format(probe: InputProbe, path: str) -> str | None:
 
 def is_paired(probe: InputProbe, path: str) -> bool:
     """Whether an image is known to have its stem."""
-    return key_of(stem_of(path, posixpath.dirname(path))) in probe.homes
+    return key_of(stem_of(path, posixpath.dirname(path))) in probe.folders_by_key
 
 
 def recognise(probe: InputProbe) -> dict[str, Evidence]:
@@ -51,7 +51,7 @@ def recognise(probe: InputProbe) -> dict[str, Evidence]:
     seen: defaultdict[str, Evidence] = defaultdict(lambda: Evidence([], []))
     groups = [g for g in probe.groups if g.kind in (*TEXT_KINDS, OTHER) and g not in probe.images]
     shown, files = [_some_files(probe, group) for group in groups], _lone_files(probe, groups)
-    list(storage.overlapped(probe.head, {*files, *(path for each in shown for path in each)}))
+    list(storage.parallel_map(probe.head, {*files, *(path for each in shown for path in each)}))
     for group, some in zip(groups, shown, strict=True):
         paired = (foreign_format(probe, path) for path in some if is_paired(probe, path))
         names = [name for name in paired if name][:1] or [

@@ -10,9 +10,9 @@ import numpy as np
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sources.findings import SHAPE_LEFT_OUT, Diagnostics
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
+from beam_pipeline.sources.scan_result import SHAPE_LEFT_OUT, Diagnostics
 
 _POINTS_OF_AN_ELLIPSE = 64
 # In multiples of the image's longer side.
@@ -59,7 +59,7 @@ def union(parts: list[str]) -> str:
     for polygon in polygons:
         # pycocotools allocates memory for the whole length of an outline.
         if np.abs(polygon).max() > _FARTHEST_POINT * max(size):
-            raise Fault("a polygon lies far outside its image")
+            raise ParseError("a polygon lies far outside its image")
         encoded += coco.frPyObjects([polygon], size.height, size.width)
     return masks.from_runs(size, coco.merge(encoded)["counts"].decode())
 
@@ -75,7 +75,7 @@ class Drawing:
     def outlined(self, label: str, *outlines: Outline, relative: bool = False) -> list[Box]:
         """One object, of one or several parts."""
         if any(len(each) % 2 for each in outlines):
-            raise Fault("a polygon has an odd number of values")
+            raise ParseError("a polygon has an odd number of values")
         if not self.options.wants_objects:
             return []
         kept = [list(each) for each in outlines if len(each) >= 6]
@@ -90,7 +90,7 @@ class Drawing:
     def painted(self, label: str, patch: np.ndarray, left: int, top: int, image: Size) -> list[Box]:
         """`patch` is true inside the object, and has its corner at that pixel of the image."""
         if image.width * image.height > self.options.max_pixels:
-            raise Fault(f"its image of {image} is over --max_pixels", "Raise that.")
+            raise ParseError(f"its image of {image} is over --max_pixels", "Raise that.")
         if not self.options.wants_objects:
             return []
         inside = patch[max(0, -top) : max(0, image.height - top)]
@@ -112,7 +112,7 @@ class Drawing:
     def note(self, repair: str, count: int = 1) -> None:
         self._repairs[repair] += count
 
-    def findings(self) -> list[Diagnostics]:
+    def scan_result(self) -> list[Diagnostics]:
         if not +self._repairs:
             return []
         found = Diagnostics(repairs=+self._repairs)

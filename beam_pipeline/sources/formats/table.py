@@ -12,12 +12,11 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, TRAIN
 from beam_pipeline.sources.containers import split_files
 from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
-from beam_pipeline.sources.findings import Diagnostics, Finding
 from beam_pipeline.sources.formats import automl, vertex
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
 from beam_pipeline.sources.formats.parsing import delimited, fields
 from beam_pipeline.sources.formats.parsing.delimited import NotATableError
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import is_json, is_list, json_rows
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import annotation_files
@@ -32,6 +31,7 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import AnnotationRow, extension
+from beam_pipeline.sources.scan_result import Diagnostics, ScanNote
 
 _EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson")
 _COLUMN_FLAGS = (
@@ -150,7 +150,7 @@ def _check_split_names(probe: InputProbe, splits: dict[str, str | None]) -> None
 
 def _read(
     models: dict[str, TextFile], file: TextFile, options: SourceOptions
-) -> Iterator[AnnotationRow | Finding]:
+) -> Iterator[AnnotationRow | ScanNote]:
     path, dialect = file.path, _dialect(file, options)
     if dialect and not dialect.header:
         check_no_column_flags(options, f"{path} has no header")
@@ -186,8 +186,8 @@ class _Table(NamedTuple):
                 uri = fields.path(_one_value(values, self.image), self.image)
                 said = self.reader.annotations(values, f"{path}, line {line}")
                 size = fields.declared_size([_one_value(values, name) for name in self.size])
-            except Fault as fault:
-                raise fault.at(path, line) from None
+            except ParseError as parse_error:
+                raise parse_error.at(path, line) from None
             yield said._replace(uri=uri, origin=path, line=line, row=line, declared=size)
 
 
@@ -232,8 +232,8 @@ def _open(
 
 
 def _checked(
-    items: Iterator[AnnotationRow | Finding], path: str, column: str | None, options: SourceOptions
-) -> Iterator[AnnotationRow | Finding]:
+    items: Iterator[AnnotationRow | ScanNote], path: str, column: str | None, options: SourceOptions
+) -> Iterator[AnnotationRow | ScanNote]:
     """Passes the items on, and stops if their labels are measurements."""
     check = MeasurementCheck(path, column, options)
     for item in items:

@@ -10,12 +10,6 @@ from collections.abc import Iterator
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import TRAIN
-from beam_pipeline.sources.findings import (
-    SPLIT_WITHOUT_IMAGES,
-    UNREAD_FILE,
-    UNREAD_LIST,
-    UNUSED_MASK,
-)
 from beam_pipeline.sources.formats import recognition
 from beam_pipeline.sources.formats.base import Evidence
 from beam_pipeline.sources.formats.parsing import delimited
@@ -26,6 +20,12 @@ from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.listing.inventory import TEXT_KINDS, FileGroup
 from beam_pipeline.sources.rows import key_of
+from beam_pipeline.sources.scan_result import (
+    SPLIT_WITHOUT_IMAGES,
+    UNREAD_FILE,
+    UNREAD_LIST,
+    UNUSED_MASK,
+)
 
 _EXPORT = "Export the annotations as COCO, VOC, YOLO or a table."
 _WITHOUT = "To read the images alone, set --input_format folders."
@@ -66,7 +66,7 @@ def _image_column(probe: InputProbe, path: str) -> str | None:
     header, *rows = (delimited.cells_of(line, separator) for line in lines)
     for place, name in enumerate(header if header[1:] else ()):
         cells = {row[place] for row in rows[:-1] or rows if row[place:] and row[place]}
-        found = sum(key_of(cell) in probe.homes for cell in cells)
+        found = sum(key_of(cell) in probe.folders_by_key for cell in cells)
         expected = len(cells) * sum(len(g.files) for g in probe.images) / max(1, probe.image_count)
         # Any table has small numbers.
         may_name = re.search("(?i)(id|no|nr|number|key)$", name) or not all(
@@ -78,8 +78,8 @@ def _image_column(probe: InputProbe, path: str) -> str | None:
 
 
 def warnings(probe: InputProbe, seen: dict[str, Evidence], plan: ReadPlan) -> Iterator[str]:
-    homes, told = plan.sidecars.homes if plan.sidecars else {}, plan.used | plan.excused
-    groups = [g for g in probe.groups if (g.folder, g.kind) not in homes]
+    mappings, told = plan.sidecars.mappings if plan.sidecars else {}, plan.used | plan.excused
+    groups = [g for g in probe.groups if (g.folder, g.kind) not in mappings]
     for name, (files, its_groups) in seen.items():
         unread = Evidence(
             [f for f in files if f not in told], [g for g in its_groups if g in groups]
@@ -129,9 +129,9 @@ def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
         if probe.roles.place(paths.parent(path)).is_near and _images_named(probe, path):
             diagnostics.tally(input, UNREAD_LIST, split, example=path)
 
-    homes = plan.sidecars.homes if plan.sidecars else {}
-    kinds = {kind for _, kind in homes}
-    present = {None, *probe.splits, *(home.split for home in homes.values())}
+    mappings = plan.sidecars.mappings if plan.sidecars else {}
+    kinds = {kind for _, kind in mappings}
+    present = {None, *probe.splits, *(mapping.split for mapping in mappings.values())}
     for group in (group for group in probe.groups if group.kind in kinds):
         place = probe.roles.place(group.folder)
         if place.split not in present and place.is_near and roles.ANNOTATIONS in place.kinds:
@@ -141,7 +141,7 @@ def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
 def tally_annotations(probe: InputProbe, plan: ReadPlan) -> None:
     """Tallies what seems to annotate the images of plain folders that give no classes."""
     input, diagnostics = probe.options.input, plan.diagnostics
-    photos, finder = folders.photos_of(probe)
+    photos, finder = folders.without_masks(probe)
     if folders.find_rule(photos).has_class_folders:
         return
     mask_count = probe.image_count - photos.image_count
@@ -176,7 +176,9 @@ def _images_named(probe: InputProbe, path: str) -> set[str]:
     """Returns the words at the start of a file that are names of images."""
     words = {posixpath.basename(word) for word in _WORD.findall(probe.head(path))}
     return {
-        word for word in words if image_formats.has_image_name(word) or key_of(word) in probe.homes
+        word
+        for word in words
+        if image_formats.has_image_name(word) or key_of(word) in probe.folders_by_key
     }
 
 

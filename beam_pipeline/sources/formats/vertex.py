@@ -5,23 +5,23 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
-from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats.base import AnnotationFormat, read_with
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.json_stream import is_json, json_rows
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import ScanNote
 
 _USE = "aiplatform.googleapis.com/ml_use"
 
 
-def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
     for line, row in json_rows(file):
         try:
             yield _row(_members(row, "it"), file.path, line, options)
-        except fields.Fault as fault:
-            raise fault.at(file.path, line) from None
+        except fields.ParseError as parse_error:
+            raise parse_error.at(file.path, line) from None
 
 
 def _plain(name: str) -> str:

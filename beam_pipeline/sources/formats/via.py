@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats import shapes
 from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import json_entries
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import ScanNote
 
 _SIGN = re.compile(r'"_via_img_metadata"|"shape_attributes"\s*:|"file_attributes"\s*:')
 _CLASS_ATTRIBUTE = re.compile(r"(object_?)?(label|class|category|name|type)s?", re.IGNORECASE)
@@ -25,10 +25,10 @@ _CLASS_ATTRIBUTE = re.compile(r"(object_?)?(label|class|category|name|type)s?", 
 _WIDEST_GAP = 0.15
 
 
-def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Finding]:
+def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
     drawn = Drawing(options)
     yield from annotation_files.each_row(file.path, _images(file), functools.partial(_row, drawn))
-    yield from drawn.findings()
+    yield from drawn.scan_result()
 
 
 def _images(file: TextFile) -> Iterator[tuple[int, Any]]:
@@ -66,7 +66,9 @@ def _classes(attributes: Any, is_required: bool) -> list[str]:
     names = [name for name in given if _CLASS_ATTRIBUTE.fullmatch(name)]
     names = names or (list(given) if is_required else [])
     if names[1:]:
-        raise Fault(f"{' or '.join(names)} may be the class", "Call only that attribute `class`.")
+        raise ParseError(
+            f"{' or '.join(names)} may be the class", "Call only that attribute `class`."
+        )
     value = given[names[0]] if names else ""
     ticked = [key for key in value if value[key]] if isinstance(value, dict) else [value]
     return [fields.class_name(each, "a class") for each in ticked if each != ""]
@@ -86,7 +88,7 @@ def _outline(shape: dict[str, Any]) -> shapes.Outline | None:
         case "polygon" | "polyline" as kind:
             xs, ys = (fields.numbers(shape.get(f"all_points_{a}"), "a polygon") for a in "xy")
             if len(xs) != len(ys):
-                raise Fault(f"a polygon has {len(xs)} values of x, and {len(ys)} of y")
+                raise ParseError(f"a polygon has {len(xs)} values of x, and {len(ys)} of y")
             points = list(zip(xs, ys, strict=True))
             if kind == "polygon" or _is_closed(points):
                 return [float(value) for point in points for value in point]

@@ -10,11 +10,10 @@ from xml.etree.ElementTree import Element
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
-from beam_pipeline.sources.findings import Diagnostics, Finding
 from beam_pipeline.sources.formats import shapes
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
 from beam_pipeline.sources.formats.parsing import fields, xml_tree
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.shapes import Drawing
 from beam_pipeline.sources.layout import sidecars, split_lists
 from beam_pipeline.sources.layout.probe import InputProbe
@@ -22,6 +21,7 @@ from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.layout.sidecars import Sidecars
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import Diagnostics, ScanNote
 
 _SIGN = re.compile(r"\s*(<.{0,2000}?)?<annotation[\s>/]", re.IGNORECASE | re.DOTALL)
 
@@ -34,9 +34,9 @@ def _is_voc(probe: InputProbe, path: str) -> bool:
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    if not (homes := sidecars.pair(probe, evidence.groups, _image_in)):
+    if not (mappings := sidecars.pair(probe, evidence.groups, _image_in)):
         raise sidecars.no_images(evidence.groups)
-    if probe.root in (folder for folder, _ in homes) and not probe.images:
+    if probe.root in (folder for folder, _ in mappings) and not probe.images:
         # The input is the folder of annotations, and the lists lie beside it.
         for name in probe.folders(kit := paths.parent(probe.root)):
             if name.lower() == "imagesets":
@@ -44,7 +44,7 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     made, lists = ReadPlan(), split_lists.find_lists(probe)
     split_lists.add_lists(made, probe, lists)
     parse = functools.partial(_parse, probe.options)
-    made.add_sidecars(Sidecars(homes, parse, split_lists.Unlisted.beside(lists)))
+    made.add_sidecars(Sidecars(mappings, parse, split_lists.Unlisted.beside(lists)))
     made.needs_sidecars = probe.options.wants_objects
     return made
 
@@ -54,7 +54,7 @@ def _image_in(content: str) -> str | None:
     return html.unescape(found[1]) if found else None
 
 
-def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | Finding]:
+def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | ScanNote]:
     is_xml = inventory.kind_of(file.uri) == ".xml" or _SIGN.match(content)
     root = xml_tree.parse(content, file.uri) if is_xml else None
     if root is None or root.tag != "annotation":
@@ -67,10 +67,10 @@ def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[Annotat
         listed = root.findall("object") + root.findall("objects/object")
         for element in listed if options.wants_objects else ():
             objects += _instances(element, drawn)
-    except Fault as fault:
-        raise fault.at(file.uri, element.attrib["line"]) from None
+    except ParseError as parse_error:
+        raise parse_error.at(file.uri, element.attrib["line"]) from None
     yield AnnotationRow(_image_in(content) or "", objects=tuple(objects), declared=declared)
-    yield from drawn.findings()
+    yield from drawn.scan_result()
 
 
 def _instances(element: Element, drawn: Drawing) -> list[Box]:
@@ -85,7 +85,7 @@ def _instances(element: Element, drawn: Drawing) -> list[Box]:
         drawn.note("box_made_from_outline")
         found += drawn.outlined(label, outline) or [Box(label, (0.0, 0.0, 0.0, 0.0))]
     if not found:
-        raise Fault("the object has no <bndbox>")
+        raise ParseError("the object has no <bndbox>")
     difficult = fields.truth(element.findtext("difficult"), "<difficult>")
     relative = options.box_units == "fractions"
     return [each._replace(relative=relative, difficult=difficult) for each in found]

@@ -13,7 +13,6 @@ from beam_pipeline.sample import Blob
 from beam_pipeline.sources.containers import split_files
 from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
 from beam_pipeline.sources.containers.records import side_files
-from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats import captions
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
 from beam_pipeline.sources.formats.parsing import fields
@@ -27,6 +26,7 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.layout.sidecars import Sidecars
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
+from beam_pipeline.sources.scan_result import ScanNote
 
 _SIGNS = {"caption", "captions", "label", "labels", "cls", "class", "objects", "url"}
 # What img2dataset calls its folders.
@@ -43,7 +43,7 @@ def _loaded(content: str) -> dict[str, Any] | None:
 
 def _is_sidecar(probe: InputProbe, path: str) -> bool:
     stem, kind = posixpath.splitext(path)[0], extension(path)
-    if key_of(posixpath.basename(stem)) not in probe.homes:
+    if key_of(posixpath.basename(stem)) not in probe.folders_by_key:
         return False
     if kind == ".json":
         row = _loaded(probe.head(path)) or {}
@@ -69,7 +69,7 @@ def _some_records(probe: InputProbe, evidence: Evidence, kind: str) -> dict[str,
     """Returns the content of some files of this kind, by their paths."""
     files = [file.uri for group in evidence.groups if group.kind == kind for file in group.files]
     files = files[:: 1 + len(files) // _FILES_TO_LOOK_AT]
-    contents = zip(files, storage.overlapped(probe.head, files), strict=True)
+    contents = zip(files, storage.parallel_map(probe.head, files), strict=True)
     records = {path: _values(kind, content) for path, content in contents}
     return {path: values for path, values in records.items() if values}
 
@@ -100,19 +100,19 @@ def _for_kind(options: SourceOptions, kind: str, labels_from: str) -> SourceOpti
 
 def _parse(
     declared: Declared, options: SourceOptions, labels_from: str, file: Blob, content: str
-) -> Iterator[AnnotationRow | Finding]:
+) -> Iterator[AnnotationRow | ScanNote]:
     if (kind := extension(file.uri)) == ".txt":
         yield from captions.parse(file, content if "captions" in options.include else "")
         return
     if (values := _values(kind, content)) is None:
-        fault = f"{file.uri} is no valid JSON object.\nCorrect it, or take it out."
-        yield AnnotationRow("", fault=fault, optional=True)
+        parse_error = f"{file.uri} is no valid JSON object.\nCorrect it, or take it out."
+        yield AnnotationRow("", parse_error=parse_error, optional=True)
         return
     options = _for_kind(options, kind, labels_from)
     try:
         said = RowReader(values, declared, options).annotations(values, file.uri)
-    except fields.Fault as fault:
-        raise fault.at(file.uri, 1) from None
+    except fields.ParseError as parse_error:
+        raise parse_error.at(file.uri, 1) from None
     yield said._replace(split=said.split or "", columns=tuple(sorted(said.columns)), optional=True)
 
 
@@ -131,11 +131,11 @@ def _check_split_names(probe: InputProbe, evidence: Evidence) -> None:
 def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     """The folders still give splits, and classes unless .cls files do."""
     options = without_member_flags(probe.options)
-    homes: dict[tuple[str, str], sidecars.Home] = {}
+    mappings: dict[tuple[str, str], sidecars.SidecarMapping] = {}
     kinds = {group.kind for group in evidence.groups}
     for kind in kinds:
-        homes |= sidecars.pair(probe, [group for group in evidence.groups if group.kind == kind])
-    if not homes:
+        mappings |= sidecars.pair(probe, [group for group in evidence.groups if group.kind == kind])
+    if not mappings:
         raise sidecars.no_images(evidence.groups)
     rule = folders.find_rule(probe)
     has_folders = rule.has_class_folders and not all(map(_SHARD.fullmatch, rule.classes))
@@ -154,7 +154,7 @@ def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
         if records := _some_records(probe, evidence, kind):
             declared = _learn(records, declared, _for_kind(options, kind, labels_from))
     made.metadata.merge(RowReader(label_keys, declared, options).declared_classes())
-    made.add_sidecars(Sidecars(homes, functools.partial(_parse, declared, options, labels_from)))
+    made.add_sidecars(Sidecars(mappings, functools.partial(_parse, declared, options, labels_from)))
     return made
 
 

@@ -12,21 +12,21 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, masks
 from beam_pipeline.sample.split_names import split_named
-from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
 from beam_pipeline.sources.formats import yolo_images, yolo_yaml
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
 from beam_pipeline.sources.layout import sidecars, split_lists
 from beam_pipeline.sources.layout.class_names import given_class_names, read_names
 from beam_pipeline.sources.layout.path_resolver import NoImagesError
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
-from beam_pipeline.sources.layout.sidecars import Home, Sidecars
+from beam_pipeline.sources.layout.sidecars import SidecarMapping, Sidecars
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.listing.inventory import FileGroup
 from beam_pipeline.sources.rows import AnnotationRow, check_size, extension
+from beam_pipeline.sources.scan_result import Diagnostics, SourceMetadata
 
 _YAML = (".yaml", ".yml")
 _YAML_SIGN = re.compile(r"""^[ \t{]*["']?(names|nc)["']?\s*:""", re.MULTILINE)
@@ -44,25 +44,25 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
         settings = yolo_yaml.read_settings(probe, path)
         made.use(probe.text(path))
     places, lists = yolo_images.open_places(probe, settings)
-    homes = _label_homes(probe, evidence, places)
+    mappings = _label_mappings(probe, evidence, places)
     at_hand = yolo_yaml.splits_at_hand(probe, options.image_root or probe.root)
     if not settings.places and at_hand.isdisjoint(settings.stale):
         lists = split_lists.find_lists(probe)
     split_lists.add_lists(made, probe, lists)
-    images = yolo_images.find_images(probe, settings, lists, list(homes.values()))
-    folders = [folder for folder, _ in homes]
+    images = yolo_images.find_images(probe, settings, lists, list(mappings.values()))
+    folders = [folder for folder, _ in mappings]
     names = (
         dict.fromkeys(folders, settings.names)
         if settings.names
         else _names_of(probe, folders, made)
     )
     made.row_of_image = images.row
-    made.add_sidecars(Sidecars(homes, _Reader(options, settings, names).parse, images.has))
+    made.add_sidecars(Sidecars(mappings, _Reader(options, settings, names).parse, images.has))
     made.needs_sidecars = options.wants_objects
     made.metadata.keypoint_mirrors = settings.flip_idx
     for each in names.values() if options.wants_objects else ():
         made.metadata.merge(SourceMetadata.declaring(each[n] for n in sorted(each)))
-    made.diagnostics.warnings |= set(_other_spellings(homes.values()))
+    made.diagnostics.warnings |= set(_other_spellings(mappings.values()))
     made.diagnostics.warnings |= settings.warnings | {
         f"The {split} images of the YAML file, {value}, are not there."
         for split, value in settings.stale.items()
@@ -71,9 +71,9 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     return made
 
 
-def _label_homes(
+def _label_mappings(
     probe: InputProbe, evidence: Evidence, places: list[str]
-) -> dict[tuple[str, str], Home]:
+) -> dict[tuple[str, str], SidecarMapping]:
     """Where the YAML file has its labels, text files are labels, be they empty or damaged."""
     groups = [
         group
@@ -82,12 +82,12 @@ def _label_homes(
         or (group.kind == ".txt" and evidence.files and _may_be_labels(probe, group, places))
     ]
     groups.sort(key=lambda group: "label" not in group.folder[len(probe.root) :].lower())
-    if not (homes := sidecars.pair(probe, groups, declared=places)):
+    if not (mappings := sidecars.pair(probe, groups, declared=places)):
         raise NoImagesError(
             f"No YOLO label file in {probe.root} has the stem of an image.\nEach image's labels "
             "belong in a .txt file of its name, beside it or in a folder such as `labels`."
         )
-    return homes
+    return mappings
 
 
 def _may_be_labels(probe: InputProbe, group: FileGroup, places: list[str]) -> bool:
@@ -99,9 +99,9 @@ def _may_be_labels(probe: InputProbe, group: FileGroup, places: list[str]) -> bo
     )
 
 
-def _other_spellings(homes: Iterable[Home]) -> Iterator[str]:
-    for home in homes:
-        labels, images = home.folder, home.resolver.folder
+def _other_spellings(mappings: Iterable[SidecarMapping]) -> Iterator[str]:
+    for mapping in mappings:
+        labels, images = mapping.folder, mapping.resolver.folder
         own, other = posixpath.basename(labels), posixpath.basename(images)
         if split_named(own) and split_named(other) and own.lower() != other.lower():
             yield (
@@ -151,10 +151,10 @@ class _Reader:
             try:
                 if cells := _cells(line):
                     objects.append(self._instance(cells, self.names[folder], repairs))
-            except Fault as fault:
+            except ParseError as parse_error:
                 # It may be a README. If an image has its stem, it is a label file.
-                message = fault.at(file.uri, number).message * self.options.wants_objects
-                yield AnnotationRow("", optional=True, fault=message)
+                message = parse_error.at(file.uri, number).message * self.options.wants_objects
+                yield AnnotationRow("", optional=True, parse_error=message)
                 return
             check_size(AnnotationRow("its image", file.uri), len(objects), self.options)
         if not self.options.wants_objects:
@@ -166,7 +166,7 @@ class _Reader:
         include, relative = self.options.include, self.options.box_units != "pixels"
         index = fields.number(cells[0], "the class")
         if index < 0 or not index.is_integer():
-            raise Fault(f"the class is {cells[0]}, not a whole number from 0")
+            raise ParseError(f"the class is {cells[0]}, not a whole number from 0")
         label = fields.class_by_number(int(index), names)
         values = [fields.number(cell, "a coordinate") for cell in cells[1:]]
         count, width = self.settings.keypoint_shape
@@ -178,10 +178,10 @@ class _Reader:
             return Box(label, fields.corners(values[:4], "cxcywh"), relative)
         if not count and _is_pose(values):
             fix = f"Add `kpt_shape: [{len(values[4:]) // 3}, 3]` to the data set's YAML file."
-            raise Fault("it has a box and keypoints, and their number is not declared", fix)
+            raise ParseError("it has a box and keypoints, and their number is not declared", fix)
         if count or len(values) < 6 or len(values) % 2:
             expected = f"{count} keypoints after a box" if count else "cx cy w h, or a polygon"
-            raise Fault(f"{len(values)} numbers follow the class, which is not {expected}")
+            raise ParseError(f"{len(values)} numbers follow the class, which is not {expected}")
         mask = masks.from_polygons([values]) if "masks" in include else ""
         return Box(label, fields.bounds(values), relative, mask=mask)
 

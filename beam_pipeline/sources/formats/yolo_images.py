@@ -9,7 +9,7 @@ from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
 from beam_pipeline.sources.layout import annotation_files, roles, split_lists
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.roles import Roles
-from beam_pipeline.sources.layout.sidecars import Home
+from beam_pipeline.sources.layout.sidecars import SidecarMapping
 from beam_pipeline.sources.layout.split_lists import SplitList, Unlisted
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import AnnotationRow, extension
@@ -85,7 +85,10 @@ class YoloImages:
 
 
 def find_images(
-    probe: InputProbe, settings: YoloSettings, lists: list[SplitList], homes: list[Home]
+    probe: InputProbe,
+    settings: YoloSettings,
+    lists: list[SplitList],
+    mappings: list[SidecarMapping],
 ) -> YoloImages:
     stale = probe.splits & settings.stale.keys()
     # An inventory of very many folders may show no file of a small split.
@@ -95,14 +98,16 @@ def find_images(
     kept = {split: "" if split in divided else split for split in named | by_folder}
     # Only a folder that holds the labels too is a wrapper.
     top = paths.common_folder(
-        [f"{each}/" for each in (probe.roles.top, *(h.folder for h in homes))]
+        [f"{each}/" for each in (probe.roles.top, *(h.folder for h in mappings))]
     )
     known, shapes = probe.roles._replace(top=top), set()
-    for home in homes:
-        folder = posixpath.dirname(home.resolver.example[1])
+    for mapping in mappings:
+        folder = posixpath.dirname(mapping.resolver.example[1])
         shape = _shape(known, folder)
         by_role = tuple(step for step in shape if not step.endswith("/"))
-        shapes.add(by_role if by_role or folder == home.folder or home.resolver.anywhere else shape)
+        shapes.add(
+            by_role if by_role or folder == mapping.folder or mapping.resolver.anywhere else shape
+        )
     return YoloImages(
         probe.roles,
         known,

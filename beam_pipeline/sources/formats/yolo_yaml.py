@@ -12,7 +12,7 @@ from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named, split_order
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import path_resolver, roles
 from beam_pipeline.sources.layout.probe import InputProbe
@@ -48,19 +48,19 @@ def read_settings(probe: InputProbe, path: str) -> YoloSettings:
                 made.stale[split] = value
             elif (first := made.places.setdefault(place, split)) != split:
                 made.warnings.add(f"{place} is both {first} and {split}; it is written as {first}.")
-    except Fault as fault:
-        raise DataError(f"{path}: {fault.args[0]}.\n{fault.args[1]}") from None
+    except ParseError as parse_error:
+        raise DataError(f"{path}: {parse_error.args[0]}.\n{parse_error.args[1]}") from None
     return made
 
 
-def _place(probe: InputProbe, home: str, split: str, base: str, value: str) -> str | None:
+def _place(probe: InputProbe, origin_folder: str, split: str, base: str, value: str) -> str | None:
     exists = storage.stat if extension(value) == ".txt" else probe.holds_anything
-    root = probe.options.image_root or home
+    root = probe.options.image_root or origin_folder
     if place := next(filter(exists, _candidates(root, base, value)), None):
         return place
     if split in splits_at_hand(probe, root):
         return None
-    return next(filter(exists, _outside(probe, home, base, value)), None)
+    return next(filter(exists, _outside(probe, origin_folder, base, value)), None)
 
 
 def splits_at_hand(probe: InputProbe, root: str) -> set[str | None]:
@@ -82,10 +82,10 @@ def _load(source: TextFile) -> dict[str, Any]:
         settings = yaml.load(content, yaml.BaseLoader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        fault = Fault(
+        parse_error = ParseError(
             f"it is not valid YAML ({getattr(error, 'problem', None) or 'a bad character'})"
         )
-        raise fault.at(path, mark.line + 1 if mark else 1) from None
+        raise parse_error.at(path, mark.line + 1 if mark else 1) from None
     if not isinstance(settings, dict):
         raise DataError(f"{path} has no `names:` or `train:`.\nGive the data set's YAML file.")
     return settings
@@ -112,7 +112,7 @@ def _names(names: Any) -> dict[int, str]:
     numbered = {}
     for key, name in names.items():
         if not re.fullmatch("[0-9]{1,9}", str(key)):
-            raise Fault(f"`names` has the key {fields.show(key)}, not a class number")
+            raise ParseError(f"`names` has the key {fields.show(key)}, not a class number")
         numbered[int(key)] = fields.class_name(name, f"the name of class {key}")
     return numbered
 
@@ -120,14 +120,14 @@ def _names(names: Any) -> dict[int, str]:
 def _keypoint_shape(value: Any) -> tuple[int, int]:
     shape = [int(each) for each in fields.numbers(value, "`kpt_shape`")]
     if shape and (len(shape) != 2 or shape[0] < 1 or shape[1] not in (2, 3)):
-        raise Fault(f"`kpt_shape` is {shape}, not a count and 2 or 3")
+        raise ParseError(f"`kpt_shape` is {shape}, not a count and 2 or 3")
     return (shape[0], shape[1]) if shape else (0, 0)
 
 
 def _flip_idx(value: Any, keypoints: int) -> tuple[int, ...]:
     order = tuple(map(int, fields.numbers(value or None, "`flip_idx`")))
     if order and sorted(order) != list(range(keypoints)):
-        raise Fault(f"`flip_idx` does not name each of the {keypoints} keypoints once, from 0")
+        raise ParseError(f"`flip_idx` does not name each of the {keypoints} keypoints once, from 0")
     return order
 
 
@@ -153,17 +153,17 @@ def _candidates(root: str, base: str, value: str) -> Iterator[str]:
         yield paths.resolve(root, "/".join(parts[cut:]))
 
 
-def _outside(probe: InputProbe, home: str, base: str, value: str) -> list[str]:
+def _outside(probe: InputProbe, origin_folder: str, base: str, value: str) -> list[str]:
     whole = value if paths.is_absolute(value) else posixpath.join(base, value)
     if probe.options.image_root:
         return []
     if storage.is_address(whole) or (whole.startswith("/") and not storage.is_address(probe.root)):
         return [whole.rstrip("/")]
-    place = paths.resolve(home, whole)
+    place = paths.resolve(origin_folder, whole)
     if probe.options.allow_outside_root or paths.is_inside(place, probe.root):
         return [place]
     if storage.stat(place) or probe.holds_anything(place):
-        raise Fault(
+        raise ParseError(
             f"{whole} climbs out of {probe.root}",
             "If you trust the file, add --allow_outside_root.",
         )

@@ -12,18 +12,6 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, Sample, masks
 from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.findings import (
-    IMAGE_KEPT,
-    IN_TWO_SPLITS,
-    LABELLED_TWICE,
-    NO_IMAGE,
-    NO_SIDECAR,
-    NOT_LISTED,
-    SHAPE_KEPT,
-    SHAPE_LEFT_OUT,
-    UNUSED_MASK,
-    Diagnostics,
-)
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.rows import (
     AnnotationRow,
@@ -34,6 +22,18 @@ from beam_pipeline.sources.rows import (
     key_of,
     size_of,
     stem,
+)
+from beam_pipeline.sources.scan_result import (
+    IMAGE_KEPT,
+    IN_TWO_SPLITS,
+    LABELLED_TWICE,
+    NO_IMAGE,
+    NO_SIDECAR,
+    NOT_LISTED,
+    SHAPE_KEPT,
+    SHAPE_LEFT_OUT,
+    UNUSED_MASK,
+    Diagnostics,
 )
 
 _Item = TypeVar("_Item")
@@ -55,8 +55,8 @@ def join(
         by_image[files[0].file.uri if len(files) == 1 else row.uri].append(row)
     for uri, rows in by_image.items():
         entry = listed.pop(uri, None)
-        if entry and (fault := _first(row.fault or None for row in rows)):
-            raise DataError(fault)
+        if entry and (parse_error := _first(row.parse_error or None for row in rows)):
+            raise DataError(parse_error)
         if all(row.optional for row in rows):
             _ignore(entry, rows, options, diagnostics)
             continue
@@ -116,7 +116,7 @@ def _ignore(
             diagnostics.tally(options.input, reason, image.split, example=image.file.uri)
     for row in (row for row in rows if row.origin):
         # A text that no image is named like, such as a README, is no annotation.
-        is_lost = not image and not row.fault and not row.captions
+        is_lost = not image and not row.parse_error and not row.captions
         reason = NO_IMAGE if is_lost else inventory.kind_of(row.origin)
         diagnostics.ignore(UNUSED_MASK if row.class_mask else reason, row.origin)
         if is_lost and not row.class_mask:
@@ -187,7 +187,7 @@ def _sample(
     image: FileEntry, rows: list[AnnotationRow], options: SourceOptions, diagnostics: Diagnostics
 ) -> Sample:
     mask = _first(row.class_mask for row in rows)
-    rows, file = [row for row in rows if not row.class_mask and not row.fault], image.file
+    rows, file = [row for row in rows if not row.class_mask and not row.parse_error], image.file
     name = listing.image_id(file.uri[rows[0].id_start :])
     sample = Sample(name, file.uri, size=file.size, version=file.version, class_mask=mask)
     splits = {each.split for each in rows if each.split}

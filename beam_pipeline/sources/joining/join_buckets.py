@@ -19,7 +19,7 @@ def count_buckets(listed: Inventories, input: str, rows: int) -> int:
     return 1 + max((listed.files + rows) // _FILES_PER_BUCKET, by_size)
 
 
-class RowDealer:
+class RowPartitioner:
     """Divides items among buckets. Each method returns the lists that are ready, by bucket."""
 
     def __init__(self, buckets: int) -> None:

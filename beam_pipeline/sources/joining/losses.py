@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from beam_pipeline import stops
 from beam_pipeline.sample.split_names import TEST, split_order
-from beam_pipeline.sources.findings import (
+from beam_pipeline.sources.scan_result import (
     IMAGE_KEPT,
     NO_IMAGE,
     NO_SIDECAR,

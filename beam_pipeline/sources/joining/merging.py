@@ -10,8 +10,8 @@ from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.sample import tables
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import placing
-from beam_pipeline.sources.findings import Finding, SourceMetadata
 from beam_pipeline.sources.listing import inventory, paths
+from beam_pipeline.sources.scan_result import ScanNote, SourceMetadata
 
 # More than any place that an input gives a class.
 _PLACES_PER_INPUT = 10**20
@@ -85,9 +85,9 @@ def named(rows: pa.Table, name: str) -> pa.Table:
     return tables.with_columns(rows, {"id": tables.array(ids, pa.string())})
 
 
-def in_turn(finding: Finding, number: int) -> Finding:
+def in_turn(note: ScanNote, number: int) -> ScanNote:
     """The classes that an earlier input declares come first."""
-    if not isinstance(finding, SourceMetadata):
-        return finding
-    places = {c: number * _PLACES_PER_INPUT + at for c, at in finding.declared_classes.items()}
-    return dataclasses.replace(finding, declared_classes=places)
+    if not isinstance(note, SourceMetadata):
+        return note
+    places = {c: number * _PLACES_PER_INPUT + at for c, at in note.declared_classes.items()}
+    return dataclasses.replace(note, declared_classes=places)

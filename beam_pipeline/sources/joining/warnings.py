@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from beam_pipeline.sources.findings import (
+from beam_pipeline.sources.joining import losses
+from beam_pipeline.sources.scan_result import (
     DIVIDED_GROUP,
     ENCODED_AS,
     IN_TWO_SPLITS,
@@ -16,7 +17,6 @@ from beam_pipeline.sources.findings import (
     UNUSED_MASK,
     Diagnostics,
 )
-from beam_pipeline.sources.joining import losses
 
 # For the keys of `Diagnostics` that draw a warning: what they count, and the way on.
 _COUNTED = {

@@ -10,7 +10,6 @@ from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
-from beam_pipeline.sources.findings import SPLIT_WITHOUT_IMAGES, Finding, SourceMetadata
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import roles
@@ -20,9 +19,10 @@ from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.listing import ListFiles, ListVersions, paths
 from beam_pipeline.sources.listing.ranges import NameRange
 from beam_pipeline.sources.rows import AnnotationRow, check_size, folded, size_of
+from beam_pipeline.sources.scan_result import SPLIT_WITHOUT_IMAGES, ScanNote, SourceMetadata
 from beam_pipeline.sources.tasks import Result, Task
 
-Reader = Callable[[TextFile, SourceOptions], Iterator[AnnotationRow | Finding]]
+Reader = Callable[[TextFile, SourceOptions], Iterator[AnnotationRow | ScanNote]]
 
 _AFTER_TRAINING = 10**9
 _ROWS_TO_TRY = 5000
@@ -82,14 +82,14 @@ def _list_named(whole: ListFiles, uris: list[str]) -> Iterator[Any]:
     """A small table may lie among vast folders that it has nothing to do with."""
     named = {folded(uri[len(whole.root) + 1 :].partition("/")[0]) for uri in uris}
     folders, files = storage.children(whole.root)
-    yield from whole.hand_on(files)
+    yield from whole.emit(files)
     for name in (name for name in folders if folded(name) in named):
         yield from replace(whole, root=storage.join(whole.root, name)).run()
 
 
 def _gathered(
-    items: Iterable[AnnotationRow | Finding], options: SourceOptions
-) -> Iterator[AnnotationRow | Finding]:
+    items: Iterable[AnnotationRow | ScanNote], options: SourceOptions
+) -> Iterator[AnnotationRow | ScanNote]:
     """Fewer, larger rows make the shuffle several times cheaper."""
     held: dict[tuple[object, ...], _RowsOfImage] = {}
     count = 0
@@ -225,5 +225,5 @@ def each_row(
     for number, (line, *values) in enumerate(items, start=1):
         try:
             yield parse(*values)._replace(origin=path, line=line, row=number)
-        except fields.Fault as fault:
-            raise fault.at(path, f"{line}, item {number}") from None
+        except fields.ParseError as parse_error:
+            raise parse_error.at(path, f"{line}, item {number}") from None

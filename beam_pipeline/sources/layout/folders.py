@@ -191,7 +191,7 @@ def _spellings(names: set[str]) -> dict[str, str]:
     return {name: usual[name] if counts[usual[name]] > 1 else name for name in sorted(names)}
 
 
-def photos_of(probe: InputProbe) -> tuple[InputProbe, masks.MaskFinder | None]:
+def without_masks(probe: InputProbe) -> tuple[InputProbe, masks.MaskFinder | None]:
     """The input less its masks. With --input_format folders, every folder is meant."""
     options = probe.options
     if options.class_masks:
@@ -204,7 +204,7 @@ def photos_of(probe: InputProbe) -> tuple[InputProbe, masks.MaskFinder | None]:
 
 
 def plan(probe: InputProbe, takes_classes: bool = True) -> ReadPlan:
-    options, (photos, finder) = probe.options, photos_of(probe)
+    options, (photos, finder) = probe.options, without_masks(probe)
     rule = find_rule(photos)
     rule.has_classes &= takes_classes
     made = ReadPlan(masks=finder, row_of_image=rule.row, is_plain=not options.class_masks)

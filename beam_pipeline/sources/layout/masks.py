@@ -10,7 +10,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob
 from beam_pipeline.sources.layout import roles, sidecars
 from beam_pipeline.sources.layout.probe import InputProbe
-from beam_pipeline.sources.layout.sidecars import Home
+from beam_pipeline.sources.layout.sidecars import SidecarMapping
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.listing.inventory import IMAGE, FileGroup
 from beam_pipeline.sources.rows import AnnotationRow, extension, stem
@@ -48,7 +48,7 @@ class MaskFinder:
     by_name: bool = False
     as_png: bool = False
     affixes: Affixes = Affixes()
-    homes: dict[tuple[str, str], Home] = field(default_factory=dict)
+    mappings: dict[tuple[str, str], SidecarMapping] = field(default_factory=dict)
 
     def is_mask(self, path: str) -> bool:
         if not path.lower().endswith(_LOSSLESS):
@@ -58,9 +58,11 @@ class MaskFinder:
         return any(paths.is_inside(path, folder) for folder in self.folders)
 
     def row_of(self, file: Blob) -> AnnotationRow | None:
-        home = sidecars.home_among(self.homes, file.uri, IMAGE)
-        if home and (name := self.affixes.image_name(sidecars.stem_of(file.uri, home.folder))):
-            return home.placed(AnnotationRow(name, file.uri, optional=True, class_mask=file))
+        mapping = sidecars.mapping_among(self.mappings, file.uri, IMAGE)
+        if mapping and (
+            name := self.affixes.image_name(sidecars.stem_of(file.uri, mapping.folder))
+        ):
+            return mapping.placed(AnnotationRow(name, file.uri, optional=True, class_mask=file))
         return None
 
 
@@ -96,7 +98,7 @@ def _mask_folder(probe: InputProbe, folder: str) -> str | None:
     return None
 
 
-def photos_only(probe: InputProbe) -> InputProbe:
+def without_class_masks(probe: InputProbe) -> InputProbe:
     """Less the masks that --class_masks names, which have the stems of the photos."""
     root = probe.options.class_masks
     return probe.without(_finder(probe, root, seeming_masks(probe)).is_mask) if root else probe
@@ -120,11 +122,13 @@ def paired_masks(
     photos = probe.without(lambda path: finder.is_mask(path) or seeming.is_mask(path))
     groups.sort(key=lambda group: (not paths.is_inside(group.folder, root), -group.count))
     for affixes in _affixes(groups[0], photos):
-        homes = _homes(photos, groups[:3], affixes, image_folders)
-        if next(homes, None):
-            found = sidecars.closest_homes(probe, _homes(photos, groups, affixes, image_folders))
+        mappings = _find_mappings(photos, groups[:3], affixes, image_folders)
+        if next(mappings, None):
+            found = sidecars.closest_mappings(
+                probe, _find_mappings(photos, groups, affixes, image_folders)
+            )
             folders = (*finder.folders, *seeming.folders)
-            return replace(finder, folders=folders, affixes=affixes, homes=found)
+            return replace(finder, folders=folders, affixes=affixes, mappings=found)
     raise DataError(
         f"{root} does not mirror the images: none has the stem of a mask such as "
         f"{groups[0].files[0].uri}.\nPoint --class_masks at masks that are named as their images."
@@ -149,13 +153,13 @@ def _finder(probe: InputProbe, root: str, seeming: MaskFinder) -> MaskFinder:
     return MaskFinder(by_name=is_marked, as_png=not is_marked and len(lossless) < len(inside))
 
 
-def _homes(
+def _find_mappings(
     probe: InputProbe, groups: list[FileGroup], affixes: Affixes, hints: list[str]
-) -> Iterator[tuple[FileGroup, Home]]:
+) -> Iterator[tuple[FileGroup, SidecarMapping]]:
     for group in groups:
         names = list(filter(None, map(affixes.image_name, sidecars.names_of(group))))
-        if names and (home := sidecars.find_home(probe, group, names, hints)):
-            yield group, home
+        if names and (mapping := sidecars.find_mapping(probe, group, names, hints)):
+            yield group, mapping
 
 
 def _affixes(masks: FileGroup, probe: InputProbe) -> Iterator[Affixes]:

@@ -76,8 +76,8 @@ class PathResolver:
             start = paths.id_start(uri, *self.roots)
             if self.as_written and not start:
                 self._check_outside(uri, row.origin)
-        except _OutsideRoot as fault:
-            raise _outside_root(f"{row.origin}, line {row.line}: {fault.args[0]}") from None
+        except _OutsideRoot as parse_error:
+            raise _outside_root(f"{row.origin}, line {row.line}: {parse_error.args[0]}") from None
         return row._replace(
             uri=uri, split=split, id_start=start, old_root=old_root, anywhere=self.anywhere
         )
@@ -92,7 +92,7 @@ class PathResolver:
         raise _OutsideRoot(f"{uri!r} lies outside {self.roots[0]}")
 
 
-class _OutsideRoot(fields.Fault):
+class _OutsideRoot(fields.ParseError):
     """A name leads to a file that the user did not give as input."""
 
 
@@ -131,8 +131,11 @@ def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | Non
     """`rows` are the first of one file, and `split` is the split that the file is named for."""
     options, origin = probe.options, rows[0].origin
     by_name = {row.uri: row for row in rows}
-    names, home = names_to_try(probe, list(by_name)), options.image_root or paths.parent(origin)
-    start = resolver_at(probe, home)
+    names, origin_folder = (
+        names_to_try(probe, list(by_name)),
+        options.image_root or paths.parent(origin),
+    )
+    start = resolver_at(probe, origin_folder)
     if (
         probe.follows_addresses
         and not options.image_root
@@ -142,12 +145,12 @@ def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | Non
         return replace(start, as_written=True, buckets=buckets, example=example)
     climbing = [name for name in names if paths.parts(name)[0] == ".."]
     for name in climbing:
-        if found := probe.find(*posixpath.split(paths.resolve(home, name))):
+        if found := probe.find(*posixpath.split(paths.resolve(origin_folder, name))):
             # Unless it may climb, this refuses it.
             start.apply(by_name[name])
             return replace(start, example=(name, found))
     place = probe.roles.place(paths.parent(origin))._replace(split=split)
-    folders = ranked_folders(probe, home, place, names)
+    folders = ranked_folders(probe, origin_folder, place, names)
     # A validation file often names some of the training images. A test file has its own.
     folders = {
         folder: far
@@ -163,14 +166,20 @@ def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | Non
     raise _no_images(probe, by_name[names[0]], start, list(folders))
 
 
-def resolver_at(probe: InputProbe, home: str) -> PathResolver:
-    """Returns the resolver for the annotation files in the folder `home`."""
+def resolver_at(probe: InputProbe, origin_folder: str) -> PathResolver:
+    """Returns the resolver for the annotation files in the folder `origin_folder`."""
     # A file such as YOLO's YAML may have led to that folder.
-    is_foreign = not storage.is_address(home) and not paths.id_start(home, *_given_folders(probe))
+    is_foreign = not storage.is_address(origin_folder) and not paths.id_start(
+        origin_folder, *_given_folders(probe)
+    )
     if is_foreign and not probe.options.allow_outside_root:
-        raise _outside_root(f"The annotations lead to {home}, which lies outside {probe.root}")
-    roots = probe.options.image_root or probe.root, home, *_above(home)
-    return PathResolver(home, tuple(dict.fromkeys(roots)), probe.options.allow_outside_root)
+        raise _outside_root(
+            f"The annotations lead to {origin_folder}, which lies outside {probe.root}"
+        )
+    roots = probe.options.image_root or probe.root, origin_folder, *_above(origin_folder)
+    return PathResolver(
+        origin_folder, tuple(dict.fromkeys(roots)), probe.options.allow_outside_root
+    )
 
 
 def _given_folders(probe: InputProbe) -> list[str]:
@@ -181,7 +190,7 @@ def _given_folders(probe: InputProbe) -> list[str]:
 
 def names_to_try(probe: InputProbe, names: list[str]) -> list[str]:
     """Some from all over the file. Those that the inventory has cost no request."""
-    names = [name for name in names if _key(name) in probe.homes] or names
+    names = [name for name in names if _key(name) in probe.folders_by_key] or names
     return names[:: -(-len(names) // _NAMES_TO_TRY)]
 
 
@@ -189,18 +198,18 @@ def _key(name: str) -> bytes:
     return key_of(posixpath.basename(name))
 
 
-def _above(home: str) -> list[str]:
-    kind = roles.read_name(posixpath.basename(home)).kind
-    return [paths.parent(home)] if kind == roles.ANNOTATIONS else []
+def _above(origin_folder: str) -> list[str]:
+    kind = roles.read_name(posixpath.basename(origin_folder)).kind
+    return [paths.parent(origin_folder)] if kind == roles.ANNOTATIONS else []
 
 
 def ranked_folders(
-    probe: InputProbe, home: str, place: Place, names: list[str], hints: Iterable[str] = ()
+    probe: InputProbe, origin_folder: str, place: Place, names: list[str], hints: Iterable[str] = ()
 ) -> dict[str, Distance]:
     """The folders that the names may start from, the likeliest first."""
     root = probe.options.image_root
-    bases = [root] if root else [home, *_above(home), probe.root]
-    holding = {folder for name in names for folder in probe.homes.get(_key(name), ())}
+    bases = [root] if root else [origin_folder, *_above(origin_folder), probe.root]
+    holding = {folder for name in names for folder in probe.folders_by_key.get(_key(name), ())}
     unsure = {group.folder for group in probe.images if not group.is_whole}
     unsure |= {
         each for base in bases if not probe.is_listed(base) for each in folders_near(probe, base)
@@ -211,7 +220,7 @@ def ranked_folders(
     far = {
         each: roles.distance(place, probe.roles.place(each)) for each in {*every, *bases, *hints}
     }
-    order = sorted(far, key=lambda each: (far[each], each != home, each.count("/"), each))
+    order = sorted(far, key=lambda each: (far[each], each != origin_folder, each.count("/"), each))
     sure = {*holding, *bases, *hints}
     return {each: far[each] for n, each in enumerate(order) if each in sure or n < _MOST_FOLDERS}
 
@@ -250,7 +259,7 @@ def best_resolver(
             hits[folder] = _found(probe, replace(start, folder=folder, dropped=dropped), names)
         if not any(hits.values()):
             continue
-        photos = [each for each in hits if hits[each] and not folders[each].holds_no_photos]
+        photos = [each for each in hits if hits[each] and not folders[each].holds_no_images]
         best = max(photos or hits, key=lambda each: _score(hits[each]))
         resolver = replace(start, folder=best, dropped=dropped, example=min(hits[best].items()))
         if _is_bare(resolver, names) and any(hits[f].keys() - hits[best].keys() for f in photos):
@@ -299,13 +308,15 @@ def _found_as_written(probe: InputProbe, origin: str, names: list[str]) -> tuple
 
 
 def _no_images(
-    probe: InputProbe, row: AnnotationRow, home: PathResolver, folders: list[str]
+    probe: InputProbe, row: AnnotationRow, origin_folder: PathResolver, folders: list[str]
 ) -> DataError:
     parts = paths.parts(row.uri)
     is_readable = storage.is_address(row.uri) or row.uri.startswith("/")
     tried = [row.uri] if is_readable and not probe.options.image_root else []
     is_url = "://" in row.uri and not is_readable
-    tried += [paths.resolve(home.folder, "/".join(parts[cut:])) for cut in range(len(parts))][:6]
+    tried += [
+        paths.resolve(origin_folder.folder, "/".join(parts[cut:])) for cut in range(len(parts))
+    ][:6]
     tried += [storage.join(folder, parts[-1]) for folder in folders[1:5]]
     return NoImagesError(
         f"The images that {row.origin} names were not found. For {fields.show(row.uri)}, the "

@@ -12,13 +12,13 @@ from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout.roles import Roles
 from beam_pipeline.sources.listing import FileBatch, paths
 from beam_pipeline.sources.listing.inventory import IMAGE, OTHER, FileGroup, Inventories, Inventory
 from beam_pipeline.sources.rows import folded, key_of
+from beam_pipeline.sources.scan_result import Diagnostics
 from beam_pipeline.sources.tasks import exhaust_at_once
 from beam_pipeline.storage.base import is_hidden
 
@@ -71,7 +71,7 @@ class InputProbe:
         return other
 
     def _forget(self) -> None:
-        for name in ("images", "homes", "roles", "folders_by_names"):
+        for name in ("images", "folders_by_key", "roles", "folders_by_names"):
             self.__dict__.pop(name, None)
 
     @functools.cached_property
@@ -80,13 +80,13 @@ class InputProbe:
         return [part for part in parts if part.files]
 
     @functools.cached_property
-    def homes(self) -> dict[bytes, set[str]]:
+    def folders_by_key(self) -> dict[bytes, set[str]]:
         """The folders that are known to hold an image with each key."""
-        homes = defaultdict(set)
+        folders_by_key = defaultdict(set)
         for file in (file for group in self.images for file in group.files):
             folder, _, name = file.uri.rpartition("/")
-            homes[key_of(name)].add(folder)
-        return dict(homes)
+            folders_by_key[key_of(name)].add(folder)
+        return dict(folders_by_key)
 
     @functools.cached_property
     def folders_by_names(self) -> dict[tuple[str | None, tuple[str, ...]], list[str]]:
@@ -100,7 +100,7 @@ class InputProbe:
     @property
     def splits(self) -> set[str | None]:
         """Those that the folders of its images name."""
-        folders = set().union(*self.homes.values())
+        folders = set().union(*self.folders_by_key.values())
         return {self.roles.place(folder).split for folder in folders}
 
     @property
@@ -118,7 +118,7 @@ class InputProbe:
         """Lists a folder that only an annotation file led to."""
         if self.is_listed(folder):
             return
-        task = listing.TakeStock(folder, (*self.options.data_sets, *self._listed.by_root))
+        task = listing.ScanInput(folder, (*self.options.data_sets, *self._listed.by_root))
         self._listed.add(Inventory(folder))
         for item in exhaust_at_once(task):
             if isinstance(item, Inventory):
@@ -133,7 +133,7 @@ class InputProbe:
     def _learn(self, inventory: Inventory) -> None:
         groups = inventory.groups
         unclear = [group for group in groups if group.kind == OTHER]
-        verdicts = zip(unclear, storage.overlapped(_holds_images, unclear), strict=True)
+        verdicts = zip(unclear, storage.parallel_map(_holds_images, unclear), strict=True)
         self._images += [g for g in groups if g.kind == IMAGE] + [
             g for g, holds in verdicts if holds
         ]
@@ -206,7 +206,7 @@ class InputProbe:
                 return None
             folder = storage.join(folder, seen.folders.get(folded(step), step))
         seen, key = self._folder(folder), key_of(last)
-        if folder in self.homes.get(key, ()) or not (is_image and self.is_listed(folder)):
+        if folder in self.folders_by_key.get(key, ()) or not (is_image and self.is_listed(folder)):
             names = sorted(seen.files.get(key, ()), key=lambda each: (each != last, each))
             files = (storage.join(folder, each) for each in names)
             if found := next(itertools.filterfalse(self._is_mask, files), None):

@@ -12,7 +12,6 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import manifest
 from beam_pipeline.sample import Blob, image_formats, tables
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.findings import NOT_ANNOTATED, UNUSED_MASK, Diagnostics, SourceMetadata
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import probe
 from beam_pipeline.sources.layout.masks import MaskFinder
@@ -20,6 +19,12 @@ from beam_pipeline.sources.layout.roles import Roles
 from beam_pipeline.sources.layout.sidecars import ParseFiles, Sidecars
 from beam_pipeline.sources.listing import FileBatch, inventory
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
+from beam_pipeline.sources.scan_result import (
+    NOT_ANNOTATED,
+    UNUSED_MASK,
+    Diagnostics,
+    SourceMetadata,
+)
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage.mount import Mount
 
@@ -65,7 +70,7 @@ class ReadPlan:
     def add_sidecars(self, sidecars: Sidecars) -> None:
         self.sidecars, self.is_plain = sidecars, False
         self.needs_sidecars = True
-        folders = sorted({home.resolver.folder for home in sidecars.homes.values()})
+        folders = sorted({mapping.resolver.folder for mapping in sidecars.mappings.values()})
         self.image_folders += folders
         self.to_list += folders
 
@@ -91,7 +96,7 @@ class FileSorter(NamedTuple):
         to_parse, unclear = [], {}
         for row, file in zip(others, batch.take(others).blobs(), strict=True):
             kind = inventory.kind_of(file.uri)
-            if plan.sidecars and plan.sidecars.home_of(file.uri, kind):
+            if plan.sidecars and plan.sidecars.mapping_of(file.uri, kind):
                 to_parse.append(file)
             elif kind in inventory.TEXT_KINDS:
                 diagnostics.ignore(kind, file.uri)
@@ -100,7 +105,7 @@ class FileSorter(NamedTuple):
             else:
                 # It is an image if a row says so.
                 yield FileEntry(file, kind)
-        answers = storage.overlapped(probe.is_image, unclear.values())
+        answers = storage.parallel_map(probe.is_image, unclear.values())
         for row, is_image in zip(unclear, answers, strict=True):
             if is_image:
                 images.append(row)

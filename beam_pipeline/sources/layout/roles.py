@@ -132,7 +132,7 @@ class Distance(NamedTuple):
     """From annotations to a folder of images. The least is the likeliest."""
 
     splits_differ: bool
-    holds_no_photos: bool
+    holds_no_images: bool
     # How much the two paths have in common, as a negative number.
     shared: int
     # How much the images' path says that the annotations' does not.

@@ -10,7 +10,6 @@ from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob
-from beam_pipeline.sources.findings import Finding
 from beam_pipeline.sources.formats.parsing import text, xml_tree
 from beam_pipeline.sources.layout import path_resolver, roles
 from beam_pipeline.sources.layout.path_resolver import NoImagesError, PathResolver
@@ -18,12 +17,13 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.listing.inventory import FileGroup
 from beam_pipeline.sources.rows import AnnotationRow, check_size, extension
+from beam_pipeline.sources.scan_result import ScanNote
 from beam_pipeline.sources.tasks import Result, Task
 
 _LARGEST_FILE = 16_000_000
 
 
-class Home(NamedTuple):
+class SidecarMapping(NamedTuple):
     """A group of such files, and where their images are."""
 
     folder: str
@@ -43,9 +43,9 @@ def stem_of(path: str, folder: str) -> str:
     return name if inventory.kind_of(name) == inventory.OTHER else name[: -len(extension(name))]
 
 
-def find_home(
+def find_mapping(
     probe: InputProbe, group: FileGroup, names: list[str], hints: Iterable[str] = ()
-) -> Home | None:
+) -> SidecarMapping | None:
     """Of the folders that have images of these names, the one with the longest common path."""
     place, tried = probe.roles.place(group.folder), path_resolver.names_to_try(probe, names)
     start = path_resolver.resolver_at(probe, probe.options.image_root or group.folder)
@@ -55,22 +55,22 @@ def find_home(
         for among in filter(None, (mirrors, folders)):
             if resolver := path_resolver.best_resolver(probe, start, among, tried, group.folder):
                 resolver = _widened(probe, group, resolver, among[resolver.folder])
-                return Home(group.folder, group.is_deep, resolver, place.split)
+                return SidecarMapping(group.folder, group.is_deep, resolver, place.split)
     return None
 
 
 def _levels(
-    probe: InputProbe, home: str, place: roles.Place, names: list[str], hints: Iterable[str]
+    probe: InputProbe, mapping: str, place: roles.Place, names: list[str], hints: Iterable[str]
 ) -> Iterator[dict[str, roles.Distance]]:
     """Folders that have equally much in common with the place, those with most first."""
     # Ranking all folders for each of a thousand classes would be slow.
     twins = probe.folders_by_names.get((place.split, place.names), []) if place.names else []
     far = {folder: roles.distance(place, probe.roles.place(folder)) for folder in twins}
-    if len(far) == 1 and not far[twins[0]].holds_no_photos:
+    if len(far) == 1 and not far[twins[0]].holds_no_images:
         yield far
-    ranked = path_resolver.ranked_folders(probe, home, place, names, hints)
+    ranked = path_resolver.ranked_folders(probe, mapping, place, names, hints)
     possible = [pair for pair in ranked.items() if not pair[1].splits_differ]
-    for _, level in groupby(possible, key=lambda pair: (pair[1].holds_no_photos, pair[1].shared)):
+    for _, level in groupby(possible, key=lambda pair: (pair[1].holds_no_images, pair[1].shared)):
         yield dict(level)
 
 
@@ -78,10 +78,12 @@ def _widened(
     probe: InputProbe, group: FileGroup, resolver: PathResolver, far: roles.Distance
 ) -> PathResolver:
     """One folder of annotations may serve many of images, such as those of all splits."""
-    place, home = probe.roles.place(group.folder), resolver.folder
-    held = sum(each.count for each in probe.images if each.folder == home)
+    place, mapping = probe.roles.place(group.folder), resolver.folder
+    held = sum(each.count for each in probe.images if each.folder == mapping)
     others = (
-        roles.distance(place, probe.roles.place(g.folder)) for g in probe.images if g.folder != home
+        roles.distance(place, probe.roles.place(g.folder))
+        for g in probe.images
+        if g.folder != mapping
     )
     is_too_few = far.extra and not group.is_deep and 0 < held < group.count
     if not resolver.anywhere and not (is_too_few and any(each[:4] == far[:4] for each in others)):
@@ -91,23 +93,23 @@ def _widened(
     return replace(resolver, folder=shared if is_inside else resolver.roots[0], anywhere=True)
 
 
-def closest_homes(
-    probe: InputProbe, found: Iterable[tuple[FileGroup, Home]]
-) -> dict[tuple[str, str], Home]:
+def closest_mappings(
+    probe: InputProbe, found: Iterable[tuple[FileGroup, SidecarMapping]]
+) -> dict[tuple[str, str], SidecarMapping]:
     """Of two groups with files for the same images, such as labels and predictions, one counts."""
 
-    def strangeness(pair: tuple[FileGroup, Home]) -> int:
+    def strangeness(pair: tuple[FileGroup, SidecarMapping]) -> int:
         own, images = (probe.roles.place(f) for f in (pair[0].folder, pair[1].resolver.folder))
         return len(set(own.names) - set(images.names))
 
-    homes, taken = {}, set[tuple[str | None, str]]()
-    for group, home in sorted(found, key=strangeness):
-        names = {(home.split, home.resolver.address(n)[0]) for n in names_of(group)}
-        names |= {(None, name) for _, name in names if not home.split}
+    mappings, taken = {}, set[tuple[str | None, str]]()
+    for group, mapping in sorted(found, key=strangeness):
+        names = {(mapping.split, mapping.resolver.address(n)[0]) for n in names_of(group)}
+        names |= {(None, name) for _, name in names if not mapping.split}
         if 2 * len(names & taken) <= len(names):
-            homes[group.folder, group.kind] = home
+            mappings[group.folder, group.kind] = mapping
             taken |= names | {(None, name) for _, name in names}
-    return homes
+    return mappings
 
 
 def pair(
@@ -115,7 +117,7 @@ def pair(
     groups: list[FileGroup],
     image_in: Callable[[str], str | None] | None = None,
     declared: Collection[str] = (),
-) -> dict[tuple[str, str], Home]:
+) -> dict[tuple[str, str], SidecarMapping]:
     """`image_in` gives the image that a file's text names, for files with stems of their own."""
     # Beside a set's own folder of annotations, one such as `runs/detect/labels` is no part of it.
     places = {group.folder: probe.roles.place(group.folder) for group in groups}
@@ -128,13 +130,13 @@ def pair(
         ]
     found = []
     for group in groups:
-        home = find_home(probe, group, names_of(group))
-        if not home and image_in:
+        mapping = find_mapping(probe, group, names_of(group))
+        if not mapping and image_in:
             names = [name for f in group.files[:4] if (name := image_in(probe.head(f.uri)))]
-            home = find_home(probe, group, names) if names else None
-            home = home and home._replace(by_content=True)
-        found += [(group, home)] if home else []
-    return closest_homes(probe, found)
+            mapping = find_mapping(probe, group, names) if names else None
+            mapping = mapping and mapping._replace(by_content=True)
+        found += [(group, mapping)] if mapping else []
+    return closest_mappings(probe, found)
 
 
 def no_images(groups: list[FileGroup]) -> NoImagesError:
@@ -148,37 +150,43 @@ def names_of(group: FileGroup) -> list[str]:
     return [stem_of(file.uri, group.folder) for file in group.files]
 
 
-def home_among(homes: dict[tuple[str, str], Home], path: str, kind: str) -> Home | None:
+def mapping_among(
+    mappings: dict[tuple[str, str], SidecarMapping], path: str, kind: str
+) -> SidecarMapping | None:
     folder = posixpath.dirname(path)
-    home = homes.get((folder, kind))
-    while not home and (above := posixpath.dirname(folder)) != folder:
-        home, folder = homes.get((above, kind)), above
-        home = home if home and home.is_deep else None
-    return home
+    mapping = mappings.get((folder, kind))
+    while not mapping and (above := posixpath.dirname(folder)) != folder:
+        mapping, folder = mappings.get((above, kind)), above
+        mapping = mapping if mapping and mapping.is_deep else None
+    return mapping
 
 
 class Sidecars(NamedTuple):
     """The annotation files of one format."""
 
     # By the folder and the kind of their files.
-    homes: dict[tuple[str, str], Home]
+    mappings: dict[tuple[str, str], SidecarMapping]
     # From a file and its text. A row names its image only if the text does.
-    parse: Callable[[Blob, str], Iterable[AnnotationRow | Finding]]
+    parse: Callable[[Blob, str], Iterable[AnnotationRow | ScanNote]]
     # Whether an image is written for having such a file. Without it, each is.
     chooses: Callable[[str], bool] | None = None
 
-    def home_of(self, path: str, kind: str) -> Home | None:
-        return home_among(self.homes, path, kind)
+    def mapping_of(self, path: str, kind: str) -> SidecarMapping | None:
+        return mapping_among(self.mappings, path, kind)
 
     def only_for(self, files: list[Blob]) -> "Sidecars":
-        homes = {self.home_of(file.uri, inventory.kind_of(file.uri)) for file in files}
-        return self._replace(homes={key: h for key, h in self.homes.items() if h in homes})
+        mappings = {self.mapping_of(file.uri, inventory.kind_of(file.uri)) for file in files}
+        return self._replace(mappings={key: h for key, h in self.mappings.items() if h in mappings})
 
 
-def readings(probe: InputProbe, homes: dict[tuple[str, str], Home], what: str) -> Iterator[str]:
+def readings(
+    probe: InputProbe, mappings: dict[tuple[str, str], SidecarMapping], what: str
+) -> Iterator[str]:
     """Of one image for each split."""
-    for home in {each.split: each for _, each in sorted(homes.items(), reverse=True)}.values():
-        image, folder = map(probe.roles.relative, (home.resolver.example[1], home.folder))
+    for mapping in {
+        each.split: each for _, each in sorted(mappings.items(), reverse=True)
+    }.values():
+        image, folder = map(probe.roles.relative, (mapping.resolver.example[1], mapping.folder))
         where = f"in {folder}/" if folder else "beside it"
         yield f"{image} has its {what} {where}"
 
@@ -190,7 +198,7 @@ class ParseFiles(Task):
     options: SourceOptions
 
     def run(self) -> Iterator[Result]:
-        each = storage.overlapped if storage.is_remote(self.files[0].uri) else map
+        each = storage.parallel_map if storage.is_remote(self.files[0].uri) else map
         for results in each(lambda file: list(self._parse(file)), self.files):
             yield from results
 
@@ -210,12 +218,12 @@ class ParseFiles(Task):
             yield self._placed(item, file) if isinstance(item, AnnotationRow) else item
 
     def _placed(self, row: AnnotationRow, file: Blob) -> AnnotationRow:
-        home, chooses = (
-            self.sidecars.home_of(file.uri, inventory.kind_of(file.uri)),
+        mapping, chooses = (
+            self.sidecars.mapping_of(file.uri, inventory.kind_of(file.uri)),
             self.sidecars.chooses,
         )
-        assert home
-        name = row.uri if home.by_content and row.uri else stem_of(file.uri, home.folder)
-        row = home.placed(row._replace(uri=name, origin=file.uri, is_sidecar=True))
+        assert mapping
+        name = row.uri if mapping.by_content and row.uri else stem_of(file.uri, mapping.folder)
+        row = mapping.placed(row._replace(uri=name, origin=file.uri, is_sidecar=True))
         check_size(row, len(row.objects), self.options)
         return row._replace(optional=True) if chooses and not chooses(row.uri) else row

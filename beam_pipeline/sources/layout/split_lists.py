@@ -41,8 +41,8 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow]:
             if name:
                 name = fields.path(name, "the image")
                 yield AnnotationRow(name, file.path, line, line)
-        except fields.Fault as fault:
-            raise fault.at(file.path, line) from None
+        except fields.ParseError as parse_error:
+            raise parse_error.at(file.path, line) from None
 
 
 def open_list(probe: InputProbe, path: str, split: str | None) -> SplitList | None:
@@ -61,14 +61,16 @@ def find_lists(probe: InputProbe) -> list[SplitList]:
     )
     for file in probe.files(".txt"):
         folder, name = posixpath.split(file.uri[:-4])
-        read_name, home = roles.read_name(name), re.sub("(?i)/imagesets(/.*)?$", "", folder)
+        read_name, set_folder = roles.read_name(name), re.sub("(?i)/imagesets(/.*)?$", "", folder)
         is_list = (read_name.split and read_name.is_plain) or re.fullmatch("(?i)train_?val", name)
         place = probe.roles.place(folder)
-        if not is_list or (home == folder and not place.is_near):
+        if not is_list or (set_folder == folder and not place.is_near):
             continue
         try:
             if found := open_list(probe, file.uri, read_name.split):
-                by_set[home if home != folder else str(place.split)][folder].append(found)
+                by_set[set_folder if set_folder != folder else str(place.split)][folder].append(
+                    found
+                )
         except NoImagesError:
             continue
     tasks = ["segmentation", "main"] if probe.options.class_masks else ["main", "imagesets"]

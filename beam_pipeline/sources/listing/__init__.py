@@ -11,11 +11,11 @@ import pyarrow as pa
 from beam_pipeline import storage
 from beam_pipeline.errors import StorageError
 from beam_pipeline.sample import Blob, tables
-from beam_pipeline.sources.findings import Diagnostics
 from beam_pipeline.sources.listing import ranges
 from beam_pipeline.sources.listing.inventory import Inventory
 from beam_pipeline.sources.listing.ranges import NameRange
 from beam_pipeline.sources.rows import FileEntry
+from beam_pipeline.sources.scan_result import Diagnostics
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.base import Entry, is_hidden
 
@@ -85,7 +85,7 @@ class ListFiles(Task):
         )
 
     def go_through(self, entries: Iterator[Entry]) -> Iterator[Any]:
-        yield from self.hand_on(itertools.islice(entries, self._quota()))
+        yield from self.emit(itertools.islice(entries, self._quota()))
         if following := next(entries, None):
             for names in ranges.divide(self.root, NameRange(following.name, self.names.end)):
                 yield dataclasses.replace(self, names=names, times_split=self.times_split + 1)
@@ -94,7 +94,7 @@ class ListFiles(Task):
         quotas = _NAMES_BEFORE_SPLITTING[self.times_split :]
         return quotas[0] if quotas and storage.backend(self.root).lists_ranges else None
 
-    def hand_on(self, entries: Iterable[Entry]) -> Iterator[Any]:
+    def emit(self, entries: Iterable[Entry]) -> Iterator[Any]:
         wanted, inside = self._wanted(entries), storage.join(self.root, "")
         while batch := list(itertools.islice(wanted, _BATCH)):
             files, diagnostics = [], Diagnostics()
@@ -112,7 +112,7 @@ class ListFiles(Task):
         yield FileBatch.of(files)
 
 
-class TakeStock(ListFiles):
+class ScanInput(ListFiles):
     """The listing that the layout is found from."""
 
     def _results(self, files: list[Blob]) -> Iterator[Any]:

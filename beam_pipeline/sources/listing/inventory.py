@@ -38,7 +38,7 @@ def _rank(file: Blob) -> tuple[int, str]:
 
 
 @dataclass
-class Holdings:
+class FileCounts:
     """Of a folder or an archive: whether its images are loose, or lie in containers."""
 
     images: int = 0
@@ -141,7 +141,7 @@ class Inventory:
 
 
 @dataclass
-class FileCount:
+class ListingSize:
     """How many files were listed, for steps that need no more of the inventories."""
 
     files: int = 0

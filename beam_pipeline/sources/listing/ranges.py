@@ -50,7 +50,7 @@ def divide(folder: str, names: NameRange) -> list[NameRange]:
         heavy = {b for b in branches if b.weight is not None and b.weight > usual}
         if not 0 < len(heavy) < _ENOUGH_RANGES:
             break
-        forks = storage.overlapped(lambda branch: _fork(folder, branch.names), heavy)
+        forks = storage.parallel_map(lambda branch: _fork(folder, branch.names), heavy)
         branches = [*set(branches) - heavy, *itertools.chain.from_iterable(forks)]
     return sorted(branch.names for branch in branches)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_pipeline.dataset import looks
+from beam_pipeline.dataset import image_metrics
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.storage.csv_file import write_csv
 from beam_pipeline.tools.audit import checks, neighbours
@@ -19,12 +19,12 @@ ISSUES = {
     WRONG_LABEL: "likely wrong labels",
     DUPLICATE: "extra copies of a file",
     NEAR_DUPLICATE: "re-saved or resized copies",
-    looks.BLANK: "of one colour",
-    looks.BLURRY: "with no sharp edge",
-    looks.DARK: "with nothing light",
-    looks.BRIGHT: "with nothing dark",
+    image_metrics.BLANK: "of one colour",
+    image_metrics.BLURRY: "with no sharp edge",
+    image_metrics.DARK: "with nothing light",
+    image_metrics.BRIGHT: "with nothing dark",
     TINY: "far smaller than most",
-    looks.ODD_SHAPE: "long and thin",
+    image_metrics.ODD_SHAPE: "long and thin",
     ODD_BOX: "with a box that is a speck, a sliver, a repeat or impossible",
 }
 

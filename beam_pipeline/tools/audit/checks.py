@@ -8,7 +8,7 @@ from pyarrow import compute
 
 from beam_pipeline.curation import near
 from beam_pipeline.curation.duplicates import TRAINING, keeping_order
-from beam_pipeline.dataset import looks
+from beam_pipeline.dataset import image_metrics
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.tools.audit.rows import AGAINST, AuditRows
@@ -30,7 +30,7 @@ class Found(NamedTuple):
 def flaws(rows: AuditRows) -> Iterator[Found]:
     values, is_own = rows.numbers, rows.numbers["split_rank"] != AGAINST
     size = Size(values["source_width"], values["source_height"])  # type: ignore[arg-type]
-    found = looks.flaws(values["darkest"], values["lightest"], values["sharpness"], size)
+    found = image_metrics.flaws(values["darkest"], values["lightest"], values["sharpness"], size)
     sides = np.minimum(*size)
     usual = np.median(sides[is_own])
     found[TINY] = sides < _SMALLEST_SIDE * usual, 1 - sides / usual
@@ -45,11 +45,11 @@ def flaws(rows: AuditRows) -> Iterator[Found]:
 def copies(rows: AuditRows) -> Iterator[Found]:
     """In each group one picture is kept, and is the twin of all others."""
     values = rows.numbers
-    has_content = ~np.isnan(values["lightest"]) & ~looks.is_blank(
+    has_content = ~np.isnan(values["lightest"]) & ~image_metrics.is_blank(
         values["darkest"], values["lightest"]
     )
     groups, order = (
-        near.find_groups(rows.prints, has_content),
+        near.find_groups(rows.perceptual_hashes, has_content),
         np.argsort(rows.files, kind="stable"),
     )
     pairs = np.stack([order[:-1], order[1:]])
@@ -60,7 +60,7 @@ def copies(rows: AuditRows) -> Iterator[Found]:
     members = np.flatnonzero(np.bincount(groups)[groups] > 1)
     names = compute.rank(rows.names["id"].take(members), tiebreaker="first").to_numpy()
     counts = compute.list_value_length(rows.names["labels"].take(members)).to_numpy()
-    pixels = looks.useful_pixels(
+    pixels = image_metrics.useful_pixels(
         *(values[name][members] for name in ("source_width", "source_height", "sharpness"))
     )
     is_added = np.zeros(len(members), bool)
@@ -73,7 +73,7 @@ def copies(rows: AuditRows) -> Iterator[Found]:
     own, other = values["split_rank"][members], values["split_rank"][twins]
     is_leak = (other == AGAINST) | ((own == TRAINING) & (other != TRAINING))
     is_same = (rows.files[members] == rows.files[twins]) & (rows.files[members] != 0)
-    scores = 1 - rows.prints.distances(members, twins) / near.BITS
+    scores = 1 - rows.perceptual_hashes.distances(members, twins) / near.BITS
     labels = zip(rows.values("labels", members), rows.values("labels", twins), strict=True)
     differ = np.array([bool(a and b) and set(a) != set(b) for a, b in labels], bool) & (
         other != AGAINST

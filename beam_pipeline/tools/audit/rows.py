@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from beam_pipeline.curation.duplicates import split_rank
-from beam_pipeline.curation.near import Prints
+from beam_pipeline.curation.near import PerceptualHashes
 from beam_pipeline.dataset import manifest, manifest_files, published
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
@@ -37,7 +37,7 @@ class AuditRows(NamedTuple):
     numbers: dict[str, np.ndarray]
     # The start of each `sha256`, or 0.
     files: np.ndarray
-    prints: Prints
+    perceptual_hashes: PerceptualHashes
 
     @classmethod
     def read(cls, folders: Sequence[str]) -> Self:
@@ -46,7 +46,9 @@ class AuditRows(NamedTuple):
         total, start, names = sum(stats.counts.written for _, stats in each), 0, []
         numbers = {name: np.zeros(total, np.float32) for name in (*_NUMBERS, "split_rank")}
         files = np.zeros(total, np.uint64)
-        prints = Prints(*(np.zeros((total, *x.shape[1:]), x.dtype) for x in Prints.parse([], [])))
+        perceptual_hashes = PerceptualHashes(
+            *(np.zeros((total, *x.shape[1:]), x.dtype) for x in PerceptualHashes.parse([], []))
+        )
         for place, (folder, stats) in enumerate(each):
             for table in _tables(folder, stats):
                 own = slice(start, start := start + len(table))
@@ -61,14 +63,14 @@ class AuditRows(NamedTuple):
                 files[own] = np.frombuffer(
                     bytes.fromhex("".join(texts("sha256", _NO_HASH))), np.uint64
                 )[::4]
-                prints.hashes[own], prints.colours[own] = Prints.parse(
-                    texts("phash", _NO_HASH), texts("colours", _NO_COLOURS)
+                perceptual_hashes.hashes[own], perceptual_hashes.colours[own] = (
+                    PerceptualHashes.parse(texts("phash", _NO_HASH), texts("colours", _NO_COLOURS))
                 )
         if start != total:
             raise published.damaged_shard(
                 " or ".join(folders), "its manifest does not fit stats.json"
             )
-        return cls(pa.concat_tables(names), numbers, files, prints)
+        return cls(pa.concat_tables(names), numbers, files, perceptual_hashes)
 
     def values(self, column: str, rows: np.ndarray) -> list[Any]:
         return self.names[column].take(rows).to_pylist()

@@ -51,7 +51,7 @@ def extract(options: ExtractOptions, progress: Progress) -> Extracted:
         chosen, lambda pair: split_named(pair[0].splits[0]) or TRAIN
     ):
         records = (record for stored, numbers in sets for record in _records(stored, numbers))
-        for _ in storage.overlapped(writer.write, writer.files(split, records)):
+        for _ in storage.parallel_map(writer.write, writer.files(split, records)):
             progress(writer.count, total)
     writer.write_columns()
     flags = writer.flags(writer.write_class_names())

@@ -8,8 +8,8 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.image.encode import open_stored
-from beam_pipeline.tools.report.pictures import mask_layer
 from beam_pipeline.tools.report.shapes import colour_of
+from beam_pipeline.tools.report.thumbnails import mask_layer
 
 
 def painted(record: Record, stats: Stats) -> bytes:

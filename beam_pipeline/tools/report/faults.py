@@ -23,7 +23,7 @@ class Notice(NamedTuple):
     section: str = ""
 
 
-def findings(stats: Stats) -> list[Notice]:
+def notices(stats: Stats) -> list[Notice]:
     found, twins = [], stats.duplicates
     dropped = stats.drops.get("duplicate")
     if twins.cross_split:

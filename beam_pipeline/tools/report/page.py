@@ -19,7 +19,7 @@ from beam_pipeline.errors import UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
 from beam_pipeline.tools import text
 from beam_pipeline.tools.peek import Budget
-from beam_pipeline.tools.report import charts, faults, pictures, sheets, snippets, suspects
+from beam_pipeline.tools.report import charts, faults, sheets, snippets, suspects, thumbnails
 
 # For all pictures together, as they stand in the page.
 _PICTURE_BYTES = 4_000_000
@@ -68,7 +68,7 @@ def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
     splits = sheets.choose(folder, stats, size, left)
     script = resources.files(__package__).joinpath("script.js").read_text()
     count = sum(len(sheet.records) for split in splits for sheet in split.sheets)
-    draw = functools.partial(pictures.draw, stats=stats)
+    draw = functools.partial(thumbnails.draw, stats=stats)
     return {
         "version": beam_pipeline.__version__,
         "folder": folder,
@@ -89,10 +89,10 @@ def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
         "draw_suspect": functools.partial(
             draw, side=_SUSPECT_SIDE, most_bytes=_SUSPECT_BYTES // max(1, shown), focus=None
         ),
-        "mask_legend": pictures.mask_legend(stats),
+        "mask_legend": thumbnails.mask_legend(stats),
         "script": script,
         "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "findings": faults.findings(stats),
+        "notices": faults.notices(stats),
         "rejects": faults.reject_examples(folder, stats),
         "duplicates": faults.find_duplicates(folder, stats, size, for_search, splits),
         "balances": list(charts.balances(stats)),

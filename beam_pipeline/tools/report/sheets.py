@@ -25,7 +25,7 @@ class Grid(NamedTuple):
     columns: int
     # The longer side of a picture, in pixels.
     side: int
-    most_pictures: int
+    most_images: int
 
 
 PLAIN, ANNOTATED = Grid(10, 160, 600), Grid(4, 320, 240)
@@ -73,7 +73,7 @@ def spread(items: Sequence[_Item], most: int) -> list[_Item]:
 
 def choose(folder: str, stats: Stats, size: str, budget: int) -> list[SplitSheets]:
     names, grid = spread(list(stats.splits), _MOST_SPLITS), grid_for(stats)
-    most = grid.most_pictures // len(names)
+    most = grid.most_images // len(names)
     # So that every split shows the same classes: from the largest to the smallest.
     classes = set(spread(_by_size(stats), min(120, most - 1)))
     chosen = [_empty_sheets(name, stats, classes, most) for name in names]

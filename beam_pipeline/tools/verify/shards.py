@@ -50,7 +50,7 @@ def _check(
     if not crc and (found := storage.checksum(path)) != shard.crc32c:
         raise _Damaged(f"its checksum is {found}, not {shard.crc32c}")
     expected, mismatch = rows.in_order() if rows is not None else None, None
-    with containers.open_frames(path, shard.frame_bytes) as stream:
+    with containers.open_records(path, shard.record_bytes) as stream:
         for payload in container.framing.payloads(stream):
             if crc:
                 crc.update(framing.frame(payload))

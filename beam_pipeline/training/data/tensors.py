@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.arrays import Array, Arrays
-from beam_pipeline.reading.pictures import ImageDecoder, Placement, cut
+from beam_pipeline.reading.decoder import ImageDecoder, Placement, cut
 
 # Plain bilinear sampling is several times faster, and skips no pixel up to this reduction.
 _MOST_PLAIN_SHRINK = 1.5

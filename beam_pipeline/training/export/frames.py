@@ -9,7 +9,7 @@ from beam_pipeline import storage
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.training import held_out
-from beam_pipeline.training.data.photos import Photos
+from beam_pipeline.training.data.image_files import ImageFiles
 from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.model_folder import ModelCard
 
@@ -58,7 +58,7 @@ class StretchedFrames:
         source = self._sources.get(name)
         try:
             if source and storage.stat(source):
-                photos = Photos(source, self._card, batch_size=1, host=0, hosts=1)
+                photos = ImageFiles(source, self._card, batch_size=1, host=0, hosts=1)
                 batch = next(photos.as_numpy_iterator())
                 if batch["valid"][0]:
                     return batch["image"][0]

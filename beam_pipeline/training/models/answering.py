@@ -16,7 +16,7 @@ from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.storage import csv_file
 from beam_pipeline.training import model_folder, splits
 from beam_pipeline.training.data import files
-from beam_pipeline.training.data.photos import Photos
+from beam_pipeline.training.data.image_files import ImageFiles
 from beam_pipeline.training.data.reader import load
 from beam_pipeline.training.devices.base import Batch, Devices, Evaluable, answers
 from beam_pipeline.training.devices.connection import connect
@@ -133,7 +133,7 @@ def answering(
         reading = devices.reading(options.batch_size)
         if isinstance(options, PredictOptions) and options.input:
             model_folder.check_one_answer(options.model_dir, card)
-            task = Assignment(options.model_dir, card, Photos(options.input, card, **reading))
+            task = Assignment(options.model_dir, card, ImageFiles(options.input, card, **reading))
             yield Answering(options, card, devices, progress, [task])
             return
 

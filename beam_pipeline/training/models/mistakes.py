@@ -40,7 +40,7 @@ class Mistakes:
         return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def picture_of(pixels: np.ndarray) -> Callable[[], Image.Image]:
+def lazy_image(pixels: np.ndarray) -> Callable[[], Image.Image]:
     """It holds a copy, or the whole batch would stay in memory."""
     kept = pixels.copy()
     return lambda: to_image(kept)

@@ -55,8 +55,8 @@ def in_bits(levels, bits):
     return np.rint(levels * ((2**bits - 1) / 255)).astype(np.uint16)
 
 
-def findings(data, **options):
-    return set(decode.decode(data, encode_options(**options), "crop").findings)
+def notices(data, **options):
+    return set(decode.decode(data, encode_options(**options), "crop").notices)
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -64,7 +64,7 @@ def findings(data, **options):
 @pytest.mark.parametrize("bits", [10, 12, 14])
 def test_few_bits_in_sixteen_are_noticed_and_scaled_without_loss(writer, levels, bits):
     data = WRITERS[writer](in_bits(levels, bits))
-    assert {"narrow", f"high_bits/{bits}"} <= findings(data)
+    assert {"narrow", f"high_bits/{bits}"} <= notices(data)
     stored = stored_pixels(data, value_range=(0, 2**bits - 1), channels=levels.shape[2])
     assert np.array_equal(stored, levels)
 
@@ -72,7 +72,7 @@ def test_few_bits_in_sixteen_are_noticed_and_scaled_without_loss(writer, levels,
 @pytest.mark.parametrize("writer", WRITERS)
 def test_all_sixteen_bits_need_no_range(writer):
     data = WRITERS[writer](in_bits(RGB, 16))
-    assert "narrow" not in findings(data)
+    assert "narrow" not in notices(data)
     assert np.array_equal(stored_pixels(data), RGB)
 
 
@@ -81,25 +81,25 @@ def test_a_depth_that_the_header_states_needs_no_range():
     plain = b"P3 48 40 4095\n" + " ".join(map(str, values.ravel())).encode()
     jpeg2000 = imagecodecs.jpeg2k_encode(values, reversible=True, bitspersample=12)
     for data in (ppm(values, 4095), plain, jpeg2000):
-        assert "narrow" not in findings(data)
+        assert "narrow" not in notices(data)
         assert np.array_equal(stored_pixels(data), RGB)
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float16", "float32", "float64"])
 def test_signed_and_floating_point_values(dtype):
     data = planar((RGB.astype(int) * 8 - 1000).astype(dtype), compression="zlib")
-    assert "outside" in findings(data)
+    assert "outside" in notices(data)
     assert np.array_equal(stored_pixels(data, value_range="-1000,1040"), RGB)
 
 
 def test_a_narrow_span_in_the_middle_is_noticed():
-    assert "narrow" in findings(tiff(GREY[..., 0].astype(np.uint16) * 4 + 30_000))
+    assert "narrow" in notices(tiff(GREY[..., 0].astype(np.uint16) * 4 + 30_000))
 
 
 def test_missing_values_are_black_and_do_not_count():
     values = np.array([[np.nan, -9999, 0.2, 1.001]], np.float32)
     data = tiff(values, extratags=[(42113, "s", 0, "-9999")])
-    assert findings(data).isdisjoint({"outside", "narrow"})
+    assert notices(data).isdisjoint({"outside", "narrow"})
     assert stored_pixels(data, channels=1).ravel().tolist() == [0, 0, 51, 255]
 
 
@@ -120,8 +120,8 @@ THIRTEEN = {
 @pytest.mark.parametrize("layout", THIRTEEN)
 def test_bands_are_chosen(layout):
     data = THIRTEEN[layout]
-    assert findings(data) == {"more_pages" if layout == "pages" else "bands/13"}
-    assert not findings(data, bands="4,3,2")
+    assert notices(data) == {"more_pages" if layout == "pages" else "bands/13"}
+    assert not notices(data, bands="4,3,2")
     assert np.array_equal(stored_pixels(data, bands="4,3,2"), LEVELS[..., [3, 2, 1]])
     assert np.array_equal(stored_pixels(data, bands="13", channels=1), LEVELS[..., 12:])
     with pytest.raises(RejectedError, match="band 14, and it has 13"):
@@ -133,14 +133,14 @@ def test_a_thumbnail_is_no_page():
     with tifffile.TiffWriter(file) as writer:
         writer.write(RGB)
         writer.write(RGB[::4, ::4], subfiletype=1)
-    assert not findings(file.getvalue())
+    assert not notices(file.getvalue())
 
 
 def test_infrared_is_told_from_transparency():
     values = LEVELS[..., :4].copy()
-    assert "alpha_like_data/4" in findings(tiff(values))
+    assert "alpha_like_data/4" in notices(tiff(values))
     values[..., 3] = np.linspace(-900, 900, 48).clip(0, 255)
-    assert findings(tiff(values)) == {"alpha"}
+    assert notices(tiff(values)) == {"alpha"}
     assert np.array_equal(stored_pixels(tiff(values), channels=4), values)
     on_white = Image.alpha_composite(Image.new("RGBA", (48, 40), "white"), Image.fromarray(values))
     assert np.abs(stored_pixels(tiff(values)) - np.array(on_white, int)[..., :3]).max() <= 1
@@ -176,13 +176,13 @@ def test_a_transform_gets_the_full_depth(tmp_path, levels):
     data, channels = WRITERS["png"](in_bits(levels, 12)), levels.shape[2]
     own = "np.rint(np.asarray(image) / 4095 * 255).astype('uint8')"
     picture = transformed(tmp_path, data, own, channels=channels)
-    assert np.array_equal(picture.pixels, levels) and not picture.findings
-    assert "narrow" in transformed(tmp_path, data, "image").findings
+    assert np.array_equal(picture.pixels, levels) and not picture.notices
+    assert "narrow" in transformed(tmp_path, data, "image").notices
     picture = transformed(tmp_path, data, "image", channels=channels, value_range="0,4095")
     assert np.array_equal(picture.pixels, levels)
 
 
 def test_a_transform_gets_all_bands(tmp_path):
     picture = transformed(tmp_path, THIRTEEN["planar"], "image[..., 7:10]")
-    assert np.array_equal(picture.pixels, LEVELS[..., 7:10]) and not picture.findings
-    assert transformed(tmp_path, THIRTEEN["planar"], "image").findings == ["bands/13"]
+    assert np.array_equal(picture.pixels, LEVELS[..., 7:10]) and not picture.notices
+    assert transformed(tmp_path, THIRTEEN["planar"], "image").notices == ["bands/13"]

@@ -42,9 +42,9 @@ def test_balance_sizes_and_rejects(faulty, report):
     rejects = text_of(section(page, "rejects"))
     assert "empty 1 image train/cats/empty.jpg the file has no bytes" in rejects
     assert "not_an_image 1 image train/cats/<script>alert(1).jpg" in rejects
-    findings = text_of(having(page, "findings")[0])
+    notices = text_of(having(page, "notices")[0])
     for expected in ("more than one split", "different labels", "imbalance", "no image of class"):
-        assert expected in findings
+        assert expected in notices
 
 
 def test_duplicates_stand_side_by_side(faulty, report):

@@ -79,10 +79,10 @@ def test_without_the_tuner_a_large_host_still_uses_every_core(data):
     cores, options = threading.Barrier(24, timeout=60), tf.data.Options()
     options.threading.private_threadpool_size = cores.parties
 
-    def meet(example):
+    def add_join(example):
         return example | {"place": tf.numpy_function(cores.wait, [], tf.int64)}
 
-    twice = load([data, data], batch_size=24, training=False, transform=meet, pad=False)
+    twice = load([data, data], batch_size=24, training=False, transform=add_join, pad=False)
     assert twice.options().autotune.enabled is False
     assert sorted(joined(twice.with_options(options))["place"]) == list(range(24))
 

@@ -9,9 +9,9 @@ from beam_pipeline.sample import Blob, image_formats, tables
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.archives import ArchiveFormat, Member, placing
 from beam_pipeline.sources.containers.container import Container, Damage, Opened, chunks
-from beam_pipeline.sources.containers.spool import Spool
+from beam_pipeline.sources.containers.spill_file import SpillFile
 from beam_pipeline.sources.formats.parsing import text
-from beam_pipeline.sources.listing.inventory import Holdings
+from beam_pipeline.sources.listing.inventory import FileCounts
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import is_hidden
 
@@ -31,8 +31,8 @@ class ArchiveContents:
     """Its files are held, compressed, until it is known where they go."""
 
     def __init__(self, container: Container, options: SourceOptions, pictures: int) -> None:
-        """`pictures` is for the `Spool`."""
-        self.holdings, self.expanded = Holdings(), 0
+        """`pictures` is for the `SpillFile`."""
+        self.file_counts, self.expanded = FileCounts(), 0
         # Some names at its top. Those of folders end in a slash.
         self.tops: set[str] = set()
         # Of the names that are not UTF-8.
@@ -79,21 +79,21 @@ class ArchiveContents:
         """Or gives a copy of it, which can be read."""
         with (
             container.opened(self._options.unpacked) as opened,
-            Spool(self._options, container.at, pictures=pictures) as spool,
+            SpillFile(self._options, container.at, pictures=pictures) as spill_file,
         ):
             if not (kind := format_of(opened.head)):
                 raise Damage("it is no zip or tar" if opened.head.strip(b"\0") else "it is empty")
             self.is_tar = kind is ARCHIVES["tar"]
             if not (opened.at or kind.is_sequential):
-                return spool.add(chunks(opened.stream))
+                return spill_file.add(chunks(opened.stream))
             if (
                 kind.is_sequential
-                and not self._options.is_glance
+                and not self._options.is_preview
                 and container.is_worth_copying(self._options.unpacked)
             ):
                 opened = opened._replace(at=None)
             numbered = enumerate(kind.members(opened.stream))
-            files = (self._file(number, each, opened, spool) for number, each in numbered)
+            files = (self._file(number, each, opened, spill_file) for number, each in numbered)
             while batch := list(itertools.islice(files, _BATCH)):
                 self._batches.append(tables.pack(listing.FileBatch.of(batch)))
                 if len(self._batches) * _BATCH > MOST_MEMBERS:
@@ -103,14 +103,14 @@ class ArchiveContents:
             self.encoding = self._options.encoding or text.encoding_of(sample, kind.encodings)
         return None
 
-    def _file(self, number: int, member: Member, opened: Opened, spool: Spool) -> Blob:
+    def _file(self, number: int, member: Member, opened: Opened, spill_file: SpillFile) -> Blob:
         name, size, path = member.name, member.size, _cleaned(member.name)
         is_image, is_junk = image_formats.has_image_name(name), is_hidden(path)
         is_read = not (is_image and size > self._options.max_file_bytes)
         self.expanded += size * is_read
         self._container.check_growth(self.expanded)
         if not is_junk:
-            self.holdings.add(size, is_image, not is_image and placing.has_archive_name(name))
+            self.file_counts.add(size, is_image, not is_image and placing.has_archive_name(name))
             if len(self.tops) < _MOST_TOPS:
                 self.tops.add("".join(path.partition("/")[:2]))
         if listing.image_id(name) != name and len(self._odd_names) < _MOST_NAMES_TO_DETECT:
@@ -125,9 +125,9 @@ class ArchiveContents:
         elif is_junk or not is_read:
             version = members.UNREAD
         elif is_image:
-            version = spool.add_picture(chunks(opened.stream, size))
+            version = spill_file.add_image(chunks(opened.stream, size))
         else:
-            version = spool.add(chunks(opened.stream, size)).as_version()
+            version = spill_file.add(chunks(opened.stream, size)).as_version()
         return Blob(name, size, version)
 
 

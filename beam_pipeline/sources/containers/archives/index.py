@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from beam_pipeline import stops
 from beam_pipeline.sample import Blob, image_formats
-from beam_pipeline.sources.findings import REPEATED_NAME, Diagnostics
 from beam_pipeline.sources.listing import FileBatch
-from beam_pipeline.sources.listing.inventory import TEXT_KINDS, FileCount, kind_of
+from beam_pipeline.sources.listing.inventory import TEXT_KINDS, ListingSize, kind_of
+from beam_pipeline.sources.scan_result import REPEATED_NAME, Diagnostics
 from beam_pipeline.storage import members, mount
 from beam_pipeline.storage.members import Locator, MemberReader
 
@@ -44,7 +44,9 @@ class Indexed(NamedTuple):
     name: str
 
 
-def deal(batch: UnpackedBatch, listed: FileCount) -> dict[tuple[int, int], list[UnpackedFile]]:
+def partition(
+    batch: UnpackedBatch, listed: ListingSize
+) -> dict[tuple[int, int], list[UnpackedFile]]:
     """Divides files among buckets. Each key is a bucket's number, and how many there are."""
     count, buckets = 1 + listed.files // _FILES_PER_BUCKET, defaultdict(list)
     for file in batch.files:

@@ -17,11 +17,11 @@ from beam_pipeline.sources.containers.archives import index, placing, webdataset
 from beam_pipeline.sources.containers.archives.contents import ArchiveContents
 from beam_pipeline.sources.containers.archives.index import UnpackedBatch, UnpackedFile
 from beam_pipeline.sources.containers.container import Container
-from beam_pipeline.sources.containers.spool import PICTURES_TO_GLANCE_AT
-from beam_pipeline.sources.findings import PREVIEW, REFUSED_MEMBER, Diagnostics
+from beam_pipeline.sources.containers.spill_file import IMAGES_TO_PREVIEW
 from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.listing.inventory import Inventory
+from beam_pipeline.sources.scan_result import LOOSE_IMAGE, REFUSED_MEMBER, Diagnostics
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage import members
 from beam_pipeline.storage.base import is_hidden
@@ -46,7 +46,7 @@ class Unpack(Task):
     options: SourceOptions
     depth: int = 1
     # How many of each archive's pictures `plan` keeps.
-    pictures: int = PICTURES_TO_GLANCE_AT
+    pictures: int = IMAGES_TO_PREVIEW
 
     def of(self, containers: dict[str, Container]) -> Iterator["Unpack"]:
         """Tasks for those at these paths. Many small ones share some, for larger batches."""
@@ -65,7 +65,7 @@ class Unpack(Task):
     def run(self) -> Iterator[Any]:
         diagnostics, others = Diagnostics(), list[Any]()
         files = (f for each in self.archives for f in self._files(each, diagnostics, others))
-        yield from hand_on(files, self.root)
+        yield from emit(files, self.root)
         yield from (*others, diagnostics)
 
     def _files(
@@ -83,7 +83,7 @@ class Unpack(Task):
         if placing.is_needed(archive.own_folder, contents.tops):
             folder = storage.join(folder, archive.own_folder)
         may_replace = index.STOP_NAME in self.options.accept
-        is_outer, nested, unsafe = contents.holdings.are_in_containers, dict[str, Blob](), set()
+        is_outer, nested, unsafe = contents.file_counts.are_in_containers, dict[str, Blob](), set()
         files = self._to_read(contents, path, folder, diagnostics)
         for number, (name, size, version) in enumerate(files):
             uri, is_image = f"{folder}/{name}", image_formats.has_image_name(name)
@@ -92,7 +92,7 @@ class Unpack(Task):
                 unsafe.add(name)
             elif (is_hidden(name) and not climbs) or (is_image and is_outer):
                 if is_input:
-                    diagnostics.ignore("hidden" if is_hidden(name) else PREVIEW, uri)
+                    diagnostics.ignore("hidden" if is_hidden(name) else LOOSE_IMAGE, uri)
             elif not is_image and (climbs or members.is_refused(version)):
                 diagnostics.ignore(REFUSED_MEMBER, uri)
             elif is_outer and placing.has_archive_name(name):
@@ -139,7 +139,7 @@ def _unsafe(archive: str, name: str, root: str) -> Sample:
     return Sample(listing.image_id(uri[paths.id_start(uri, root) :]), uri, problem=_UNSAFE)
 
 
-def hand_on(files: Iterable[UnpackedFile], root: str) -> Iterator[UnpackedBatch | Inventory]:
+def emit(files: Iterable[UnpackedFile], root: str) -> Iterator[UnpackedBatch | Inventory]:
     remaining = iter(files)
     while batch := list(itertools.islice(remaining, _BATCH)):
         yield UnpackedBatch(batch)

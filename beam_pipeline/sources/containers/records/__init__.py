@@ -16,7 +16,7 @@ class Row(NamedTuple):
     data: bytes = b""
     at: Locator | None = None
     # Why it cannot be parsed.
-    fault: str = ""
+    parse_error: str = ""
 
 
 class Outline(NamedTuple):

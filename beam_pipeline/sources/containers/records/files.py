@@ -16,15 +16,15 @@ from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.containers.container import Container, Opened, chunks
 from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
-from beam_pipeline.sources.containers.spool import Spool
-from beam_pipeline.sources.findings import Diagnostics, SourceMetadata
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.containers.spill_file import SpillFile
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.layout.columns import cells
-from beam_pipeline.sources.layout.columns.cells import Declared, UnreadPicture, Values
+from beam_pipeline.sources.layout.columns.cells import Declared, UnreadImage, Values
 from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
 from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.columns.splits import IGNORE_COLUMN
 from beam_pipeline.sources.rows import RecordRow, check_size, size_of
+from beam_pipeline.sources.scan_result import Diagnostics, SourceMetadata
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
 
@@ -38,7 +38,7 @@ _FLAGS = "Choose with --image_column, --label_column, --caption_column and --box
 ROWS_TO_LOOK_AT = 32
 
 
-class NoPicturesError(DataError):
+class NoImageColumnError(DataError):
     """It is a table of other things."""
 
 
@@ -58,11 +58,11 @@ def seekable(container: Container, options: SourceOptions) -> tuple[Container, s
     with container.opened(options.unpacked) as opened:
         if not (name := format_of(opened.head)) or opened.at or RECORDS[name].is_sequential:
             return container, name
-        with Spool(options, container.at) as spool:
-            return container._replace(at=spool.add(chunks(opened.stream))), name
+        with SpillFile(options, container.at) as spill_file:
+            return container._replace(at=spill_file.add(chunks(opened.stream))), name
 
 
-def choose_pictures(
+def choose_image_columns(
     path: str, rows: list[Row], declared: Declared, options: SourceOptions
 ) -> tuple[str, str | None]:
     """The keys of the picture and of the class mask, by a file's first records."""
@@ -71,7 +71,7 @@ def choose_pictures(
     held = {key for row in rows for key, values in row.values.items() if _is_picture(values)}
     usual = cells.first_of(_PICTURES, names)
     is_bytes = usual and any(isinstance(v, bytes) for r in rows for v in r.values.get(usual, ()))
-    held |= declared.pictures | ({str(usual)} if is_bytes else set())
+    held |= declared.image_columns | ({str(usual)} if is_bytes else set())
     mask = cells.first_of(_MASKS, sorted(held)) if len(held) > 1 else None
     if options.image_column:
         if options.image_column not in (*names, *held):
@@ -79,15 +79,17 @@ def choose_pictures(
         return options.image_column, mask if mask != options.image_column else None
     if not (found := sorted(held - {mask, keys.OBJECT_MASK})):
         if cells.first_of((".*url",), names):
-            raise NoPicturesError(f"{path} holds no pictures. {shown}{listing.FETCH_URLS}")
-        raise NoPicturesError(f"{path} holds no encoded pictures, such as JPEGs. {shown}{_FLAGS}")
+            raise NoImageColumnError(f"{path} holds no pictures. {shown}{listing.FETCH_URLS}")
+        raise NoImageColumnError(
+            f"{path} holds no encoded pictures, such as JPEGs. {shown}{_FLAGS}"
+        )
     if found[1:] and keys.ENCODED not in found:
         raise DataError(
             f"{path} has pictures in {', '.join(found)}.\nChoose one with --image_column."
         )
     picture = keys.ENCODED if keys.ENCODED in found else found[0]
     if (
-        picture not in (usual, *declared.pictures)
+        picture not in (usual, *declared.image_columns)
         and RowReader(names, declared, options, picture).unknown
     ):
         raise DataError(f"{path} has a layout that is not known. {shown}{_FLAGS}")
@@ -132,7 +134,7 @@ class ReadRecords(Task):
 
 def with_own(beside: Declared, outline: Outline) -> Declared:
     own = outline.declared
-    return replace(beside, classes=beside.classes | own.classes, pictures=own.pictures)
+    return replace(beside, classes=beside.classes | own.classes, image_columns=own.image_columns)
 
 
 def first_rows(file: Blob, options: SourceOptions) -> tuple[str, Outline, list[Row]] | None:
@@ -143,7 +145,7 @@ def first_rows(file: Blob, options: SourceOptions) -> tuple[str, Outline, list[R
     with container.opened(options.unpacked) as opened:
         outline = RECORDS[kind].outline(opened)
         # A schema that names the pictures spares reading them.
-        wanted = not outline.declared.pictures
+        wanted = not outline.declared.image_columns
         rows = (r for piece in outline.pieces for r in RECORDS[kind].rows(opened, piece, wanted))
         return kind, outline, list(itertools.islice(rows, ROWS_TO_LOOK_AT))
 
@@ -159,23 +161,23 @@ class _ReadPiece(Task):
         task, options = self.of, self.of.options
         with (
             self.container.opened(options.unpacked) as opened,
-            Spool(options, self.container.at, self.piece, pictures=task.pictures) as spool,
+            SpillFile(options, self.container.at, self.piece, pictures=task.pictures) as spill_file,
         ):
-            reader, expanded = _Samples(task, spool), 0
+            reader, expanded = _Samples(task, spill_file), 0
             for row in self._rows(opened):
                 try:
                     yield (made := reader.row(row))
-                except Fault as fault:
+                except ParseError as error:
                     raise DataError(
-                        f"{task.file.uri}, record {row.number}: {fault.args[0]}.\n{fault.args[1]}"
+                        f"{task.file.uri}, record {row.number}: {error.args[0]}.\n{error.args[1]}"
                     ) from None
                 expanded += made.row["source_bytes"]
                 self.container.check_growth(expanded)
-        yield from reader.findings()
+        yield from reader.scan_result()
 
     def _rows(self, opened: Opened) -> Iterator[Row]:
         rows = RECORDS[self.kind].rows
-        if not self.of.options.is_glance or RECORDS[self.kind].is_sequential:
+        if not self.of.options.is_preview or RECORDS[self.kind].is_sequential:
             return rows(opened, self.piece, True)
         count = self.of.pictures
         first = itertools.islice(rows(opened, self.piece, True), count)
@@ -185,8 +187,8 @@ class _ReadPiece(Task):
 
 
 class _Samples:
-    def __init__(self, task: ReadRecords, spool: Spool) -> None:
-        self._task, self._spool = task, spool
+    def __init__(self, task: ReadRecords, spill_file: SpillFile) -> None:
+        self._task, self._spill_file = task, spill_file
         self._fields: dict[tuple[str, ...], RowReader] = {}
         self._metadata = SourceMetadata()
         self._measurements: dict[tuple[str, ...], MeasurementCheck] = {}
@@ -207,8 +209,8 @@ class _Samples:
         sample.group, sample.columns = said.group, tuple(sorted(said.columns))
         if values.get(mask or "") and (mask == keys.CLASS_MASK or "masks" in task.options.include):
             sample.class_mask = self._blob(f"{uri}/{mask}", row, str(mask))
-        if row.fault:
-            sample.problem = "damaged", f"in {task.file.uri}, its record {row.fault}"
+        if row.parse_error:
+            sample.problem = "damaged", f"in {task.file.uri}, its record {row.parse_error}"
         elif not size:
             sample.problem = "empty", f"its record has no bytes under {picture}"
         for name, number in fields.numbered_classes(values):
@@ -253,16 +255,16 @@ class _Samples:
     def _blob(self, uri: str, row: Row, key: str) -> Blob:
         data, *others = row.values.get(key) or [b""]
         if others:
-            raise Fault(f"it has {1 + len(others)} values under {key}", "Give each a record.")
-        if isinstance(data, UnreadPicture):
+            raise ParseError(f"it has {1 + len(others)} values under {key}", "Give each a record.")
+        if isinstance(data, UnreadImage):
             return Blob(uri, data.size, members.UNREAD)
         if not isinstance(data, bytes):
-            raise Fault(f"{key} holds no encoded picture", "Choose another --image_column.")
+            raise ParseError(f"{key} holds no encoded picture", "Choose another --image_column.")
         if row.at:
             return Blob(uri, len(data), row.at.part(row.data.find(data), len(data)).as_version())
-        return Blob(uri, len(data), self._spool.add_picture([data]))
+        return Blob(uri, len(data), self._spill_file.add_image([data]))
 
-    def findings(self) -> Iterator[SourceMetadata | Diagnostics]:
+    def scan_result(self) -> Iterator[SourceMetadata | Diagnostics]:
         for check in self._measurements.values():
             check.finish()
         yield self._metadata

@@ -9,7 +9,7 @@ from typing import Any
 from beam_pipeline.sources.containers.container import Damage, Opened, allowance_for
 from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
 from beam_pipeline.sources.layout.columns import cells
-from beam_pipeline.sources.layout.columns.cells import Declared, UnreadPicture
+from beam_pipeline.sources.layout.columns.cells import Declared, UnreadImage
 
 _BYTES_PER_PIECE, _BYTES_AT_ONCE, _MOST_ROWS_AT_ONCE = 256_000_000, 4_000_000, 1024
 
@@ -43,7 +43,7 @@ def _outline(opened: Opened) -> Outline:
         numbers = (start // _BYTES_PER_PIECE for start in itertools.accumulate(sizes, initial=0))
         groups = itertools.groupby(zip(numbers, range(len(sizes)), strict=False), lambda p: p[0])
         pieces = tuple(tuple(number for _, number in each) for _, each in groups)
-        declared = Declared(pictures=set(_picture_columns(file).values()))
+        declared = Declared(image_columns=set(_picture_columns(file).values()))
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             described = json.loads(file.schema_arrow.metadata[b"huggingface"])
             declared.classes |= _class_names(described["info"]["features"], "")
@@ -80,7 +80,7 @@ def _rows(opened: Opened, piece: tuple[int, ...], wants_pictures: bool) -> Itera
             sizes = {
                 c.path_in_schema: _checked_size(c) // counts[group] for c in _chunks(file, group)
             }
-            unread = {keys.get(path, path): [UnreadPicture(sizes[path])] for path in skipped}
+            unread = {keys.get(path, path): [UnreadImage(sizes[path])] for path in skipped}
             at_once = max(1, min(_MOST_ROWS_AT_ONCE, _BYTES_AT_ONCE // (1 + sum(sizes.values()))))
             batches = file.iter_batches(at_once, [group], wanted, use_threads=False)
             rows = (row for batch in batches for row in batch.to_pylist())

@@ -12,23 +12,23 @@ from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.sources.containers import configurations, split_files
 from beam_pipeline.sources.containers.container import Container
 from beam_pipeline.sources.containers.records import completeness, files, side_files
-from beam_pipeline.sources.containers.records.files import NoPicturesError, ReadRecords
+from beam_pipeline.sources.containers.records.files import NoImageColumnError, ReadRecords
 from beam_pipeline.sources.containers.records.naming import (
     Naming,
     find_configuration,
     has_records_name,
     wanted_part,
 )
+from beam_pipeline.sources.containers.spill_file import IMAGES_TO_PREVIEW
 from beam_pipeline.sources.containers.split_files import SplitFileCheck
-from beam_pipeline.sources.containers.spool import PICTURES_TO_GLANCE_AT
-from beam_pipeline.sources.findings import PREVIEW, Diagnostics
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.columns.first_rows import FirstRows
 from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.listing import inventory, paths
-from beam_pipeline.sources.listing.inventory import FileGroup, Holdings
+from beam_pipeline.sources.listing.inventory import FileCounts, FileGroup
+from beam_pipeline.sources.scan_result import LOOSE_IMAGE, Diagnostics
 from beam_pipeline.sources.tasks import Result, Task
 
 _SIZE = re.compile(r"(?<!\d)(\d{2,5})x(\d{2,5})(?!\d)")
@@ -60,7 +60,7 @@ class _Sorter:
             ):
                 diagnostics.ignore(configurations.OTHER_CONFIGURATION, file.uri)
             elif isinstance(how, str):
-                diagnostics.ignore(PREVIEW if how == inventory.IMAGE else how, file.uri)
+                diagnostics.ignore(LOOSE_IMAGE if how == inventory.IMAGE else how, file.uri)
             elif not file.size or not (has_records_name(file.uri) or _holds_records(file, how)):
                 diagnostics.ignore(kind if file.size else "empty file of records", file.uri)
             else:
@@ -108,7 +108,7 @@ def plan(probe: InputProbe) -> ReadPlan | None:
         try:
             if group.folder not in others and (model := _model(probe, group, naming, made)):
                 readers[group.folder, group.kind] = model
-        except NoPicturesError as error:
+        except NoImageColumnError as error:
             refusals[group.files[0].uri] = error
     read = [g for g in groups if not isinstance(readers[g.folder, g.kind], str)]
     if not read:
@@ -162,7 +162,7 @@ def _groups(probe: InputProbe) -> list[FileGroup]:
     groups = [g for g in probe.groups if g.kind in _KINDS and paths.is_inside(g.folder, probe.root)]
     image_bytes = sum(file.size for group in probe.images for file in group.files)
     size = sum(file.size for group in groups for file in group.files)
-    return groups if Holdings(probe.image_count, image_bytes, size).are_in_containers else []
+    return groups if FileCounts(probe.image_count, image_bytes, size).are_in_containers else []
 
 
 def _other_sizes(probe: InputProbe, groups: list[FileGroup]) -> set[str]:
@@ -171,7 +171,7 @@ def _other_sizes(probe: InputProbe, groups: list[FileGroup]) -> set[str]:
     for folder in {group.folder for group in groups}:
         if size := _SIZE.search(name := probe.roles.relative(folder)):
             alike[_SIZE.sub("", name)][int(size[1]), int(size[2])] = folder
-    wanted, others = probe.options.pictures.image_size, set()
+    wanted, others = probe.options.images.image_size, set()
     for sizes in alike.values():
         enough = [s for s in sizes if wanted and all(s[0] >= w and s[1] >= h for w, h in wanted)]
         chosen = min(enough) if enough else max(sizes)
@@ -197,7 +197,7 @@ def _model(
             continue
         beside = side_files.declared_beside(probe, group.folder, made)
         declared = files.with_own(beside, outline)
-        keys = files.choose_pictures(file.uri, rows, declared, options)
+        keys = files.choose_image_columns(file.uri, rows, declared, options)
         first = FirstRows(file.uri, [row.values for row in rows], options)
         learned = first.learn(declared, keys[0])
         fields = RowReader(first.names, learned, options, keys[0])
@@ -211,8 +211,8 @@ def _model(
         per_file = outline.rows or file.size * len(rows) // (1 + sum(len(r.data) for r in rows))
         made.expected_rows += per_file * group.count
         # Each file adds the classes of its own schema.
-        beside = replace(learned, classes=beside.classes, pictures=beside.pictures)
-        model = ReadRecords(file, "", None, beside, options, keys, PICTURES_TO_GLANCE_AT)
+        beside = replace(learned, classes=beside.classes, image_columns=beside.image_columns)
+        model = ReadRecords(file, "", None, beside, options, keys, IMAGES_TO_PREVIEW)
         return replace(model, has_split_key=fields.split in first.names)
     return None
 

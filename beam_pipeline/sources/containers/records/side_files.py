@@ -87,7 +87,7 @@ def _label_map(text: str, path: str) -> dict[int, str]:
             try:
                 spelt = (item.get("display_name") or item["name"])[1:-1].encode()
                 names[int(item["id"])] = fields.class_name(_unescaped(spelt), "a name")
-            except (KeyError, ValueError, fields.Fault):
+            except (KeyError, ValueError, fields.ParseError):
                 raise DataError(
                     f"{path}: item {len(names) + 1} lacks a valid id or name.\nCorrect it."
                 ) from None

@@ -15,7 +15,7 @@ def parsed(number: int, payload: bytes) -> Row:
     try:
         return Row(number, example.parse(payload), payload)
     except DecodeError:
-        return Row(number, {}, fault="is no tf.train.Example")
+        return Row(number, {}, parse_error="is no tf.train.Example")
 
 
 def _rows(opened: Opened, *_: object) -> Iterator[Row]:
@@ -23,7 +23,7 @@ def _rows(opened: Opened, *_: object) -> Iterator[Row]:
         payloads = framing.read_frames(opened.stream, LONGEST_RECORD)
         for number, (start, payload, is_sound) in enumerate(payloads):
             at = opened.at and opened.at.part(start, len(payload))
-            damaged = Row(number, {}, fault="does not match its checksum")
+            damaged = Row(number, {}, parse_error="does not match its checksum")
             yield parsed(number, payload)._replace(at=at) if is_sound else damaged
     except framing.FramingError as error:
         raise Damage(str(error)) from None

@@ -14,7 +14,7 @@ from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sources.formats.parsing import fields, text
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
 
 _SEPARATORS = "\t;,|"
@@ -135,7 +135,7 @@ def rows(file: TextFile, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
             line = dialect.skipped + reader.line_num + 1
     except csv.Error as error:
         fix = 'Close the quotation mark, and write one inside a cell as "".'
-        raise Fault(f"its quotation marks do not pair up ({error})", fix).at(
+        raise ParseError(f"its quotation marks do not pair up ({error})", fix).at(
             file.path, line
         ) from None
 
@@ -144,12 +144,12 @@ def records(file: TextFile, dialect: Dialect) -> Iterator[tuple[int, dict[str, s
     """Rows by the header's names. A column without a name is left out."""
     header, width = dialect.header, _width(list(dialect.header))
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
-        fault = Fault(f"two columns are called {fields.show(twice[0])}", "Rename one.")
-        raise fault.at(file.path, dialect.skipped)
+        parse_error = ParseError(f"two columns are called {fields.show(twice[0])}", "Rename one.")
+        raise parse_error.at(file.path, dialect.skipped)
     for line, cells in rows(file, dialect):
         if _width(cells) > width:
             cause = f"it has {_width(cells)} cells, and the header {width}"
             fix = f"Put a cell that holds {dialect.separator!r} in quotation marks."
-            raise Fault(cause, fix).at(file.path, line)
+            raise ParseError(cause, fix).at(file.path, line)
         pairs = itertools.zip_longest(header, cells, fillvalue="")
         yield line, {name: cell for name, cell in pairs if name}

@@ -1,4 +1,4 @@
-"""The values in annotation rows. Readers raise `Fault`, and `Fault.at` adds where it was."""
+"""The values in annotation rows. Readers raise `ParseError`, whose `at` adds where it was."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _shown.maxstring = 80
 show = _shown.repr
 
 
-class Fault(Exception):
+class ParseError(Exception):
     def __init__(self, cause: str, fix: str = "Correct it, or take it out.") -> None:
         super().__init__(cause, fix)
 
@@ -42,14 +42,14 @@ def number(value: Any, what: str, decimal_comma: bool = False) -> float:
     """`decimal_comma` settles 1,234, which elsewhere may be over a thousand."""
     if isinstance(value, str) and is_number(text := value.strip().replace("\u2212", "-")):
         if not decimal_comma and _THOUSANDS.fullmatch(text):
-            raise Fault(
+            raise ParseError(
                 f"{what} is {text!r}, whose comma may mark thousands or decimals",
                 "Write it with a decimal point, and no other mark.",
             )
         value = float(text.replace(",", "."))
     if type(value) not in (int, float) or not -LARGEST < value < LARGEST:
         cause = "missing" if value in (None, "") else f"{show(value)}, not a number"
-        raise Fault(f"{what} is {cause}")
+        raise ParseError(f"{what} is {cause}")
     return float(value)
 
 
@@ -70,20 +70,20 @@ def _are_small(values: list[float]) -> bool:
 
 def listed(value: Any, what: str) -> list[Any]:
     if not isinstance(value, list | None):
-        raise Fault(f"{what} is {show(value)}, not a list")
+        raise ParseError(f"{what} is {show(value)}, not a list")
     return value or []
 
 
 def mapping(value: Any, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Fault(f"{what} is {show(value)}, not an object in braces")
+        raise ParseError(f"{what} is {show(value)}, not an object in braces")
     return value
 
 
 def text(value: Any, what: str) -> str:
     """Stripped. A number counts as its digits, so that the ids 1, 1.0 and "1" are one."""
     if isinstance(value, dict | list):
-        raise Fault(f"{what} is {show(value)}, not text")
+        raise ParseError(f"{what} is {show(value)}, not text")
     if isinstance(value, float) and (value.is_integer() or math.isnan(value)):
         return "" if math.isnan(value) else str(int(value))
     return "" if value is None else str(value).strip()
@@ -94,15 +94,15 @@ def name(value: Any, what: str) -> str:
     if type(value) is int:
         return str(value)
     if not (found := text(value, what)):
-        raise Fault(f"{what} is missing")
+        raise ParseError(f"{what} is missing")
     if len(found) > _LONGEST_NAME:
-        raise Fault(
+        raise ParseError(
             f"{what} is {show(found)}, which is too long: a name has at most {_LONGEST_NAME:,} "
             "characters"
         )
     if forbidden := _NOT_IN_NAMES.search(found):
         character = _CHARACTER_NAMES.get(forbidden[0], f"the control character {forbidden[0]!r}")
-        raise Fault(
+        raise ParseError(
             f"{what} is {show(found)}, which holds {character}",
             "A name may not hold that. Remove it, or put a space in its place. If it stands for "
             "a backslash and a letter, double the backslash.",
@@ -142,7 +142,7 @@ def truth(value: Any, what: str) -> bool:
         return bool(value)
     found = _TRUTHS.get(whole(text(value, what)).lower())
     if found is None:
-        raise Fault(f"{what} is {show(value)}, not 0 or 1")
+        raise ParseError(f"{what} is {show(value)}, not 0 or 1")
     return found
 
 
@@ -150,13 +150,13 @@ def split(value: Any, what: str) -> str | None:
     spelling = text(value, what)
     found = split_named(spelling)
     if not found and spelling.lower() not in ("", "unassigned"):
-        raise Fault(f"{what} is {show(value)}, not train, validation, test or unassigned")
+        raise ParseError(f"{what} is {show(value)}, not train, validation, test or unassigned")
     return found
 
 
 def corners(box: Sequence[float], box_format: str) -> tuple[float, ...]:
     if len(box) != 4:
-        raise Fault(f"a box has {len(box)} numbers, not 4")
+        raise ParseError(f"a box has {len(box)} numbers, not 4")
     a, b, c, d = map(float, box)
     if box_format == "xywh":
         return a, b, a + c, b + d
@@ -173,7 +173,7 @@ def bounds(outline: Sequence[float]) -> tuple[float, ...]:
 
 def keypoints(values: Sequence[float]) -> tuple[float, ...]:
     if len(values) % 3 or not set(values[2::3]) <= {0, 1, 2}:
-        raise Fault("the keypoints are not triples of x, y and a visibility of 0, 1 or 2")
+        raise ParseError("the keypoints are not triples of x, y and a visibility of 0, 1 or 2")
     return tuple(map(float, values))
 
 
@@ -182,7 +182,7 @@ def class_by_number(index: int, names: Sequence[str] | dict[int, str]) -> str:
     if not names:
         return str(index)
     if index not in (names if isinstance(names, dict) else range(len(names))):
-        raise Fault(
+        raise ParseError(
             f"the class {index} has no name; {len(names)} are declared, counted from 0",
             "Add its name, or correct the number.",
         )
@@ -198,5 +198,5 @@ def points(value: Any, what: str) -> list[float]:
     """From [[x, y], ...] to x, y, ..."""
     pairs = [numbers(point, f"a point of {what}") for point in listed(value, what)]
     if any(len(pair) != 2 for pair in pairs):
-        raise Fault(f"a point of {what} is not an x and a y")
+        raise ParseError(f"a point of {what} is not an x and a y")
     return [float(each) for pair in pairs for each in pair]

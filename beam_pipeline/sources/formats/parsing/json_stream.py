@@ -16,7 +16,7 @@ import msgspec
 from beam_pipeline import storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.formats.parsing import text
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
 
 _CHUNK = 2**20
@@ -31,22 +31,24 @@ class Unread(msgspec.Struct, gc=False):
     """As a `shape`, it has objects checked but not decoded."""
 
 
-def _fault(error: Exception) -> Fault:
+def _fault(error: Exception) -> ParseError:
     if isinstance(error, RecursionError):
-        return Fault("its brackets are nested hundreds deep", "Check that it is the right file.")
+        return ParseError(
+            "its brackets are nested hundreds deep", "Check that it is the right file."
+        )
     cause = (
         error.msg.removesuffix(" at")
         if isinstance(error, json.JSONDecodeError)
         else "a number is too long"
     )
-    return Fault(f"it is not valid JSON ({cause})", "Correct it, or export the file again.")
+    return ParseError(f"it is not valid JSON ({cause})", "Correct it, or export the file again.")
 
 
 def json_rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
     """The line and the object of each row: one on each line, or all in one list."""
     for line, row in _list_items(file) if is_list(file.path) else _line_values(file):
         if not isinstance(row, dict):
-            raise Fault("it is not a JSON object in braces").at(file.path, line)
+            raise ParseError("it is not a JSON object in braces").at(file.path, line)
         yield line, row
 
 
@@ -119,7 +121,7 @@ class JsonStream:
 
     def check_end(self) -> None:
         if self._peek():
-            raise self._error(Fault("more follows the end of the JSON"))
+            raise self._error(ParseError("more follows the end of the JSON"))
 
     def items(self, shape: Any = Any) -> Iterator[tuple[int, Any]]:
         """The line and the value of each item in the list that comes next.
@@ -196,7 +198,7 @@ class JsonStream:
     def _read_more(self) -> None:
         rest = self._buffer[self._at :]
         if len(rest) > _LARGEST_ITEM:
-            raise self._error(Fault(f"one value is over {_LARGEST_ITEM:,} characters long"))
+            raise self._error(ParseError(f"one value is over {_LARGEST_ITEM:,} characters long"))
         self._line_at(self._at)
         self._tried = False
         more = self._file.read(max(_CHUNK, len(rest)))
@@ -207,5 +209,5 @@ class JsonStream:
         self._counted = place
         return self._line
 
-    def _error(self, fault: Fault) -> DataError:
-        return fault.at(self._path, self._line_at(self._at))
+    def _error(self, parse_error: ParseError) -> DataError:
+        return parse_error.at(self._path, self._line_at(self._at))

@@ -12,7 +12,7 @@ import chardet
 
 from beam_pipeline import stops, storage
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.findings import ENCODED_AS, Diagnostics
+from beam_pipeline.sources.scan_result import ENCODED_AS, Diagnostics
 from beam_pipeline.storage.local import explained
 
 LONGEST_LINE = 4_000_000

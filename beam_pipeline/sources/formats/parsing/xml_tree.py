@@ -2,13 +2,14 @@
 
 import contextlib
 import re
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.etree.ElementTree import ParseError as XmlError
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from beam_pipeline.sources.formats.parsing import text
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 
 _DEEPEST = 32
 
@@ -28,7 +29,7 @@ class _Builder(TreeBuilder):
     def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         self._depth += 1
         if self._depth > _DEEPEST:
-            raise Fault(f"its elements are nested over {_DEEPEST} deep")
+            raise ParseError(f"its elements are nested over {_DEEPEST} deep")
         return super().start(tag.rpartition("}")[2].lower(), attributes | {"line": str(self.line)})
 
     def end(self, tag: str, /) -> Element:
@@ -55,10 +56,12 @@ def parse(content: str, path: str) -> Element:
         builder.parser.feed(content.lstrip())
         return builder.parser.close()
     except DefusedXmlException:
-        fault = Fault("it declares an XML entity, and none is expanded", "Write the text itself.")
-        raise fault.at(path, builder.line) from None
-    except ParseError as error:
-        fault = Fault(f"it is not valid XML ({str(error).partition(':')[0]})")
-        raise fault.at(path, error.position[0]) from None
-    except Fault as fault:
-        raise fault.at(path, builder.line) from None
+        parse_error = ParseError(
+            "it declares an XML entity, and none is expanded", "Write the text itself."
+        )
+        raise parse_error.at(path, builder.line) from None
+    except XmlError as error:
+        parse_error = ParseError(f"it is not valid XML ({str(error).partition(':')[0]})")
+        raise parse_error.at(path, error.position[0]) from None
+    except ParseError as parse_error:
+        raise parse_error.at(path, builder.line) from None

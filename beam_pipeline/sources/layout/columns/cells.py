@@ -14,7 +14,7 @@ from beam_pipeline.sources.formats.parsing import fields
 Values = dict[str, list[Any]]
 
 
-class UnreadPicture(NamedTuple):
+class UnreadImage(NamedTuple):
     """Stands for a picture that was passed over."""
 
     size: int
@@ -28,7 +28,7 @@ class Declared:
     classes: dict[str, dict[int, str]] = field(default_factory=dict)
     # From a list that names no key.
     listed: dict[int, str] = field(default_factory=dict)
-    pictures: set[str] = field(default_factory=set)
+    image_columns: set[str] = field(default_factory=set)
     # Its boxes are fractions, with y first.
     is_tfds: bool = False
     # A table exists to annotate, so its columns are read where their meaning is likely. A record

@@ -93,7 +93,7 @@ def hot_classes(values: list[Any], width: int, column: str) -> list[int]:
     """Returns the numbers of the classes that a multi-hot list sets."""
     bits = _as_bits(values)
     if bits is None or len(bits) not in (0, width):
-        raise fields.Fault(
+        raise fields.ParseError(
             f"{column} is {fields.show(values)}, but the first rows have a 0 or a 1 for each of "
             f"{width} classes",
             "Write every row that way, or list the names of the classes in every row.",

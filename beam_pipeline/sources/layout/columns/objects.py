@@ -15,7 +15,7 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.formats.parsing.fields import Fault
+from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.layout.columns import boxes as box_columns
 from beam_pipeline.sources.layout.columns import matching, spelled
 from beam_pipeline.sources.layout.columns.cells import Declared, Values, first_of, texts
@@ -80,7 +80,7 @@ class ObjectReader:
         boxes = []
         for values in rows:
             # Reading the row reports this, with its place.
-            with contextlib.suppress(Fault):
+            with contextlib.suppress(ParseError):
                 boxes += [box for box in self._numbers(values) if len(box) == 4]
         return boxes
 
@@ -120,7 +120,7 @@ class ObjectReader:
         if lengths == {0, 1}:
             return [self._parsed([each[0] if each else None for each in lists])]
         if len(lengths) > 1:
-            raise Fault(f"the lists in {', '.join(self.box)} differ in length")
+            raise ParseError(f"the lists in {', '.join(self.box)} differ in length")
         return [self._parsed(box) for box in zip(*lists, strict=True)]
 
     def _parsed(self, box: Sequence[Any]) -> list[float]:
@@ -135,14 +135,16 @@ class ObjectReader:
         if classes is None:
             classes = [self._default_class] * len(boxes)
         if len(classes) != len(boxes):
-            raise Fault(f"its boxes ({len(boxes)}) and classes ({len(classes)}) do not pair up")
+            raise ParseError(
+                f"its boxes ({len(boxes)}) and classes ({len(classes)}) do not pair up"
+            )
 
         def for_each_box(*names: str) -> list[Any]:
             for name in names:
                 if name in values and any(value != b"" for value in values[name]):
                     if len(values[name]) != len(boxes):
                         count = len(values[name])
-                        raise Fault(f"it has {len(boxes)} boxes, and {count} values of {name}")
+                        raise ParseError(f"it has {len(boxes)} boxes, and {count} values of {name}")
                     return values[name]
             return [None] * len(boxes)
 
@@ -211,7 +213,7 @@ def _keypoints(values: Values, objects: int) -> list[list[Any]]:
     """x, y, visibility, x, ... for each object."""
     lists = [values.get(key, ()) for key in keys.KEYPOINTS]
     if len(set(map(len, lists))) > 1 or len(lists[0]) % objects:
-        raise Fault(f"the lists of its keypoints do not fit its {objects} boxes")
+        raise ParseError(f"the lists of its keypoints do not fit its {objects} boxes")
     flat = list(itertools.chain.from_iterable(zip(*lists, strict=True)))
     step = len(flat) // objects
     return [flat[number * step : (number + 1) * step] for number in range(objects)]
@@ -221,10 +223,10 @@ def _mask(png: Any, max_pixels: int) -> str:
     try:
         image = Image.open(io.BytesIO(png), formats=["PNG"])
         if image.width * image.height > max_pixels:
-            raise Fault("a mask has more pixels than --max_pixels", "Raise that.")
+            raise ParseError("a mask has more pixels than --max_pixels", "Raise that.")
         inside = np.asarray(image.convert("L")).T.ravel() != 0
     except (OSError, SyntaxError, ValueError, TypeError, Image.DecompressionBombError):
-        raise Fault("a mask is no readable PNG") from None
+        raise ParseError("a mask is no readable PNG") from None
     runs = np.diff(np.diff(inside, prepend=False).nonzero()[0], prepend=0, append=inside.size)
     return masks.from_runs(Size(*image.size), runs.tolist()) if inside.any() else ""
 

@@ -7,13 +7,13 @@ from typing import Any
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.sample import Box
-from beam_pipeline.sources.findings import SourceMetadata
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.layout.columns import CAPTIONS, LABELS, matching, plain, spelled, splits
 from beam_pipeline.sources.layout.columns.cells import Declared, Values, first_of, texts
 from beam_pipeline.sources.layout.columns.labels import given_separator, hot_classes, label_values
 from beam_pipeline.sources.layout.columns.objects import ObjectReader
 from beam_pipeline.sources.rows import AnnotationRow
+from beam_pipeline.sources.scan_result import SourceMetadata
 
 # Of several names that fit, the first counts.
 _IDS = (
@@ -37,7 +37,7 @@ _RECORD_BOOKKEEPING = re.compile(
 class RowReader:
     """Reads the rows of a table, or the records of a file, that have these column names.
 
-    `image` is the column with the image or its path. The methods raise `Fault` for a bad value.
+    `image` is the column with the image or its path. A bad value raises `ParseError`.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class RowReader:
         self._declared = declared
         self._options = options
         self._separator = given_separator(options)
-        names = [name for name in names if name not in declared.pictures]
+        names = [name for name in names if name not in declared.image_columns]
         # These are the columns of --keep_columns and --group_by, by their names in the flags.
         wanted = filter(None, (*options.keep_columns, options.group_by))
         self._kept = {name: spelled(name, names) for name in wanted}

@@ -43,9 +43,9 @@ def read_split(value: Any, column: str, place: str) -> str | None:
         if plain(column) == _IS_VALID:
             return VALIDATION if fields.truth(value, column) else TRAIN
         return fields.split(value, column)
-    except fields.Fault as fault:
+    except fields.ParseError as parse_error:
         raise stops.stop(
-            f"{place}: {fault.args[0]}.",
+            f"{place}: {parse_error.args[0]}.",
             IGNORE_COLUMN,
             advice="To keep these splits, call them train, validation and test.",
         ) from None

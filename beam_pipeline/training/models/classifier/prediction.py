@@ -14,7 +14,7 @@ from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models.answering import Answering, answering, ids_of
 from beam_pipeline.training.models.classifier.metrics import ClassificationMetrics
-from beam_pipeline.training.models.mistakes import Mistakes, picture_of
+from beam_pipeline.training.models.mistakes import Mistakes, lazy_image
 
 _log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def evaluate(
                     errors = np.abs(np.isin(range(len(scores)), truth) - scores)
                     sureness = "" if card.multi_label else f" ({scores.max():.0%})"
                     text = f"{named(truth)}, taken for {named(given)}{sureness}"
-                    picture = picture_of(batch["image"][row]) if "image" in batch else lambda: None
+                    picture = lazy_image(batch["image"][row]) if "image" in batch else lambda: None
                     mistakes.add(float(errors.sum()), name, text, picture)
         metrics = metrics.merged(run.devices.gather([metrics.state()]))
         recalls = zip(card.classes, metrics.recalls(), strict=True)

@@ -26,7 +26,7 @@ _USUAL |= {"color": "ignore", "max_pixels": 250_000_000, "bands": ()}
 _NAMES_SHOWN = 3
 
 
-class Photos:
+class ImageFiles:
     """A photo that cannot be read draws a warning, and its row is not `valid`."""
 
     def __init__(self, path: str, card: ModelCard, batch_size: int, host: int, hosts: int) -> None:
@@ -43,14 +43,14 @@ class Photos:
 
     def as_numpy_iterator(self) -> Iterator[dict[str, np.ndarray]]:
         rows = self.count + -self.count % (self._batch_size * self._hosts)
-        examples = storage.overlapped(self._example, range(self._host, rows, self._hosts))
+        examples = storage.parallel_map(self._example, range(self._host, rows, self._hosts))
         return batches.batched(examples, self._batch_size)
 
     def _fitted(self, data: bytes) -> tuple[Geometry, np.ndarray]:
         size, fit, interpolation = self._card.size, self._card.fit, self._options.interpolation
-        with budget.Loan(self._options.max_pixels) as loan:
-            picture = decode.decode(data, self._options, fit, loan.set)
-            _check_is_shown_right(picture.findings)
+        with budget.MemoryReservation(self._options.max_pixels) as reservation:
+            picture = decode.decode(data, self._options, fit, reservation.set)
+            _check_is_shown_right(picture.notices)
             where = fit_geometry(picture.upright_size, size, fit)
             pixels = resize.transform(
                 picture.pixels,
@@ -84,11 +84,11 @@ class Photos:
         }
 
 
-def _check_is_shown_right(findings: list[str]) -> None:
+def _check_is_shown_right(notices: list[str]) -> None:
     """Rejects an image that the converter would not have stored without a flag."""
-    if raster.OUTSIDE in findings:
+    if raster.OUTSIDE in notices:
         cause, flag = "its values lie outside its type's usual range", "--value_range"
-    elif any(name.startswith(raster.BANDS) for name in findings):
+    elif any(name.startswith(raster.BANDS) for name in notices):
         cause, flag = "its bands are not grey or RGB", "--bands"
     else:
         return

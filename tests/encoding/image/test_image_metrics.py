@@ -10,7 +10,7 @@ from tests.support import golden, released
 from tests.support.images import photo
 
 
-def test_pictures_keep_the_looks_that_an_earlier_manifest_gave_them():
+def test_images_keep_the_metrics_that_an_earlier_manifest_gave_them():
     rows = parquet.read_table(released.DATA_SETS / "2/manifest").to_pylist()
     images = [Image.open(io.BytesIO(golden.picture(row["id"]))).convert("RGB") for row in rows]
     found = measure([Sketch.of(np.asarray(image)) for image in images])
@@ -28,7 +28,7 @@ def test_the_hash_is_the_upper_half_of_the_low_frequencies():
     )
 
 
-def test_looks_do_not_depend_on_what_is_measured_beside():
+def test_metrics_do_not_depend_on_what_is_measured_beside():
     rng, sketches = np.random.default_rng(0), []
     for number in range(40):
         image = photo(number, size=(int(rng.choice([50, 200])), int(rng.integers(20, 300))))

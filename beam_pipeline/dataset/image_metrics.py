@@ -18,7 +18,7 @@ _LEAST_SHARPNESS, _LONGEST_SHAPE = 0.2, 3.5
 _SPECK, _SLIVER = 2.5, 30
 
 
-class Looks(NamedTuple):
+class ImageMetrics(NamedTuple):
     """Each is a column of the manifest, which docs/manifest.md describes."""
 
     phash: str | None = None

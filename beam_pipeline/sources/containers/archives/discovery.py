@@ -12,11 +12,11 @@ from beam_pipeline.sources.containers.archives import contents, placing, unpack
 from beam_pipeline.sources.containers.archives.index import UnpackedFile
 from beam_pipeline.sources.containers.archives.unpack import Archive, Unpack
 from beam_pipeline.sources.containers.container import Container
-from beam_pipeline.sources.findings import PREVIEW, Diagnostics
 from beam_pipeline.sources.layout import probe
-from beam_pipeline.sources.listing import FileBatch, ListFiles, TakeStock, inventory
-from beam_pipeline.sources.listing.inventory import Holdings, Inventory
+from beam_pipeline.sources.listing import FileBatch, ListFiles, ScanInput, inventory
+from beam_pipeline.sources.listing.inventory import FileCounts, Inventory
 from beam_pipeline.sources.rows import extension
+from beam_pipeline.sources.scan_result import LOOSE_IMAGE, Diagnostics
 from beam_pipeline.storage.base import Entry, is_hidden
 
 # A folder with no archive among this many names is taken to have none.
@@ -50,19 +50,21 @@ def list_archive(file: Blob, root: str, options: SourceOptions) -> Iterator[Any]
     yield Unpack((Archive(Container.of(file), file.uri),), root, options)
 
 
-def list_folder(task: TakeStock, options: SourceOptions) -> Iterator[Any]:
+def list_folder(task: ScanInput, options: SourceOptions) -> Iterator[Any]:
     """Archives that lie beside images are files like any other."""
-    entries, holdings, seen = task.entries(), Holdings(), list[Entry]()
+    entries, file_counts, seen = task.entries(), FileCounts(), list[Entry]()
     for entry in entries:
         seen.append(entry)
         if not is_hidden(name := entry.name):
-            holdings.add(
+            file_counts.add(
                 entry.size, image_formats.has_image_name(name), placing.has_archive_name(name)
             )
-        if holdings.has_images or (len(seen) == _NAMES_TO_SCOUT and not holdings.container_bytes):
+        if file_counts.has_images or (
+            len(seen) == _NAMES_TO_SCOUT and not file_counts.container_bytes
+        ):
             break
     yield Inventory(task.root)
-    if holdings.are_in_containers and not _is_usable_without(task.root, seen, options):
+    if file_counts.are_in_containers and not _is_usable_without(task.root, seen, options):
         yield from _list_archives(task.root, seen, options)
     else:
         yield from task.go_through(itertools.chain(seen, entries))
@@ -81,7 +83,7 @@ def _is_usable_without(root: str, entries: list[Entry], options: SourceOptions) 
 
 def _list_archives(root: str, entries: list[Entry], options: SourceOptions) -> Iterator[Any]:
     archives, beside, diagnostics = {}, [], Diagnostics()
-    for item in ListFiles(root).hand_on(entries):
+    for item in ListFiles(root).emit(entries):
         if not isinstance(item, FileBatch):
             yield item
             continue
@@ -89,7 +91,7 @@ def _list_archives(root: str, entries: list[Entry], options: SourceOptions) -> I
             if placing.has_archive_name(file.uri):
                 archives[file.uri] = Container.of(file)
             elif image_formats.has_image_name(file.uri):
-                diagnostics.ignore(PREVIEW, file.uri)
+                diagnostics.ignore(LOOSE_IMAGE, file.uri)
             else:
                 beside.append(UnpackedFile(file.uri, file.size, file.version, "", 0, True))
     card = storage.join(root, configurations.CARD)
@@ -98,5 +100,5 @@ def _list_archives(root: str, entries: list[Entry], options: SourceOptions) -> I
         for path in [path for path in archives if chosen and not chosen.holds(path)]:
             diagnostics.ignore(configurations.OTHER_CONFIGURATION, path)
             del archives[path]
-    yield from (*unpack.hand_on(beside, root), diagnostics)
+    yield from (*unpack.emit(beside, root), diagnostics)
     yield from Unpack((), root, options).of(archives)

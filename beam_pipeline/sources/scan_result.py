@@ -15,7 +15,7 @@ NO_IMAGE, UNUSED_MASK = "annotation without image", "unused mask"
 IN_TWO_SPLITS = "image_in_two_splits"
 LABELLED_TWICE, OUTSIDE_ROOT = "labelled twice", "outside the root"
 DIVIDED_GROUP = "divided group"
-PREVIEW, REFUSED_MEMBER, REPEATED_NAME = (
+LOOSE_IMAGE, REFUSED_MEMBER, REPEATED_NAME = (
     "picture beside containers",
     "unsafe member",
     "repeated name",
@@ -126,19 +126,19 @@ class Diagnostics:
         self.warnings = set(sorted(self.warnings | other.warnings)[:_MOST_WARNINGS])
 
 
-Finding = SourceMetadata | Diagnostics
+ScanNote = SourceMetadata | Diagnostics
 
 
 @dataclass
-class Findings:
+class ScanResult:
     metadata: SourceMetadata = field(default_factory=SourceMetadata)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
-    def add(self, finding: Finding) -> None:
-        if isinstance(finding, SourceMetadata):
-            self.metadata.merge(finding)
+    def add(self, note: ScanNote) -> None:
+        if isinstance(note, SourceMetadata):
+            self.metadata.merge(note)
         else:
-            self.diagnostics.merge(finding)
+            self.diagnostics.merge(note)
 
     def merge(self, other: Self) -> None:
         self.add(other.metadata)

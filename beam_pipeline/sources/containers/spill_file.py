@@ -10,23 +10,23 @@ from beam_pipeline.sample import hashing
 from beam_pipeline.storage import disk, members, scratch
 from beam_pipeline.storage.members import Locator
 
-PICTURES_TO_GLANCE_AT = 200
+IMAGES_TO_PREVIEW = 200
 # On its way to a bucket, one waits on the worker's disk.
 _BYTES_PER_FILE = 256_000_000
 
 
-class Spool(contextlib.ExitStack):
+class SpillFile(contextlib.ExitStack):
     """Its files are named for their origin, so a rerun has the same versions and parts."""
 
     def __init__(self, options: SourceOptions, *origin: object, pictures: int = 0) -> None:
         """`pictures` is how many of those it takes for a `plan`."""
         super().__init__()
         self._folder, self._name = options.unpacked, hashing.digest(origin)[:16]
-        self._pictures_left = pictures if options.is_glance else -1
+        self._pictures_left = pictures if options.is_preview else -1
         self._file: IO[bytes] | None = None
         self._number = self._size = 0
 
-    def add_picture(self, chunks: Iterable[bytes]) -> str:
+    def add_image(self, chunks: Iterable[bytes]) -> str:
         """Gives its version."""
         if not self._pictures_left:
             return members.UNREAD
