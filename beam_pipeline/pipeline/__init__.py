@@ -1,1 +1,6 @@
-"""Beam wiring. The work that it wires up is in the stages."""
+"""Connects the stages into one Apache Beam graph, and runs that graph.
+
+The work itself is plain Python in the stages: `sources`, `selection`, `encoding`, `curation` and
+`writing`. Read `steps.py` first, because every other module builds its part of the graph with it.
+Then follow the data: `read.py`, `select.py`, `prepare.py` and `write.py`.
+"""

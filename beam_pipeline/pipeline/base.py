@@ -1,7 +1,12 @@
-"""Joins the rows with those of a base. `selection.lineage` has the steps."""
+"""Adds the steps of an update that match each input row with its old row in the base.
 
-from collections.abc import Iterable
-from typing import Any
+The rows pass through three joins: by id, by content hash, and by id again. `selection.lineage`
+implements the joins, and gives each table of rows a *route*, which says where it goes next. The
+routes are the tags of these steps.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import pyarrow as pa
 from apache_beam.pvalue import PCollection
@@ -11,7 +16,7 @@ from beam_pipeline.config.views import FetchOptions, WriteOptions
 from beam_pipeline.dataset import manifest_files
 from beam_pipeline.encoding.fetch import with_hashes
 from beam_pipeline.pipeline import steps
-from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, Side
+from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, SideInput
 from beam_pipeline.sample import tables
 from beam_pipeline.selection import lineage, removals, rules
 from beam_pipeline.selection.base import Base
@@ -20,100 +25,146 @@ from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing import commit
 
+_SCAN_RESULT_SUM = {"scan_result": ScanResult}
+
+# One of the three joins in `selection.lineage`. It takes the tables of one bucket.
+_Join = Callable[[Iterable[pa.Table]], Iterable[lineage.Routed]]
+
+
+class JoinedWithBase(NamedTuple):
+    """The outputs of `join_base`."""
+
+    # The input's rows with the columns of their old rows, and a row for each removed image.
+    rows: PCollection
+    # The opened `Base`.
+    base: SideInput
+    # Partial `ScanResult`s that count what the update would lose from the base.
+    losses: list[PCollection]
+
 
 def join_base(
-    rows: PCollection, stats: Side, config: Config, may_write: bool
-) -> tuple[PCollection, Side, list[PCollection]]:
-    """Returns the rows with their old ones, the `Base`, and findings of what that would lose."""
-    pipeline, options = rows.pipeline, config.view(WriteOptions)
-    keeps_held_out, sums = not config.splits, {"scan_result": ScanResult}
+    rows: PCollection, stats: SideInput, config: Config, may_write: bool
+) -> JoinedWithBase:
+    """Adds the steps that read the base and join its rows with the input's rows.
+
+    `stats` is the input's `SampleStats`. With `may_write`, an update in place first finishes a
+    commit that a killed run left in the base.
+    """
+    keeps_held_out = not config.splits
     opened = steps.once(
-        pipeline,
+        rows.pipeline,
         "OpenBase",
-        _open,
-        options,
+        _open_base,
+        config.view(WriteOptions),
         may_write,
         stats,
         keeps_held_out,
         tags=["base", "router", "pieces"],
     )
-    base, router = steps.one(opened["base"]), steps.one(opened["router"])
-    old = steps.spread(
-        opened["pieces"], "ReadBase", _read, base, config.size_names, router, tags=[BY_ID]
-    )
-    new = steps.for_each(rows, "DealById", _partition, router, tags=[BY_ID])
+    base = steps.only_value(opened["base"])
+    router = steps.only_value(opened["router"])
 
     def add_join(
-        name: str, step: Any, inputs: list[PCollection], *routes: str
-    ) -> dict[str, PCollection]:
+        name: str, join: _Join, inputs: list[PCollection], routes: list[str]
+    ) -> steps.Results:
         return steps.for_each_key(
-            inputs, name, _join_bucket, step, router, tags=[SETTLED, *routes], sums=sums
+            inputs, name, _join_bucket, join, router, tags=[SETTLED, *routes], sums=_SCAN_RESULT_SUM
         )
 
-    first = add_join(
-        "MeetById", lineage.join_by_id, [old[BY_ID], new[BY_ID]], TO_HASH, BY_CONTENT, BY_ID
+    old = steps.for_each_shuffled(
+        opened["pieces"], "ReadBase", _read_base, base, config.size_names, router, tags=[BY_ID]
     )
-    fetching, tags = config.view(FetchOptions), [SETTLED, BY_CONTENT, BY_ID]
-    hashed = steps.spread(first[TO_HASH], "Hash", _hash, fetching, router, tags=tags, sums=sums)
-    unmatched = [first[BY_CONTENT], hashed[BY_CONTENT]]
-    second = add_join("MeetByContent", lineage.join_by_content, unmatched, BY_ID)
-    unmatched = [first[BY_ID], hashed[BY_ID], second[BY_ID]]
-    meetings = first, hashed, second, add_join("MeetByIdAgain", lineage.join_by_id_again, unmatched)
-    settled = steps.united([each[SETTLED] for each in meetings], "Settled")
-    return settled, base, [each["scan_result"] for each in meetings]
+    new = steps.for_each(rows, "PartitionById", _partition_by_id, router, tags=[BY_ID])
+    by_id = add_join(
+        "JoinById",
+        lineage.join_by_id,
+        inputs=[old[BY_ID], new[BY_ID]],
+        routes=[TO_HASH, BY_CONTENT, BY_ID],
+    )
+    hashed = steps.for_each_shuffled(
+        by_id[TO_HASH],
+        "Hash",
+        _hash_files,
+        config.view(FetchOptions),
+        router,
+        tags=[SETTLED, BY_CONTENT, BY_ID],
+        sums=_SCAN_RESULT_SUM,
+    )
+    by_content = add_join(
+        "JoinByContent",
+        lineage.join_by_content,
+        inputs=[by_id[BY_CONTENT], hashed[BY_CONTENT]],
+        routes=[BY_ID],
+    )
+    by_id_again = add_join(
+        "JoinByIdAgain",
+        lineage.join_by_id_again,
+        inputs=[by_id[BY_ID], hashed[BY_ID], by_content[BY_ID]],
+        routes=[],
+    )
+
+    # Any of these steps can be the last one for a row.
+    all_results = [by_id, hashed, by_content, by_id_again]
+    return JoinedWithBase(
+        rows=steps.flatten([results[SETTLED] for results in all_results], "Settled"),
+        base=base,
+        losses=[results["scan_result"] for results in all_results],
+    )
 
 
 class _Router:
-    """Sends rows on to the next step of the join."""
+    """Turns the routed tables of a join into the outputs of a step."""
 
-    def __init__(self, rows: int, keeps_held_out: bool) -> None:
-        self._buckets, self._keeps_held_out = lineage.bucket_count(rows), keeps_held_out
+    def __init__(self, row_count: int, keeps_held_out: bool) -> None:
+        self._bucket_count = lineage.bucket_count(row_count)
+        self._keeps_held_out = keeps_held_out
 
     def send(self, routed: Iterable[lineage.Routed]) -> Outputs:
+        """Yields each table under the tag of its route, with the key that the next step needs."""
         for route, rows in routed:
-            if not len(rows):
+            if len(rows) == 0:
                 continue
             if route == SETTLED:
                 rows = lineage.settle(rows)
-                yield SETTLED, rules.keep_held_out(rows) if self._keeps_held_out else rows
+                if self._keeps_held_out:
+                    yield SETTLED, rules.keep_held_out(rows)
+                else:
+                    yield SETTLED, rows
                 yield "scan_result", removals.count_losses(rows)
             elif route == TO_HASH:
                 yield TO_HASH, ANYWHERE, rows
             else:
-                column = rows["id" if route == BY_ID else "sha256"]
-                yield from (
-                    (route, *share) for share in tables.by_hash(rows, column, self._buckets)
-                )
+                join_column = rows["id"] if route == BY_ID else rows["sha256"]
+                for bucket, bucket_rows in tables.by_hash(rows, join_column, self._bucket_count):
+                    yield route, bucket, bucket_rows
 
 
-def _open(
+def _open_base(
     options: WriteOptions, may_write: bool, stats: SampleStats, keeps_held_out: bool
 ) -> Outputs:
+    """Yields the `Base`, the `_Router`, and the pieces in which the base's manifest is read."""
     assert options.base
     if may_write and options.is_in_place:
         commit.settle(options.output)
     base = Base.open(options.base)
     yield "base", base
-    yield (
-        "router",
-        _Router(base.stats.counts.found + base.stats.remembered + stats.total, keeps_held_out),
-    )
-    yield from (
-        ("pieces", ANYWHERE, each) for each in manifest_files.independent_pieces(base.stats)
-    )
+    row_count = base.stats.counts.found + base.stats.remembered + stats.total
+    yield "router", _Router(row_count, keeps_held_out)
+    for piece in manifest_files.independent_pieces(base.stats):
+        yield "pieces", ANYWHERE, piece
 
 
-def _read(piece: list[str], base: Base, sizes: tuple[str, ...], router: _Router) -> Outputs:
+def _read_base(piece: list[str], base: Base, sizes: tuple[str, ...], router: _Router) -> Outputs:
     return router.send((BY_ID, lineage.as_old(rows)) for rows in base.rows(piece, sizes))
 
 
-def _partition(rows: pa.Table, router: _Router) -> Outputs:
+def _partition_by_id(rows: pa.Table, router: _Router) -> Outputs:
     return router.send([(BY_ID, rows)])
 
 
-def _join_bucket(_: int, bucket: Iterable[pa.Table], step: Any, router: _Router) -> Outputs:
-    return router.send(step(bucket))
+def _join_bucket(_: int, bucket: Iterable[pa.Table], join: _Join, router: _Router) -> Outputs:
+    return router.send(join(bucket))
 
 
-def _hash(rows: pa.Table, options: FetchOptions, router: _Router) -> Outputs:
+def _hash_files(rows: pa.Table, options: FetchOptions, router: _Router) -> Outputs:
     return router.send(lineage.sort_out(with_hashes(rows, options)))

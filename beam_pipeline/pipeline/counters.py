@@ -1,4 +1,7 @@
-"""Beam counters, for progress and the closing lines only. Retries can inflate them."""
+"""The Beam counters behind the progress display and the closing messages of a run.
+
+Retries can inflate a counter, so nothing that is stored may depend on one.
+"""
 
 from apache_beam.metrics import Metrics
 
@@ -6,16 +9,19 @@ NAMESPACE = "shardwright"
 
 IMAGES_TO_DO = "images_to_do"
 IMAGES_DONE = "images_done"
+# These two count what an interrupted run had already encoded.
 IMAGES_REUSED = "images_reused"
 PARTS_REUSED = "parts_reused"
+# These two count what --overwrite changes: images in another split, classes with another number.
 IMAGES_MOVED = "images_moved"
 CLASSES_RENUMBERED = "classes_renumbered"
 
 
 def add(name: str, count: int = 1) -> None:
+    """Increases a counter. It must be called from within a step."""
     Metrics.counter(NAMESPACE, name).inc(count)
 
 
 def state(name: str) -> str:
-    """The counter that is set if the output was found in this `Transaction.state`."""
+    """Returns the name of the counter that is set if `Transaction.state` had this value."""
     return f"found_{name}"

@@ -1,4 +1,7 @@
-"""From work units to part files. Beam carries rows, totals and paths, never pixels."""
+"""The step that encodes work units into part files.
+
+The pixels go straight to storage. Beam carries only rows, totals and paths.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -25,98 +28,122 @@ from beam_pipeline.writing.update import Update
 
 _UNITS_PER_REJECT_LIST = 200
 _UNITS_TO_PARTITION_AT_ONCE = 20
-# Beside the names of `layout.LISTS`, these start the keys of values that are compared.
-HASHES, MOVED = "hashes", "moved"
+
+# A value under the tag `to_list` has the key `(kind, bucket)`. The kind is one of `layout.LISTS`,
+# or one of these two, whose values are compared but not written to a list.
+# Perceptual hashes, in which near duplicates are found.
+HASHES = "hashes"
+# Old and new rows, in which the images that --overwrite moves to another split are counted.
+MOVED = "moved"
 
 
 class Conversion(NamedTuple):
-    """What every step shares, once a run has begun."""
+    """The state that all steps share once the run has opened its output."""
 
     transaction: Transaction
     context: EncodeContext
     wanted: WantedDataset
+    # None if the run has no base.
     update: Update | None
-    # This is the data set that --overwrite replaces.
+    # The stats of the data set that --overwrite replaces, if there is one.
     replaced: Stats | None
-    # Known once all is encoded.
+    # What the records hold. This is None until all units are encoded.
     kinds: RecordKinds | None = None
 
 
 class EncodeUnits(Stateful):
-    """Encodes each unit that has numbers. It keeps several in flight, so that no core waits.
+    """A step function that encodes work units, several at a time so that no core waits.
 
-    It yields `parts` with their `totals`, and what is `to_list`.
+    Its outputs are:
+        parts: The `Part` of each unit, keyed by split. If duplicates may be dropped, it is
+            `(part, totals)` keyed by unit instead, and `lists.skip_copies` finishes it.
+        totals: The `WriteStats` of each unit, if duplicates are only reported.
+        to_list: Rejects and the rows to compare, for `lists.make_list`.
     """
 
     def __init__(self, cores: int, progress: Relay, has_live_counters: bool) -> None:
         self._cores = cores
+        # Whether the caller can read Beam's counters while the job runs, as on Dataflow.
         self._has_live_counters = has_live_counters
         self._progress = progress
 
     def start(self) -> None:
+        """Resets the state. The pool is created only when a unit needs it."""
         self._pool: WorkerPool | None = None
         self._pending: set[futures.Future[EncodedUnit]] = set()
         self._to_compare: list[pa.Table] = []
 
     def __call__(self, unit: WorkUnit, *arguments: Any) -> Outputs:
+        """Submits a unit to the pool, and yields the outputs of the units that have finished.
+
+        The arguments are the `Conversion` and the `UnitNumbers` of each unit. A unit without
+        numbers is skipped, which is how an output that is up to date avoids all encoding.
+        """
         numbers: dict[UnitKey, UnitNumbers]
         self._conversion, numbers = arguments
         if unit.summary.key not in numbers:
             return
-        with self._closing_on_failure():
+        with self._closing_pool_on_failure():
             if self._pool is None:
                 context = self._conversion.context
                 self._pool = WorkerPool(context, self._cores, wants_processes(context, self._cores))
             self._pending.add(self._pool.submit(unit, numbers[unit.summary.key]))
-            yield from self._collect(leave=self._pool.units_at_once)
+            yield from self._collect(max_pending=self._pool.units_at_once)
 
     def finish(self) -> Outputs:
-        with self._closing_on_failure():
-            yield from self._collect(leave=0)
+        """Waits for the remaining units, yields their outputs, and closes the pool."""
+        with self._closing_pool_on_failure():
+            yield from self._collect(max_pending=0)
         if self._pool:
             self._pool.close()
-        yield from self._partition()
+        yield from self._flush_rows_to_compare()
 
-    def _collect(self, leave: int) -> Outputs:
-        while len(self._pending) > leave:
+    def _collect(self, max_pending: int) -> Outputs:
+        """Yields the outputs of finished units, until at most `max_pending` are in the pool."""
+        while len(self._pending) > max_pending:
             done, self._pending = futures.wait(self._pending, return_when=futures.FIRST_COMPLETED)
             for future in done:
                 with self._conversion.transaction.watching_for_conflict():
                     encoded = future.result()
-                yield from self._outputs(encoded)
+                yield from self._outputs_of(encoded)
 
-    def _outputs(self, encoded: EncodedUnit) -> Outputs:
+    def _outputs_of(self, encoded: EncodedUnit) -> Outputs:
         part = encoded.part
+        split, unit_number = part.key
         if self._conversion.wanted.options.curation.duplicates == "report":
-            yield from (("parts", part.key[0], part), ("totals", encoded.totals))
+            yield "parts", split, part
+            yield "totals", encoded.totals
         else:
             yield "parts", part.key, (part, encoded.totals)
         if encoded.rejects:
-            yield (
-                "to_list",
-                (layout.REJECTED, part.key[1] // _UNITS_PER_REJECT_LIST),
-                encoded.rejects,
-            )
+            list_number = unit_number // _UNITS_PER_REJECT_LIST
+            yield "to_list", (layout.REJECTED, list_number), encoded.rejects
+        # A unit of left-out rows has nothing to compare, and does not count as progress.
         if encoded.to_compare is not None:
-            self._count(encoded)
+            self._report_progress(encoded)
             self._to_compare.append(encoded.to_compare)
         if len(self._to_compare) == _UNITS_TO_PARTITION_AT_ONCE:
-            yield from self._partition()
+            yield from self._flush_rows_to_compare()
 
-    def _partition(self) -> Outputs:
+    def _flush_rows_to_compare(self) -> Outputs:
+        """Partitions the collected rows into buckets, once for each kind of comparison."""
         if not self._to_compare:
             return
-        rows, self._to_compare = tables.concat(self._to_compare), []
-        images, old = self._conversion.context.images, self._conversion.replaced
-        dealt: dict[str, Any] = {layout.DUPLICATES: duplicates.partition(rows, images)}
-        if "phash" in rows.column_names:
-            dealt[HASHES] = duplicates.partition_hashes(rows, images)
-        if old:
-            dealt[MOVED] = replaced.partition(rows, old)
-        for kind, shares in dealt.items():
-            yield from (("to_list", (kind, key), share) for key, share in shares)
+        rows = tables.concat(self._to_compare)
+        self._to_compare = []
+        images = self._conversion.context.images
+        old = self._conversion.replaced
 
-    def _count(self, encoded: EncodedUnit) -> None:
+        partitions: dict[str, Any] = {layout.DUPLICATES: duplicates.partition(rows, images)}
+        if "phash" in rows.column_names:
+            partitions[HASHES] = duplicates.partition_hashes(rows, images)
+        if old:
+            partitions[MOVED] = replaced.partition(rows, old)
+        for kind, buckets in partitions.items():
+            for bucket, bucket_rows in buckets:
+                yield "to_list", (kind, bucket), bucket_rows
+
+    def _report_progress(self, encoded: EncodedUnit) -> None:
         images = encoded.part.rows
         counters.add(counters.IMAGES_DONE, images)
         if encoded.reused:
@@ -126,13 +153,14 @@ class EncodeUnits(Stateful):
         if self._progress.is_connected:
             self._progress.send(images, total)
         elif not self._has_live_counters:
-            progress_markers.leave(self._conversion.transaction, encoded.part.path, images, total)
+            progress_markers.write(self._conversion.transaction, encoded.part.path, images, total)
 
     @contextlib.contextmanager
-    def _closing_on_failure(self) -> Iterator[None]:
+    def _closing_pool_on_failure(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
             if self._pool:
+                # An interrupt does not wait for the units that are still running.
                 self._pool.close(wait=isinstance(error, Exception))
             raise

@@ -1,9 +1,13 @@
-"""Beam takes every runner's flags, and says nothing of those that the chosen one does not read."""
+"""Warns about flags that the chosen runner ignores.
+
+Beam accepts the flags of every runner, and says nothing about those that have no effect.
+"""
 
 import logging
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from apache_beam.options import pipeline_options as beams
+from apache_beam.options import pipeline_options as groups
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipeline.errors import UsageError
@@ -12,13 +16,18 @@ from beam_pipeline.pipeline import runners
 _log = logging.getLogger(__name__)
 
 
-def _flags(*groups: type[PipelineOptions]) -> set[str]:
-    return {name for group in groups for name in runners.names_in(group)}
+def _flags(*option_classes: type[PipelineOptions]) -> set[str]:
+    names = set()
+    for option_class in option_classes:
+        names |= runners.names_in(option_class)
+    return names
 
 
-# Buckets read the first, and any worker in a process of its own the others.
-_NOT_DATAFLOWS_ALONE = {
+# Beam defines these among Dataflow's options, but they have an effect elsewhere too.
+_SHARED_WITH_DATAFLOW = {
+    # Our storage code reads these.
     *runners.CREDENTIAL_FLAGS,
+    # Any worker in a process of its own reads these.
     "job_name",
     "sdk_container_image",
     "max_cache_memory_usage_mb",
@@ -26,43 +35,76 @@ _NOT_DATAFLOWS_ALONE = {
     "sdk_harness_log_level_overrides",
     "element_processing_timeout_minutes",
 }
-_OF_DATAFLOW = _flags(beams.GoogleCloudOptions, beams.WorkerOptions) - _NOT_DATAFLOWS_ALONE
-_OF_REMOTE_WORKERS = {"setup_file", "requirements_file", "extra_packages", "sdk_container_image"}
-_OF_REMOTE_WORKERS |= _flags(beams.PortableOptions) - {"job_endpoint"}
-_OF_SERVICES = _flags(beams.JobServerOptions) | {"job_endpoint"}
-_OF_FILE_SYSTEMS = _flags(beams.S3Options, beams.AzureOptions, beams.HadoopFileSystemOptions)
+_DATAFLOW_FLAGS = _flags(groups.GoogleCloudOptions, groups.WorkerOptions) - _SHARED_WITH_DATAFLOW
+_REMOTE_WORKER_FLAGS = {"setup_file", "requirements_file", "extra_packages", "sdk_container_image"}
+_REMOTE_WORKER_FLAGS |= _flags(groups.PortableOptions) - {"job_endpoint"}
+_JOB_SERVICE_FLAGS = _flags(groups.JobServerOptions) | {"job_endpoint"}
+_FILE_SYSTEM_FLAGS = _flags(groups.S3Options, groups.AzureOptions, groups.HadoopFileSystemOptions)
+
+
+class _Rule(NamedTuple):
+    flags: set[str]
+    # Whether this run reads the flags.
+    are_read: bool
+    # What to tell a user who gave one of the flags in vain.
+    advice: str
 
 
 def warn(options: PipelineOptions, workers: int | None) -> None:
-    runner, given = runners.name_of(options), options.get_all_options(drop_default=True)
-    is_local, is_dataflow = runner == runners.LOCAL, runner == "dataflow"
+    """Logs a warning for each group of given flags that this run ignores.
+
+    `workers` is the value of our own --workers. Raises UsageError for a flag of Beam's file
+    systems, because ignoring one would not be safe.
+    """
+    runner = runners.name_of(options)
+    given = options.get_all_options(drop_default=True)
+    is_local = runner == runners.LOCAL
+    is_dataflow = runner == "dataflow"
     is_in_memory = is_local and not runners.starts_workers_here(options)
-    is_alone = is_local and "direct_num_workers" not in given
+    has_one_beam_worker = is_local and "direct_num_workers" not in given
     starts_prism = runner == "prism" and "job_endpoint" not in given
-    _refuse_storage_flags(given)
-    # Some flags, whether this run reads them, and what to say if not.
+    has_job_service = not (is_local or is_dataflow)
+    _refuse_file_system_flags(given)
+    may_use_flink = runner in ("flink", "portable")
+    may_use_spark = runner in ("spark", "portable")
     rules = [
-        (_OF_DATAFLOW, is_dataflow, "That is for --runner DataflowRunner."),
-        (_OF_REMOTE_WORKERS, not is_local, "That is for the workers of another --runner."),
-        (_OF_SERVICES, not (is_local or is_dataflow), "That is for a runner with a job service."),
-        (_flags(beams.DirectOptions), is_local, "That is for a run with no --runner."),
-        (_flags(beams.PrismRunnerOptions), starts_prism, "That is for starting PrismRunner."),
-        (_flags(beams.FlinkRunnerOptions), runner in ("flink", "portable"), "That is for Flink."),
-        (_flags(beams.SparkRunnerOptions), runner in ("spark", "portable"), "That is for Spark."),
-        ({"direct_num_workers"}, not is_in_memory, "It leaves the run on one core; use --workers."),
-        ({"workers"}, not is_dataflow, "Dataflow's flag is --max_num_workers."),
-        ({"workers"}, is_alone or is_dataflow, "Here Beam decides how many workers there are."),
+        _Rule(_DATAFLOW_FLAGS, is_dataflow, "Only --runner DataflowRunner reads such flags."),
+        _Rule(_REMOTE_WORKER_FLAGS, not is_local, "A local run has no remote workers to set up."),
+        _Rule(_JOB_SERVICE_FLAGS, has_job_service, "This runner does not use a job service."),
+        _Rule(_flags(groups.DirectOptions), is_local, "Only a local run reads such flags."),
+        _Rule(_flags(groups.PrismRunnerOptions), starts_prism, "This run does not start Prism."),
+        _Rule(_flags(groups.FlinkRunnerOptions), may_use_flink, "Only Flink reads such flags."),
+        _Rule(_flags(groups.SparkRunnerOptions), may_use_spark, "Only Spark reads such flags."),
+        _Rule(
+            {"direct_num_workers"},
+            not is_in_memory,
+            "That flag leaves the run on one core. Use --workers instead.",
+        ),
+        _Rule({"workers"}, not is_dataflow, "On Dataflow, use --max_num_workers instead."),
+        _Rule(
+            {"workers"},
+            has_one_beam_worker or is_dataflow,
+            "With these options, Beam decides how many workers there are.",
+        ),
     ]
-    named = given.keys() | ({"workers"} if workers else set())
-    for flags, are_read, advice in rules:
-        if not are_read and (ignored := sorted(flags & named)):
-            _log.warning("This run ignores %s. %s", ", ".join(f"--{n}" for n in ignored), advice)
+    given_names = set(given)
+    if workers:
+        given_names.add("workers")
+    for rule in rules:
+        ignored = sorted(rule.flags & given_names)
+        if ignored and not rule.are_read:
+            listed = ", ".join(f"--{name}" for name in ignored)
+            _log.warning("This run ignores %s. %s", listed, rule.advice)
 
 
-def _refuse_storage_flags(given: Iterable[str]) -> None:
-    """Ignored, they would leave the run on another store or account, and put keys into a job."""
+def _refuse_file_system_flags(given: Iterable[str]) -> None:
+    """Raises UsageError for a flag that configures Beam's own access to storage.
+
+    If such a flag were ignored, the run would use another store or account than the user meant.
+    The flag could also put secret keys into a job's options.
+    """
     for name in sorted(given):
-        if name in _OF_FILE_SYSTEMS or name.startswith("aws_"):
+        if name in _FILE_SYSTEM_FLAGS or name.startswith("aws_"):
             raise UsageError(
                 f"--{name} is for Beam's own file systems, which are not used.\n"
                 "Drop it. For S3, set the AWS_ variables, or a profile in ~/.aws."

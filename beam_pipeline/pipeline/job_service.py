@@ -12,9 +12,9 @@ import grpc
 from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions, PortableOptions
 
 from beam_pipeline.errors import RUN_AGAIN, ShardwrightError, UsageError
-from beam_pipeline.pipeline.failures import expected_failure, has_traceback, last_words
+from beam_pipeline.pipeline.failures import expected_failure, has_traceback, last_exception
 
-# Beam would wait five minutes.
+# Beam would wait five minutes for a service that does not answer.
 _SECONDS_TO_CONNECT = 10
 _BUILD_PRISM = f"go install github.com/apache/beam/sdks/v2/go/cmd/prism@v{beam.__version__}"
 # For each runner that starts its own service: the flag that names the program, and how to get it.
@@ -26,53 +26,68 @@ _PROGRAMS = {
 
 
 @contextlib.contextmanager
-def finished(pipeline: beam.Pipeline) -> Iterator[Any]:
-    """The result of a job that succeeded. A service that was started for it ends with the block."""
+def run_and_wait(pipeline: beam.Pipeline) -> Iterator[Any]:
+    """Runs the pipeline, and gives the result of the successful job to the `with` block.
+
+    A service that was started for the job stops when the block ends. An interrupt cancels the
+    job. A failure is raised as a ShardwrightError, unless it is a bug in a step.
+    """
     runner = pipeline.runner
     with contextlib.ExitStack() as stack:
+        # For this run, the runner connects to its service through `_connect`.
         connect = functools.partial(_connect, runner, runner.create_job_service, stack)
         runner.create_job_service = connect
         stack.callback(delattr, runner, "create_job_service")
         try:
             result = pipeline.run()
-            try:
-                result.wait_until_finish()
-            except KeyboardInterrupt:
-                with contextlib.suppress(Exception):
-                    result.cancel()
-                raise
+            _wait_or_cancel(result)
         except (RuntimeError, grpc.RpcError) as error:
-            if failure := expected_failure(error) or _engines_failure(error, pipeline.options):
+            failure = expected_failure(error) or _runner_failure(error, pipeline.options)
+            if failure:
                 raise failure from None
             raise
         yield result
 
 
+def _wait_or_cancel(result: Any) -> None:
+    try:
+        result.wait_until_finish()
+    except KeyboardInterrupt:
+        with contextlib.suppress(Exception):
+            result.cancel()
+        raise
+
+
 def _connect(
-    runner: Any, beams_way: Any, stack: contextlib.ExitStack, options: PipelineOptions
+    runner: Any, original_connect: Any, stack: contextlib.ExitStack, options: PipelineOptions
 ) -> Any:
+    """Returns Beam's handle for the job service, and starts the service if no endpoint is given."""
     given = options.get_all_options(drop_default=True)
-    if endpoint := given.get("job_endpoint"):
+    endpoint = given.get("job_endpoint")
+    if endpoint:
         if endpoint != "embed":
             _check_endpoint(endpoint, given.get("job_server_timeout", _SECONDS_TO_CONNECT))
-        handle = beams_way(options)
+        handle = original_connect(options)
     else:
-        handle = runner.create_job_service_handle(_start(runner, options, given, stack), options)
-    submit = handle.run
+        service = _start_service(runner, options, given, stack)
+        handle = runner.create_job_service_handle(service, options)
+    original_run = handle.run
 
-    def without_deadline(preparation: str) -> Any:
-        # Beam puts --job_server_timeout on the stream of states too, which ends any longer job.
+    def run_without_deadline(preparation: str) -> Any:
+        # Beam applies --job_server_timeout to the stream of job states too. That would end every
+        # job that takes longer.
         handle.timeout = None
-        return submit(preparation)
+        return original_run(preparation)
 
-    handle.run = without_deadline
+    handle.run = run_without_deadline
     return handle
 
 
 def _check_endpoint(endpoint: str, seconds: int) -> None:
     with grpc.insecure_channel(endpoint) as channel:
+        ready = grpc.channel_ready_future(channel)
         try:
-            (ready := grpc.channel_ready_future(channel)).result(seconds)
+            ready.result(seconds)
         except grpc.FutureTimeoutError:
             ready.cancel()
             raise ShardwrightError(
@@ -81,19 +96,21 @@ def _check_endpoint(endpoint: str, seconds: int) -> None:
             ) from None
 
 
-def _start(
+def _start_service(
     runner: Any, options: PipelineOptions, given: dict[str, Any], stack: contextlib.ExitStack
 ) -> Any:
+    """Starts the runner's own job service, which stops when `stack` closes."""
     name = type(runner).__name__
     if name == "PortableRunner":
         raise UsageError(f"{name} needs a --job_endpoint.\nAdd one, or use --runner PrismRunner.")
     flag, advice = _PROGRAMS.get(name, ("job_endpoint", "Start the job service"))
     fix = f"{advice}, and name it with --{flag}."
-    if (path := given.get(flag)) and "://" not in path and not os.path.isfile(path):
-        raise UsageError(f"--{flag} {path} is not a file.\n{fix}")
-    # It is stopped below, so no other pipeline may share it.
+    program = given.get(flag)
+    if program and "://" not in program and not os.path.isfile(program):
+        raise UsageError(f"--{flag} {program} is not a file.\n{fix}")
+    # The service stops with this run, so no other pipeline may share it.
     options.view_as(DebugOptions).add_experiment("disable_prism_server_singleton")
-    on_interrupt = signal.getsignal(signal.SIGINT)
+    interrupt_handler = signal.getsignal(signal.SIGINT)
     try:
         server = runner.default_job_server(options)
         stack.callback(server.stop)
@@ -101,33 +118,39 @@ def _start(
     except (OSError, RuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise ShardwrightError(f"{name} cannot start its job service: {cause}.\n{fix}") from None
-    # Beam's own handler would stay for good, and stop the service before the job is cancelled.
-    if on_interrupt is not None and signal.getsignal(signal.SIGINT) is not on_interrupt:
-        signal.signal(signal.SIGINT, on_interrupt)
+    # Beam installs its own handler for Ctrl-C and never removes it. That handler would stop the
+    # service before the job is cancelled.
+    if interrupt_handler is not None and signal.getsignal(signal.SIGINT) is not interrupt_handler:
+        signal.signal(signal.SIGINT, interrupt_handler)
     return service
 
 
-def _engines_failure(error: Exception, options: PipelineOptions) -> ShardwrightError | None:
-    """None for a bug in a step, which keeps its traceback."""
+def _runner_failure(error: Exception, options: PipelineOptions) -> ShardwrightError | None:
+    """Explains a failure of the service or a worker. Returns None for a bug in a step.
+
+    The caller raises a bug unchanged, so that it keeps its traceback.
+    """
     if isinstance(error, grpc.Call):
-        workers = options.view_as(PortableOptions)
-        is_pooled = workers.environment_type == "EXTERNAL" and workers.environment_config
-        pool = f", and can reach the workers at {workers.environment_config}" if is_pooled else ""
+        portable = options.view_as(PortableOptions)
+        about_workers = ""
+        if portable.environment_type == "EXTERNAL" and portable.environment_config:
+            about_workers = f", and can reach the workers at {portable.environment_config}"
         return ShardwrightError(
             f"The job service failed or went away: {error.details() or error.code().name}\n"
-            f"See that it runs and has enough memory{pool}. {RUN_AGAIN}"
+            f"Check that it is running and has enough memory{about_workers}. {RUN_AGAIN}"
         )
-    words = last_words(str(error))
-    if words.startswith("ModuleNotFoundError"):
+    exception = last_exception(str(error))
+    if exception.startswith("ModuleNotFoundError"):
         return ShardwrightError(
-            f"A worker lacks a package: {words.partition(': ')[2]}.\n"
+            f"A worker lacks a package: {exception.partition(': ')[2]}.\n"
             "Install this version of Shardwright, with the same extras, where the workers run."
         )
     if has_traceback(str(error)):
         return None
-    # Prism may add a dump of the stage, and Go's stack.
-    cause = words.partition("\n")[0].partition(", stage: ")[0]
+    # Prism may append a dump of the stage and a Go stack trace.
+    first_line = exception.partition("\n")[0]
+    cause = first_line.partition(", stage: ")[0]
     return ShardwrightError(
-        f"The runner gave the job up: {cause}\n"
-        f"A worker could not be reached, or died, as it does for lack of memory. {RUN_AGAIN}"
+        f"The runner abandoned the job: {cause}\n"
+        f"A worker could not be reached or has died, perhaps for lack of memory. {RUN_AGAIN}"
     )

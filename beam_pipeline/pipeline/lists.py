@@ -1,10 +1,15 @@
-"""What only shows when many files are seen together: the lists beside the shards, and copies."""
+"""The step functions that need to see files from many work units together.
+
+They write the lists of rejected, ignored and duplicate files that lie next to the shards, choose
+the duplicates to drop, and count what --overwrite changes. All of this shares one shuffle: values
+are yielded under the tag `to_list` with the key `(kind, bucket)`, and `make_list` receives them.
+"""
 
 import itertools
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -27,67 +32,88 @@ _FILES_PER_LIST = 200_000
 
 
 def partition_ignored(files: list[IgnoredFile], conversion: Conversion, total: int) -> Outputs:
+    """Yields ignored files under `to_list`, by a hash of their paths relative to the input.
+
+    `total` is the number of ignored files in the whole run, which decides the number of lists.
+    """
     if conversion.transaction.state != "to_do":
         return
-    root, lists = conversion.wanted.options.input, defaultdict(list)
+    root = conversion.wanted.options.input
+    list_count = 1 + total // _FILES_PER_LIST
+    files_by_list = defaultdict(list)
     for path, reason in files:
         name = listing.image_id(path[paths.id_start(path, root) :])
-        number = zlib.crc32(name.encode(errors="surrogatepass")) % (1 + total // _FILES_PER_LIST)
-        lists[number].append(IgnoredFile(name, reason))
-    yield from (("to_list", (layout.IGNORED, number), own) for number, own in lists.items())
+        list_number = zlib.crc32(name.encode(errors="surrogatepass")) % list_count
+        files_by_list[list_number].append(IgnoredFile(name, reason))
+    for list_number, listed_files in files_by_list.items():
+        yield "to_list", (layout.IGNORED, list_number), listed_files
 
 
 def read_replaced(conversion: Conversion) -> Outputs:
-    if old := conversion.replaced:
-        counters.add(
-            counters.CLASSES_RENUMBERED, replaced.count_renumbered(old, conversion.context.spec)
-        )
-        shares = replaced.old_rows(conversion.transaction.output, old)
-        yield from (("to_list", (MOVED, bucket), rows) for bucket, rows in shares)
+    """Yields the rows of the data set that --overwrite replaces, and counts renumbered classes."""
+    old = conversion.replaced
+    if not old:
+        return
+    renumbered = replaced.count_renumbered(old, conversion.context.spec)
+    counters.add(counters.CLASSES_RENUMBERED, renumbered)
+    for bucket, rows in replaced.partition_old_rows(conversion.transaction.output, old):
+        yield "to_list", (MOVED, bucket), rows
 
 
 def make_list(key: tuple[str, Any], values: Iterable[Any], conversion: Conversion) -> Outputs:
-    """Yields `staged` lists, the sum of `duplicates`, and the `skips` of each unit."""
-    (kind, number), mode = key, conversion.wanted.options.curation.duplicates
+    """Processes one bucket of `to_list` values, according to the kind in its key.
+
+    Its outputs are:
+        staged: The `StagedFile` of a list of rejected, ignored or duplicate files.
+        duplicates: Each group of identical files, for the sum `DuplicateStats`.
+        skips: `(row, (reason, detail))` for each duplicate to drop, keyed by its unit.
+    """
+    kind, bucket = key
+    mode = conversion.wanted.options.curation.duplicates
     if kind == MOVED:
         counters.add(counters.IMAGES_MOVED, replaced.count_moved(values))
     elif kind == HASHES:
-        for group in duplicates.find_near_groups(number, values):
+        for group in duplicates.find_near_groups(bucket, values):
             yield from _skips(group, mode, is_near=True)
     elif kind == layout.DUPLICATES:
-        yield from _list_copies(number, values, conversion)
+        yield from _list_copies(bucket, values, conversion)
     else:
-        items = sorted(itertools.chain.from_iterable(values))
-        yield "staged", _stage(kind, number, [_line(item._asdict()) for item in items], conversion)
+        files = sorted(itertools.chain.from_iterable(values))
+        lines = [_json_line(file._asdict()) for file in files]
+        yield "staged", _stage_list(kind, bucket, lines, conversion)
 
 
 def _list_copies(number: int, bucket: Iterable[pa.Table], conversion: Conversion) -> Outputs:
-    mode, lines = conversion.wanted.options.curation.duplicates, []
+    mode = conversion.wanted.options.curation.duplicates
+    lines = []
     for group in duplicates.find_groups(bucket):
-        described = duplicates.describe(group, mode)
-        lines.append(_line(described.model_dump()))
-        yield "duplicates", described
+        description = duplicates.describe(group, mode)
+        lines.append(_json_line(description.model_dump()))
+        yield "duplicates", description
         yield from _skips(group, mode, is_near=False)
     if lines:
-        yield "staged", _stage(layout.DUPLICATES, number, lines, conversion)
+        yield "staged", _stage_list(layout.DUPLICATES, number, lines, conversion)
 
 
-def _skips(group: duplicates.Group, mode: str, is_near: bool) -> Iterator[tuple[Any, ...]]:
-    return (
-        ("skips", unit, (row, why)) for unit, row, why in duplicates.drops(group, mode, is_near)
-    )
+def _skips(group: duplicates.Group, mode: str, is_near: bool) -> Outputs:
+    for unit, row, reason_and_detail in duplicates.drops(group, mode, is_near):
+        yield "skips", unit, (row, reason_and_detail)
 
 
-def _line(item: dict[str, Any]) -> bytes:
+def _json_line(item: dict[str, Any]) -> bytes:
     return json.dumps(item, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
-def _stage(folder: str, number: int, lines: list[bytes], conversion: Conversion) -> StagedFile:
+def _stage_list(folder: str, number: int, lines: list[bytes], conversion: Conversion) -> StagedFile:
     return conversion.transaction.stage(layout.list_path(folder, number), b"".join(lines))
 
 
 def skip_copies(key: UnitKey, values: Iterable[tuple[Any, Any]], conversion: Conversion) -> Outputs:
-    """Given a unit's part with its totals, and its skips, yields what is left of the first two."""
+    """Yields a unit's part and totals, with the dropped duplicates left out of both.
+
+    `values` holds the unit's one `(part, totals)`, and any number of `skips` from `make_list`.
+    """
+    split = key[0]
     skips = []
     for value in values:
         if isinstance(value[0], Part):
@@ -95,8 +121,10 @@ def skip_copies(key: UnitKey, values: Iterable[tuple[Any, Any]], conversion: Con
         else:
             skips.append(value)
     if skips:
-        # Of several reasons, the same one counts on every runner.
+        # A row can have several reasons. Sorting makes the same one win on every runner.
+        reasons_by_row = dict(sorted(skips, reverse=True))
         with conversion.transaction.watching_for_conflict():
-            part, rows = part.without(dict(sorted(skips, reverse=True)))
-        totals = WriteStats.of(key[0], rows)
-    yield from (("parts", key[0], part), ("totals", totals))
+            part, rows = part.without(reasons_by_row)
+        totals = WriteStats.of(split, rows)
+    yield "parts", split, part
+    yield "totals", totals

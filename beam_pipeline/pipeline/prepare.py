@@ -1,4 +1,8 @@
-"""From selected rows to a decision, to work units, and to what the output has of those already."""
+"""Adds the steps between selection and encoding.
+
+`decide` works out which data set the run should write. `order` shuffles the rows into work units,
+and compares them with the data set that the output may already hold.
+"""
 
 import functools
 from collections.abc import Iterable
@@ -12,47 +16,75 @@ from beam_pipeline.config.views import EncodeOptions, SelectionOptions, WriteOpt
 from beam_pipeline.dataset import manifest_files
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.select import Selected
-from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, Side
+from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, SideInput
 from beam_pipeline.sample import tables
 from beam_pipeline.selection import rules, units
 from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.sources.scan_result import ScanResult
-from beam_pipeline.writing import commit, decision, identity
-from beam_pipeline.writing.decision import Decision, Measures
+from beam_pipeline.writing import commit, identity
+from beam_pipeline.writing.decision import Decision, Measures, make_decision
 from beam_pipeline.writing.identity import Candidate, WantedDataset
 
 
 class Decided(NamedTuple):
+    """The run's decision, and what the run found in its output at that time."""
+
     decision: Decision
+    # The output's data set, if only its rows can show whether it is the wanted one.
     candidate: Candidate | None
-    # Whether this run has just published what a killed one had claimed.
+    # Whether this run has just finished publishing what a killed run had claimed.
     has_resumed: bool
 
 
 class Ordered(NamedTuple):
+    """The outputs of `order`."""
+
+    # The `WorkUnit`s, each with the key `ANYWHERE`.
     units: PCollection
-    # These stand for a list of all `UnitSummary`s, and for the sum of `identity.count_same`.
-    summaries: Side
-    same: Side
+    # A list of the `UnitSummary` of every unit.
+    summaries: SideInput
+    # The sum of `identity.count_matching_rows` over all buckets.
+    matching_rows: SideInput
 
 
-def decide(selected: Selected, config: Config, may_write: bool) -> dict[str, PCollection]:
-    """Returns one `Decided`, and what `order` needs of it. Only a run that may write can stop."""
-    empty = functools.partial(Measures.seeded, config.seed)
+class _Target(NamedTuple):
+    """The part of `Decided` that the steps of `order` need on every worker."""
+
+    wanted: WantedDataset
+    candidate: Candidate | None
+
+
+def decide(selected: Selected, config: Config, may_write: bool) -> steps.Results:
+    """Adds the steps that measure the selected rows and make the run's `Decision`.
+
+    The result has one `Decided` under the tag `decided`. Its other tags are for `order`. Only with
+    `may_write` does the run log what it found, raise stops, and finish a killed run's commit.
+    """
+    new_measures = functools.partial(Measures.seeded, config.seed)
     has_old_groups = bool(config.base and config.group_by)
-    sums: dict[str, Any] = {"measures": empty, "scan_result": ScanResult}
-    measured = steps.for_each(selected.rows, "Measure", _measure, has_old_groups, sums=sums)
-    known = (
-        (config.view(SelectionOptions), config.view(EncodeOptions), config.view(WriteOptions)),
+    measured = steps.for_each(
+        selected.rows,
+        "Measure",
+        _measure,
+        has_old_groups,
+        sums={"measures": new_measures, "scan_result": ScanResult},
+    )
+    views = (config.view(SelectionOptions), config.view(EncodeOptions), config.view(WriteOptions))
+    return steps.once(
+        selected.rows.pipeline,
+        "Decide",
+        _decide,
+        may_write,
+        # These are the arguments of `make_decision`.
+        views,
         selected.stats,
-        steps.total(ScanResult, *selected.scan_result, measured["scan_result"]),
-        steps.total(empty, measured["measures"]),
+        steps.total(ScanResult, *selected.scan_results, measured["scan_result"]),
+        steps.total(new_measures, measured["measures"]),
         selected.base,
         selected.edits,
         selected.exclusion,
+        tags=["decided", "target", "pieces"],
     )
-    tags = ["decided", "wanted", "pieces"]
-    return steps.once(selected.rows.pipeline, "Decide", _decide, may_write, *known, tags=tags)
 
 
 def _measure(rows: pa.Table, has_old_groups: bool) -> Outputs:
@@ -61,63 +93,80 @@ def _measure(rows: pa.Table, has_old_groups: bool) -> Outputs:
         yield "scan_result", rules.divided_groups(rows)
 
 
-def _decide(may_write: bool, *known: Any) -> Outputs:
-    made, has_resumed = decision.decide(*known), False
-    wanted = made.wanted
+def _decide(may_write: bool, *decision_arguments: Any) -> Outputs:
+    decision = make_decision(*decision_arguments)
+    wanted = decision.wanted
+    has_resumed = False
     if may_write:
-        made.announce()
-        made.ask()
+        decision.announce()
+        decision.ask()
         with commit.refusal_leaves_no_work(wanted.options.unpacked):
             has_resumed = commit.try_to_finish(wanted.options.output)
     candidate = wanted.candidate()
-    yield "decided", Decided(made, candidate, has_resumed)
-    yield "wanted", (wanted, candidate)
+    yield "decided", Decided(decision, candidate, has_resumed)
+    yield "target", _Target(wanted, candidate)
     if candidate:
-        pieces = manifest_files.independent_pieces(candidate.stats)
-        yield from (("pieces", ANYWHERE, piece) for piece in pieces)
+        for piece in manifest_files.independent_pieces(candidate.stats):
+            yield "pieces", ANYWHERE, piece
 
 
-def order(rows: PCollection, decided: dict[str, PCollection], seed: int) -> Ordered:
-    """Shuffles the rows by a hash of their ids, and compares them with those of any candidate."""
-    wanted = steps.one(decided["wanted"])
-    blocks = steps.for_each(rows, "DealBlocks", _partition, wanted, seed, tags=["blocks"])["blocks"]
-    tags = ["units", "summaries", "to_compare"]
-    made = steps.for_each_key(blocks, "MakeUnits", _make_units, wanted, tags=tags)
-    old = steps.spread(decided["pieces"], "ReadOutput", _read_output, wanted, tags=["to_compare"])
-    buckets = [made["to_compare"], old["to_compare"]]
-    same = steps.for_each_key(buckets, "Compare", _compare, wanted, tags=["same"])["same"]
-    return Ordered(made["units"], Side([made["summaries"]], steps.chained), Side([same], sum))
+def order(rows: PCollection, decisions: steps.Results, seed: int) -> Ordered:
+    """Adds the steps that shuffle the rows into work units, by a hash of their ids.
+
+    `decisions` is the result of `decide`. If that found a candidate in the output, the steps also
+    count the rows that the candidate already has.
+    """
+    target = steps.only_value(decisions["target"])
+    partitioned = steps.for_each(
+        rows, "PartitionBlocks", _partition_blocks, target, seed, tags=["blocks"]
+    )
+    new = steps.for_each_key(
+        partitioned["blocks"],
+        "MakeUnits",
+        _make_units,
+        target,
+        tags=["units", "summaries", "to_compare"],
+    )
+    old = steps.for_each_shuffled(
+        decisions["pieces"], "ReadOutput", _read_output, target, tags=["to_compare"]
+    )
+    compared = steps.for_each_key(
+        [new["to_compare"], old["to_compare"]], "Compare", _compare, target, tags=["matching"]
+    )
+    return Ordered(
+        units=new["units"],
+        summaries=steps.all_items(new["summaries"]),
+        matching_rows=SideInput([compared["matching"]], sum),
+    )
 
 
-_Wanted = tuple[WantedDataset, Candidate | None]
+def _partition_blocks(rows: pa.Table, target: _Target, seed: int) -> Outputs:
+    """Yields the rows by block, which is a range of consecutive work units."""
+    wanted = target.wanted
+    for block, block_rows in units.partition(rows, wanted.counts, seed, wanted.options.append):
+        yield "blocks", block, block_rows
 
 
-def _partition(rows: pa.Table, both: _Wanted, seed: int) -> Outputs:
-    wanted, _ = both
-    blocks = units.partition(rows, wanted.counts, seed, wanted.options.append)
-    return (("blocks", *block) for block in blocks)
+def _make_units(block: UnitKey, block_tables: Iterable[pa.Table], target: _Target) -> Outputs:
+    work_units = list(units.make_units(block, block_tables, target.wanted.counts))
+    for unit in work_units:
+        yield "units", ANYWHERE, unit
+    yield "summaries", [unit.summary for unit in work_units]
+    if target.candidate and not work_units[0].summary.is_left_out:
+        rows = tables.concat(unit.rows for unit in work_units)
+        yield from _partition_to_compare(rows, target.wanted)
 
 
-def _make_units(block: UnitKey, shares: Iterable[pa.Table], both: _Wanted) -> Outputs:
-    wanted, candidate = both
-    made = list(units.make_units(block, shares, wanted.counts))
-    yield from (("units", ANYWHERE, unit) for unit in made)
-    yield "summaries", [unit.summary for unit in made]
-    if candidate and not made[0].summary.is_left_out:
-        rows = tables.concat(unit.rows for unit in made)
-        yield from (
-            ("to_compare", *share) for share in identity.partition(rows, wanted.counts.images)
-        )
+def _read_output(piece: list[str], target: _Target) -> Outputs:
+    assert target.candidate
+    for rows in identity.read_candidate_rows(target.candidate, piece):
+        yield from _partition_to_compare(rows, target.wanted)
 
 
-def _read_output(piece: list[str], both: _Wanted) -> Outputs:
-    wanted, candidate = both
-    assert candidate
-    for rows in identity.rows_of(candidate, piece):
-        yield from (
-            ("to_compare", *share) for share in identity.partition(rows, wanted.counts.images)
-        )
+def _partition_to_compare(rows: pa.Table, wanted: WantedDataset) -> Outputs:
+    for bucket, bucket_rows in identity.partition(rows, wanted.counts.images):
+        yield "to_compare", bucket, bucket_rows
 
 
-def _compare(_: int, bucket: Iterable[pa.Table], both: _Wanted) -> Outputs:
-    yield "same", identity.count_same(bucket, both[0])
+def _compare(_: int, bucket: Iterable[pa.Table], target: _Target) -> Outputs:
+    yield "matching", identity.count_matching_rows(bucket, target.wanted)

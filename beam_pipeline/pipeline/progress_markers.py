@@ -1,4 +1,8 @@
-"""Progress from workers in other processes: each leaves an empty work file for a finished part."""
+"""Reports the progress of workers in other processes, through files.
+
+A worker writes a progress marker for each part that it finishes. The marker is an empty work file
+whose name holds the counts. The calling process polls the folder of markers.
+"""
 
 import contextlib
 import posixpath
@@ -14,13 +18,19 @@ from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.writing.transaction import Transaction, work_folder
 
 _FOLDER = "done"
-_NAME = re.compile(r".+-(\d+)-of-(\d+)")
+_MARKER_NAME = re.compile(r".+-(?P<images>\d+)-of-(?P<total>\d+)")
+# The shortest pause between two listings of the markers.
 _SECONDS_BETWEEN_LOOKS = 1.0
+# If listing is slow, the pause grows so that listing takes about this fraction of the time.
 _SHARE_OF_TIME = 0.05
 
 
-def leave(transaction: Transaction, part: str, images: int, total: int) -> None:
-    """A retry leaves the same name. No run fails for lack of one."""
+def write(transaction: Transaction, part: str, images: int, total: int) -> None:
+    """Writes the marker of a finished part, which holds `images` of the run's `total` images.
+
+    A retry writes the same name, so no part counts twice. Storage errors are ignored, because a
+    missing marker must not fail a run.
+    """
     name = f"{transaction.id}-{posixpath.basename(part)}-{images}-of-{total}"
     path = storage.join(transaction.output, work_folder(transaction.number), _FOLDER, name)
     with contextlib.suppress(StorageError), storage.writer(path, durable=False):
@@ -29,8 +39,10 @@ def leave(transaction: Transaction, part: str, images: int, total: int) -> None:
 
 @contextlib.contextmanager
 def watched(output: str, progress: Progress) -> Iterator[None]:
-    """Calls `progress`, on a thread of its own, for the receipts that appear within the block."""
-    seen, counter, stop = _listed(output), ProgressCounter(progress), threading.Event()
+    """Calls `progress` from a background thread as new markers appear during the `with` block."""
+    seen = _list_markers(output)
+    counter = ProgressCounter(progress)
+    stop = threading.Event()
     total = 0
 
     def watch() -> None:
@@ -38,29 +50,37 @@ def watched(output: str, progress: Progress) -> Iterator[None]:
         pause = _SECONDS_BETWEEN_LOOKS
         while not stop.wait(pause):
             started = time.monotonic()
-            seen.update(new := _listed(output) - seen)
-            pause = max(_SECONDS_BETWEEN_LOOKS, (time.monotonic() - started) / _SHARE_OF_TIME)
-            if found := [match for name in new if (match := _NAME.fullmatch(name))]:
-                total = int(found[0][2])
-                counter.advance(sum(int(match[1]) for match in found), total)
+            new_names = _list_markers(output) - seen
+            seen.update(new_names)
+            listing_seconds = time.monotonic() - started
+            pause = max(_SECONDS_BETWEEN_LOOKS, listing_seconds / _SHARE_OF_TIME)
+            markers = [match for match in map(_MARKER_NAME.fullmatch, new_names) if match]
+            if markers:
+                total = int(markers[0]["total"])
+                counter.advance(sum(int(marker["images"]) for marker in markers), total)
 
-    (thread := threading.Thread(target=watch, name="progress", daemon=True)).start()
+    thread = threading.Thread(target=watch, name="progress", daemon=True)
+    thread.start()
     try:
         yield
     finally:
         stop.set()
     thread.join()
-    # Publishing removes the last ones, perhaps before they were seen.
+    # Publishing deletes the markers, perhaps before the thread has seen the last ones.
     if total:
         counter.advance(total, total)
 
 
-def _listed(output: str) -> set[str]:
+def _list_markers(output: str) -> set[str]:
+    """Returns the names of the markers in all of the output's work folders."""
     work = storage.join(output, layout.WORK)
+    names: set[str] = set()
     try:
-        attempts = filter(str.isdecimal, storage.children(work).folders)
-        return {
-            e.name for each in attempts for e in storage.walk(storage.join(work, each, _FOLDER))
-        }
-    except StorageError:  # The run itself says it better.
+        for folder in storage.children(work).folders:
+            if folder.isdecimal():
+                entries = storage.walk(storage.join(work, folder, _FOLDER))
+                names.update(entry.name for entry in entries)
+    except StorageError:
+        # The run meets the same error, and reports it with more context.
         return set()
+    return names

@@ -1,4 +1,13 @@
-"""`ReadSamples`: from an input to a row for each of its images."""
+"""`ReadSamples`, which lists and parses the inputs and yields a row or a sample for each image.
+
+Each input passes through these steps. The `sources` package does the work.
+
+    List1..3                  list the files and the members of archives
+    PartitionMembers, Index   index the members, so that they can be opened like files
+    FindLayout                decide from the inventory how the input is laid out
+    Read1..3                  classify the files and parse the annotations
+    Join                      match annotations with images by name
+"""
 
 import functools
 from collections.abc import Iterable
@@ -14,7 +23,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset.samples import RowBatcher, to_samples
 from beam_pipeline.pipeline import steps
-from beam_pipeline.pipeline.steps import ANYWHERE, Outputs
+from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, SideInput
 from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
@@ -28,230 +37,364 @@ from beam_pipeline.sources.scan_result import Diagnostics, ScanResult
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.storage.scratch import ForOneMachine
 
-# How often tasks are dealt out anew, in listing and in reading. The last round finishes all.
+# A task can yield more tasks, which the next round spreads over the workers. Listing and reading
+# each have this many rounds, so the graph has the same shape for every input. The last round runs
+# all remaining tasks where they arise.
 _ROUNDS = 3
-_READ = "_shardwright_read"
-_TAGS = {UnpackedBatch: "unpacked", Indexed: "indexed", FileSorter: "sorter"}
-_SCAN_RESULT: dict[str, Any] = {"scan_result": ScanResult}
+# The attribute under which a collection of rows or samples keeps its `ReadOutputs`.
+_OUTPUTS_ATTRIBUTE = "_shardwright_read"
+# The tags of the items that are emitted unchanged and without a key.
+_TAG_BY_TYPE = {UnpackedBatch: "unpacked", Indexed: "indexed", FileSorter: "sorter"}
+_SCAN_RESULT_SUM: dict[str, Any] = {"scan_result": ScanResult}
 
 
-class Read(NamedTuple):
-    """What reading gives. It rides along with the collection that a user sees."""
+class ReadOutputs(NamedTuple):
+    """The collections that reading produces. They are attached to the one that a user sees."""
 
+    # Tables of rows.
     rows: list[PCollection]
-    scan_result: list[PCollection]
-    # Each value is a list of ignored files.
+    # Partial sums of the `ScanResult`.
+    scan_results: list[PCollection]
+    # Lists of ignored files.
     ignored: list[PCollection]
 
 
 class _Input(NamedTuple):
+    """One of the run's inputs."""
+
     options: SourceOptions
+    # The position among the inputs, from 0.
     number: int
-    # Its ids start with this.
-    name: str
+    # The ids of this input's images start with this text, which may be empty.
+    id_prefix: str
 
 
-def _outputs(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> Outputs:
+class ReadRows(beam.PTransform):
+    """A Beam transform that lists and parses `config.input`, and emits packed tables of rows.
+
+    `WriteDataset` accepts these tables directly, which saves making a `Sample` of each row.
+    """
+
+    def __init__(self, config: Config) -> None:
+        super().__init__("ReadSamples")
+        self._inputs = [config.view(SourceOptions)._replace(input=path) for path in config.inputs]
+        first_inputs = config.first_inputs
+        added_inputs = config.inputs[len(first_inputs) :]
+        self._id_prefixes = merging.id_prefixes(first_inputs, added_inputs)
+
+    def expand(self, begin: beam.pvalue.PBegin) -> PCollection:
+        """Adds the steps that read each input, and returns the rows of all inputs."""
+        pipeline = begin.pipeline
+        inputs = self._inputs
+        work_folder = inputs[0].unpacked
+        if storage.is_remote(work_folder) and is_on_one_machine(pipeline):
+            inputs = [options._replace(unpacked=ForOneMachine(work_folder)) for options in inputs]
+
+        has_several = len(inputs) > 1
+        # Without a prefix, the first input can hold ids that a later input would give too.
+        ids_may_clash = has_several and not self._id_prefixes[0]
+        all_rows: list[PCollection] = []
+        scan_results: list[PCollection] = []
+        ignored: list[PCollection] = []
+        for number, options in enumerate(inputs):
+            label = f"Input{number + 1}/" if has_several else ""
+            source = _Input(options, number, self._id_prefixes[number])
+            read = _add_input(pipeline, source, label)
+            if ids_may_clash and number == 0:
+                taken_ids = _add_taken_ids(read.rows, later_prefixes=self._id_prefixes[1:])
+            if ids_may_clash and number > 0:
+                all_rows.append(_add_id_check(read.rows, taken_ids, options.input, label))
+            else:
+                all_rows += read.rows
+            scan_results += read.scan_results
+            ignored += read.ignored
+
+        rows = steps.flatten(all_rows, "Rows")
+        setattr(rows, _OUTPUTS_ATTRIBUTE, ReadOutputs([rows], scan_results, ignored))
+        return rows
+
+
+class ReadSamples(ReadRows):
+    """A Beam transform that reads the input of a `Config` and emits a `Sample` for each image.
+
+    Apply it to the pipeline itself. The workers list the input, detect its layout and parse its
+    labels and annotations, as `convert` does. A sample says where its image is, and holds no
+    pixels. Filter or change the samples with your own transforms, and then pass them to
+    `WriteDataset`, which applies the options about splits, classes, limits and image sizes.
+
+    For a local run, name `FnApiRunner`. Beam's `DirectRunner` first tries to download a program.
+
+    Args:
+        config: The options of the conversion. This transform uses `input` and the options that
+            say how to read it, such as `input_format` and `label_pattern`. Work files for
+            archives go under `output`. Give the same `Config` to `WriteDataset`.
+
+    Returns:
+        A `PCollection` with one `Sample` for each image, in no particular order. A sample's
+        `split` is None unless the input states one. Its `problem` is set if it is already known
+        that the image will be rejected.
+
+    Raises:
+        ShardwrightError: While the pipeline runs, if the input is missing, cannot be read, or is
+            so ambiguous that the run stops to ask. A runner whose workers are other processes
+            reports this as the text of its own exception. Inputs that cannot be combined are
+            refused earlier, when the transform is created.
+
+    Example:
+        Count the images of each class in a folder that has a subfolder for each class:
+
+        >>> import apache_beam as beam
+        >>> from beam_pipeline import Config, ReadSamples
+        >>> config = Config(input="photos", output="unused")
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     _ = (
+        ...         pipeline
+        ...         | ReadSamples(config)
+        ...         | beam.FlatMap(lambda sample: sample.labels)
+        ...         | beam.combiners.Count.PerElement()
+        ...         | beam.combiners.ToList()
+        ...         | beam.Map(lambda counts: print(sorted(counts)))
+        ...     )
+        [('cats', 10), ('dogs', 5)]
+    """
+
+    def expand(self, begin: beam.pvalue.PBegin) -> PCollection:
+        """Adds the steps that read each input, and returns the collection of samples."""
+        rows = super().expand(begin)
+        samples = steps.for_each(rows, "Samples", _to_samples, tags=["samples"])["samples"]
+        setattr(samples, _OUTPUTS_ATTRIBUTE, getattr(rows, _OUTPUTS_ATTRIBUTE))
+        return samples
+
+
+def is_on_one_machine(pipeline: beam.Pipeline) -> bool:
+    """Returns whether all workers run on this machine, and so can share its disk."""
+    return isinstance(pipeline.runner, FnApiRunner)
+
+
+def read_upstream(samples: PCollection) -> ReadOutputs:
+    """Returns the outputs of every `ReadSamples` that feeds this collection.
+
+    It finds them by walking up the graph. Scan results and ignored files thus bypass a user's own
+    transforms, which need to handle nothing but samples. `rows` is empty if there is such a
+    transform in between, because the transform may have changed the samples.
+    """
+    upstream = ReadOutputs(rows=[], scan_results=[], ignored=[])
+    visited = set()
+    to_visit = [samples]
+    while to_visit:
+        collection = to_visit.pop()
+        if id(collection) in visited:
+            continue
+        visited.add(id(collection))
+        if hasattr(collection, _OUTPUTS_ATTRIBUTE):
+            read = getattr(collection, _OUTPUTS_ATTRIBUTE)
+            if collection is samples:
+                upstream.rows.extend(read.rows)
+            upstream.scan_results.extend(read.scan_results)
+            upstream.ignored.extend(read.ignored)
+        elif collection.producer is not None:
+            to_visit += collection.producer.inputs
+    return upstream
+
+
+def _add_input(pipeline: beam.Pipeline, source: _Input, label: str) -> ReadOutputs:
+    """Adds all the steps that read one input. Their names start with `label`."""
+    listings = _add_listing(pipeline, source, label)
+    members = _add_member_index(listings, source, label)
+    layout = steps.once(
+        pipeline,
+        f"{label}FindLayout",
+        _find_layout,
+        source,
+        steps.total(Inventories, *_with_tag("inventories", listings)),
+        steps.all_values(members["indexed"]),
+        tags=["sorter", "tasks", "files", "ignored"],
+        sums=_SCAN_RESULT_SUM,
+    )
+    work = [layout["tasks"], *_with_tag("files", [*listings, members, layout])]
+    readings = _add_reading(work, source, steps.only_value(layout["sorter"]), label)
+    # The rows of plain class folders need no annotations, so they bypass the join.
+    joined = steps.for_each_key(
+        _with_tag("to_join", readings),
+        f"{label}Join",
+        _join,
+        source,
+        tags=["rows", "ignored"],
+        sums=_SCAN_RESULT_SUM,
+    )
+    all_results = [*listings, members, layout, *readings, joined]
+    return ReadOutputs(
+        rows=_with_tag("rows", all_results),
+        scan_results=_with_tag("scan_result", all_results),
+        ignored=_with_tag("ignored", all_results),
+    )
+
+
+def _add_listing(pipeline: beam.Pipeline, source: _Input, label: str) -> list[steps.Results]:
+    """Adds the rounds that list the input, and returns the outputs of each round."""
+    tags = ["tasks", "files", "unpacked", "ignored"]
+    sums = _SCAN_RESULT_SUM | {"inventories": Inventories, "file_count": ListingSize}
+    first_task = stages.ListInput(source.options)
+    is_last_round = False
+    results = steps.once(
+        pipeline, f"{label}List1", _list, first_task, source, is_last_round, tags=tags, sums=sums
+    )
+    rounds = [results]
+    for number in range(2, _ROUNDS + 1):
+        is_last_round = number == _ROUNDS
+        results = steps.for_each_shuffled(
+            results["tasks"],
+            f"{label}List{number}",
+            _list,
+            source,
+            is_last_round,
+            # A member of an archive that is rejected for its name comes as a row.
+            tags=[*tags, "rows"],
+            sums=sums,
+        )
+        rounds.append(results)
+    return rounds
+
+
+def _add_member_index(listings: list[steps.Results], source: _Input, label: str) -> steps.Results:
+    """Adds the steps that write the index of the archives' members."""
+    partitioned = steps.for_each(
+        _with_tag("unpacked", listings),
+        f"{label}PartitionMembers",
+        _partition_members,
+        steps.total(ListingSize, *_with_tag("file_count", listings)),
+        tags=["members"],
+    )
+    return steps.for_each_key(
+        partitioned["members"],
+        f"{label}Index",
+        _write_index,
+        source,
+        tags=["indexed", "files", "ignored"],
+        sums=_SCAN_RESULT_SUM,
+    )
+
+
+def _add_reading(
+    work: list[PCollection], source: _Input, sorter: SideInput, label: str
+) -> list[steps.Results]:
+    """Adds the rounds that process files and tasks, and returns the outputs of each round."""
+    rounds = []
+    for number in range(1, _ROUNDS + 1):
+        is_last_round = number == _ROUNDS
+        results = steps.for_each_shuffled(
+            work,
+            f"{label}Read{number}",
+            _read,
+            source,
+            is_last_round,
+            sorter,
+            tags=["rows", "to_join", "tasks", "ignored"],
+            sums=_SCAN_RESULT_SUM,
+        )
+        rounds.append(results)
+        work = [results["tasks"]]
+    return rounds
+
+
+def _add_taken_ids(first_rows: list[PCollection], later_prefixes: list[str]) -> SideInput:
+    """Adds a step that finds the first input's ids that start like those of a later input."""
+    results = steps.for_each(first_rows, "TakenIds", _find_taken_ids, later_prefixes, tags=["ids"])
+    return steps.all_items(results["ids"])
+
+
+def _add_id_check(
+    rows: list[PCollection], taken_ids: SideInput, path: str, label: str
+) -> PCollection:
+    """Adds a step that passes a later input's rows on, and fails if one has a taken id."""
+    results = steps.for_each(rows, f"{label}CheckIds", _check_ids, taken_ids, path, tags=["rows"])
+    return results["rows"]
+
+
+def _with_tag(tag: str, all_results: list[steps.Results]) -> list[PCollection]:
+    """Returns the collection with this tag from each step that has one."""
+    return [results[tag] for results in all_results if tag in results]
+
+
+def _tag_items(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> Outputs:
+    """Turns what the `sources` package yields into step outputs, with a tag for each type."""
     to_join = RowPartitioner(join_buckets)
     for item in items:
         if isinstance(item, Joinable):
-            yield from (("to_join", *share) for share in to_join.add(item))
+            for bucket, joinables in to_join.add(item):
+                yield "to_join", bucket, joinables
         elif isinstance(item, pa.Table):
-            yield "rows", merging.named(item, source.name)
+            yield "rows", merging.named(item, source.id_prefix)
         elif isinstance(item, Task | FileBatch):
-            yield "tasks" if isinstance(item, Task) else "files", ANYWHERE, item
+            tag = "tasks" if isinstance(item, Task) else "files"
+            yield tag, ANYWHERE, item
         elif isinstance(item, Inventory):
-            yield from (("inventories", item), ("file_count", item))
-        elif type(item) in _TAGS:
-            yield _TAGS[type(item)], item
+            yield "inventories", item
+            yield "file_count", item
+        elif type(item) in _TAG_BY_TYPE:
+            yield _TAG_BY_TYPE[type(item)], item
         else:
             yield "scan_result", merging.in_turn(item, source.number)
             if isinstance(item, Diagnostics) and item.ignored_files:
                 yield "ignored", item.ignored_files
-    yield from (("to_join", *share) for share in to_join.flush())
+    for bucket, joinables in to_join.flush():
+        yield "to_join", bucket, joinables
 
 
 def _list(task: Task, source: _Input, is_last_round: bool) -> Outputs:
-    return _outputs(tasks.exhaust(task) if is_last_round else task.run(), source)
+    items = tasks.exhaust(task) if is_last_round else task.run()
+    return _tag_items(items, source)
 
 
-def _partition_members(batch: UnpackedBatch, listed: ListingSize) -> Outputs:
-    return (("members", *share) for share in index.partition(batch, listed).items())
+def _partition_members(batch: UnpackedBatch, listing_size: ListingSize) -> Outputs:
+    for bucket, members in index.partition(batch, listing_size).items():
+        yield "members", bucket, members
 
 
-def _index(key: tuple[int, int], shares: Iterable[Any], source: _Input) -> Outputs:
-    return _outputs(index.write(key, shares, source.options.unpacked), source)
+def _write_index(key: tuple[int, int], members: Iterable[Any], source: _Input) -> Outputs:
+    return _tag_items(index.write(key, members, source.options.unpacked), source)
 
 
-def _find_layout(source: _Input, listed: Inventories, indexed: Iterable[Indexed]) -> Outputs:
+def _find_layout(source: _Input, inventories: Inventories, indexed: Iterable[Indexed]) -> Outputs:
     mount = index.mounted(indexed, source.options.unpacked)
-    return _outputs(
-        mount.serving(lambda: stages.find_layout(listed, source.options, mount)), source
-    )
+    items = mount.serving(lambda: stages.find_layout(inventories, source.options, mount))
+    return _tag_items(items, source)
 
 
 def _read(
     work: Task | FileBatch, source: _Input, is_last_round: bool, sorter: FileSorter
 ) -> Outputs:
+    """Classifies a batch of listed files, or runs a task, with the archives' members mounted."""
     if isinstance(work, FileBatch):
         run = functools.partial(sorter.sort_out, work)
+    elif is_last_round:
+        run = functools.partial(tasks.exhaust, work)
     else:
-        run = functools.partial(tasks.exhaust if is_last_round else type(work).run, work)
-    return _outputs(sorter.mount.serving(run), source, sorter.join_buckets)
+        run = functools.partial(work.run)
+    return _tag_items(sorter.mount.serving(run), source, sorter.join_buckets)
 
 
-def _join(_: int, shares: Iterable[list[Joinable]], source: _Input) -> Outputs:
-    batcher, diagnostics = RowBatcher(), Diagnostics()
-    for items in by_name(shares):
+def _join(_: int, bucket: Iterable[list[Joinable]], source: _Input) -> Outputs:
+    """Joins the images and annotations that share a name, and yields tables of the rows."""
+    batcher = RowBatcher()
+    diagnostics = Diagnostics()
+    for items in by_name(bucket):
         for row in join.join(items, source.options, diagnostics):
-            if ready := batcher.add(row):
-                yield from _outputs(ready, source)
-    yield from _outputs([*batcher.flush(), diagnostics], source)
+            full_tables = batcher.add(row)
+            if full_tables:
+                yield from _tag_items(full_tables, source)
+    yield from _tag_items([*batcher.flush(), diagnostics], source)
 
 
-def _read_input(pipeline: beam.Pipeline, source: _Input, prefix: str) -> Read:
-    """Its tasks are dealt out a fixed number of times, so the graph is the same for any input."""
-    listings = _add_listing(pipeline, source, prefix)
-    file_count = steps.total(ListingSize, *_all_of("file_count", listings))
-    unpacked = _all_of("unpacked", listings)
-    dealt = steps.for_each(
-        unpacked, f"{prefix}DealMembers", _partition_members, file_count, tags=["members"]
-    )
-    tags = ["indexed", "files", "ignored"]
-    members = steps.for_each_key(
-        dealt["members"], f"{prefix}Index", _index, source, tags=tags, sums=_SCAN_RESULT
-    )
-
-    listed = (
-        steps.total(Inventories, *_all_of("inventories", listings)),
-        steps.each(members["indexed"]),
-    )
-    tags = ["sorter", "tasks", "files", "ignored"]
-    layout = steps.once(
-        pipeline, f"{prefix}FindLayout", _find_layout, source, *listed, tags=tags, sums=_SCAN_RESULT
-    )
-
-    waiting = [layout["tasks"], *_all_of("files", [*listings, members, layout])]
-    readings = _add_reading(waiting, source, steps.one(layout["sorter"]), prefix)
-    # The rows of plain folders are complete as they are listed, and do not take this way.
-    to_join, tags = _all_of("to_join", readings), ["rows", "ignored"]
-    joined = steps.for_each_key(
-        to_join, f"{prefix}Join", _join, source, tags=tags, sums=_SCAN_RESULT
-    )
-    made = [*listings, members, layout, *readings, joined]
-    return Read(_all_of("rows", made), _all_of("scan_result", made), _all_of("ignored", made))
+def _find_taken_ids(rows: pa.Table, prefixes: list[str]) -> Outputs:
+    yield "ids", merging.ids_under(rows, prefixes)
 
 
-def _add_listing(pipeline: beam.Pipeline, source: _Input, prefix: str) -> list[steps.Results]:
-    sums = _SCAN_RESULT | {"inventories": Inventories, "file_count": ListingSize}
-    tags, first = ["tasks", "files", "unpacked", "ignored"], stages.ListInput(source.options)
-    rounds = [
-        steps.once(pipeline, f"{prefix}List1", _list, first, source, False, tags=tags, sums=sums)
-    ]
-    for number in range(2, _ROUNDS + 1):
-        name, waiting, is_last = f"{prefix}List{number}", rounds[-1]["tasks"], number == _ROUNDS
-        # An archive's members that are rejected by name come as rows.
-        rounds.append(
-            steps.spread(waiting, name, _list, source, is_last, tags=[*tags, "rows"], sums=sums)
-        )
-    return rounds
-
-
-def _add_reading(
-    waiting: list[PCollection], source: _Input, sorter: steps.Side, prefix: str
-) -> list[steps.Results]:
-    rounds, tags = [], ["rows", "to_join", "tasks", "ignored"]
-    for number in range(1, _ROUNDS + 1):
-        name, is_last = f"{prefix}Read{number}", number == _ROUNDS
-        rounds.append(
-            steps.spread(
-                waiting, name, _read, source, is_last, sorter, tags=tags, sums=_SCAN_RESULT
-            )
-        )
-        waiting = [rounds[-1]["tasks"]]
-    return rounds
-
-
-def _all_of(tag: str, made: list[steps.Results]) -> list[PCollection]:
-    return [results[tag] for results in made if tag in results]
-
-
-def _taken_ids(rows: pa.Table, names: list[str]) -> Outputs:
-    yield "ids", merging.ids_under(rows, names)
-
-
-def _check_ids(rows: pa.Table, taken: list[str], path: str) -> Outputs:
-    merging.refuse_taken_ids(rows, taken, path)
+def _check_ids(rows: pa.Table, taken_ids: list[str], path: str) -> Outputs:
+    merging.refuse_taken_ids(rows, taken_ids, path)
     yield "rows", rows
 
 
-def _samples(rows: pa.Table) -> Outputs:
-    return (("samples", steps.Plain(sample)) for sample in to_samples(rows))
-
-
-def is_on_one_machine(pipeline: beam.Pipeline) -> bool:
-    return isinstance(pipeline.runner, FnApiRunner)
-
-
-class ReadRows(beam.PTransform):
-    """Lists and parses `config.input` on the workers, and gives packed tables of rows."""
-
-    def __init__(self, config: Config) -> None:
-        super().__init__("ReadSamples")
-        self._inputs = [config.view(SourceOptions)._replace(input=each) for each in config.inputs]
-        first = config.first_inputs
-        self._names = merging.id_prefixes(first, config.inputs[len(first) :])
-
-    def expand(self, begin: beam.pvalue.PBegin) -> PCollection:
-        inputs, work, names = self._inputs, self._inputs[0].unpacked, self._names
-        if storage.is_remote(work) and is_on_one_machine(begin.pipeline):
-            inputs = [each._replace(unpacked=ForOneMachine(work)) for each in inputs]
-        read = Read([], [], [])
-        for number, options in enumerate(inputs):
-            prefix = f"Input{number + 1}/" if inputs[1:] else ""
-            own = _read_input(begin.pipeline, _Input(options, number, names[number]), prefix)
-            # The first input may have no prefix to keep its own ids apart.
-            if number == 0 and inputs[1:] and not names[0]:
-                ids = steps.for_each(own.rows, "TakenIds", _taken_ids, names[1:], tags=["ids"])
-            elif number and not names[0]:
-                check = _check_ids, steps.Side([ids["ids"]], steps.chained), options.input
-                own.rows[:] = steps.for_each(
-                    own.rows, f"{prefix}CheckIds", *check, tags=["rows"]
-                ).values()
-            for collections, more in zip(read, own, strict=True):
-                collections += more
-        rows = steps.united(read.rows, "Rows")
-        setattr(rows, _READ, read._replace(rows=[rows]))
-        return rows
-
-
-class ReadSamples(ReadRows):
-    """Lists and parses `config.input` on the workers, and gives a `Sample` for each image."""
-
-    def expand(self, begin: beam.pvalue.PBegin) -> PCollection:
-        rows = super().expand(begin)
-        samples = steps.for_each(rows, "Samples", _samples, tags=["samples"])["samples"]
-        setattr(samples, _READ, getattr(rows, _READ))
-        return samples
-
-
-def read_upstream(samples: PCollection) -> Read:
-    """Returns what each `ReadSamples` that feeds these samples has found.
-
-    Findings bypass the user's own transforms, which then need to know about nothing but samples.
-    It has rows only if no such transform lies between.
-    """
-    found, seen, waiting = Read([], [], []), set(), [samples]
-    while waiting:
-        collection = waiting.pop()
-        if id(collection) in seen:
-            continue
-        seen.add(id(collection))
-        if hasattr(collection, _READ):
-            read = getattr(collection, _READ)
-            found.rows.extend(read.rows if collection is samples else ())
-            found.scan_result.extend(read.scan_result)
-            found.ignored.extend(read.ignored)
-        elif collection.producer is not None:
-            waiting += collection.producer.inputs
-    return found
+def _to_samples(rows: pa.Table) -> Outputs:
+    for sample in to_samples(rows):
+        yield "samples", steps.Plain(sample)

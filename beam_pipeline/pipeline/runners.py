@@ -1,4 +1,4 @@
-"""Beam's options, the choice of runner, and running a graph to its end."""
+"""Parses Beam's options, chooses the runner, and runs a graph to its end."""
 
 import argparse
 import contextlib
@@ -32,62 +32,92 @@ from beam_pipeline.pipeline.dataflow import worker_package
 from beam_pipeline.pipeline.failures import expected_failure
 from beam_pipeline.storage import credentials
 
-# `DirectRunner` would first try to download Prism. This is the runner that it falls back to.
-_LOCAL_NAMES = {"", "direct", "switchingdirect", "fnapi"}
+# What `name_of` returns for a local run.
 LOCAL = "direct"
+# All of these runner names get `FnApiRunner`. Beam's `DirectRunner` would first try to download
+# Prism, and then fall back to that runner.
+_LOCAL_NAMES = {"", "direct", "switchingdirect", "fnapi"}
+# The Beam flags that say which account opens buckets.
 CREDENTIAL_FLAGS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes")
-
-
-# With the first, a command would only stage a graph. The others belong to the job that has run.
-_OF_ONE_JOB = ("template_location", "job_name", "labels", "beam_plugins")
+# The Beam flags that a repeated command must not have. With `template_location` the command would
+# only stage a graph, and the others belong to the job that has already run.
+_FLAGS_OF_ONE_JOB = ("template_location", "job_name", "labels", "beam_plugins")
 
 
 def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
-    """Beam only logs a flag that it does not know, and takes any prefix of one that it does."""
+    """Parses Beam's flags, and raises UsageError for an unknown flag or a stray value.
+
+    Beam itself only logs an unknown flag, and accepts any prefix of a known one. This function
+    also accepts hyphens in place of underscores, and `=true` or `=false` after a switch. If
+    `strict` is false, unknown flags and stray values are passed on to Beam.
+    """
     parser, actions = _beam_parser()
-    known = {flag[2:]: action for action in actions for flag in action.option_strings}
-    spelt = []
+    actions_by_name = {}
+    for action in actions:
+        for option_string in action.option_strings:
+            actions_by_name[option_string[2:]] = action
+
+    normalized = []
     for flag in flags:
         name, equals, value = flag[2:].partition("=")
-        name = name if name in known else name.replace("-", "_")
-        if not flag.startswith("--") or (name not in known and not strict):
-            spelt.append(flag)
-        elif name not in known:
-            ours = [*Config.model_fields, *SubmitOptions.flags(), *PrintOptions.flags()]
-            raise UsageError(unknown_flag(name, [*set(ours) - {name}, *known]))
-        elif equals and known[name].nargs == 0:
-            spelt += [f"--{name}"] * _is_on(name, value)
+        if name not in actions_by_name:
+            name = name.replace("-", "_")
+        is_known = name in actions_by_name
+        if not flag.startswith("--") or (not is_known and not strict):
+            normalized.append(flag)
+        elif not is_known:
+            our_names = {*Config.model_fields, *SubmitOptions.flags(), *PrintOptions.flags()}
+            raise UsageError(unknown_flag(name, [*(our_names - {name}), *actions_by_name]))
+        elif equals and actions_by_name[name].nargs == 0:
+            if _parse_switch(name, value):
+                normalized.append(f"--{name}")
         else:
-            spelt.append(f"--{name}{equals}{value}")
-    if (stray := parser.parse_known_args(spelt)[1]) and strict:
+            normalized.append(f"--{name}{equals}{value}")
+
+    _, stray = parser.parse_known_args(normalized)
+    if stray and strict:
         raise UsageError(f"{stray[0]!r} belongs to no option. Separate a list with commas.")
-    return PipelineOptions(spelt)
+    return PipelineOptions(normalized)
 
 
 def flags_to_run_again(options: PipelineOptions) -> list[str]:
     """Returns the flags that would start a job with these options from the command line."""
     flags = []
     for name, value in options.get_all_options(drop_default=True).items():
-        if name in _OF_ONE_JOB or value is False:
+        if name in _FLAGS_OF_ONE_JOB or value is False:
             continue
-        for each in value if isinstance(value, list) else [value]:
-            text = json.dumps(each) if isinstance(each, dict) else each
-            flags.append(f"--{name}" if each is True else f"--{name}={text}")
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            if item is True:
+                flags.append(f"--{name}")
+            elif isinstance(item, dict):
+                flags.append(f"--{name}={json.dumps(item)}")
+            else:
+                flags.append(f"--{name}={item}")
     return flags
 
 
 def switches() -> set[str]:
-    """Those of Beam's flags that take no value."""
-    return {f for action in _beam_parser()[1] if action.nargs == 0 for f in action.option_strings}
+    """Returns the Beam flags that take no value, such as "--streaming"."""
+    _, actions = _beam_parser()
+    flags: set[str] = set()
+    for action in actions:
+        if action.nargs == 0:
+            flags.update(action.option_strings)
+    return flags
 
 
 def names_in(group: type[PipelineOptions]) -> set[str]:
-    """Those of one class of Beam's options."""
-    return {action.dest for action in _beam_parser(group)[1]}
+    """Returns the names of the options that one of Beam's option classes defines."""
+    _, actions = _beam_parser(group)
+    return {action.dest for action in actions}
 
 
-def _is_on(switch: str, value: str) -> bool:
-    """Beam's switches take no value, but a template cannot pass one without."""
+def _parse_switch(switch: str, value: str) -> bool:
+    """Returns whether the value given to a switch turns it on.
+
+    Beam's switches take no value, but a Dataflow template cannot pass a flag without one.
+    """
     try:
         return TypeAdapter(bool).validate_python(value)
     except ValidationError:
@@ -97,43 +127,56 @@ def _is_on(switch: str, value: str) -> bool:
 def _beam_parser(
     *groups: type[PipelineOptions],
 ) -> tuple[argparse.ArgumentParser, list[argparse.Action]]:
-    """Returns a parser of Beam's flags, and those flags. Beam has no public way to list them."""
+    """Returns a parser and its actions for these option classes, or by default for all of them.
+
+    This uses private names, because Beam has no public way to list its flags.
+    """
     from apache_beam.options.pipeline_options import _BeamArgumentParser
 
     parser = _BeamArgumentParser(prog="shardwright", usage=argparse.SUPPRESS, add_help=False)
-    for options in {
-        cls.__name__: cls for cls in groups or PipelineOptions.__subclasses__()
-    }.values():
-        options._add_argparse_args(parser)
+    # Of several classes with one name, only the last is used.
+    groups_by_name = {group.__name__: group for group in groups or PipelineOptions.__subclasses__()}
+    for group in groups_by_name.values():
+        group._add_argparse_args(parser)
     return parser, parser._actions
 
 
 def _runner_name(runner: object) -> str:
-    name = runner if isinstance(runner, str) else "" if runner is None else type(runner).__name__
-    name = name.rpartition(".")[2].lower().removesuffix("runner")
+    """Returns the short name of a runner, which may be given as an object, a string or None."""
+    if runner is None:
+        full_name = ""
+    elif isinstance(runner, str):
+        full_name = runner
+    else:
+        full_name = type(runner).__name__
+    class_name = full_name.rpartition(".")[2]
+    name = class_name.lower().removesuffix("runner")
     return LOCAL if name in _LOCAL_NAMES else name
 
 
 def name_of(options: PipelineOptions) -> str:
-    """The runner's, in lower case and without "runner"."""
+    """Returns the runner's name in lower case and without "runner", or `LOCAL` for a local run."""
     return _runner_name(options.view_as(StandardOptions).runner)
 
 
 def is_dataflow(options: PipelineOptions) -> bool:
+    """Returns whether the options choose the Dataflow runner."""
     return name_of(options) == "dataflow"
 
 
 def starts_workers_here(options: PipelineOptions) -> bool:
-    """Whether Beam may run threads or processes of its own for this, beside the caller's."""
+    """Returns whether Beam may start worker threads or processes of its own on this machine."""
     if name_of(options) == LOCAL:
         return options.view_as(DirectOptions).direct_running_mode == "multi_threading"
     return not is_dataflow(options)
 
 
 def on_own_pool(options: PipelineOptions) -> tuple[PipelineOptions, int]:
-    """Turns Beam's `multi_processing` mode into a plain local run, and returns its worker count.
+    """Replaces Beam's `multi_processing` mode by a plain local run, which uses our own pool.
 
-    Beam would wait for ever for a process that died. The count is 0 for all cores.
+    Beam would wait forever for a worker process that has died. Returns the options to run with,
+    and the number of workers that they asked for, where 0 means all cores. Options for any other
+    mode are returned unchanged, with 0.
     """
     direct = options.view_as(DirectOptions)
     if name_of(options) != LOCAL or direct.direct_running_mode != "multi_processing":
@@ -145,65 +188,85 @@ def on_own_pool(options: PipelineOptions) -> tuple[PipelineOptions, int]:
 
 
 def credentials_of(options: PipelineOptions) -> AbstractContextManager[None]:
-    """Within it, buckets are opened as Beam's credential options say."""
+    """Returns a context in which buckets are opened as Beam's credential flags say."""
     cloud = options.view_as(GoogleCloudOptions)
-    chain = (cloud.impersonate_service_account or "").split(",")
-    scopes = () if cloud.gcp_oauth_scopes == cloud.OAUTH_SCOPES else cloud.gcp_oauth_scopes
-    return credentials.acting_as(
-        credentials.Identity(bool(cloud.no_auth), tuple(filter(None, chain)), tuple(scopes))
-    )
+    is_anonymous = bool(cloud.no_auth)
+    accounts = (cloud.impersonate_service_account or "").split(",")
+    impersonation_chain = tuple(account for account in accounts if account)
+    has_default_scopes = cloud.gcp_oauth_scopes == cloud.OAUTH_SCOPES
+    scopes = () if has_default_scopes else tuple(cloud.gcp_oauth_scopes)
+    return credentials.acting_as(credentials.Identity(is_anonymous, impersonation_chain, scopes))
 
 
 def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
+    """Returns an empty pipeline. Raises UsageError for invalid options or an unusable runner."""
     name = name_of(options)
     if name == "dask":
         raise UsageError("DaskRunner silently drops branches of a graph. Choose another --runner.")
     try:
-        pipeline = beam.Pipeline(FnApiRunner() if name == LOCAL else None, options)
+        # With None, Beam creates the runner that the options name.
+        runner = FnApiRunner() if name == LOCAL else None
+        pipeline = beam.Pipeline(runner, options)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    # For Dataflow, Beam would pickle the calling script, and workers would need all it imports.
+    # On Dataflow, Beam pickles the calling script by default. The workers would then need every
+    # package that the script imports.
     if options.view_as(SetupOptions).save_main_session is None:
         pipeline.options.view_as(SetupOptions).save_main_session = False
     return pipeline
 
 
 def equip_workers(pipeline: beam.Pipeline) -> None:
-    """With what they do not inherit from this process: settings, and on Dataflow the code."""
-    if (name := _runner_name(pipeline.runner)) != LOCAL:
+    """Adds what remote workers do not inherit from this process to the pipeline's options.
+
+    That is the settings of `worker_settings`, and on Dataflow also a wheel of this package.
+    """
+    name = _runner_name(pipeline.runner)
+    if name != LOCAL:
         worker_settings.send(pipeline.options)
     if name == "dataflow":
         worker_package.ship(pipeline)
 
 
 def cores_per_worker(pipeline: beam.Pipeline, workers: int | None) -> int:
-    """One process does a local run, on all cores. Other runners start a worker for each core."""
+    """Returns the number of cores that each Beam worker should use.
+
+    A plain local run has a single Beam worker, which uses `workers` cores, or by default all.
+    Other runners start a worker for each core.
+    """
     is_local = _runner_name(pipeline.runner) == LOCAL
-    alone = is_local and pipeline.options.view_as(DirectOptions).direct_num_workers == 1
-    return (workers or usable_cores()) if alone else 1
-
-
-def _finished(pipeline: beam.Pipeline) -> AbstractContextManager[Any]:
-    if isinstance(pipeline.runner, PortableRunner):
-        return job_service.finished(pipeline)
-    (result := pipeline.run()).wait_until_finish()
-    return contextlib.nullcontext(result)
+    if is_local and pipeline.options.view_as(DirectOptions).direct_num_workers == 1:
+        return workers or usable_cores()
+    return 1
 
 
 def run_to_end(pipeline: beam.Pipeline) -> Counter[str]:
-    """Returns the counters. A worker's expected failure is raised as itself."""
+    """Runs the pipeline, waits for it, and returns the values of our counters by name.
+
+    A ShardwrightError from a worker is raised again as itself, without Beam's additions.
+    """
     try:
-        with credentials_of(pipeline.options), _finished(pipeline) as result:
-            counted = result.metrics().query()["counters"]
+        with credentials_of(pipeline.options), _run_and_wait(pipeline) as result:
+            all_counters = result.metrics().query()["counters"]
     except Exception as error:
-        if expected := expected_failure(error):
+        expected = expected_failure(error)
+        if expected:
             raise expected from None
-        # Beam wraps an interrupt that strikes inside a step.
+        # Beam wraps an interrupt that strikes inside a step in another exception.
         if str(error).startswith("KeyboardInterrupt"):
             raise KeyboardInterrupt from None
         raise
-    found: Counter[str] = Counter()
-    for counter in counted:
+    counts: Counter[str] = Counter()
+    for counter in all_counters:
         if counter.key.metric.namespace == counters.NAMESPACE:
-            found[counter.key.metric.name] += counter.result
-    return found
+            counts[counter.key.metric.name] += counter.result
+    return counts
+
+
+def _run_and_wait(pipeline: beam.Pipeline) -> AbstractContextManager[Any]:
+    """Returns a context that gives the finished job's result, and keeps its metrics readable."""
+    if isinstance(pipeline.runner, PortableRunner):
+        return job_service.run_and_wait(pipeline)
+    result = pipeline.run()
+    result.wait_until_finish()
+    return contextlib.nullcontext(result)

@@ -1,4 +1,7 @@
-"""All that is decided on rows alone: class edits, splits, folds, exclusions and caps."""
+"""Adds the steps that need only rows: class edits, splits, folds, exclusions and caps.
+
+The `selection` package does the work. A step is added only if an option asks for it.
+"""
 
 import copy
 from collections.abc import Iterable
@@ -14,7 +17,7 @@ from beam_pipeline.dataset.samples import RowBatcher, to_row
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.base import join_base
 from beam_pipeline.pipeline.read import read_upstream
-from beam_pipeline.pipeline.steps import Outputs, Side
+from beam_pipeline.pipeline.steps import Outputs, SideInput
 from beam_pipeline.sample import tables
 from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.selection import class_edits, exclusion, rules, thresholds, user_samples
@@ -25,160 +28,224 @@ from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.thresholds import Ranked, Thresholds
 from beam_pipeline.sources.scan_result import ScanResult
 
-_SCAN_RESULT = {"scan_result": ScanResult}
-# The ids of a user's own samples are compared in this many buckets.
+_SCAN_RESULT_SUM = {"scan_result": ScanResult}
+# The ids of a user's own samples are checked for repeats in this many buckets.
 _ID_BUCKETS = 64
 
 
 class Selected(NamedTuple):
-    # Those that are left out have a status, and all others are pending.
+    """The outputs of `select`."""
+
+    # Tables of all rows. A row that is left out has a status, and every other row is pending.
     rows: PCollection
-    scan_result: list[PCollection]
+    # Partial sums of the `ScanResult`.
+    scan_results: list[PCollection]
+    # Lists of ignored files.
     ignored: list[PCollection]
-    stats: Side
-    base: Side | None
-    edits: Side | None
-    exclusion: Side | None
+    # The `SampleStats` of the input.
+    stats: SideInput
+    # The `Base`, the `ClassEdits` and the `Exclusion`. Each is None if no option asks for it.
+    base: SideInput | None
+    edits: SideInput | None
+    exclusion: SideInput | None
 
 
 def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
-    pipeline, options = samples.pipeline, config.view(SelectionOptions)
-    read, scan_result, ignored = read_upstream(samples)
-    rows = read[0] if read else _rows_of_user(samples, scan_result)
-    base = edits = excluded = None
+    """Adds the steps that assign rows to splits and mark the rows that are left out.
+
+    `samples` is the output of `ReadRows` or `ReadSamples`, or any collection of `Sample`s. With
+    `may_write`, an update in place first finishes a commit that a killed run left in the base.
+    """
+    pipeline = samples.pipeline
+    options = config.view(SelectionOptions)
+    read = read_upstream(samples)
+    scan_results = read.scan_results
+    if read.rows:
+        rows = read.rows[0]
+    else:
+        rows, id_check = _add_user_samples(samples)
+        scan_results.append(id_check)
+
+    edits = None
     if class_edits.are_asked_for(options):
         edits = steps.computed(pipeline, "ReadEdits", class_edits.read_edits, options)
-        sums = _SCAN_RESULT | {"stats": SampleStats}
+        sums = _SCAN_RESULT_SUM | {"stats": SampleStats}
         counted = steps.for_each(rows, "EditClasses", _edit, edits, tags=["rows"], sums=sums)
         rows = counted["rows"]
-        scan_result.append(counted["scan_result"])
+        scan_results.append(counted["scan_result"])
     else:
         counted = steps.for_each(rows, "Count", _count, sums={"stats": SampleStats})
     stats = steps.total(SampleStats, counted["stats"])
     if config.base or rules.partitions(options) or rules.caps(options):
-        # Each worker would otherwise add them up again.
+        # Merge the partial sums once here. Otherwise every worker would merge them again.
         stats = steps.computed(pipeline, "SumCounts", copy.copy, stats)
+
+    base = None
     if config.base:
         rows, base, losses = join_base(rows, stats, config, may_write)
-        scan_result += losses
+        scan_results += losses
     if options.group_by and (base or rules.partitions(options)):
-        dealt = steps.for_each(rows, "DealGroups", _partition_groups, stats, tags=["rows"])["rows"]
-        rows = steps.for_each_key(dealt, "Groups", _gather_groups, tags=["rows"])["rows"]
+        rows = _add_grouping(rows, stats)
     for rule in rules.partitions(options):
-        rows = _apply_rule(rows, rule, stats)
+        rows = _add_rule(rows, rule, stats)
+
+    excluded = None
     if options.exclude:
-        rows, excluded = _exclude(rows, options, stats, base, scan_result)
+        excluded = steps.computed(pipeline, "ReadExclusion", _read_exclusion, options, stats, base)
+        rows, exclusion_check = _add_exclusion(rows, excluded, options)
+        scan_results.append(exclusion_check)
     for cap in rules.caps(options):
-        rows = _apply_rule(rows, cap, stats)
-    return Selected(rows, scan_result, ignored, stats, base, edits, excluded)
+        rows = _add_rule(rows, cap, stats)
+
+    return Selected(
+        rows=rows,
+        scan_results=scan_results,
+        ignored=read.ignored,
+        stats=stats,
+        base=base,
+        edits=edits,
+        exclusion=excluded,
+    )
 
 
-def _count(rows: pa.Table) -> Outputs:
-    yield "stats", rows
+def _add_user_samples(samples: PCollection) -> tuple[PCollection, PCollection]:
+    """Adds the steps that check a user's own samples and turn them into tables of rows.
 
-
-def _rows_of_user(samples: PCollection, scan_result: list[PCollection]) -> PCollection:
-    """Returns rows of a user's own samples. The check of their ids joins the `scan_result`."""
-    made = steps.for_each_plain(samples, "CheckSamples", _CheckSamples(), tags=["rows", "ids"])
-    scan_result += steps.for_each_key(
-        made["ids"], "CheckIds", _check_ids, sums=_SCAN_RESULT
-    ).values()
-    return made["rows"]
+    Returns the rows, and an empty collection of scan results from the check for repeated ids. A
+    step that reads the scan results therefore waits for that check.
+    """
+    checked = steps.for_each_plain(samples, "CheckSamples", _CheckSamples(), tags=["rows", "ids"])
+    id_check = steps.for_each_key(checked["ids"], "CheckIds", _check_ids, sums=_SCAN_RESULT_SUM)
+    return checked["rows"], id_check["scan_result"]
 
 
 class _CheckSamples(steps.Stateful):
+    """A step function that checks samples, and yields tables of their `rows` and their `ids`."""
+
     def start(self) -> None:
         self._batcher = RowBatcher()
 
     def __call__(self, sample: Any, *_: Any) -> Outputs:
-        return self._outputs(self._batcher.add(to_row(user_samples.checked(sample))))
+        row = to_row(user_samples.checked(sample))
+        return self._outputs(self._batcher.add(row))
 
     def finish(self) -> Outputs:
         return self._outputs(self._batcher.flush())
 
-    def _outputs(self, ready: list[pa.Table]) -> Outputs:
-        for rows in ready:
+    def _outputs(self, full_tables: list[pa.Table]) -> Outputs:
+        for rows in full_tables:
             yield "rows", rows
-            shares = tables.by_hash(rows.select(["id", "source"]), rows["id"], _ID_BUCKETS)
-            yield from (("ids", *share) for share in shares)
+            ids = rows.select(["id", "source"])
+            for bucket, bucket_ids in tables.by_hash(ids, rows["id"], _ID_BUCKETS):
+                yield "ids", bucket, bucket_ids
 
 
 def _check_ids(_: int, bucket: Iterable[pa.Table]) -> None:
     user_samples.refuse_repeats(bucket)
 
 
+def _count(rows: pa.Table) -> Outputs:
+    yield "stats", rows
+
+
 def _edit(rows: pa.Table, edits: ClassEdits) -> Outputs:
+    """Renames and drops classes, and counts the edited rows."""
+    # `SampleStats` takes a set as the names that the classes had before the edits.
     yield "stats", set(manifest.classes_of(rows).names)
     rows, diagnostics = class_edits.edit(rows, edits)
-    yield from (("rows", rows), ("stats", rows), ("scan_result", diagnostics))
+    yield "rows", rows
+    yield "stats", rows
+    yield "scan_result", diagnostics
+
+
+def _add_grouping(rows: PCollection, stats: SideInput) -> PCollection:
+    """Adds a shuffle after which all rows with one value of --group_by are in the same table."""
+    partitioned = steps.for_each(rows, "PartitionGroups", _partition_groups, stats, tags=["rows"])
+    gathered = steps.for_each_key(partitioned["rows"], "Groups", _gather_groups, tags=["rows"])
+    return gathered["rows"]
 
 
 def _partition_groups(rows: pa.Table, stats: SampleStats) -> Outputs:
-    return (("rows", *share) for share in rules.partition_groups(rows, stats.total))
+    for bucket, bucket_rows in rules.partition_groups(rows, stats.total):
+        yield "rows", bucket, bucket_rows
 
 
-def _gather_groups(_: int, shares: Iterable[pa.Table]) -> Outputs:
-    """From here on, each table has all of its groups' rows."""
-    yield "rows", tables.concat(shares)
+def _gather_groups(_: int, bucket: Iterable[pa.Table]) -> Outputs:
+    yield "rows", tables.concat(bucket)
 
 
-def _apply_rule(rows: PCollection, rule: Partition | Cap, stats: Side) -> PCollection:
+def _add_rule(rows: PCollection, rule: Partition | Cap, stats: SideInput) -> PCollection:
+    """Adds the three steps that apply a rule for splits, folds or a cap.
+
+    Rank gives each row a sort key. Cut shuffles only those keys, and finds the thresholds between
+    which the wanted numbers of rows lie. Apply compares each row's key with the thresholds.
+    """
     name = rule.purpose
-    ranked = steps.for_each(rows, f"{name}/Rank", _rank, rule, stats, tags=["ranked", "places"])
-    found = steps.for_each_key(ranked["places"], f"{name}/Cut", _find, rule, tags=["found"])
-    cuts = steps.total(Thresholds, found["found"])
-    return steps.for_each(ranked["ranked"], f"{name}/Apply", _assign, rule, cuts, tags=["rows"])[
-        "rows"
-    ]
+    ranked = steps.for_each(rows, f"{name}/Rank", _rank, rule, stats, tags=["ranked", "sort_keys"])
+    cut = steps.for_each_key(
+        ranked["sort_keys"], f"{name}/Cut", _find_thresholds, rule, tags=["thresholds"]
+    )
+    all_thresholds = steps.total(Thresholds, cut["thresholds"])
+    applied = steps.for_each(
+        ranked["ranked"], f"{name}/Apply", _apply_rule, rule, all_thresholds, tags=["rows"]
+    )
+    return applied["rows"]
 
 
 def _rank(rows: pa.Table, rule: Partition | Cap, stats: SampleStats) -> Outputs:
     ranked = rule.rank(rows, stats.classes)
     yield "ranked", ranked
-    yield from (("places", *share) for share in thresholds.partition(ranked, stats.total))
+    for bucket, sort_keys in thresholds.partition(ranked, stats.total):
+        yield "sort_keys", bucket, sort_keys
 
 
-def _find(_: int, bucket: Iterable[pa.Table], rule: Partition | Cap) -> Outputs:
-    yield "found", thresholds.find(bucket, rule.ranks)
+def _find_thresholds(_: int, bucket: Iterable[pa.Table], rule: Partition | Cap) -> Outputs:
+    yield "thresholds", thresholds.find(bucket, rule.ranks)
 
 
-def _assign(ranked: Ranked, rule: Partition | Cap, found: Thresholds) -> Outputs:
-    yield "rows", rule.apply(ranked, found)
+def _apply_rule(ranked: Ranked, rule: Partition | Cap, all_thresholds: Thresholds) -> Outputs:
+    yield "rows", rule.apply(ranked, all_thresholds)
 
 
-def _exclude(
-    rows: PCollection,
-    options: SelectionOptions,
-    stats: Side,
-    base: Side | None,
-    scan_result: list[PCollection],
-) -> tuple[PCollection, Side]:
-    """Returns the rows and the `Exclusion`. The check of its ids joins the `scan_result`."""
-    listed = steps.computed(rows.pipeline, "ReadExclusion", _read_exclusion, options, stats, base)
+def _add_exclusion(
+    rows: PCollection, excluded: SideInput, options: SelectionOptions
+) -> tuple[PCollection, PCollection]:
+    """Adds the steps that drop the rows that --exclude lists.
+
+    Returns the rows, and the scan result of the check for listed ids that match no image.
+    """
     applied = steps.for_each(
-        rows, "Exclude", _apply_exclusion, listed, tags=["rows", "found", "ids"]
+        rows, "Exclude", _apply_exclusion, excluded, tags=["rows", "matched", "ids"]
     )
-    check = (
+    checked = steps.once(
+        rows.pipeline,
+        "CheckExclusion",
         _check_exclusion,
-        listed,
-        steps.each(applied["found"]),
-        steps.each(applied["ids"]),
+        excluded,
+        steps.all_values(applied["matched"]),
+        steps.all_values(applied["ids"]),
         options,
+        sums=_SCAN_RESULT_SUM,
     )
-    scan_result += steps.once(rows.pipeline, "CheckExclusion", *check, sums=_SCAN_RESULT).values()
-    return applied["rows"], listed
+    return applied["rows"], checked["scan_result"]
 
 
 def _read_exclusion(options: SelectionOptions, stats: SampleStats, base: Base | None) -> Exclusion:
     return exclusion.read_exclusion(options, stats.padded_ids, base)
 
 
-def _apply_exclusion(rows: pa.Table, listed: Exclusion) -> Outputs:
+def _apply_exclusion(rows: pa.Table, excluded: Exclusion) -> Outputs:
     yield "ids", rows.select(["id"]).filter(manifest.is_pending(rows))
-    yield from zip(("rows", "found"), exclusion.apply(rows, listed), strict=True)
+    rows, matched = exclusion.apply(rows, excluded)
+    yield "rows", rows
+    yield "matched", matched
 
 
 def _check_exclusion(
-    listed: Exclusion, found: Iterable[set[str]], ids: Iterable[pa.Table], options: SelectionOptions
+    excluded: Exclusion,
+    matched: Iterable[set[str]],
+    ids: Iterable[pa.Table],
+    options: SelectionOptions,
 ) -> Outputs:
-    yield "scan_result", exclusion.check_matches(listed, set().union(*found), ids, options)
+    all_matched = set().union(*matched)
+    yield "scan_result", exclusion.check_matches(excluded, all_matched, ids, options)

@@ -1,6 +1,7 @@
-"""Keeps large elements of a local run in a temporary file.
+"""Keeps the large elements of a local run in a temporary file.
 
-Beam's local runner holds every element that has crossed a stage until the run ends.
+Beam's local runner keeps every element that has crossed a stage in memory until the run ends. So a
+step writes a large element to the spill file, and gives Beam only a short reference to it.
 """
 
 import contextlib
@@ -15,45 +16,69 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipeline.pipeline.relay import Relay
 
-_SMALLEST_TO_SPILL = 4096
-# No packed value starts as a reference does. Its offset and its length follow.
-_MARK, _PLACE = b"\0", struct.Struct("<QQ")
-_ATTRIBUTE = "_shardwright_spill"
+_MIN_BYTES_TO_SPILL = 4096
+# A reference starts with this byte, which no packed value starts with.
+_REFERENCE_MARK = b"\0"
+# The rest of a reference says where in the spill file the value lies.
+_OFFSET_AND_LENGTH = struct.Struct("<QQ")
+# The attribute of a pipeline through which all of its steps share one spill file.
+_PIPELINE_ATTRIBUTE = "_shardwright_spill"
 
 
-class _File:
+class _SpillFile:
+    """An append-only temporary file, which is created on the first write."""
+
     def __init__(self) -> None:
-        self._lock, self._descriptor, self._size = threading.Lock(), -1, 0
+        self._lock = threading.Lock()
+        self._descriptor = -1
+        self._size = 0
 
     def __call__(self, data: bytes) -> bytes:
-        """Exchanges a value for a reference to it, or a reference for its value."""
-        if data.startswith(_MARK):
-            offset, length = _PLACE.unpack(data[1:])
+        """Exchanges a value for a reference to it, or a reference for its value.
+
+        One call does both, because a `Relay` carries a single function.
+        """
+        if data.startswith(_REFERENCE_MARK):
+            offset, length = _OFFSET_AND_LENGTH.unpack(data[1:])
             return os.pread(self._descriptor, length, offset)
-        # Where there is no room for it, it stays in memory.
         with self._lock, contextlib.suppress(OSError):
             if self._descriptor < 0:
-                with tempfile.TemporaryFile() as file:
-                    self._descriptor = os.dup(file.fileno())
-                weakref.finalize(self, os.close, self._descriptor)
-            if os.pwrite(self._descriptor, data, self._size) == len(data):
-                self._size += len(data)
-                return _MARK + _PLACE.pack(self._size - len(data), len(data))
+                self._create()
+            offset = self._size
+            length = len(data)
+            if os.pwrite(self._descriptor, data, offset) == length:
+                self._size += length
+                return _REFERENCE_MARK + _OFFSET_AND_LENGTH.pack(offset, length)
+        # The disk has no room for the value, so it stays in memory.
         return data
+
+    def _create(self) -> None:
+        with tempfile.TemporaryFile() as file:
+            self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
 
 
 class Spill:
-    """In any other process than the caller's, and on other runners, it changes nothing."""
+    """A step's access to the spill file of its pipeline.
+
+    On other runners, and in any process but the one that built the graph, nothing is spilled.
+    """
 
     def __init__(self, pipeline: beam.Pipeline) -> None:
-        if not hasattr(pipeline, _ATTRIBUTE):
-            is_local = isinstance(pipeline.runner, FnApiRunner) and hasattr(os, "pread")
-            setattr(pipeline, _ATTRIBUTE, Relay(_File() if is_local else None))
-        self._file: Relay = getattr(pipeline, _ATTRIBUTE)
+        if not hasattr(pipeline, _PIPELINE_ATTRIBUTE):
+            can_spill = isinstance(pipeline.runner, FnApiRunner) and hasattr(os, "pread")
+            spill_file = _SpillFile() if can_spill else None
+            setattr(pipeline, _PIPELINE_ATTRIBUTE, Relay(spill_file))
+        self._file: Relay = getattr(pipeline, _PIPELINE_ATTRIBUTE)
 
     def put(self, data: bytes) -> bytes:
-        is_spilled = len(data) >= _SMALLEST_TO_SPILL and self._file.is_connected
-        return self._file.send(data) if is_spilled else data
+        """Spills a large packed value and returns a reference, or returns the value unchanged."""
+        if len(data) >= _MIN_BYTES_TO_SPILL and self._file.is_connected:
+            return self._file.send(data)
+        return data
 
     def get(self, element: bytes) -> bytes:
-        return self._file.send(element) if element.startswith(_MARK) else element
+        """Returns the packed value for which `put` returned `element`."""
+        if element.startswith(_REFERENCE_MARK):
+            return self._file.send(element)
+        return element

@@ -1,7 +1,8 @@
-"""Takes the buckets' settings and the user's command to workers, which inherit neither.
+"""Passes storage settings and the user's command to remote workers, which inherit neither.
 
-They travel among the job's experiments, which may have any name. Beam imports this module as a
-plugin when a worker starts. Everyone who can see the job can read them, so none is a secret.
+The settings travel as Beam "experiments", because an experiment may have any name. Beam imports
+this module as a plugin when a worker starts, and the import applies them. Everyone who can see the
+job can read its experiments, so no secret may be sent this way.
 """
 
 import base64
@@ -15,46 +16,57 @@ from apache_beam.options.value_provider import RuntimeValueProvider
 from beam_pipeline import stops
 from beam_pipeline.storage import credentials
 
-# The experiment that carries each environment variable.
-_BILLING = {"shardwright_billing_project": credentials.BILLING_VARIABLE}
-_PUBLIC_S3 = {
+# These two map the name of an experiment to the environment variable that it carries.
+_BILLING_VARIABLES = {"shardwright_billing_project": credentials.BILLING_VARIABLE}
+_PUBLIC_S3_VARIABLES = {
     f"shardwright_{variable.lower()}": variable
     for variable in ("AWS_SKIP_SIGNATURE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL")
 }
-_COMMAND = "shardwright_command"
+_COMMAND_EXPERIMENT = "shardwright_command"
 
 
 def send(options: PipelineOptions) -> None:
-    """Adds the settings to a job's options."""
-    variables = _BILLING | (_PUBLIC_S3 if credentials.is_s3_unsigned() else {})
+    """Adds this process's settings to a job's options, and this module to the job's plugins."""
+    variables = dict(_BILLING_VARIABLES)
+    if credentials.is_s3_unsigned():
+        variables |= _PUBLIC_S3_VARIABLES
     settings = {}
     for name, variable in variables.items():
         if os.environ.get(variable):
-            # An address may hold a password, before an @.
+            # Remove the user name and password that a URL may hold before an @.
             settings[name] = re.sub("//.*@", "//", os.environ[variable])
-    # With it, the error of a job that nobody waits for has complete commands.
-    if command := stops.current_command():
-        settings[_COMMAND] = _packed(command)
+    # With the command, a worker's stop can suggest complete commands even if no caller waits for
+    # the job.
+    command = stops.current_command()
+    if command:
+        settings[_COMMAND_EXPERIMENT] = _encode_command(command)
     for name, value in settings.items():
         options.view_as(DebugOptions).add_experiment(f"{name}={value}")
+    if settings:
         setup = options.view_as(SetupOptions)
         setup.beam_plugins = sorted({*(setup.beam_plugins or ()), __name__})
 
 
-def _packed(command: stops.Command) -> str:
-    """Beam splits an experiment at its commas, so the command goes in Base64."""
+def _encode_command(command: stops.Command) -> str:
+    """Returns the command in Base64, because Beam would split an experiment at its commas."""
     text = json.dumps(command.as_typed())
     return base64.urlsafe_b64encode(text.encode()).decode()
 
 
+def _decode_command(encoded: str) -> stops.Command:
+    return stops.Command(*json.loads(base64.urlsafe_b64decode(encoded)))
+
+
 def _receive() -> None:
-    variables = _BILLING | _PUBLIC_S3
-    for experiment in (RuntimeValueProvider.runtime_options or {}).get("experiments") or ():
+    """Applies the settings that `send` put into the job's options, if this is a worker."""
+    variables = _BILLING_VARIABLES | _PUBLIC_S3_VARIABLES
+    job_options = RuntimeValueProvider.runtime_options or {}
+    for experiment in job_options.get("experiments") or ():
         name, _, value = experiment.partition("=")
         if name in variables:
             os.environ[variables[name]] = value
-        elif name == _COMMAND:
-            stops.set_command_of_job(stops.Command(*json.loads(base64.urlsafe_b64decode(value))))
+        elif name == _COMMAND_EXPERIMENT:
+            stops.set_command_of_job(_decode_command(value))
 
 
 _receive()

@@ -1,4 +1,18 @@
-"""`WriteDataset`: from samples to a published data set."""
+"""`WriteDataset`, which turns samples into a published data set.
+
+After the steps of `select.py` and `prepare.py`, the graph continues with these:
+
+    Begin        opens a transaction on the output, and sees whether there is anything to do
+    Encode       encodes each work unit into a part file
+    Lists        finds duplicates, and stages the lists of rejected, ignored and duplicate files
+    SkipCopies   leaves duplicates out of their parts, if the options drop any
+    Validate     fails the run if the totals show that nothing should be published
+    Cut          plans the shards and the manifest files of each split
+    Stage        writes those files into the work folder
+    Publish      commits the staged files
+
+The graph is the same if the output is up to date. Its steps then have nothing to do.
+"""
 
 import dataclasses
 import functools
@@ -26,7 +40,7 @@ from beam_pipeline.pipeline.prepare import Decided
 from beam_pipeline.pipeline.read import is_on_one_machine
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.select import select
-from beam_pipeline.pipeline.steps import ANYWHERE, Outputs
+from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, SideInput
 from beam_pipeline.progress import Progress, ProgressCounter
 from beam_pipeline.selection.units import UnitSummary, first_numbers
 from beam_pipeline.writing import (
@@ -47,14 +61,57 @@ from beam_pipeline.writing.transaction import CommitConflict, Transaction
 
 _log = logging.getLogger(__name__)
 
-_TOTALS = {"totals": WriteStats}
+_TOTALS_SUM = {"totals": WriteStats}
 
 
 class WriteDataset(beam.PTransform):
-    """Selects, orders, encodes, cuts and publishes samples to `config.output`.
+    """A Beam transform that writes samples to `config.output` as a data set.
 
-    Gives one element, the output folder, once the data set is complete there. `progress` is
-    called only if the workers run in this process.
+    Apply it to a `PCollection` of `Sample`s, which may come from `ReadSamples` or from anywhere
+    else, such as a database. Each needs a unique `id`. The transform does the rest of what
+    `convert` does: it assigns splits, shuffles, decodes and resizes the images, cuts the records
+    into balanced shards, and publishes them with `stats.json`. Samples that you filter out
+    beforehand are not counted in `stats.json`.
+
+    A run that is interrupted reuses its finished work when it is repeated. If the output already
+    holds the same data set, nothing is written.
+
+    For a local run, name `FnApiRunner`. Beam's `DirectRunner` first tries to download a program.
+
+    Args:
+        config: The options of the conversion, such as `output`, `image_size` and `splits`.
+        progress: A function that is called as `progress(done, total)` with counts of images. It
+            is called only if the workers run in this process.
+
+    Returns:
+        A `PCollection` with one element, the path of the output folder. The element is emitted
+        once the data set is complete there, so later steps can read the data set.
+
+    Raises:
+        ShardwrightError: While the pipeline runs, if a sample is invalid, ids repeat, too many
+            images are rejected, the output holds another data set and `overwrite` is not set,
+            storage fails, or the run stops to ask. A runner whose workers are other processes
+            reports this as the text of its own exception.
+
+    Example:
+        Write a data set of the cats alone:
+
+        >>> import apache_beam as beam
+        >>> import json
+        >>> from pathlib import Path
+        >>> from beam_pipeline import Config, ReadSamples, WriteDataset
+        >>> config = Config(input="photos", output="cats", image_size=32)
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     _ = (
+        ...         pipeline
+        ...         | ReadSamples(config)
+        ...         | beam.Filter(lambda sample: "cats" in sample.labels)
+        ...         | WriteDataset(config)
+        ...         | beam.Map(lambda folder: print("Published", Path(folder).name))
+        ...     )
+        Published cats
+        >>> json.loads(Path("cats/stats.json").read_text())["counts"]["written"]
+        10
     """
 
     def __init__(self, config: Config, progress: Progress | None = None) -> None:
@@ -63,107 +120,184 @@ class WriteDataset(beam.PTransform):
         self._progress = Relay(ProgressCounter(progress).advance)
 
     def expand(self, samples: PCollection) -> PCollection:
-        config, pipeline = self._config, samples.pipeline
+        """Adds all steps from selection to publishing, and returns the output folder."""
+        config = self._config
+        pipeline = samples.pipeline
         runners.equip_workers(pipeline)
         cores = runners.cores_per_worker(pipeline, config.workers)
+
         selected = select(samples, config, may_write=True)
         decisions = prepare.decide(selected, config, may_write=True)
         ordered = prepare.order(selected.rows, decisions, config.seed)
-        decided, machine = (
-            steps.one(decisions["decided"]),
-            _Machine(cores, is_on_one_machine(pipeline)),
-        )
-        known = decided, ordered.summaries, ordered.same, machine, self._progress
+        decided = steps.only_value(decisions["decided"])
         begun = steps.once(
-            pipeline, "Begin", _begin, *known, tags=["conversion", "numbers", "ignored"]
+            pipeline,
+            "Begin",
+            _begin,
+            decided,
+            ordered.summaries,
+            ordered.matching_rows,
+            _Machine(cores, is_on_one_machine(pipeline)),
+            self._progress,
+            tags=["conversion", "numbers", "ignored_count"],
         )
-        conversion, numbers = steps.one(begun["conversion"]), steps.one(begun["numbers"])
+        conversion = steps.only_value(begun["conversion"])
 
-        encode = EncodeUnits(cores, self._progress, runners.is_dataflow(pipeline.options))
-        # Where copies are dropped, the totals are known only after that.
-        tags, sums = ["parts", "to_list"], _TOTALS if config.duplicates == "report" else {}
-        kept = steps.spread(
-            ordered.units, "Encode", encode, conversion, numbers, tags=tags, sums=sums
+        # If duplicates are dropped, the totals are known only after the step that skips them.
+        drops_duplicates = config.duplicates != "report"
+        encoded = steps.for_each_shuffled(
+            ordered.units,
+            "Encode",
+            EncodeUnits(cores, self._progress, runners.is_dataflow(pipeline.options)),
+            conversion,
+            steps.only_value(begun["numbers"]),
+            tags=["parts", "to_list"],
+            sums=None if drops_duplicates else _TOTALS_SUM,
         )
-        listed = _make_lists(kept["to_list"], selected.ignored, begun, config)
-        if not sums:
-            both = [kept["parts"], listed["skips"]]
+        listed = _add_lists(encoded["to_list"], selected.ignored, begun, config)
+        kept = encoded
+        if drops_duplicates:
             kept = steps.for_each_key(
-                both, "SkipCopies", lists.skip_copies, conversion, tags=["parts"], sums=_TOTALS
+                [encoded["parts"], listed["skips"]],
+                "SkipCopies",
+                lists.skip_copies,
+                conversion,
+                tags=["parts"],
+                sums=_TOTALS_SUM,
             )
 
-        totals, staged_lists = steps.total(WriteStats, kept["totals"]), steps.each(listed["staged"])
-        valid = steps.computed(pipeline, "Validate", _validate, conversion, totals, staged_lists)
-        # A worker that has several cores is the only one, and takes all plans at once.
-        key = 0 if cores > 1 else ANYWHERE
-        plans = steps.for_each_key(kept["parts"], "Cut", _cut, valid, key, tags=["plans"])["plans"]
-        staged = steps.for_each_key(plans, "Stage", _stage, valid, tags=["staged"])["staged"]
-        made = (
+        totals = steps.total(WriteStats, kept["totals"])
+        staged_lists = steps.all_values(listed["staged"])
+        # The remaining steps take this copy of the conversion, so they wait for the validation.
+        validated = steps.computed(
+            pipeline, "Validate", _validate, conversion, totals, staged_lists
+        )
+        staged = _add_staging(kept["parts"], validated, cores)
+        published = steps.once(
+            pipeline,
+            "Publish",
+            _publish,
+            validated,
+            decided,
             totals,
-            steps.each(staged),
+            steps.all_values(staged),
             staged_lists,
             steps.total(DuplicateStats, listed["duplicates"]),
+            tags=["output"],
         )
-        return steps.once(pipeline, "Publish", _publish, valid, decided, *made, tags=["output"])[
-            "output"
-        ]
+        return published["output"]
 
 
 class _Machine(NamedTuple):
+    """What is known about the machine of a worker."""
+
+    # The number of cores that one worker uses.
     cores: int
-    is_the_only_one: bool
+    runs_all_workers: bool
 
 
-def _make_lists(
-    encoded: PCollection, ignored: list[PCollection], begun: dict[str, PCollection], config: Config
-) -> dict[str, PCollection]:
-    """Returns the outputs of `lists.make_list`."""
-    to_list, conversion, tags = [encoded], steps.one(begun["conversion"]), ["to_list"]
+def _add_lists(
+    from_encoding: PCollection, ignored: list[PCollection], begun: steps.Results, config: Config
+) -> steps.Results:
+    """Adds the step `lists.make_list` and the steps that feed it, and returns its outputs."""
+    conversion = steps.only_value(begun["conversion"])
+    to_list = [from_encoding]
     if ignored:
-        total = steps.one(begun["ignored"])
-        to_list += steps.for_each(
-            ignored, "DealIgnored", lists.partition_ignored, conversion, total, tags=tags
-        ).values()
+        partitioned = steps.for_each(
+            ignored,
+            "PartitionIgnored",
+            lists.partition_ignored,
+            conversion,
+            steps.only_value(begun["ignored_count"]),
+            tags=["to_list"],
+        )
+        to_list.append(partitioned["to_list"])
     if config.overwrite and not config.base:
-        to_list += steps.once(
-            encoded.pipeline, "ReadReplaced", lists.read_replaced, conversion, tags=tags
-        ).values()
-    tags, sums = ["staged", "skips"], {"duplicates": DuplicateStats}
-    return steps.for_each_key(to_list, "Lists", lists.make_list, conversion, tags=tags, sums=sums)
+        old_rows = steps.once(
+            from_encoding.pipeline,
+            "ReadReplaced",
+            lists.read_replaced,
+            conversion,
+            tags=["to_list"],
+        )
+        to_list.append(old_rows["to_list"])
+    return steps.for_each_key(
+        to_list,
+        "Lists",
+        lists.make_list,
+        conversion,
+        tags=["staged", "skips"],
+        sums={"duplicates": DuplicateStats},
+    )
+
+
+def _add_staging(parts: PCollection, conversion: SideInput, cores: int) -> PCollection:
+    """Adds the steps that plan and write the files. Returns their `Shard`s and `StagedFile`s."""
+    # A worker with several cores is the only worker. One key gives it all plans in one call, so
+    # that it can work on several at a time.
+    plan_key = 0 if cores > 1 else ANYWHERE
+    planned = steps.for_each_key(parts, "Cut", _cut, conversion, plan_key, tags=["plans"])
+    staged = steps.for_each_key(planned["plans"], "Stage", _stage, conversion, tags=["staged"])
+    return staged["staged"]
 
 
 def _begin(
-    decided: Decided, units: list[UnitSummary], same: int, machine: _Machine, progress: Relay
+    decided: Decided,
+    units: list[UnitSummary],
+    matching_rows: int,
+    machine: _Machine,
+    progress: Relay,
 ) -> Outputs:
-    decision, options = decided.decision, decided.decision.wanted.options
-    wanted, update = decision.wanted, decision.update
+    """Opens the output, and yields the `Conversion`, the units' numbers and the ignored count.
+
+    If there is nothing to do, no unit gets numbers, and so none is encoded.
+    """
+    decision = decided.decision
+    wanted = decision.wanted
+    update = decision.update
+    options = wanted.options
+    replaced_stats = None
+    numbers = {}
     with commit.refusal_leaves_no_work(options.unpacked):
-        transaction = _open_output(decided, units, same)
+        transaction = _open_output(decided, units, matching_rows)
         counters.add(counters.state(transaction.state))
-        context, old, numbers = _context(decision, units, transaction), None, {}
+        context = _encode_context(decision, units, transaction)
         if transaction.state == "to_do":
             questions.ask_about_columns(wanted.spec.schema.column_types, wanted)
-            work = room.Workload(
-                options, context, units, decision.measures.sampler, update, machine.cores
+            workload = room.Workload(
+                options=options,
+                context=context,
+                units=units,
+                sampler=decision.measures.sampler,
+                update=update,
+                cores=machine.cores,
             )
-            transaction = room.make_room(transaction, work, machine.is_the_only_one)
-            context, numbers = (
-                dataclasses.replace(context, parts=transaction.parts),
-                first_numbers(units),
-            )
+            transaction = room.make_room(transaction, workload, machine.runs_all_workers)
+            # Making room may have moved the parts to a local folder.
+            context = dataclasses.replace(context, parts=transaction.parts)
+            numbers = first_numbers(units)
             if options.overwrite and not update:
-                old = overwrite.readable_stats(options.output)
+                replaced_stats = overwrite.readable_stats(options.output)
             counters.add(counters.IMAGES_TO_DO, context.images)
             progress.send(0, context.images)
-    yield "conversion", Conversion(transaction, context, wanted, update, old)
+    conversion = Conversion(
+        transaction=transaction,
+        context=context,
+        wanted=wanted,
+        update=update,
+        replaced=replaced_stats,
+    )
+    yield "conversion", conversion
     yield "numbers", numbers
-    yield "ignored", decision.scan_result.diagnostics.ignored.total()
+    yield "ignored_count", decision.scan_result.diagnostics.ignored.total()
 
 
-def _open_output(decided: Decided, units: list[UnitSummary], same: int) -> Transaction:
+def _open_output(decided: Decided, units: list[UnitSummary], matching_rows: int) -> Transaction:
+    """Begins a transaction on the output. Raises OutputError if the run may not write there."""
     wanted = decided.decision.wanted
-    options, base = wanted.options, wanted.base
-    difference = wanted.difference(units, decided.candidate, same)
+    options = wanted.options
+    base = wanted.base
+    difference = wanted.difference(units, decided.candidate, matching_rows)
     transaction = commit.begin(
         options.output,
         wanted.fingerprint(units),
@@ -172,25 +306,27 @@ def _open_output(decided: Decided, units: list[UnitSummary], same: int) -> Trans
         options.is_in_place,
     )
     if base and options.is_in_place and transaction.number != base.commit + 1:
+        # Another run has published to the base since this run read it.
         raise CommitConflict.at(options.output)
     if transaction.state != "up_to_date":
         return transaction
     if decided.has_resumed:
         return dataclasses.replace(transaction, state="completed")
     if base:
-        # Such as of an id that was added to --exclude, and matches nothing.
-        for warning in sorted(
-            decided.decision.scan_result.diagnostics.warnings - set(base.stats.warnings)
-        ):
+        # No new stats.json will record these warnings. One example is the warning about an id
+        # that was added to --exclude and matches no image.
+        warnings = decided.decision.scan_result.diagnostics.warnings
+        for warning in sorted(warnings - set(base.stats.warnings)):
             _log.warning("%s", warning)
     return transaction
 
 
-def _context(
+def _encode_context(
     decision: Decision, units: list[UnitSummary], transaction: Transaction
 ) -> EncodeContext:
-    wanted, update = decision.wanted, decision.update
-    to_encode, curation = [unit for unit in units if not unit.is_left_out], wanted.options.curation
+    wanted = decision.wanted
+    curation = wanted.options.curation
+    to_encode = [unit for unit in units if not unit.is_left_out]
     context = EncodeContext(
         spec=wanted.spec,
         parts=transaction.parts,
@@ -201,47 +337,64 @@ def _context(
         unwanted=functools.partial(quality.unwanted, options=curation),
         to_compare=functools.partial(duplicates.to_compare, mode=curation.duplicates),
     )
-    return context.reusing(update.reuse, update.copied) if update else context
+    if decision.update:
+        return context.reusing(decision.update.reuse, decision.update.copied)
+    return context
 
 
 def _validate(
-    conversion: Conversion, totals: WriteStats, staged: Iterable[StagedFile]
+    conversion: Conversion, totals: WriteStats, staged_lists: Iterable[StagedFile]
 ) -> Conversion:
-    transaction, context, wanted = conversion[:3]
+    """Raises an error if the totals forbid publishing, or returns the conversion with `kinds`."""
+    transaction = conversion.transaction
+    context = conversion.context
+    wanted = conversion.wanted
     kinds = summary.record_kinds(context.spec, totals)
     if transaction.state == "to_do":
         validation.check_all_came_back(totals, context.images, wanted.options.input)
-        rejects = [file for file in staged if file.name.startswith(f"{layout.REJECTED}/")]
-        list_rejects = functools.partial(transaction.gather, "rejected.jsonl", rejects)
+        rejects = [file for file in staged_lists if file.name.startswith(f"{layout.REJECTED}/")]
+        list_rejects = functools.partial(transaction.concatenate, "rejected.jsonl", rejects)
         validation.validate(totals, context.images, wanted.options, list_rejects)
+        # A --transform can add columns, which show only in the encoded records.
         questions.ask_about_columns(manifest_files.column_types_of(kinds.features), wanted)
     return conversion._replace(kinds=kinds)
 
 
-def _cut(split: str, its_parts: Iterable[Part], conversion: Conversion, key: int | None) -> Outputs:
-    parts, update = list(its_parts), conversion.update
+def _cut(
+    split: str, split_parts: Iterable[Part], conversion: Conversion, plan_key: int | None
+) -> Outputs:
+    """Returns a plan for each shard and each manifest file of one split."""
+    parts = list(split_parts)
     sharding = Sharding.of(conversion.wanted.options, conversion.context.spec.options)
-    keep = update.shards_to_keep(conversion.kinds) if update else {}
+    shards_to_keep = {}
+    if conversion.update:
+        shards_to_keep = conversion.update.shards_to_keep(conversion.kinds)
     with conversion.transaction.watching_for_conflict():
-        plans = list(shards.plan_shards(split, parts, sharding, keep))
-    return [("plans", key, plan) for plan in (*plans, *manifest.plan_manifest(split, parts, plans))]
+        shard_plans = list(shards.plan_shards(split, parts, sharding, shards_to_keep))
+    manifest_plans = manifest.plan_manifest(split, parts, shard_plans)
+    return [("plans", plan_key, plan) for plan in (*shard_plans, *manifest_plans)]
 
 
-def _stage(_: int, its_plans: Iterable[Any], conversion: Conversion) -> Outputs:
-    plans, transaction, kinds = list(its_plans), conversion.transaction, conversion.kinds
+def _stage(_: int, plans: Iterable[Any], conversion: Conversion) -> Outputs:
+    """Writes planned shards and manifest files, and yields their `Shard`s and `StagedFile`s."""
+    plans = list(plans)
+    transaction = conversion.transaction
+    kinds = conversion.kinds
     assert kinds
-    manifests = [plan for plan in plans if isinstance(plan, manifest.ManifestPlan)]
+    shard_plans = [plan for plan in plans if isinstance(plan, ShardPlan)]
+    manifest_plans = [plan for plan in plans if isinstance(plan, manifest.ManifestPlan)]
     columns = manifest_files.column_types_of(kinds.features)
 
-    def stage(plan: ShardPlan | None) -> list[Any]:
-        if plan:
-            return staging.stage_shard(transaction, plan, kinds)
-        # These take turns, to save memory, while the shards wait for storage.
-        return [manifest.stage_manifest(transaction, each, columns) for each in manifests]
+    def stage(shard_plan: ShardPlan | None) -> list[Any]:
+        if shard_plan is not None:
+            return staging.stage_shard(transaction, shard_plan, kinds)
+        return [manifest.stage_manifest(transaction, plan, columns) for plan in manifest_plans]
 
-    copies = [plan for plan in plans if isinstance(plan, ShardPlan)]
-    for staged in storage.parallel_map(stage, [None, *copies], room.SHARDS_AT_ONCE):
-        yield from (("staged", each) for each in staged)
+    # None stands for all the manifest files. One thread writes them in turn, to save memory,
+    # while the threads of the shards wait for storage.
+    for staged in storage.parallel_map(stage, [None, *shard_plans], room.SHARDS_AT_ONCE):
+        for item in staged:
+            yield "staged", item
 
 
 def _publish(
@@ -250,23 +403,24 @@ def _publish(
     totals: WriteStats,
     staged: Iterable[Shard | StagedFile],
     staged_lists: Iterable[StagedFile],
-    seen: DuplicateStats,
+    duplicate_stats: DuplicateStats,
 ) -> Outputs:
-    transaction, _, wanted, update = conversion[:4]
+    """Publishes the staged files if there was anything to do, and yields the output folder."""
+    transaction = conversion.transaction
+    wanted = conversion.wanted
     options = wanted.options
 
-    def describe(shards: list[Shard]) -> Stats:
-        stats = summary.build_stats(
-            wanted, decided.decision.scan_result, totals, seen.summary, shards
-        )
-        if update:
-            update.record_in(stats, totals, wanted.spec)
+    def build_and_check_stats(shards: list[Shard]) -> Stats:
+        scan_result = decided.decision.scan_result
+        stats = summary.build_stats(wanted, scan_result, totals, duplicate_stats.summary, shards)
+        if conversion.update:
+            conversion.update.record_in(stats, totals, wanted.spec)
         questions.ask_before_publishing(stats, options)
         validation.check_strict(stats, options)
         return stats
 
     if transaction.state == "to_do":
-        publish_dataset(transaction, [*staged, *staged_lists], describe)
+        publish_dataset(transaction, [*staged, *staged_lists], build_and_check_stats)
     commit.delete_unpacked(options.unpacked)
     if options.strict and transaction.state != "to_do":
         validation.check_strict(read_stats(options.output), options)

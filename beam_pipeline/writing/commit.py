@@ -1,7 +1,16 @@
-"""Publishing: begin, claim, clear, publish, clean up. Each step may be repeated, even late.
+"""Publishes staged files so that a crash, a retry or a competing run cannot corrupt the output.
 
-A commit record, created only if absent, decides which run owns the folder and names every file
-that may be published or deleted. docs/reliability.md states what that promises.
+A run goes through five steps. Each may be repeated, even by a late copy of a task.
+
+    begin      reads the last commit, and decides whether there is anything to do
+    claim      creates the commit record `_commits/N.json`, only if that file does not exist
+    clear      deletes the files of the previous data set
+    publish    moves the staged files to their names, with stats.json last
+    clean up   deletes the work folder
+
+The commit record decides which run owns the folder, and names every file that may be published or
+deleted. So any later run can finish a commit whose own run was killed after the claim.
+docs/reliability.md states what this guarantees.
 """
 
 import contextlib
@@ -23,47 +32,71 @@ from beam_pipeline.writing.transaction import CommitConflict, Transaction, work_
 
 _log = logging.getLogger(__name__)
 
+# A report that Shardwright wrote has `layout.REPORT_MARK` within this many bytes of its start.
+_REPORT_HEAD_BYTES = 2**14
+
 
 class UnfinishedCommit(StorageError):
-    """A run has claimed the folder, but one of its files could not be put in place."""
+    """The error for a run that has claimed the folder, but cannot put a file in place."""
 
 
 def begin(
     output: str, fingerprint: str, difference: Difference, overwrite: bool, is_base: bool = False
 ) -> Transaction:
-    """Decides, before any work, whether there is anything to do and whether it is allowed."""
+    """Returns a transaction on the output, whose `state` says whether there is anything to do.
+
+    It first finishes a commit that a killed run has left. It raises OutputError if the run may not
+    write to the folder. `overwrite.check` explains the last three arguments.
+    """
     last = commits.last(output)
-    transaction = Transaction(output, last.number + 1 if last else 1, uuid.uuid4().hex, fingerprint)
+    transaction = Transaction(
+        output=output,
+        number=last.number + 1 if last else 1,
+        id=uuid.uuid4().hex,
+        fingerprint=fingerprint,
+    )
     with transaction.watching_for_conflict():
         try:
-            resumed = last is not None and _roll_forward(output, last)
+            has_resumed = last is not None and _roll_forward(output, last)
         except UnfinishedCommit:
-            # The same data set would only fail in the same way. Another one may take its place.
-            if not (overwrite and last and last.fingerprint != fingerprint):
+            # Writing the same data set again would fail in the same way. With --overwrite, a
+            # different data set may take its place.
+            may_replace = overwrite and last and last.fingerprint != fingerprint
+            if not may_replace:
                 raise
             _log.info("An earlier run could not finish publishing. This one replaces its data set.")
-            resumed = False
-        if check(output, last, difference, overwrite, is_base=is_base) == "up_to_date":
-            return dataclasses.replace(transaction, state="completed" if resumed else "up_to_date")
-        return transaction.resuming()
+            has_resumed = False
+        if check(output, last, difference, overwrite, is_base=is_base) != "up_to_date":
+            return transaction.with_earlier_work()
+        if has_resumed:
+            return dataclasses.replace(transaction, state="completed")
+        return dataclasses.replace(transaction, state="up_to_date")
 
 
 def settle(output: str) -> None:
-    """Finishes what a killed run had claimed, so that the folder can be read."""
-    if last := commits.last(output):
+    """Finishes a commit that a killed run has left, if any, so that the folder can be read."""
+    last = commits.last(output)
+    if last:
         _roll_forward(output, last)
 
 
 def try_to_finish(output: str) -> bool:
-    """Returns whether it published what a killed run had claimed. `begin` reports any failure."""
+    """Finishes a commit that a killed run has left, and returns whether that published it.
+
+    If publishing fails, this returns False, and `begin` reports the failure later.
+    """
     last = commits.last(output)
     with contextlib.suppress(UnfinishedCommit, OutputError):
-        return bool(last and is_unfinished(output, last) and _roll_forward(output, last))
+        if last and is_unfinished(output, last):
+            return _roll_forward(output, last)
     return False
 
 
 def publish(transaction: Transaction, files: list[StagedFile]) -> None:
-    """Claims the folder for these files, `stats.json` among them, and puts them in place."""
+    """Claims the folder for these files, which include stats.json, and puts them in place.
+
+    Raises CommitConflict if another run has claimed the folder first.
+    """
     commit = _claim(transaction, files)
     try:
         _finish(transaction.output, commit)
@@ -73,37 +106,42 @@ def publish(transaction: Transaction, files: list[StagedFile]) -> None:
             raise
 
 
+def is_unfinished(output: str, commit: Commit) -> bool:
+    """Returns whether a commit's work folder still has staged files."""
+    staged = storage.walk(storage.join(output, work_folder(commit.number), "staged"))
+    return any(True for _ in staged)
+
+
 def _claim(transaction: Transaction, files: list[StagedFile]) -> Commit:
-    output, path = transaction.output, commits.path_of(transaction.output, transaction.number)
-    if not storage.stat(path):
+    """Creates the commit record unless it exists, and returns it if it is this run's."""
+    output = transaction.output
+    record_path = commits.path_of(output, transaction.number)
+    if not storage.stat(record_path):
         with transaction.watching_for_conflict():
-            last = commits.read(output, transaction.number - 1) if transaction.number > 1 else None
-            _rehearse(transaction, files)
-            present = _files_before_the_claim(output, last, files)
-            old = present.keys() & (last.names if last else ())
-            old -= {file.name for file in files if file.stays}
-            old -= _written_alike(output, files, present)
-            old |= {layout.REPORT} if _has_report(output, present) else set()
+            last = None
+            if transaction.number > 1:
+                last = commits.read(output, transaction.number - 1)
+            _try_largest_copy(transaction, files)
             commit = Commit(
                 number=transaction.number,
                 run=transaction.id,
                 fingerprint=transaction.fingerprint,
                 files=files,
-                replaces={name: present[name].version for name in sorted(old)},
+                replaces=_files_to_replace(output, last, files),
             )
             record = transaction.stage(transaction.id, commit.model_dump_json().encode())
             with transaction.holding([*files, record]), contextlib.suppress(AlreadyExistsError):
-                storage.promote(storage.join(output, record.path), path)
+                storage.promote(storage.join(output, record.path), record_path)
     winner = commits.read(output, transaction.number)
     if winner.run != transaction.id:
         raise CommitConflict.at(output)
     return winner
 
 
-def _rehearse(transaction: Transaction, files: list[StagedFile]) -> None:
+def _try_largest_copy(transaction: Transaction, files: list[StagedFile]) -> None:
     """Copies the largest file within a bucket and deletes the copy, as publishing will have to.
 
-    A store that refuses either then fails the run while the previous data set is still whole.
+    A store that refuses either request then fails the run while the previous data set is intact.
     """
     output = transaction.output
     if not storage.is_remote(output):
@@ -111,7 +149,8 @@ def _rehearse(transaction: Transaction, files: list[StagedFile]) -> None:
     largest = max((file for file in files if not file.stays), key=lambda file: file.size)
     copy = storage.join(transaction.folder, f"rehearsal-{uuid.uuid4().hex}")
     try:
-        # A retry may meet its own first try. `Transaction.holding` reports a lost file.
+        # The copy exists already if a request was retried after it had succeeded. If the staged
+        # file is missing, `Transaction.holding` reports that.
         with contextlib.suppress(AlreadyExistsError, NotFoundError):
             storage.promote(storage.join(output, largest.path), copy)
     except StorageError as error:
@@ -124,10 +163,25 @@ def _rehearse(transaction: Transaction, files: list[StagedFile]) -> None:
     storage.delete(copy)
 
 
-def _files_before_the_claim(
+def _files_to_replace(output: str, last: Commit | None, files: list[StagedFile]) -> dict[str, str]:
+    """Returns the name and the version of each old file that the new commit will delete."""
+    present = _files_before_claim(output, last, files)
+    names = present.keys() & (last.names if last else ())
+    names -= {file.name for file in files if file.stays}
+    names -= _identical_files_to_keep(output, files, present)
+    # A report describes the data set that is being replaced.
+    if _has_our_report(output, present):
+        names.add(layout.REPORT)
+    return {name: present[name].version for name in sorted(names)}
+
+
+def _files_before_claim(
     output: str, last: Commit | None, files: list[StagedFile]
 ) -> dict[str, Entry]:
-    """Returns the files in the folder, once the last commit can add no more to them."""
+    """Returns the files in the folder, after making sure that the last commit can add no more.
+
+    Raises OutputError if a file that Shardwright did not write is in the way of the new files.
+    """
     names = [file.name for file in files]
     present = files_present(output)
     refuse_foreign_files(output, present, last, names)
@@ -137,61 +191,78 @@ def _files_before_the_claim(
     return present
 
 
-def is_unfinished(output: str, commit: Commit) -> bool:
-    """Returns whether a commit still has staged files."""
-    staged = storage.walk(storage.join(output, work_folder(commit.number), "staged"))
-    return any(True for _ in staged)
+def _identical_files_to_keep(
+    output: str, files: list[StagedFile], present: dict[str, Entry]
+) -> set[str]:
+    """Returns the old files that must not be deleted, because the new ones have the same bytes.
 
-
-def _written_alike(output: str, files: list[StagedFile], present: dict[str, Entry]) -> set[str]:
-    """They stay where their successors would have their versions, and so be deleted in turn."""
+    This matters only in a store whose versions are a hash of the bytes. There the new file would
+    have the old file's version, so a repeat of the clearing step would delete the new file.
+    """
     if not storage.backend(output).versions_follow_bytes:
         return set()
-    alike = [f for f in files if f.name in present and present[f.name].size == f.size]
-    verdicts = storage.parallel_map(lambda file: is_published(output, file), alike)
-    return {file.name for file, is_same in zip(alike, verdicts, strict=True) if is_same}
+    same_size = [
+        file for file in files if file.name in present and present[file.name].size == file.size
+    ]
+    are_identical = storage.parallel_map(lambda file: is_published(output, file), same_size)
+    return {
+        file.name
+        for file, is_identical in zip(same_size, are_identical, strict=True)
+        if is_identical
+    }
 
 
-def _has_report(output: str, present: dict[str, Entry]) -> bool:
-    """It shows the data set that is being replaced. A user's own page of that name stays."""
-    path = storage.join(output, layout.REPORT)
-    return layout.REPORT in present and layout.REPORT_MARK.encode() in storage.read(path, 0, 2**14)
+def _has_our_report(output: str, present: dict[str, Entry]) -> bool:
+    """Returns whether the folder has Shardwright's report, and not a user's page of that name."""
+    if layout.REPORT not in present:
+        return False
+    head = storage.read(storage.join(output, layout.REPORT), 0, _REPORT_HEAD_BYTES)
+    return layout.REPORT_MARK.encode() in head
 
 
 def _roll_forward(output: str, commit: Commit) -> bool:
-    """Finishes a commit that a killed run left. True if there was anything left to do."""
+    """Finishes a commit that a killed run may have left. Returns whether that published it."""
     if not is_unfinished(output, commit):
         _clear(output, commit)
         _clean_up(output, commit.number)
         return False
     try:
         return _finish(output, commit)
-    except NotFoundError:  # Someone removed its files, so the data set must be made again.
+    except NotFoundError:
+        # Someone has removed staged files of the commit, so the data set must be made again.
         _clean_up(output, commit.number)
         return False
 
 
 def _finish(output: str, commit: Commit) -> bool:
+    """Clears, publishes and cleans up after a claim.
+
+    Returns whether stats.json was still unpublished. If a later commit exists, it does nothing and
+    returns False.
+    """
     if commits.last_number(output) > commit.number:
         return False
     present = _clear(output, commit)
 
-    def place(file: StagedFile) -> None:
-        if not (file.stays and file.name in present):
-            _place(output, file, taken=file.name in present)
+    def publish_file(file: StagedFile) -> None:
+        is_name_taken = file.name in present
+        if not (file.stays and is_name_taken):
+            _publish_file(output, file, is_name_taken)
 
     try:
-        list(storage.parallel_map(place, (f for f in commit.files if f.name != layout.STATS)))
-        place(next(file for file in commit.files if file.name == layout.STATS))
+        others = (file for file in commit.files if file.name != layout.STATS)
+        list(storage.parallel_map(publish_file, others))
+        # stats.json comes last, because readers take it to mean that the data set is complete.
+        publish_file(next(file for file in commit.files if file.name == layout.STATS))
     except NotFoundError:
         raise
     except StorageError as error:
-        raise _unfinished(output, commit, error) from error
+        raise _unfinished_error(output, commit, error) from error
     _clean_up(output, commit.number)
     return layout.STATS not in present
 
 
-def _unfinished(output: str, commit: Commit, cause: StorageError) -> UnfinishedCommit:
+def _unfinished_error(output: str, commit: Commit, cause: StorageError) -> UnfinishedCommit:
     work = storage.join(output, work_folder(commit.number))
     return UnfinishedCommit(
         f"{cause.message}\n"
@@ -203,28 +274,34 @@ def _unfinished(output: str, commit: Commit, cause: StorageError) -> UnfinishedC
 
 
 def _clear(output: str, commit: Commit) -> dict[str, Entry]:
-    """Removes the previous data set, and returns the files that are left."""
-    # First, so that a late task of an earlier run has nothing to publish.
+    """Deletes the previous data set, starting with stats.json. Returns the files that are left."""
+    # Earlier work goes first, so that a late task of an earlier run has nothing to publish.
     if commit.number > 1:
         _delete_work(output, commit.number - 1)
     present = files_present(output)
-    old = {n: v for n, v in commit.replaces.items() if n in present and present[n].is_at(v)}
+    # A file at any other version was written after the claim, and must stay.
+    old_versions = {
+        name: version
+        for name, version in commit.replaces.items()
+        if name in present and present[name].is_at(version)
+    }
 
     def delete(name: str) -> None:
-        storage.delete(storage.join(output, name), old[name])
+        storage.delete(storage.join(output, name), old_versions[name])
 
-    if layout.STATS in old:
+    if layout.STATS in old_versions:
         delete(layout.STATS)
-    list(storage.parallel_map(delete, old.keys() - {layout.STATS}))
-    for folder in {name.partition("/")[0] for name in old if "/" in name}:
+    list(storage.parallel_map(delete, old_versions.keys() - {layout.STATS}))
+    for folder in {name.partition("/")[0] for name in old_versions if "/" in name}:
         storage.prune(storage.join(output, folder))
-    return {name: entry for name, entry in present.items() if name not in old}
+    return {name: entry for name, entry in present.items() if name not in old_versions}
 
 
-def _place(output: str, file: StagedFile, taken: bool) -> None:
+def _publish_file(output: str, file: StagedFile, is_name_taken: bool) -> None:
+    """Gives a staged file its final name. Raises OutputError if a different file has that name."""
     target = storage.join(output, file.name)
-    if not taken:
-        # Either can mean that another copy of this task came first.
+    if not is_name_taken:
+        # Either error can mean that another copy of this task has published the file first.
         with contextlib.suppress(AlreadyExistsError, NotFoundError):
             storage.promote(storage.join(output, file.path), target)
             return
@@ -236,16 +313,25 @@ def _place(output: str, file: StagedFile, taken: bool) -> None:
 
 
 def delete_unpacked(folder: str) -> None:
-    """The work files of containers belong to no commit, and every run makes them anew."""
+    """Deletes the work files that were unpacked from input containers, and only warns on failure.
+
+    They belong to no commit, and every run makes them again.
+    """
     with _warning_of_leftovers():
-        if local := scratch.stand_in(folder):
-            _delete_folder(local)
-        if _delete_folder(folder):
+        local_folder = scratch.stand_in(folder)
+        if local_folder:
+            _delete_folder(local_folder)
+        had_files = _delete_folder(folder)
+        if had_files:
             storage.prune(posixpath.dirname(folder))
 
 
 @contextlib.contextmanager
 def refusal_leaves_no_work(unpacked: str) -> Iterator[None]:
+    """Deletes the unpacked work files if the `with` block raises OutputError.
+
+    A run that may not write to a folder thus leaves nothing behind in it.
+    """
     try:
         yield
     except OutputError:
@@ -260,6 +346,7 @@ def _clean_up(output: str, number: int) -> None:
 
 @contextlib.contextmanager
 def _warning_of_leftovers() -> Iterator[None]:
+    """Turns a StorageError into a warning, for a block that only deletes work files."""
     try:
         yield
     except StorageError as error:
@@ -267,7 +354,7 @@ def _warning_of_leftovers() -> Iterator[None]:
 
 
 def _delete_folder(folder: str) -> bool:
-    """Whether it held any file."""
+    """Deletes a folder with its files, and returns whether it held any."""
     paths = [storage.join(folder, entry.name) for entry in storage.walk(folder)]
     list(storage.parallel_map(storage.delete, paths))
     storage.prune(folder)
@@ -275,14 +362,18 @@ def _delete_folder(folder: str) -> bool:
 
 
 def _delete_work(output: str, up_to: int) -> None:
-    """Work for later commits stays: those runs can still claim."""
+    """Deletes the work folders of all commits up to this number, in the output and in scratch.
+
+    The work for later commits stays, because those runs can still claim the folder.
+    """
     work = storage.join(output, layout.WORK)
-    _delete_numbered(work, up_to)
-    if local := scratch.stand_in(work):
-        _delete_numbered(local, up_to)
+    _delete_numbered_folders(work, up_to)
+    local_work = scratch.stand_in(work)
+    if local_work:
+        _delete_numbered_folders(local_work, up_to)
 
 
-def _delete_numbered(work: str, up_to: int) -> None:
+def _delete_numbered_folders(work: str, up_to: int) -> None:
     folders = storage.children(work).folders
     finished = [name for name in folders if name.isdecimal() and int(name) <= up_to]
     for name in finished:

@@ -1,67 +1,95 @@
-"""How many shards a split gets, and at which records it is cut."""
+"""Computes how many shards a split gets, and at which records it is cut into them."""
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-# Given the places of some parts, the record lengths of each.
+# Takes the indices of some parts, and returns the lengths of the records in each of those parts.
 ReadLengths = Callable[[list[int]], Iterable[Sequence[int]]]
 
 
 class Cut(NamedTuple):
-    """How many records, and how many bytes, lie before it."""
+    """A boundary between two shards, given as the records and the bytes that lie before it."""
 
     records: int
     offset: int
 
 
 def wanted_shards(total_bytes: int, num_shards: int | None, shard_size: int, hosts: int) -> int:
+    """Returns the number of shards that the options ask for, which is a multiple of `hosts`.
+
+    That is `num_shards` rounded up if it is given, and otherwise what is nearest to `shard_size`.
+    """
     if num_shards:
-        return -(-num_shards // hosts) * hosts
-    return max(1, round(total_bytes / shard_size / hosts)) * hosts
+        shards_per_host = (num_shards + hosts - 1) // hosts
+    else:
+        shards_per_host = max(1, round(total_bytes / shard_size / hosts))
+    return shards_per_host * hosts
 
 
 def possible_shards(wanted: int, records: int, hosts: int) -> int:
-    """No shard may be empty. The count stays a multiple of the hosts where it can."""
-    return wanted if records >= wanted else records // hosts * hosts or records
+    """Returns `wanted`, or fewer shards if some would be empty.
+
+    The result stays a multiple of `hosts`, unless there are fewer records than hosts.
+    """
+    if records >= wanted:
+        return wanted
+    if records < hosts:
+        return records
+    return records // hosts * hosts
 
 
 def plan_cuts(
     counts: Sequence[int], sizes: Sequence[int], shards: int, read_lengths: ReadLengths
 ) -> list[Cut]:
-    """`shards` + 1 cuts through parts of the given record counts and byte sizes.
+    """Returns the `shards + 1` cuts, with both ends, that divide consecutive parts evenly by bytes.
 
-    Each is at the record boundary nearest to an equal share, so that a shard is within one record
-    of the mean. Only the parts that a cut falls in have their lengths read.
+    `counts` and `sizes` give the records and the bytes of each part. Each cut is at the record
+    boundary nearest to its ideal offset, so that a shard is within one record of the mean size.
+    Record lengths are read only for the parts that a cut falls in.
     """
     first_records = [0, *itertools.accumulate(counts)]
     first_bytes = [0, *itertools.accumulate(sizes)]
-    records, total = first_records[-1], first_bytes[-1]
+    total_records = first_records[-1]
+    total_bytes = first_bytes[-1]
 
-    def boundaries(starts: list[int], positions: list[int]) -> Iterable[tuple[int, list[int], int]]:
-        """For each of the ascending positions: its part, that part's record offsets, and itself."""
-        by_part = itertools.groupby(positions, lambda at: bisect.bisect_right(starts, at) - 1)
-        groups = {part: list(inside) for part, inside in by_part}
-        for part, lengths in zip(groups, read_lengths(list(groups)), strict=True):
+    def locate(positions: list[int], starts: list[int]) -> Iterator[tuple[int, int, list[int]]]:
+        """Yields each position with its part and the byte offsets of that part's records.
+
+        The positions ascend, and count either bytes or records. `starts` says where each part
+        begins, in the same unit.
+        """
+
+        def part_at(position: int) -> int:
+            return bisect.bisect_right(starts, position) - 1
+
+        by_part = {part: list(group) for part, group in itertools.groupby(positions, part_at)}
+        for part, lengths in zip(by_part, read_lengths(list(by_part)), strict=True):
             offsets = list(itertools.accumulate(lengths, initial=first_bytes[part]))
-            yield from ((part, offsets, at) for at in groups[part])
+            for position in by_part[part]:
+                yield position, part, offsets
 
     cuts = [Cut(0, 0)]
-    targets = [total * number // shards for number in range(1, shards)]
-    for part, offsets, target in boundaries(first_bytes, targets):
+    targets = [total_bytes * number // shards for number in range(1, shards)]
+    for target, part, offsets in locate(targets, first_bytes):
         after = bisect.bisect_right(offsets, target)
-        nearest = after - (target - offsets[after - 1] <= offsets[after] - target)
+        before = after - 1
+        is_before_nearer = target - offsets[before] <= offsets[after] - target
+        nearest = before if is_before_nearer else after
         cuts.append(Cut(first_records[part] + nearest, offsets[nearest]))
-    cuts.append(Cut(records, total))
+    cuts.append(Cut(total_records, total_bytes))
 
-    # A record larger than a shard draws several cuts to itself. Those move apart.
-    moved: dict[int, int] = {}
-    previous = 0
+    # Next to a record that is larger than a shard, several cuts can fall on the same boundary.
+    # They are moved apart, so that no shard is empty.
+    moved_cuts: dict[int, int] = {}  # From the record that a cut moves to, to the cut's index.
+    record = 0
     for number in range(1, shards):
-        previous = min(max(cuts[number].records, previous + 1), records - (shards - number))
-        if previous != cuts[number].records:
-            moved[previous] = number
-    for part, offsets, record in boundaries(first_records, list(moved)):
-        cuts[moved[record]] = Cut(record, offsets[record - first_records[part]])
+        earliest = record + 1
+        latest = total_records - (shards - number)
+        record = min(max(cuts[number].records, earliest), latest)
+        if record != cuts[number].records:
+            moved_cuts[record] = number
+    for record, part, offsets in locate(list(moved_cuts), first_records):
+        cuts[moved_cuts[record]] = Cut(record, offsets[record - first_records[part]])
     return cuts

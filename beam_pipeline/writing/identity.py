@@ -1,6 +1,7 @@
-"""Whether a folder holds the very data set that a conversion would write.
+"""Finds out whether a folder already holds the very data set that a conversion would write.
 
-Options are compared by name, and the selected rows with the folder's manifest.
+The options and the counts are compared with the folder's `stats.json`. If they agree, the folder is
+a *candidate*, and the selected rows are compared with its manifest.
 """
 
 import contextlib
@@ -32,199 +33,262 @@ from beam_pipeline.selection.units import SelectedCounts, UnitSummary
 from beam_pipeline.writing import commit
 from beam_pipeline.writing.overwrite import Difference, readable_stats
 
+# Like every description of a difference, this completes "The folder holds a data set ...".
 MISREAD = "in which an earlier version of Shardwright misread the depth or the bands of images"
-_OTHER_IMAGES = "made from other images or annotations"
 _IMAGES_TO_ENCODE_AT_ONCE = 200
 
 
-def other_option(options: WriteOptions, stats: Stats | None, fit: str | None = None) -> str | None:
-    """`fit` is the one that the run chose, as `stats.json` has it, if that is known yet."""
+def describe_changed_option(
+    options: WriteOptions, stats: Stats | None, fit: str | None = None
+) -> str | None:
+    """Describes the first option whose value differs from the one that `stats` records.
+
+    The result reads like "made with --quality 90, not 95". It is None if all options agree, or if
+    there are no stats. `fit` is the fit that the run has chosen for itself, if that is known yet.
+    """
     wanted = dict(options.recorded)
-    if (fit := wanted.pop("fit") or fit) and wanted["image_size"]:
+    # The fit is compared only if it is known and images are resized.
+    fit = wanted.pop("fit") or fit
+    if fit and wanted["image_size"]:
         wanted["fit"] = fit
     recorded = options.defaults | (stats.options if stats else wanted)
     for flag, value in wanted.items():
-        if recorded[flag] != value and flag == "transform_digest":
+        if recorded[flag] == value:
+            continue
+        if flag == "transform_digest":
             return "made with another version of its --transform"
-        if recorded[flag] != value:
-            return f"made with --{flag} {json.dumps(recorded[flag])}, not {json.dumps(value)}"
+        return f"made with --{flag} {json.dumps(recorded[flag])}, not {json.dumps(value)}"
     return None
 
 
 class Candidate(NamedTuple):
-    """A data set in the output that only its rows can tell from the wanted one."""
+    """A data set in the output that has the wanted options and counts, but perhaps other rows."""
 
     folder: str
     stats: Stats
+    # The number of the commit that published it.
     commit: int
 
 
 @dataclass(frozen=True)
 class WantedDataset:
+    """The data set that a run would write, as far as it is known before encoding."""
+
     options: WriteOptions
     spec: EncodeSpec
     counts: SelectedCounts
     base: Base | None = None
     # Whether the data set to compare with was made by a decoder that got these images wrong.
     is_misread: bool = False
+    # A digest of the list that --exclude names, for `stats.json`.
     exclude_digest: str = ""
 
     def fingerprint(self, units: Sequence[UnitSummary]) -> str:
-        """Returns a digest by which this version of the code knows a run of the same command."""
+        """Returns a digest of the settings and the rows, by which a run recognizes a repeat.
+
+        Fingerprints can be compared only within one version of the code.
+        """
         settings = self.options.recorded, self.options.append, self.spec.digest
         return hashing.digest(settings, sorted(unit.digest for unit in units))
 
     def candidate(self) -> Candidate | None:
-        """Returns the output's data set, if its rows must be read to compare it."""
-        output, base = self.options.output, self.base
-        # An update in place has met those rows already.
-        if base and self.options.is_in_place and (base.stats.manifest or self._is_like_base()):
+        """Returns the output's data set if its rows must be read to compare it, or else None."""
+        output = self.options.output
+        base = self.base
+        # An update in place has already joined its rows with those of the output.
+        if base and self.options.is_in_place and (base.stats.manifest or self._equals_base()):
             return None
         last = commits.last(output)
-        stats = last and not commit.is_unfinished(output, last) and readable_stats(output)
-        if not (last and stats) or self._other_setting(stats) or self._has_other_counts(stats):
+        if not last or commit.is_unfinished(output, last):
             return None
-        if not published.files_present(output).keys() >= set(stats.manifest):
+        stats = readable_stats(output)
+        if not stats or self._describe_changed_setting(stats) or self._has_other_counts(stats):
+            return None
+        present = published.files_present(output)
+        if not present.keys() >= set(stats.manifest):
+            # The manifest is incomplete, so the rows will be derived from the records.
             stats.manifest = []
         return Candidate(output, stats, last.number)
 
     def difference(
-        self, units: Sequence[UnitSummary], candidate: Candidate | None, same: int
+        self, units: Sequence[UnitSummary], candidate: Candidate | None, matching_rows: int
     ) -> Difference:
-        """Returns the test for the output. `same` is the sum of `count_same` for the candidate."""
+        """Returns a function that says how the output's data set differs from this one.
 
-        def of_folder(last: Commit, stats: Stats | None) -> str | None:
-            if stats and (cause := self._other_setting(stats)):
-                return cause
-            if stats and self.options.is_in_place and self._is_like_base():
-                return None
-            if (
-                stats
-                and candidate
-                and (candidate.commit, same) == (last.number, self.counts.images)
-            ):
-                return None
-            # This is all that can be said of a folder that is unfinished or damaged.
+        `matching_rows` is the sum of `count_matching_rows` over all buckets of the candidate.
+        """
+
+        def describe_difference(last: Commit, stats: Stats | None) -> str | None:
+            if stats:
+                changed_setting = self._describe_changed_setting(stats)
+                if changed_setting:
+                    return changed_setting
+                if self.options.is_in_place and self._equals_base():
+                    return None
+                is_still_there = candidate and candidate.commit == last.number
+                if is_still_there and matching_rows == self.counts.images:
+                    return None
+            # A folder that is unfinished or damaged can be recognized only by its fingerprint.
             if last.fingerprint == self.fingerprint(units):
                 return None
-            return _OTHER_IMAGES if stats else "made from other images or options"
+            if stats:
+                return "made from other images or annotations"
+            return "made from other images or options"
 
-        return of_folder
+        return describe_difference
 
-    def _is_like_base(self) -> bool:
+    def _equals_base(self) -> bool:
+        """Returns whether every image is as the base has it, and the base has no others."""
         assert self.base
-        return self.counts.same == self.counts.images and not self._has_other_counts(
-            self.base.stats
-        )
+        if self.counts.same != self.counts.images:
+            return False
+        return not self._has_other_counts(self.base.stats)
 
-    def _other_setting(self, stats: Stats) -> str | None:
-        options, base = self.options, self.base
+    def _describe_changed_setting(self, stats: Stats) -> str | None:
+        """Describes the first difference in options, base or libraries, or returns None."""
+        options = self.options
+        base = self.base
         if base and stats.is_appended and not options.append:
             return "made with --append"
-        made_from = stats.base and (stats.base.folder, stats.base.commit)
+        made_from = (stats.base.folder, stats.base.commit) if stats.base else None
         if base and not options.is_in_place and made_from != (base.folder, base.commit):
             return f"that is no update of {base.folder} as it is now"
-        if cause := other_option(options, stats, self.spec.schema.fit):
-            return cause
+        changed_option = describe_changed_option(options, stats, self.spec.schema.fit)
+        if changed_option:
+            return changed_option
         if self.is_misread:
             return MISREAD
         if options.overwrite and not base and stats.remembered:
             return "that remembers images which have left its input"
-        # A new decoder may read what was rejected. --overwrite asks for today's bytes.
-        now = library_versions()
-        before = migration.library_versions(stats, now)
-        for name in sorted(now.keys() - {"shardwright"}):
-            may_read_more = name not in before and "unsupported" in stats.rejects
-            if may_read_more or (before.get(name) != now[name] and options.overwrite):
-                return f"made without {name} {now[name]}"
+
+        installed = library_versions()
+        recorded = migration.library_versions(stats, installed)
+        for name in sorted(installed.keys() - {"shardwright"}):
+            # A decoder that was not installed then may read the files that were rejected.
+            may_read_more = name not in recorded and "unsupported" in stats.rejects
+            # --overwrite asks for the bytes that the installed version would write.
+            wants_new_bytes = options.overwrite and recorded.get(name) != installed[name]
+            if may_read_more or wants_new_bytes:
+                return f"made without {name} {installed[name]}"
         return None
 
     def _has_other_counts(self, stats: Stats) -> bool:
-        """Compares what the whole input decides: the counts, and how classes are numbered."""
-        dropped = {why: n for why, n in stats.drops.items() if why in DROPPED_BEFORE_READING}
-        selected, schema = stats.counts.found - sum(dropped.values()), self.spec.schema
-        if (selected, dropped) != (self.counts.images, self.counts.dropped):
+        """Returns whether the data set has other counts, or numbers classes or keypoints otherwise.
+
+        These depend on the whole input, so a comparison of single rows would miss them.
+        """
+        dropped = {
+            reason: count
+            for reason, count in stats.drops.items()
+            if reason in DROPPED_BEFORE_READING
+        }
+        selected = stats.counts.found - sum(dropped.values())
+        if selected != self.counts.images or dropped != self.counts.dropped:
             return True
-        names = ["keypoint_names", "keypoint_mirrors"]
-        is_copy = self.base and not self.options.is_in_place
-        if not (is_copy and migration.may_lack_dropped_classes(stats)):
-            names += ["classes", "object_ids"]
-        return any(list(getattr(schema, name)) != getattr(stats, name) for name in names)
+        fields = ["keypoint_names", "keypoint_mirrors"]
+        updates_to_other_folder = self.base and not self.options.is_in_place
+        if not (updates_to_other_folder and migration.may_lack_dropped_classes(stats)):
+            fields += ["classes", "object_ids"]
+        schema = self.spec.schema
+        return any(list(getattr(schema, field)) != getattr(stats, field) for field in fields)
 
 
 def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Divides selected rows, or a candidate's, among buckets for `count_same`."""
-    return tables.by_hash(manifest.without(rows, OLD), rows["id"], lineage.bucket_count(2 * images))
+    """Divides selected rows, or a candidate's, by id into buckets for `count_matching_rows`."""
+    # Each image has two rows: the selected one and the candidate's.
+    bucket_count = lineage.bucket_count(2 * images)
+    return tables.by_hash(manifest.without(rows, OLD), rows["id"], bucket_count)
 
 
-def rows_of(candidate: Candidate, piece: list[str]) -> Iterator[pa.Table]:
-    """Yields as many as can be read: damage may be the very reason for the run."""
+def read_candidate_rows(candidate: Candidate, piece: list[str]) -> Iterator[pa.Table]:
+    """Yields the selected rows in one piece of the candidate's manifest, marked as old rows.
+
+    It stops silently at a damaged or missing file, because repairing that may be the very purpose
+    of the run.
+    """
     columns = [name for name in manifest.SCHEMA.names if name != "records"]
     with contextlib.suppress(DataError, NotFoundError):
-        for rows in manifest_files.read_manifest(*candidate[:2], columns, files=piece):
+        for rows in manifest_files.read_manifest(
+            candidate.folder, candidate.stats, columns, files=piece
+        ):
             yield lineage.as_old(rows.filter(manifest.was_selected(rows)))
 
 
-def count_same(bucket: Iterable[pa.Table], wanted: WantedDataset) -> int:
-    """Returns the number of selected rows, if the candidate has all of them, and otherwise 0.
+def count_matching_rows(bucket: Iterable[pa.Table], wanted: WantedDataset) -> int:
+    """Returns the number of selected rows in a bucket if the candidate has them all, or else 0.
 
-    A `chmod` changes a file's version, as a disguised edit does. So such a file is read.
+    A file whose version has changed is read and hashed, because a mere `chmod` changes the version
+    just as an edit does.
     """
     rows, old = lineage.new_and_old(bucket)
     old = tables.take(old, changes.by_id(old, rows))
-    if not _are_listed_alike(rows, old, wanted).all():
+    if not _have_same_metadata(rows, old, wanted).all():
         return 0
-    rows, is_known = lineage.with_known_hashes(manifest.with_riding(rows, OLD, old))
-    rows = with_hashes(rows, wanted.spec.fetching, ~is_known)
-    rows = _with_masks_read(rows, old, wanted.spec)
-    # An input that has no checksums was made without a transform, so its hashes say all.
+    rows, has_hash = lineage.with_known_hashes(manifest.with_riding(rows, OLD, old))
+    rows = with_hashes(rows, wanted.spec.fetching, ~has_hash)
+    rows = _with_touched_masks_checked(rows, old, wanted.spec)
+
+    # An input data set without image checksums was made without a transform, so the hashes of its
+    # sources are enough to compare it.
     has_checksums = tables.is_known(manifest.riding_along(rows, STORED)["picture_checksums"])
-    is_other = ~lineage.is_as_it_was(rows) | (lineage.has_other_images(rows) & has_checksums)
-    # Where the old row says too little of its mask, or of its source, only the record can tell.
+    differs = ~lineage.is_as_it_was(rows) | (lineage.has_other_images(rows) & has_checksums)
+    # An old row may lack the digest of its mask, or the path of its source. It can then seem to
+    # differ when it does not, and only encoding the image again can tell.
     is_doubtful = tables.mask(rows["has_class_mask"]) & ~tables.is_known(old["mask_digest"])
     is_doubtful |= ~tables.is_known(old["source"])
-    if (is_other & ~is_doubtful).any() or not _encode_alike(rows.filter(is_other), wanted.spec):
+    if (differs & ~is_doubtful).any():
+        return 0
+    if not _encode_to_same_records(rows.filter(differs), wanted.spec):
         return 0
     return len(rows)
 
 
-def _with_masks_read(rows: pa.Table, old: pa.Table, spec: EncodeSpec) -> pa.Table:
-    """Gives a row its old `annotations_digest` if only the version of its mask's file differs."""
-    digest = "annotations_digest"
+def _with_touched_masks_checked(rows: pa.Table, old: pa.Table, spec: EncodeSpec) -> pa.Table:
+    """Gives a row its old `annotations_digest` if its mask file has a new version but old bytes."""
     is_touched = tables.mask(rows["has_class_mask"]) & tables.is_known(old["mask_digest"])
-    is_touched &= ~tables.are_equal(rows[digest], old[digest])
-    read = functools.partial(read_mask_digest, options=spec.fetching)
-    now = pa.array(storage.parallel_map(read, to_samples(rows.filter(is_touched))), pa.string())
-    is_touched[is_touched] = tables.are_equal(now, old["mask_digest"].filter(is_touched))
-    return tables.set_where(rows, is_touched, annotations_digest=old[digest])
+    is_touched &= ~tables.are_equal(rows["annotations_digest"], old["annotations_digest"])
+    read_digest = functools.partial(read_mask_digest, options=spec.fetching)
+    touched_samples = to_samples(rows.filter(is_touched))
+    new_digests = pa.array(storage.parallel_map(read_digest, touched_samples), pa.string())
+    has_old_bytes = is_touched.copy()
+    has_old_bytes[is_touched] = tables.are_equal(new_digests, old["mask_digest"].filter(is_touched))
+    return tables.set_where(rows, has_old_bytes, annotations_digest=old["annotations_digest"])
 
 
-def _are_listed_alike(rows: pa.Table, old: pa.Table, wanted: WantedDataset) -> np.ndarray:
-    """A derived row has no group, and that of a reject has no split and no labels either."""
+def _have_same_metadata(rows: pa.Table, old: pa.Table, wanted: WantedDataset) -> np.ndarray:
+    """Returns which rows have an old row with the same group, split, labels and source id.
+
+    A value is compared only if the old row can know it. A row that was derived from a record has
+    no group, and the derived row of a reject has no split and no labels either.
+    """
 
     def agree(name: str, old_name: str, if_known: str) -> np.ndarray:
         return tables.are_equal(rows[name], old[old_name]) | ~tables.is_known(old[if_known])
 
-    is_alike = tables.is_known(old["id"]) & agree("group", "group", if_known="source")
-    is_alike &= agree("split", "split", if_known="split") & agree(
-        "labels", "labels", if_known="split"
-    )
+    is_same = tables.is_known(old["id"]) & agree("group", "group", if_known="source")
+    is_same &= agree("split", "split", if_known="split")
+    is_same &= agree("labels", "labels", if_known="split")
     if wanted.spec.schema.keep_source_ids and not wanted.base:
-        is_alike &= agree("input_id", "source_id", if_known="source_id")
-    return is_alike
+        is_same &= agree("input_id", "source_id", if_known="source_id")
+    return is_same
 
 
-def _encode_alike(rows: pa.Table, spec: EncodeSpec) -> bool:
-    """Returns whether these rows give the records that their old rows describe."""
+def _encode_to_same_records(rows: pa.Table, spec: EncodeSpec) -> bool:
+    """Encodes the rows, and returns whether all give the records that their old rows describe."""
     with contextlib.closing(Encoder(spec, cores=1)) as encoder:
         for start in range(0, len(rows), _IMAGES_TO_ENCODE_AT_ONCE):
-            some, digest = rows.slice(start, _IMAGES_TO_ENCODE_AT_ONCE), "stored_annotations_digest"
-            old, new = tables.section(some, OLD), encode_rows(encoder, some)
-            has_same_picture = tables.are_equal(old["picture_checksums"], new["picture_checksums"])
-            has_same_record = tables.are_equal(old[digest], new[digest])
-            has_same_record &= has_same_picture | tables.is_known(old["sha256"])
-            is_alike = manifest.has_status(old, REJECTED) == manifest.has_status(new, REJECTED)
-            is_alike &= ~changes.has_other_bytes(old, new)
-            if not (is_alike & (has_same_record | ~manifest.is_written(old))).all():
+            batch = rows.slice(start, _IMAGES_TO_ENCODE_AT_ONCE)
+            old = tables.section(batch, OLD)
+            new = encode_rows(encoder, batch)
+            has_same_image = tables.are_equal(old["picture_checksums"], new["picture_checksums"])
+            has_same_record = tables.are_equal(
+                old["stored_annotations_digest"], new["stored_annotations_digest"]
+            )
+            # If the old row has its source's hash, `has_other_bytes` below compares the image.
+            has_same_record &= has_same_image | tables.is_known(old["sha256"])
+            is_same = manifest.has_status(old, REJECTED) == manifest.has_status(new, REJECTED)
+            is_same &= ~changes.has_other_bytes(old, new)
+            is_same &= has_same_record | ~manifest.is_written(old)
+            if not is_same.all():
                 return False
     return True

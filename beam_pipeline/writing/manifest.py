@@ -1,4 +1,8 @@
-"""Stages the manifest: the parts' rows, each with the places that the cuts gave its records."""
+"""Plans and stages the files of the manifest.
+
+The rows come from the parts' footers. This module adds the shard, offset and length of each record,
+which are known only after the shards are planned.
+"""
 
 import bisect
 import itertools
@@ -20,59 +24,81 @@ _PARTS_AT_ONCE = 8
 
 
 class ManifestPlan(NamedTuple):
+    """The plan for one manifest file, which holds the rows of consecutive parts."""
+
     path: str
     parts: list[Part]
-    # For each size: the shards that its records lie in, and the byte at which they begin.
+    # For each image size, the shards that the parts' records lie in.
     shards: list[ShardStarts]
+    # For each image size, the bytes of the split's records that precede those of the parts.
     offsets: list[int]
 
 
 def shard_starts(plans: Iterable[ShardPlan]) -> list[ShardStarts]:
-    """For each size of one split."""
-    found = []
+    """Returns, for each image size, the byte at which each of one split's shards begins.
+
+    The plans must be in the order in which `plan_shards` yields them.
+    """
+    starts_by_size = []
     for size, group in itertools.groupby(plans, lambda plan: plan.size):
-        paths, sizes = zip(*((plan.path, plan.bytes) for plan in group), strict=True)
-        found.append(ShardStarts(size, list(paths), [0, *itertools.accumulate(sizes[:-1])]))
-    return found
+        size_plans = list(group)
+        paths = [plan.path for plan in size_plans]
+        starts = [0, *itertools.accumulate(plan.bytes for plan in size_plans[:-1])]
+        starts_by_size.append(ShardStarts(size, paths, starts))
+    return starts_by_size
 
 
 def plan_manifest(
     split: str, parts: Iterable[Part], plans: Sequence[ShardPlan]
 ) -> Iterator[ManifestPlan]:
-    ordered, shards = sorted(parts, key=lambda part: part.key), shard_starts(plans)
-    rows_before, offsets = [0, *itertools.accumulate(p.rows for p in ordered)], [0] * len(shards)
-    files = itertools.groupby(
-        range(len(ordered)), lambda place: rows_before[place] // manifest_files.ROWS_PER_FILE
+    """Divides a split's parts among manifest files of about `ROWS_PER_FILE` rows each."""
+    ordered = sorted(parts, key=lambda part: part.key)
+    starts_by_size = shard_starts(plans)
+    rows_before = [0, *itertools.accumulate(part.rows for part in ordered)]
+    indices_by_file = itertools.groupby(
+        range(len(ordered)), lambda index: rows_before[index] // manifest_files.ROWS_PER_FILE
     )
-    for number, (_, places) in enumerate(files):
-        own = [ordered[place] for place in places]
-        ends = [start + sum(p.bytes(size) for p in own) for size, start in enumerate(offsets)]
-        near = list(map(_between, shards, offsets, ends))
-        yield ManifestPlan(layout.manifest_path(split, number), own, near, offsets)
+    offsets = [0] * len(starts_by_size)
+    for number, (_, indices) in enumerate(indices_by_file):
+        file_parts = [ordered[index] for index in indices]
+        ends = []
+        shards = []
+        for size_index, start in enumerate(offsets):
+            end = start + sum(part.bytes(size_index) for part in file_parts)
+            ends.append(end)
+            shards.append(_shards_between(starts_by_size[size_index], start, end))
+        path = layout.manifest_path(split, number)
+        yield ManifestPlan(path=path, parts=file_parts, shards=shards, offsets=offsets)
         offsets = ends
 
 
-def _between(shards: ShardStarts, start: int, end: int) -> ShardStarts:
-    near = slice(bisect.bisect_right(shards.starts, start) - 1, bisect.bisect(shards.starts, end))
-    return ShardStarts(shards.size, shards.paths[near], shards.starts[near])
+def _shards_between(shards: ShardStarts, start: int, end: int) -> ShardStarts:
+    """Returns only the shards that touch the bytes from `start` to `end`."""
+    first = bisect.bisect_right(shards.starts, start) - 1
+    after_last = bisect.bisect_right(shards.starts, end)
+    return ShardStarts(shards.size, shards.paths[first:after_last], shards.starts[first:after_last])
 
 
 def stage_manifest(
     transaction: Transaction, plan: ManifestPlan, user_columns: Mapping[str, str]
 ) -> StagedFile:
-    data = manifest_files.to_parquet(_tables(transaction, plan), user_columns)
+    """Writes one planned manifest file as Parquet into the transaction's work folder."""
+    data = manifest_files.to_parquet(_rows_with_locations(transaction, plan), user_columns)
     return transaction.stage(plan.path, data)
 
 
-def _tables(transaction: Transaction, plan: ManifestPlan) -> Iterator[pa.Table]:
+def _rows_with_locations(transaction: Transaction, plan: ManifestPlan) -> Iterator[pa.Table]:
+    """Yields the rows of a few parts at a time, with the location of each record filled in."""
     offsets = list(plan.offsets)
     for first in range(0, len(plan.parts), _PARTS_AT_ONCE):
         parts = plan.parts[first : first + _PARTS_AT_ONCE]
-        read = storage.parallel_map if storage.is_remote(transaction.output) else map
+        map_parts = storage.parallel_map if storage.is_remote(transaction.output) else map
         with transaction.watching_for_conflict():
-            rows = tables.concat(read(Part.read_rows, parts))
-        lengths, places = spans.lengths(rows, len(parts[0].spans)), []
-        for size, shards in enumerate(plan.shards):
-            places.append(shards.places(offsets[size], lengths[:, size]))
-            offsets[size] += int(lengths[:, size].sum())
-        yield manifest_files.with_places(rows, places)
+            rows = tables.concat(map_parts(Part.read_rows, parts))
+        # This has a row for each record, and a column for each image size.
+        lengths = spans.lengths(rows, len(parts[0].spans))
+        locations = []
+        for size_index, shards in enumerate(plan.shards):
+            locations.append(shards.places(offsets[size_index], lengths[:, size_index]))
+            offsets[size_index] += int(lengths[:, size_index].sum())
+        yield manifest_files.with_places(rows, locations)

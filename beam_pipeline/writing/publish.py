@@ -1,4 +1,4 @@
-"""The last step of every data set, of images or of features."""
+"""Completes and commits a data set. It is the last step for both images and features."""
 
 from collections.abc import Callable, Iterable
 
@@ -15,20 +15,25 @@ def publish_dataset(
     staged: Iterable[Shard | StagedFile],
     describe: Callable[[list[Shard]], Stats],
 ) -> Stats:
-    """`staged` is all that the run made, in any order. `describe` gives its `stats.json`."""
+    """Adds stats.json and the side files to the staged files, commits all, and returns the stats.
+
+    `staged` holds every `Shard` and `StagedFile` of the run, in any order. `describe` builds the
+    stats from the shards. Raises DataError if the counts in the stats contradict each other.
+    """
     items = list(staged)
     stats = describe([item for item in items if isinstance(item, Shard)])
-    if problems := stats.miscounts():
+    problems = stats.miscounts()
+    if problems:
         raise DataError(
             f"{transaction.output} does not add up: {problems[0]}.\nRun the command again."
         )
-    files = sorted((item for item in items if isinstance(item, StagedFile)), key=_name)
+    files = sorted((item for item in items if isinstance(item, StagedFile)), key=_file_name)
     stats.manifest = [file.name for file in files if layout.is_manifest(file.name)]
-    texts = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
-    files += [transaction.stage(name, data) for name, data in texts.items()]
-    commit.publish(transaction, sorted(files, key=_name))
+    contents = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
+    files += [transaction.stage(name, data) for name, data in contents.items()]
+    commit.publish(transaction, sorted(files, key=_file_name))
     return stats
 
 
-def _name(file: StagedFile) -> str:
+def _file_name(file: StagedFile) -> str:
     return file.name

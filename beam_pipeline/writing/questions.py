@@ -1,4 +1,7 @@
-"""The stops that need the whole picture of a run. `plan` makes the same checks."""
+"""Raises the stops that depend on facts about the whole input, such as its classes or counts.
+
+`plan` makes the same checks.
+"""
 
 import re
 from collections import defaultdict
@@ -14,18 +17,29 @@ from beam_pipeline.sources.layout import roles
 from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing.identity import WantedDataset
 
-_KEYS = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
-_NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>"}
-_NO_CLASS = re.compile("(?i)(jpeg)?(images?|imgs?)|masks|annotations")
+# For each kind of annotation in --include, the record key that shows that a data set has it.
+_KEY_BY_KIND = {"labels": keys.LABEL, "boxes": keys.OBJECT_LABEL, "captions": keys.CAPTION}
+# What tables commonly hold in place of a missing value.
+_PLACEHOLDERS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>"}
+# The names of folders that hold a kind of file, and not a class.
+_FILE_KIND_FOLDER = re.compile("(?i)(jpeg)?(images?|imgs?)|masks|annotations")
 _NAMES_SHOWN = 5
+# A run stops if more than one in this many boxes had their corners swapped.
+_SWAPPED_ONE_IN = 3
+# A smaller data set counts as having this many boxes, so that a few mistakes do not stop it.
+_MIN_BOXES = 10
+# The input formats whose boxes --box_format applies to.
+_FORMATS_WITH_BOX_FORMAT = ("table", "coco", "parquet", "tfrecord", "array_record")
 
 
 def ask_before_encoding(wanted: WantedDataset, scan_result: ScanResult) -> None:
-    """Raises the first stop that shows before any image is read."""
-    options, classes, base = wanted.options, wanted.spec.schema.classes, wanted.base
+    """Raises the first stop about removed images or suspicious class names, if there is one."""
+    options = wanted.options
+    classes = wanted.spec.schema.classes
+    base = wanted.base
     if base:
         removals.check_removals(scan_result.diagnostics, base.stats, options)
-    # A class that the base has, or that --class_names lists, is one that the user means.
+    # A class that the base has, or that --class_names lists, is intended, and is not questioned.
     if options.recorded["class_names"]:
         return
     new_classes = set(classes) - set(base.stats.classes if base else ())
@@ -38,11 +52,11 @@ def ask_before_encoding(wanted: WantedDataset, scan_result: ScanResult) -> None:
 
 
 def ask_about_columns(names: Iterable[str], wanted: WantedDataset) -> None:
-    """Stops where a user's column has the name of one of the manifest's own."""
-    known = wanted.base.stats.features if wanted.base else {}
+    """Raises a stop if a user's new column has the name of one of the manifest's own columns."""
+    base_features = wanted.base.stats.features if wanted.base else {}
     for name in filter(manifest.clashes, names):
         key = keys.COLUMN_PREFIX + name
-        if key not in known and "column_clash" not in wanted.options.accept:
+        if key not in base_features and "column_clash" not in wanted.options.accept:
             raise stops.stop(
                 f"The column {name} of {wanted.options.input} would go into the manifest, which "
                 f"has a column {name.casefold()} of its own.",
@@ -60,14 +74,20 @@ def ask_before_publishing(stats: Stats, options: WriteOptions) -> None:
 
 
 def _check_class_folders(names: Sequence[str], class_count: int, options: WriteOptions) -> None:
-    """Stops where a folder that is no class would become one."""
-    splits = {name: roles.read_name(name).split for name in names if roles.read_name(name).split}
-    kinds = [name for name in names if _NO_CLASS.fullmatch(name)]
-    if len(set(splits.values())) > 1:
-        suspects, looks_like = list(splits), "splits"
+    """Raises a stop if folders that are named like splits or kinds of files would be classes."""
+    split_by_folder = {}
+    for name in names:
+        split = roles.read_name(name).split
+        if split:
+            split_by_folder[name] = split
+    file_kind_folders = [name for name in names if _FILE_KIND_FOLDER.fullmatch(name)]
+    if len(set(split_by_folder.values())) > 1:
+        suspects = list(split_by_folder)
+        looks_like = "splits"
         advice = "If they are splits, call them train, validation and test."
-    elif kinds and class_count > 1:
-        suspects, looks_like = kinds, "kinds of files"
+    elif file_kind_folders and class_count > 1:
+        suspects = file_kind_folders
+        looks_like = "kinds of files"
         advice = "If one holds masks, name it with --class_masks."
     else:
         return
@@ -80,22 +100,29 @@ def _check_class_folders(names: Sequence[str], class_count: int, options: WriteO
     )
 
 
-def _check_spellings(classes: Sequence[str], new: set[str], options: WriteOptions) -> None:
-    """Stops where one class may be spelled in several ways."""
-    by_spelling = defaultdict(list)
+def _check_spellings(classes: Sequence[str], new_classes: set[str], options: WriteOptions) -> None:
+    """Raises a stop if a new class differs from another class only in case or spacing."""
+    by_normal_form = defaultdict(list)
     for name in classes:
-        by_spelling[" ".join(name.casefold().split())].append(name)
-    alike = [names for names in by_spelling.values() if len(names) > 1 and new & set(names)]
-    if not alike or "similar_classes" in options.accept:
+        by_normal_form[" ".join(name.casefold().split())].append(name)
+    similar_groups = [
+        names for names in by_normal_form.values() if len(names) > 1 and new_classes & set(names)
+    ]
+    if not similar_groups or "similar_classes" in options.accept:
         return
     ways = [stops.accepting("similar_classes", "If they are different classes")]
-    renames = {name: first for first, *others in alike for name in others}
-    earlier = options.recorded["rename_classes"]
-    if isinstance(earlier, dict) and all(map(_can_be_typed, [*renames, *renames.values()])):
-        renames |= {old: renames.get(new_name, new_name) for old, new_name in earlier.items()}
-        pairs = _as_flag([f"{old}={new_name}" for old, new_name in renames.items()])
+    renames = {}
+    for first, *others in similar_groups:
+        for name in others:
+            renames[name] = first
+    # A string would be the path of a file of renames, which a flag cannot extend.
+    given = options.recorded["rename_classes"]
+    if isinstance(given, dict) and all(map(_can_be_typed, [*renames, *renames.values()])):
+        # The user's own renames stay, and lead to the merged spelling.
+        renames |= {old: renames.get(new, new) for old, new in given.items()}
+        pairs = _as_flag_value([f"{old}={new}" for old, new in renames.items()])
         ways.insert(0, stops.Way("To merge them", {"rename_classes": pairs}))
-    shown = [" and ".join(map(repr, names)) for names in alike[:_NAMES_SHOWN]]
+    shown = [" and ".join(map(repr, names)) for names in similar_groups[:_NAMES_SHOWN]]
     raise stops.stop(
         f"Classes in {options.input} differ only in case or spacing: {'; '.join(shown)}.",
         *ways,
@@ -103,15 +130,15 @@ def _check_spellings(classes: Sequence[str], new: set[str], options: WriteOption
     )
 
 
-def _check_placeholders(new: set[str], options: WriteOptions) -> None:
-    """Stops where a word for a missing label would become a class."""
-    names = sorted(new & _NO_VALUE)
+def _check_placeholders(new_classes: set[str], options: WriteOptions) -> None:
+    """Raises a stop if a word for a missing label, such as NA, would become a class."""
+    names = sorted(new_classes & _PLACEHOLDERS)
     if not names or "placeholder_class" in options.accept:
         return
     ways = [stops.accepting("placeholder_class", "If it is a real class")]
-    earlier = options.recorded["drop_classes"]
-    if not isinstance(earlier, str):
-        flags = {"drop_classes": _as_flag([*earlier, *names])}
+    given = options.recorded["drop_classes"]
+    if not isinstance(given, str):
+        flags = {"drop_classes": _as_flag_value([*given, *names])}
         ways.insert(0, stops.Way("To leave out what has this label", flags))
     raise stops.stop(
         f"{names[0]!r} in {options.input} would become a class, but often means that the label "
@@ -122,21 +149,25 @@ def _check_placeholders(new: set[str], options: WriteOptions) -> None:
 
 
 def _can_be_typed(name: str) -> bool:
-    """Returns whether a list in a flag can hold this class name."""
+    """Returns whether this class name can be an item of a list on the command line."""
     return name == name.strip() and not re.search("[,=\n]", name)
 
 
-def _as_flag(items: Sequence[str]) -> str:
-    """A list without a comma would be split at each plus sign."""
+def _as_flag_value(items: Sequence[str]) -> str:
+    """Returns the items as the value of a flag that takes a list."""
     text = ",".join(items)
-    return f"{text}," if "+" in text and "," not in text else text
+    if "+" in text and "," not in text:
+        # A list without a comma would be split at each plus sign.
+        return f"{text},"
+    return text
 
 
 def _check_something_is_included(stats: Stats, options: WriteOptions) -> None:
-    """Stops where --include names only kinds of annotation that the input lacks."""
+    """Raises a stop if --include names only kinds of annotation that the input lacks."""
     is_default = list(options.include) == options.defaults["include"]
-    asked = [kind for kind in _KEYS if kind in options.include]
-    is_annotated = not {*_KEYS.values(), keys.CLASS_MASK}.isdisjoint(stats.features)
+    asked = [kind for kind in _KEY_BY_KIND if kind in options.include]
+    annotation_keys = [*_KEY_BY_KIND.values(), keys.CLASS_MASK]
+    is_annotated = any(key in stats.features for key in annotation_keys)
     if is_default or is_annotated or not asked or stats.layout != "standard":
         return
     raise stops.stop(
@@ -150,13 +181,14 @@ def _check_something_is_included(stats: Stats, options: WriteOptions) -> None:
 
 
 def _check_corners(stats: Stats, options: WriteOptions) -> None:
-    """Stops where so many boxes are inside out that they must be in another format."""
+    """Raises a stop if so many boxes have swapped corners that their format must be wrong."""
     swapped = stats.repairs.get("box_corners_swapped", 0)
     boxes = sum(split.objects for split in stats.splits.values())
-    if 3 * swapped <= max(boxes, 10) or "swapped_corners" in options.accept:
+    are_few = _SWAPPED_ONE_IN * swapped <= max(boxes, _MIN_BOXES)
+    if are_few or "swapped_corners" in options.accept:
         return
     ways = [stops.accepting("swapped_corners", "If they are two corners, in any order")]
-    if stats.input_format in ("table", "coco", "parquet", "tfrecord", "array_record"):
+    if stats.input_format in _FORMATS_WITH_BOX_FORMAT:
         ways.insert(0, stops.Way("If they are a corner and a size", {"box_format": "xywh"}))
     raise stops.stop(
         f"{swapped:,} boxes in {options.input} end before they start. Their last two numbers "
@@ -166,9 +198,10 @@ def _check_corners(stats: Stats, options: WriteOptions) -> None:
 
 
 def _check_every_split_is_annotated(stats: Stats, options: WriteOptions) -> None:
-    """Stops where a split that the input states would say that its images show nothing.
+    """Raises a stop if one of the input's own splits lacks the boxes or masks that another has.
 
-    A test split is exempt, as its answers are often kept back.
+    Its records would claim that the images show nothing. A test split is exempt, because its
+    annotations are often withheld.
     """
     if "unannotated_split" in options.accept:
         return
@@ -178,6 +211,7 @@ def _check_every_split_is_annotated(stats: Stats, options: WriteOptions) -> None
             is_exempt = name == TEST or name in options.requested_splits
             if not annotated or name in annotated or is_exempt:
                 continue
+            # Object masks can be missing only from a split that has objects.
             if kind == "boxes" or split.objects:
                 raise stops.stop(
                     f"The split {name} of {options.input} has no {kind}, and {annotated[0]} has.",

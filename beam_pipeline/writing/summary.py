@@ -35,19 +35,34 @@ def build_stats(
     duplicates: Duplicates,
     shards: list[Shard],
 ) -> Stats:
-    stored, schema = wanted.spec.options, wanted.spec.schema
-    options, diagnostics = wanted.options, scan_result.diagnostics
-    rejects, drops = totals.section("reject"), diagnostics.dropped + totals.section("drop")
-    names = sorted({shard.split for shard in shards}, key=split_order)
-    splits = {name: totals.split(name, schema.classes) for name in names}
+    """Returns the content of `stats.json`, with its warnings.
+
+    The caller still has to add the manifest's files, and what an update has changed.
+    """
+    encode_options = wanted.spec.options
+    schema = wanted.spec.schema
+    options = wanted.options
+    diagnostics = scan_result.diagnostics
+    rejects = totals.section("reject")
+    drops = diagnostics.dropped + totals.section("drop")
+    split_names = sorted({shard.split for shard in shards}, key=split_order)
+    splits = {name: totals.split(name, schema.classes) for name in split_names}
+
+    def shard_order(shard: Shard) -> tuple[int, int, str]:
+        return (
+            encode_options.size_names.index(shard.size),
+            split_names.index(shard.split),
+            shard.path,
+        )
+
     stats = Stats(
-        container=stored.container,
-        layout=stored.layout,
+        container=encode_options.container,
+        layout=encode_options.layout,
         input_format="+".join(sorted(scan_result.metadata.input_formats)),
-        image_format=stored.stored_format,
-        channels=stored.channels,
+        image_format=encode_options.stored_format,
+        channels=encode_options.channels,
         classes=list(schema.classes),
-        label_offset=stored.label_offset,
+        label_offset=encode_options.label_offset,
         multi_label=schema.multi_label,
         object_ids=list(schema.object_ids),
         keypoint_names=list(schema.keypoint_names),
@@ -62,7 +77,7 @@ def build_stats(
             ignored=diagnostics.ignored.total(),
         ),
         splits=splits,
-        sizes=_sizes(stored, schema, totals),
+        sizes=_sizes(encode_options, schema, totals),
         features=_feature_schema(totals),
         class_weights=_class_weights(splits),
         bytes_in=totals.section("source")["bytes"],
@@ -73,25 +88,29 @@ def build_stats(
         drops=dict(sorted(drops.items())),
         ignored=dict(sorted(diagnostics.ignored.items())),
         duplicates=duplicates,
-        options=options.recorded | {"fit": schema.fit if stored.image_size else None},
+        options=options.recorded | {"fit": schema.fit if encode_options.image_size else None},
         relative_paths=options.relative_paths,
         accepted=[name for name in options.accept if name not in stops.ASKED_EACH_TIME],
         versions=library_versions(),
         remembered=wanted.counts.rows[REMOVED],
         renamed_classes=schema.renamed_classes,
         exclude_digest=wanted.exclude_digest,
-        shards=sorted(
-            shards, key=lambda s: (stored.size_names.index(s.size), names.index(s.split), s.path)
-        ),
+        shards=sorted(shards, key=shard_order),
     )
     stats.warnings = list(find_warnings(stats, totals, diagnostics, options))
     return stats
 
 
 def record_kinds(spec: EncodeSpec, totals: WriteStats) -> RecordKinds:
-    stored, schema = spec.options, spec.schema
-    known = stored.label_offset, schema.multi_label, stored.stored_format
-    return RecordKinds(schema.classes, *known, _feature_schema(totals), totals.written())
+    """Returns what the encoded records hold, for containers that declare that in each shard."""
+    return RecordKinds(
+        classes=spec.schema.classes,
+        label_offset=spec.options.label_offset,
+        multi_label=spec.schema.multi_label,
+        image_format=spec.options.stored_format,
+        features=_feature_schema(totals),
+        records=totals.written(),
+    )
 
 
 def _feature_schema(totals: WriteStats) -> dict[str, Feature]:
@@ -101,12 +120,19 @@ def _feature_schema(totals: WriteStats) -> dict[str, Feature]:
     }
 
 
-def _sizes(stored: EncodeOptions, schema: Schema, totals: WriteStats) -> dict[str, ImageSize]:
-    fixed = schema.fit not in ("shorter", "longer")
-    sizes, step = {}, len(totals.moments) // len(stored.size_names)
-    for place, name in enumerate(stored.size_names):
-        mean, deviation = moments.mean_and_deviation(totals.moments[place * step :][:step])
-        width, height = stored.image_size[place] if stored.image_size and fixed else (None, None)
+def _sizes(
+    encode_options: EncodeOptions, schema: Schema, totals: WriteStats
+) -> dict[str, ImageSize]:
+    """Returns the dimensions and the channel statistics of each stored image size."""
+    has_fixed_shape = encode_options.image_size and schema.fit not in ("shorter", "longer")
+    # `totals.moments` holds the values of one size after the other.
+    moments_per_size = len(totals.moments) // len(encode_options.size_names)
+    sizes = {}
+    for index, name in enumerate(encode_options.size_names):
+        start = index * moments_per_size
+        size_moments = totals.moments[start : start + moments_per_size]
+        mean, deviation = moments.mean_and_deviation(size_moments)
+        width, height = encode_options.image_size[index] if has_fixed_shape else (None, None)
         sizes[name] = ImageSize(
             width=width, height=height, channel_mean=mean, channel_std=deviation
         )
@@ -114,6 +140,7 @@ def _sizes(stored: EncodeOptions, schema: Schema, totals: WriteStats) -> dict[st
 
 
 def _class_weights(splits: dict[str, Split]) -> dict[str, float]:
+    """Returns the weights that balance the classes over all splits that are trained on."""
     counts: Counter[str] = Counter()
     for name, split in splits.items():
         if name not in (VALIDATION, TEST):
@@ -122,11 +149,14 @@ def _class_weights(splits: dict[str, Split]) -> dict[str, float]:
 
 
 def _sources(totals: WriteStats) -> Sources:
+    """Returns the summary of the source images' formats and dimensions."""
+
     def spread(measure: str) -> Spread:
         low, high = totals.ranges[measure]
         mean = totals.section("sum")[measure] / totals.written()
         return Spread(min=low, mean=round(mean, 1), max=high)
 
+    # The shorter sides are counted by their bit length, which gives ranges such as 256-511.
     sides = sorted((int(bits), count) for bits, count in totals.section("side_bits").items())
     return Sources(
         formats=totals.section("format"),

@@ -56,7 +56,7 @@ def beam_flags(service, fake_bucket):
         "temp_location": "gs://bucket/temp",
         "dataflow_endpoint": service.url,
         "no_auth": "true",
-        # It saves a `pip freeze`.
+        # This experiment keeps Beam from running `pip freeze`.
         "experiments": "disable_logging_submission_environment",
     }
 
@@ -323,7 +323,7 @@ def test_what_cannot_work_is_refused_before_any_cost(
     submit, service, changes, status, said, request
 ):
     if changes.get("input", "").startswith("s3://"):
-        # It is asked whether the input is a data set, and would be waited for.
+        # The command asks S3 whether the input is a data set, and would wait for an answer.
         request.getfixturevalue("s3_server")
     done = submit(**changes)
 
@@ -363,7 +363,7 @@ def test_the_data_may_be_open_to_the_workers_alone(submit, fake_gcs):
     done = submit(preflight="false")
 
     assert done.returncode == 0
-    assert "The job is done, but its summary cannot be shown" in done.stderr
+    assert "summary cannot be shown" in done.stderr
 
 
 def test_missing_credentials_are_refused_at_once(submit, service, monkeypatch):
@@ -427,7 +427,7 @@ def test_a_stop_on_a_worker_has_complete_commands(
 
     worker = run_worker(submitted, staged(fake_bucket, "pipeline.pb"), tmp_path)
 
-    message = failures.last_words(worker.stderr)
+    message = failures.last_exception(worker.stderr)
     assert "StopError" in message and "shardwright ..." not in worker.stderr, worker.stderr
     # The command from the job's message starts a job that goes through.
     way = way_with("--accept removals", message)

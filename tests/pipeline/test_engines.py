@@ -55,7 +55,7 @@ def code(tmp_path):
 
 @pytest.fixture
 def convert(tmp_path, code):
-    """The command for two work units, with one of the transforms."""
+    """Gives a function that builds the command to convert two work units with a transform."""
     photos = draw_folders(tmp_path / "two", {"train": 1, "test": 1})
     return lambda name: [
         *COMMAND,
@@ -84,7 +84,7 @@ def network():
 
 @pytest.fixture
 def cluster(network, monkeypatch):
-    """The flags for a Prism that runs already, and whose worker is another process."""
+    """Gives the flags for a Prism that is already running, with a worker in another process."""
     network.start(PRISM, "--job_port=8073", "--serve_http=false", "--log_level=error")
     # The pool starts its workers as `python`.
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
@@ -107,12 +107,12 @@ def assert_same(done, folder, local):
 
 def assert_progress(done):
     steps = [tuple(map(int, step)) for step in re.findall(r"Progress: (\d+) of (\d+)", done.stdout)]
-    # The last is given in any case.
+    # The final count is always reported, so it takes an earlier one to show live progress.
     assert steps[1:] and steps == sorted(steps) and steps[-1][0] == steps[0][1]
 
 
 def assert_fails(done, said, status=1):
-    """With its message, and nothing of Beam's."""
+    """Asserts that the run failed with our own message, and with none of Beam's output."""
     message = re.sub(r"\AFound .*\n", "", done.stderr)
     assert (done.returncode, message[: len(said)]) == (status, said), done.stderr
     assert len(message.splitlines()) <= 3 and "while running" not in message, message
@@ -167,7 +167,7 @@ def test_prism_converts_and_cleans_an_archive(network, tmp_path, code, monkeypat
 
     assert_same(done, tmp_path / "out", tmp_path / "local")
     assert_progress(done)
-    # Of 54: the excluded, the damaged, the equal and the smaller one.
+    # Four of the 54 images are left out: one excluded, one damaged, a copy and a smaller copy.
     assert local.counts.written == 50
 
 
@@ -197,7 +197,7 @@ def test_a_failure_on_prism_is_printed_alone(network, convert):
 def test_a_dead_worker_ends_a_job_on_prism(network, cluster, convert):
     done = network.run(*convert("die"), *cluster)
 
-    # Prism either gives the job up, or dies of it too.
+    # Prism either abandons the job, or dies too.
     assert_fails(done, "Error: The ")
     assert "memory" in done.stderr
 
@@ -221,7 +221,7 @@ def test_the_death_of_prism_ends_the_run(network, convert, code):
     prism.kill()
 
     assert process.stderr.readline().startswith("Found")
-    assert process.stderr.readline().startswith("Error: The job service failed or went away")
+    assert process.stderr.readline().startswith("Error: The job service failed")
     # The worker outlives the error, and must not complain after it.
     write(f"{code}.go", b"")
     assert (len(process.stderr.readlines()), process.wait()) == (1, 1)

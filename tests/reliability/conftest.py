@@ -18,18 +18,18 @@ def place(request, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def noise(tmp_path_factory):
-    """Pictures whose bytes outweigh all else, in `in`, and their 3 MB of shards, in `out`."""
+    """Makes `in`, with noisy images that outweigh all metadata, and `out`, with 3 MB of shards."""
     root, rng = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
     for number in range(128):
-        picture = Image.fromarray(rng.integers(0, 256, (160, 160, 3), np.uint8))
-        write(root / f"in/{number % 2}/{number}.jpg", encoded(picture, quality=90))
+        image = Image.fromarray(rng.integers(0, 256, (160, 160, 3), np.uint8))
+        write(root / f"in/{number % 2}/{number}.jpg", encoded(image, quality=90))
     convert(root / "in", root / "out", num_shards=6)
     return root
 
 
 @pytest.fixture
 def cut_short(monkeypatch):
-    """A conversion that ends just before it would claim its folder."""
+    """Gives a function that runs a conversion, and ends it just before it claims its folder."""
 
     def run(*arguments, **options):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

@@ -76,7 +76,7 @@ def test_publishing_fails_at_each_call(place, overwrite):
     ("place", "overwrite"), [("disk", True), ("bucket", False)], indirect=["place"]
 )
 def test_the_whole_graph_fails_at_each_early_call_and_at_some_later(place, overwrite):
-    """Listing and reading come first. The rest is the publishing above."""
+    """The early calls list and read the input. The later ones publish, as in the test above."""
     for name in ("cat/a.jpg", "dog/b.jpg"):
         place.put(f"in/{name}", encoded(photo(len(name) + ord(name[0]))))
     place.put("in/dog/bad.jpg", b"bad")

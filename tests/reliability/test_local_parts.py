@@ -18,7 +18,10 @@ OUT = "gs://bucket/out"
 
 @pytest.fixture
 def moved(fake_gcs, noise, monkeypatch):
-    """Tells how often the set went up and came down since it was last asked."""
+    """Gives a function that says how often the data set was uploaded and downloaded.
+
+    Each call counts the traffic since the call before.
+    """
     InBucket(fake_gcs)
     sent, route, size = Counter(), fake_gcs.route, bytes_in(noise / "out")
 
@@ -94,7 +97,7 @@ def test_other_runners_keep_all_in_the_bucket_and_a_local_run_can_take_over(
 @pytest.mark.slow
 @pytest.mark.parametrize(("side", "expected"), [(160, 3), (600, 1)])
 def test_on_s3_only_a_small_shard_goes_up_again(noise, s3_server, s3_bucket, side, expected):
-    """The largest file is copied twice: once as a trial before the claim, and once for good."""
+    """The largest file is copied twice: as a trial before the claim, and to publish it."""
     sent = []
     s3_server.fault = lambda request: sent.append(int(request.get("CONTENT_LENGTH") or 0))
     [shard] = convert(noise / "in", f"{s3_bucket.url}/out", image_size=side).shards

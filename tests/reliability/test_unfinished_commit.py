@@ -1,4 +1,4 @@
-"""A store that will not publish a file costs no data set, and never blocks a folder for good."""
+"""A store that refuses to publish a file loses no data set, and never blocks a folder forever."""
 
 import pytest
 
@@ -12,7 +12,7 @@ from tests.support.places import visible
 
 @pytest.fixture
 def refused(monkeypatch):
-    """Storage refuses a second name that ends with one of the texts in this list."""
+    """Gives a list of suffixes. Storage refuses to promote a file to a name that has one."""
     endings, promote = [], storage.promote
 
     def refusing(source, target):
@@ -92,7 +92,7 @@ def test_another_data_set_replaces_one_that_cannot_finish(
         for file in earlier.files:
             if file.name not in place.files("out"):
                 with pytest.raises(StorageError):
-                    commit._place(half_published, file, taken=False)
+                    commit._publish_file(half_published, file, is_name_taken=False)
         return won
 
     with monkeypatch.context() as patch:

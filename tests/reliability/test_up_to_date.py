@@ -1,4 +1,4 @@
-"""What changes no image leaves a data set up to date. What changes one never does."""
+"""A data set stays up to date exactly as long as no change affects one of its images."""
 
 import json
 import os

@@ -20,7 +20,7 @@ def test_no_shard_is_empty_and_each_is_within_one_record_of_the_mean():
             [len(part) for part in parts],
             [sum(part) for part in parts],
             shards,
-            lambda places, parts=parts: [parts[place] for place in places],
+            lambda indices, parts=parts: [parts[index] for index in indices],
         )
         assert (len(planned), planned[0].records, planned[-1].records) == (
             shards + 1,
@@ -32,7 +32,10 @@ def test_no_shard_is_empty_and_each_is_within_one_record_of_the_mean():
             assert last.offset == sum(lengths[: last.records])
             assert abs(last.offset - first.offset - sum(lengths) / shards) <= max(lengths) + 1
         as_one_part = cuts.plan_cuts(
-            [len(lengths)], [sum(lengths)], shards, lambda places, one=lengths: [one] * len(places)
+            [len(lengths)],
+            [sum(lengths)],
+            shards,
+            lambda indices, one=lengths: [one] * len(indices),
         )
         assert planned == as_one_part
 
@@ -40,9 +43,9 @@ def test_no_shard_is_empty_and_each_is_within_one_record_of_the_mean():
 def test_only_the_parts_that_are_cut_are_read():
     asked = []
 
-    def read(places):
-        asked.extend(places)
-        return [[10] * 100] * len(places)
+    def read(indices):
+        asked.extend(indices)
+        return [[10] * 100] * len(indices)
 
     cuts.plan_cuts([100] * 1001, [1000] * 1001, 4, read)
     assert asked == [250, 500, 750]

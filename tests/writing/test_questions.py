@@ -26,7 +26,8 @@ def swapped(stats):
 
 
 SIZES = "file,label,xmin,ymin,xmax,ymax\n" + "0.jpg,cat,60,30,20,10\n" * 4
-# The files, the flags, a fact of the message, and what each way on gives, in order.
+# Each case has the files, the flags, a fact from the message, and the result of each command
+# that the stop prints, in order.
 CASES = {
     "spellings": (table("Cat", "cat"), [], "'Cat' and 'cat'", classes, [["Cat"], ["Cat", "cat"]]),
     "placeholder": (table("cat", "NA"), [], "'NA'", classes, [["cat"], ["NA", "cat"]]),

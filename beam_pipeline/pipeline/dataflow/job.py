@@ -1,4 +1,4 @@
-"""Submits a graph to Dataflow, and follows the job."""
+"""Submits a graph to Dataflow, and follows the job until it ends."""
 
 import contextlib
 import logging
@@ -24,21 +24,24 @@ from beam_pipeline.storage import advice, credentials, gcs_errors
 
 _log = logging.getLogger(__name__)
 POLL_SECONDS = 10.0
-# A failed job's reason can come about 30 s after its state.
+# The reason for a failure can arrive about 30 s after the job's state says that it failed.
 _POLLS_FOR_A_REASON = 5
-_MOST_MESSAGE_PAGES = 20
-_MOST_WARNINGS = 10
-_LONGEST_WARNING = 400
+_MAX_MESSAGE_PAGES = 20
+_MAX_WARNINGS = 10
+_MAX_WARNING_LENGTH = 400
+# How much of the output folder's name goes into a job's name.
+_MAX_FOLDER_NAME_LENGTH = 40
+# What a request to the Dataflow service can raise.
 _SERVICE_FAILURES = (exceptions.GoogleAPIError, GoogleAuthError, OSError)
 
 
 class JobError(ShardwrightError):
-    """Dataflow refused a job, or the job did not finish."""
+    """The error for a job that Dataflow refused, or that did not finish."""
 
 
 @dataclass(frozen=True)
 class DataflowJob:
-    """A job on Dataflow."""
+    """A job that was submitted to Dataflow."""
 
     id: str
     project: str
@@ -46,27 +49,38 @@ class DataflowJob:
 
     @property
     def url(self) -> str:
+        """Returns the address of the job's page in the Google Cloud console."""
         jobs = "https://console.cloud.google.com/dataflow/jobs"
         return f"{jobs}/{self.region}/{self.id}?project={self.project}"
 
     @property
     def cancel_command(self) -> str:
+        """Returns the gcloud command that cancels the job."""
         return (
             f"gcloud dataflow jobs cancel {self.id} --project {self.project} --region {self.region}"
         )
 
 
 def job_name(output: str) -> str:
-    """One for each output: Dataflow then refuses to do the same work twice at once."""
-    words = re.sub("[^a-z0-9]+", "-", output.rpartition("/")[2].lower())[:40].strip("-")
-    return "-".join(filter(None, ["shardwright", words, hashing.digest(output)[:8]]))
+    """Returns the default name of a job, which is always the same for one output.
+
+    Dataflow refuses a second running job of the same name, so the work is not done twice at once.
+    """
+    folder_name = output.rpartition("/")[2].lower()
+    slug = re.sub("[^a-z0-9]+", "-", folder_name)[:_MAX_FOLDER_NAME_LENGTH].strip("-")
+    words = ["shardwright", slug, hashing.digest(output)[:8]]
+    return "-".join(word for word in words if word)
 
 
 def submit(pipeline: beam.Pipeline) -> "Watch | None":
-    """None if no job was to be made: in a dry run, and for a template."""
+    """Submits the pipeline, and returns a `Watch` on its job.
+
+    Returns None for a dry run or a template, which create no job. Raises JobError if Dataflow
+    refuses the job.
+    """
     cloud = pipeline.options.view_as(GoogleCloudOptions)
     machines.set_defaults(pipeline.options)
-    with _explained_refusal(cloud):
+    with _explaining_refusal(cloud):
         result = pipeline.run()
     if not getattr(result, "has_job", False):
         return None
@@ -76,7 +90,8 @@ def submit(pipeline: beam.Pipeline) -> "Watch | None":
 
 
 @contextlib.contextmanager
-def _explained_refusal(cloud: GoogleCloudOptions) -> Iterator[None]:
+def _explaining_refusal(cloud: GoogleCloudOptions) -> Iterator[None]:
+    """Turns the errors of submitting a job into a JobError that suggests a fix."""
     from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 
     try:
@@ -88,15 +103,16 @@ def _explained_refusal(cloud: GoogleCloudOptions) -> Iterator[None]:
         ) from None
     except _SERVICE_FAILURES as error:
         reason = getattr(error, "message", error)
-        raise JobError(f"Cannot submit the job: {reason}\n{_fix(error, cloud)}") from None
+        raise JobError(f"Cannot submit the job: {reason}\n{_suggest_fix(error, cloud)}") from None
 
 
-def _fix(error: Exception, cloud: GoogleCloudOptions) -> str:
+def _suggest_fix(error: Exception, cloud: GoogleCloudOptions) -> str:
     if isinstance(error, exceptions.Unauthorized | GoogleAuthError):
         return credentials.current().fix()
     if "requester pays" in str(error):
         return "Beam names no project to pay. Choose another bucket for --temp_location."
-    if fix := gcs_errors.fix_beyond_roles(str(error)):
+    fix = gcs_errors.fix_beyond_roles(str(error))
+    if fix:
         return fix
     if isinstance(error, exceptions.Forbidden):
         return (
@@ -112,17 +128,24 @@ def _fix(error: Exception, cloud: GoogleCloudOptions) -> str:
 
 
 class Watch:
-    """Beam's own wait shows no progress, and ends in a traceback."""
+    """Follows a submitted job, and reports its progress, warnings and failure.
+
+    Beam's own `wait_until_finish` shows no progress, and ends in a traceback if the job fails.
+    """
 
     def __init__(self, job: DataflowJob, result: Any, client: Any) -> None:
         self.job = job
         self._result = result
         self._client = client
-        self._counted: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
         self._warned: set[str] = set()
 
     def wait(self, progress: Progress | None) -> Counter[str]:
-        """Returns the counters of a job that succeeds."""
+        """Waits for the job to succeed, and returns the values of our counters by name.
+
+        Raises a worker's own ShardwrightError if the job failed with one, and otherwise JobError
+        if the job did not succeed or cannot be reached. An interrupt leaves the job running.
+        """
         try:
             state = self._follow(progress)
             if state != PipelineState.DONE:
@@ -132,15 +155,17 @@ class Watch:
             raise
         except _SERVICE_FAILURES as error:
             raise JobError(
-                f"Lost sight of the job, which may still be running: {error}\nSee {self.job.url}"
+                f"Lost contact with the job, which may still be running: {error}\n"
+                f"See {self.job.url}"
             ) from None
-        return self._counted
+        return self._counts
 
     def _follow(self, progress: Progress | None) -> str:
+        """Polls the job until it ends, and returns its final state."""
         previous = None
         while True:
             state = self._result.state
-            # The job does not depend on these, so neither does the wait.
+            # The job runs on even if its counters or messages cannot be read, so keep waiting.
             with contextlib.suppress(*_SERVICE_FAILURES):
                 self._show_progress(progress)
             if PipelineState.is_terminal(state):
@@ -153,32 +178,38 @@ class Watch:
             time.sleep(POLL_SECONDS)
 
     def _show_progress(self, progress: Progress | None) -> None:
-        before, now = self._counted, self._counters()
-        self._counted = before | now
-        total = self._counted[counters.IMAGES_TO_DO]
+        before = self._counts
+        # The union keeps the larger of two values, so progress never goes backwards.
+        self._counts = before | self._read_counters()
+        total = self._counts[counters.IMAGES_TO_DO]
         if total and not before[counters.IMAGES_TO_DO]:
             _log.info("Converting %s images.", f"{total:,}")
         if total and progress:
-            progress(min(total, self._counted[counters.IMAGES_DONE]), total)
+            progress(min(total, self._counts[counters.IMAGES_DONE]), total)
 
-    def _counters(self) -> Counter[str]:
-        """Each comes as committed, as tentative, or both. Beam's own query insists on both."""
+    def _read_counters(self) -> Counter[str]:
+        """Returns the current values of our counters.
+
+        Dataflow reports a counter as committed, as tentative, or as both. Beam's own query
+        requires both, so this takes the larger of the values that are there.
+        """
         committed: Counter[str] = Counter()
         tentative: Counter[str] = Counter()
         for metric in self._client.get_job_metrics(self.job.id).metrics:
             context = metric.name.context
             if context.get("namespace") == counters.NAMESPACE and metric.scalar:
-                kind = tentative if context.get("tentative") == "true" else committed
-                kind[metric.name.name] += int(metric.scalar)
+                counts = tentative if context.get("tentative") == "true" else committed
+                counts[metric.name.name] += int(metric.scalar)
         return committed | tentative
 
     def _show_warnings(self) -> None:
-        """A job that lacks quota, or machines, would otherwise just seem slow."""
-        if len(self._warned) >= _MOST_WARNINGS:
+        """Logs new warnings. A job that lacks quota or machines would otherwise just seem slow."""
+        if len(self._warned) >= _MAX_WARNINGS:
             return
         for message in self._messages("JOB_MESSAGE_WARNING", pages=1):
-            line = failures.last_words(message).partition("\n")[0][:_LONGEST_WARNING]
-            if line not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            first_line = failures.last_exception(message).partition("\n")[0]
+            line = first_line[:_MAX_WARNING_LENGTH]
+            if line not in self._warned and len(self._warned) < _MAX_WARNINGS:
                 self._warned.add(line)
                 _log.warning("Dataflow says: %s", line)
 
@@ -193,14 +224,16 @@ class Watch:
                 return
 
     def _failure(self, state: str) -> ShardwrightError:
+        """Returns the error to raise for a job that ended in a state other than DONE."""
         if state != PipelineState.FAILED:
             return JobError(f"The job was {state.lower()}: {self.job.url}\n{RUN_AGAIN}")
         reports = self._error_reports()
-        # Earlier tracebacks may be of attempts that were then repeated with success.
+        # Take the last traceback. Earlier ones may be from attempts whose retry succeeded.
         report = next(filter(failures.has_traceback, reversed(reports)), reports[0])
-        if expected := failures.failure_in(report):
+        expected = failures.failure_in(report)
+        if expected:
             return expected
-        cause = failures.last_words(report)
+        cause = failures.last_exception(report)
         if "No module named 'beam_pipeline" in cause:
             fix = "Install Shardwright in the --sdk_container_image, or drop that flag."
         else:
@@ -209,7 +242,8 @@ class Watch:
 
     def _error_reports(self) -> list[str]:
         for _ in range(_POLLS_FOR_A_REASON):
-            if reports := list(self._messages("JOB_MESSAGE_ERROR", _MOST_MESSAGE_PAGES)):
+            reports = list(self._messages("JOB_MESSAGE_ERROR", _MAX_MESSAGE_PAGES))
+            if reports:
                 return reports
             time.sleep(POLL_SECONDS)
         return ["Dataflow gave no reason."]

@@ -1,4 +1,4 @@
-"""What can be known to fail before a Dataflow job costs anything."""
+"""Checks for the failures that can be foreseen before a Dataflow job costs anything."""
 
 import contextlib
 import logging
@@ -25,13 +25,18 @@ from beam_pipeline.storage import credentials
 from beam_pipeline.writing import identity, overwrite
 
 _log = logging.getLogger(__name__)
-# A list of names is a tuple. As one string, it is the file that holds them.
-_PATH_KINDS = {"PATH", "DIR", "FILE", "NAMES", "PAIRS"}
+# The metavars of the options that can name a file or a folder. NAMES and PAIRS do so only if
+# their value is a single string: it is then the path of a file that holds the list.
+_PATH_METAVARS = {"PATH", "DIR", "FILE", "NAMES", "PAIRS"}
 
 
 def check_options(config: Config, options: PipelineOptions) -> None:
-    """Makes no request."""
-    cloud, workers = options.view_as(GoogleCloudOptions), options.view_as(WorkerOptions)
+    """Raises UsageError or a stop for options that cannot work on Dataflow.
+
+    It makes no network request.
+    """
+    cloud = options.view_as(GoogleCloudOptions)
+    workers = options.view_as(WorkerOptions)
     for flag, path in [*_paths(config), *_beam_folders(options).items()]:
         if not storage.is_remote(path):
             raise UsageError(
@@ -41,8 +46,8 @@ def check_options(config: Config, options: PipelineOptions) -> None:
     _check_s3(config, has_own_image=bool(workers.sdk_container_image))
     if not cloud.project:
         raise UsageError("Dataflow needs a project to bill.\nAdd --project PROJECT_ID.")
-    for each in config.inputs:
-        _check_beam_folders(_beam_folders(options), each)
+    for input_path in config.inputs:
+        _check_beam_folders(_beam_folders(options), input_path)
     if options.view_as(StandardOptions).streaming:
         raise UsageError("A conversion is a batch job.\nDrop --streaming.")
     if workers.use_public_ips is False and not workers.sdk_container_image:
@@ -53,7 +58,10 @@ def check_options(config: Config, options: PipelineOptions) -> None:
 
 
 def _check_s3(config: Config, has_own_image: bool) -> None:
-    """Everyone who can see a job can read its options, so no key is sent to the workers."""
+    """Raises a stop if the workers would need credentials for S3.
+
+    Everyone who can see a job can read its options, so no key is sent to the workers.
+    """
     in_s3 = [path for _, path in _paths(config) if not storage.backend(path).takes_google_accounts]
     if not in_s3 or credentials.is_s3_unsigned() or "worker_credentials" in config.accept:
         return
@@ -71,7 +79,7 @@ def _check_s3(config: Config, has_own_image: bool) -> None:
 
 
 def _check_beam_folders(folders: dict[str, str], input: str) -> None:
-    # With none, or with a bare bucket, Beam would create a bucket of its own.
+    # Without a folder, or with a bucket that names no folder, Beam would create its own bucket.
     if not folders:
         raise UsageError(
             "Dataflow needs a folder for its own files.\nAdd --temp_location gs://BUCKET/temp."
@@ -89,7 +97,10 @@ def _check_beam_folders(folders: dict[str, str], input: str) -> None:
 
 
 def check_credentials() -> None:
-    """Without any, Beam would retry for half a minute and then go on anonymously."""
+    """Raises StorageError if there are no Google Cloud credentials.
+
+    Without this check, Beam would retry for half a minute and then continue anonymously.
+    """
     account = credentials.current()
     try:
         account.credentials()
@@ -100,36 +111,46 @@ def check_credentials() -> None:
 
 
 def check_storage(config: Config, options: PipelineOptions) -> None:
-    with _as_the_submitter(options):
+    """Checks that the inputs exist, and that the output and Beam's folders may be written.
+
+    It writes an empty probe file to each of those folders and deletes it again. The requests use
+    the submitter's account, which may differ from the workers' account.
+    """
+    with _explaining_denial(options):
         for flag, path in _paths(config):
             if flag != "output":
                 _check_exists(flag, path)
-        # Other images show only once the job has listed them. Other options show now.
-        wanted, last = config.view(WriteOptions), commits.last(config.output)
+        # An output that was made with other options is refused here. Whether it was made from
+        # other images shows only once the job has listed the input.
+        write_options = config.view(WriteOptions)
         overwrite.check(
             config.output,
-            last,
-            lambda _, stats: identity.other_option(wanted, stats),
+            commits.last(config.output),
+            lambda _, stats: identity.describe_changed_option(write_options, stats),
             config.overwrite,
-            is_base=wanted.is_in_place,
+            is_base=write_options.is_in_place,
         )
-        if config.base and not wanted.is_in_place:
+        if config.base and not write_options.is_in_place:
             read_base_stats(config.base)
-        storage.delete(_probe(storage.join(config.output, layout.WORK)))
-        for probe in map(_probe, set(_beam_folders(options).values())):
-            # Nothing else is deleted there. In the bucket that the service makes for a template's
-            # files, the workers' account can only create and read.
+        storage.delete(_write_probe(storage.join(config.output, layout.WORK)))
+        for folder in set(_beam_folders(options).values()):
+            probe = _write_probe(folder)
+            # The job deletes nothing in these folders, so it needs no right to. In the bucket that
+            # Dataflow creates for a template's files, the workers can only create and read.
             with contextlib.suppress(DeniedError):
                 storage.delete(probe)
 
 
-def _probe(folder: str) -> str:
-    storage.write(path := storage.join(folder, f"preflight-{uuid.uuid4().hex}"), b"", replace=True)
+def _write_probe(folder: str) -> str:
+    """Writes an empty file with a unique name into the folder, and returns its path."""
+    path = storage.join(folder, f"preflight-{uuid.uuid4().hex}")
+    storage.write(path, b"", replace=True)
     return path
 
 
 @contextlib.contextmanager
-def _as_the_submitter(options: PipelineOptions) -> Iterator[None]:
+def _explaining_denial(options: PipelineOptions) -> Iterator[None]:
+    """Adds to a DeniedError that the check can be skipped if the workers have more rights."""
     try:
         yield
     except DeniedError as error:
@@ -142,26 +163,28 @@ def _as_the_submitter(options: PipelineOptions) -> Iterator[None]:
 
 
 def _paths(config: Config) -> list[tuple[str, str]]:
-    """Every option that names a file or a folder."""
-    kinds: dict[str, Any] = {
+    """Returns the flag and the path of every option that names a file or a folder."""
+    extras: dict[str, Any] = {
         flag: field.json_schema_extra for flag, field in Config.flags().items()
     }
-    given = [("input", each) for each in config.inputs] + [p for p in config if p[0] != "input"]
+    values = [("input", path) for path in config.inputs]
+    values += [(flag, value) for flag, value in config if flag != "input"]
     return [
         (flag, value)
-        for flag, value in given
-        if isinstance(value, str) and kinds[flag]["metavar"] in _PATH_KINDS
+        for flag, value in values
+        if isinstance(value, str) and extras[flag]["metavar"] in _PATH_METAVARS
     ]
 
 
 def _beam_folders(options: PipelineOptions) -> dict[str, str]:
+    """Returns the folders that are given for Beam's own files, by flag."""
     cloud = options.view_as(GoogleCloudOptions)
-    flags = ("temp_location", "staging_location")
-    return {flag: path for flag in flags if (path := getattr(cloud, flag))}
+    folders = {"temp_location": cloud.temp_location, "staging_location": cloud.staging_location}
+    return {flag: path for flag, path in folders.items() if path}
 
 
 def _check_exists(flag: str, path: str) -> None:
-    if not (
-        storage.stat(path) or any(storage.children(path, 1)) or discovery.archive_at(path, None)
-    ):
-        raise DataError(f"There is nothing at {path}.\nCheck the spelling of --{flag}.")
+    """Raises DataError unless the path is a file, a folder with content, or in an archive."""
+    if storage.stat(path) or any(storage.children(path, 1)) or discovery.archive_at(path, None):
+        return
+    raise DataError(f"There is nothing at {path}.\nCheck the spelling of --{flag}.")

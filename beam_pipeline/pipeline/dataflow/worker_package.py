@@ -1,7 +1,7 @@
-"""Gets the running code to Dataflow's workers, however it was installed.
+"""Packs the running code into a wheel for Dataflow's workers, however it was installed.
 
-An installed package has no setup.py, and a build would need tools and a network. The package is
-pure Python, though, so its files and three short lists are a wheel.
+An installed package has no setup.py, and a real build would need tools and a network. The package
+is pure Python, though, so its files and three short metadata files already make a wheel.
 """
 
 import base64
@@ -22,13 +22,16 @@ import beam_pipeline
 
 _NAME = "shardwright"
 _PACKAGE = Path(beam_pipeline.__file__).parent
-# Workers get this machine's version: these decide a record's bytes, or how the graph unpickles.
+# Workers get this machine's versions of these libraries, because they decide the bytes of a record
+# or how the graph unpickles.
 _PINNED = {"apache-beam", "cykooz-resizer", "pillow", "pillow-heif", "pydantic", "simplejpeg"}
+# Workers get each of these optional libraries if this machine has it.
+_OPTIONAL = ("array-record", "obstore", "pillow-heif")
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: {_NAME}\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def ship(pipeline: beam.Pipeline) -> None:
-    """Adds the wheel to a pipeline's options, unless the workers have the package."""
+    """Adds the wheel to the pipeline's --extra_packages, unless the workers have the package."""
     setup = pipeline.options.view_as(SetupOptions)
     packages = setup.extra_packages or []
     image = pipeline.options.view_as(WorkerOptions).sdk_container_image
@@ -36,28 +39,30 @@ def ship(pipeline: beam.Pipeline) -> None:
     if image and not setup.prebuild_sdk_container_engine:
         return
     if not any(re.match(rf"{_NAME}-\d", Path(package).name) for package in packages):
-        # First, because the user's own packages may depend on it.
-        setup.extra_packages = [str(build_wheel(Path(pipeline.local_tempdir))), *packages]
+        wheel = build_wheel(Path(pipeline.local_tempdir))
+        # The wheel comes first, because the user's own packages may depend on it.
+        setup.extra_packages = [str(wheel), *packages]
 
 
 def build_wheel(folder: Path) -> Path:
+    """Writes a wheel of the running package into the folder, and returns its path."""
     version = beam_pipeline.__version__
     info = f"{_NAME}-{version}.dist-info"
-    files = {
-        path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes()
-        for path in sorted(_PACKAGE.rglob("*"))
-        if path.is_file() and path.suffix != ".pyc" and not path.name.startswith(".")
-    }
+    files = {}
+    for path in sorted(_PACKAGE.rglob("*")):
+        if path.is_file() and path.suffix != ".pyc" and not path.name.startswith("."):
+            files[path.relative_to(_PACKAGE.parent).as_posix()] = path.read_bytes()
     header = ["Metadata-Version: 2.1", f"Name: {_NAME}", f"Version: {version}"]
-    needs = [f"Requires-Dist: {requirement}" for requirement in _requirements()]
-    files[f"{info}/METADATA"] = "\n".join([*header, *needs, ""]).encode()
+    requires = [f"Requires-Dist: {requirement}" for requirement in _requirements()]
+    files[f"{info}/METADATA"] = "\n".join([*header, *requires, ""]).encode()
     files[f"{info}/WHEEL"] = _WHEEL.encode()
     record = [f'"{name}",sha256={_digest(data)},{len(data)}' for name, data in files.items()]
     files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
     wheel = folder / f"{_NAME}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
         for name, data in files.items():
-            # With no date in it, the same code is the same wheel, which Beam's cache can skip.
+            # A bare ZipInfo has a fixed date, so the same code gives the same wheel, and Beam's
+            # cache can skip the upload.
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return wheel
 
@@ -67,22 +72,28 @@ def _digest(data: bytes) -> str:
 
 
 def _requirements() -> Iterator[Requirement]:
-    # Workers have the extras that this machine has.
-    extras = list(filter(_installed_version, ("array-record", "obstore", "pillow-heif")))
+    """Yields the wheel's requirements, with those in `_PINNED` fixed to the installed version."""
+    extras = [name for name in _OPTIONAL if _installed_version(name)]
     if "obstore" in extras:
         extras.append("boto3")
-    for requirement in map(Requirement, _declared() + extras):
+    for requirement in map(Requirement, _declared_requirements() + extras):
         version = _installed_version(requirement.name)
         if version and canonicalize_name(requirement.name) in _PINNED:
             requirement.specifier = Requirement(f"{requirement.name}=={version}").specifier
         yield requirement
 
 
-def _declared() -> list[str]:
-    """A checkout's own lists come first: its installed metadata may be old, or missing."""
+def _declared_requirements() -> list[str]:
+    """Returns the requirements that a conversion needs, without optional libraries.
+
+    A source checkout's own lists are preferred, because its installed metadata may be outdated or
+    missing.
+    """
     lists = [_PACKAGE.parent / "requirements" / name for name in ("base.txt", "convert.txt")]
     if all(path.is_file() for path in lists):
-        lines = [line for path in lists for line in path.read_text().splitlines()]
+        lines = []
+        for path in lists:
+            lines += path.read_text().splitlines()
         return [line for line in lines if line and not line.startswith("#")]
     return [line for line in metadata.requires(_NAME) or [] if "extra ==" not in line]
 
