@@ -1,4 +1,4 @@
-"""What a feature set takes over from the data set that it is made from."""
+"""Builds a feature set's records, statistics and manifest from those of its source data set."""
 
 import itertools
 from collections import Counter
@@ -25,30 +25,42 @@ from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
 
 ParsedRecord = dict[str, list[Any]]
-_PICTURES = (keys.ENCODED, keys.KAGGLE_IMAGE)
+_IMAGE_KEYS = (keys.ENCODED, keys.KAGGLE_IMAGE)
 # Kaggle's folder names promise JPEGs, so a feature set always has the standard layout.
 _STANDARD_KEYS = {keys.KAGGLE_ID: keys.FILENAME, keys.KAGGLE_CLASS: keys.LABEL}
 
 
-def _without_picture(by_key: dict[str, Any]) -> dict[str, Any]:
-    return {_STANDARD_KEYS.get(k, k): value for k, value in by_key.items() if k not in _PICTURES}
+def _without_image(by_key: dict[str, Any]) -> dict[str, Any]:
+    """Returns the entries except the encoded image, under the keys of the standard layout."""
+    return {
+        _STANDARD_KEYS.get(key, key): value
+        for key, value in by_key.items()
+        if key not in _IMAGE_KEYS
+    }
 
 
 def fill_part(items: Iterable[tuple[ParsedRecord, bytes]], add: AddRecords) -> pa.Table:
-    """Makes a record of each source record and its features. The rows hold only their lengths."""
+    """Adds a record for each source record, with its features in place of its image.
+
+    Returns a manifest row for each record, which holds only the record's status and length.
+    """
     rows = []
     for record, features in items:
-        payload = example.serialize(_without_picture(record) | {keys.FEATURES: features})
-        add(frames := [framing.frame(payload)])
-        rows.append({"status": manifest.WRITTEN, "spans": own_spans(frames)})
+        payload = example.serialize(_without_image(record) | {keys.FEATURES: features})
+        serialized = [framing.frame(payload)]
+        add(serialized)
+        rows.append({"status": manifest.WRITTEN, "spans": own_spans(serialized)})
     return manifest.from_dicts(rows)
 
 
 def feature_stats(
     source: Stats, size: str, features: FeatureMap, options: dict[str, Any], shards: list[Shard]
 ) -> Stats:
-    """The counts, rejects and duplicates stay those of the conversion."""
-    schema = _without_picture(source.features)
+    """Returns the feature set's `stats.json`, derived from that of its source.
+
+    The counts of images, rejects and duplicates stay those of the original conversion.
+    """
+    schema = _without_image(source.features)
     schema[keys.FEATURES] = Feature(dtype="bytes", is_list=False, records=source.counts.written)
     stored = source.sizes[size]
     changes = {
@@ -67,7 +79,8 @@ def feature_stats(
     return source.model_copy(update=changes)
 
 
-def staged_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
+def stage_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
+    """Stages a copy of the source's JSON Lines lists, such as the list of rejected images."""
     for folder in layout.LISTS:
         for entry in storage.walk(storage.join(source, folder)):
             if entry.name.endswith(".jsonl"):
@@ -75,31 +88,39 @@ def staged_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
                 yield transaction.stage(name, storage.read(storage.join(source, name)))
 
 
-def staged_manifest(
+def stage_manifest(
     source: str,
     stats: Stats,
     parts: dict[str, list[Part]],
     plans: dict[str, list[ShardPlan]],
     transaction: Transaction,
 ) -> Iterator[StagedFile]:
-    """The source's rows, with the places of their new records, which are in the same order."""
-    lengths = {split: _lengths(its) for split, its in parts.items()}
-    offsets, numbers = Counter[str](), Counter[str]()
-    columns, complete = (
-        manifest_files.column_types_of(stats.features),
-        migration.user_columns(stats),
-    )
-    for table in manifest_files.read_manifest(source, stats, complete=["sharpness", *complete]):
-        written, group, places = table.filter(manifest.is_written(table)), "left-out", []
+    """Stages a copy of the source's manifest in which each row points at its new record.
+
+    The new records are in the same order as the source's.
+    """
+    lengths_by_split = {split: _record_lengths(split_parts) for split, split_parts in parts.items()}
+    next_offset = Counter[str]()
+    next_file_number = Counter[str]()
+    column_types = manifest_files.column_types_of(stats.features)
+    user_columns = migration.user_columns(stats)
+    for table in manifest_files.read_manifest(source, stats, complete=["sharpness", *user_columns]):
+        # A manifest file holds either the rows of one split, or rows that were left out.
+        written = table.filter(manifest.is_written(table))
+        group = "left-out"
+        locations = []
         if len(written):
             group = written["split"][0].as_py()
-            own = list(itertools.islice(lengths[group], len(written)))
-            places = [shard_starts(plans[group])[0].places(offsets[group], own)]
-            offsets[group] += sum(own)
-        data = manifest_files.to_parquet([manifest_files.with_places(table, places)], columns)
-        yield transaction.stage(layout.manifest_path(group, numbers[group]), data)
-        numbers[group] += 1
+            lengths = list(itertools.islice(lengths_by_split[group], len(written)))
+            locations = [shard_starts(plans[group])[0].places(next_offset[group], lengths)]
+            next_offset[group] += sum(lengths)
+        data = manifest_files.to_parquet(
+            [manifest_files.with_places(table, locations)], column_types
+        )
+        yield transaction.stage(layout.manifest_path(group, next_file_number[group]), data)
+        next_file_number[group] += 1
 
 
-def _lengths(parts: list[Part]) -> Iterator[int]:
-    return (length for part in parts for length in part.read_lengths(0))
+def _record_lengths(parts: list[Part]) -> Iterator[int]:
+    for part in parts:
+        yield from part.read_lengths(0)

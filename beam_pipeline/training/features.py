@@ -1,4 +1,4 @@
-"""`shardwright features`: a backbone's output for every record, as a data set of its own."""
+"""Implements `shardwright features`, which stores a backbone's output for every record."""
 
 import functools
 import hashlib
@@ -37,16 +37,25 @@ from beam_pipeline.writing.shards import Sharding
 from beam_pipeline.writing.transaction import Transaction
 
 _log = logging.getLogger(__name__)
+# The parsed records of a batch, and their images. The images may be followed by padding.
 _Batch = tuple[list[ParsedRecord], np.ndarray]
 
-# The most work that an interruption loses.
-_PART_BYTES, _PART_RECORDS = 128_000_000, 2048
+# The limits of one part file, and so the most work that an interruption loses.
+_PART_BYTES = 128_000_000
+_PART_RECORDS = 2048
+# The side at which images of differing sizes are read. Inception and Xception expect a larger one.
+_DEFAULT_SIDE = 224
+_INCEPTION_SIDE = 299
 
 
 def extract(
     options: FeaturesOptions, announce: Callable[[FeatureMap, int], None], progress: ProgressCounter
 ) -> Stats:
-    """`announce` is told the kind of features and the number of records, before the work."""
+    """Writes and publishes the feature set, and returns its statistics.
+
+    Before the work starts, `announce` is called with a description of the features and the number
+    of records. Nothing is written if the output is up to date.
+    """
     with published.one_version(options.data):
         publish = _stage(options, announce, progress)
     return publish()
@@ -55,45 +64,71 @@ def extract(
 def _stage(
     options: FeaturesOptions, announce: Callable[[FeatureMap, int], None], progress: ProgressCounter
 ) -> Callable[[], Stats]:
+    """Stages the feature set, and returns a function that publishes it and gives its statistics."""
     source = _read_source(options)
     size = _input_size(options, source)
-    stored = stored_size(source, size)
-    sources = StoredSet(options.data, list(source.splits), size).shards
-    layout = ShardLayout("standard", (stored,))
+    size_name = stored_size(source, size)
+    source_shards = StoredSet(options.data, list(source.splits), size).shards
+    layout = ShardLayout("standard", (size_name,))
     sharding = Sharding(layout, options.num_shards, options.shard_size, options.hosts)
     with connect(options) as devices:
         keras.utils.set_random_seed(0)
         backbone = load_backbone(options, size)
-        model = _extractor(backbone, size, options.pooling)
+        model = _build_extractor(backbone, size, options.pooling)
         shape = list(model.output_shape[1:])
-        described = FeatureMap(backbone=options.backbone, shape=shape, dtype=options.dtype)
-        settings = _settings(options, backbone, size, source)
-        content = hashing.digest([shard.crc32c for shard in sources], settings)
-        transaction = _begin(options, content)
+        feature_map = FeatureMap(backbone=options.backbone, shape=shape, dtype=options.dtype)
+        settings = _feature_settings(options, backbone, size, source)
+        content_digest = hashing.digest([shard.crc32c for shard in source_shards], settings)
+        transaction = _begin_transaction(options, content_digest)
         if transaction.state != "to_do":
             _log.info("%s is up to date.", options.output)
             return functools.partial(published.read_stats, options.output)
-        announce(described, source.counts.written)
+
+        announce(feature_map, source.counts.written)
         _log.info("Compiling the backbone.")
-        batch_size, infer = options.batch_size * devices.replicas, devices.compiled(model)
-        work = _Work(options.data, source, described, size, batch_size, infer, progress)
-        staged: list[Any] = list(feature_set.staged_lists(options.data, transaction))
-        with transaction.watching_for_conflict():
-            parts = {s: list(work.parts(s, transaction.parts, content)) for s in source.splits}
-            plans = {s: list(shards.plan_shards(s, parts[s], sharding)) for s in parts}
-            # One at a time: each copy from a bucket holds tens of megabytes.
-            for plan in chain.from_iterable(plans.values()):
-                staged += staging.stage_shard(transaction, plan)
-            staged += feature_set.staged_manifest(options.data, source, parts, plans, transaction)
-    describe = functools.partial(feature_set.feature_stats, source, stored, described, settings)
+        writer = _PartWriter(
+            data=options.data,
+            source=source,
+            features=feature_map,
+            size=size,
+            batch_size=options.batch_size * devices.replicas,
+            infer=devices.compiled(model),
+            progress=progress,
+        )
+        staged = _stage_files(transaction, writer, sharding, content_digest)
+    describe = functools.partial(
+        feature_set.feature_stats, source, size_name, feature_map, settings
+    )
     return functools.partial(publish_dataset, transaction, staged, describe)
 
 
-def _begin(options: FeaturesOptions, content: str) -> Transaction:
-    fingerprint = hashing.digest(content, options.num_shards, options.shard_size, options.hosts)
+def _stage_files(
+    transaction: Transaction, writer: "_PartWriter", sharding: Sharding, content_digest: str
+) -> list[Any]:
+    """Computes the features, and returns the staged lists, shards and manifest."""
+    staged: list[Any] = list(feature_set.stage_lists(writer.data, transaction))
+    with transaction.watching_for_conflict():
+        parts = {
+            split: list(writer.write_parts(split, transaction.parts, content_digest))
+            for split in writer.source.splits
+        }
+        plans = {split: list(shards.plan_shards(split, parts[split], sharding)) for split in parts}
+        # Shards are staged one at a time, because each copy from a bucket holds tens of megabytes.
+        for plan in chain.from_iterable(plans.values()):
+            staged += staging.stage_shard(transaction, plan)
+        staged += feature_set.stage_manifest(writer.data, writer.source, parts, plans, transaction)
+    return staged
+
+
+def _begin_transaction(options: FeaturesOptions, content_digest: str) -> Transaction:
+    fingerprint = hashing.digest(
+        content_digest, options.num_shards, options.shard_size, options.hosts
+    )
 
     def difference(last: Commit, _: Stats | None) -> str | None:
-        return None if last.fingerprint == fingerprint else "made from other images or options"
+        if last.fingerprint == fingerprint:
+            return None
+        return "made from other images or options"
 
     return commit.begin(options.output, fingerprint, difference, options.overwrite)
 
@@ -112,14 +147,17 @@ def _read_source(options: FeaturesOptions) -> Stats:
 
 
 def _input_size(options: FeaturesOptions, source: Stats) -> Size:
-    if size := options.image_size or fixed_size(source, stored_size(source, None)):
+    size = options.image_size or fixed_size(source, stored_size(source, None))
+    if size:
         return size
-    side = 299 if re.search("inception|xception", options.backbone, re.IGNORECASE) else 224
+    side = _DEFAULT_SIDE
+    if re.search("inception|xception", options.backbone, re.IGNORECASE):
+        side = _INCEPTION_SIDE
     _log.info("The images differ in size, so they are read at %dx%d.", side, side)
     return Size(side, side)
 
 
-def _extractor(backbone: Backbone, size: Size, pooling: str) -> keras.Model:
+def _build_extractor(backbone: Backbone, size: Size, pooling: str) -> keras.Model:
     images = keras.Input((size.height, size.width, 3), dtype="uint8")
     features = backbone(images)
     if not isinstance(features, keras.KerasTensor) or None in features.shape[1:]:
@@ -127,18 +165,22 @@ def _extractor(backbone: Backbone, size: Size, pooling: str) -> keras.Model:
             f"--backbone {backbone.name} does not give one array of a fixed shape.\n"
             "Name another, or pass a .keras model that ends in the layer you want."
         )
-    return keras.Model(images, pooled(features) if pooling == "avg" else features)
+    if pooling == "avg":
+        features = pooled(features)
+    return keras.Model(images, features)
 
 
-def _settings(
+def _feature_settings(
     options: FeaturesOptions, backbone: Backbone, size: Size, source: Stats
 ) -> dict[str, Any]:
-    """All that the numbers depend on, beside the images."""
+    """Returns everything that the features' values depend on, apart from the images."""
     weights = hashlib.sha256()
     for variable in backbone.model.weights:
         weights.update(variable.numpy().tobytes())
-    return options.model_dump(include={"backbone", "pooling", "dtype"}) | {
-        **({"rescaled": True} if backbone.is_rescaled else {}),
+    settings = options.model_dump(include={"backbone", "pooling", "dtype"})
+    if backbone.is_rescaled:
+        settings["rescaled"] = True
+    return settings | {
         "weights_sha256": weights.hexdigest(),
         "pixels": backbone.pixels._asdict(),
         "image_size": str(size),
@@ -148,11 +190,12 @@ def _settings(
 
 
 def bytes_each(features: FeatureMap) -> int:
+    """Returns the number of bytes that the features of one image take."""
     return math.prod(features.shape) * np.dtype(features.dtype).itemsize
 
 
 @dataclass(frozen=True)
-class _Work:
+class _PartWriter:
     """Streams a split through the model into part files, one batch in memory at a time."""
 
     data: str
@@ -163,22 +206,30 @@ class _Work:
     infer: Callable[[np.ndarray], np.ndarray]
     progress: ProgressCounter
 
-    def parts(self, split: str, folder: PartsFolder, content: str) -> Iterator[Part]:
+    def write_parts(self, split: str, folder: PartsFolder, content_digest: str) -> Iterator[Part]:
+        """Yields the part files of a split, and writes those that no earlier run finished."""
         batches = self._batches(split)
-        most = min(_PART_RECORDS, _PART_BYTES // bytes_each(self.features))
-        steps = max(1, most // self.batch_size)
-        length = steps * self.batch_size
-        for first in range(0, self.source.splits[split].count, length):
-            path, own = folder.path_of(content, split, first, length), islice(batches, steps)
-            footer, _ = folder.ensure(
-                path, 1, functools.partial(feature_set.fill_part, self._items(own))
+        max_records = min(_PART_RECORDS, _PART_BYTES // bytes_each(self.features))
+        batches_per_part = max(1, max_records // self.batch_size)
+        records_per_part = batches_per_part * self.batch_size
+        for first in range(0, self.source.splits[split].count, records_per_part):
+            path = folder.path_of(content_digest, split, first, records_per_part)
+            part_batches = islice(batches, batches_per_part)
+            fill = functools.partial(
+                feature_set.fill_part, self._records_with_features(part_batches)
             )
-            for _ in own:  # Those of a part that an earlier run made.
+            footer, _ = folder.ensure(path, 1, fill)
+            # If an earlier run wrote the part, its batches are still unread and must be skipped.
+            for _ in part_batches:
                 pass
             yield Part.of(path, (split, first), footer)
 
     def _batches(self, split: str) -> Iterator[_Batch]:
-        """The reader gives the images, exactly as in training, and the shards every other key."""
+        """Yields the records and the images of a split, batch by batch.
+
+        The images come from `load`, exactly as in training. All other keys are read from the
+        shards.
+        """
         shards = self.source.shards_of(split, stored_size(self.source, self.size))
         records = (
             record for shard in shards for record in published.read_records(self.data, shard)
@@ -189,16 +240,21 @@ class _Work:
             self.progress.advance(count, self.source.counts.written)
             yield list(islice(records, count)), batch["image"].numpy()
 
-    def _items(self, batches: Iterable[_Batch]) -> Iterator[tuple[ParsedRecord, bytes]]:
+    def _records_with_features(
+        self, batches: Iterable[_Batch]
+    ) -> Iterator[tuple[ParsedRecord, bytes]]:
+        """Runs the model, and yields each record with its features as little-endian bytes."""
         dtype = np.dtype(self.features.dtype).newbyteorder("<")
         for records, images in batches:
             maps = self.infer(images)[: len(records)]
-            self._check_fit(maps)
+            self._check_dtype_holds(maps)
             for record, numbers in zip(records, maps.astype(dtype), strict=True):
                 yield record, numbers.tobytes()
 
-    def _check_fit(self, maps: np.ndarray) -> None:
-        if not (largest := float(np.abs(maps).max())) <= float(np.finfo(self.features.dtype).max):
+    def _check_dtype_holds(self, maps: np.ndarray) -> None:
+        largest = float(np.abs(maps).max())
+        limit = float(np.finfo(self.features.dtype).max)
+        if math.isnan(largest) or largest > limit:
             fix = "Pass --dtype float32." if math.isfinite(largest) else "Check its weights."
             raise DataError(
                 f"{self.features.backbone} gives a feature of {largest:g}, which "

@@ -21,46 +21,57 @@ from beam_pipeline.sample.split_names import TEST, VALIDATION, fold_name
 from beam_pipeline.training import model_folder, splits
 from beam_pipeline.training.data import files
 
-# In place of one fold's number: all of the models trained on an image, or none of them did.
-_SEEN_BY_ALL, _SEEN_BY_NONE = -2, -1
+# These stand in for the index of the model that held an image out, where all of the models trained
+# on the image, or none of them did.
+_SEEN_BY_ALL = -2
+_SEEN_BY_NONE = -1
 
 
-class Group(NamedTuple):
-    """Images of one split that get their answers from the same model."""
+class ImageGroup(NamedTuple):
+    """Images of one split that get their predictions from the same model."""
 
     split: str
     image_count: int
     # None stands for the whole split.
     ids: frozenset[str] | None
     model_dir: str
-    # Whether that model trained on them.
+    # Whether the model in `model_dir` trained on these images.
     is_seen: bool
 
 
 def manifest_column(data: str, stats: Stats, split: str, name: str) -> list[Any]:
-    """Returns one value for each record of a split. The data set must have a manifest."""
-    paths = [storage.join(data, n) for n in stats.manifest if layout.is_manifest_of(n, split)]
+    """Returns a manifest column's value for each record of a split.
+
+    The data set must have a manifest.
+    """
+    paths = [
+        storage.join(data, file) for file in stats.manifest if layout.is_manifest_of(file, split)
+    ]
     return index.manifest_column(paths, files.files_for(data), name)
 
 
-def _hashes(data: str, stats: Stats, names: list[str]) -> np.ndarray | None:
+def _source_hashes(data: str, stats: Stats, split_names: list[str]) -> np.ndarray | None:
     """Returns 64 bits of the SHA-256 of each record's source file, if the manifest has them."""
     if not stats.manifest:
         return None
-    texts = [text for name in names for text in manifest_column(data, stats, name, "sha256")]
-    if not all(texts):
+    digests = []
+    for split in split_names:
+        digests += manifest_column(data, stats, split, "sha256")
+    if not all(digests):
         return None
-    return np.array([int(text[:16], 16) for text in texts], np.uint64)
+    return np.array([int(digest[:16], 16) for digest in digests], np.uint64)
 
 
 def training_hashes(data: str, stats: Stats, train_splits: list[str]) -> bytes | None:
-    """Returns the file that lists a run's training images, if the data set has their hashes.
+    """Returns the content of `trained_on.npy`, or None if the data set has no hashes.
 
-    A file with a copy in another split is not listed, so that `evaluate` agrees with the scores
-    of the training run. Such leaks are for `convert --duplicates` to remove.
+    The file lists the hashes of a run's training images. An image with a copy in another split is
+    not listed, so that `evaluate` agrees with the scores of the training run. Such leaks are for
+    `convert --duplicates` to remove.
     """
-    training = _hashes(data, stats, train_splits)
-    others = _hashes(data, stats, [name for name in stats.splits if name not in train_splits])
+    training = _source_hashes(data, stats, train_splits)
+    other_splits = [name for name in stats.splits if name not in train_splits]
+    others = _source_hashes(data, stats, other_splits)
     if training is None or others is None:
         return None
     buffer = io.BytesIO()
@@ -69,7 +80,7 @@ def training_hashes(data: str, stats: Stats, train_splits: list[str]) -> bytes |
 
 
 def fold_held_out(model_dir: str) -> str | None:
-    """Returns the name of the fold that one model did not train on, if it had a `--fold`."""
+    """Returns the name of the fold that a model held out, or None if it had no `--fold`."""
     path = storage.join(model_dir, model_folder.METRICS)
     if not storage.stat(path):
         return None
@@ -87,45 +98,49 @@ def _read_hashes(path: str) -> np.ndarray:
         raise DataError(f"{path} is damaged.\nRun the same train command again.") from None
 
 
-def _seen_by_each(model_dirs: list[str], data: str, stats: Stats, split: str) -> np.ndarray:
-    """Returns a row for each model, which says for each record whether it trained on it."""
-    hashes = _hashes(data, stats, [split])
+def _seen_by_each_model(model_dirs: list[str], data: str, stats: Stats, split: str) -> np.ndarray:
+    """Returns a matrix, by model and record, of whether the model trained on the record."""
+    hashes = _source_hashes(data, stats, [split])
     could_be_training = split not in (VALIDATION, TEST) and splits.is_annotated(stats.splits[split])
     seen = np.zeros((len(model_dirs), stats.splits[split].count), bool)
-    for place, model_dir in enumerate(model_dirs):
+    for row, model_dir in enumerate(model_dirs):
         path = storage.join(model_dir, model_folder.TRAINED_ON)
         if hashes is not None and storage.stat(path):
-            seen[place] = np.isin(hashes, _read_hashes(path))
+            seen[row] = np.isin(hashes, _read_hashes(path))
         else:
-            seen[place] = could_be_training and split != fold_held_out(model_dir)
+            seen[row] = could_be_training and split != fold_held_out(model_dir)
     return seen
 
 
-def groups_of(
+def group_by_model(
     model_dir: str, members: list[str], data: str, stats: Stats, split: str
-) -> list[Group]:
-    """Divides a split by the model that answers. `members` are the folds of `--fold all`.
+) -> list[ImageGroup]:
+    """Divides the images of a split into groups, by the model that should predict for them.
 
-    An image of a fold goes to the model that held it out. Any other goes to `model_dir` as a whole.
+    `members` names the folds' models of a `--fold all` run, and is empty for a single model. An
+    image of a fold goes to the model that held it out. Any other image goes to `model_dir` as a
+    whole.
     """
     model_dirs = [storage.join(model_dir, name) for name in members] or [model_dir]
-    seen = _seen_by_each(model_dirs, data, stats, split)
+    seen = _seen_by_each_model(model_dirs, data, stats, split)
+    # For each record, the index of the first model that did not train on it.
     choices = seen.argmin(axis=0)
     choices[~seen.any(axis=0)] = _SEEN_BY_NONE
     choices[seen.all(axis=0)] = _SEEN_BY_ALL
     if split in members:
-        own = members.index(split)
-        choices[~seen[own]] = own
+        # A fold's own model is preferred, wherever it did not train on the image.
+        fold_index = members.index(split)
+        choices[~seen[fold_index]] = fold_index
 
-    chosen = np.unique(choices).tolist()
+    distinct_choices = np.unique(choices).tolist()
     all_ids = None
-    if len(chosen) > 1:
+    if len(distinct_choices) > 1:
         all_ids = StoredSet(data, [split], None, files.files_for(data)).column("id")
     groups = []
-    for choice in chosen:
+    for choice in distinct_choices:
         rows = np.flatnonzero(choices == choice)
         groups.append(
-            Group(
+            ImageGroup(
                 split=split,
                 image_count=len(rows),
                 ids=frozenset(all_ids[row] for row in rows) if all_ids else None,

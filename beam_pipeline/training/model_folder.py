@@ -1,4 +1,7 @@
-"""A model's folder, local or gs://. Reading its card imports no heavy library."""
+"""Reads and writes the files of a model's folder, which is local or in a bucket.
+
+Reading the model's card imports no heavy library.
+"""
 
 import json
 import os
@@ -24,12 +27,13 @@ SAMPLES = "samples.png"
 TRAINED_ON = "trained_on.npy"
 CHECKPOINTS = "checkpoints"
 TENSORBOARD = "tensorboard"
-# The card goes first when they are deleted, and last when they are written.
+# The files of a finished run. The card is the first to be deleted and the last to be written, so a
+# folder that has a card is complete.
 RESULTS = (CARD, MODEL, CLASSES, METRICS, CURVES, SAMPLES, TRAINED_ON)
 
 
 class ModelCard(BaseModel):
-    """`model.json`: all that predict and export need beside `model.keras`."""
+    """The content of `model.json`: all that `predict` and `export` need besides `model.keras`."""
 
     format_version: int = 1
     kind: Literal["classifier", "vae", "detector"]
@@ -37,7 +41,7 @@ class ModelCard(BaseModel):
     width: PositiveInt
     height: PositiveInt
     channels: int = 3
-    # How an image of another shape is brought to this one.
+    # How an image of another shape is brought to this width and height.
     fit: Literal["crop", "pad", "stretch"] = "crop"
     multi_label: bool = False
     label_offset: int = 0
@@ -45,33 +49,36 @@ class ModelCard(BaseModel):
     backbone: str | None = None
     # The options with which the converter prepared the training images.
     pictures: dict[str, Any] = {}
-    # What the model takes in place of images.
+    # The features that the model takes in place of images, if it was trained on a feature set.
     features: FeatureMap | None = None
-    # The folders of the folds' models, where this one has none of its own.
+    # After `--fold all`, the subfolders that hold the folds' models. This folder then has no model.
     members: list[Annotated[str, Field(pattern=r"^fold\d+$")]] = []
-    # Whatever else one kind of model needs.
+    # Settings that only one kind of model has, such as a detector's anchors.
     details: dict[str, Any] = {}
 
     @property
     def size(self) -> Size:
+        """Returns the size of the images that the model takes."""
         return Size(self.width, self.height)
 
     @property
-    def field(self) -> str:
-        """Of a batch, the one that the model takes."""
+    def input_field(self) -> str:
+        """Returns the name of the batch field that the model takes as its input."""
         return "features" if self.features else "image"
 
-    def reading(self) -> dict[str, Any]:
-        """The arguments of `load` that give images as the model takes them."""
+    def load_arguments(self) -> dict[str, Any]:
+        """Returns the arguments of `load` that give images as the model takes them."""
         if self.features:
             return {}
         return {"image_size": self.size, "channels": self.channels, "fit": self.fit}
 
 
 def read_card(folder: str) -> ModelCard:
+    """Reads a model's card, or raises `DataError` if it is missing or damaged."""
     path = storage.join(folder, CARD)
     if not storage.stat(path):
-        if {CHECKPOINTS, fold_name(0)} & set(storage.children(folder, limit=1000).folders):
+        subfolders = storage.children(folder, limit=1000).folders
+        if CHECKPOINTS in subfolders or fold_name(0) in subfolders:
             raise DataError(
                 f"{folder} has no {CARD}: its training has not finished.\n"
                 "Wait for it, or run the same train command again."
@@ -91,22 +98,31 @@ def read_card(folder: str) -> ModelCard:
 
 
 def write(folder: str, name: str, data: bytes) -> None:
+    """Writes a file in the model's folder, and replaces any file of that name."""
     storage.write(storage.join(folder, name), data, replace=True)
 
 
 def write_json(folder: str, name: str, value: Any) -> None:
+    """Writes a value as a JSON file in the model's folder, and replaces any file of that name."""
     write(folder, name, json.dumps(value, indent=1).encode() + b"\n")
 
 
 def class_lines(classes: list[str]) -> bytes:
-    """One line for each class, even for a name with a line break. The card has exact names."""
+    """Returns the content of a labels file, which has one line for each class.
+
+    A line break in a name becomes a space. The card has the exact names.
+    """
     return "".join(" ".join(name.splitlines()) + "\n" for name in classes).encode()
 
 
 def save_model(folder: str, model: Any, card: ModelCard) -> None:
-    """Saves it in float32, so that it runs and exports anywhere."""
+    """Saves the model and then its card.
+
+    The model is saved in float32, so that it runs and exports anywhere.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        saved, final = (os.path.join(scratch, f"{name}.keras") for name in ("saved", "final"))
+        saved = os.path.join(scratch, "saved.keras")
+        final = os.path.join(scratch, "final.keras")
         model.save(saved)
         _rewrite_policy(saved, final, "mixed_bfloat16", "float32")
         storage.copy(final, storage.join(folder, MODEL))
@@ -114,22 +130,27 @@ def save_model(folder: str, model: Any, card: ModelCard) -> None:
 
 
 def save_card(folder: str, card: ModelCard) -> None:
+    """Writes `classes.txt` if the model has classes, and then `model.json`."""
     if card.classes:
         write(folder, CLASSES, class_lines(card.classes))
     write_json(folder, CARD, card.model_dump(mode="json") | {"format_version": FORMAT_VERSION})
 
 
 def _rewrite_policy(source: str, target: str, old: str, new: str) -> None:
-    """Mixed precision keeps float32 weights, so only the layers' settings differ."""
-    with zipfile.ZipFile(source) as before, zipfile.ZipFile(target, "w") as after:
-        for name in before.namelist():
-            data = before.read(name)
+    """Copies a `.keras` file with its layers' dtype policy changed from `old` to `new`.
+
+    Mixed precision keeps float32 weights, so only the layers' settings need to change.
+    """
+    with zipfile.ZipFile(source) as original, zipfile.ZipFile(target, "w") as rewritten:
+        for name in original.namelist():
+            data = original.read(name)
             if name == "config.json":
                 data = data.replace(f'"{old}"'.encode(), f'"{new}"'.encode())
-            after.writestr(name, data)
+            rewritten.writestr(name, data)
 
 
 def check_one_answer(folder: str, card: ModelCard) -> None:
+    """Raises `UsageError` if the folder has a model for each fold and they cannot be averaged."""
     if card.members and card.kind != "classifier":
         raise UsageError(
             f"{folder} holds a {card.kind} for each fold, and only classifiers are averaged.\n"
@@ -138,12 +159,16 @@ def check_one_answer(folder: str, card: ModelCard) -> None:
 
 
 def load_model(folder: str, card: ModelCard) -> Any:
-    """In float32. Of several folds, one model that gives the mean of their probabilities."""
+    """Returns the folder's Keras model, in float32.
+
+    If the folder holds a model for each fold, the result is one model that gives the mean of their
+    probabilities.
+    """
     import keras
 
     if not card.members:
-        return _load(folder)
-    members = [_load(storage.join(folder, name)) for name in card.members]
+        return _load_single_model(folder)
+    members = [_load_single_model(storage.join(folder, name)) for name in card.members]
     for member, name in zip(members, card.members, strict=True):
         member.name = name
     inputs = keras.Input(members[0].input.shape[1:], dtype=members[0].input.dtype)
@@ -151,8 +176,8 @@ def load_model(folder: str, card: ModelCard) -> Any:
     return keras.Model(inputs, mean)
 
 
-def _load(folder: str) -> Any:
-    """In Keras's safe mode: a model file runs no code of its own."""
+def _load_single_model(folder: str) -> Any:
+    """Loads `model.keras` in Keras's safe mode, in which the file can run no code of its own."""
     import keras
 
     path = storage.join(folder, MODEL)

@@ -1,4 +1,7 @@
-"""A remote TPU cannot read this machine's disk. These checks come before it is connected to."""
+"""Makes sure that a remote TPU can read a run's files, before the run connects to it.
+
+A remote TPU cannot read this machine's disk.
+"""
 
 import logging
 import os
@@ -13,29 +16,35 @@ _log = logging.getLogger(__name__)
 _Options = TypeVar("_Options", bound=TrainOptions)
 
 
-def _is_remote(options: DeviceOptions) -> bool:
+def _uses_remote_tpu(options: DeviceOptions) -> bool:
     return options.tpu not in (None, "local")
 
 
 def check_reachable(options: DeviceOptions, data: str, model_dir: str | None = None) -> None:
-    if not _is_remote(options):
+    """Raises `UsageError` if the TPU is remote and the data or the model's folder is local."""
+    if not _uses_remote_tpu(options):
         return
-    fixes = {
+    paths_and_fixes = {
         "data": (data, f"Copy it (gcloud storage cp -r {data} gs://BUCKET/) and pass the copy"),
         "model_dir": (model_dir, "Pass a gs:// folder"),
     }
-    problems = [
-        f"The TPU {options.tpu!r} cannot reach --{flag} {path}, which is on this machine.\n{fix}."
-        for flag, (path, fix) in fixes.items()
-        if path and not storage.is_remote(path)
-    ]
+    problems = []
+    for flag, (path, fix) in paths_and_fixes.items():
+        if path and not storage.is_remote(path):
+            problems.append(
+                f"The TPU {options.tpu!r} cannot reach --{flag} {path}, which is on this machine."
+                f"\n{fix}."
+            )
     if problems:
         raise UsageError("\n".join([*problems, "If this machine is the TPU VM, use --tpu local."]))
 
 
 def with_reachable_weights(options: _Options) -> _Options:
-    """The options, with local weights replaced by a copy in the model folder's bucket."""
-    if not _is_remote(options) or not isinstance(options, BackboneOptions):
+    """Copies local weights into the model's folder if the TPU is remote.
+
+    Returns the options, with the path of the copy in place of each local path.
+    """
+    if not _uses_remote_tpu(options) or not isinstance(options, BackboneOptions):
         return options
     paths = {}
     if options.backbone and weights.is_path(options.backbone):
@@ -44,7 +53,7 @@ def with_reachable_weights(options: _Options) -> _Options:
         paths["weights"] = options.weights
     for flag, path in paths.items():
         if storage.is_remote(path):
-            weights.files_at(path)
+            weights.list_files(path)  # This raises an error if there are none.
         else:
             folder = storage.join(options.model_dir, "pretrained")
             paths[flag] = weights.copy_into(os.path.abspath(os.path.expanduser(path)), folder)

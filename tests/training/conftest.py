@@ -22,7 +22,7 @@ def _compile_each_program_once(shared_folder):
 
 @pytest.fixture(scope="module", autouse=True)
 def _seed_hand_made_networks():
-    """Or their weights would depend on the files that this worker ran before."""
+    """Seeds Keras, or the weights would depend on the files that this worker ran before."""
     import keras
 
     keras.utils.set_random_seed(0)
@@ -30,7 +30,7 @@ def _seed_hand_made_networks():
 
 @pytest.fixture
 def optimised():
-    """For the few networks that take longer to run than to compile."""
+    """Optimizes the compiled code, for the few networks that run longer than they compile."""
     import jax
 
     jax.config.update("jax_disable_most_optimizations", False)

@@ -25,7 +25,7 @@ WITH_A_STAND_IN_TPU = """
 import json, sys
 import tensorflow as tf
 from beam_pipeline.cli import main
-from beam_pipeline.training.devices.on_tensorflow import _mirrored
+from beam_pipeline.training.devices.on_tensorflow import _mirrored_strategy
 
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
@@ -37,7 +37,7 @@ def resolver(name):
 class Strategy(tf.distribute.MirroredStrategy):
     pass
 
-Strategy.__new__ = lambda *_: _mirrored("/device:CPU:0", "/device:CPU:1")
+Strategy.__new__ = lambda *_: _mirrored_strategy("/device:CPU:0", "/device:CPU:1")
 tf.distribute.cluster_resolver.TPUClusterResolver = resolver
 tf.config.experimental_connect_to_cluster = tf.tpu.experimental.initialize_tpu_system = id
 tf.distribute.TPUStrategy = Strategy
@@ -62,7 +62,7 @@ def predict(data, folder, *more):
 
 
 def check_classifier(data, folder, tolerance=1e-4):
-    """Its scores must be those of the saved model, run here without batches or padding."""
+    """The run's scores must be those of the saved model, run here without batches or padding."""
     metrics = json.loads((folder / "metrics.json").read_text())
     images = np.array([read.pixels(each) for each in read.read_records(data, "validation")])
     given = keras.saving.load_model(folder / "model.keras").predict_on_batch(images)

@@ -128,11 +128,11 @@ def test_the_detector_gives_what_keras_gives(exports, detections, suffix, run):
     found = run(exports / f"detector{suffix}", images)
     assert found["boxes"].shape == (11, 5, 4)
     assert found["count"].tolist() == [len(kept) for kept in expected]
-    for place, kept in enumerate(expected):
+    for index, kept in enumerate(expected):
         boxes, scores, classes = zip(*kept, *[([0] * 4, 0, -1)] * (5 - len(kept)), strict=True)
-        np.testing.assert_allclose(found["boxes"][place], boxes, atol=1e-4)
-        np.testing.assert_allclose(found["scores"][place], scores, atol=1e-4)
-        assert found["classes"][place].tolist() == list(classes)
+        np.testing.assert_allclose(found["boxes"][index], boxes, atol=1e-4)
+        np.testing.assert_allclose(found["scores"][index], scores, atol=1e-4)
+        assert found["classes"][index].tolist() == list(classes)
 
 
 @pytest.fixture(scope="module")
@@ -267,4 +267,4 @@ def test_mobilenet_v3_in_integers_draws_a_warning(cli, classifier, tmp_path):
     card = json.loads((classifier / "model/model.json").read_text())
     write(tmp_path / "model.json", json.dumps(card | {"backbone": "MobileNetV3Small"}).encode())
     flags = ["--output", tmp_path / "a.tflite", "--quantize=full_int8", "--data", tmp_path]
-    assert "loses much in full_int8" in cli("export", "--model_dir", tmp_path, *flags).stderr
+    assert "--quantize int8" in cli("export", "--model_dir", tmp_path, *flags).stderr

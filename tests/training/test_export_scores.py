@@ -25,7 +25,7 @@ CARD = ModelCard(kind="classifier", classes=["blue", "red"], width=16, height=16
 
 
 @pytest.mark.parametrize(
-    ("of_keras", "of_export", "count", "is_large"),
+    ("keras_score", "export_score", "count", "is_large"),
     [
         (0.823, 0.567, 87, True),
         (0.823, 0.815, 87, False),
@@ -37,8 +37,8 @@ CARD = ModelCard(kind="classifier", classes=["blue", "red"], width=16, height=16
         (0.5, 0.9, 100, False),
     ],
 )
-def test_which_falls_are_large(of_keras, of_export, count, is_large):
-    assert Comparison("test", count, "ap50", of_keras, of_export).is_large_fall() == is_large
+def test_which_drops_are_large(keras_score, export_score, count, is_large):
+    assert Comparison("test", count, "ap50", keras_score, export_score).is_large_drop() == is_large
 
 
 def draw_flags(folder):
@@ -61,7 +61,7 @@ def test_mediapipe_sees_the_whole_image_and_no_padding(tmp_path, fit):
     example = {name: values[0] for name, values in batch.items()}
     frames = StretchedFrames(data, files.read_stats(data), "train", CARD)
 
-    frame = frames.of(example)
+    frame = frames.stretch(example)
 
     source = Image.open(tmp_path / "in" / example["id"].decode())
     assert np.abs(frame["image"] - np.asarray(source.resize((16, 16)), float)).mean() < 10
@@ -69,7 +69,7 @@ def test_mediapipe_sees_the_whole_image_and_no_padding(tmp_path, fit):
     if fit == "crop":
         shutil.rmtree(tmp_path / "in")
         with pytest.raises(MissingFrameError, match=example["id"].decode()):
-            frames.of(example)
+            frames.stretch(example)
 
 
 def save_linear_model(folder, first, second):

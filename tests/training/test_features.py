@@ -47,7 +47,7 @@ def stored(record, shape, dtype):
 def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("features")
     photos = draw_folders(root / "photos", {"train/a": 20, "train/b": 17, "val/a": 2, "val/b": 1})
-    write(photos / "train/a/broken.jpg", b"not a picture")
+    write(photos / "train/a/broken.jpg", b"not an image")
     return convert(photos, root / "data", "--image_size 32x24 --num_shards 3 --image_format png")
 
 
@@ -103,7 +103,7 @@ def test_the_result_is_a_data_set_for_every_reader(features, cli, kernel, data, 
     assert [row["id"] for row in read_list(out, "rejected")] == ["train/a/broken.jpg"]
     rows = read_manifest(out)
     assert rows.keys() == read_manifest(data).keys()
-    assert {place["shard"] for row in rows.values() for place in row["records"]} == {
+    assert {record["shard"] for row in rows.values() for record in row["records"]} == {
         shard["path"] for shard in stats["shards"]
     }
     assert cli("verify", out, "--decode").returncode == 0

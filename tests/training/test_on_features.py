@@ -34,7 +34,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_a_classifier_learns_from_them_and_takes_nothing_else(cli, folder):
+def test_a_classifier_learns_from_features_and_takes_nothing_else(cli, folder):
     paths = ["--model_dir", folder / "model", "--cpu_devices", 1, "--data"]
     train = ["train", "classifier", *paths, folder / "features", "--epochs", 2]
     assert "--backbone is for images" in cli(*train, "--backbone", "EfficientNetB0").stderr

@@ -27,7 +27,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def backbone(tmp_path_factory):
-    """It has one feature for each colour. Its dropout's random state belongs in a checkpoint."""
+    """A backbone with a feature for each colour, and dropout whose state must be checkpointed."""
     path = tmp_path_factory.mktemp("backbone") / "tiny.keras"
     layers = [keras.layers.Conv2D(3, 1), keras.layers.Dropout(0.3), keras.layers.ReLU()]
     model = keras.Sequential([keras.Input((16, 16, 3)), *layers])
@@ -122,9 +122,9 @@ def test_sigterm_during_compilation_ends_the_run_with_a_checkpoint(train, tmp_pa
 JOINS_AND_GETS_SIGTERM = """
 import os, signal
 from beam_pipeline.config.training import DeviceOptions
-from beam_pipeline.training.devices.on_jax import find
+from beam_pipeline.training.devices.on_jax import find_devices
 
-find(DeviceOptions(multi_host=True))
+find_devices(DeviceOptions(multi_host=True))
 os.kill(os.getpid(), signal.SIGTERM)
 """
 

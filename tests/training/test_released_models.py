@@ -39,7 +39,7 @@ def losses():
     return json.loads(Path("model/metrics.json").read_text())["history"]["loss"]
 
 
-def test_it_gives_the_same_answers(classifier, cli):
+def test_a_released_model_gives_the_same_answers(classifier, cli):
     cli("predict", *PATHS, "--split", "train", "--scores", "--output", "now.csv")
 
     (labels, scores), (old_labels, old_scores) = answers("now.csv"), answers("predictions.csv")
@@ -47,7 +47,7 @@ def test_it_gives_the_same_answers(classifier, cli):
     assert scores == pytest.approx(old_scores, abs=1e-5)
 
 
-def test_its_training_carries_on(classifier, cli):
+def test_a_released_run_resumes(classifier, cli):
     before = losses()
     backbone = ["--backbone", "backbone.keras", "--pixel_range", "0..1", "--fine_tune"]
 

@@ -1,1 +1,1 @@
-"""The reader: a data set as a tf.data pipeline. Of the frameworks, only TensorFlow."""
+"""Reads a data set as a tf.data pipeline, with TensorFlow and no other framework."""

@@ -1,4 +1,7 @@
-"""Which library opens a folder. TensorFlow may know schemes and credentials that ours does not."""
+"""Chooses whether `storage` or TensorFlow opens a data set's files.
+
+TensorFlow may know schemes and have credentials that `storage` does not.
+"""
 
 import contextlib
 import os
@@ -16,46 +19,62 @@ from beam_pipeline.storage.base import Entry
 
 
 class TensorFlowFiles:
+    """A stand-in for `storage` that reads files through `tf.io.gfile`."""
+
     def stat(self, path: str) -> Entry | None:
-        with contextlib.suppress(NotFoundError), _explained(path):
+        """Returns the file's path and size, or None if it does not exist."""
+        with contextlib.suppress(NotFoundError), _translating_errors(path):
             return Entry(path, tf.io.gfile.stat(path).length, "")
         return None
 
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        with _explained(path), tf.io.gfile.GFile(path, "rb") as file:
+        """Returns the file's bytes from `start` up to `end`, or to the end of the file."""
+        with _translating_errors(path), tf.io.gfile.GFile(path, "rb") as file:
             file.seek(start)
             return file.read(-1 if end is None else end - start)
 
 
 @contextlib.contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _translating_errors(path: str) -> Iterator[None]:
     try:
         yield
     except tf.errors.OpError as error:
-        kind = NotFoundError if isinstance(error, tf.errors.NotFoundError) else StorageError
         fix = "Check the path and this machine's credentials."
-        raise kind(f"Cannot read {path}: {error.message}\n{fix}") from None
+        message = f"Cannot read {path}: {error.message}\n{fix}"
+        if isinstance(error, tf.errors.NotFoundError):
+            raise NotFoundError(message) from None
+        raise StorageError(message) from None
 
 
-def tensorflow_opens(path: str) -> bool:
-    """TensorFlow's bucket client would pass an emulator by, and names no project to bill."""
-    is_special = os.getenv("STORAGE_EMULATOR_HOST") or credentials.billing_project()
-    is_known = path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
-    return not storage.is_address(path) or (is_known and not is_special)
+def tensorflow_can_open(path: str) -> bool:
+    """Returns whether TensorFlow's own file system can be used for a path.
+
+    TensorFlow's bucket client ignores an emulator and cannot name a project to bill, so it is not
+    used for a bucket if either is set.
+    """
+    needs_own_client = os.getenv("STORAGE_EMULATOR_HOST") or credentials.billing_project()
+    knows_scheme = path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
+    return not storage.is_address(path) or (knows_scheme and not needs_own_client)
 
 
 def files_for(folder: str) -> Any:
+    """Returns the object that reads a folder's files: `storage` or a `TensorFlowFiles`.
+
+    TensorFlow is chosen for a scheme that `storage` does not know, and for a bucket that `storage`
+    fails to read.
+    """
     if not storage.is_address(folder):
         return TensorFlowFiles() if "://" in folder else storage
     try:
         storage.stat(storage.join(folder, layout.STATS))
     except StorageError:
-        # As in a Kaggle notebook, where only TensorFlow was given the credentials.
-        if tensorflow_opens(folder):
+        # TensorFlow may be the only one that has the credentials, as in a Kaggle notebook.
+        if tensorflow_can_open(folder):
             return TensorFlowFiles()
         raise
     return storage
 
 
 def read_stats(folder: str) -> Stats:
+    """Reads a data set's `stats.json` with whichever library can open the folder."""
     return published.read_stats(folder, files_for(folder))

@@ -1,4 +1,4 @@
-"""Photos as they are, prepared as the converter would, in the batches of an evaluation."""
+"""Reads loose image files for `predict`, and prepares them as the converter would."""
 
 import logging
 import posixpath
@@ -21,75 +21,94 @@ from beam_pipeline.training.model_folder import ModelCard
 
 _log = logging.getLogger(__name__)
 
-_USUAL: dict[str, Any] = {"interpolation": "lanczos", "background": (255, 255, 255)}
-_USUAL |= {"color": "ignore", "max_pixels": 250_000_000, "bands": ()}
-_NAMES_SHOWN = 3
+# The converter's options, for those that a model's card does not give.
+_DEFAULT_OPTIONS: dict[str, Any] = {
+    "interpolation": "lanczos",
+    "background": (255, 255, 255),
+    "color": "ignore",
+    "max_pixels": 250_000_000,
+    "bands": (),
+}
+_MAX_NAMES_SHOWN = 3
 
 
 class ImageFiles:
-    """A photo that cannot be read draws a warning, and its row is not `valid`."""
+    """An image file or a folder of images, read as the padded batches of an evaluation.
+
+    An image that cannot be decoded causes a warning, and its row is not `valid`.
+    """
 
     def __init__(self, path: str, card: ModelCard, batch_size: int, host: int, hosts: int) -> None:
-        self._card, self._batch_size, self._host, self._hosts = card, batch_size, host, hosts
-        self._folder, self._names = _listed(path)
+        self._card = card
+        self._batch_size = batch_size
+        self._host = host
+        self._hosts = hosts
+        self._folder, self._names = _list_images(path)
         self.count = len(self._names)
-        chosen: dict[str, Any] = (
-            _USUAL | card.pictures | {"image_size": (card.size,), "channels": card.channels}
-        )
-        chosen["background"] = tuple(chosen["background"])
-        chosen["bands"] = tuple(chosen["bands"])
-        # The others describe records.
-        self._options = EncodeOptions._make(map(chosen.get, EncodeOptions._fields))
+        options = _DEFAULT_OPTIONS | card.pictures
+        options["image_size"] = (card.size,)
+        options["channels"] = card.channels
+        options["background"] = tuple(options["background"])
+        options["bands"] = tuple(options["bands"])
+        # The remaining options are left as None, because they only describe how records are stored.
+        self._options = EncodeOptions._make(map(options.get, EncodeOptions._fields))
 
     def as_numpy_iterator(self) -> Iterator[dict[str, np.ndarray]]:
-        rows = self.count + -self.count % (self._batch_size * self._hosts)
-        examples = storage.parallel_map(self._example, range(self._host, rows, self._hosts))
+        """Returns this host's batches, padded so that all hosts have the same number."""
+        padding = -self.count % (self._batch_size * self._hosts)
+        indices = range(self._host, self.count + padding, self._hosts)
+        examples = storage.parallel_map(self._read_example, indices)
         return batches.batched(examples, self._batch_size)
 
-    def _fitted(self, data: bytes) -> tuple[Geometry, np.ndarray]:
-        size, fit, interpolation = self._card.size, self._card.fit, self._options.interpolation
+    def _decode_and_resize(self, data: bytes) -> tuple[Geometry, np.ndarray]:
+        size = self._card.size
+        fit = self._card.fit
         with budget.MemoryReservation(self._options.max_pixels) as reservation:
-            picture = decode.decode(data, self._options, fit, reservation.set)
-            _check_is_shown_right(picture.notices)
-            where = fit_geometry(picture.upright_size, size, fit)
+            decoded = decode.decode(data, self._options, fit, reservation.set)
+            _check_needs_no_flag(decoded.notices)
+            geometry = fit_geometry(decoded.upright_size, size, fit)
             pixels = resize.transform(
-                picture.pixels,
-                where,
-                interpolation,
-                orientation=picture.orientation,
-                shrink=picture.shrink,
+                decoded.pixels,
+                geometry,
+                self._options.interpolation,
+                orientation=decoded.orientation,
+                shrink=decoded.shrink,
                 has_alpha=self._options.has_alpha,
             )
-            return where, pixels
+            return geometry, pixels
 
-    def _example(self, number: int) -> Example:
+    def _read_example(self, index: int) -> Example:
+        """Returns the example of one file, or a blank one for padding or a rejected image."""
         card = self._card
-        where = fit_geometry(card.size, card.size, card.fit)
-        name, pixels = "", np.zeros((card.height, card.width, card.channels), np.uint8)
-        if number < self.count:
-            path = storage.join(self._folder, self._names[number])
+        geometry = fit_geometry(card.size, card.size, card.fit)
+        name = ""
+        pixels = np.zeros((card.height, card.width, card.channels), np.uint8)
+        if index < self.count:
+            path = storage.join(self._folder, self._names[index])
             try:
-                where, pixels = self._fitted(storage.read(path))
-                name = image_id(self._names[number])
+                geometry, pixels = self._decode_and_resize(storage.read(path))
+                name = image_id(self._names[index])
             except RejectedError as error:
                 _log.warning("%s has no answer: %s.", path, error.detail)
         return {
             "image": pixels,
             "id": name.encode(),
             "valid": bool(name),
-            "source_id": number + 1,
-            "source_size": where.source,
-            "scale": where.scale,
-            "offset": where.offset,
+            "source_id": index + 1,
+            "source_size": geometry.source,
+            "scale": geometry.scale,
+            "offset": geometry.offset,
         }
 
 
-def _check_is_shown_right(notices: list[str]) -> None:
+def _check_needs_no_flag(notices: list[str]) -> None:
     """Rejects an image that the converter would not have stored without a flag."""
     if raster.OUTSIDE in notices:
-        cause, flag = "its values lie outside its type's usual range", "--value_range"
+        cause = "its values lie outside its type's usual range"
+        flag = "--value_range"
     elif any(name.startswith(raster.BANDS) for name in notices):
-        cause, flag = "its bands are not grey or RGB", "--bands"
+        cause = "its bands are not grey or RGB"
+        flag = "--bands"
     else:
         return
     raise RejectedError(
@@ -99,28 +118,39 @@ def _check_is_shown_right(notices: list[str]) -> None:
     )
 
 
-def _listed(path: str) -> tuple[str, list[str]]:
+def _list_images(path: str) -> tuple[str, list[str]]:
+    """Returns the folder of the images at `path`, and their names within that folder."""
     if storage.stat(path):
         return posixpath.dirname(path) or ".", [posixpath.basename(path)]
-    names = [e.name for e in storage.walk(path) if e.name[-1:].strip("/") and not is_hidden(e.name)]
+    names = []
+    for entry in storage.walk(path):
+        is_file = entry.name and not entry.name.endswith("/")
+        if is_file and not is_hidden(entry.name):
+            names.append(entry.name)
     if "stats.json" in names:
         raise DataError(f"{path} is a data set.\nPass it as --data, not as --input.")
-    photos, others = list[str](), list[str]()
+
+    images = []
+    other_files = []
     for name in names:
-        head = None if image_formats.has_image_name(name) else _head(storage.join(path, name))
-        (photos if head is None or image_formats.format_of(head) else others).append(name)
-    if not photos:
+        if image_formats.has_image_name(name) or _has_image_content(storage.join(path, name)):
+            images.append(name)
+        else:
+            other_files.append(name)
+    if not images:
         raise DataError(
-            f"There are no photos at {path}.\n"
+            f"There are no images at {path}.\n"
             "Give --input an image or a folder of them. Convert archives and records first."
         )
-    if others:
-        shown = ", ".join(others[:_NAMES_SHOWN])
+    if other_files:
         _log.info(
-            "Files that are no images, and get no answer: %d, such as %s.", len(others), shown
+            "Files that are not images get no prediction. There are %d, such as %s.",
+            len(other_files),
+            ", ".join(other_files[:_MAX_NAMES_SHOWN]),
         )
-    return path, photos
+    return path, images
 
 
-def _head(path: str) -> bytes:
-    return storage.read(path, 0, image_formats.HEAD_BYTES)
+def _has_image_content(path: str) -> bool:
+    head = storage.read(path, 0, image_formats.HEAD_BYTES)
+    return bool(image_formats.format_of(head))

@@ -1,11 +1,13 @@
-"""Records through TensorFlow's operations alone, for workers that cannot call this process.
+"""Reads records with TensorFlow's operations alone, for workers that cannot call this process.
 
 TensorFlow's bucket client reads tens of megabytes for any range, so it cannot follow
-`reading.order`. Here a host goes through its own shards from end to end, with a shuffle buffer.
+`reading.order`. Instead, each host reads its own shards from start to end, through a shuffle
+buffer.
 """
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -18,95 +20,128 @@ from beam_pipeline.reading.stored import StoredSet
 from beam_pipeline.training.data import tensors
 
 # Shards are already in a random order, so a modest buffer is enough to vary the batches.
-_SHUFFLE_RECORDS, _SHUFFLE_BYTES = 10_000, 256 * 2**20
+_MAX_SHUFFLE_RECORDS = 10_000
+_MAX_SHUFFLE_BYTES = 256 * 2**20
 _SHARDS_AT_ONCE = 8
-_READ_BUFFER = 4 * 2**20
-# Between two checks of `stats.json`, which should cost little beside the records.
-_FEWEST_BYTES, _MOST_BYTES, _BYTES_PER_BYTE = 2**20, 32 * 2**20, 100
+_READ_BUFFER_BYTES = 4 * 2**20
+# The reader keeps checking that `stats.json` has not changed. So that this costs little, it reads a
+# multiple of that file's size in records between two checks, within these limits.
+_RECORD_BYTES_PER_STATS_BYTE = 100
+_MIN_BYTES_BETWEEN_CHECKS = 2**20
+_MAX_BYTES_BETWEEN_CHECKS = 32 * 2**20
+
+
+class _ShardSlice(NamedTuple):
+    """Consecutive records of one shard: `take` records, after the first `skip`."""
+
+    path: str
+    skip: int
+    take: int
 
 
 def rows(feed: Feed) -> tf.data.Dataset:
-    """Each is a record, the place of its set, and its random numbers."""
+    """Returns a tf.data pipeline of (record, index of its data set, its random numbers)."""
     [stored] = feed.source.sets
-    pieces, read = _share(stored, feed.host, feed.hosts), functools.partial(_records, stored)
-    columns = zip(
-        zip(*pieces, strict=True) if pieces else [()] * 3, ("string", "int64", "int64"), strict=True
-    )
-    shards = tf.data.Dataset.from_tensor_slices(tuple(tf.constant(*each) for each in columns))
+    slices = _host_slices(stored, feed.host, feed.hosts)
+    paths = tf.constant([shard.path for shard in slices], tf.string)
+    skips = tf.constant([shard.skip for shard in slices], tf.int64)
+    takes = tf.constant([shard.take for shard in slices], tf.int64)
+    shards = tf.data.Dataset.from_tensor_slices((paths, skips, takes))
+    read = functools.partial(_read_slice, stored)
     if feed.training:
-        most = min(_SHUFFLE_RECORDS, _SHUFFLE_BYTES // feed.source.record_bytes + 1)
-        records = _shuffled(shards, read, min(most, sum(take for *_, take in pieces)), feed.seed)
+        buffer_size = min(
+            _MAX_SHUFFLE_RECORDS,
+            _MAX_SHUFFLE_BYTES // feed.source.record_bytes + 1,
+            sum(shard.take for shard in slices),
+        )
+        records = _shuffle_and_repeat(shards, read, buffer_size, feed.seed)
     else:
         records = shards.flat_map(read)
     if feed.labelled_only:
-        make = FieldMaker(tensors.Tensors(), stored.stats, feed.source.vocabulary, ["label"])
-        records = records.filter(lambda each: make(tensors.parse(each, make.keys))["label"] >= 0)
+        make_fields = FieldMaker(tensors.Tensors(), stored.stats, feed.source.vocabulary, ["label"])
+
+        def has_label(record: tf.Tensor) -> tf.Tensor:
+            return make_fields(tensors.parse(record, make_fields.keys))["label"] >= 0
+
+        records = records.filter(has_label)
     seed = tf.constant(feed.seed * feed.hosts + feed.host, tf.int64)
 
-    def row(number: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        return (
-            record,
-            tf.constant(0),
-            tf.random.stateless_uniform([DRAWS], tf.stack([seed, number])),
-        )
+    def to_row(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        set_index = tf.constant(0)
+        draws = tf.random.stateless_uniform([DRAWS], tf.stack([seed, position]))
+        return record, set_index, draws
 
-    return records.enumerate().map(row)
+    return records.enumerate().map(to_row)
 
 
-def _share(stored: StoredSet, host: int, hosts: int) -> list[tuple[str, int, int]]:
-    """A host's run of the records: each shard's path, and how many to skip and to take."""
-    start, end = stored.count * host // hosts, stored.count * (host + 1) // hosts
-    pieces, first = [], 0
+def _host_slices(stored: StoredSet, host: int, hosts: int) -> list[_ShardSlice]:
+    """Returns the slices of shards that make up one host's consecutive part of the records."""
+    host_start = stored.count * host // hosts
+    host_end = stored.count * (host + 1) // hosts
+    slices = []
+    shard_start = 0
     for shard in stored.shards:
-        low, high = max(start, first), min(end, first + shard.count)
-        if low < high:
-            pieces.append((stored.path(shard), low - first, high - low))
-        first += shard.count
-    return pieces
+        start = max(host_start, shard_start)
+        end = min(host_end, shard_start + shard.count)
+        if start < end:
+            slices.append(
+                _ShardSlice(stored.path(shard), skip=start - shard_start, take=end - start)
+            )
+        shard_start += shard.count
+    return slices
 
 
-def _records(
+def _read_slice(
     stored: StoredSet, path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor
 ) -> tf.data.Dataset:
-    records = tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER).skip(skip).take(take)
-    between = min(_MOST_BYTES, max(_FEWEST_BYTES, _BYTES_PER_BYTE * len(stored.stats_file)))
-    # A shard that is gone must not be opened: that error would not give the cause.
-    first = tf.data.Dataset.from_tensors(tf.constant([], tf.string))
-    runs = first.concatenate(records.batch(1 + between * stored.count // stored.bytes))
-    checked = runs.map(functools.partial(_if_unchanged, stored)).unbatch()
+    """Returns the records of a `_ShardSlice`, with checks that the data set was not replaced."""
+    records = tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES).skip(skip).take(take)
+    bytes_per_check = _RECORD_BYTES_PER_STATS_BYTE * len(stored.stats_file)
+    bytes_per_check = max(_MIN_BYTES_BETWEEN_CHECKS, bytes_per_check)
+    bytes_per_check = min(_MAX_BYTES_BETWEEN_CHECKS, bytes_per_check)
+    records_per_check = 1 + bytes_per_check * stored.count // stored.bytes
+    # An empty chunk comes first, so that one check runs before the shard is opened. If the data set
+    # was replaced and the shard is gone, the error from opening it would not give that cause.
+    empty_chunk = tf.data.Dataset.from_tensors(tf.constant([], tf.string))
+    chunks = empty_chunk.concatenate(records.batch(records_per_check))
+    checked = chunks.map(functools.partial(_assert_unchanged, stored)).unbatch()
     return checked.apply(tf.data.experimental.assert_cardinality(take))
 
 
-def _if_unchanged(stored: StoredSet, records: tf.Tensor) -> tf.Tensor:
-    """`StoredSet.check_unchanged`"""
+def _assert_unchanged(stored: StoredSet, records: tf.Tensor) -> tf.Tensor:
+    """Passes the records on, but fails if `stats.json` has changed since it was first read.
+
+    This is `StoredSet.check_unchanged` in TensorFlow's operations.
+    """
     path = tf.data.Dataset.from_tensors(storage.join(stored.folder, layout.STATS))
-    now = path.map(tf.io.read_file).ignore_errors()
-    is_same = now.reduce(False, lambda _, content: tf.equal(content, stored.stats_file))
+    current_stats = path.map(tf.io.read_file).ignore_errors()
+    is_same = current_stats.reduce(False, lambda _, content: tf.equal(content, stored.stats_file))
     message = published.replaced(stored.folder).message
     with tf.control_dependencies([tf.debugging.Assert(is_same, [message])]):
         return tf.identity(records)
 
 
-def _shuffled(
-    shards: tf.data.Dataset, read: Callable[..., tf.data.Dataset], buffer: int, seed: int
+def _shuffle_and_repeat(
+    shards: tf.data.Dataset, read: Callable[..., tf.data.Dataset], buffer_size: int, seed: int
 ) -> tf.data.Dataset:
-    def one_pass(draw: tf.Tensor) -> tf.data.Dataset:
-        records = _shuffle(shards, count, draw).interleave(
+    shard_count = shards.cardinality()
+
+    def one_epoch(epoch_seed: tf.Tensor) -> tf.data.Dataset:
+        records = _shuffle(shards, shard_count, epoch_seed).interleave(
             read, cycle_length=_SHARDS_AT_ONCE, num_parallel_calls=tf.data.AUTOTUNE
         )
-        return _shuffle(records, buffer, draw)
+        return _shuffle(records, buffer_size, epoch_seed)
 
-    count = shards.cardinality()
     # With `repeat`, a new iterator's order would depend on how far the last one had read ahead.
-    return tf.data.Dataset.random(seed, rerandomize_each_iteration=True).flat_map(one_pass)
+    return tf.data.Dataset.random(seed, rerandomize_each_iteration=True).flat_map(one_epoch)
 
 
-def _shuffle(dataset: tf.data.Dataset, buffer: int, seed: tf.Tensor) -> tf.data.Dataset:
-    """`Dataset.shuffle` takes no tensor for a seed."""
+def _shuffle(dataset: tf.data.Dataset, buffer_size: int, seed: tf.Tensor) -> tf.data.Dataset:
+    """Shuffles like `Dataset.shuffle`, which does not accept a tensor as its seed."""
     specs = tf.nest.flatten(dataset.element_spec)
     shuffled = tf.raw_ops.ShuffleDataset(
         input_dataset=tf.data.experimental.to_variant(dataset),
-        buffer_size=buffer,
+        buffer_size=buffer_size,
         seed=seed,
         seed2=1,
         output_types=[spec.dtype for spec in specs],

@@ -1,7 +1,8 @@
-"""`load`: the records of `reading.feed`, decoded on TensorFlow's threads."""
+"""Implements `load`, which decodes the records of `reading.feed` on TensorFlow's threads."""
 
 import functools
 import logging
+import math
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -20,7 +21,7 @@ from beam_pipeline.training.data import in_graph as graph_reader
 _log = logging.getLogger(__name__)
 
 # Without a manifest, finding the records means downloading them.
-_MOST_BYTES_TO_SCAN = 2 * 10**9
+_MAX_BYTES_TO_SCAN = 2 * 10**9
 _BATCHES_AHEAD = 4
 
 
@@ -45,11 +46,16 @@ def load(
     transform: Callable[[Example], Example] | None = None,
     in_graph: bool | None = None,
 ) -> tf.data.Dataset:
-    """What `beam_pipeline.training.load` calls, and describes."""
+    """Builds the tf.data pipeline.
+
+    `beam_pipeline.training.load` documents the arguments.
+    """
     source = RecordSource(folder, split, image_size, files.files_for)
-    training = not source.is_held_out if training is None else training
+    if training is None:
+        training = not source.is_held_out
     if as_supervised:
-        fields = ["features" if source.sets[0].stats.feature_map else "image", "label"]
+        input_field = "features" if source.sets[0].stats.feature_map else "image"
+        fields = [input_field, "label"]
     preparation = Preparation(source, source.choose_fields(fields), channels, fit, augment)
     preparation.check_one_shape()
     if pad is None:
@@ -57,130 +63,180 @@ def load(
         # need it, to take the same number of steps. A dict's padding is marked by `valid`.
         pad = hosts > 1 or not as_supervised
     is_padded = pad and not training
-    counting = seed, host, hosts, start_step or 0, balance, as_supervised and not is_padded
-    feed = Feed(source, batch_size, training, *counting)
-    if _stays_in_graph(feed, in_graph, start_step):
+    feed = Feed(
+        source=source,
+        batch_size=batch_size,
+        training=training,
+        seed=seed,
+        host=host,
+        hosts=hosts,
+        start_step=start_step or 0,
+        balance=balance,
+        labelled_only=as_supervised and not is_padded,
+    )
+    if _should_read_in_graph(feed, in_graph, start_step):
         rows = graph_reader.rows(feed)
     else:
         rows = from_python.rows(feed, is_repeatable=start_step is not None or not training)
 
-    prepare = _for_any_set(preparation.for_each_set(tensors.parse, tensors.TensorDecoder))
+    prepare = _prepare_by_set(preparation.for_each_set(tensors.parse, tensors.TensorDecoder))
     examples = rows.map(prepare, num_parallel_calls=tf.data.AUTOTUNE)
     if transform:
         examples = examples.map(transform, num_parallel_calls=tf.data.AUTOTUNE)
     if is_padded:
-        examples = _filled(examples, feed)
+        examples = _append_padding(examples, feed)
     batches = examples.batch(batch_size, drop_remainder=training or is_padded)
     if as_supervised:
-        _warn_of_rows_that_count(feed, is_padded)
-        batches = batches.map(functools.partial(_supervised, preparation.names[0]))
-    length = -(-(len(feed.share) + feed.padding * is_padded) // batch_size)
-    cardinality = tf.data.INFINITE_CARDINALITY if training else length
+        if is_padded:
+            _warn_of_zero_weights(feed)
+        batches = batches.map(functools.partial(_to_supervised, preparation.names[0]))
+
+    row_count = len(feed.share)
+    if is_padded:
+        row_count += feed.padding
+    batch_count = math.ceil(row_count / batch_size)
+    cardinality = tf.data.INFINITE_CARDINALITY if training else batch_count
     batches = batches.apply(tf.data.experimental.assert_cardinality(cardinality))
-    dataset = batches.prefetch(_BATCHES_AHEAD).with_options(_options())
-    dataset.steps_per_epoch, dataset.count = feed.steps if training or pad else length, feed.count
-    dataset.classes, dataset.class_weights = source.vocabulary.classes, source.class_weights()
+    dataset = batches.prefetch(_BATCHES_AHEAD).with_options(_pipeline_options())
+    dataset.steps_per_epoch = feed.steps if training or pad else batch_count
+    dataset.count = feed.count
+    dataset.classes = source.vocabulary.classes
+    dataset.class_weights = source.class_weights()
     return dataset
 
 
-def _stays_in_graph(feed: Feed, asked: bool | None, start_step: int | None) -> bool:
-    stored, *others = feed.source.sets
-    needs = {
-        "start_step": start_step is not None,
-        "balance": feed.balance,
-        "several data sets": others,
-        "pad=False on several hosts": feed.labelled_only and not feed.training and feed.hosts > 1,
-    }
-    needed = next((name for name, is_given in needs.items() if is_given), None)
-    is_tfrecord = stored.stats.container == "tfrecord"
-    needed = needed if is_tfrecord else f"--container {stored.stats.container}"
-    if asked or (asked is None and _has_remote_workers()):
-        if needed:
+def _should_read_in_graph(feed: Feed, in_graph: bool | None, start_step: int | None) -> bool:
+    """Returns whether TensorFlow reads the shards itself, in place of Python feeding it records.
+
+    It raises `UsageError` if reading in the graph is required and an option rules it out.
+    """
+    stored = feed.source.sets[0]
+    obstacle = _option_that_needs_python(feed, start_step)
+    if in_graph or (in_graph is None and _has_remote_workers()):
+        if obstacle:
             raise UsageError(
-                f"With {needed}, this process must feed the records, and a remote worker or "
+                f"With {obstacle}, this process must feed the records, and a remote worker or "
                 "in_graph=True cannot call it.\nRun the script on each TPU host, or do without."
             )
-        return files.tensorflow_opens(stored.folder)
-    if asked is None and not needed and (why := _why_to_stream(stored)):
-        _log.warning(
-            "%s is read in an order that start_step cannot resume, because %s. For one that it "
-            "can, pass start_step=0.",
-            stored.folder,
-            why,
-        )
-        return True
-    return False
+        return files.tensorflow_can_open(stored.folder)
+    if in_graph is not None or obstacle:
+        return False
+    reason = _reason_to_read_in_graph(stored)
+    if not reason:
+        return False
+    _log.warning(
+        "%s is read in an order that start_step cannot resume, because %s. For an order that can "
+        "be resumed, pass start_step=0.",
+        stored.folder,
+        reason,
+    )
+    return True
+
+
+def _option_that_needs_python(feed: Feed, start_step: int | None) -> str | None:
+    """Returns the name of an option that rules out reading in the graph, or None."""
+    container = feed.source.sets[0].stats.container
+    if container != "tfrecord":
+        return f"--container {container}"
+    if start_step is not None:
+        return "start_step"
+    if feed.balance:
+        return "balance"
+    if len(feed.source.sets) > 1:
+        return "several data sets"
+    if feed.labelled_only and not feed.training and feed.hosts > 1:
+        return "pad=False on several hosts"
+    return None
 
 
 def resumes_exactly(stored: StoredSet) -> bool:
-    """Whether `start_step` is both possible and cheap."""
-    is_tfrecord = stored.stats.container == "tfrecord"
-    return not _has_remote_workers() and not (is_tfrecord and _why_to_stream(stored))
+    """Returns whether `start_step` is both possible and cheap for a data set."""
+    if _has_remote_workers():
+        return False
+    if stored.stats.container != "tfrecord":
+        return True
+    return _reason_to_read_in_graph(stored) is None
 
 
-def _why_to_stream(stored: StoredSet) -> str | None:
-    if not storage.is_address(stored.folder) or not files.tensorflow_opens(stored.folder):
+def _reason_to_read_in_graph(stored: StoredSet) -> str | None:
+    """Returns why Python cannot feed a bucket's records cheaply, or None if it can."""
+    if not storage.is_address(stored.folder) or not files.tensorflow_can_open(stored.folder):
         return None
-    if not stored.is_indexed and stored.bytes > _MOST_BYTES_TO_SCAN:
+    if not stored.is_indexed and stored.bytes > _MAX_BYTES_TO_SCAN:
         return "it has no manifest"
-    return None if stored.files is storage else "only TensorFlow has credentials for it"
+    if stored.files is not storage:
+        return "only TensorFlow has credentials for it"
+    return None
 
 
 def _has_remote_workers() -> bool:
     devices = tf.config.list_logical_devices("CPU")
-    return len({device.name.partition("/device:")[0] for device in devices}) > 1
+    workers = {device.name.partition("/device:")[0] for device in devices}
+    return len(workers) > 1
 
 
-def _for_any_set(preparers: list[Prepare]) -> Callable[..., Example]:
+def _prepare_by_set(preparers: list[Prepare]) -> Callable[..., Example]:
+    """Returns a function that prepares a record with the preparer of the record's data set."""
+
     @tf.autograph.experimental.do_not_convert
-    def prepare(record: tf.Tensor, place: tf.Tensor, draws: tf.Tensor) -> Example:
-        branches = [functools.partial(each, record, draws) for each in preparers]
-        return tf.switch_case(place, branches) if branches[1:] else branches[0]()
+    def prepare(record: tf.Tensor, set_index: tf.Tensor, draws: tf.Tensor) -> Example:
+        branches = [functools.partial(preparer, record, draws) for preparer in preparers]
+        if len(branches) == 1:
+            return branches[0]()
+        return tf.switch_case(set_index, branches)
 
     return prepare
 
 
-def _filled(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
+def _append_padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
+    """Marks the examples as `valid`, and appends blank ones that are not."""
     fillers = feed.source.vocabulary.fillers
-    blank = {
-        name: tf.constant(fillers[name], spec.dtype, spec.shape)
-        if name in fillers
-        else tf.zeros(spec.shape, spec.dtype)
-        for name, spec in examples.element_spec.items()
-    }
-    filling = tf.data.Dataset.from_tensors(blank | {"valid": False}).repeat(feed.padding)
-    return examples.map(lambda example: example | {"valid": True}).concatenate(filling)
+    blank = {}
+    for name, spec in examples.element_spec.items():
+        if name in fillers:
+            blank[name] = tf.constant(fillers[name], spec.dtype, spec.shape)
+        else:
+            blank[name] = tf.zeros(spec.shape, spec.dtype)
+    padding = tf.data.Dataset.from_tensors(blank | {"valid": False}).repeat(feed.padding)
+    return examples.map(lambda example: example | {"valid": True}).concatenate(padding)
 
 
-def _warn_of_rows_that_count(feed: Feed, is_padded: bool) -> None:
+def _warn_of_zero_weights(feed: Feed) -> None:
     source = feed.source
     unlabelled = 0 if source.vocabulary.multi_label else source.unlabelled()
-    if is_padded and (
-        rows := feed.steps * feed.batch_size * feed.hosts - source.count + unlabelled
-    ):
+    padding = feed.steps * feed.batch_size * feed.hosts - source.count
+    if padding + unlabelled:
         _log.warning(
             "%d rows of this evaluation are padding or have no label. They have the weight 0, "
             "which Keras's metrics= ignore, so its scores would be wrong. Pass pad=False, or "
             "compile with weighted_metrics=.",
-            rows,
+            padding + unlabelled,
         )
 
 
-def _supervised(name: str, batch: Example) -> tuple[tf.Tensor, ...]:
+def _to_supervised(input_field: str, batch: Example) -> tuple[tf.Tensor, ...]:
+    """Returns a batch as (inputs, labels), with a weight for each row if it is padded."""
     labels = batch["label"]
     if "valid" not in batch:
-        return batch[name], labels
-    counts = batch["valid"] & (labels >= 0) if labels.shape.rank == 1 else batch["valid"]
+        return batch[input_field], labels
+    is_scored = batch["valid"]
+    if labels.shape.rank == 1:
+        is_scored = is_scored & (labels >= 0)
     # A label of -1 makes a loss NaN, which no weight cancels.
-    return batch[name], tf.maximum(labels, tf.zeros_like(labels)), tf.cast(counts, tf.float32)
+    return (
+        batch[input_field],
+        tf.maximum(labels, tf.zeros_like(labels)),
+        tf.cast(is_scored, tf.float32),
+    )
 
 
-def _options() -> tf.data.Options:
+def _pipeline_options() -> tf.data.Options:
     options = tf.data.Options()
     # The records are already divided among hosts.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    # The tuner's thread can sleep through its iterator's end, which then blocks for up to a minute.
+    # The tuner's thread can be asleep when its iterator ends, which then blocks for up to a minute.
     options.autotune.enabled = False
-    # AUTOTUNE then means the lesser of this, 16 by default, and the cores of the host that reads.
+    # Without the tuner, AUTOTUNE means the lesser of this value and the reading host's number of
+    # cores. The default value is only 16.
     options.autotune.initial_parallelism = 1024
     return options

@@ -1,1 +1,1 @@
-"""One interface to CPUs, GPUs and TPUs, on JAX or on TensorFlow."""
+"""Offers one interface to CPUs, GPUs and TPUs, on JAX or on TensorFlow."""

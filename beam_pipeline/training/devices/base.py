@@ -1,4 +1,4 @@
-"""What a backend's devices must do."""
+"""Defines the interface that the JAX and TensorFlow devices implement."""
 
 import abc
 import contextlib
@@ -16,102 +16,126 @@ Batch = dict[str, np.ndarray]
 
 
 class DeviceError(ShardwrightError):
-    """A device that was asked for is not there."""
+    """An error for a device that was asked for and is not available."""
 
 
-class Evaluable(Protocol):
-    """Padded batches that give each image once: of a data set, or of photos."""
+class EvaluationBatches(Protocol):
+    """Padded batches that give each image once, from a data set or from loose image files."""
 
     count: int
 
-    def as_numpy_iterator(self) -> Iterator[Batch]: ...
+    def as_numpy_iterator(self) -> Iterator[Batch]:
+        """Returns this host's batches, in which the field `valid` is false for padding."""
 
 
 @dataclass(frozen=True)
 class Learner:
-    """`objective` takes the outputs and a batch's targets. It gives each row's "loss", and more."""
+    """A model with the objective and the optimizer that train it."""
 
     model: keras.Model
-    # The model's, in the order of its checkpoints.
+    # The model's variables, in the order in which a checkpoint stores them.
     variables: list[keras.Variable]
+    # It takes the model's outputs and a batch's targets. It returns each row's "loss", and any
+    # other metrics, by name.
     objective: Callable[..., dict[str, Any]]
     optimizer: keras.optimizers.Optimizer
 
     @property
     def trainable(self) -> list[keras.Variable]:
+        """Returns the model's variables that the optimizer updates."""
         return [variable for variable in self.variables if variable.trainable]
 
     @property
     def state(self) -> list[keras.Variable]:
+        """Returns all that a checkpoint stores: the model's variables, then the optimizer's."""
         return [*self.variables, *self.optimizer.variables]
 
     def measure(self, inputs: Any, *targets: Any) -> dict[str, Any]:
+        """Runs the model in training mode, and returns each metric's mean over the batch.
+
+        The "loss" includes the model's own losses, such as those of regularizers.
+        """
         values = self.objective(self.model(inputs, training=True), *targets)
         means = {name: keras.ops.mean(value) for name, value in values.items()}
         return means | {"loss": sum(self.model.losses, means["loss"])}
 
 
-class Execution(NamedTuple):
-    """Of some steps: each measure's sum, and the seconds that the devices waited for input."""
+class StepTotals(NamedTuple):
+    """The totals of several training steps."""
 
+    # Each metric's sum over the steps.
     sums: dict[str, float]
+    # The seconds that the devices waited for input.
     waited: float
 
 
 class Stepper(abc.ABC):
-    """The training step, compiled once, and the batches that it takes."""
+    """A compiled training step, with the iterator of batches that feeds it."""
 
     @abc.abstractmethod
-    def run(self, steps: int) -> Execution: ...
+    def run(self, steps: int) -> StepTotals:
+        """Trains for a number of steps, and returns their totals."""
 
     @abc.abstractmethod
     def sync(self) -> None:
-        """Brings the variables up to date. After `run`, they may not be read until then."""
+        """Brings the Keras variables up to date.
+
+        After `run`, call it before reading them.
+        """
 
 
 @dataclass
 class Devices(abc.ABC):
-    """`replicas` counts the devices of all hosts. A host is a process that reads data."""
+    """The devices that a run uses, on all of its hosts."""
 
+    # "cpu", "gpu" or "tpu".
     kind: str
+    # The number of devices on all hosts together.
     replicas: int
+    # The number of this host. A host is a process that reads data.
     host: int = 0
     hosts: int = 1
 
     @property
     def is_chief(self) -> bool:
-        """Whether this is the one host that writes files."""
+        """Returns whether this is the one host that writes files."""
         return self.host == 0
 
-    def reading(self, batch_per_device: int) -> dict[str, Any]:
-        """The arguments of `load` that give this host its part of every batch."""
+    def load_arguments(self, batch_per_device: int) -> dict[str, Any]:
+        """Returns the arguments of `load` that give this host its part of every batch."""
         batch_size = batch_per_device * self.replicas // self.hosts
         return {"batch_size": batch_size, "host": self.host, "hosts": self.hosts}
 
     @abc.abstractmethod
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Models that are made in it live on every device."""
+        """Returns a context in which new models are replicated on every device."""
 
     @abc.abstractmethod
     def compiled(self, model: keras.Model) -> Callable[[Any], Any]:
-        """Inference on all devices, from this host's batch to its outputs, as numpy arrays.
+        """Returns a function that runs the model's inference on all devices.
 
-        It is compiled once, and follows the model's weights as they change.
+        The function takes this host's batch and returns its outputs, as numpy arrays. It is
+        compiled once, and follows the model's weights as they change.
         """
 
     @abc.abstractmethod
-    def stepper(self, learner: Learner, batches: tf.data.Dataset) -> Stepper: ...
+    def stepper(self, learner: Learner, batches: tf.data.Dataset) -> Stepper:
+        """Compiles the learner's training step, to be fed from `batches`."""
 
     def gather(self, values: list[Any]) -> list[Any]:
-        """The lists of all hosts, joined in order. Every host must call it. Values fit JSON."""
+        """Returns the lists of all hosts, concatenated in the order of the hosts.
+
+        Every host must call it, so it also serves as a barrier. The values must be serializable as
+        JSON.
+        """
         return values
 
 
-def answers(
-    function: Callable[[Any], Any], dataset: Evaluable, field: str = "image"
+def infer_batches(
+    function: Callable[[Any], Any], dataset: EvaluationBatches, field: str = "image"
 ) -> Iterator[tuple[Batch, Any]]:
-    """Each evaluation batch and a compiled model's outputs for it, without the padding rows."""
+    """Yields each batch with a compiled model's outputs for it, both without the padding rows."""
     for batch in dataset.as_numpy_iterator():
         outputs = function(batch[field])
-        rows = batch.pop("valid")
-        yield keras.tree.map_structure(lambda array, rows=rows: array[rows], (batch, outputs))
+        valid = batch.pop("valid")
+        yield keras.tree.map_structure(lambda array, valid=valid: array[valid], (batch, outputs))

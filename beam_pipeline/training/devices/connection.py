@@ -16,19 +16,27 @@ from beam_pipeline.training.devices.base import Devices
 
 _log = logging.getLogger(__name__)
 
+# Matches the class and the message of one of our errors, in a traceback that TensorFlow quotes.
 _RAISED_IN_PYTHON = re.compile(r"\nbeam_pipeline\.errors\.(\w+): (.+?)\n\n", re.DOTALL)
 
 
 @contextlib.contextmanager
 def connect(options: DeviceOptions, quiet: bool = False) -> Iterator[Devices]:
-    """Finds the devices, and sets their scope and precision for the block."""
-    if keras.backend.backend() == "jax":
-        from beam_pipeline.training.devices.on_jax import find
-    else:
-        from beam_pipeline.training.devices.on_tensorflow import find
+    """Yields the devices that the options ask for, with their scope and precision in effect.
 
-    devices = find(options)
-    halved = options.precision == "bfloat16" or (options.precision, devices.kind) == ("auto", "tpu")
+    Errors that tf.data raises in the block are turned into Shardwright's. With `quiet`, the line
+    that names the devices is logged only at the debug level.
+    """
+    if keras.backend.backend() == "jax":
+        from beam_pipeline.training.devices.on_jax import find_devices
+    else:
+        from beam_pipeline.training.devices.on_tensorflow import find_devices
+
+    devices = find_devices(options)
+    if options.precision == "auto":
+        use_bfloat16 = devices.kind == "tpu"
+    else:
+        use_bfloat16 = options.precision == "bfloat16"
     _log.log(
         logging.DEBUG if quiet else logging.INFO,
         "Running on %d %s device%s%s with %s, in %s; a batch is %d images.",
@@ -37,28 +45,31 @@ def connect(options: DeviceOptions, quiet: bool = False) -> Iterator[Devices]:
         "s" if devices.replicas > 1 else "",
         f" of {devices.hosts} hosts" if devices.hosts > 1 else "",
         keras.backend.backend(),
-        "bfloat16" if halved else "float32",
+        "bfloat16" if use_bfloat16 else "float32",
         options.batch_size * devices.replicas,
     )
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("mixed_bfloat16" if halved else "float32")
+    previous_policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("mixed_bfloat16" if use_bfloat16 else "float32")
     try:
         with devices.scope(), explaining_read_errors():
             yield devices
     finally:
-        keras.config.set_dtype_policy(before)
+        keras.config.set_dtype_policy(previous_policy)
 
 
 @contextlib.contextmanager
 def explaining_read_errors() -> Iterator[None]:
-    """Turns the faults that tf.data meets only once it reads into errors of ours."""
+    """Turns the errors that tf.data raises while it reads into Shardwright's own errors."""
     try:
         yield
     except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:
-        if match := re.search(r"assertion failed: \[(.*) was replaced while ", error.message):
+        match = re.search(r"assertion failed: \[(.*) was replaced while ", error.message)
+        if match:
             raise published.replaced(match[1]) from None
-        if match := _RAISED_IN_PYTHON.search(error.message):
-            raise getattr(errors, match[1])(match[2].strip()) from None
+        match = _RAISED_IN_PYTHON.search(error.message)
+        if match:
+            error_class = getattr(errors, match[1])
+            raise error_class(match[2].strip()) from None
         raise
     except tf.errors.DataLossError as error:
         fix = f"`shardwright verify` names it. {RESTORE}"
@@ -72,5 +83,7 @@ def explaining_read_errors() -> Iterator[None]:
 
 
 def _cause(error: tf.errors.OpError) -> str:
-    lines = error.message.rpartition("}} ")[2].partition("[Op:")[0].strip().splitlines()
+    """Returns the first line of a TensorFlow error, without the names of the node and the op."""
+    after_node_name = error.message.rpartition("}} ")[2]
+    lines = after_node_name.partition("[Op:")[0].strip().splitlines()
     return lines[0] if lines else type(error).__name__

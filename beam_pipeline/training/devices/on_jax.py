@@ -1,4 +1,4 @@
-"""Keras on JAX: data parallelism over every device of every host."""
+"""Runs Keras on JAX, with data parallelism over every device of every host."""
 
 import contextlib
 import json
@@ -16,9 +16,9 @@ import tensorflow as tf
 from jax.experimental import multihost_utils
 
 from beam_pipeline.config.training import DeviceOptions
-from beam_pipeline.training.devices.base import DeviceError, Devices, Execution, Learner, Stepper
+from beam_pipeline.training.devices.base import DeviceError, Devices, Learner, Stepper, StepTotals
 
-_FIXES = {
+_FIX_BY_DEVICE = {
     "tpu": 'On a TPU VM, run: pip install "jax[tpu]". To run here instead, leave out --device.',
     "gpu": 'Run: pip install "jax[cuda12]". To run on the CPU instead, leave out --device.',
 }
@@ -32,76 +32,97 @@ class _JaxDevices(Devices):
         return self.distribution.scope()
 
     def compiled(self, model: keras.Model) -> Callable[[Any], Any]:
-        by_row = self.distribution.get_data_layout([None]).backend_layout
+        row_sharding = self.distribution.get_data_layout([None]).backend_layout
 
-        def infer(trainable: Any, fixed: Any, inputs: Any) -> Any:
-            return model.stateless_call(trainable, fixed, inputs, training=False)[0]
+        def infer(trainable: Any, non_trainable: Any, inputs: Any) -> Any:
+            return model.stateless_call(trainable, non_trainable, inputs, training=False)[0]
 
-        jitted = jax.jit(infer, out_shardings=by_row)
+        jitted = jax.jit(infer, out_shardings=row_sharding)
 
         def call(inputs: Any) -> Any:
             outputs = jitted(
                 [variable.value for variable in model.trainable_variables],
                 [variable.value for variable in model.non_trainable_variables],
-                jax.make_array_from_process_local_data(by_row, inputs),
+                jax.make_array_from_process_local_data(row_sharding, inputs),
             )
-            return jax.tree.map(_own_rows, outputs)
+            return jax.tree.map(_local_rows, outputs)
 
         return call
 
     def stepper(self, learner: Learner, batches: tf.data.Dataset) -> Stepper:
-        by_row = self.distribution.get_data_layout([None]).backend_layout
-        return _JaxStepper(learner, batches, by_row)
+        row_sharding = self.distribution.get_data_layout([None]).backend_layout
+        return _JaxStepper(learner, batches, row_sharding)
 
     def gather(self, values: list[Any]) -> list[Any]:
         if self.hosts == 1:
             return values
         text = json.dumps(values).encode()
         longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
-        rows = multihost_utils.process_allgather(np.frombuffer(text.ljust(longest), np.uint8))
-        return [value for row in rows for value in json.loads(row.tobytes())]
+        # All hosts must send the same length, and JSON allows trailing spaces.
+        texts = multihost_utils.process_allgather(np.frombuffer(text.ljust(longest), np.uint8))
+        gathered = []
+        for host_text in texts:
+            gathered += json.loads(host_text.tobytes())
+        return gathered
 
 
 class _JaxStepper(Stepper):
-    """Compiled ahead of time: `jit` compiles again whenever a variable's placement differs."""
+    """A training step that is compiled ahead of time.
 
-    def __init__(self, learner: Learner, batches: tf.data.Dataset, by_row: Any) -> None:
-        self._learner, self._batches, self._by_row = learner, batches.as_numpy_iterator(), by_row
-        everywhere = jax.sharding.NamedSharding(by_row.mesh, jax.sharding.PartitionSpec())
-        fixed = [variable for variable in learner.variables if not variable.trainable]
-        self._groups = learner.trainable, fixed, learner.optimizer.variables
+    A plain `jit` would compile again whenever a variable's placement differs.
+    """
+
+    def __init__(self, learner: Learner, batches: tf.data.Dataset, row_sharding: Any) -> None:
+        self._learner = learner
+        self._batches = batches.as_numpy_iterator()
+        self._row_sharding = row_sharding
+        replicated = jax.sharding.NamedSharding(row_sharding.mesh, jax.sharding.PartitionSpec())
+        non_trainable = [variable for variable in learner.variables if not variable.trainable]
+        # `_state` holds the values of these variables, in the same three groups.
+        self._groups = learner.trainable, non_trainable, learner.optimizer.variables
         values = [[variable.value for variable in group] for group in self._groups]
-        self._state = jax.device_put(values, everywhere)
-        self._batch = self._placed(next(self._batches))
-        step = jax.jit(self._train_step, donate_argnums=0, out_shardings=everywhere)
+        self._state = jax.device_put(values, replicated)
+        self._batch = self._to_devices(next(self._batches))
+        step = jax.jit(self._train_step, donate_argnums=0, out_shardings=replicated)
         self._step = step.lower(self._state, self._batch).compile()
 
     def _train_step(self, state: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
-        trainable, fixed, moments = state
+        trainable, non_trainable, optimizer_state = state
+        trainable_variables, non_trainable_variables, _ = self._groups
 
         def loss_of(weights: Any) -> tuple[Any, Any]:
-            pairs = zip([*self._groups[0], *self._groups[1]], [*weights, *fixed], strict=True)
+            variables = [*trainable_variables, *non_trainable_variables]
+            pairs = zip(variables, [*weights, *non_trainable], strict=True)
             with keras.StatelessScope(list(pairs), collect_losses=True) as scope:
                 means = self._learner.measure(*batch)
-            return means["loss"], (means, list(map(scope.get_current_value, self._groups[1])))
+            updated = list(map(scope.get_current_value, non_trainable_variables))
+            return means["loss"], (means, updated)
 
         gradients, (means, updated) = jax.grad(loss_of, has_aux=True)(trainable)
-        trainable, moments = self._learner.optimizer.stateless_apply(moments, gradients, trainable)
-        return [trainable, updated, moments], means
+        optimizer = self._learner.optimizer
+        trainable, optimizer_state = optimizer.stateless_apply(
+            optimizer_state, gradients, trainable
+        )
+        return [trainable, updated, optimizer_state], means
 
-    def _placed(self, batch: Any) -> Any:
-        return [jax.make_array_from_process_local_data(self._by_row, rows) for rows in batch]
+    def _to_devices(self, batch: Any) -> Any:
+        return [jax.make_array_from_process_local_data(self._row_sharding, rows) for rows in batch]
 
-    def run(self, steps: int) -> Execution:
-        measured, waited = [], 0.0
+    def run(self, steps: int) -> StepTotals:
+        step_means = []
+        waited = 0.0
         for _ in range(steps):
             self._state, means = self._step(self._state, self._batch)
-            measured.append(means)
-            asked, batch = time.monotonic(), next(self._batches)
-            # While the devices are still at the last step, a slow batch costs nothing.
-            waited += (time.monotonic() - asked) * means["loss"].is_ready()
-            self._batch = self._placed(batch)
-        return Execution({n: sum(float(each[n]) for each in measured) for n in means}, waited)
+            step_means.append(means)
+            requested_at = time.monotonic()
+            batch = next(self._batches)
+            seconds = time.monotonic() - requested_at
+            # A slow batch costs nothing while the devices are still busy with the last step.
+            if means["loss"].is_ready():
+                waited += seconds
+            self._batch = self._to_devices(batch)
+        sums = {name: sum(float(step[name]) for step in step_means) for name in means}
+        return StepTotals(sums, waited)
 
     def sync(self) -> None:
         for group, values in zip(self._groups, self._state, strict=True):
@@ -109,18 +130,23 @@ class _JaxStepper(Stepper):
                 variable.assign(value)
 
 
-def _own_rows(array: jax.Array) -> np.ndarray:
+def _local_rows(array: jax.Array) -> np.ndarray:
+    """Returns this host's rows of a sharded array, in order, with bfloat16 as float32."""
     shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
     rows = np.concatenate([np.asarray(shard.data) for shard in shards])
     return rows.astype(np.float32) if rows.dtype == jax.numpy.bfloat16 else rows
 
 
-def find(options: DeviceOptions) -> Devices:
+def find_devices(options: DeviceOptions) -> Devices:
+    """Returns the JAX devices that the options ask for, or raises `DeviceError`.
+
+    With `--multi_host`, it first connects to the other hosts.
+    """
     # TensorFlow only reads here. It would take all of a GPU's memory if it saw one.
     with contextlib.suppress(RuntimeError):
         tf.config.set_visible_devices([], "GPU")
     if options.cpu_devices:
-        # Too late in a process that has used JAX; the count below says so.
+        # This fails in a process that has already used JAX. The check below reports that.
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", options.cpu_devices)
     if options.multi_host:
@@ -128,27 +154,32 @@ def find(options: DeviceOptions) -> Devices:
             _join_hosts()
         # Hosts must draw the same first weights, even for a model that is about to be loaded.
         keras.utils.set_random_seed(0)
-    found = _devices("cpu" if options.cpu_devices else options.device)
+    devices = _list_devices("cpu" if options.cpu_devices else options.device)
     if options.cpu_devices:
-        found = found if options.multi_host else found[: options.cpu_devices]
-        if len(found) < options.cpu_devices:
+        if not options.multi_host:
+            devices = devices[: options.cpu_devices]
+        if len(devices) < options.cpu_devices:
             raise DeviceError(
-                f"JAX has already started with {len(found)} CPU devices.\n"
+                f"JAX has already started with {len(devices)} CPU devices.\n"
                 "Run the command in a process of its own."
             )
-    mesh = keras.distribution.DeviceMesh((len(found),), ["batch"], found)
+    mesh = keras.distribution.DeviceMesh((len(devices),), ["batch"], devices)
     return _JaxDevices(
-        found[0].platform,
-        len(found),
-        jax.process_index(),
-        jax.process_count(),
-        keras.distribution.DataParallel(mesh, auto_shard_dataset=False),
+        kind=devices[0].platform,
+        replicas=len(devices),
+        host=jax.process_index(),
+        hosts=jax.process_count(),
+        distribution=keras.distribution.DataParallel(mesh, auto_shard_dataset=False),
     )
 
 
 def _join_hosts() -> None:
-    """On a TPU slice JAX finds the other hosts itself. Elsewhere the variables name them."""
-    count, index = (os.environ.get(f"JAX_{name}") for name in ("NUM_PROCESSES", "PROCESS_ID"))
+    """Connects this process to the other hosts.
+
+    On a TPU slice, JAX finds them itself. Elsewhere, environment variables name them.
+    """
+    count = os.environ.get("JAX_NUM_PROCESSES")
+    index = os.environ.get("JAX_PROCESS_ID")
     try:
         jax.distributed.initialize(
             num_processes=int(count) if count else None, process_id=int(index) if index else None
@@ -159,15 +190,18 @@ def _join_hosts() -> None:
             "Start the command on every host of the slice. Off a TPU slice, set "
             "JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID."
         ) from None
-    # JAX has put in a handler that only takes note of SIGTERM. Python still knows the former one.
+    # JAX has installed a native handler that only takes note of SIGTERM. Python still remembers the
+    # previous handler, so this puts it back.
     signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
-def _devices(kind: str) -> list[Any]:
+def _list_devices(kind: str) -> list[Any]:
     try:
         return jax.devices(None if kind == "auto" else kind)
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
         wanted = "device" if kind == "auto" else kind.upper()
-        fix = _FIXES.get(kind, "Check JAX_PLATFORMS, and that no other process holds the device.")
+        fix = _FIX_BY_DEVICE.get(
+            kind, "Check JAX_PLATFORMS, and that no other process holds the device."
+        )
         raise DeviceError(f"JAX finds no {wanted}: {cause}\n{fix}") from None

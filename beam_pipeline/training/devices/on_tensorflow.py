@@ -1,4 +1,4 @@
-"""Keras on TensorFlow: TPUStrategy for `--tpu`, and MirroredStrategy for local devices."""
+"""Runs Keras on TensorFlow, with TPUStrategy for `--tpu` and MirroredStrategy for local devices."""
 
 import contextlib
 import functools
@@ -11,12 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from beam_pipeline.config.training import DeviceOptions
-from beam_pipeline.training.devices.base import DeviceError, Devices, Execution, Learner, Stepper
+from beam_pipeline.training.devices.base import DeviceError, Devices, Learner, Stepper, StepTotals
 
 
 @dataclass
 class _StrategyDevices(Devices):
-    """One process drives all replicas, so it counts as one host."""
+    """The devices of a TensorFlow strategy.
+
+    One process drives them all, so there is one host.
+    """
 
     strategy: Any = None
 
@@ -33,10 +36,10 @@ class _StrategyDevices(Devices):
 
         def call(inputs: Any) -> Any:
             parts = np.split(inputs, self.replicas)
-            spread = strategy.experimental_distribute_values_from_function(
+            per_replica = strategy.experimental_distribute_values_from_function(
                 lambda replica: tf.constant(parts[replica.replica_id_in_sync_group])
             )
-            return tf.nest.map_structure(_joined, *infer(spread))
+            return tf.nest.map_structure(_concatenate_replicas, *infer(per_replica))
 
         return call
 
@@ -46,7 +49,8 @@ class _StrategyDevices(Devices):
 
 class _StrategyStepper(Stepper):
     def __init__(self, learner: Learner, batches: tf.data.Dataset, strategy: Any) -> None:
-        self._learner, self._strategy = learner, strategy
+        self._learner = learner
+        self._strategy = strategy
         self._batches = iter(strategy.experimental_distribute_dataset(batches))
         traced = tf.function(self._steps, autograph=False)
         self._execute = traced.get_concrete_function(self._batches, tf.TensorSpec([], tf.int32))
@@ -56,57 +60,75 @@ class _StrategyStepper(Stepper):
         with tf.GradientTape() as tape:
             means = learner.measure(*batch)
             # The optimizer adds the replicas' gradients up.
-            share = means["loss"] / self._strategy.num_replicas_in_sync
-        learner.optimizer.apply(tape.gradient(share, learner.trainable), learner.trainable)
+            replica_loss = means["loss"] / self._strategy.num_replicas_in_sync
+        learner.optimizer.apply(tape.gradient(replica_loss, learner.trainable), learner.trainable)
         return means
 
     def _steps(self, batches: Any, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        def one(done: Any, sums: Any, waited: Any) -> tuple[Any, ...]:
-            asked = tf.timestamp()
-            with tf.control_dependencies([asked]):
+        """Runs `count` steps in one graph, and returns the metrics' sums and the seconds waited."""
+
+        def one_step(done: Any, sums: Any, waited: Any) -> tuple[Any, ...]:
+            requested_at = tf.timestamp()
+            with tf.control_dependencies([requested_at]):
                 batch = next(batches)
             with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
-                waited += tf.timestamp() - asked
+                waited += tf.timestamp() - requested_at
             means = self._strategy.run(self._train_step, args=(batch,))
-            self._names = list(means)
-            row = tf.stack([self._strategy.reduce("mean", each, None) for each in means.values()])
-            return done + 1, sums + row, waited
+            # This assignment runs only while the function is traced.
+            self._metric_names = list(means)
+            reduced = [self._strategy.reduce("mean", mean, None) for mean in means.values()]
+            return done + 1, sums + tf.stack(reduced), waited
 
-        first = 0, tf.zeros([1]), tf.zeros([], tf.float64)
-        shapes = tuple(map(tf.TensorShape, ([], [None], [])))
-        return tf.while_loop(lambda done, *_: done < count, one, first, shapes, 1)[1:]
+        # The number of metrics is not known yet, so the sums start as one zero, which broadcasts.
+        _, sums, waited = tf.while_loop(
+            cond=lambda done, *_: done < count,
+            body=one_step,
+            loop_vars=(0, tf.zeros([1]), tf.zeros([], tf.float64)),
+            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None]), tf.TensorShape([])),
+            parallel_iterations=1,
+        )
+        return sums, waited
 
-    def run(self, steps: int) -> Execution:
+    def run(self, steps: int) -> StepTotals:
         sums, waited = self._execute(self._batches, tf.constant(steps))
-        return Execution(dict(zip(self._names, sums.numpy().tolist(), strict=True)), float(waited))
+        sums_by_name = dict(zip(self._metric_names, sums.numpy().tolist(), strict=True))
+        return StepTotals(sums_by_name, float(waited))
 
     def sync(self) -> None:
-        """TensorFlow changes the variables themselves."""
+        """Does nothing, because TensorFlow updates the variables in place."""
 
 
-def _joined(*parts: tf.Tensor) -> np.ndarray:
+def _concatenate_replicas(*parts: tf.Tensor) -> np.ndarray:
     rows = np.concatenate([part.numpy() for part in parts])
     return rows.astype(np.float32) if parts[0].dtype == tf.bfloat16 else rows
 
 
-def find(options: DeviceOptions) -> Devices:
+def find_devices(options: DeviceOptions) -> Devices:
+    """Returns the TensorFlow devices that the options ask for, or raises `DeviceError`."""
     if options.multi_host:
         raise DeviceError("--multi_host is for JAX.\nOn TensorFlow, name the slice with --tpu.")
     if options.tpu or options.device == "tpu":
-        kind, strategy = "tpu", _tpu_strategy(options.tpu or "local")
+        kind = "tpu"
+        strategy = _tpu_strategy(options.tpu or "local")
     else:
         kind, names = _local_devices(options)
-        strategy = _mirrored(*names) if names[1:] else _single(names[0])
+        if len(names) > 1:
+            strategy = _mirrored_strategy(*names)
+        else:
+            strategy = _single_device_strategy(names[0])
     return _StrategyDevices(kind, strategy.num_replicas_in_sync, strategy=strategy)
 
 
 @functools.cache
-def _mirrored(*names: str) -> tf.distribute.Strategy:
-    """A second strategy in one process would reuse the first one's keys for its collectives."""
+def _mirrored_strategy(*names: str) -> tf.distribute.Strategy:
+    """Returns the process's one strategy for these devices.
+
+    It is cached, because a second strategy would reuse the first one's keys for its collectives.
+    """
     return tf.distribute.MirroredStrategy(list(names))
 
 
-def _single(name: str) -> tf.distribute.Strategy:
+def _single_device_strategy(name: str) -> tf.distribute.Strategy:
     if "CPU" in name and tf.config.list_logical_devices("GPU"):
         return tf.distribute.OneDeviceStrategy(name)
     return tf.distribute.get_strategy()
@@ -128,15 +150,22 @@ def _tpu_strategy(name: str) -> tf.distribute.Strategy:
 
 
 def _local_devices(options: DeviceOptions) -> tuple[str, list[str]]:
-    if count := options.cpu_devices:
-        # Too late in a process that has used TensorFlow; the count below says so.
+    """Returns the kind and the names of the local devices to use."""
+    count = options.cpu_devices
+    if count:
+        # This fails in a process that has already used TensorFlow. The check below reports that.
         with contextlib.suppress(RuntimeError):
             tf.config.set_logical_device_configuration(
                 tf.config.list_physical_devices("CPU")[0],
                 [tf.config.LogicalDeviceConfiguration()] * count,
             )
-    wanted = "cpu" if count else options.device
-    for kind in ("gpu", "cpu") if wanted == "auto" else (wanted,):
+    if count:
+        kinds = ["cpu"]
+    elif options.device == "auto":
+        kinds = ["gpu", "cpu"]
+    else:
+        kinds = [options.device]
+    for kind in kinds:
         names = [device.name for device in tf.config.list_logical_devices(kind.upper())]
         if len(names) >= (count or 1):
             return kind, names[:count]

@@ -1,1 +1,1 @@
-"""`shardwright export`: a trained model for LiteRT, MediaPipe or TensorFlow Serving."""
+"""Exports a trained model for LiteRT, MediaPipe or TensorFlow Serving."""

@@ -1,4 +1,7 @@
-"""Where an exported model and its labels go. This module imports no heavy library."""
+"""Checks an export's options, and writes the exported model with its labels.
+
+This module imports no heavy library.
+"""
 
 import io
 import logging
@@ -15,13 +18,15 @@ from beam_pipeline.training.model_folder import ModelCard
 _log = logging.getLogger(__name__)
 
 LABELS = "labels.txt"
-_GRAPH = "saved_model.pb"
+_GRAPH_FILE = "saved_model.pb"
 # Where a SavedModel keeps files that TensorFlow itself does not read.
-_EXTRAS = "assets.extra"
-_LITERT_MARK = b"TFL3"
+_EXTRAS_FOLDER = "assets.extra"
+# Bytes 4 to 8 of every LiteRT file.
+_LITERT_IDENTIFIER = b"TFL3"
 
 
 def check(options: ExportOptions, card: ModelCard) -> None:
+    """Raises an error, or stops to ask, if the model cannot be exported with these options."""
     if card.kind == "vae":
         raise UsageError(
             f"{options.model_dir} holds a VAE, and export takes a classifier or a detector.\n"
@@ -38,11 +43,13 @@ def check(options: ExportOptions, card: ModelCard) -> None:
             "channels.\nTrain with a --backbone, or on a set with --channels 3."
         )
     if card.kind != "detector":
-        for name in sorted({"max_detections", "min_score"} & options.model_fields_set):
-            raise UsageError(f"--{name} is for a detector, not a {card.kind}.\nLeave it out.")
+        for name in ("max_detections", "min_score"):
+            if name in options.model_fields_set:
+                raise UsageError(f"--{name} is for a detector, not a {card.kind}.\nLeave it out.")
     if options.quantize == "full_int8" and re.search("(?i)mobilenet_?v3", card.backbone or ""):
         _log.warning(
-            "MobileNetV3 loses much in full_int8. --quantize int8 is as small, and does not."
+            "MobileNetV3 loses much accuracy in full_int8. --quantize int8 gives a file that is as "
+            "small, without that loss."
         )
     _check_output(options.output, options.format == "litert")
     is_stretched = options.metadata == "mediapipe" and card.fit != "stretch"
@@ -56,45 +63,57 @@ def check(options: ExportOptions, card: ModelCard) -> None:
         )
 
 
-def _check_output(path: str, litert: bool) -> None:
-    """An earlier export is replaced, and nothing else is."""
-    if entry := storage.stat(path):
-        free = litert and (not entry.size or storage.read(path, 0, 8)[4:] == _LITERT_MARK)
-    elif litert:
-        free = not any(storage.children(path, limit=1)) and not Path(path).is_dir()
-    else:
-        free = not any(storage.children(path, limit=1)) or _holds_saved_model(path)
-    if not free:
-        kind, example = ("LiteRT", "model.tflite") if litert else ("SavedModel", "serving/1")
-        raise OutputError(
-            f"{path} is in the way, and is no earlier {kind} export.\n"
-            f"Give --output a new name, such as {example}."
-        )
+def _check_output(path: str, is_litert: bool) -> None:
+    """Raises `OutputError` if the export would replace anything but an earlier export."""
+    if _is_replaceable(path, is_litert):
+        return
+    kind = "LiteRT" if is_litert else "SavedModel"
+    example = "model.tflite" if is_litert else "serving/1"
+    raise OutputError(
+        f"{path} is in the way, and is not an earlier {kind} export.\n"
+        f"Give --output a new name, such as {example}."
+    )
+
+
+def _is_replaceable(path: str, is_litert: bool) -> bool:
+    file = storage.stat(path)
+    if file:
+        if not is_litert:
+            return False
+        return not file.size or storage.read(path, 0, 8)[4:] == _LITERT_IDENTIFIER
+    has_children = any(storage.children(path, limit=1))
+    if is_litert:
+        return not has_children and not Path(path).is_dir()
+    return not has_children or _holds_saved_model(path)
 
 
 def _holds_saved_model(folder: str) -> bool:
-    """The labels are written first, so they also mark an export that was interrupted."""
-    return any(storage.stat(storage.join(folder, n)) for n in (_GRAPH, f"{_EXTRAS}/{LABELS}"))
+    """Returns whether the folder holds an earlier export, finished or not.
+
+    The labels are written first, so they also mark an export that was interrupted.
+    """
+    markers = (_GRAPH_FILE, f"{_EXTRAS_FOLDER}/{LABELS}")
+    return any(storage.stat(storage.join(folder, name)) for name in markers)
 
 
-def _companions(card: ModelCard) -> dict[str, bytes]:
+def _extra_files(card: ModelCard) -> dict[str, bytes]:
     return {
         LABELS: model_folder.class_lines(card.classes),
         model_folder.CARD: card.model_dump_json(indent=1).encode() + b"\n",
     }
 
 
-def with_companions(model: bytes, card: ModelCard) -> bytes:
-    """Returns the whole LiteRT file, which carries the labels in a zip after the model."""
+def append_extra_files(model: bytes, card: ModelCard) -> bytes:
+    """Returns the whole LiteRT file: the model, and then a zip of its labels and its card."""
     buffer = io.BytesIO(model)
     with zipfile.ZipFile(buffer, "a") as archive:
-        for name, data in _companions(card).items():
+        for name, data in _extra_files(card).items():
             archive.writestr(zipfile.ZipInfo(name), data)
     return buffer.getvalue()
 
 
 def write_litert(path: str, file: bytes, card: ModelCard) -> str:
-    """Writes the file with its labels beside it, and returns the path of the labels."""
+    """Writes the LiteRT file with a labels file next to it, and returns the labels file's path."""
     labels = f"{path.removesuffix('.tflite')}.{LABELS}"
     storage.write(labels, model_folder.class_lines(card.classes), replace=True)
     storage.write(path, file, replace=True)
@@ -102,10 +121,15 @@ def write_litert(path: str, file: bytes, card: ModelCard) -> str:
 
 
 def write_saved_model(folder: str, local: Path, card: ModelCard) -> str:
-    """Returns the path of the labels. The graph goes last, since its presence says "ready"."""
-    storage.delete(storage.join(folder, _GRAPH))
-    for name, data in _companions(card).items():
-        storage.write(storage.join(folder, _EXTRAS, name), data, replace=True)
-    for file in sorted(filter(Path.is_file, local.rglob("*")), key=lambda f: f.name == _GRAPH):
+    """Copies a local SavedModel to `folder` with its labels and card, and returns the labels' path.
+
+    The graph file is written last, because its presence says that the model is ready.
+    """
+    storage.delete(storage.join(folder, _GRAPH_FILE))
+    for name, data in _extra_files(card).items():
+        storage.write(storage.join(folder, _EXTRAS_FOLDER, name), data, replace=True)
+    local_files = [path for path in local.rglob("*") if path.is_file()]
+    graph_last = sorted(local_files, key=lambda file: file.name == _GRAPH_FILE)
+    for file in graph_last:
         storage.copy(str(file), storage.join(folder, file.relative_to(local).as_posix()))
-    return storage.join(folder, _EXTRAS, LABELS)
+    return storage.join(folder, _EXTRAS_FOLDER, LABELS)

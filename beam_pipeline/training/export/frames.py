@@ -13,30 +13,38 @@ from beam_pipeline.training.data.image_files import ImageFiles
 from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.model_folder import ModelCard
 
-# A record counts as whole if it lacks no more than this at an edge, which rounding can cost.
+# Rounding can cut this much off an edge, so a record that lacks no more still counts as whole.
 _SLACK_PIXELS = 1
 
 
 class MissingFrameError(DataError):
-    """A record holds only a part of its image, and its source file cannot stand in."""
+    """An error for a record that holds only part of its image, with no usable source file."""
 
 
 class StretchedFrames:
-    """Undoes the padding or the crop of a split's records."""
+    """A converter from a split's padded or cropped examples to whole, stretched images."""
 
     def __init__(self, data: str, stats: Stats, split: str, card: ModelCard) -> None:
-        self._data, self._stats, self._split = data, stats, split
+        self._data = data
+        self._stats = stats
+        self._split = split
         self._card = card.model_copy(update={"fit": "stretch"})
 
-    def of(self, example: Batch) -> Batch:
-        """Returns the example with its whole source image, stretched to the model's size."""
+    def stretch(self, example: Batch) -> Batch:
+        """Returns the example with its whole source image, stretched to the model's size.
+
+        Padding is cut off. A cropped image is read again from its source file, and
+        `MissingFrameError` is raised if that fails.
+        """
         if "scale" not in example:  # Kaggle's layout does not say where the source image lies.
-            return example | {"image": self._from_source(example)}
+            return example | {"image": self._read_source_file(example)}
         size = np.array(self._card.size)
+        # The corners of the source image, in the pixels of the example's image.
         start = example["offset"]
         end = start + example["source_size"] * example["scale"]
-        if (start < -_SLACK_PIXELS).any() or (end > size + _SLACK_PIXELS).any():
-            pixels = self._from_source(example)
+        is_cropped = (start < -_SLACK_PIXELS).any() or (end > size + _SLACK_PIXELS).any()
+        if is_cropped:
+            pixels = self._read_source_file(example)
         else:
             box = tuple(np.concatenate([start.clip(0, size), end.clip(0, size)]).tolist())
             image = Image.fromarray(example["image"])
@@ -45,23 +53,30 @@ class StretchedFrames:
         return example | {"image": pixels, "scale": scale, "offset": np.zeros(2)}
 
     @functools.cached_property
-    def _sources(self) -> dict[str, str]:
-        """The address of each source file, by id. After a `--transform` they show other images."""
+    def _source_by_id(self) -> dict[str, str]:
+        """Returns the address of each record's source file, by id.
+
+        It is empty after a conversion with `--transform`, whose records differ from their source
+        files.
+        """
         if not self._stats.manifest or self._stats.options.get("transform"):
             return {}
         ids = held_out.manifest_column(self._data, self._stats, self._split, "id")
         sources = held_out.manifest_column(self._data, self._stats, self._split, "source")
         return dict(zip(ids, sources, strict=True))
 
-    def _from_source(self, example: Batch) -> np.ndarray:
+    def _read_source_file(self, example: Batch) -> np.ndarray:
         name = bytes(example["id"]).decode(errors="backslashreplace")
-        source = self._sources.get(name)
+        source = self._source_by_id.get(name)
         try:
             if source and storage.stat(source):
-                photos = ImageFiles(source, self._card, batch_size=1, host=0, hosts=1)
-                batch = next(photos.as_numpy_iterator())
+                images = ImageFiles(source, self._card, batch_size=1, host=0, hosts=1)
+                batch = next(images.as_numpy_iterator())
                 if batch["valid"][0]:
                     return batch["image"][0]
         except StorageError as error:
             raise MissingFrameError(error.message.splitlines()[0]) from None
-        raise MissingFrameError(f"Neither its record nor a loose file has all of {name}.")
+        raise MissingFrameError(
+            f"The record of {name} may not hold the whole image, and its source file cannot "
+            "be used instead."
+        )

@@ -1,4 +1,4 @@
-"""From a SavedModel to LiteRT's file: quantized, with named outputs, and with metadata."""
+"""Converts a SavedModel to a LiteRT file, with quantization, named outputs and metadata."""
 
 import contextlib
 import itertools
@@ -26,22 +26,27 @@ _log = logging.getLogger(__name__)
 _IMAGES_TO_CALIBRATE = 200
 
 
-def converted(saved_model: str, options: ExportOptions, card: ModelCard) -> bytes:
+def convert(saved_model: str, options: ExportOptions, card: ModelCard) -> bytes:
+    """Returns the SavedModel as a LiteRT flatbuffer, quantized as the options ask."""
     images = []
     if options.data and options.quantize == "full_int8":
         images = _calibration_images(options.data, card)
-    with _explained(options.model_dir):
+    with _explaining_converter_errors(options.model_dir):
         converter = _converter(saved_model)
         if options.quantize != "none":
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         if options.quantize == "float16":
             converter.target_spec.supported_types = [tf.float16]
-        data = _in_integers(saved_model, converter, images) if images else converter.convert()
+        if images:
+            data = _convert_to_integers(saved_model, converter, images)
+        else:
+            data = converter.convert()
     model = flatbuffer_utils.read_model_from_bytearray(data)
+    # Each output tensor takes its name from the signature.
     for output in model.signatureDefs[0].outputs:
         model.subgraphs[0].tensors[output.tensorIndex].name = output.name
     if options.metadata == "mediapipe":
-        mediapipe.describe(model, card)
+        mediapipe.add_metadata(model, card)
     return flatbuffer_utils.convert_object_to_bytearray(model)
 
 
@@ -51,38 +56,59 @@ def _converter(saved_model: str) -> Any:
 
 
 def _calibration_images(data: str, card: ModelCard) -> list[np.ndarray]:
+    """Returns batches of one image each, from the training splits if the data set has any."""
     stats = files.read_stats(data)
-    held_out = all(name in (VALIDATION, TEST) for name in stats.splits)
-    names = list(stats.splits) if held_out else splits.for_training(data, stats, None)[0]
-    batches = load(data, names, 1, training=True, fields=["image"], **card.reading())
+    has_only_held_out_splits = all(name in (VALIDATION, TEST) for name in stats.splits)
+    if has_only_held_out_splits:
+        names = list(stats.splits)
+    else:
+        names, _ = splits.for_training(data, stats, None)
+    batches = load(data, names, 1, training=True, fields=["image"], **card.load_arguments())
     count = min(_IMAGES_TO_CALIBRATE, batches.count)
     _log.info("Calibrating on %d images of %s.", count, data)
     return [batch["image"] for batch in itertools.islice(batches.as_numpy_iterator(), count)]
 
 
-def _in_integers(saved_model: str, converter: Any, images: list[np.ndarray]) -> bytes:
-    """A detector's last layers and its decoding stay in floats, which only the debugger allows."""
-    in_floats = _converter(saved_model).convert()
-    graph = flatbuffer_utils.read_model_from_bytearray(in_floats).subgraphs[0]
-    names = [tensor.name.decode() for tensor in graph.tensors]
-    steps = [names[place] for step in graph.operators for place in step.outputs]
-    last_layers = [name for name in steps if f"/{PREDICTIONS}" in name]
-    spared = last_layers and last_layers + steps[steps.index(last_layers[-1]) + 1 :]
+def _convert_to_integers(saved_model: str, converter: Any, images: list[np.ndarray]) -> bytes:
+    """Quantizes weights and activations to int8, with ranges calibrated on the images.
+
+    A detector's last layers and its decoding stay in floats. Only the quantization debugger can
+    leave nodes out, so it does the conversion.
+    """
+    float_nodes = _nodes_to_keep_in_floats(saved_model)
     converter.representative_dataset = lambda: ([image] for image in images)
     debugger = tf.lite.experimental.QuantizationDebugger(
         converter=converter,
         debug_dataset=converter.representative_dataset,
-        debug_options=tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=spared),
+        debug_options=tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=float_nodes),
     )
     return debugger.get_nondebug_quantized_model()
 
 
+def _nodes_to_keep_in_floats(saved_model: str) -> list[str]:
+    """Returns the nodes of a detector's last layers and all after them.
+
+    A classifier has none.
+    """
+    float_model = _converter(saved_model).convert()
+    graph = flatbuffer_utils.read_model_from_bytearray(float_model).subgraphs[0]
+    tensor_names = [tensor.name.decode() for tensor in graph.tensors]
+    nodes = []
+    for operator in graph.operators:
+        nodes += [tensor_names[index] for index in operator.outputs]
+    last_layers = [name for name in nodes if f"/{PREDICTIONS}" in name]
+    if not last_layers:
+        return []
+    decoding_start = nodes.index(last_layers[-1]) + 1
+    return last_layers + nodes[decoding_start:]
+
+
 @contextlib.contextmanager
-def _explained(model_dir: str) -> Iterator[None]:
+def _explaining_converter_errors(model_dir: str) -> Iterator[None]:
     try:
         with backend.native_logs_muted(), warnings.catch_warnings(action="ignore"):
             yield
-    except Exception as error:  # Its class is not public.
+    except Exception as error:  # The converter's exception class is not public.
         cause = " ".join(str(error).split())[-300:]
         raise DataError(
             f"LiteRT cannot run the model in {model_dir}: {cause}\n"

@@ -21,42 +21,53 @@ from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.export.frames import MissingFrameError, StretchedFrames
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models import suitability
-from beam_pipeline.training.models.answering import places_in_model
 from beam_pipeline.training.models.classifier.metrics import ClassificationMetrics
 from beam_pipeline.training.models.classifier.prediction import labels_and_logits, truths_of
 from beam_pipeline.training.models.detector import coco
-from beam_pipeline.training.models.detector.decode import rows
+from beam_pipeline.training.models.detector.decode import unbatch
+from beam_pipeline.training.models.inference import model_class_indices
 
 _log = logging.getLogger(__name__)
 
-_MOST_IMAGES = 1000
-# A fall is large if it exceeds this much of the scale from 0 to 1, or this share of the score.
-_LARGE_FALL, _LARGE_SHARE = 0.05, 0.25
-_MILDER = {"full_int8": ["int8", "float16"], "int8": ["float16"], "float16": ["none"], "none": []}
+_MAX_IMAGES = 1000
+# A drop in a score, which runs from 0 to 1, is large if it exceeds either of these: an absolute
+# amount, or a share of the Keras model's score.
+_LARGE_DROP = 0.05
+_LARGE_SHARE = 0.25
+# What to suggest in place of each --quantize, if the export scores much lower.
+_MILDER_QUANTIZATIONS = {
+    "full_int8": ["int8", "float16"],
+    "int8": ["float16"],
+    "float16": ["none"],
+    "none": [],
+}
 
-# It takes a batch of one image, and gives the outputs of the export's signature.
+# A function from a batch of one image to the outputs of the export's signature.
 _Runner = Callable[[np.ndarray], dict[str, Any]]
 
 
 class Comparison(NamedTuple):
-    """The same score of the Keras model and of its export."""
+    """The scores of the Keras model and of its export, by one measure on the same images."""
 
     split: str
     image_count: int
     measure: str
-    of_keras: float
-    of_export: float
+    keras_score: float
+    export_score: float
 
-    def is_large_fall(self) -> bool:
-        """One image that is answered differently is never a large fall, however few there are."""
-        fall = self.of_keras - self.of_export
-        is_large = fall > min(_LARGE_FALL, _LARGE_SHARE * self.of_keras)
-        return is_large and round(fall * self.image_count, 6) > 1
+    def is_large_drop(self) -> bool:
+        """Returns whether the export scores much lower than the Keras model.
+
+        A drop that one image can explain is never large, however few images there are.
+        """
+        drop = self.keras_score - self.export_score
+        is_large = drop > min(_LARGE_DROP, _LARGE_SHARE * self.keras_score)
+        return is_large and round(drop * self.image_count, 6) > 1
 
     def __str__(self) -> str:
         return (
             f"{self.measure} on {self.image_count:,} images of {self.split}: "
-            f"{self.of_keras:.3f} in Keras, {self.of_export:.3f} in the export"
+            f"{self.keras_score:.3f} in Keras, {self.export_score:.3f} in the export"
         )
 
 
@@ -79,19 +90,25 @@ def compare(
     is_stretched = options.metadata == "mediapipe" and card.fit != "stretch"
     _log.info("Scoring the export on %s of %s.", split, options.data)
     try:
-        of_export, count = scorer.score(_interpreter(exported), is_stretched)
+        export_score, count = scorer.score(_interpreter(exported), is_stretched)
     except MissingFrameError as error:
         _stop_unscored(options, f"MediaPipe sees whole images. {error.message}")
         return None
-    in_keras = tf.function(serving, autograph=False)
-    of_keras, _ = scorer.score(in_keras, is_stretched=False)
-    comparison = Comparison(split, count, scorer.measure, of_keras, of_export)
-    if not comparison.is_large_fall() or "lower_score" in options.accept:
+    run_keras = tf.function(serving, autograph=False)
+    keras_score, _ = scorer.score(run_keras, is_stretched=False)
+    comparison = Comparison(
+        split=split,
+        image_count=count,
+        measure=scorer.measure,
+        keras_score=keras_score,
+        export_score=export_score,
+    )
+    if not comparison.is_large_drop() or "lower_score" in options.accept:
         return comparison
 
     if is_stretched:
-        of_stretched, _ = scorer.score(in_keras, is_stretched=True)
-        if comparison._replace(of_export=of_stretched).is_large_fall():
+        stretched_score, _ = scorer.score(run_keras, is_stretched=True)
+        if comparison._replace(export_score=stretched_score).is_large_drop():
             raise stops.stop(
                 f"The export is much worse than the model. MediaPipe stretches each frame to "
                 f"{card.size}, and the model learnt with --fit {card.fit}.\nScore: {comparison}.",
@@ -99,31 +116,37 @@ def compare(
                 stops.accepting("lower_score", "To export it all the same"),
                 advice="For MediaPipe, train on a set that was converted with --fit stretch.",
             )
-    milder = [stops.Way(f"To try {name}", {"quantize": name}) for name in _MILDER[options.quantize]]
+    milder = _MILDER_QUANTIZATIONS[options.quantize]
+    ways = [stops.Way(f"To try {name}", {"quantize": name}) for name in milder]
     raise stops.stop(
         f"With --quantize {options.quantize}, the export is much worse than the model.\n"
         f"Score: {comparison}.",
-        *milder,
+        *ways,
         stops.accepting("lower_score", "To export it all the same"),
     )
 
 
-def _stop_unscored(options: ExportOptions, why: str) -> None:
+def _stop_unscored(options: ExportOptions, reason: str) -> None:
+    """Stops to ask, unless the user has accepted an export without a score."""
     if "unscored" not in options.accept:
         raise stops.stop(
-            f"The export cannot be scored. {why}",
+            f"The export cannot be scored. {reason}",
             stops.accepting("unscored", "To export it without a score"),
             advice="To score it, give --data a labelled set that was converted without a size.",
         )
 
 
 def _split_to_score(model_dir: str, stats: Stats, card: ModelCard) -> str | None:
-    """Held-out images come first. Training images can still show a fall, so they are next."""
+    """Returns the first split that has labels for this kind of model, or None.
+
+    Held-out splits come first. Training images can still show a drop, so they come next.
+    """
     for name in (held_out.fold_held_out(model_dir), VALIDATION, TEST, *stats.splits):
         if name not in stats.splits:
             continue
         totals = splits.totals(stats, name)
-        if totals.object_counts if card.kind == "detector" else totals.class_counts:
+        counts = totals.object_counts if card.kind == "detector" else totals.class_counts
+        if counts:
             return name
     return None
 
@@ -137,64 +160,74 @@ def _interpreter(exported: bytes) -> _Runner:
 
 
 class _Scorer:
-    """Runs a model over the first images of a split, one at a time."""
+    """A scorer that runs a model over the first images of a split, one image at a time."""
 
     def __init__(self, data: str, stats: Stats, split: str, card: ModelCard) -> None:
-        self._data, self._stats, self._split, self._card = data, stats, split, card
-        self._places = places_in_model(data, stats, split, card)
+        self._data = data
+        self._stats = stats
+        self._split = split
+        self._card = card
+        self._class_indices = model_class_indices(data, stats, split, card)
         self._frames = StretchedFrames(data, stats, split, card)
 
     @property
     def measure(self) -> str:
+        """Returns the name of the score that suits this kind of model."""
         if self._card.kind == "detector":
             return "ap50"
-        # With many labels, a model that finds none is still right about most.
+        # Accuracy says little with many labels: a model that finds none is right about most.
         return "macro_f1" if self._card.multi_label else "accuracy"
 
     def score(self, run: _Runner, is_stretched: bool) -> tuple[float, int]:
         """Returns the score, and the number of images behind it."""
-        answered = self._answers(run, is_stretched)
+        predictions = self._predictions(run, is_stretched)
         if self._card.kind == "detector":
-            return self._score_boxes(answered)
+            return self._score_boxes(predictions)
         metrics = ClassificationMetrics(len(self._card.classes), self._card.multi_label)
-        for example, _, outputs in answered:
-            truths = truths_of({"label": example["label"][None]}, self._places)
+        for example, _, outputs in predictions:
+            truths = truths_of({"label": example["label"][None]}, self._class_indices)
             metrics.add(*labels_and_logits(truths, outputs["scores"][None], self._card))
         scores = metrics.scores()
         return scores[self.measure], scores["count"]
 
-    def _score_boxes(self, answered: Iterator[tuple[Batch, Batch, Batch]]) -> tuple[float, int]:
-        numbers = range(len(self._card.classes))
-        true: coco.Objects = []
-        found: coco.Objects = []
+    def _score_boxes(self, predictions: Iterator[tuple[Batch, Batch, Batch]]) -> tuple[float, int]:
+        category_ids = range(len(self._card.classes))
+        true_objects: coco.Objects = []
+        detections: coco.Objects = []
         count = 0
-        for example, shown, outputs in answered:
+        for example, shown, outputs in predictions:
             count += 1
-            example["box_labels"] = self._places[example["box_labels"]]
-            true += coco.truth(example, numbers)
+            example["box_labels"] = self._class_indices[example["box_labels"]]
+            true_objects += coco.truth(example, category_ids)
             # For MediaPipe, the classes are floats.
             outputs["classes"] = outputs["classes"].astype(int)
-            found += coco.results(shown, outputs, numbers)
-        ap50 = coco.scores(true, found, dict(enumerate(self._card.classes)))["ap50"]
+            detections += coco.results(shown, outputs, category_ids)
+        ap50 = coco.scores(true_objects, detections, dict(enumerate(self._card.classes)))["ap50"]
         return ap50 or 0.0, count
 
-    def _answers(self, run: _Runner, is_stretched: bool) -> Iterator[tuple[Batch, Batch, Batch]]:
+    def _predictions(
+        self, run: _Runner, is_stretched: bool
+    ) -> Iterator[tuple[Batch, Batch, Batch]]:
         """Yields each example as it was read, as the model was shown it, and the outputs."""
-        for example in itertools.islice(self._examples(is_stretched), _MOST_IMAGES):
-            shown = self._frames.of(example) if is_stretched else example
+        for example in itertools.islice(self._examples(is_stretched), _MAX_IMAGES):
+            shown = self._frames.stretch(example) if is_stretched else example
             outputs = run(shown["image"][None])
             yield example, shown, {name: np.array(value)[0] for name, value in outputs.items()}
 
     def _examples(self, is_stretched: bool) -> Iterator[Batch]:
+        """Yields the split's examples in order, except those whose label is missing."""
         wanted = ["id", *coco.FIELDS]
-        wanted += coco.OBJECT_FIELDS if self._card.kind == "detector" else ["label"]
-        reading = self._card.reading()
-        reading["fields"] = [name for name in wanted if name in fields.available(self._stats)]
+        if self._card.kind == "detector":
+            wanted += coco.OBJECT_FIELDS
+        else:
+            wanted.append("label")
+        arguments = self._card.load_arguments()
+        arguments["fields"] = [name for name in wanted if name in fields.available(self._stats)]
         if is_stretched:
-            reading["fit"] = "stretch"
-        batches = load(self._data, self._split, 16, training=False, pad=False, **reading)
+            arguments["fit"] = "stretch"
+        batches = load(self._data, self._split, 16, training=False, pad=False, **arguments)
         for batch in batches.as_numpy_iterator():
-            for example in rows(batch):
+            for example in unbatch(batch):
                 is_unlabelled = np.any(example.get("label", 0) < 0)
                 if not is_unlabelled:
                     yield example

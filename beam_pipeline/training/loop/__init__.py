@@ -1,1 +1,1 @@
-"""What the training of every kind of model shares."""
+"""Holds the training loop, which every kind of model shares."""

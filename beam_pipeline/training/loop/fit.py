@@ -1,4 +1,4 @@
-"""What the training of every kind of model shares: from its network to a full model folder."""
+"""Trains any kind of model, from its freshly built network to a complete model folder."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -13,8 +13,8 @@ from beam_pipeline.errors import OutputError
 from beam_pipeline.training import model_folder
 from beam_pipeline.training.devices.base import Learner
 from beam_pipeline.training.loop import checkpoints
-from beam_pipeline.training.loop.curves import draw_curves
-from beam_pipeline.training.loop.epochs import Epochs, Validate
+from beam_pipeline.training.loop.epochs import EpochLoop, Validate
+from beam_pipeline.training.loop.monitoring import draw_curves
 from beam_pipeline.training.loop.run import TrainingRun
 from beam_pipeline.training.loop.schedule import WarmUpThenDecay
 from beam_pipeline.training.model_folder import ModelCard
@@ -36,21 +36,42 @@ def fit(
     parts: Sequence[keras.Layer] = (),
     clipnorm: float | None = None,
 ) -> dict[str, Any]:
-    """Resumes, trains and fills the model folder. Returns `metrics.json`.
+    """Trains a model from the run's checkpoint on, and writes the results to the model's folder.
 
-    `batches` are from `run.training_data`, each a tuple of the inputs and the `objective`'s
-    targets. `learning_rate` is the peak unless the options give one. The best epoch has the highest
-    `judged_by`, and then the lowest loss. `saved` becomes `model.keras` in place of `model`, whose
-    weights it shares. `parts` fix the order of the weights in a checkpoint.
+    Args:
+        run: The run, from `run.start`.
+        model: The model to train.
+        card: The card to save with the model.
+        batches: Batches from `run.training_data`. Each is a tuple of the model's inputs and then
+            the objective's targets.
+        objective: A function of the model's outputs and the targets, as in `Learner`.
+        validate: A function that scores the model's current weights.
+        learning_rate: The peak learning rate, unless the options give one.
+        judged_by: The validation score whose highest value marks the best epoch. The lowest loss
+            breaks ties, and decides alone if this is "loss".
+        saved: A model that shares `model`'s weights, to be saved as `model.keras` in its place.
+        parts: The layers that have weights, in the order in which a checkpoint stores them. The
+            default is the model's own order.
+        clipnorm: The limit of the gradients' global norm.
+
+    Returns:
+        The content of `metrics.json`.
     """
-    options, folder = run.options, run.options.model_dir
-    peak, steps = options.learning_rate or learning_rate, run.checkpoint.steps_per_epoch
-    schedule = WarmUpThenDecay(peak, options.warmup_epochs, options.decay, steps)
+    options = run.options
+    folder = options.model_dir
+    schedule = WarmUpThenDecay(
+        peak=options.learning_rate or learning_rate,
+        warmup_epochs=options.warmup_epochs,
+        decay=options.decay,
+        steps_per_epoch=run.checkpoint.steps_per_epoch,
+    )
     optimizer = keras.optimizers.AdamW(
         schedule, weight_decay=options.weight_decay, global_clipnorm=clipnorm
     )
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-    variables = [variable for part in parts or [model] for variable in part.variables]
+    variables = []
+    for part in parts or [model]:
+        variables += part.variables
     learner = Learner(model, variables, objective, optimizer)
     optimizer.build(learner.trainable)
     if run.checkpoint.arrays:
@@ -60,30 +81,41 @@ def fit(
     if run.devices.is_chief:
         _check_writable(folder)
 
-    epochs = Epochs(run, learner, schedule, validate, judged_by)
-    scores, kept = epochs.train(batches), run.checkpoint.epoch
-    if options.keep == "best" and epochs.best != kept:
-        scores, kept = None, epochs.best
-        _log.info("Keeping epoch %d, which scored best.", kept)
-        _assign(learner.variables, epochs.best_weights(), folder)
+    loop = EpochLoop(run, learner, schedule, validate, judged_by)
+    scores = loop.train(batches)
+    kept_epoch = run.checkpoint.epoch
+    if options.keep == "best" and loop.best_epoch != kept_epoch:
+        kept_epoch = loop.best_epoch
+        _log.info("Keeping epoch %d, which scored best.", kept_epoch)
+        _assign(learner.variables, loop.best_weights(), folder)
+        scores = None  # They were the last epoch's.
+    if not scores:
+        scores = validate()
     split = run.validation_split or "+".join(run.train_splits)
-    validation = {"split": split} | (scores or validate())
+    validation = {"split": split} | scores
     if not run.validation_split:
         validation["trained_on"] = validation["count"]
-    metrics = epochs.metrics() | {"kept_epoch": kept, "validation": validation}
+    metrics = loop.metrics() | {"kept_epoch": kept_epoch, "validation": validation}
     if run.devices.is_chief:
-        model_folder.write_json(folder, model_folder.METRICS, metrics)
-        model_folder.write(folder, model_folder.CURVES, draw_curves(run.checkpoint.history))
-        if run.trained_on:
-            model_folder.write(folder, model_folder.TRAINED_ON, run.trained_on)
-        model_folder.save_model(folder, model if saved is None else saved, card)
-    # No host may go on to use the model before it is there.
+        _write_results(run, metrics, model if saved is None else saved, card)
+    # This is a barrier: no host may go on to use the model before it is written.
     run.devices.gather([])
     return metrics
 
 
+def _write_results(
+    run: TrainingRun[Any], metrics: dict[str, Any], model: keras.Model, card: ModelCard
+) -> None:
+    folder = run.options.model_dir
+    model_folder.write_json(folder, model_folder.METRICS, metrics)
+    model_folder.write(folder, model_folder.CURVES, draw_curves(run.checkpoint.history))
+    if run.trained_on:
+        model_folder.write(folder, model_folder.TRAINED_ON, run.trained_on)
+    model_folder.save_model(folder, model, card)
+
+
 def _assign(variables: list[keras.Variable], arrays: list[np.ndarray], folder: str) -> None:
-    if [tuple(v.shape) for v in variables] != [array.shape for array in arrays]:
+    if [tuple(variable.shape) for variable in variables] != [array.shape for array in arrays]:
         raise OutputError(
             f"The checkpoint in {folder} is of a different network.\n"
             "Choose another --model_dir, or start afresh with --overwrite."
@@ -93,25 +125,28 @@ def _assign(variables: list[keras.Variable], arrays: list[np.ndarray], folder: s
 
 
 def _restore(learner: Learner, run: TrainingRun[Any]) -> None:
-    checkpoint, folder = run.checkpoint, run.options.model_dir
+    checkpoint = run.checkpoint
+    folder = run.options.model_dir
     _assign(learner.state, checkpoint.arrays, folder)
     checkpoint.arrays.clear()
     # On other devices an epoch has another number of steps, and the schedule counts in epochs.
     learner.optimizer.iterations.assign(checkpoint.steps_done)
-    _log.info("Carrying on after %s, from the checkpoint in %s.", checkpoint.place, folder)
+    _log.info("Carrying on after %s, from the checkpoint in %s.", checkpoint.position, folder)
 
 
 def clear(folder: str) -> None:
-    """Of an overwritten run. Files of the user's stay."""
-    events = storage.walk(storage.join(folder, model_folder.TENSORBOARD))
-    own = [f"{model_folder.TENSORBOARD}/{e.name}" for e in events if ".tfevents." in e.name]
-    for name in [*model_folder.RESULTS, *own]:
+    """Deletes a run's results, event files and checkpoints, and leaves the user's own files."""
+    names = list(model_folder.RESULTS)
+    for entry in storage.walk(storage.join(folder, model_folder.TENSORBOARD)):
+        if ".tfevents." in entry.name:
+            names.append(f"{model_folder.TENSORBOARD}/{entry.name}")
+    for name in names:
         storage.delete(storage.join(folder, name))
     checkpoints.clear(folder)
 
 
 def _check_writable(folder: str) -> None:
-    """Now, and not at the first checkpoint."""
+    """Writes and deletes a file, so that a read-only folder fails before any training is done."""
     probe = storage.join(folder, model_folder.CHECKPOINTS, ".probe")
     storage.write(probe, b"", replace=True)
     storage.delete(probe)

@@ -1,4 +1,4 @@
-"""`--fold all`: a model for each fold, in a folder of its own."""
+"""Implements `--fold all`, which trains a model for each fold in a subfolder of its own."""
 
 import logging
 from collections.abc import Callable
@@ -20,34 +20,32 @@ _log = logging.getLogger(__name__)
 
 
 def train_each(options: TrainOptions, train: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-    """Returns the folder's own `metrics.json`: each score's mean over the folds."""
-    folder, stats = options.model_dir, files.read_stats(options.data)
+    """Calls `train` for each fold, and writes the parent folder's card and `metrics.json`.
+
+    Returns the content of that `metrics.json`, which has each score's mean over the folds.
+    """
+    folder = options.model_dir
+    stats = files.read_stats(options.data)
     splits.for_training(options.data, stats, options.fold)
-    numbers = splits.folds_of(stats)
+    numbers = splits.fold_numbers(stats)
     names = list(map(fold_name, numbers))
     with connect(options, quiet=True) as devices:
         if devices.is_chief:
-            _claim(folder, names, options.overwrite)
-        # No host may look for a checkpoint before then.
+            _prepare_folder(folder, names, options.overwrite)
+        # This is a barrier: no host may look for a checkpoint before the folder is prepared.
         devices.gather([])
     results: list[dict[str, Any]] = []
     for number, name in zip(numbers, names, strict=True):
         _log.info("Training %s, %d of %d.", name, len(results) + 1, len(names))
         keras.backend.clear_session()
-        own = {"fold": number, "model_dir": storage.join(folder, name)}
-        results.append(train(options.model_copy(update=own)))
-    scores = [each["validation"] for each in results]
-    means = {
-        name: float(np.mean([each[name] for each in scores]))
-        for name in scores[0]
-        if all(isinstance(each[name], float) for each in scores)
-    }
-    whole = {"split": f"mean of {len(names)} folds", "count": sum(s["count"] for s in scores)}
+        fold_options = {"fold": number, "model_dir": storage.join(folder, name)}
+        results.append(train(options.model_copy(update=fold_options)))
+    fold_scores = [result["validation"] for result in results]
     metrics = {
         "format_version": 1,
         "kind": results[0]["kind"],
-        "validation": whole | means,
-        "folds": dict(zip(names, scores, strict=True)),
+        "validation": _mean_scores(fold_scores),
+        "folds": dict(zip(names, fold_scores, strict=True)),
     }
     if devices.is_chief:
         model_folder.write_json(folder, model_folder.METRICS, metrics)
@@ -56,9 +54,23 @@ def train_each(options: TrainOptions, train: Callable[[Any], dict[str, Any]]) ->
     return metrics
 
 
-def _claim(folder: str, names: list[str], overwrite: bool) -> None:
-    is_single = storage.stat(storage.join(folder, model_folder.MODEL)) or checkpoints.latest(folder)
-    if is_single and not overwrite:
+def _mean_scores(fold_scores: list[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the total count of images, and the mean over the folds of each float score."""
+    means = {
+        "split": f"mean of {len(fold_scores)} folds",
+        "count": sum(scores["count"] for scores in fold_scores),
+    }
+    for name in fold_scores[0]:
+        if all(isinstance(scores[name], float) for scores in fold_scores):
+            means[name] = float(np.mean([scores[name] for scores in fold_scores]))
+    return means
+
+
+def _prepare_folder(folder: str, names: list[str], overwrite: bool) -> None:
+    """Clears an earlier run with `--overwrite`, and otherwise refuses a single model's folder."""
+    model_path = storage.join(folder, model_folder.MODEL)
+    has_single_model = storage.stat(model_path) or checkpoints.latest(folder)
+    if has_single_model and not overwrite:
         raise OutputError(
             f"{folder} holds a single model, not one for each fold.\n"
             "Choose another --model_dir, or start afresh with --overwrite."
@@ -66,10 +78,12 @@ def _claim(folder: str, names: list[str], overwrite: bool) -> None:
     if not overwrite:
         return
     is_finished = storage.stat(storage.join(folder, model_folder.CARD))
-    for member in (storage.join(folder, name) for name in names):
+    for name in names:
+        member = storage.join(folder, name)
         if is_finished:
             fit.clear(member)
         else:
-            # A restarted job repeats its --overwrite. A fold without a card is not begun again.
+            # A restarted job repeats its --overwrite, and must not lose its finished folds. Without
+            # its card, a fold resumes from its checkpoint instead of starting again.
             storage.delete(storage.join(member, model_folder.CARD))
     fit.clear(folder)

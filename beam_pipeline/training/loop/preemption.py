@@ -1,4 +1,4 @@
-"""SIGTERM, which is how a cloud announces that it will take the machine away."""
+"""Handles SIGTERM, which is how a cloud announces that it will take the machine away."""
 
 import contextlib
 import signal
@@ -9,38 +9,50 @@ from beam_pipeline.errors import ShardwrightError
 
 
 class PreemptedError(ShardwrightError):
-    """The run has saved its place and stopped."""
+    """An error that ends a run after it has saved a checkpoint because of SIGTERM."""
 
     exit_status = 128 + signal.SIGTERM
 
 
 class Preemption:
+    """A watcher that sets `is_announced` when SIGTERM arrives, for the training loop to poll."""
+
     def __init__(self) -> None:
         self.is_announced = False
         self._react: Callable[[], None] | None = None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Catches SIGTERM during the block.
+
+        It does nothing outside the main thread.
+        """
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        before = signal.signal(signal.SIGTERM, self._announce)
+        previous_handler = signal.signal(signal.SIGTERM, self._handle_signal)
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, previous_handler or signal.SIG_DFL)
 
     @contextlib.contextmanager
     def reacting(self, react: Callable[[], None]) -> Iterator[None]:
-        """For a block that may outlast the notice, and in which it is safe to react at once."""
+        """Calls `react` as soon as SIGTERM arrives during the block, at most once.
+
+        Use it for a block that may take longer than the cloud's notice, and in which it is safe to
+        call `react` at any moment.
+        """
         self._react = react
         try:
             yield
         finally:
             self._react = None
 
-    def _announce(self, *_: object) -> None:
+    def _handle_signal(self, *_: object) -> None:
         self.is_announced = True
-        react, self._react = self._react, None
+        # The callback is cleared before it runs, so that a second signal does not run it again.
+        react = self._react
+        self._react = None
         if react:
             react()

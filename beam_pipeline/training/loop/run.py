@@ -1,4 +1,4 @@
-"""What every training run does first: check its paths, choose its splits, find its devices."""
+"""Starts a training run: checks its paths, chooses its splits and connects to its devices."""
 
 import contextlib
 import dataclasses
@@ -32,18 +32,30 @@ from beam_pipeline.training.model_folder import ModelCard
 _log = logging.getLogger(__name__)
 _Options = TypeVar("_Options", bound=TrainOptions)
 
-_SIZE_WHERE_IT_VARIES = Size(224, 224)
-# What `predict --input` needs, to prepare a photo as the converter would.
-_PICTURE_OPTIONS = ("interpolation", "background", "color", "value_range", "bands")
-# A run may carry on with other values of these: on other devices, or for longer.
-_MAY_CHANGE = {*DeviceOptions.model_fields, "data", "model_dir", "overwrite", "epochs"}
-_MAY_CHANGE |= {"steps_per_execution", "checkpoint_every", "patience", "tensorboard"}
-# Settings that its checkpoints do not name.
-_OF_THE_FIRST_VERSION = {"keep": "last", "pyramid_width": 256}
+# The size at which images are read if they differ in size and no --image_size is given.
+_DEFAULT_SIZE = Size(224, 224)
+# The converter's options that `predict --input` needs, to prepare an image in the same way.
+_IMAGE_OPTIONS = ("interpolation", "background", "color", "value_range", "bands")
+# The options that may change when a run resumes, for example on other devices or for more epochs.
+_MAY_CHANGE = {
+    *DeviceOptions.model_fields,
+    "data",
+    "model_dir",
+    "overwrite",
+    "epochs",
+    "steps_per_execution",
+    "checkpoint_every",
+    "patience",
+    "tensorboard",
+}
+# Checkpoints of the first format version do not name these settings, and imply these values.
+_FIRST_VERSION_SETTINGS = {"keep": "last", "pyramid_width": 256}
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainingRun(Generic[_Options]):
+    """The options, data, devices and state of one training run."""
+
     options: _Options
     kind: str
     stats: Stats
@@ -51,15 +63,18 @@ class TrainingRun(Generic[_Options]):
     size: Size
     train_splits: list[str]
     validation_split: str | None
-    # Where it stands: at first, where it carries on from.
+    # The run's state. It starts as the state to resume from, and the loop advances it in place.
     checkpoint: Checkpoint
-    is_exact: bool
-    # The file that lists the training images, if the data set has their hashes.
+    # Whether the reader can resume the order of the batches at any step.
+    can_resume_exactly: bool
+    # The content of the file that lists the training images, if the data set has their hashes.
     trained_on: bytes | None
 
-    def card(self, **more: Any) -> ModelCard:
+    def card(self, **overrides: Any) -> ModelCard:
+        """Returns the card for this run's model, with any fields that the caller overrides."""
         converted = self.stats.options
-        known = {
+        image_options = {name: converted[name] for name in _IMAGE_OPTIONS if converted.get(name)}
+        fields = {
             "kind": self.kind,
             "classes": self.stats.classes,
             "width": self.size.width,
@@ -69,55 +84,73 @@ class TrainingRun(Generic[_Options]):
             "label_offset": self.stats.label_offset,
             "object_ids": self.stats.object_ids,
             "backbone": self.checkpoint.settings.get("backbone"),
-            "pictures": {name: converted[name] for name in _PICTURE_OPTIONS if converted.get(name)},
+            "pictures": image_options,
         }
-        return ModelCard.model_validate(known | more)
+        return ModelCard.model_validate(fields | overrides)
 
-    def training_data(self, **reading: Any) -> tf.data.Dataset:
-        """This host's augmented batches, from the checkpoint on. `reading` is passed to `load`."""
-        now, seed = self.checkpoint, self.options.seed
-        reading = {"training": True, "augment": self.options.augment} | reading
-        first = self._load(self.train_splits, reading | self._order(seed, 0))
-        now.rescale(self.options.steps_per_epoch or first.steps_per_epoch)
-        if not now.steps_done:
-            return first
-        return self._load(self.train_splits, reading | self._order(seed, now.steps_done))
+    def training_data(self, **arguments: Any) -> tf.data.Dataset:
+        """Returns this host's augmented training batches, from the checkpoint's step on.
 
-    def _order(self, seed: int, step: int) -> dict[str, int]:
-        # A streamed order cannot be resumed. Another seed keeps it from repeating its batches.
-        return (
-            {"seed": seed, "start_step": step} if self.is_exact else {"seed": seed + (step << 31)}
-        )
+        It also sets the checkpoint's length of an epoch for these devices. `arguments` are passed
+        to `load`.
+        """
+        arguments = {"training": True, "augment": self.options.augment} | arguments
+        from_start = self._load(self.train_splits, arguments | self._order_arguments(0))
+        self.checkpoint.rescale(self.options.steps_per_epoch or from_start.steps_per_epoch)
+        steps_done = self.checkpoint.steps_done
+        if not steps_done:
+            return from_start
+        return self._load(self.train_splits, arguments | self._order_arguments(steps_done))
 
-    def validation_data(self, **reading: Any) -> tf.data.Dataset:
-        """This host's padded batches: of the training images, if none are held out."""
+    def _order_arguments(self, step: int) -> dict[str, int]:
+        seed = self.options.seed
+        if self.can_resume_exactly:
+            return {"seed": seed, "start_step": step}
+        # An order that is read in the graph cannot be resumed. A seed that depends on the step at
+        # least keeps the run from repeating its first batches.
+        return {"seed": seed + (step << 31)}
+
+    def validation_data(self, **arguments: Any) -> tf.data.Dataset:
+        """Returns this host's padded batches of the held-out split.
+
+        If no split is held out, they are of the training images. `arguments` are passed to `load`.
+        """
         splits = [self.validation_split] if self.validation_split else self.train_splits
-        return self._load(splits, {"training": False, "pad": True} | reading)
+        return self._load(splits, {"training": False, "pad": True} | arguments)
 
-    def _load(self, splits: list[str], reading: dict[str, Any]) -> tf.data.Dataset:
-        shared = self.devices.reading(self.options.batch_size)
-        shared["image_size"] = self.size
-        return load(self.options.data, splits, **shared | reading)
+    def _load(self, splits: list[str], arguments: dict[str, Any]) -> tf.data.Dataset:
+        defaults = self.devices.load_arguments(self.options.batch_size)
+        defaults["image_size"] = self.size
+        return load(self.options.data, splits, **(defaults | arguments))
 
 
 @contextlib.contextmanager
 def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
-    """Build the model inside the block, from `run.options`."""
+    """Yields a `TrainingRun` that starts from the folder's checkpoint, if it has one.
+
+    Build the model inside the block, where the devices' scope is in effect. Build it from
+    `run.options`, which may differ from `options` in the augmentation and in the paths of weights.
+    """
     stats = files.read_stats(options.data)
     if stats.feature_map and kind != "classifier":
         raise DataError(
             f"{options.data} holds features, and a {kind} trains on images.\n"
             "Pass the data set that they were made from."
         )
-    train_splits, validation_split = _splits(options, stats, labelled=kind == "classifier")
+    train_splits, validation_split = _choose_splits(
+        options, stats, needs_labels=kind == "classifier"
+    )
     if kind != "vae" and not stats.feature_map:
         options = _without_harmful_flip(options, stats.classes)
-    size = _size(options, stats)
-    used = [*train_splits, *filter(None, [validation_split])]
-    stored = StoredSet(options.data, used, size, files.files_for(options.data))
-    settings = options.model_dump(mode="json", exclude=_MAY_CHANGE) | {"image_size": str(size)}
-    digest = hashlib.sha256(json.dumps([stats.classes, [s.crc32c for s in stored.shards]]).encode())
-    checkpoint = _starting_point(options, {"kind": kind} | settings | {"data": digest.hexdigest()})
+    size = _choose_size(options, stats)
+    used_splits = list(train_splits)
+    if validation_split:
+        used_splits.append(validation_split)
+    stored = StoredSet(options.data, used_splits, size, files.files_for(options.data))
+    settings = {"kind": kind} | options.model_dump(mode="json", exclude=_MAY_CHANGE)
+    settings["image_size"] = str(size)
+    settings["data"] = _data_digest(stats, stored)
+    checkpoint = _starting_checkpoint(options, settings)
     trained_on = training_hashes(options.data, stats, train_splits)
     options = tpu_paths.with_reachable_weights(options)
     with connect(options) as devices:
@@ -132,22 +165,33 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
             train_splits=train_splits,
             validation_split=validation_split,
             checkpoint=checkpoint,
-            is_exact=resumes_exactly(stored),
+            can_resume_exactly=resumes_exactly(stored),
             trained_on=trained_on,
         )
 
 
-def _splits(options: TrainOptions, stats: Stats, labelled: bool) -> tuple[list[str], str | None]:
+def _data_digest(stats: Stats, stored: StoredSet) -> str:
+    """Returns a hash of the classes and the shards, which identifies the data wherever it lies."""
+    checksums = [shard.crc32c for shard in stored.shards]
+    return hashlib.sha256(json.dumps([stats.classes, checksums]).encode()).hexdigest()
+
+
+def _choose_splits(
+    options: TrainOptions, stats: Stats, needs_labels: bool
+) -> tuple[list[str], str | None]:
+    """Returns the splits to train on, and the split to validate on or None."""
     training, held_out = splits.for_training(options.data, stats, options.fold)
-    fix = "Convert with --splits train:0.8,validation:0.2."
-    fix = "Pass --fold K." if splits.folds_of(stats) else fix
-    if held_out and stats.splits[held_out].unlabelled == stats.splits[held_out].count and labelled:
-        _log.warning("%s has no labels, so the final scores are for the training images.", held_out)
-        held_out = None
-    elif not held_out:
+    if splits.fold_numbers(stats):
+        fix = "Pass --fold K."
+    else:
+        fix = "Convert with --splits train:0.8,validation:0.2."
+    if not held_out:
         _log.warning(
             "Nothing is held out, so the final scores are for the training images. %s", fix
         )
+    elif needs_labels and stats.splits[held_out].unlabelled == stats.splits[held_out].count:
+        _log.warning("%s has no labels, so the final scores are for the training images.", held_out)
+        held_out = None
     if not held_out and (options.patience or options.keep == "best"):
         flag = "--patience" if options.patience else "--keep best"
         raise UsageError(f"{flag} needs labelled images that are held out.\n{fix}")
@@ -166,14 +210,19 @@ def _without_harmful_flip(options: _Options, classes: list[str]) -> _Options:
     return options.model_copy(update={"augment": ()})
 
 
-def _size(options: TrainOptions, stats: Stats) -> Size:
-    if size := options.image_size or fixed_size(stats, stored_size(stats, None)):
+def _choose_size(options: TrainOptions, stats: Stats) -> Size:
+    size = options.image_size or fixed_size(stats, stored_size(stats, None))
+    if size:
         return size
-    _log.info("The images differ in size, so they are read at %s.", _SIZE_WHERE_IT_VARIES)
-    return _SIZE_WHERE_IT_VARIES
+    _log.info("The images differ in size, so they are read at %s.", _DEFAULT_SIZE)
+    return _DEFAULT_SIZE
 
 
-def _starting_point(options: TrainOptions, settings: dict[str, Any]) -> Checkpoint:
+def _starting_checkpoint(options: TrainOptions, settings: dict[str, Any]) -> Checkpoint:
+    """Returns the checkpoint to resume from, or an empty one for a new run.
+
+    It raises `OutputError` if the folder holds a run that these options cannot continue.
+    """
     folder = options.model_dir
     if storage.stat(folder):
         raise OutputError(f"{folder} is a file.\nGive --model_dir a folder.")
@@ -181,45 +230,57 @@ def _starting_point(options: TrainOptions, settings: dict[str, Any]) -> Checkpoi
         settings, options.model_dump(mode="json"), begun_in=model_folder.FORMAT_VERSION
     )
     if options.overwrite:
-        return _interrupted(options, fresh) or fresh
+        return _interrupted_checkpoint(options, fresh) or fresh
     fix = "Choose another --model_dir, or start afresh with --overwrite."
-    if not (checkpoint := checkpoints.latest(folder)):
+    checkpoint = checkpoints.latest(folder)
+    if not checkpoint:
         for name in model_folder.RESULTS:
             if storage.stat(storage.join(folder, name)):
                 raise OutputError(f"{folder} has a {name}, and no checkpoint to resume.\n{fix}")
         return fresh
-    for name, before in (_OF_THE_FIRST_VERSION | checkpoint.settings).items():
-        if before != (now := settings.get(name, before)):
-            raise OutputError(f"{folder} holds {_other_run(name, before, now)}.\n{fix}")
-    if checkpoint.epoch + bool(checkpoint.step) > options.epochs:
+    for name, saved in (_FIRST_VERSION_SETTINGS | checkpoint.settings).items():
+        requested = settings.get(name, saved)
+        if saved != requested:
+            raise OutputError(
+                f"{folder} holds {_describe_other_run(name, saved, requested)}.\n{fix}"
+            )
+    epochs_begun = checkpoint.epoch
+    if checkpoint.step:
+        epochs_begun += 1
+    if epochs_begun > options.epochs:
         raise OutputError(
-            f"{folder} holds a run that is at {checkpoint.place}, past --epochs "
+            f"{folder} holds a run that is at {checkpoint.position}, past --epochs "
             f"{options.epochs}.\n{fix}"
         )
     return dataclasses.replace(checkpoint, options=fresh.options)
 
 
-def _interrupted(options: TrainOptions, fresh: Checkpoint) -> Checkpoint | None:
-    """A restarted job repeats its --overwrite, and must not lose its own unfinished work."""
+def _interrupted_checkpoint(options: TrainOptions, fresh: Checkpoint) -> Checkpoint | None:
+    """Returns the checkpoint of an unfinished run with exactly these options, if there is one.
+
+    A restarted job repeats its `--overwrite`, and must not lose its own unfinished work.
+    """
     if storage.stat(storage.join(options.model_dir, model_folder.CARD)):
         return None
     with contextlib.suppress(DataError):
-        found = checkpoints.latest(options.model_dir)
-        if found and (found.settings, found.options) == (fresh.settings, fresh.options):
-            return found
+        checkpoint = checkpoints.latest(options.model_dir)
+        if not checkpoint:
+            return None
+        if checkpoint.settings == fresh.settings and checkpoint.options == fresh.options:
+            return checkpoint
     return None
 
 
-def _other_run(name: str, before: Any, now: Any) -> str:
+def _describe_other_run(name: str, saved: Any, requested: Any) -> str:
     if name == "kind":
-        return f"a {before}, not a {now}"
+        return f"a {saved}, not a {requested}"
     if name == "data":
         return "a run on other images"
-    return f"a run with --{name} {json.dumps(before)}, not {json.dumps(now)}"
+    return f"a run with --{name} {json.dumps(saved)}, not {json.dumps(requested)}"
 
 
 def _check_shared_folder(folder: str, checkpoint: Checkpoint, devices: Devices) -> None:
-    if len(set(devices.gather([checkpoint.place]))) > 1:
+    if len(set(devices.gather([checkpoint.position]))) > 1:
         raise OutputError(
             f"The hosts find different checkpoints in {folder}.\n"
             "Copy the first host's folder to a bucket, and pass that as --model_dir."

@@ -1,1 +1,1 @@
-"""A module for each kind of model, with a `train` and a `predict`."""
+"""Holds a module for each kind of model, each with a `train` and a `predict` function."""

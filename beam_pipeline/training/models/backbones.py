@@ -1,4 +1,4 @@
-"""Pretrained networks: a Keras application, a keras-hub preset, or a file."""
+"""Loads a pretrained network: a Keras application, a keras-hub preset or a file."""
 
 import contextlib
 import difflib
@@ -21,29 +21,35 @@ from beam_pipeline.errors import DataError, ShardwrightError, UsageError
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.training import backend
 from beam_pipeline.training.model_folder import FORMAT_VERSION
-from beam_pipeline.training.weights import RANDOM, is_path, on_this_disk
+from beam_pipeline.training.weights import RANDOM, is_path, local_path
 
 _log = logging.getLogger(__name__)
 
 
-class Pixels(NamedTuple):
-    """What a network expects: `pixel * scale + offset`, of 0..255."""
+class PixelScaling(NamedTuple):
+    """The input that a network expects: `pixel * scale + offset`, for pixels from 0 to 255."""
 
     scale: Any
     offset: Any
     blue_first: bool = False
 
 
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-_MOST_MOMENTUM = 0.9
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
+# The limit for batch normalization in a network that starts from random weights. MobileNet's 0.999
+# would leave the statistics at their initial values for thousands of steps.
+_MAX_MOMENTUM = 0.9
+# The choices of --pixel_range.
 _RANGES = {
-    "0..255": Pixels(1.0, 0.0),
-    "0..1": Pixels(1 / 255, 0.0),
-    "-1..1": Pixels(1 / 127.5, -1.0),
-    "imagenet": Pixels((1 / 255 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist()),
-    "caffe": Pixels(1.0, [-103.939, -116.779, -123.68], blue_first=True),
+    "0..255": PixelScaling(1.0, 0.0),
+    "0..1": PixelScaling(1 / 255, 0.0),
+    "-1..1": PixelScaling(1 / 127.5, -1.0),
+    "imagenet": PixelScaling(
+        (1 / 255 / _IMAGENET_DEVIATION).tolist(), (-_IMAGENET_MEAN / _IMAGENET_DEVIATION).tolist()
+    ),
+    "caffe": PixelScaling(1.0, [-103.939, -116.779, -123.68], blue_first=True),
 }
-# The first pattern that fits an application's name gives its range.
+# The first pattern that matches a Keras application's name gives its range. The last matches all.
 _APPLICATION_RANGES = {
     "EfficientNet|ConvNeXt|MobileNetV3": "0..255",
     "DenseNet": "imagenet",
@@ -54,17 +60,25 @@ _APPLICATION_RANGES = {
 
 @dataclass(frozen=True)
 class Backbone:
-    """`model` takes RGB images in the range of `pixels`. Calling the backbone takes uint8."""
+    """A network that extracts features, with the preprocessing that it needs.
+
+    Calling the backbone on uint8 images preprocesses them and runs the network.
+    """
 
     name: str
+    # It takes RGB images that are already scaled as `pixels` says.
     model: keras.Model
-    pixels: Pixels
+    pixels: PixelScaling
     pretrained: bool
-    # Whether it got the layer that Keras gives only to the weights that it downloads.
+    # Whether `_add_rescaling` added the layer that Keras gives EfficientNet only when it downloads
+    # the weights itself.
     is_rescaled: bool = False
 
     def preprocess(self, images: Any) -> Any:
-        """With Keras's own layers only, so that a saved model loads without this package."""
+        """Scales uint8 RGB images to the values and the channel order that the network expects.
+
+        It uses only Keras's own layers, so that a saved model loads without this package.
+        """
         if self.pixels.blue_first:
             images = keras.ops.flip(images, axis=-1)
         return keras.layers.Rescaling(self.pixels.scale, self.pixels.offset)(images)
@@ -74,14 +88,23 @@ class Backbone:
 
 
 def pooled(features: Any) -> Any:
-    """The mean over positions, of a map or of a transformer's tokens."""
-    layers = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
+    """Returns the mean over a feature map's positions or a transformer's tokens.
+
+    Features of any other rank are returned as they are.
+    """
     rank = len(features.shape)
-    return layers[rank]()(features) if rank in layers else features
+    if rank == 3:
+        return keras.layers.GlobalAveragePooling1D()(features)
+    if rank == 4:
+        return keras.layers.GlobalAveragePooling2D()(features)
+    return features
 
 
 def batch_normalizations(model: keras.Layer) -> list[keras.Layer]:
-    """Also those inside other layers, which `model.layers` leaves out."""
+    """Returns a model's batch normalization layers, including those nested in other layers.
+
+    `model.layers` leaves the nested ones out.
+    """
     kind = keras.layers.BatchNormalization
     return [layer for layer in model._flatten_layers() if isinstance(layer, kind)]
 
@@ -89,48 +112,61 @@ def batch_normalizations(model: keras.Layer) -> list[keras.Layer]:
 def load_backbone(
     options: BackboneOptions, size: Size, run_version: int = FORMAT_VERSION
 ) -> Backbone:
-    """A run that began in format version 1 gets the network that it began with."""
+    """Loads the backbone that `--backbone` and `--weights` name, for images of the given size.
+
+    `run_version` is the format version with which the training run began. A run that began in
+    version 1 gets the same network as then, without EfficientNet's added rescaling.
+    """
     name = options.backbone
     assert name
-    with tempfile.TemporaryDirectory() as scratch, _explained(options, size):
+    with tempfile.TemporaryDirectory() as scratch, _explaining_load_errors(options, size):
         weights = options.weights
         if weights and weights != RANDOM:
-            weights = on_this_disk(weights, os.path.join(scratch, "weights"))
-        if application := _application_named(name):
-            model, pixels = _application(application, weights, size)
+            weights = local_path(weights, os.path.join(scratch, "weights"))
+        application = _application_named(name)
+        if application:
+            model, pixels = _load_application(application, weights, size)
         elif is_path(name):
-            model, pixels = _from_path(on_this_disk(name, scratch), weights, size, name)
+            model, pixels = _load_from_path(local_path(name, scratch), weights, size, name)
         else:
-            model, pixels = _preset(name, weights, size)
-    if not (expected := _RANGES[options.pixel_range] if options.pixel_range else pixels):
+            model, pixels = _load_preset(name, weights, size)
+    if options.pixel_range:
+        pixels = _RANGES[options.pixel_range]
+    if not pixels:
         raise UsageError(
             f"{name} does not say what pixel values it expects.\n"
             f"Pass --pixel_range with one of {', '.join(_RANGES)}."
         )
     if weights == RANDOM:
         for layer in batch_normalizations(model):
-            # MobileNet's 0.999 would leave the statistics at their start for thousands of steps.
-            layer.momentum = min(layer.momentum, _MOST_MOMENTUM)
-    is_file = weights != RANDOM and (weights or not (application or name.endswith(".keras")))
-    if is_file and run_version > 1 and re.fullmatch(r"efficientnetb\d", model.name):
-        return Backbone(name, _rescaled(model), expected, pretrained=True, is_rescaled=True)
-    return Backbone(name, model, expected, pretrained=weights != RANDOM)
+            layer.momentum = min(layer.momentum, _MAX_MOMENTUM)
+        return Backbone(name, model, pixels, pretrained=False)
+
+    # Keras has already added the rescaling if it downloaded the weights, or saved the whole model.
+    is_set_up_by_keras = not weights and (application or name.endswith(".keras"))
+    if not is_set_up_by_keras and run_version > 1 and re.fullmatch(r"efficientnetb\d", model.name):
+        return Backbone(name, _add_rescaling(model), pixels, pretrained=True, is_rescaled=True)
+    return Backbone(name, model, pixels, pretrained=True)
 
 
-def _rescaled(model: keras.Model) -> keras.Model:
-    """EfficientNet's files hold deviations where its `Normalization` takes variances."""
+def _add_rescaling(model: keras.Model) -> keras.Model:
+    """Returns an EfficientNet with a `Rescaling` layer after its `Normalization`.
 
-    def call(layer: Any, *arguments: Any, **named: Any) -> Any:
-        output = layer(*arguments, **named)
+    EfficientNet's weight files hold standard deviations where that layer takes variances, and the
+    added layer corrects for this.
+    """
+
+    def call(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+        output = layer(*arguments, **keywords)
         if isinstance(layer, keras.layers.Normalization):
-            return keras.layers.Rescaling((_DEVIATION**-0.5).tolist())(output)
+            return keras.layers.Rescaling((_IMAGENET_DEVIATION**-0.5).tolist())(output)
         return output
 
     return keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=call)
 
 
 @contextlib.contextmanager
-def _explained(options: BackboneOptions, size: Size) -> Iterator[None]:
+def _explaining_load_errors(options: BackboneOptions, size: Size) -> Iterator[None]:
     try:
         yield
     except ShardwrightError:
@@ -145,23 +181,27 @@ def _explained(options: BackboneOptions, size: Size) -> Iterator[None]:
         ) from None
 
 
-def _plain(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return re.sub(r"[-_]", "", name).lower()
 
 
 def _applications() -> dict[str, str]:
-    return {_plain(name): name for name in dir(keras.applications) if name[0].isupper()}
+    """Returns the names of the Keras applications, keyed by their normalized form."""
+    return {_normalize_name(name): name for name in dir(keras.applications) if name[0].isupper()}
 
 
 def _application_named(name: str) -> str | None:
-    return _applications().get(_plain(name))
+    return _applications().get(_normalize_name(name))
 
 
-def _application_pixels(name: str) -> Pixels:
-    return _RANGES[next(r for pattern, r in _APPLICATION_RANGES.items() if re.match(pattern, name))]
+def _application_pixels(name: str) -> PixelScaling:
+    matches = (key for pattern, key in _APPLICATION_RANGES.items() if re.match(pattern, name))
+    return _RANGES[next(matches)]
 
 
-def _application(name: str, weights: str | None, size: Size) -> tuple[keras.Model, Pixels | None]:
+def _load_application(
+    name: str, weights: str | None, size: Size
+) -> tuple[keras.Model, PixelScaling | None]:
     if not weights:
         _log.info("Fetching the weights of %s; they are downloaded once.", name)
     # Keras prints a bar, and warns that MobileNet's weights were trained at 224 px.
@@ -176,7 +216,9 @@ def _application(name: str, weights: str | None, size: Size) -> tuple[keras.Mode
     return model, _application_pixels(name)
 
 
-def _preset(name: str, weights: str | None, size: Size) -> tuple[keras.Model, Pixels | None]:
+def _load_preset(
+    name: str, weights: str | None, size: Size
+) -> tuple[keras.Model, PixelScaling | None]:
     backend.require("A keras-hub preset", ["keras_hub"])
     import keras_hub
 
@@ -184,11 +226,13 @@ def _preset(name: str, weights: str | None, size: Size) -> tuple[keras.Model, Pi
         _check_built_in(name, list(keras_hub.models.Backbone.presets))
     if not os.path.isdir(name):
         _log.info("Fetching %s; it is downloaded once.", name)
-    shape, load = (size.height, size.width, 3), keras_hub.models.Backbone.from_preset
-    # It prints a line for each of MobileNet's layers.
+    shape = (size.height, size.width, 3)
+    load = keras_hub.models.Backbone.from_preset
+    # keras-hub prints a line for each of MobileNet's layers.
     with contextlib.redirect_stdout(io.StringIO()):
         model = load(name, load_weights=not weights, image_shape=shape)
-        if isinstance(model, keras_hub.models.EfficientNetBackbone):  # It has its own word.
+        if isinstance(model, keras_hub.models.EfficientNetBackbone):
+            # This backbone has another name for the argument.
             model = load(name, load_weights=not weights, input_shape=shape)
     if weights and weights != RANDOM:
         model.load_weights(weights)
@@ -200,38 +244,47 @@ def _preset(name: str, weights: str | None, size: Size) -> tuple[keras.Model, Pi
         return model, None
     scale = 1.0 if converter.scale is None else converter.scale
     offset = 0.0 if converter.offset is None else converter.offset
-    return model, Pixels(np.asarray(scale).tolist(), np.asarray(offset).tolist())
+    return model, PixelScaling(np.asarray(scale).tolist(), np.asarray(offset).tolist())
 
 
 def _check_built_in(name: str, presets: list[str]) -> None:
     if name not in presets:
         close = difflib.get_close_matches(name, [*_applications().values(), *presets], n=1)
+        fix = f"Did you mean {close[0]}?" if close else "Try EfficientNetB0."
         raise UsageError(
-            f"--backbone {name} is no Keras application, keras-hub preset or file.\n"
-            + (f"Did you mean {close[0]}?" if close else "Try EfficientNetB0.")
+            f"--backbone {name} is not a Keras application, a keras-hub preset or a file.\n{fix}"
         )
 
 
-def _from_path(
-    path: str, weights: str | None, size: Size, given: str
-) -> tuple[keras.Model, Pixels | None]:
+def _load_from_path(
+    path: str, weights: str | None, size: Size, given_path: str
+) -> tuple[keras.Model, PixelScaling | None]:
+    """Loads a preset's folder, a `.keras` model, or a weights file that is named for its network.
+
+    `path` is local. `given_path` is the path as the user gave it, for messages.
+    """
     if os.path.isdir(path):
-        return _preset(path, weights, size)
+        return _load_preset(path, weights, size)
     if weights:
-        raise UsageError(f"--backbone {given} already holds weights.\nLeave out --weights.")
+        raise UsageError(f"--backbone {given_path} already holds weights.\nLeave out --weights.")
     if path.endswith(".keras"):
         model = keras.saving.load_model(path, compile=False)
-        application = _application_in(model.name)
-        return model, _application_pixels(application) if application else None
-    if application := _application_in(os.path.basename(path)):
-        return _application(application, path, size)
+        application = _application_named_in(model.name)
+        pixels = _application_pixels(application) if application else None
+        return model, pixels
+    application = _application_named_in(os.path.basename(path))
+    if application:
+        return _load_application(application, path, size)
     raise UsageError(
-        f"{given} holds weights alone, and its name does not say for which network.\n"
-        f"Name that too, as in --backbone EfficientNetB0 --weights {given}"
+        f"{given_path} holds weights alone, and its name does not say for which network.\n"
+        f"Name that too, as in --backbone EfficientNetB0 --weights {given_path}"
     )
 
 
-def _application_in(text: str) -> str | None:
-    known = _applications()
-    found = [plain for plain in known if plain in _plain(text)]
-    return known[max(found, key=len)] if found else None
+def _application_named_in(text: str) -> str | None:
+    """Returns the Keras application with the longest name that occurs in the text, or None."""
+    applications = _applications()
+    matches = [name for name in applications if name in _normalize_name(text)]
+    if not matches:
+        return None
+    return applications[max(matches, key=len)]

@@ -52,7 +52,7 @@ def test_evaluation_gives_each_record_once_and_masks_the_padding(data):
     np.testing.assert_array_equal(rows["image"][:11], expected)
 
 
-def test_training_shuffles_each_pass_anew_and_follows_the_seed(data):
+def test_training_shuffles_each_pass_again_and_follows_the_seed(data):
     def order(seed):
         return ids(load(data, "train", 4, fields=["id"], seed=seed).take(6))
 
@@ -80,11 +80,11 @@ def test_without_the_tuner_a_large_host_still_uses_every_core(data):
     options.threading.private_threadpool_size = cores.parties
 
     def add_join(example):
-        return example | {"place": tf.numpy_function(cores.wait, [], tf.int64)}
+        return example | {"arrival": tf.numpy_function(cores.wait, [], tf.int64)}
 
     twice = load([data, data], batch_size=24, training=False, transform=add_join, pad=False)
     assert twice.options().autotune.enabled is False
-    assert sorted(joined(twice.with_options(options))["place"]) == list(range(24))
+    assert sorted(joined(twice.with_options(options))["arrival"]) == list(range(24))
 
 
 def test_more_hosts_than_shards_train_on_equal_separate_parts(data):

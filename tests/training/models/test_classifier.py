@@ -142,7 +142,7 @@ def test_another_set_is_scored_by_the_names_of_its_classes(cli, model_dir, tmp_p
     )
 
 
-def test_photos_get_the_answers_of_their_records(cli, model_dir, tmp_path):
+def test_loose_images_get_the_predictions_of_their_records(cli, model_dir, tmp_path):
     source = draw_folders(tmp_path / "photos", {"=a": 2, "b": 1})
     beam_pipeline.convert(source, tmp_path / "set", image_size=16, image_format="png")
     flags = ["predict", "--model_dir", model_dir, "--scores", "--output"]
@@ -256,7 +256,7 @@ def test_several_labels_on_a_held_out_fold_in_bfloat16(cli, tmp_path):
 
 @pytest.mark.slow
 def test_class_weights_even_out_a_rare_class_from_bucket_to_bucket(cli, emulator_bucket, tmp_path):
-    """Both classes have the same picture, so the best answer is the weighted share of each."""
+    """Both classes have the same image, so the best answer is the weighted share of each."""
     source = draw_folders(tmp_path / "photos", {"a": 1})
     for name in [f"a/{number}.jpg" for number in range(6)] + ["b/0.jpg"]:
         (source / name).parent.mkdir(exist_ok=True)

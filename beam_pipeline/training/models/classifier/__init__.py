@@ -1,4 +1,4 @@
-"""`shardwright train classifier`, and `predict` and `evaluate` with its result."""
+"""Implements `train`, `predict` and `evaluate` for a classifier."""
 
 from beam_pipeline.training.models.classifier.prediction import evaluate, predict
 from beam_pipeline.training.models.classifier.training import train

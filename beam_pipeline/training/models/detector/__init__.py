@@ -1,4 +1,4 @@
-"""RetinaNet: `shardwright train detector`, and `predict` and `evaluate` with its result."""
+"""Implements `train`, `predict` and `evaluate` for a detector, which is a RetinaNet."""
 
 from beam_pipeline.training.models.detector.evaluation import evaluate
 from beam_pipeline.training.models.detector.prediction import predict

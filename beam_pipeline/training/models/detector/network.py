@@ -1,4 +1,4 @@
-"""The network: uint8 images to a row of four box deltas and the class logits for each anchor."""
+"""Builds the detector's network: a backbone, a feature pyramid, and heads for boxes and classes."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,102 +13,147 @@ from beam_pipeline.training.models.backbones import Backbone, batch_normalizatio
 from beam_pipeline.training.models.detector import anchors
 from beam_pipeline.training.models.detector.anchors import BACKBONE_LEVEL, MIN_LEVEL
 
-# How the names of the last layers start. An export keeps them in floats: 256 levels cost 0.06 AP50.
+# The prefix of the last layers' names. An export keeps these layers in floats, because quantizing
+# them to 256 levels costs 0.06 of AP50.
 PREDICTIONS = "predictions"
-_TAPPED = range(MIN_LEVEL, BACKBONE_LEVEL + 1)
+_BACKBONE_LEVELS = range(MIN_LEVEL, BACKBONE_LEVEL + 1)
 # Every anchor starts with a score of 0.01, as in the paper.
 _PRIOR_LOGIT = math.log(0.01 / 0.99)
 
 
 class RetinaNet(NamedTuple):
+    """A detector's Keras model, with the layers that a checkpoint stores."""
+
     model: keras.Model
-    # All that have weights, in the order of a checkpoint.
+    # All layers that have weights, in the order in which a checkpoint stores them.
     parts: list[keras.Layer]
 
 
 def build(
     options: DetectorOptions, backbone: Backbone, size: Size, classes: int, max_level: int
 ) -> RetinaNet:
-    taps, width = {f"P{n}": _tap(backbone, n) for n in _TAPPED}, options.pyramid_width
-    encoder = keras.Model(backbone.model.inputs[0], taps, name="backbone")
+    """Builds a RetinaNet on the backbone, and freezes a pretrained backbone as the options ask.
+
+    The model takes uint8 images. For each anchor it gives a row of four box deltas and then a logit
+    for each class.
+    """
+    outputs = {f"P{level}": _require_feature_map(backbone, level) for level in _BACKBONE_LEVELS}
+    encoder = keras.Model(backbone.model.inputs[0], outputs, name="backbone")
     if backbone.pretrained:
         _freeze(backbone, options.freeze)
     images = keras.Input((size.height, size.width, 3), dtype="uint8", name="images")
-    pixels, whole = backbone.preprocess(images), anchors.padded(size)
-    if whole != size:
-        spare = (0, whole.height - size.height), (0, whole.width - size.width)
-        pixels = layers.ZeroPadding2D(spare)(pixels)
+    pixels = backbone.preprocess(images)
+    padded_size = anchors.padded(size)
+    if padded_size != size:
+        padding = (0, padded_size.height - size.height), (0, padded_size.width - size.width)
+        pixels = layers.ZeroPadding2D(padding)(pixels)
     maps = encoder(pixels)
-    levels, pyramid = _pyramid([maps[name] for name in taps], width, max_level)
-    deltas, box_head = _head("deltas", levels, 4, 0, options)
-    logits, class_head = _head("logits", levels, classes, _PRIOR_LOGIT, options)
+    levels, pyramid = _build_pyramid(
+        [maps[name] for name in outputs], options.pyramid_width, max_level
+    )
+    deltas, box_head = _build_head("deltas", levels, 4, 0, options)
+    logits, class_head = _build_head("logits", levels, classes, _PRIOR_LOGIT, options)
     joined = layers.Concatenate(dtype="float32", name=PREDICTIONS)([deltas, logits])
     return RetinaNet(keras.Model(images, joined), [encoder, *pyramid, *box_head, *class_head])
 
 
-def _map_at(model: keras.Model, level: int) -> Any:
-    """The last one at that level's stride, if there is one."""
+def _find_feature_map(model: keras.Model, level: int) -> Any:
+    """Returns the model's feature map at a level's stride, or None if it has none."""
     sides = tuple(side // 2**level for side in model.inputs[0].shape[1:3] if side)
-    named = getattr(model, "pyramid_outputs", {}).get(f"P{level}")
-    outputs = [named, *(each.output for each in reversed(model.layers))]
-    maps = (each for each in outputs if isinstance(each, keras.KerasTensor) and each.ndim == 4)
-    return next((each for each in maps if each.shape[1:3] == sides), None)
+    # A keras-hub backbone names its feature maps. In any other, the last one of this size is taken.
+    named_output = getattr(model, "pyramid_outputs", {}).get(f"P{level}")
+    layer_outputs = [layer.output for layer in reversed(model.layers)]
+    candidates: list[Any] = [named_output, *layer_outputs]
+    for output in candidates:
+        if not isinstance(output, keras.KerasTensor):
+            continue
+        if output.ndim == 4 and output.shape[1:3] == sides:
+            return output
+    return None
 
 
-def _tap(backbone: Backbone, level: int) -> Any:
-    if (found := _map_at(backbone.model, level)) is None:
+def _require_feature_map(backbone: Backbone, level: int) -> Any:
+    feature_map = _find_feature_map(backbone.model, level)
+    if feature_map is None:
         raise UsageError(
             f"--backbone {backbone.name} has no feature pyramid of strides 8, 16 and 32.\n"
             "Name a ResNet, a MobileNet or an EfficientNet, such as hf://timm/resnet18.a1_in1k."
         )
-    return found
+    return feature_map
 
 
 def _freeze(backbone: Backbone, which: str) -> None:
     model = backbone.model
-    # A detector's batches are too small to estimate these statistics from.
+    # Batch normalization is always frozen: a detector's batches are too small for its statistics.
     frozen = model.layers if which == "all" else batch_normalizations(model)
-    if which == "early" and (early := _map_at(model, MIN_LEVEL - 1)) is not None:
-        frozen += keras.Model(model.inputs, early).layers
+    if which == "early":
+        early_map = _find_feature_map(model, MIN_LEVEL - 1)
+        if early_map is not None:
+            frozen += keras.Model(model.inputs, early_map).layers
     for layer in frozen:
         layer.trainable = False
 
 
-def _pyramid(maps: list[Any], width: int, max_level: int) -> tuple[list[Any], list[keras.Layer]]:
-    """Its levels, the finest first, and its layers."""
+def _build_pyramid(
+    maps: list[Any], width: int, max_level: int
+) -> tuple[list[Any], list[keras.Layer]]:
+    """Returns the feature pyramid's levels, the finest first, and the layers that have weights."""
 
     def convolution(side: int, stride: int = 1) -> keras.Layer:
         return layers.Conv2D(width, side, stride, "same", kernel_initializer="variance_scaling")
 
-    laterals, smoothing = ([convolution(side) for _ in maps] for side in (1, 3))
+    laterals = [convolution(1) for _ in maps]
+    smoothing = [convolution(3) for _ in maps]
     coarser = [convolution(3, 2) for _ in range(BACKBONE_LEVEL, max_level)]
-    merged = [lateral(each) for lateral, each in zip(laterals, maps, strict=True)]
-    for place in reversed(range(len(maps) - 1)):
-        merged[place] = layers.Add()([merged[place], layers.UpSampling2D()(merged[place + 1])])
-    levels = [smooth(each) for smooth, each in zip(smoothing, merged, strict=True)]
-    for place, halve in enumerate(coarser):
-        levels.append(halve(layers.ReLU()(levels[-1]) if place else levels[-1]))
+    merged = [lateral(feature_map) for lateral, feature_map in zip(laterals, maps, strict=True)]
+    for index in reversed(range(len(maps) - 1)):
+        merged[index] = layers.Add()([merged[index], layers.UpSampling2D()(merged[index + 1])])
+    levels = [smooth(feature_map) for smooth, feature_map in zip(smoothing, merged, strict=True)]
+    for index, halve in enumerate(coarser):
+        previous = levels[-1]
+        if index > 0:
+            previous = layers.ReLU()(previous)
+        levels.append(halve(previous))
     return levels, [*laterals, *smoothing, *coarser]
 
 
-def _head(
-    name: str, levels: list[Any], values: int, start: float, options: DetectorOptions
+def _build_head(
+    name: str,
+    levels: list[Any],
+    values_per_anchor: int,
+    initial_value: float,
+    options: DetectorOptions,
 ) -> tuple[Any, list[keras.Layer]]:
-    """Each anchor's values, which begin near `start`; and the layers, which levels share."""
-    inner = {"activation": "relu", "kernel_initializer": "random_normal"}
-    last = {
-        "name": (name := f"{PREDICTIONS}_{name}"),
-        "kernel_initializer": keras.initializers.RandomNormal(stddev=0.001),
-        "bias_initializer": keras.initializers.Constant(start),
-    }
+    """Returns a row of values for each anchor of every level, and the layers that compute them.
+
+    All levels share the layers. Before training, the values are close to `initial_value`.
+    """
+    prefix = f"{PREDICTIONS}_{name}"
+    # An initializer draws its seed when it is made, so moving this line would change the weights.
+    last_initializer = keras.initializers.RandomNormal(stddev=0.001)
     head = [
-        layers.Conv2D(options.pyramid_width, 3, 1, "same", **inner)
+        layers.Conv2D(
+            options.pyramid_width,
+            3,
+            1,
+            "same",
+            activation="relu",
+            kernel_initializer="random_normal",
+        )
         for _ in range(options.head_layers)
     ]
-    head.append(layers.Conv2D(anchors.AT_EACH_PLACE * values, 3, 1, "same", **last))
-    rows: list[Any] = []
-    for maps in levels:
+    last_layer = layers.Conv2D(
+        anchors.PER_POSITION * values_per_anchor,
+        kernel_size=3,
+        padding="same",
+        name=prefix,
+        kernel_initializer=last_initializer,
+        bias_initializer=keras.initializers.Constant(initial_value),
+    )
+    head.append(last_layer)
+    rows = []
+    for index, maps in enumerate(levels):
         for layer in head:
             maps = layer(maps)
-        rows.append(layers.Reshape((-1, values), name=f"{name}_{len(rows)}")(maps))
-    return layers.Concatenate(axis=1, name=f"{name}_joined")(rows), head
+        rows.append(layers.Reshape((-1, values_per_anchor), name=f"{prefix}_{index}")(maps))
+    return layers.Concatenate(axis=1, name=f"{prefix}_joined")(rows), head

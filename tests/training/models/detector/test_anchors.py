@@ -21,7 +21,7 @@ def test_small_boxes_need_no_levels_above_the_backbone():
 
 
 @pytest.mark.slow
-def test_they_are_those_of_keras_hub_which_the_first_release_used():
+def test_the_anchors_are_those_of_keras_hub_which_the_first_release_used():
     import keras_hub
 
     for side in [2.0, 4.0, *np.random.default_rng(0).uniform(2, 4, 8).round(2).tolist()]:

@@ -40,7 +40,7 @@ def scored(detector, results, images=()):
 
 
 @pytest.mark.slow
-def test_it_learns_and_its_metrics_are_those_of_its_predictions(detector, predict):
+def test_a_detector_learns_and_its_metrics_are_those_of_its_predictions(detector, predict):
     metrics = json.loads((detector.model_dir / "metrics.json").read_text())
     validation, history = metrics["validation"], metrics["history"]
     assert validation["count"] == 11
@@ -54,8 +54,8 @@ def test_it_learns_and_its_metrics_are_those_of_its_predictions(detector, predic
 
 
 @pytest.mark.slow
-def test_photos_as_they_are_give_source_pixels_and_pictures(detector, cli, tmp_path):
-    photos, pictures = shutil.copytree(detector.source / "val2017", tmp_path / "in"), tmp_path / "a"
+def test_loose_images_give_source_pixels_and_drawings(detector, cli, tmp_path):
+    photos, drawings = shutil.copytree(detector.source / "val2017", tmp_path / "in"), tmp_path / "a"
     # On its side, as a phone saves it.
     exif = Image.Exif()
     exif[0x112] = 6
@@ -63,7 +63,7 @@ def test_photos_as_they_are_give_source_pixels_and_pictures(detector, cli, tmp_p
     (photos / "99.jpg").write_bytes(b"no photo")
     (photos / "notes.txt").write_text("mine")
     paths = ["--model_dir", detector.model_dir, "--input", photos, "--output", tmp_path / "a.json"]
-    done = cli("predict", *paths, "--min_score", 0.2, "--draw", pictures, *TWO_DEVICES)
+    done = cli("predict", *paths, "--min_score", 0.2, "--draw", drawings, *TWO_DEVICES)
     assert "99.jpg has no answer" in done.stderr and "such as notes.txt" in done.stderr
     results = json.loads((tmp_path / "a.json").read_text())
     for each in results:
@@ -72,14 +72,14 @@ def test_photos_as_they_are_give_source_pixels_and_pictures(detector, cli, tmp_p
     assert scored(detector, results, [165])[1] > 0.5
     assert min(each["score"] for each in results) >= 0.2
     assert scored(detector, results)[1] > 0.6
-    assert {path.name for path in pictures.iterdir()} == {
+    assert {path.name for path in drawings.iterdir()} == {
         f"{n}-{n - 64}.jpg" for n in range(65, 76)
     }
     # The first class is drawn in yellow, which no source image has. 160x100 is drawn at 640x480.
     best = max((r for r in results if r["category_id"] == 3), key=lambda each: each["score"])
     x, y, width, height = best["bbox"]
-    picture = Image.open(pictures / f"{best['image_id'] - 100}-{best['image_id'] - 164}.jpg")
-    red, green, blue = picture.getpixel((4 * (x + width / 2), 40 + 4 * (y + height) - 0.5))
+    drawing = Image.open(drawings / f"{best['image_id'] - 100}-{best['image_id'] - 164}.jpg")
+    red, green, blue = drawing.getpixel((4 * (x + width / 2), 40 + 4 * (y + height) - 0.5))
     assert min(red, green) > 200 > blue
 
 
@@ -106,21 +106,21 @@ def test_evaluate_goes_by_class_names_and_warns_of_a_crop(detector, cli, tmp_pat
 
 
 def test_a_box_is_right_misnamed_false_missed_or_in_a_crowd():
-    from beam_pipeline.training.models.detector.evaluation import pairs
+    from beam_pipeline.training.models.detector.evaluation import match_boxes
 
     def box(x, category, width=10, **more):
         return {"bbox": [x, 0, width, 10], "category_id": category, "iscrowd": 0, "score": 1} | more
 
     true = [box(0, 1), box(1, 0), box(20, 1), box(40, 0, 50, iscrowd=1)]
     found = [box(0, 0), box(20, 0), box(21, 1), box(50, 0), box(60, 1), box(0, 1, score=0.1)]
-    assert list(pairs(true, found)) == [(0, 0), (1, 0), (-1, 1), (-1, 1), (1, -1)]
+    assert list(match_boxes(true, found)) == [(0, 0), (1, 0), (-1, 1), (-1, 1), (1, -1)]
 
 
 @pytest.mark.parametrize("name", ["../../up.jpg", "/etc/up.jpg", "a/" + "é" * 300, "..", "a\nb"])
 def test_any_id_makes_a_plain_file_name(name, tmp_path):
-    from beam_pipeline.training.models.detector.prediction import _picture_name
+    from beam_pipeline.training.models.detector.prediction import _drawing_name
 
-    (tmp_path / _picture_name(name, 7)).touch()
+    (tmp_path / _drawing_name(name, 7)).touch()
     (written,) = tmp_path.iterdir()
     assert written.name.endswith("-7.jpg") and written.name.isprintable()
 

@@ -18,7 +18,7 @@ def loss_of(objects, changes=()):
     for anchor, column, value in changes:
         predictions[0, anchor, column] = value
     rows = np.array([objects + [PADDING] * (3 - len(objects))], "float32")
-    return DetectionLoss(ANCHORS).of_each(rows, predictions)[0]
+    return DetectionLoss(ANCHORS).per_image(rows, predictions)[0]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Whatever is done to a picture, its boxes, masks and keypoints must stay on their pixels."""
+"""Whatever is done to an image, its boxes, masks and keypoints must stay on their pixels."""
 
 import numpy as np
 import pytest
