@@ -1,1 +1,4 @@
-"""Reading a data set, with neither Beam nor TensorFlow. `training.load` stands on this too."""
+"""Reads a data set without Beam or TensorFlow.
+
+`records.open_dataset` is the public entry point. `training.load` builds on this package too.
+"""

@@ -1,4 +1,8 @@
-"""Flips, quarter turns and brightness, in uint8. The decoder makes the random crop."""
+"""Augments uint8 images with flips, quarter turns and brightness changes.
+
+The random crop is not here, because the decoder makes it. TensorFlow traces this code too, so any
+choice that depends on a random number goes through `xp.cond`.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -10,96 +14,123 @@ from beam_pipeline.reading.sides import mirror_places
 
 _log = logging.getLogger(__name__)
 
-# The most that brightness moves, of 255.
-_BRIGHTNESS = 32
-# The axis of the rows, in each field that has pixels.
+# The largest change of brightness, on the scale from 0 to 255.
+_MAX_BRIGHTNESS_CHANGE = 32
+# For each field that has pixels: the axis of its rows, and the axis order that transposes it.
 _ROW_AXES = {"image": 0, "class_mask": 0, "masks": 1}
+_TRANSPOSED_AXES = {"image": [1, 0, 2], "class_mask": [1, 0], "masks": [0, 2, 1]}
+_FLIPS = {"flip", "flip_vertical"}
 
 
 def mirrored_keypoints(stats: Stats) -> list[int] | None:
-    """Returns the keypoint that each one becomes in a mirror, or None if that is unknown."""
+    """Returns, for each keypoint, the index of the keypoint that it becomes in a mirrored image.
+
+    If there are several keypoints and no known pairs, this logs a warning and returns None.
+    """
     if stats.keypoint_mirrors:
         return stats.keypoint_mirrors
     names = stats.keypoint_names
-    twins = mirror_places(names)
-    if len(names) > 1 and twins == sorted(twins):
+    mirrors = mirror_places(names)
+    has_no_pairs = mirrors == sorted(mirrors)
+    if len(names) > 1 and has_no_pairs:
         _log.warning(
             "The images are not flipped, because the keypoints' left and right pairs are unknown. "
             "To flip them, name the pairs left_... and right_..., or give a YOLO set its flip_idx."
         )
         return None
-    return twins
+    return mirrors
 
 
 @dataclass(frozen=True)
 class Augmenter:
+    """A function that augments a decoded example, and moves its annotations with the image."""
+
     xp: Arrays
+    # The augmentations to apply, such as "flip".
     names: Sequence[str]
-    # With None, a mirror would put keypoints on the wrong side, so there are no flips.
-    twins: list[int] | None
+    # The index that each keypoint has in a mirrored image. None turns flips off, because they
+    # would put keypoints on the wrong side.
+    keypoint_mirrors: list[int] | None
 
     def __call__(self, example: Example, draws: Array) -> Example:
-        """`draws` are four numbers from 0 to 1."""
-        names, coins = set(self.names), [draws[number] < 0.5 for number in range(3)]
-        if self.twins is None:
-            names -= {"flip", "flip_vertical"}
+        """Returns the augmented example. `draws` holds four random numbers from 0 to 1."""
+        names = set(self.names)
+        if self.keypoint_mirrors is None:
+            names -= _FLIPS
         height, width = example["image"].shape[:2]
-        # Any flips and turns come to at most a transposition and a mirror on each axis. A turn
-        # that would change the shape is left out.
-        transpose = coins[0] if "turn" in names and height == width else None
-        vertical = coins[1] if {"flip_vertical", "turn"} & names else None
-        horizontal = coins[2] if {"flip", "turn"} & names else None
-        if "turn" in names and not {"flip", "flip_vertical"} & names:
-            # A turn is an even number of mirrors, and a transposition is one.
+        # Any flips and turns add up to at most one transposition and one mirroring on each axis.
+        # Each of these three is a random boolean, or None if the step is never taken.
+        transpose = vertical = horizontal = None
+        # A quarter turn would change the shape of an image that is not square.
+        if "turn" in names and height == width:
+            transpose = draws[0] < 0.5
+        if "flip_vertical" in names or "turn" in names:
+            vertical = draws[1] < 0.5
+        if "flip" in names or "turn" in names:
+            horizontal = draws[2] < 0.5
+        if "turn" in names and not _FLIPS & names:
+            # A pure turn is an even number of mirrorings, and a transposition counts as one.
             horizontal = vertical if transpose is None else vertical != transpose
-        example = self._maybe(transpose, example, self._transposed)
-        example = self._maybe(vertical, example, lambda each: self._mirrored(each, 0))
-        example = self._maybe(horizontal, example, lambda each: self._mirrored(each, 1))
+        example = self._apply_if(transpose, example, self._transposed)
+        example = self._apply_if(vertical, example, lambda fields: self._mirrored(fields, 0))
+        example = self._apply_if(horizontal, example, lambda fields: self._mirrored(fields, 1))
         if "brightness" in names:
             example = example | {"image": self._brightened(example["image"], draws[3])}
         return example
 
-    def _maybe(
-        self, coin: Array | None, example: Example, change: Callable[[Example], Example]
+    def _apply_if(
+        self, condition: Array | None, example: Example, change: Callable[[Example], Example]
     ) -> Example:
-        if coin is None:
+        if condition is None:
             return example
-        return self.xp.cond(coin, lambda: change(example), lambda: example)
+        return self.xp.cond(condition, lambda: change(example), lambda: example)
 
     def _mirrored(self, example: Example, axis: int) -> Example:
-        """`axis` 0 swaps top and bottom; 1, left and right."""
-        xp, pictures = self.xp, _ROW_AXES.keys() & example.keys()
-        changed = {name: xp.mirror(example[name], _ROW_AXES[name] + axis) for name in pictures}
+        """Mirrors an example. Axis 0 swaps top and bottom, and axis 1 swaps left and right."""
+        xp = self.xp
+        pixel_fields = _ROW_AXES.keys() & example.keys()
+        changed = {name: xp.mirror(example[name], _ROW_AXES[name] + axis) for name in pixel_fields}
         if "boxes" in example:
-            sides = [example["boxes"][:, side] for side in range(4)]
-            sides[axis], sides[axis + 2] = 1 - sides[axis + 2], 1 - sides[axis]
-            real = xp.reduce_any(example["boxes"] > 0, axis=-1, keepdims=True)
-            changed["boxes"] = xp.where(real, xp.stack(sides, axis=-1), 0.0)
+            edges = [example["boxes"][:, edge] for edge in range(4)]
+            low = edges[axis]
+            high = edges[axis + 2]
+            edges[axis] = 1 - high
+            edges[axis + 2] = 1 - low
+            # Rows of zeros are padding, and must stay zero.
+            is_box = xp.reduce_any(example["boxes"] > 0, axis=-1, keepdims=True)
+            changed["boxes"] = xp.where(is_box, xp.stack(edges, axis=-1), 0.0)
         if "keypoints" in example:
-            points = self._swapped(example["keypoints"])
-            parts = [points[..., part] for part in range(3)]
-            parts[axis] = xp.where(parts[2] > 0, 1 - parts[axis], 0.0)
-            changed["keypoints"] = xp.stack(parts, axis=-1)
+            points = self._swap_left_and_right(example["keypoints"])
+            columns = [points[..., column] for column in range(3)]
+            is_marked = columns[2] > 0
+            columns[axis] = xp.where(is_marked, 1 - columns[axis], 0.0)
+            changed["keypoints"] = xp.stack(columns, axis=-1)
         return example | changed
 
     def _transposed(self, example: Example) -> Example:
-        xp, orders = self.xp, {"image": [1, 0, 2], "class_mask": [1, 0], "masks": [0, 2, 1]}
-        changed = {n: xp.transpose(example[n], orders[n]) for n in orders.keys() & example.keys()}
+        """Swaps x and y, which mirrors an example along its diagonal."""
+        xp = self.xp
+        pixel_fields = _TRANSPOSED_AXES.keys() & example.keys()
+        changed = {
+            name: xp.transpose(example[name], _TRANSPOSED_AXES[name]) for name in pixel_fields
+        }
         if "boxes" in example:
             changed["boxes"] = xp.gather(example["boxes"], [1, 0, 3, 2], axis=-1)
         if "keypoints" in example:
-            points = self._swapped(example["keypoints"])
+            points = self._swap_left_and_right(example["keypoints"])
             changed["keypoints"] = xp.gather(points, [1, 0, 2], axis=-1)
         return example | changed
 
-    def _swapped(self, keypoints: Array) -> Array:
-        if self.twins is None:
+    def _swap_left_and_right(self, keypoints: Array) -> Array:
+        if self.keypoint_mirrors is None:
             return keypoints
-        return self.xp.gather(keypoints, self.twins, axis=1)
+        return self.xp.gather(keypoints, self.keypoint_mirrors, axis=1)
 
     def _brightened(self, image: Array, draw: Array) -> Array:
         xp = self.xp
-        colours = xp.add_saturating(image, xp.round((2 * draw - 1) * _BRIGHTNESS))
-        return (
-            xp.concat([colours[..., :3], image[..., 3:]], -1) if image.shape[-1] == 4 else colours
-        )
+        change = xp.round((2 * draw - 1) * _MAX_BRIGHTNESS_CHANGE)
+        brightened = xp.add_saturating(image, change)
+        if image.shape[-1] == 4:
+            # The alpha channel stays as it was.
+            return xp.concat([brightened[..., :3], image[..., 3:]], -1)
+        return brightened

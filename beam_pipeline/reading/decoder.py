@@ -1,4 +1,7 @@
-"""Decodes an image to a static size, and moves its boxes, masks and keypoints with it."""
+"""Decodes an image to a static size, and moves its boxes, masks and keypoints with it.
+
+TensorFlow traces this code too, so an `if` may test options and shapes, but never array values.
+"""
 
 import abc
 from dataclasses import dataclass
@@ -10,35 +13,53 @@ from beam_pipeline.reading.fields import FILLERS
 from beam_pipeline.sample.geometry import Size
 
 # A random crop keeps at least this share of each side.
-_LEAST_CROP = 0.75
+_SMALLEST_CROP = 0.75
+# The weights of red, green and blue in a grey value.
 _LUMA = [0.2989, 0.587, 0.114]
+# A keypoint on the image's edge still counts as inside, despite rounding errors.
+_EDGE_TOLERANCE = 1e-6
 
 
 class Placement(NamedTuple):
-    """A window of the stored image, and where it lands. Each is (y, x), and five are pixels."""
+    """A window of the stored image, and where that window lands in the output image.
 
+    Each field is a (y, x) pair. All but `scale` and `shift` are whole numbers of pixels.
+    """
+
+    # The size of the stored image.
     stored: Array
+    # The window's top left corner in the stored image.
     corner: Array
+    # The window's size in the stored image.
     window: Array
+    # The window's size after resizing.
     scaled: Array
+    # The padding above and to the left of the resized window.
     margin: Array
+    # A point of the stored image lands at `point * scale + shift`.
     scale: Array
     shift: Array
 
 
-def cut(image: Array, where: Placement) -> Array:
-    start, end = where.corner, where.corner + where.window
+def cut(image: Array, placement: Placement) -> Array:
+    """Returns the placement's window of a stored image."""
+    start = placement.corner
+    end = placement.corner + placement.window
     return image[start[0] : end[0], start[1] : end[1]]
 
 
 @dataclass(frozen=True)
 class ImageDecoder(abc.ABC):
-    """The geometry. A subclass for each library does the work on pixels."""
+    """A function that decodes an example's image and masks, and fits them to the output size.
+
+    This class does the geometry. A subclass for each array library does the work on pixels.
+    """
 
     xp: ClassVar[Arrays]
     stats: Stats
+    # The size of all stored images, or None if they differ.
     stored: Size | None
-    # None leaves each image at its own.
+    # The output size. None leaves each image at its stored size.
     size: Size | None
     channels: int
     fit: str
@@ -46,113 +67,174 @@ class ImageDecoder(abc.ABC):
     max_objects: int
 
     @abc.abstractmethod
-    def decode(self, encoded: Array) -> Array: ...
+    def decode(self, encoded: Array) -> Array:
+        """Decodes a whole image to uint8 [height, width, stored channels]."""
 
     @abc.abstractmethod
-    def decode_window(self, encoded: Array, draws: Array) -> tuple[Array, Placement]: ...
+    def decode_window(self, encoded: Array, draws: Array) -> tuple[Array, Placement]:
+        """Returns the pixels of the window that `place` chooses, and that placement."""
 
     @abc.abstractmethod
-    def resize(self, image: Array, where: Placement) -> Array: ...
+    def resize(self, image: Array, where: Placement) -> Array:
+        """Resizes a decoded window to the placement's `scaled` size."""
 
     @abc.abstractmethod
     def with_sides(self, image: Array) -> Array:
-        """Makes its shape static."""
+        """Returns the image in its final form, which for TensorFlow means with a static shape."""
 
     @abc.abstractmethod
-    def masks(self, encoded: Array, where: Placement | None, sides: Any, filler: int) -> Array: ...
+    def masks(self, encoded: Array, where: Placement | None, sides: Any, filler: int) -> Array:
+        """Decodes PNG masks to uint8 [count, *sides].
+
+        With a placement, each mask is cropped and resized like the image, and padded with `filler`.
+        """
 
     @property
     def sides(self) -> list[int]:
+        """Returns the output size as [height, width]."""
         assert self.size
         return [self.size.height, self.size.width]
 
     def __call__(self, example: Example, draws: Array) -> Example:
-        """`draws` are three numbers from 0 to 1."""
-        xp, example = self.xp, dict(example)
+        """Returns a decoded copy of a parsed example.
+
+        `draws` holds three random numbers from 0 to 1, which only a random crop uses.
+        """
+        xp = self.xp
+        example = dict(example)
         if self.stored == self.size and not self.random_crop:
-            image, where = self.decode(example["image"]), None
+            image = self.decode(example["image"])
+            placement = None
         else:
-            image, where = self.decode_window(example["image"], draws)
-            image = self.framed(self.resize(image, where), where, 0)
-            example |= self._moved(example, where)
+            image, placement = self.decode_window(example["image"], draws)
+            image = self.resize(image, placement)
+            image = self.framed(image, placement, 0)
+            example |= self._moved_annotations(example, placement)
         image = self.with_sides(image)
-        example["image"], sides = self._with_channels(image), list(image.shape[:2])
+        example["image"] = self._convert_channels(image)
+        sides = list(image.shape[:2])
         if "masks" in example:
-            masks = self.masks(example["masks"], where, sides, 0)
+            masks = self.masks(example["masks"], placement, sides, 0)
             example["masks"] = xp.fill_up(masks, self.max_objects)
         if "class_mask" in example:
-            masks = self.masks(example["class_mask"], where, sides, FILLERS["class_mask"])
-            example["class_mask"] = xp.fill_up(masks, 1, FILLERS["class_mask"])[0]
+            no_class = FILLERS["class_mask"]
+            masks = self.masks(example["class_mask"], placement, sides, no_class)
+            # An image without a class mask gets one in which no pixel has a class.
+            example["class_mask"] = xp.fill_up(masks, 1, no_class)[0]
         return example
 
     def place(self, stored: Array, draws: Array) -> Placement:
+        """Chooses the window to keep of an image of size `stored`, and where that window lands.
+
+        For a random crop, the three `draws` choose the window's size, its y and its x. Otherwise
+        the window is centred.
+        """
         xp = self.xp
-        target, window, position = xp.floats(self.sides), xp.floats(stored), xp.floats([0.5, 0.5])
+        target = xp.floats(self.sides)
+        window = xp.floats(stored)
+        position = xp.floats([0.5, 0.5])
         if self.fit == "crop":
+            # This is the largest window that has the target's aspect ratio.
             window = target * xp.reduce_min(window / target)
         if self.random_crop:
-            window, position = window * (_LEAST_CROP + (1 - _LEAST_CROP) * draws[:1]), draws[1:]
-        window = xp.minimum(self._pixels(window), stored)
-        room, sides = stored - window, xp.cast(self.sides, "int32")
-        corner = xp.minimum(room, xp.cast(position * (xp.floats(room) + 0.99), "int32"))
+            window = window * (_SMALLEST_CROP + (1 - _SMALLEST_CROP) * draws[:1])
+            position = draws[1:]
+        window = xp.minimum(self._whole_pixels(window), stored)
+
+        slack = stored - window
+        # The cast rounds down, so adding almost 1 lets the window reach the far edge too.
+        corner = xp.cast(position * (xp.floats(slack) + 0.99), "int32")
+        corner = xp.minimum(slack, corner)
+
+        sides = xp.cast(self.sides, "int32")
         scaled = sides
         if self.fit == "pad":
-            scaled = self._pixels(xp.floats(window) * xp.reduce_min(target / xp.floats(window)))
-        margin, scale = (sides - scaled) // 2, xp.floats(scaled) / xp.floats(window)
+            factor = xp.reduce_min(target / xp.floats(window))
+            scaled = self._whole_pixels(xp.floats(window) * factor)
+        margin = (sides - scaled) // 2
+        scale = xp.floats(scaled) / xp.floats(window)
         shift = xp.floats(margin) - xp.floats(corner) * scale
-        return Placement(stored, corner, window, scaled, margin, scale, shift)
+        return Placement(
+            stored=stored,
+            corner=corner,
+            window=window,
+            scaled=scaled,
+            margin=margin,
+            scale=scale,
+            shift=shift,
+        )
 
-    def _pixels(self, values: Array) -> Array:
-        return self.xp.maximum(1, self.xp.cast(self.xp.round(values), "int32"))
+    def _whole_pixels(self, lengths: Array) -> Array:
+        """Rounds lengths to whole numbers of at least 1."""
+        return self.xp.maximum(1, self.xp.cast(self.xp.round(lengths), "int32"))
 
-    def framed(self, image: Array, where: Placement, filler: int) -> Array:
+    def framed(self, image: Array, placement: Placement, filler: int) -> Array:
+        """Pads a resized window with `filler` up to the output size, if the fit is "pad"."""
         if self.fit != "pad":
             return image
-        widths = self.xp.stack([where.margin, self.sides - where.scaled - where.margin], axis=1)
-        return self.xp.pad(image, self.xp.concat([widths, [[0, 0]]], axis=0), filler)
+        xp = self.xp
+        before = placement.margin
+        after = self.sides - placement.scaled - placement.margin
+        widths = xp.stack([before, after], axis=1)
+        # The channel axis gets no padding.
+        widths = xp.concat([widths, [[0, 0]]], axis=0)
+        return xp.pad(image, widths, filler)
 
-    def _moved(self, example: Example, where: Placement) -> Example:
-        xp, moved = self.xp, {}
+    def _moved_annotations(self, example: Example, placement: Placement) -> Example:
+        """Returns the fields that depend on the placement, in the output image's coordinates.
+
+        Boxes and keypoints that the window loses become zeros, like padding.
+        """
+        xp = self.xp
+        moved = {}
         target = xp.floats(self.sides)
-        # In shares of the image, as boxes and keypoints are.
-        scale, shift = xp.floats(where.stored) * where.scale / target, where.shift / target
+        # Boxes and keypoints are fractions of the image's size, so these two are as well.
+        scale = xp.floats(placement.stored) * placement.scale / target
+        shift = placement.shift / target
         if "boxes" in example:
-            low, high = (
-                xp.floats(at) / target for at in (where.margin, where.margin + where.scaled)
-            )
+            top_left = xp.floats(placement.margin) / target
+            bottom_right = xp.floats(placement.margin + placement.scaled) / target
             corners = xp.reshape(example["boxes"], [-1, 2, 2]) * scale + shift
-            corners = xp.clip_by_value(corners, low, high)
-            seen = xp.reduce_all(corners[:, 1] > corners[:, 0], axis=1)
-            moved["boxes"] = xp.where(seen[:, None], xp.reshape(corners, [-1, 4]), 0.0)
+            corners = xp.clip_by_value(corners, top_left, bottom_right)
+            is_visible = xp.reduce_all(corners[:, 1] > corners[:, 0], axis=1)
+            moved["boxes"] = xp.where(is_visible[:, None], xp.reshape(corners, [-1, 4]), 0.0)
             if "box_labels" in example:
-                moved["box_labels"] = xp.where(seen, example["box_labels"], FILLERS["box_labels"])
+                no_label = FILLERS["box_labels"]
+                moved["box_labels"] = xp.where(is_visible, example["box_labels"], no_label)
         if "keypoints" in example:
             points = example["keypoints"][..., :2] * scale + shift
             visibility = example["keypoints"][..., 2:]
-            inside = xp.reduce_all(xp.abs(points - 0.5) <= 0.5 + 1e-6, axis=-1, keepdims=True)
+            from_centre = xp.abs(points - 0.5)
+            is_inside = xp.reduce_all(from_centre <= 0.5 + _EDGE_TOLERANCE, axis=-1, keepdims=True)
             points = xp.concat([points, visibility], axis=-1)
-            moved["keypoints"] = xp.where(inside & (visibility > 0), points, 0.0)
+            moved["keypoints"] = xp.where(is_inside & (visibility > 0), points, 0.0)
         if "area" in example:
-            moved["area"] = example["area"] * xp.reduce_prod(where.scale)
+            moved["area"] = example["area"] * xp.reduce_prod(placement.scale)
+        # These two fields are (x, y) pairs, so the placement's pairs are reversed.
         if "scale" in example:
-            moved["scale"] = example["scale"] * where.scale[::-1]
+            moved["scale"] = example["scale"] * placement.scale[::-1]
         if "offset" in example:
-            moved["offset"] = example["offset"] * where.scale[::-1] + where.shift[::-1]
+            moved["offset"] = example["offset"] * placement.scale[::-1] + placement.shift[::-1]
         return moved
 
-    def _with_channels(self, image: Array) -> Array:
-        xp, held = self.xp, image.shape[-1]
-        if held == self.channels:
+    def _convert_channels(self, image: Array) -> Array:
+        """Converts an image to the requested number of channels, by way of RGB."""
+        xp = self.xp
+        stored_channels = image.shape[-1]
+        if stored_channels == self.channels:
             return image
-        if held == 1:
+        if stored_channels == 1:
             image = xp.concat([image] * 3, axis=-1)
-        elif held == 4:
-            # On white, as the converter flattens by default.
+        elif stored_channels == 4:
+            # The background is white, as it is by default in a conversion.
             alpha = xp.floats(image[..., 3:]) / 255
             image = xp.cast(xp.floats(image[..., :3]) * alpha + 255 * (1 - alpha) + 0.5, "uint8")
         if self.channels == 4:
             return xp.pad(image, [[0, 0], [0, 0], [0, 1]], 255)
         if self.channels == 1:
-            grey = sum(xp.floats(image[..., n : n + 1]) * share for n, share in enumerate(_LUMA))
+            grey = sum(
+                xp.floats(image[..., channel : channel + 1]) * weight
+                for channel, weight in enumerate(_LUMA)
+            )
             return xp.cast(grey + 0.5, "uint8")
         return image

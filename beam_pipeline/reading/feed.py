@@ -1,4 +1,4 @@
-"""One host's records, in the order of its batches, read ahead in long ranges."""
+"""Reads one host's records in the order of its batches, ahead of time and in long byte ranges."""
 
 import collections
 import itertools
@@ -18,21 +18,38 @@ from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.reading.stored import ByteRange, StoredSet
 from beam_pipeline.threads import look_ahead, working_ahead
 
-_REQUESTS_AT_ONCE, _LOCAL_READS_AT_ONCE = 32, 2
+_REQUESTS_AT_ONCE = 32
+_LOCAL_READS_AT_ONCE = 2
+# The window that is being consumed, and the next one.
+_WINDOWS_AT_ONCE = 2
 
+# A function that reads a byte range of a data set, either directly or through a cache.
 ReadRange = Callable[[StoredSet, ByteRange], bytes]
+# Rows that are read together: their positions in the order, and their record numbers.
+_Window = tuple[np.ndarray, np.ndarray]
+# A window whose reads have started: its rows' positions, data set indices and serialized records.
+_StartedWindow = tuple[np.ndarray, np.ndarray, Iterator[bytes]]
 
 
 class Chunk(NamedTuple):
-    """Consecutive rows: each one's record, the place of its set, and its random numbers."""
+    """Consecutive rows of a feed, which are not decoded yet."""
 
+    # Each row's serialized record.
     records: list[bytes]
+    # The index of each row's data set in the source.
     sets: np.ndarray
+    # Each row's random numbers for augmentation.
     draws: np.ndarray
 
 
 @dataclass
 class Feed:
+    """The sequence of records that one host reads, for training or for an evaluation.
+
+    The fields are the arguments of `Records.batches`. Invalid values raise a `UsageError`, and
+    too few images or labels raise a `DataError`.
+    """
+
     source: RecordSource
     batch_size: int
     training: bool
@@ -47,151 +64,168 @@ class Feed:
     def __post_init__(self) -> None:
         for name in ("batch_size", "seed", "host", "hosts", "start_step"):
             setattr(self, name, operator.index(getattr(self, name)))
-        rules = [
-            (self.batch_size >= 1, f"batch_size must be at least 1, not {self.batch_size}."),
-            (
-                0 <= self.host < self.hosts,
-                f"host must be from 0 to hosts - 1, not {self.host} of {self.hosts}.",
-            ),
-            (self.start_step >= 0, f"start_step must be at least 0, not {self.start_step}."),
-            (
-                self.training or not self.balance,
-                "balance is for training. Evaluation gives each record once.",
-            ),
-        ]
-        for holds, message in rules:
-            if not holds:
-                raise UsageError(message)
-        source, unlabelled = self.source, self.source.unlabelled()
+        self._check_arguments()
+        source = self.source
+        unlabelled = source.unlabelled()
         if (self.balance or self.labelled_only) and unlabelled == source.count:
             raise DataError(
                 f"No image of {', '.join(source.splits)} in {source.name} has a label.\n"
                 "Choose another split."
             )
-        # Where an image may have several labels, having none is an answer, so it stays.
-        self.labelled_only &= bool(unlabelled) and not source.vocabulary.multi_label
-        # The images of an epoch, on all hosts.
-        self.count = source.count - unlabelled * (self.labelled_only or self.balance)
+        # In a multi-label data set, having no label is a valid answer, so such an image stays.
+        if not unlabelled or source.vocabulary.multi_label:
+            self.labelled_only = False
+        # The number of images in an epoch, on all hosts together.
+        self.count = source.count
+        if self.labelled_only or self.balance:
+            self.count -= unlabelled
         if self.training and self.count < self.hosts:
             raise DataError(
                 f"{source.name} has {self.count} images for {self.hosts} hosts.\nUse fewer hosts."
             )
 
+    def _check_arguments(self) -> None:
+        if self.batch_size < 1:
+            raise UsageError(f"batch_size must be at least 1, not {self.batch_size}.")
+        if not 0 <= self.host < self.hosts:
+            raise UsageError(f"host must be from 0 to hosts - 1, not {self.host} of {self.hosts}.")
+        if self.start_step < 0:
+            raise UsageError(f"start_step must be at least 0, not {self.start_step}.")
+        if self.balance and not self.training:
+            raise UsageError("balance is for training. Evaluation gives each record once.")
+
     @property
     def steps(self) -> int:
-        """In an epoch, on every host."""
-        return -(-self.count // (self.batch_size * self.hosts))
+        """Returns the number of batches in an epoch, which is the same on every host."""
+        global_batch_size = self.batch_size * self.hosts
+        return (self.count + global_batch_size - 1) // global_batch_size
 
     @property
     def share(self) -> range:
-        """Of an evaluation: this host's run of the records, from the first step on."""
-        start, end = (self.count * host // self.hosts for host in (self.host, self.host + 1))
+        """Returns the positions that this host reads in an evaluation, from `start_step` on."""
+        start = self.count * self.host // self.hosts
+        end = self.count * (self.host + 1) // self.hosts
         return range(start, end)[self.start_step * self.batch_size :]
 
     @property
     def padding(self) -> int:
-        """The rows that give an evaluation the same steps on every host."""
-        return max(0, self.steps - self.start_step) * self.batch_size - len(self.share)
+        """Returns how many blank rows give this host as many full batches as every other host."""
+        steps_left = max(0, self.steps - self.start_step)
+        return steps_left * self.batch_size - len(self.share)
 
     def _groups(self) -> list[RecordGroup]:
         """Returns the groups of records that training draws from in turn, each by its weight."""
-        source, groups = self.source, list[RecordGroup]()
+        source = self.source
         if self.balance and not source.is_weighted:
             return self._class_groups(range(len(source.sets)), source.count)
-        for place, (stored, weight) in enumerate(zip(source.sets, source.weights, strict=True)):
+        groups: list[RecordGroup] = []
+        for set_index, (stored, weight) in enumerate(zip(source.sets, source.weights, strict=True)):
             if self.balance:
-                groups += self._class_groups([place], weight)
+                groups += self._class_groups([set_index], weight)
                 continue
-            start = source.starts[place]
+            start = source.starts[set_index]
             members: np.ndarray | range = range(start, start + stored.count)
             if self.labelled_only:
-                members = start + np.flatnonzero(list(map(len, stored.column("labels"))))
-            groups += [RecordGroup(members, weight, True)] if len(members) else []
+                label_counts = list(map(len, stored.column("labels")))
+                members = start + np.flatnonzero(label_counts)
+            if len(members):
+                groups.append(RecordGroup(members, weight, is_dense=True))
         return groups
 
-    def _class_groups(self, places: Iterable[int], weight: float) -> list[RecordGroup]:
+    def _class_groups(self, set_indices: Iterable[int], weight: float) -> list[RecordGroup]:
         """Returns a group for each class of these data sets. They share the weight equally."""
         by_class = collections.defaultdict(list)
-        for place in places:
-            column = self.source.sets[place].column("labels")
-            for number, labels in enumerate(column, self.source.starts[place]):
+        for set_index in set_indices:
+            column = self.source.sets[set_index].column("labels")
+            for number, labels in enumerate(column, self.source.starts[set_index]):
                 for name in labels:
                     by_class[name].append(number)
         return [
-            RecordGroup(np.array(by_class[name]), weight / len(by_class), False)
+            RecordGroup(np.array(by_class[name]), weight / len(by_class), is_dense=False)
             for name in sorted(by_class)
         ]
 
     def opened(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
-        """Reads the index. Gives a function that can start at any later step too."""
-        source, groups = self.source, self._groups()
+        """Reads the index, and returns a function `chunks(size, repetition, step)`.
+
+        That function yields chunks of `size` rows, beginning at `step`, which may be `start_step`
+        or any later step. Each `repetition` number has another shuffled order.
+        """
+        source = self.source
+        groups = self._groups()
         for stored in source.sets:
-            _ = stored.offsets
+            _ = stored.offsets  # Reads the index once, before any thread needs it.
             stored.check_older_shards()
-        batch = self.batch_size * self.hosts
-        window = order.window_size(source.record_bytes, batch if self.training else 1)
-        if len(source.sets) > 1 and not self.balance and not (self.training and source.is_weighted):
-            groups = [RecordGroup(np.concatenate([group.members for group in groups]), 1, True)]
-        shuffled = ShuffledOrder(groups, self.count, batch, window) if self.training else None
+        global_batch_size = self.batch_size * self.hosts
+        smallest_window = global_batch_size if self.training else 1
+        window_size = order.window_size(source.record_bytes, smallest_window)
+        draws_by_weight = self.balance or (self.training and source.is_weighted)
+        if len(source.sets) > 1 and not draws_by_weight:
+            all_members = np.concatenate([group.members for group in groups])
+            groups = [RecordGroup(all_members, weight=1, is_dense=True)]
+        shuffled = None
+        if self.training:
+            shuffled = ShuffledOrder(groups, self.count, global_batch_size, window_size)
 
         def rows(key: int, step: int) -> Iterator[tuple[bytes, int, np.ndarray]]:
-            windows: Iterator[tuple[np.ndarray, np.ndarray]]
+            windows: Iterator[_Window]
             if shuffled:
-                windows = map(self._own_rows, shuffled.windows(key, step * batch))
+                windows = map(self._host_rows, shuffled.windows(key, step * global_batch_size))
             else:
                 share = self.share[(step - self.start_step) * self.batch_size :]
-                windows = _in_order(groups[0].members, share, window)
-            for positions, places, records in _read_ahead(source, windows, read):
-                yield from zip(records, places, order.draws(key, positions, DRAWS), strict=True)
-                del records  # Or three windows would be held at once.
+                windows = _windows_in_order(groups[0].members, share, window_size)
+            for positions, set_indices, records in _read_ahead(source, windows, read):
+                draws = order.draws(key, positions, DRAWS)
+                yield from zip(records, set_indices, draws, strict=True)
+                del records  # Otherwise three windows would be in memory at once.
 
         def chunks(size: int, repetition: int, step: int) -> Iterator[Chunk]:
             remaining = rows(order.key_of(self.seed, repetition), step)
-            while some := list(itertools.islice(remaining, size)):
-                records, places, draws = zip(*some, strict=True)
-                yield Chunk(list(records), np.array(places, np.int32), np.array(draws))
+            while chunk_rows := list(itertools.islice(remaining, size)):
+                records, set_indices, draws = zip(*chunk_rows, strict=True)
+                yield Chunk(list(records), np.array(set_indices, np.int32), np.array(draws))
 
         return chunks
 
-    def _own_rows(self, window: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _host_rows(self, window: _Window) -> _Window:
+        """Returns the rows of a window that belong to this host's batches."""
         positions, numbers = window
-        is_own = positions // self.batch_size % self.hosts == self.host
-        return positions[is_own], numbers[is_own]
+        is_for_host = positions // self.batch_size % self.hosts == self.host
+        return positions[is_for_host], numbers[is_for_host]
 
 
-def _in_order(
-    members: np.ndarray | range, share: range, window: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for start in share[::window]:
-        end = min(start + window, share.stop)
+def _windows_in_order(
+    members: np.ndarray | range, share: range, window_size: int
+) -> Iterator[_Window]:
+    for start in share[::window_size]:
+        end = min(start + window_size, share.stop)
         yield np.arange(start, end), np.asarray(members[start:end])
 
 
 def _read_ahead(
-    source: RecordSource, windows: Iterator[tuple[np.ndarray, np.ndarray]], read: ReadRange
-) -> Iterator[tuple[np.ndarray, np.ndarray, Iterator[bytes]]]:
-    """Each window's positions, sets and records. The next one's reads are under way meanwhile."""
+    source: RecordSource, windows: Iterator[_Window], read: ReadRange
+) -> Iterator[_StartedWindow]:
+    """Yields each window's records, while the reads of the next window are already under way."""
     is_remote = any("://" in stored.folder for stored in source.sets)
     threads = _REQUESTS_AT_ONCE if is_remote else _LOCAL_READS_AT_ONCE
 
-    def start(
-        positions: np.ndarray, numbers: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, Iterator[bytes]]:
+    def start_reads(window: _Window) -> _StartedWindow:
+        positions, numbers = window
+        # The read that holds each record, by the index of its data set and its number in that set.
         reads: dict[tuple[int, int], tuple[ByteRange, Future[bytes]]] = {}
-        for place, wanted in source.ranges(numbers):
-            started = wanted, pool.submit(read, source.sets[place], wanted)
-            reads |= dict.fromkeys(((place, number) for number in wanted.numbers), started)
-        places = source.set_of(numbers)
+        for set_index, byte_range in source.ranges(numbers):
+            future = pool.submit(read, source.sets[set_index], byte_range)
+            for number in byte_range.numbers:
+                reads[set_index, number] = (byte_range, future)
 
-        def record(place: int, number: int) -> bytes:
-            wanted, data = reads[place, number]
-            return source.sets[place].payload(wanted, data.result(), number)
+        def wait_for_record(set_index: int, number: int) -> bytes:
+            byte_range, future = reads[set_index, number]
+            return source.sets[set_index].payload(byte_range, future.result(), number)
 
-        return (
-            positions,
-            places,
-            map(record, places.tolist(), (numbers - source.starts[places]).tolist()),
-        )
+        set_indices = source.set_of(numbers)
+        numbers_in_sets = numbers - source.starts[set_indices]
+        records = map(wait_for_record, set_indices.tolist(), numbers_in_sets.tolist())
+        return positions, set_indices, records
 
     with working_ahead(threads, "read") as pool:
-        yield from look_ahead(lambda window: start(*window), windows, 2)
+        yield from look_ahead(start_reads, windows, _WINDOWS_AT_ONCE)

@@ -1,4 +1,4 @@
-"""A record's keys to named arrays of static shape."""
+"""Turns the values of a record's keys into fields: named arrays with static shapes."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.arrays import Array, Arrays, Example
 
 _CORNERS = (keys.BOX_YMIN, keys.BOX_XMIN, keys.BOX_YMAX, keys.BOX_XMAX)
-# The record keys behind each field. A data set has the field if it has the first of them.
-_STANDARD = {
+# The record keys that each field is made from. A data set has a field if it has the first key.
+_STANDARD_KEYS = {
     "image": (keys.ENCODED,),
     "features": (keys.FEATURES,),
     "label": (keys.LABEL,),
@@ -30,44 +30,70 @@ _STANDARD = {
     "scale": (keys.SOURCE_SCALE,),
     "offset": (keys.SOURCE_OFFSET,),
 }
-_KAGGLE = {"image": (keys.KAGGLE_IMAGE,), "label": (keys.KAGGLE_CLASS,), "id": (keys.KAGGLE_ID,)}
+_KAGGLE_KEYS = {
+    "image": (keys.KAGGLE_IMAGE,),
+    "label": (keys.KAGGLE_CLASS,),
+    "id": (keys.KAGGLE_ID,),
+}
+
+# These fields are read only if the user names them.
 ON_REQUEST = {"id", "source_id", "source_size", "scale", "offset"}
-# Left out of records that have nothing to say, so any set with boxes has them, as zeros.
-_BESIDE_BOXES = {"is_crowd", "difficult", "area"}
-_FLOATS: tuple[str, ...] = (*_CORNERS, keys.OBJECT_AREA, keys.KEYPOINT_X, keys.KEYPOINT_Y)
-_FLOATS += (keys.SOURCE_SCALE, keys.SOURCE_OFFSET)
-_INTEGERS: tuple[str, ...] = (
+# Records may leave out the keys of these fields. Any data set with boxes still has the fields,
+# filled with zeros.
+_OPTIONAL_BOX_FIELDS = {"is_crowd", "difficult", "area"}
+# The values of these fields change when the image is cropped, padded or resized.
+SPATIAL_FIELDS = {"boxes", "masks", "class_mask", "keypoints"}
+# The value that fills a field where there is no object, label or image. Other fields get zeros.
+FILLERS = {"label": -1, "box_labels": -1, "class_mask": 255}
+
+_FLOAT_KEYS = (
+    *_CORNERS,
+    keys.OBJECT_AREA,
+    keys.KEYPOINT_X,
+    keys.KEYPOINT_Y,
+    keys.SOURCE_SCALE,
+    keys.SOURCE_OFFSET,
+)
+_INTEGER_KEYS = (
     keys.LABEL,
     keys.KAGGLE_CLASS,
     keys.OBJECT_LABEL,
     keys.OBJECT_IS_CROWD,
+    keys.OBJECT_DIFFICULT,
+    keys.KEYPOINT_VISIBILITY,
+    keys.SOURCE_WIDTH,
+    keys.SOURCE_HEIGHT,
 )
-_INTEGERS += (keys.OBJECT_DIFFICULT, keys.KEYPOINT_VISIBILITY)
-_INTEGERS += (keys.SOURCE_WIDTH, keys.SOURCE_HEIGHT)
-# The others hold bytes.
-KEY_DTYPES = dict.fromkeys(_FLOATS, "float32") | dict.fromkeys(_INTEGERS, "int64")
+# The type of each numeric record key. All other keys hold bytes.
+KEY_DTYPES = dict.fromkeys(_FLOAT_KEYS, "float32") | dict.fromkeys(_INTEGER_KEYS, "int64")
+# The bytes of these keys are UTF-8 text.
 TEXT_KEYS = {keys.FILENAME, keys.KAGGLE_ID, keys.SOURCE_ID, keys.CAPTION}
-SINGLE_KEYS = {keys.ENCODED, keys.FEATURES, keys.KAGGLE_IMAGE} | TEXT_KEYS - {keys.CAPTION}
-# Those whose values depend on where the image is put.
-PLACED = {"boxes", "masks", "class_mask", "keypoints"}
-
-# What fills a field where there is no object, no label or no image. Others get zeros.
-FILLERS = {"label": -1, "box_labels": -1, "class_mask": 255}
+# These keys hold exactly one value, and are not parsed as lists.
+SINGLE_KEYS = {keys.ENCODED, keys.FEATURES, keys.KAGGLE_IMAGE} | (TEXT_KEYS - {keys.CAPTION})
 
 
-def _table(stats: Stats) -> dict[str, tuple[str, ...]]:
-    # A feature set made from Kaggle shards may carry either layout's keys.
-    kaggle = {name: found for name, found in _KAGGLE.items() if found[0] in stats.features}
-    return _STANDARD | kaggle
+def _keys_by_field(stats: Stats) -> dict[str, tuple[str, ...]]:
+    # A feature set that was made from Kaggle shards may have the keys of either layout.
+    keys_by_field = dict(_STANDARD_KEYS)
+    for name, kaggle_keys in _KAGGLE_KEYS.items():
+        if kaggle_keys[0] in stats.features:
+            keys_by_field[name] = kaggle_keys
+    return keys_by_field
 
 
 def available(stats: Stats) -> list[str]:
-    held = [name for name, found in _table(stats).items() if found[0] in stats.features]
-    return [n for n in _STANDARD if n in held or (n in _BESIDE_BOXES and "boxes" in held)]
+    """Returns the names of the fields that a data set has, in the standard order."""
+    names = set()
+    for name, record_keys in _keys_by_field(stats).items():
+        if record_keys[0] in stats.features:
+            names.add(name)
+    if "boxes" in names:
+        names |= _OPTIONAL_BOX_FIELDS
+    return [name for name in _STANDARD_KEYS if name in names]
 
 
 class Vocabulary(NamedTuple):
-    """What fixes the meaning and the shapes of the fields, over all data sets that are read."""
+    """The classes and limits that fix the meaning and shape of the fields for all data sets."""
 
     classes: list[str]
     multi_label: bool
@@ -76,66 +102,91 @@ class Vocabulary(NamedTuple):
 
     @property
     def fillers(self) -> dict[str, int]:
-        return FILLERS | ({"label": 0} if self.multi_label else {})
+        """Returns the value that fills each field of a padding row. Other fields get zeros."""
+        if self.multi_label:
+            return FILLERS | {"label": 0}
+        return dict(FILLERS)
 
 
 class FieldMaker:
-    """Gives each field its final form, but leaves pictures and masks encoded."""
+    """A function that gives each field its final form, but leaves images and masks encoded.
 
-    def __init__(self, xp: Arrays, stats: Stats, shared: Vocabulary, names: Sequence[str]) -> None:
-        self._xp, self._stats, self._shared = xp, stats, shared
-        self._keys = {name: _table(stats)[name] for name in names}
-        self.keys = [key for its in self._keys.values() for key in its]
-        places = {name: place for place, name in enumerate(shared.classes)}
-        self._places = np.array([places[name] for name in stats.classes], np.int32)
-        self._every_place = np.arange(len(places), dtype=np.int32)
+    The method `_<field name>` makes a field from the values of its record keys. A field without
+    such a method is its key's value, unchanged. TensorFlow traces these methods too.
+    """
+
+    def __init__(
+        self, xp: Arrays, stats: Stats, vocabulary: Vocabulary, names: Sequence[str]
+    ) -> None:
+        self._xp = xp
+        self._stats = stats
+        self._vocabulary = vocabulary
+        keys_by_field = _keys_by_field(stats)
+        self._keys_by_field = {name: keys_by_field[name] for name in names}
+        # All record keys that must be parsed for these fields.
+        self.keys: list[str] = []
+        for record_keys in self._keys_by_field.values():
+            self.keys += record_keys
+        index_by_class = {name: index for index, name in enumerate(vocabulary.classes)}
+        # For each class of this data set, its index among the classes of all data sets.
+        self._class_indices = np.array([index_by_class[name] for name in stats.classes], np.int32)
+        self._all_class_indices = np.arange(len(index_by_class), dtype=np.int32)
         self._object_ids = np.array(stats.object_ids, np.int64)
 
     def __call__(self, parsed: Mapping[str, Array]) -> Example:
-        return {
-            name: getattr(self, f"_{name}", _as_it_is)(*(parsed[key] for key in its))
-            for name, its in self._keys.items()
-        }
+        """Returns the fields of a record, given the parsed values of `self.keys`."""
+        example = {}
+        for name, record_keys in self._keys_by_field.items():
+            make_field = getattr(self, f"_{name}", _unchanged)
+            example[name] = make_field(*(parsed[key] for key in record_keys))
+        return example
 
     def _features(self, raw: Array) -> Array:
-        described = self._stats.feature_map
-        assert described
-        return self._xp.from_bytes(raw, described.dtype, described.shape)
+        feature_map = self._stats.feature_map
+        assert feature_map
+        return self._xp.from_bytes(raw, feature_map.dtype, feature_map.shape)
 
     def _label(self, labels: Array) -> Array:
-        xp, offset = self._xp, 0 if self._stats.layout == "kaggle" else self._stats.label_offset
-        indices = xp.gather(self._places, labels - offset)
-        if self._shared.multi_label:
-            held = indices[:, None] == self._every_place
-            return xp.cast(xp.reduce_any(held, axis=0), "int32")
-        return xp.concat([indices, xp.cast([FILLERS["label"]], "int32")], axis=0)[0]
+        xp = self._xp
+        offset = 0 if self._stats.layout == "kaggle" else self._stats.label_offset
+        indices = xp.gather(self._class_indices, labels - offset)
+        if self._vocabulary.multi_label:
+            one_hot = indices[:, None] == self._all_class_indices
+            return xp.cast(xp.reduce_any(one_hot, axis=0), "int32")
+        # This takes the first label, or the filler if there is none, without testing a tensor.
+        no_label = xp.cast([FILLERS["label"]], "int32")
+        return xp.concat([indices, no_label], axis=0)[0]
 
     def _boxes(self, *corners: Array) -> Array:
-        return self._per_object(self._xp.stack(corners, axis=-1))
+        return self._pad_to_max_objects(self._xp.stack(corners, axis=-1))
 
     def _box_labels(self, labels: Array) -> Array:
         xp = self._xp
-        same = labels[:, None] == self._object_ids
-        indices = xp.reduce_min(xp.where(same, self._places, len(self._shared.classes)), axis=1)
-        return self._per_object(xp.cast(indices, "int32"), FILLERS["box_labels"])
+        # Each label matches one object id. The other columns get a value above any class index,
+        # so a row's minimum is the index of the matching class.
+        matches = labels[:, None] == self._object_ids
+        candidates = xp.where(matches, self._class_indices, len(self._vocabulary.classes))
+        indices = xp.cast(xp.reduce_min(candidates, axis=1), "int32")
+        return self._pad_to_max_objects(indices, FILLERS["box_labels"])
 
     def _is_crowd(self, flags: Array) -> Array:
-        return self._per_object(flags) > 0
+        return self._pad_to_max_objects(flags) > 0
 
     _difficult = _is_crowd
 
-    def _per_object(self, values: Array, filler: int = 0) -> Array:
-        return self._xp.fill_up(values, self._shared.max_objects, filler)
+    def _pad_to_max_objects(self, values: Array, filler: int = 0) -> Array:
+        return self._xp.fill_up(values, self._vocabulary.max_objects, filler)
 
-    _area = _per_object
+    _area = _pad_to_max_objects
 
     def _keypoints(self, x: Array, y: Array, visibility: Array) -> Array:
         xp = self._xp
         points = xp.stack([y, x, xp.floats(visibility)], axis=-1)
-        return self._per_object(xp.reshape(points, [-1, len(self._stats.keypoint_names), 3]))
+        by_object = xp.reshape(points, [-1, len(self._stats.keypoint_names), 3])
+        return self._pad_to_max_objects(by_object)
 
     def _captions(self, texts: Array) -> Array:
-        return self._xp.fill_up(texts, self._shared.max_captions, "")
+        return self._xp.fill_up(texts, self._vocabulary.max_captions, "")
 
     def _source_id(self, text: Array) -> Array:
         return self._xp.to_number(text)
@@ -149,5 +200,5 @@ class FieldMaker:
     _offset = _scale
 
 
-def _as_it_is(value: Array) -> Array:
+def _unchanged(value: Array) -> Array:
     return value

@@ -1,4 +1,7 @@
-"""The lengths of records: from the manifest, from `--index` files, or from the shards."""
+"""Finds the length of each record, from the manifest, from `--index` files or from the shards.
+
+In each function, `files` is the object whose `stat` and `read` access the data set's files.
+"""
 
 import contextlib
 import functools
@@ -16,71 +19,107 @@ from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.storage.range_reader import RangeReader
 
 _log = logging.getLogger(__name__)
-_SCAN_BUFFER = 2 * 2**20
+_SCAN_BUFFER_BYTES = 2 * 2**20
 
 
-def _columns(path: str, files: Any, names: list[str]) -> Any:
-    """Only their bytes are read."""
+def _read_columns(path: str, files: Any, names: list[str]) -> Any:
+    """Returns these columns of a manifest file as an Arrow table, without reading the others."""
     import pyarrow as pa
     from pyarrow import parquet
 
-    if entry := files.stat(path):
-        with contextlib.suppress(pa.ArrowException, OSError):
-            stream = RangeReader(functools.partial(files.read, path), entry.size)
-            file = parquet.ParquetFile(stream, page_checksum_verification=True)
-            table = file.read(names, use_threads=False)
-            if table.num_columns == len(names):
-                return table
-    raise published.damaged_shard(path, "it cannot be read" if entry else "it is missing")
+    entry = files.stat(path)
+    if not entry:
+        raise published.damaged_shard(path, "it is missing")
+    with contextlib.suppress(pa.ArrowException, OSError):
+        stream = RangeReader(functools.partial(files.read, path), entry.size)
+        file = parquet.ParquetFile(stream, page_checksum_verification=True)
+        table = file.read(names, use_threads=False)
+        if table.num_columns == len(names):
+            return table
+    raise published.damaged_shard(path, "it cannot be read")
 
 
-def _each(paths: Sequence[str], files: Any, names: list[str]) -> Iterator[Any]:
-    read = functools.partial(_columns, files=files, names=names)
-    return storage.parallel_map(read, paths) if "://" in paths[0] else map(read, paths)
+def _read_tables(paths: Sequence[str], files: Any, names: list[str]) -> Iterator[Any]:
+    """Yields these columns of each manifest file. Files in a bucket are read in parallel."""
+    read = functools.partial(_read_columns, files=files, names=names)
+    if "://" in paths[0]:
+        return storage.parallel_map(read, paths)
+    return map(read, paths)
 
 
-def manifest_lengths(paths: Sequence[str], files: Any, size: int, sizes: int) -> np.ndarray:
-    tables = _each(paths, files, ["records.list.element.length"]) if paths else ()
-    chunks = (chunk for table in tables for chunk in table.column(0).chunks)
-    lengths = [np.from_dlpack(chunk.flatten().field(0))[size::sizes] for chunk in chunks]
-    return np.concatenate([np.empty(0, np.int64), *lengths])
+def manifest_lengths(
+    paths: Sequence[str], files: Any, size_index: int, size_count: int
+) -> np.ndarray:
+    """Returns the byte length of each record at one stored size, from these manifest files.
+
+    A written row lists `size_count` records, one for each size, and `size_index` selects one.
+    """
+    lengths: list[np.ndarray] = [np.empty(0, np.int64)]
+    if paths:
+        for table in _read_tables(paths, files, ["records.list.element.length"]):
+            for chunk in table.column(0).chunks:
+                at_all_sizes = np.from_dlpack(chunk.flatten().field(0))
+                lengths.append(at_all_sizes[size_index::size_count])
+    return np.concatenate(lengths)
 
 
 def manifest_column(paths: Sequence[str], files: Any, name: str) -> list[Any]:
-    """Of the written rows."""
-    return [
-        value
-        for table in _each(paths, files, ["status", name])
-        for status, value in zip(*(each.to_pylist() for each in table.columns), strict=True)
-        if status == WRITTEN
-    ]
+    """Returns one column of these manifest files, for the rows that have a record."""
+    values: list[Any] = []
+    for table in _read_tables(paths, files, ["status", name]):
+        statuses, column = table.columns
+        rows = zip(statuses.to_pylist(), column.to_pylist(), strict=True)
+        values += [value for status, value in rows if status == WRITTEN]
+    return values
 
 
 def shard_lengths(folder: str, shards: Sequence[Shard], files: Any) -> np.ndarray:
+    """Returns the byte length of each record in these shards, for a data set without a manifest.
+
+    A shard is scanned unless it has a valid index file. A damaged shard raises a `DataError`.
+    """
     if "://" in folder and not all(shard.index for shard in shards):
         _log.info("%s has no manifest, so its shards are read once to find the records.", folder)
-    read = functools.partial(_of_shard, folder, files)
+    read = functools.partial(_lengths_in_shard, folder, files)
     return np.concatenate(list(storage.parallel_map(read, shards)))
 
 
-def _of_shard(folder: str, files: Any, shard: Shard) -> np.ndarray:
-    if shard.index and files.stat(index := storage.join(folder, shard.index)):
-        with contextlib.suppress(ValueError):
-            lengths = np.array(files.read(index).split()[1::2], np.int64)
-            if (len(lengths), lengths.sum()) == (shard.count, shard.bytes):
-                return lengths
+def _lengths_in_shard(folder: str, files: Any, shard: Shard) -> np.ndarray:
+    lengths = _lengths_from_index_file(folder, files, shard)
+    if lengths is not None:
+        return lengths
     path = storage.join(folder, shard.path)
     try:
-        with _opened(path, shard.bytes, files) as stream:
+        with _open_for_scan(path, shard.bytes, files) as stream:
             lengths = np.fromiter(framing.framed_lengths(stream), np.int64)
     except framing.FramingError as error:
         raise published.damaged_shard(path, str(error)) from None
-    if (len(lengths), lengths.sum()) != (shard.count, shard.bytes):
+    if not _match_shard(lengths, shard):
         raise published.damaged_shard(path, f"it has {len(lengths):,} records, not {shard.count:,}")
     return lengths
 
 
-def _opened(path: str, size: int, files: Any) -> IO[bytes]:
+def _lengths_from_index_file(folder: str, files: Any, shard: Shard) -> np.ndarray | None:
+    """Returns the lengths in a shard's index file, or None if that file is missing or wrong."""
+    if not shard.index:
+        return None
+    path = storage.join(folder, shard.index)
+    if not files.stat(path):
+        return None
+    try:
+        # Each line holds a record's offset and its length.
+        lengths = np.array(files.read(path).split()[1::2], np.int64)
+    except ValueError:
+        return None
+    return lengths if _match_shard(lengths, shard) else None
+
+
+def _match_shard(lengths: np.ndarray, shard: Shard) -> bool:
+    return len(lengths) == shard.count and lengths.sum() == shard.bytes
+
+
+def _open_for_scan(path: str, size: int, files: Any) -> IO[bytes]:
     if "://" not in path:
         return open(path, "rb", buffering=0)
-    return io.BufferedReader(RangeReader(functools.partial(files.read, path), size), _SCAN_BUFFER)
+    reader = RangeReader(functools.partial(files.read, path), size)
+    return io.BufferedReader(reader, _SCAN_BUFFER_BYTES)

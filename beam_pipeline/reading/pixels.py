@@ -1,4 +1,4 @@
-"""Records to numpy arrays. Each step that takes time lets go of the GIL."""
+"""Parses records and decodes their images with numpy. Each slow step releases the GIL."""
 
 import io
 from collections.abc import Sequence
@@ -17,53 +17,72 @@ from beam_pipeline.sample.resampling import resample
 
 
 def parse(record: bytes, keys: Sequence[str]) -> dict[str, Any]:
+    """Returns the values of these keys in a serialized record.
+
+    Text is decoded. A key in `fields.SINGLE_KEYS` gives one value, and any other key an array.
+    """
     values: dict[str, Any] = example.parse_keys(record, keys)
     for key, items in values.items():
         if key in fields.TEXT_KEYS:
             items = [item.decode(errors="replace") for item in items]
-        is_single = key in fields.SINGLE_KEYS
-        values[key] = items[0] if is_single else np.array(items, fields.KEY_DTYPES.get(key, object))
+        if key in fields.SINGLE_KEYS:
+            values[key] = items[0]
+        else:
+            values[key] = np.array(items, fields.KEY_DTYPES.get(key, object))
     return values
 
 
-def _png(encoded: bytes) -> np.ndarray:
-    """Not `Image.open`, which would refuse as a bomb what the converter was told to accept."""
+def _decode_png(encoded: bytes) -> np.ndarray:
+    # `Image.open` would refuse a huge image as a decompression bomb, even though the user allowed
+    # that image in the conversion.
     pixels = np.array(PngImagePlugin.PngImageFile(io.BytesIO(encoded)))
     return pixels.reshape(*pixels.shape[:2], -1)
 
 
 class NumpyDecoder(ImageDecoder):
+    """The image decoder for numpy arrays."""
+
     xp = Arrays()
 
     def decode(self, encoded: Array) -> Array:
+        """Decodes a whole PNG or JPEG to uint8 [height, width, stored channels]."""
         if self.stats.image_format == "png":
-            return _png(encoded)
+            return _decode_png(encoded)
         return simplejpeg.decode_jpeg(encoded, "GRAY" if self.stats.channels == 1 else "RGB")
 
     def decode_window(self, encoded: Array, draws: Array) -> tuple[Array, Placement]:
+        """Decodes the whole image, and returns the chosen window with its placement."""
         image = self.decode(encoded)
-        where = self.place(np.array(image.shape[:2], np.int32), draws)
-        return cut(image, where), where
+        placement = self.place(np.array(image.shape[:2], np.int32), draws)
+        return cut(image, placement), placement
 
     def resize(self, image: Array, where: Placement) -> Array:
-        (height, width), size = image.shape[:2], Size(*where.scaled[::-1].tolist())
-        return resample(image, Rect(0, 0, width, height), size, "bilinear")
+        """Resizes a decoded window bilinearly to the placement's `scaled` size."""
+        height, width = image.shape[:2]
+        new_height, new_width = where.scaled.tolist()
+        return resample(image, Rect(0, 0, width, height), Size(new_width, new_height), "bilinear")
 
     def with_sides(self, image: Array) -> Array:
-        # PyTorch takes only arrays that it may write to.
+        """Returns the image as a contiguous, writable array, because PyTorch requires that."""
         return image if image.flags.carray else image.copy()
 
     def masks(self, encoded: Array, where: Placement | None, sides: Any, filler: int) -> Array:
+        """Decodes PNG masks, and places them like the image with nearest-neighbour sampling."""
         masks = np.empty((len(encoded), *sides), np.uint8)
-        for number, mask in enumerate(map(_png, encoded)):
+        for index, mask in enumerate(map(_decode_png, encoded)):
             if where:
-                rows, columns = map(_nearest, where.window, where.scaled)
-                mask = self.framed(cut(mask, where)[rows][:, columns], where, filler)
-            masks[number] = mask[..., 0]
+                rows, columns = map(_nearest_indices, where.window, where.scaled)
+                resized = cut(mask, where)[rows][:, columns]
+                mask = self.framed(resized, where, filler)
+            masks[index] = mask[..., 0]
         return masks
 
 
-def _nearest(before: int, after: int) -> np.ndarray:
-    """In float32, to pick the very pixels that TensorFlow does."""
-    centres = (np.arange(after, dtype="float32") + 0.5) * (np.float32(before) / np.float32(after))
-    return np.minimum(centres.astype(int), before - 1)
+def _nearest_indices(old_length: int, new_length: int) -> np.ndarray:
+    """Returns the old index that each new pixel copies when an axis is resized.
+
+    The arithmetic is in float32, so that it picks exactly the pixels that TensorFlow picks.
+    """
+    step = np.float32(old_length) / np.float32(new_length)
+    centres = (np.arange(new_length, dtype="float32") + 0.5) * step
+    return np.minimum(centres.astype(int), old_length - 1)

@@ -1,4 +1,4 @@
-"""`beam_pipeline.open_dataset`"""
+"""The public `open_dataset` function, and the `Records` object that it returns."""
 
 import functools
 import operator
@@ -32,10 +32,66 @@ def open_dataset(
     fit: str | None = None,
     transform: Callable[[dict[str, Any]], Any] | None = None,
 ) -> "Records":
-    """The records of one or more splits, by number or by id, each a dict of numpy values.
+    """Opens a data set, so that its records can be read by number, by id or in batches.
 
-    PyTorch's `DataLoader` and Grain take it as it is, and `batches` feeds any other loop.
-    `transform` is called with each item, and gives what takes its place. See docs/reading.md.
+    PyTorch's `DataLoader` and Grain accept the result as it is, and its `batches` method feeds
+    any other training loop. Neither Beam nor TensorFlow is needed. Opening checks that every shard
+    exists with the right size, and reads the index of the records. Images are decoded only when
+    they are asked for. docs/reading.md has an example for each framework.
+
+    Args:
+        folder: The data set's local folder or bucket address. To read several data sets as one,
+            pass a list of folders, or a dict that maps each folder to its share of the training
+            batches. The result then has the fields that all of them have, the image size of the
+            first, and their classes joined by name.
+        split: The name of a split, such as "train", "validation", "test" or "fold0", or a list of
+            names. Records are numbered in the order of the list.
+        image_size: The size to return images at: 224, "320x240" or (width, height). Images are
+            resized from the smallest stored size that covers this size, or else from the largest.
+            None returns the first stored size.
+        fields: The names of the fields to read, from the list in `Records`. None reads all that the
+            data set has, except `source_id`, `source_size`, `scale` and `offset`. `id` is always
+            read.
+        channels: The number of channels to return: 1, 3 or 4. Transparent images are flattened on
+            white for 1 or 3. None keeps the stored number.
+        fit: How to reach another aspect ratio: "crop", "pad" or "stretch". None pads or stretches
+            if the conversion did. Otherwise it pads data with boxes, masks or keypoints, and crops
+            other data.
+        transform: A function that takes one record's dict, after any augmentation, and returns
+            the value to use instead. It must return a dict if you use `batches`, and it must be
+            picklable if worker processes are spawned.
+
+    Returns:
+        A `Records` object. Each of its items is a dict of numpy values, or what `transform` makes
+        of that dict.
+
+    Raises:
+        ShardwrightError: An argument is invalid, the folder is not a data set or cannot be read,
+            the data set lacks the split or a field, or a shard is missing or has the wrong size.
+
+    Example:
+        >>> from beam_pipeline import open_dataset
+        >>> records = open_dataset("records", "train")
+        >>> len(records), records.classes
+        (12, ['cats', 'dogs'])
+        >>> item = records[0]
+        >>> sorted(item)
+        ['id', 'image', 'label']
+        >>> item["image"].shape, item["image"].dtype.name
+        ((32, 32, 3), 'uint8')
+
+        Read two splits as small grey images, and turn each item into a pair:
+
+        >>> pairs = open_dataset(
+        ...     "records",
+        ...     ["train", "validation"],
+        ...     image_size=16,
+        ...     channels=1,
+        ...     transform=lambda item: (item["image"], int(item["label"])),
+        ... )
+        >>> image, label = pairs["dogs/000.jpg"]
+        >>> len(pairs), image.shape, label
+        (15, (16, 16, 1), 1)
     """
     records = Records(_absolute(folder), split, image_size, fields, channels, fit, transform)
     for stored in records._source.sets:
@@ -44,14 +100,16 @@ def open_dataset(
 
 
 def _absolute(folders: Any) -> Folders:
-    """A worker process may have another working directory."""
+    """Makes local paths absolute, because a worker process may have another working directory."""
     if isinstance(folders, str | os.PathLike):
-        return _location(folders)
-    paths = list(map(_location, folders))
-    return dict(zip(paths, folders.values(), strict=True)) if hasattr(folders, "values") else paths
+        return _parse_folder(folders)
+    paths = [_parse_folder(folder) for folder in folders]
+    if hasattr(folders, "values"):
+        return dict(zip(paths, folders.values(), strict=True))
+    return paths
 
 
-def _location(path: Any) -> str:
+def _parse_folder(path: Any) -> str:
     try:
         return parse_location(path)
     except ValueError as error:
@@ -59,96 +117,222 @@ def _location(path: Any) -> str:
 
 
 class Records:
-    """It holds no open file, so threads and forked processes can share it."""
+    """The records of an opened data set, which `open_dataset` returns.
 
-    def __init__(self, *arguments: Any) -> None:
-        self._arguments = arguments
-        folders, split, image_size, names, self._channels, self._fit, self._transform = arguments
-        source = self._source = RecordSource(folders, split, image_size)
-        self._names = tuple(
-            dict.fromkeys(source.choose_fields(names) + source.choose_fields(["id"]))
-        )
-        self._prepare = self._preparers(self._preparation(()))
+    `records[7]` reads a record by its number, and `records["cats/1.jpg"]` by its id. `len(records)`
+    counts the records, `"cats/1.jpg" in records` tests for an id, and iterating reads all records
+    in order. From a bucket each item costs one request, so `batches` is far cheaper there.
+
+    The object holds no open file, so threads and forked processes can share it. It can also be
+    pickled, if the transform can. Reading raises a `ShardwrightError` if a record is damaged or the
+    data set has been replaced since it was opened.
+
+    Each item is a dict with those of these fields that were asked for. N is the largest number of
+    objects in one image, and coordinates run from 0 to 1.
+
+    - `image`: uint8 [height, width, channels]. A feature set has `features` instead.
+    - `label`: an int32 index in `classes`, or -1 for no label. In a multi-label data set it is an
+      array with a 0 or a 1 for each class.
+    - `id`: the image's id, as a string.
+    - `boxes`: [N, 4] of ymin, xmin, ymax, xmax, padded with 0.
+    - `box_labels`: [N] indices in `classes`, padded with -1.
+    - `is_crowd`, `difficult`, `area`: [N]. The area is in pixels.
+    - `masks`: [N, height, width] of 0 and 1.
+    - `class_mask`: [height, width], with 255 for no class.
+    - `keypoints`: [N, points, 3] of y, x and visibility.
+    - `captions`: a list of strings, padded with "".
+    - `source_id`: the number that the input gave the image.
+    - `source_size`, `scale`, `offset`: (x, y) pairs that give the source image's size and map its
+      pixels to the returned image's. They ignore flips and turns.
+
+    Attributes:
+        classes: The class names. A record's `label` is an index in this list.
+        class_weights: A loss weight for each label, which makes every class count equally in
+            training. An image has the weight 1 on average.
+        ids: The id of each record, in the order of the record numbers.
+
+    Example:
+        >>> from beam_pipeline import open_dataset
+        >>> records = open_dataset("records", ["train", "validation"])
+        >>> "cats/000.jpg" in records
+        True
+        >>> records.classes[records["cats/000.jpg"]["label"]]
+        'cats'
+        >>> records.class_weights
+        {0: 0.75, 1: 1.5}
+        >>> sum(1 for item in records if item["label"] == 1)
+        5
+    """
+
+    classes: list[str]
+    class_weights: dict[int, float]
+
+    def __init__(
+        self,
+        folders: Folders,
+        split: str | Sequence[str],
+        image_size: int | str | tuple[int, int] | None,
+        fields: Sequence[str] | None,
+        channels: int | None,
+        fit: str | None,
+        transform: Callable[[dict[str, Any]], Any] | None,
+    ) -> None:
+        # Unpickling passes these to the constructor again.
+        self._arguments = (folders, split, image_size, fields, channels, fit, transform)
+        self._channels = channels
+        self._fit = fit
+        self._transform = transform
+        source = RecordSource(folders, split, image_size)
+        self._source = source
+        field_names = source.choose_fields(fields) + source.choose_fields(["id"])
+        self._field_names = tuple(dict.fromkeys(field_names))
+        self._item_preparers = self._preparers(self._preparation(augment=()))
         for stored in source.sets:
-            _ = stored.offsets
-        self.classes, self.class_weights = source.vocabulary.classes, source.class_weights()
+            _ = stored.offsets  # Reads the index once, before any worker needs it.
+        self.classes = source.vocabulary.classes
+        self.class_weights = source.class_weights()
 
     def _preparation(self, augment: Any) -> Preparation:
-        return Preparation(self._source, self._names, self._channels, self._fit, augment)
+        return Preparation(self._source, self._field_names, self._channels, self._fit, augment)
 
     def _preparers(self, preparation: Preparation) -> list[Prepare]:
         return preparation.for_each_set(pixels.parse, pixels.NumpyDecoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        known = [(stored.digest, set(stored.checked)) for stored in self._source.sets]
-        return _reopen, (self._arguments, known)
+        """Pickles only the arguments, and each data set's version and checked shards."""
+        set_states = [(stored.digest, set(stored.checked)) for stored in self._source.sets]
+        return _reopen, (self._arguments, set_states)
 
     def __repr__(self) -> str:
-        """Grain compares this when it restores a checkpoint, so it names contents, not places."""
+        """Describes the contents without their location.
+
+        Grain compares this text when it restores a checkpoint, and the data may have been moved.
+        """
         versions = "+".join(f"{stored.digest} at {stored.size}" for stored in self._source.sets)
         return f"<{len(self):,} records of {'+'.join(self._source.splits)}, version {versions}>"
 
     def __len__(self) -> int:
+        """Returns the number of records."""
         return self._source.count
 
     def __iter__(self) -> Iterator[Any]:
+        """Returns an iterator over all items, in the order of their numbers."""
         return batches.ErrorKeepingIterator(self._in_order())
 
     def _in_order(self) -> Iterator[Any]:
         for start in range(0, len(self), batches.ROWS_IN_A_CHUNK):
-            yield from self.__getitems__(range(len(self))[start : start + batches.ROWS_IN_A_CHUNK])
+            numbers = range(len(self))[start : start + batches.ROWS_IN_A_CHUNK]
+            yield from self.__getitems__(numbers)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._numbers
+    def __contains__(self, image_id: object) -> bool:
+        """Returns whether a record has this id."""
+        return image_id in self._number_by_id
 
     def __getitem__(self, key: int | str) -> Any:
+        """Reads and decodes one record.
+
+        Args:
+            key: The record's number or its id. A negative number counts from the end.
+
+        Returns:
+            The record's dict of fields, or what the transform makes of that dict.
+
+        Raises:
+            IndexError: The number is out of range.
+            KeyError: No record has the id.
+            ShardwrightError: The record is damaged or cannot be read.
+        """
         return self.__getitems__([key])[0]
 
     def __getitems__(self, keys: Sequence[int | str]) -> list[Any]:
-        """PyTorch asks for a batch at once, so that its requests can overlap."""
-        source, numbers = self._source, np.array(list(map(self._number, keys)), np.int64)
+        """Reads and decodes several records, and returns them in the order of `keys`.
 
-        def read(wanted: tuple[int, ByteRange]) -> dict[int, bytes]:
-            place, stored = wanted[0], source.sets[wanted[0]]
-            payloads = stored.payloads(wanted[1], stored.read(wanted[1]))
-            return {int(source.starts[place]) + n: data for n, data in payloads.items()}
+        PyTorch calls this with a whole batch, so that the requests to a bucket can overlap.
+        """
+        source = self._source
+        numbers = np.array(list(map(self._number, keys)), np.int64)
 
-        is_slow = len(keys) > 1 and any(storage.is_remote(each.folder) for each in source.sets)
-        parts = (storage.parallel_map if is_slow else map)(read, source.ranges(numbers))
-        found = {number: record for part in parts for number, record in part.items()}
-        records, draws = [found[n] for n in numbers.tolist()], np.zeros((len(keys), DRAWS))
-        return self._items(self._prepare, Chunk(records, source.set_of(numbers), draws))
+        def read(request: tuple[int, ByteRange]) -> dict[int, bytes]:
+            set_index, byte_range = request
+            stored = source.sets[set_index]
+            payloads = stored.payloads(byte_range, stored.read(byte_range))
+            first_number = int(source.starts[set_index])
+            return {first_number + number: payload for number, payload in payloads.items()}
+
+        requests = source.ranges(numbers)
+        if len(keys) > 1 and any(storage.is_remote(stored.folder) for stored in source.sets):
+            parts = storage.parallel_map(read, requests)
+        else:
+            parts = map(read, requests)
+        record_by_number: dict[int, bytes] = {}
+        for part in parts:
+            record_by_number |= part
+        records = [record_by_number[number] for number in numbers.tolist()]
+        # Items are not augmented, so they need no random numbers.
+        draws = np.zeros((len(keys), DRAWS))
+        return self._items(self._item_preparers, Chunk(records, source.set_of(numbers), draws))
 
     def _number(self, key: Any) -> int:
+        """Returns the record number, from 0 up, for an id or an index."""
         if isinstance(key, str):
-            if (number := self._numbers.get(key)) is None:
+            number = self._number_by_id.get(key)
+            if number is None:
                 splits = ", ".join(self._source.splits)
                 raise KeyError(f"{self._source.name} has no image {key!r} in {splits}")
             return number
-        if not -len(self) <= (number := operator.index(key)) < len(self):
-            raise IndexError(f"There are {len(self):,} records, and no number {number:,}")
-        return number % len(self)
+        number = operator.index(key)
+        count = len(self)
+        if not -count <= number < count:
+            raise IndexError(f"There is no record {number:,}. The data set has {count:,} records.")
+        return number % count
 
     @functools.cached_property
     def ids(self) -> list[str]:
-        """Of all records, in their order."""
-        return [name for stored in self._source.sets for name in stored.column("id")]
+        """Returns the id of each record, in the order of the record numbers.
+
+        The first use reads the ids from the manifest, or from the shards if there is no manifest.
+
+        Example:
+            >>> from beam_pipeline import open_dataset
+            >>> records = open_dataset("records", ["train", "validation"])
+            >>> sorted(records.ids)[:2]
+            ['cats/000.jpg', 'cats/001.jpg']
+            >>> records[3]["id"] == records.ids[3]
+            True
+        """
+        ids: list[str] = []
+        for stored in self._source.sets:
+            ids += stored.column("id")
+        return ids
 
     @functools.cached_property
-    def _numbers(self) -> dict[object, int]:
-        """Of several data sets that have an id, the first."""
+    def _number_by_id(self) -> dict[object, int]:
+        # The dict is filled backwards, so the first data set wins if several have the same id.
         return dict(zip(self.ids[::-1], range(len(self))[::-1], strict=True))
 
-    def _items(self, prepare: list[Prepare], chunk: Chunk) -> list[Any]:
-        """Step by step: pixels would drive the code of the other steps out of the CPU's cache."""
-        own = [prepare[place] for place in chunk.sets.tolist()]
-        parsed = [each.parse(record) for each, record in zip(own, chunk.records, strict=True)]
-        items = [each.finish(*row) for each, *row in zip(own, parsed, chunk.draws, strict=True)]
-        for item in items if "captions" in self._names else ():
-            # PyTorch collates lists of text, but no arrays of it.
-            item["captions"] = item["captions"].tolist()
-        # Not `map`: a StopIteration from the transform would silently cut the list short.
-        return [self._transform(item) for item in items] if self._transform else items
+    def _items(self, set_preparers: list[Prepare], chunk: Chunk) -> list[Any]:
+        """Turns a chunk's serialized records into items.
+
+        Each step runs for the whole chunk before the next step starts. Record by record, the pixels
+        would drive the code of the other steps out of the CPU's cache.
+        """
+        preparers = [set_preparers[set_index] for set_index in chunk.sets.tolist()]
+        parsed = [
+            preparer.parse(record)
+            for preparer, record in zip(preparers, chunk.records, strict=True)
+        ]
+        items = [
+            preparer.finish(example, draws)
+            for preparer, example, draws in zip(preparers, parsed, chunk.draws, strict=True)
+        ]
+        if "captions" in self._field_names:
+            for item in items:
+                # PyTorch can collate lists of strings, but not arrays of strings.
+                item["captions"] = item["captions"].tolist()
+        if not self._transform:
+            return items
+        # With `map`, a StopIteration from the transform would silently cut the list short.
+        return [self._transform(item) for item in items]
 
     def batches(
         self,
@@ -166,44 +350,103 @@ class Records:
         cache: str | os.PathLike[str] | None = None,
         cache_size: int | str = "10GB",
     ) -> Batches:
-        """This host's part of each batch, as a dict of numpy arrays, in the order of `load`.
+        """Returns an iterator over this host's batches, each a dict of numpy arrays.
 
-        Training batches are shuffled and never end. Otherwise each record comes once, and with
-        `pad`, `valid` is false for the rows that fill the last batch.
+        Training batches are shuffled and never end. A training batch and its augmentation depend
+        only on the seed, the step and `batch_size * hosts`, so a run can be resumed exactly, even
+        on another number of hosts. Evaluation batches give each record once, in order.
+        `training.load` gives the same rows. Threads read and decode ahead of the consumer.
+
+        Args:
+            batch_size: The number of images in a batch on this host.
+            seed: The seed of the order and of the augmentation.
+            host: This host's number, from 0 to `hosts - 1`.
+            hosts: The number of hosts that share the data.
+            start_step: The number of batches to skip. They are not read. To resume a run, pass the
+                `step` of its iterator. Random choices inside `transform` are not resumed.
+            training: True shuffles and repeats for ever. False gives each host one consecutive
+                part of the records. None means True, unless a split is "validation" or "test".
+            augment: Any of "flip", "flip_vertical", "turn", "brightness" and "crop", as a list or
+                separated by commas. "turn" rotates by quarter turns, or by half turns if the image
+                is not square. "brightness" adds or subtracts up to 32 of 255. "crop" keeps 75% to
+                100% of each side. Boxes, masks and keypoints move with the image.
+            balance: Whether to draw each image label equally often, and no unlabelled image. It is
+                for training only. Data sets that were given shares keep them, and each is balanced
+                by itself. Each record then costs a read of its own.
+            pad: Whether to fill up the end of an evaluation with blank rows, so that all hosts
+                have the same shapes and the same number of steps. Each batch then has a `valid`
+                field, which is false for those rows.
+            threads: The number of threads that decode. None uses all cores.
+            cache: A local folder in which to keep what is read from a bucket. None keeps nothing.
+            cache_size: The cache's limit, in bytes or as text such as "10GB". A full cache drops
+                other data sets first, and then stops growing. Each process counts by itself.
+
+        Returns:
+            A `Batches` iterator. A batch has the fields of an item, stacked along a first axis.
+
+        Raises:
+            ShardwrightError: An argument is invalid, the images differ in size and `open_dataset`
+                got no `image_size`, `balance` finds no label, or training has more hosts than
+                images. The iterator raises this error too, as for a damaged record.
+
+        Example:
+            >>> from beam_pipeline import open_dataset
+            >>> records = open_dataset("records", "train")
+            >>> batches = records.batches(4, augment="flip,crop", seed=1)
+            >>> batch = next(batches)
+            >>> batch["image"].shape, batch["label"].shape
+            ((4, 32, 32, 3), (4,))
+
+            An evaluation ends, and `valid` marks the padding of its last batch:
+
+            >>> validation = open_dataset("records", "validation")
+            >>> [batch["valid"].tolist() for batch in validation.batches(2)]
+            [[True, True], [True, False]]
         """
-        source, preparation = self._source, self._preparation(augment)
+        source = self._source
+        preparation = self._preparation(augment)
+        # A transform may give the images one shape itself, but a random crop needs a target size.
         if not self._transform or "crop" in augment:
             preparation.check_one_shape()
-        training = not source.is_held_out if training is None else training
+        if training is None:
+            training = not source.is_held_out
         feed = Feed(source, batch_size, training, seed, host, hosts, start_step, balance)
-        read = _cache(cache, cache_size, source).read if cache else StoredSet.read
-        make = functools.partial(self._rows, self._preparers(preparation))
-        chunks = feed.opened(read)(batches.ROWS_IN_A_CHUNK, 0, feed.start_step)
-        examples = batches.decoded(chunks, make, threads or _cores(), batch_size)
+        read = _open_cache(cache, cache_size, source).read if cache else StoredSet.read
+        decode_chunk = functools.partial(self._batch_rows, self._preparers(preparation))
+        read_chunks = feed.opened(read)
+        chunks = read_chunks(size=batches.ROWS_IN_A_CHUNK, repetition=0, step=feed.start_step)
+        examples = batches.decoded(chunks, decode_chunk, threads or _usable_cores(), batch_size)
         if pad and not training:
             examples = batches.padded(examples, feed, lambda: self[0])
         return Batches(batches.batched(examples, batch_size), feed)
 
-    def _rows(self, prepare: list[Prepare], chunk: Chunk) -> list[Example]:
-        if not isinstance((items := self._items(prepare, chunk))[0], dict):
+    def _batch_rows(self, set_preparers: list[Prepare], chunk: Chunk) -> list[Example]:
+        """Returns a chunk's items, after checking that they are dicts, which a batch needs."""
+        items = self._items(set_preparers, chunk)
+        if not isinstance(items[0], dict):
             raise UsageError(f"For batches, the transform must give a dict, not {type(items[0])}.")
         return items
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
-def _cache(folder: Any, size: int | str, source: RecordSource) -> PageCache:
+def _open_cache(folder: Any, size: int | str, source: RecordSource) -> PageCache:
     try:
-        return PageCache(_location(folder), parse_byte_count(size), source.sets)
+        return PageCache(_parse_folder(folder), parse_byte_count(size), source.sets)
     except ValueError as error:
         raise UsageError(f"cache_size cannot be {size!r}: {error}.") from None
 
 
-def _reopen(arguments: tuple[Any, ...], known: list[tuple[str, set[tuple[int, str]]]]) -> Records:
+def _reopen(
+    arguments: tuple[Any, ...], set_states: list[tuple[str, set[tuple[int, str]]]]
+) -> Records:
+    """Unpickles `Records`, and raises an error if a data set has been replaced meanwhile."""
     records = Records(*arguments)
-    for stored, (digest, checked) in zip(records._source.sets, known, strict=True):
+    for stored, (digest, checked) in zip(records._source.sets, set_states, strict=True):
         if stored.digest != digest:
             raise published.replaced(stored.folder)
         stored.checked = checked

@@ -1,12 +1,12 @@
-"""Finds left and right in the names of classes and keypoints, which a mirror would swap."""
+"""Finds left and right in the names of classes and keypoints, which mirroring would swap."""
 
 import re
 from collections.abc import Sequence
 
 # This splits "turn_left", "LeftArrow", "LEye" and "KEEP RIGHT" into their words.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
-_INITIALS = {"l": "r", "r": "l"}
-_SIDES = {"left": "right", "right": "left"}
+_OPPOSITE_INITIAL = {"l": "r", "r": "l"}
+_OPPOSITE_SIDE = {"left": "right", "right": "left"}
 
 
 def _words(name: str) -> list[str]:
@@ -14,25 +14,28 @@ def _words(name: str) -> list[str]:
 
 
 def mirror_places(names: Sequence[str]) -> list[int]:
-    """Returns, for each name, the place of the name for the other side, or else its own place."""
-    places = {"".join(_words(name)): place for place, name in enumerate(names)}
+    """Returns, for each name, the index of the same name with left and right swapped.
+
+    A name that has no such counterpart gets its own index.
+    """
+    index_by_name = {"".join(_words(name)): index for index, name in enumerate(names)}
     mirrors = []
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         plain = "".join(_words(name))
-        swapped = "".join(_INITIALS.get(word, word) for word in _words(name))
-        swapped = re.sub("left|right", lambda side: _SIDES[side[0]], swapped)
+        swapped = "".join(_OPPOSITE_INITIAL.get(word, word) for word in _words(name))
+        swapped = re.sub("left|right", lambda side: _OPPOSITE_SIDE[side[0]], swapped)
         if swapped == plain:
-            mirrors.append(place)
+            mirrors.append(index)
         else:
-            mirrors.append(places.get(swapped, place))
+            mirrors.append(index_by_name.get(swapped, index))
     return mirrors
 
 
 def left_and_right(names: Sequence[str]) -> tuple[str, str] | None:
-    """Returns two names that differ by side, if there are any."""
-    for place, mirror in enumerate(mirror_places(names)):
-        if mirror != place:
-            return names[place], names[mirror]
+    """Returns two names that refer to opposite sides, or None if there are no such names."""
+    for index, mirror in enumerate(mirror_places(names)):
+        if mirror != index:
+            return names[index], names[mirror]
     # People do not always word a pair alike, as in "left turn" and "turn right ahead".
     on_the_left = [name for name in names if "left" in _words(name)]
     on_the_right = [name for name in names if "right" in _words(name) and name not in on_the_left]

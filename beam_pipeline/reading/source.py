@@ -1,5 +1,6 @@
-"""All records that a reader is asked for, of one data set or of several, numbered from 0."""
+"""Joins the requested splits of one or more data sets into one sequence of numbered records."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,12 +19,15 @@ from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import TEST, VALIDATION, split_named
 
 _Path = str | os.PathLike[str]
-# A folder; several; or several, each with its share of the training batches.
+# One folder, a list of folders, or a dict from each folder to its share of the training batches.
 Folders = _Path | Sequence[_Path] | Mapping[Any, float]
 
 
 class RecordSource:
-    """`files_for` gives what opens a folder."""
+    """All records that a reader is asked for, numbered from 0 across the data sets.
+
+    `files_for` takes a folder, and returns the object whose `stat` and `read` access its files.
+    """
 
     def __init__(
         self,
@@ -33,98 +37,139 @@ class RecordSource:
         files_for: Callable[[str], Any] = lambda _: storage,
     ) -> None:
         self.splits = list(dict.fromkeys(split_named(name) or name for name in split_list(split)))
-        given = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
-        paths = [os.fspath(each) for each in given]
+        if isinstance(folders, str | os.PathLike):
+            paths = [os.fspath(folders)]
+        else:
+            paths = [os.fspath(folder) for folder in folders]
         if not self.splits or not paths:
             raise UsageError("Name a folder and a split.")
-        wanted = _parse_size(image_size)
-        self.sets = [StoredSet(p, self.splits, wanted, files_for(p)) for p in paths]
-        counts, stats = [each.count for each in self.sets], [each.stats for each in self.sets]
+        wanted_size = _parse_size(image_size)
+        self.sets = [StoredSet(path, self.splits, wanted_size, files_for(path)) for path in paths]
+        counts = [stored.count for stored in self.sets]
+        all_stats = [stored.stats for stored in self.sets]
+
+        # Whether the user gave each data set a share. Otherwise its weight is its record count.
         self.is_weighted = isinstance(folders, Mapping)
-        self.weights: list[float] = [
-            *(folders.values() if isinstance(folders, Mapping) else counts)
-        ]
-        if self.is_weighted and not all(0 < w < float("inf") for w in self.weights):
-            raise UsageError(f"Each data set needs a weight above 0, not {self.weights}.")
-        # The number of each set's first record, and the count of all.
+        self.weights: list[float] = list(counts)
+        if isinstance(folders, Mapping):
+            self.weights = list(folders.values())
+            if not all(0 < weight < math.inf for weight in self.weights):
+                raise UsageError(f"Each data set needs a weight above 0, not {self.weights}.")
+
+        # The number of each data set's first record, followed by the total count.
         self.starts = np.cumsum([0, *counts])
         self.count = sum(counts)
-        self.name = " and ".join(each.folder for each in self.sets)
-        self.size = wanted or fixed_size(stats[0], self.sets[0].size)
+        # How messages refer to the data sets.
+        self.name = " and ".join(stored.folder for stored in self.sets)
+        # The size of the decoded images, or None if each keeps its own size.
+        self.size = wanted_size or fixed_size(all_stats[0], self.sets[0].size)
+        classes: list[str] = []
+        for stats in all_stats:
+            classes += stats.classes
         self.vocabulary = Vocabulary(
-            list(dict.fromkeys(name for each in stats for name in each.classes)),
-            any(each.multi_label for each in stats),
-            max(each.max_objects for each in stats),
-            max(each.max_captions for each in stats),
+            classes=list(dict.fromkeys(classes)),
+            multi_label=any(stats.multi_label for stats in all_stats),
+            max_objects=max(stats.max_objects for stats in all_stats),
+            max_captions=max(stats.max_captions for stats in all_stats),
         )
 
     @property
     def is_held_out(self) -> bool:
-        return bool({VALIDATION, TEST} & set(self.splits))
+        """Returns whether the validation split or the test split is being read."""
+        return VALIDATION in self.splits or TEST in self.splits
 
     @property
     def record_bytes(self) -> int:
-        return max(1, sum(each.bytes for each in self.sets) // max(1, self.count))
+        """Returns the mean size of a record in bytes, which is at least 1."""
+        total_bytes = sum(stored.bytes for stored in self.sets)
+        return max(1, total_bytes // max(1, self.count))
 
     def choose_fields(self, wanted: Sequence[str] | None) -> tuple[str, ...]:
-        held = self._shared_fields()
-        if not {"image", "features"} & set(held):
+        """Returns the wanted field names without repeats, or the default fields for None.
+
+        Raises a `DataError` if a data set lacks a wanted field, or if the data sets do not all
+        hold images or all hold the same kind of features.
+        """
+        available = self._shared_fields()
+        if "image" not in available and "features" not in available:
             raise DataError(f"{self.name} hold different kinds of record.\nRead them one by one.")
         if wanted is None:
-            return tuple(name for name in held if name not in fields.ON_REQUEST)
-        for name in (wanted := split_list(wanted)):
-            if name not in held:
+            return tuple(name for name in available if name not in fields.ON_REQUEST)
+        names = split_list(wanted)
+        for name in names:
+            if name not in available:
                 raise DataError(
-                    f"{self.name} has no field {name!r}.\nChoose from {', '.join(held)}."
+                    f"{self.name} has no field {name!r}.\nChoose from {', '.join(available)}."
                 )
-        return tuple(dict.fromkeys(wanted))
+        return tuple(dict.fromkeys(names))
 
     def _shared_fields(self) -> list[str]:
-        """Those that every set has, with the same meaning."""
-        first, *others = (each.stats for each in self.sets)
-        held = fields.available(first)
+        """Returns the fields that every data set has, and that mean the same in all of them."""
+        first, *others = (stored.stats for stored in self.sets)
+        shared = fields.available(first)
         for stats in others:
-            differing = {
-                "features": stats.feature_map != first.feature_map,
-                "keypoints": stats.keypoint_names != first.keypoint_names,
-                "class_mask": stats.classes != first.classes,
-            }
-            held = [n for n in held if n in fields.available(stats) and not differing.get(n)]
-        return held
+            compatible = set(fields.available(stats))
+            if stats.feature_map != first.feature_map:
+                compatible.discard("features")
+            if stats.keypoint_names != first.keypoint_names:
+                compatible.discard("keypoints")
+            if stats.classes != first.classes:
+                compatible.discard("class_mask")
+            shared = [name for name in shared if name in compatible]
+        return shared
 
     def class_weights(self) -> dict[int, float]:
-        """By label. With them each class weighs the same in training, and an image 1 on average."""
+        """Returns a weight for each label, with which all classes count equally in training.
+
+        An image has the weight 1 on average. The counts are those of the training splits that are
+        being read, or of all training splits if none is. A class without images there gets 0.
+        """
         counts: dict[str, Any] = defaultdict(int)
         for stored, weight in zip(self.sets, self.weights, strict=True):
             stats = stored.stats
-            training = [name for name in stats.splits if name not in (VALIDATION, TEST)]
-            training = [name for name in training if name in self.splits] or training
-            images = sum(stats.splits[name].count for name in training)
-            for name in training:
-                for label, count in stats.splits[name].class_counts.items():
-                    # With shares, a class counts as often as it is drawn.
-                    counts[label] += count * weight / images if self.is_weighted else count
+            training_splits = [name for name in stats.splits if name not in (VALIDATION, TEST)]
+            splits_being_read = [name for name in training_splits if name in self.splits]
+            counted_splits = splits_being_read or training_splits
+            images = sum(stats.splits[split].count for split in counted_splits)
+            for split in counted_splits:
+                for class_name, count in stats.splits[split].class_counts.items():
+                    if self.is_weighted:
+                        # With shares, a class counts as often as it is drawn.
+                        counts[class_name] += count * weight / images
+                    else:
+                        counts[class_name] += count
         weights = class_weights(counts)
         return {label: weights.get(name, 0.0) for label, name in enumerate(self.vocabulary.classes)}
 
     def unlabelled(self) -> int:
-        return sum(each.stats.splits[name].unlabelled for each in self.sets for name in self.splits)
+        """Returns the number of records that have no label."""
+        total = 0
+        for stored in self.sets:
+            total += sum(stored.stats.splits[split].unlabelled for split in self.splits)
+        return total
 
     def set_of(self, numbers: Any) -> Any:
+        """Returns the index of the data set that holds each of these record numbers."""
         return np.searchsorted(self.starts, numbers, "right") - 1
 
     def ranges(self, numbers: np.ndarray) -> Iterator[tuple[int, ByteRange]]:
-        """Each with the place of its set, in which its records are numbered."""
-        places = self.set_of(numbers)
-        for place, stored in enumerate(self.sets):
-            own = numbers[places == place] - self.starts[place]
-            yield from ((place, each) for each in stored.ranges(own))
+        """Yields byte ranges that cover these records, each after the index of its data set.
+
+        The record numbers in a byte range count from the start of that data set.
+        """
+        set_indices = self.set_of(numbers)
+        for set_index, stored in enumerate(self.sets):
+            numbers_in_set = numbers[set_indices == set_index] - self.starts[set_index]
+            for byte_range in stored.ranges(numbers_in_set):
+                yield set_index, byte_range
 
 
 def _parse_size(value: Any) -> Size | None:
+    if value is None:
+        return None
     text = "x".join(map(str, value)) if isinstance(value, tuple | list) else value
     try:
-        return None if value is None else parse_size(text)
+        return parse_size(text)
     except ValueError:
         raise UsageError(
             f'image_size must be like 224, "320x240" or (width, height), not {value!r}.'

@@ -1,4 +1,4 @@
-"""Some splits of one data set at one size, as a run of numbered records of one version."""
+"""Reads the records of one data set by number, and never mixes two versions of that data set."""
 
 import contextlib
 import functools
@@ -18,44 +18,66 @@ from beam_pipeline.errors import RESTORE, ChangedError, DataError, NotFoundError
 from beam_pipeline.reading import index
 from beam_pipeline.sample.geometry import Size
 
-# Reading over a gap is cheaper than another request. Reads end at multiples of the longest.
-_LONGEST_GAP, _LONGEST_READ = 2**17, 8 * 2**20
+# Reading through a gap of up to this many bytes is cheaper than making another request.
+_LONGEST_GAP = 2**17
+# A new read starts whenever the records pass a multiple of this many bytes.
+_LONGEST_READ = 8 * 2**20
 
 
 def fixed_size(stats: Stats, name: str) -> Size | None:
-    """The sides of every image of a stored size, or None if they vary."""
+    """Returns the width and height of all images at a stored size, or None if they vary."""
     size = stats.sizes[name]
-    return Size(size.width, size.height) if size.width and size.height else None
+    if size.width and size.height:
+        return Size(size.width, size.height)
+    return None
 
 
 def stored_size(stats: Stats, wanted: Size | None) -> str:
-    """The size to read: the wanted one, else the smallest that covers it, else the largest."""
+    """Returns the name of the stored size from which to read images of the wanted size.
+
+    That is the smallest size that covers the wanted one, or the largest size if none does. For
+    None it is the first size.
+    """
     names = list(stats.sizes)
     if wanted is None or len(names) == 1:
         return names[0]
-    sides = {name: fixed_size(stats, name) or parse_size(name) for name in names}
-    names.sort(key=lambda name: sides[name].width * sides[name].height)
-    covering = (n for n in names if all(a >= b for a, b in zip(sides[n], wanted, strict=True)))
-    return next(covering, names[-1])
+    sizes = {name: fixed_size(stats, name) or parse_size(name) for name in names}
+    names.sort(key=lambda name: sizes[name].width * sizes[name].height)
+    for name in names:
+        if sizes[name].width >= wanted.width and sizes[name].height >= wanted.height:
+            return name
+    return names[-1]
 
 
 class ByteRange(NamedTuple):
-    """One read. `base` is where its shard begins in the run of all shards."""
+    """The bytes of one shard that are fetched in one read."""
 
+    # The shard's index in `StoredSet.shards`.
     shard: int
+    # Where that shard begins if all shards are laid end to end.
     base: int
+    # The range within the shard.
     start: int
     end: int
+    # The numbers of the wanted records in the range.
     numbers: list[int]
 
 
 class StoredSet:
-    """`files` has the `stat` and the `read` of `storage`."""
+    """Some splits of one data set at one stored size, as a sequence of numbered records.
+
+    `wanted` is the image size that the caller needs, and selects the stored size. `files` accesses
+    the files, and has the `stat` and `read` functions of `storage`. The constructor raises a
+    `DataError` if a split or a shard is missing, or a shard has the wrong size.
+    """
 
     def __init__(
         self, folder: str, splits: Sequence[str], wanted: Size | None, files: Any = storage
     ) -> None:
-        self.folder, self.splits, self.files = folder, splits, files
+        self.folder = folder
+        self.splits = splits
+        self.files = files
+        # The bytes of `stats.json`, which identify this version of the data set.
         self.stats_file = self._read_stats_file() or b""
         self.stats = published.read_stats(folder, files)
         self.size = stored_size(self.stats, wanted)
@@ -63,15 +85,18 @@ class StoredSet:
             if split not in self.stats.splits:
                 names = ", ".join(self.stats.splits)
                 raise DataError(f"{folder} has no split {split!r}.\nChoose from {names}.")
-        if problems := self.stats.miscounts():
+        problems = self.stats.miscounts()
+        if problems:
             raise DataError(f"{storage.join(folder, layout.STATS)}: {problems[0]}.\n{RESTORE}")
-        self.shards = [s for split in splits for s in self.stats.shards_of(split, self.size)]
-        self.count, self.bytes = (
-            sum(getattr(s, n) for s in self.shards) for n in ("count", "record_bytes")
-        )
-        with self._of_one_version():
-            self.versions = list(storage.parallel_map(self._version, self.shards))
-        # The number and the version of each shard that `check_older_shard` has passed.
+        self.shards: list[Shard] = []
+        for split in splits:
+            self.shards += self.stats.shards_of(split, self.size)
+        self.count = sum(shard.count for shard in self.shards)
+        self.bytes = sum(shard.record_bytes for shard in self.shards)
+        with self._ensuring_unchanged():
+            # The version that storage reports for each shard's file.
+            self.versions = list(storage.parallel_map(self._stat_shard, self.shards))
+        # The index and the version of each shard that has passed `check_older_shard`.
         self.checked: set[tuple[int, str]] = set()
         self._shard_starts = np.cumsum([0, *(shard.record_bytes for shard in self.shards)])
 
@@ -81,24 +106,32 @@ class StoredSet:
 
     @property
     def digest(self) -> str:
+        """Returns a short hash of `stats.json`, which identifies this version of the data set."""
         return hashlib.sha256(self.stats_file).hexdigest()[:16]
 
     def path(self, shard: Shard) -> str:
+        """Returns the full path or address of a shard."""
         return storage.join(self.folder, shard.path)
 
     def _read_stats_file(self) -> bytes | None:
         path = storage.join(self.folder, layout.STATS)
         with contextlib.suppress(NotFoundError):
-            return self.files.read(path) if self.files.stat(path) else None
+            if self.files.stat(path):
+                return self.files.read(path)
         return None
 
     def check_unchanged(self) -> None:
-        """`stats.json` goes before any other file. If it is there, so was all that was read."""
+        """Raises a `DataError` if the data set has been replaced since it was opened.
+
+        A replacement removes `stats.json` before any other file. So if that file is unchanged,
+        everything that was read so far belongs to this version.
+        """
         if self._read_stats_file() != self.stats_file:
             raise published.replaced(self.folder) from None
 
     @contextlib.contextmanager
-    def _of_one_version(self) -> Iterator[None]:
+    def _ensuring_unchanged(self) -> Iterator[None]:
+        """Calls `check_unchanged` after the block, even if a file seemed damaged or missing."""
         try:
             yield
         except (DataError, NotFoundError):
@@ -106,8 +139,11 @@ class StoredSet:
             raise
         self.check_unchanged()
 
-    def _version(self, shard: Shard) -> str:
-        if (entry := self.files.stat(path := self.path(shard))) is None:
+    def _stat_shard(self, shard: Shard) -> str:
+        """Checks that a shard's file exists with the right size, and returns the file's version."""
+        path = self.path(shard)
+        entry = self.files.stat(path)
+        if entry is None:
             raise DataError(f"{path} is missing.\n{RESTORE}")
         if entry.size != shard.bytes:
             if self.files is storage:
@@ -119,96 +155,133 @@ class StoredSet:
         return entry.version
 
     def check_older_shards(self) -> None:
-        """Checks now each shard whose records have no checksums, which `read` would do later.
+        """Verifies the checksum of each shard whose records have no checksums of their own.
 
-        Otherwise every worker process and every reading thread would do it again.
+        `read` would do this on demand, but then every worker process and every reading thread
+        would repeat the work.
         """
-        numbers = range(len(self.shards))
-        list(storage.parallel_map(lambda n: self._check_once(n, self.versions[n]), numbers))
 
-    def _check_once(self, number: int, version: str) -> None:
+        def check(shard_index: int) -> None:
+            self._check_once(shard_index, self.versions[shard_index])
+
+        list(storage.parallel_map(check, range(len(self.shards))))
+
+    def _check_once(self, shard_index: int, version: str) -> None:
         may_lack_checksums = containers.named(self.stats.container).lacks_checksums
-        if may_lack_checksums and (number, version) not in self.checked:
-            with self._of_one_version():
-                published.check_older_shard(self.folder, self.shards[number], self.files)
-            self.checked.add((number, version))
+        if may_lack_checksums and (shard_index, version) not in self.checked:
+            with self._ensuring_unchanged():
+                published.check_older_shard(self.folder, self.shards[shard_index], self.files)
+            self.checked.add((shard_index, version))
 
     @property
     def is_indexed(self) -> bool:
-        """Whether `offsets` can be had without going through the shards."""
+        """Returns whether `offsets` can be computed without scanning the shards."""
         return bool(self.stats.manifest) or all(shard.index for shard in self.shards)
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        """Where each record begins in the run of all shards, and where the last one ends."""
-        with self._of_one_version():
+        """Returns where each record begins, and where the last one ends.
+
+        The offsets count bytes as if all shards were laid end to end. The first use reads the
+        manifest, the index files or the shards, and raises a `DataError` if they are damaged.
+        """
+        with self._ensuring_unchanged():
             if self.stats.manifest:
-                size = list(self.stats.sizes).index(self.size)
+                sizes = list(self.stats.sizes)
                 lengths = index.manifest_lengths(
-                    self._manifest, self.files, size, len(self.stats.sizes)
+                    self._manifest_paths, self.files, sizes.index(self.size), len(sizes)
                 )
             else:
                 lengths = index.shard_lengths(self.folder, self.shards, self.files)
             offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-            firsts = np.cumsum([0, *(shard.count for shard in self.shards)])
-            if len(lengths) != self.count or (offsets[firsts] != self._shard_starts).any():
+            first_records = np.cumsum([0, *(shard.count for shard in self.shards)])
+            if len(lengths) != self.count or (offsets[first_records] != self._shard_starts).any():
                 raise published.damaged_shard(self.folder, "its manifest does not fit its shards")
         return offsets
 
     @property
-    def _manifest(self) -> list[str]:
-        pairs = itertools.product(self.splits, self.stats.manifest)
-        return [storage.join(self.folder, n) for s, n in pairs if layout.is_manifest_of(n, s)]
+    def _manifest_paths(self) -> list[str]:
+        paths = []
+        for split in self.splits:
+            for name in self.stats.manifest:
+                if layout.is_manifest_of(name, split):
+                    paths.append(storage.join(self.folder, name))
+        return paths
 
     def column(self, name: str) -> list[Any]:
-        """The `id` or the `labels` of each record."""
+        """Returns the "id" or the "labels" of each record, in order.
+
+        Without a manifest, this reads all the shards.
+        """
         if self.stats.manifest:
-            with self._of_one_version():
-                return index.manifest_column(self._manifest, self.files, name)
-        ranges = self.ranges(np.arange(self.count))
-        payloads = (p for each in ranges for p in self.payloads(each, self.read(each)).values())
-        records = (Record(example.parse(payload)) for payload in payloads)
-        return [each.id if name == "id" else each.labels(self.stats) for each in records]
+            with self._ensuring_unchanged():
+                return index.manifest_column(self._manifest_paths, self.files, name)
+        records = self.records(np.arange(self.count))
+        if name == "id":
+            return [record.id for record in records]
+        return [record.labels(self.stats) for record in records]
+
+    def records(self, numbers: np.ndarray) -> Iterator[Record]:
+        """Reads and parses the records with these numbers, and yields them in stored order."""
+        for byte_range in self.ranges(numbers):
+            for payload in self.payloads(byte_range, self.read(byte_range)).values():
+                yield Record(example.parse(payload))
 
     def ranges(self, numbers: np.ndarray) -> list[ByteRange]:
-        """A few reads that hold all of these records."""
-        if not len(wanted := np.unique(numbers)):
+        """Returns a few byte ranges that together hold these records, in stored order."""
+        wanted = np.unique(numbers)
+        if not len(wanted):
             return []
-        starts, ends = self.offsets[wanted], self.offsets[wanted + 1]
-        shards = np.searchsorted(self._shard_starts, starts, "right") - 1
-        is_apart = (starts[1:] - ends[:-1] > _LONGEST_GAP) | (
-            np.diff(shards + starts // _LONGEST_READ) > 0
-        )
-        bounds = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(wanted)]
-        found = []
-        for first, last in itertools.pairwise(bounds):
-            base = int(self._shard_starts[shard := int(shards[first])])
-            start, end = int(starts[first]) - base, int(ends[last - 1]) - base
-            found.append(ByteRange(shard, base, start, end, wanted[first:last].tolist()))
-        return found
+        starts = self.offsets[wanted]
+        ends = self.offsets[wanted + 1]
+        shard_indices = np.searchsorted(self._shard_starts, starts, "right") - 1
+        follows_long_gap = starts[1:] - ends[:-1] > _LONGEST_GAP
+        # Neither term ever decreases, so the sum grows at a new shard or a new multiple.
+        crosses_boundary = np.diff(shard_indices + starts // _LONGEST_READ) > 0
+        range_starts = np.flatnonzero(follows_long_gap | crosses_boundary) + 1
+        byte_ranges = []
+        for first, stop in itertools.pairwise([0, *range_starts.tolist(), len(wanted)]):
+            shard_index = int(shard_indices[first])
+            base = int(self._shard_starts[shard_index])
+            byte_range = ByteRange(
+                shard=shard_index,
+                base=base,
+                start=int(starts[first]) - base,
+                end=int(ends[stop - 1]) - base,
+                numbers=wanted[first:stop].tolist(),
+            )
+            byte_ranges.append(byte_range)
+        return byte_ranges
 
     def read(self, wanted: ByteRange) -> bytes:
-        shard, version = self.shards[wanted.shard], self.versions[wanted.shard]
+        """Returns the bytes of a range, or raises a `DataError` if the data set was replaced."""
+        shard = self.shards[wanted.shard]
+        version = self.versions[wanted.shard]
         path = self.path(shard)
         self._check_once(wanted.shard, version)
         if version:
             with contextlib.suppress(ChangedError):
                 return containers.read(path, wanted.start, wanted.end, version, self.files)
-        # The shard may only have been touched.
-        with self._of_one_version():
+        # The file has no version, or a new one. It may only have been touched, so `stats.json`
+        # decides whether this is still the same data set.
+        with self._ensuring_unchanged():
             if version:
-                self._check_once(wanted.shard, self._version(shard))
+                self._check_once(wanted.shard, self._stat_shard(shard))
             return containers.read(path, wanted.start, wanted.end, files=self.files)
 
     def payload(self, wanted: ByteRange, data: bytes, number: int) -> bytes:
+        """Returns one serialized record out of `data`, which `read(wanted)` returned.
+
+        A damaged record raises a `DataError` that names its shard.
+        """
         start, end = (self.offsets[number : number + 2] - wanted.base).tolist()
+        framed = memoryview(data)[start - wanted.start : end - wanted.start]
         try:
-            return self._framing.payload(
-                memoryview(data)[start - wanted.start : end - wanted.start]
-            )
+            return self._framing.payload(framed)
         except framing.FramingError as error:
             path = self.path(self.shards[wanted.shard])
             raise published.damaged_shard(path, f"the record at byte {start:,} {error}") from None
 
     def payloads(self, wanted: ByteRange, data: bytes) -> dict[int, bytes]:
+        """Returns each wanted serialized record of a range by its number, as `payload` does."""
         return {number: self.payload(wanted, data, number) for number in wanted.numbers}

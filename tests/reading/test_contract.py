@@ -48,8 +48,8 @@ def reader(request):
 
 
 def take(batches, count=None):
-    some = list(itertools.islice(batches, count))
-    return {name: np.concatenate([batch[name] for batch in some]) for name in some[0]}
+    taken = list(itertools.islice(batches, count))
+    return {name: np.concatenate([batch[name] for batch in taken]) for name in taken[0]}
 
 
 def assert_same(first, second):
@@ -133,7 +133,7 @@ def test_classes_are_drawn_evenly_over_several_data_sets(reader, folder, tmp_pat
     convert(lay_out(tmp_path / "in", files), other, image_size=16)
     rows = take(reader([folder, other], "train", 57, balance=True), 4)
     assert Counter(rows["label"].tolist()) == {0: 57, 1: 57, 2: 57, 3: 57}
-    # Shares are the user's word, so they come first.
+    # Shares that the user gave take priority over balancing.
     rows = take(reader({folder: 3, other: 1}, "train", 57, balance=True), 8)
     assert sum(name in files for name in rows["id"]) == pytest.approx(114, abs=1)
     # With the class weights, each class weighs the same in what is drawn by those shares.
@@ -167,11 +167,11 @@ def test_a_released_set_resumes(reader, name):
 
 def test_a_damaged_record_names_its_shard(reader, folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
-    place = read_manifest(copy)["train/a/7.jpg"]["records"][0]
-    data = bytearray((copy / place["shard"]).read_bytes())
-    data[place["offset"] + 99] ^= 1
-    (copy / place["shard"]).write_bytes(data)
-    with pytest.raises(DataError, match=f"(?s){place['shard']} is damaged.*Restore it"):
+    location = read_manifest(copy)["train/a/7.jpg"]["records"][0]
+    data = bytearray((copy / location["shard"]).read_bytes())
+    data[location["offset"] + 99] ^= 1
+    (copy / location["shard"]).write_bytes(data)
+    with pytest.raises(DataError, match=f"(?s){location['shard']} is damaged.*Restore it"):
         take(reader(copy, "train", 8), 7)
 
 
@@ -207,8 +207,8 @@ def test_both_give_the_same_rows(folder, small_windows):
 def test_both_move_annotations_alike(real_coco, options):
     fields = [*open_dataset(real_coco)[0], "source_id", "source_size", "scale", "offset"]
     ours, theirs = (
-        take(each(real_coco, "train", 10, fields=fields, **options), 3)
-        for each in (with_numpy, with_tensorflow)
+        take(read(real_coco, "train", 10, fields=fields, **options), 3)
+        for read in (with_numpy, with_tensorflow)
     )
     assert {n: (v.dtype, v.shape) for n, v in ours.items()} == {
         n: (v.dtype, v.shape) for n, v in theirs.items()

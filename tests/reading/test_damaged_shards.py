@@ -50,7 +50,7 @@ def flip(shard, whole, at, bit=0):
     shard.write_bytes(data)
 
 
-def damage_a_picture(folder):
+def damage_an_image(folder):
     """Changes the first shard's last image so that it still decodes. Returns the shard."""
     shard = first_shard(folder)
     whole = shard.read_bytes()
@@ -84,9 +84,9 @@ def test_a_flipped_bit_is_named_or_changes_nothing(copy):
     shard = first_shard(copy)
     whole, rng, refused = shard.read_bytes(), random.Random(0), 0
     # Most of a small tar or ArrayRecord is padding. Their indexes, and Parquet's, come last.
-    places = [at for at, byte in enumerate(whole) if byte]
+    offsets = [at for at, byte in enumerate(whole) if byte]
     for turn in range(120):
-        flip(shard, whole, rng.choice(places[-4000:] if turn % 3 else places), rng.randrange(8))
+        flip(shard, whole, rng.choice(offsets[-4000:] if turn % 3 else offsets), rng.randrange(8))
         reader = readers[turn % len(readers)]
         try:
             np.testing.assert_equal(reader(str(copy)), expected[reader])
@@ -122,7 +122,7 @@ def test_a_zeroed_header_is_not_the_end_of_a_tar(copy):
 @pytest.mark.parametrize("name", CONTAINERS + OLDER)
 def test_every_command_names_the_shard(copy, cli, tmp_path):
     last = open_dataset(copy).ids[-1]
-    shard = damage_a_picture(copy)
+    shard = damage_an_image(copy)
     commands = [
         ["verify", copy],
         ["inspect", copy, "--id", last],
@@ -137,7 +137,7 @@ def test_every_command_names_the_shard(copy, cli, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_damage_is_not_copied_to_another_data_set(copy, originals, tmp_path):
-    shard = damage_a_picture(copy)
+    shard = damage_an_image(copy)
     with pytest.raises(DataError, match=f"{shard.name} is damaged"):
         beam_pipeline.convert(copy, tmp_path / "converted", container=copy.name)
     try:
@@ -152,7 +152,7 @@ def test_damage_is_not_copied_to_another_data_set(copy, originals, tmp_path):
 def test_an_older_shard_that_changes_after_it_was_opened(copy):
     records = open_dataset(copy)
     assert records[-1]["id"]
-    shard = damage_a_picture(copy)
+    shard = damage_an_image(copy)
     with pytest.raises(DataError, match=f"{shard.name} is damaged"):
         records[-1]
 
@@ -162,15 +162,15 @@ def test_only_older_shards_are_read_whole_and_only_once(copy, monkeypatch):
     checksum, summed = storage.checksum, []
     monkeypatch.setattr(storage, "checksum", lambda path: summed.append(path) or checksum(path))
     records = open_dataset(copy)
-    for each in (records, pickle.loads(pickle.dumps(records))):
-        assert len(list(each)) == len(records)
-        next(each.batches(2))
+    for opened in (records, pickle.loads(pickle.dumps(records))):
+        assert len(list(opened)) == len(records)
+        next(opened.batches(2))
     assert summed == ([str(first_shard(copy))] if copy.name in OLDER else [])
 
 
 @pytest.mark.parametrize("name", ["array_record", "webdataset", *OLDER])
 def test_in_a_bucket_and_through_the_cache(copy, fake_bucket, tmp_path):
-    shard = damage_a_picture(copy)
+    shard = damage_an_image(copy)
     address = fake_bucket.upload(copy, "set")
     for _ in range(2):
         with pytest.raises(DataError, match=f"{shard.name} is damaged"):
@@ -182,7 +182,7 @@ def test_a_copy_of_an_older_data_set_has_checksums(copy, tmp_path, monkeypatch):
     new = tmp_path / "new"
     beam_pipeline.convert(copy, new, container=copy.name.removeprefix("2-"))
     assert as_a_stream(str(new)) == as_a_stream(str(copy))
-    shard = damage_a_picture(new)
+    shard = damage_an_image(new)
     monkeypatch.setattr(storage, "checksum", None)
     with pytest.raises(DataError, match=f"{shard.name} is damaged"):
         by_number(new)
@@ -200,7 +200,7 @@ def test_tensorflow_parses_a_record_with_its_checksum(copy, originals):
 
 @pytest.mark.parametrize("name", ["tfrecord"])
 def test_an_iterator_raises_its_error_again(copy):
-    shard = damage_a_picture(copy)
+    shard = damage_an_image(copy)
     iterators = [
         iter(open_dataset(copy)),
         open_dataset(copy).batches(2),

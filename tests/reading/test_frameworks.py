@@ -50,9 +50,9 @@ assert not any(map(importlib.util.find_spec, ["tensorflow", "apache_beam"]))"""
 
 
 def test_grain_resumes_from_its_own_checkpoint(here):
-    exec(example("Grain"), found := {})
-    unbroken = [batch["id"].tolist() for batch in itertools.islice(found["dataset"], 4)]
-    assert [next(found["resumed"])["id"].tolist() for _ in range(3)] == unbroken[1:]
+    exec(example("Grain"), namespace := {})
+    unbroken = [batch["id"].tolist() for batch in itertools.islice(namespace["dataset"], 4)]
+    assert [next(namespace["resumed"])["id"].tolist() for _ in range(3)] == unbroken[1:]
 
 
 @pytest.mark.slow
@@ -74,8 +74,8 @@ assert rest == [item["id"] for item in second] and len(set(seen + rest)) == 53""
 
 
 def test_jax(here):
-    exec(example("JAX, or any loop"), found := {})
-    assert found["images"].shape == (128, 16, 16, 3) and found["batches"].step == 1201
+    exec(example("JAX, or any loop"), namespace := {})
+    assert namespace["images"].shape == (128, 16, 16, 3) and namespace["batches"].step == 1201
 
 
 def test_python_exits_cleanly_with_batches_under_way(here):
@@ -136,5 +136,5 @@ def test_many_iterators_of_one_load_do_not_disturb_each_other(folder):
     for number in range(6):
         iterators.append(dataset.as_numpy_iterator())
         for age, iterator in enumerate(reversed(iterators)):
-            some = [next(iterator)["id"].tolist() for _ in range(25)]
-            assert some == expected[25 * age : 25 * (age + 1)], number
+            batch_ids = [next(iterator)["id"].tolist() for _ in range(25)]
+            assert batch_ids == expected[25 * age : 25 * (age + 1)], number

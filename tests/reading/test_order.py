@@ -19,15 +19,15 @@ def test_any_epoch_is_a_permutation_and_any_start_agrees():
     for _ in range(40):
         count, batch = rng.randint(1, 700), rng.randint(1, 70)
         sizes, first = (count, batch, max(batch, rng.randint(1, 300))), rng.randrange(2 * count)
-        found = records(*sizes, 2 * count)
-        assert sorted(found[:count]) == sorted(found[count:]) == list(range(count))
-        assert records(*sizes, 2 * count - first, first) == found[first:]
+        numbers_drawn = records(*sizes, 2 * count)
+        assert sorted(numbers_drawn[:count]) == sorted(numbers_drawn[count:]) == list(range(count))
+        assert records(*sizes, 2 * count - first, first) == numbers_drawn[first:]
 
 
 def test_a_small_set_is_shuffled_evenly():
-    places = np.reshape(records(5, 1, 100, 5 * 600), (-1, 5)).T
-    assert all(np.ptp(np.bincount(column)) < 60 for column in places)
-    assert len(set(zip(*places, strict=True))) > 110
+    columns = np.reshape(records(5, 1, 100, 5 * 600), (-1, 5)).T
+    assert all(np.ptp(np.bincount(column)) < 60 for column in columns)
+    assert len(set(zip(*columns, strict=True))) > 110
 
 
 def test_each_host_reads_long_stretches_that_a_batch_mixes():
@@ -40,5 +40,5 @@ def test_each_host_reads_long_stretches_that_a_batch_mixes():
 
 def test_it_stays_as_it_is():
     """A job that is resumed after an upgrade must see the same batches."""
-    found = records(5000, 32, 640, 12_000, seed=7), order.draws(1, np.arange(9), 7).tolist()
-    assert hashlib.sha256(repr(found).encode()).hexdigest()[:16] == "5889ac2e2d1a5781"
+    numbers_drawn = records(5000, 32, 640, 12_000, seed=7), order.draws(1, np.arange(9), 7).tolist()
+    assert hashlib.sha256(repr(numbers_drawn).encode()).hexdigest()[:16] == "5889ac2e2d1a5781"

@@ -43,8 +43,8 @@ def test_a_released_set_on_disk_and_in_a_bucket(name, fake_gcs):
     InBucket(fake_gcs).restore("old", OnDisk(released.DATA_SETS, None).files(name))
     last = read_records(released.DATA_SETS / name, "train")[-1]
     image = last.get("image/filename", last.get("id"))[0].decode()
-    for place in (released.DATA_SETS / name, "gs://bucket/old"):
-        assert open_dataset(place)[image]["id"] == open_dataset(place)[-1]["id"] == image
+    for location in (released.DATA_SETS / name, "gs://bucket/old"):
+        assert open_dataset(location)[image]["id"] == open_dataset(location)[-1]["id"] == image
 
 
 def test_images_keep_their_own_sizes_until_a_batch_needs_one(tmp_path):
@@ -98,7 +98,7 @@ print({{"tensorflow", "apache_beam", "jax", "pandas"}} & set(sys.modules))"""
 
 
 def test_a_cache_spares_the_bucket_and_keeps_to_its_size(folder, fake_gcs, tmp_path, monkeypatch):
-    monkeypatch.setattr("beam_pipeline.reading.cache._PAGE", 4000)
+    monkeypatch.setattr("beam_pipeline.reading.cache._PAGE_BYTES", 4000)
     for name in ("set", "other"):
         InBucket(fake_gcs).restore(name, OnDisk(folder.parent, None).files("out"))
     expected = next(open_dataset(folder).batches(53, training=False))["image"]
