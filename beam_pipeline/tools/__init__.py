@@ -1,1 +1,1 @@
-"""Commands that look at a published data set. None needs Beam or TensorFlow."""
+"""The commands that examine a data set or plan a conversion. None needs Beam or TensorFlow."""

@@ -1,44 +1,54 @@
-"""The classes' numbers, and how evenly they are filled."""
+"""Gathers the labels and counts of the classes, and warns if the classes are unevenly filled."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.sample.split_names import TEST, VALIDATION
-from beam_pipeline.tools.text import counted, shortened
+from beam_pipeline.tools.text import counted, first_few, shortened
 
-# The largest class over the smallest.
+# There is a warning if the largest class is at least this many times as large as the smallest.
 _STRONG_IMBALANCE = 5
 
 
 def class_labels(stats: Stats) -> Sequence[int]:
-    """The number that records hold for each class."""
+    """Returns the number that records store for each class, in the order of the classes."""
     return stats.object_ids or range(stats.label_offset, stats.label_offset + len(stats.classes))
 
 
 def class_columns(splits: Mapping[str, Split]) -> dict[str, dict[str, int]]:
-    """The counts of images, and then of objects, of each split that has any."""
+    """Returns the columns of a class table, each as a heading and a count for each class.
+
+    Each split's image counts come first, and then each split's object counts. Empty columns are
+    left out.
+    """
     columns = {name: split.class_counts for name, split in splits.items()}
     columns |= {f"{name} objects": split.object_counts for name, split in splits.items()}
     return {heading: counts for heading, counts in columns.items() if counts}
 
 
 def balance_warnings(splits: Mapping[str, Split]) -> Iterator[str]:
-    yield from _missing_objects(splits)
-    yield from _imbalance(splits)
+    """Yields warnings about splits that lack an object class, and about imbalance in training."""
+    yield from _missing_object_warnings(splits)
+    yield from _imbalance_warnings(splits)
 
 
-def _missing_objects(splits: Mapping[str, Split]) -> Iterator[str]:
-    """A class that is declared and never used is missing from no split in particular."""
-    used = sum((Counter(split.object_counts) for split in splits.values()), Counter[str]())
-    for name, split in splits.items():
-        missing = [each for each, count in split.object_counts.items() if used[each] and not count]
+def _missing_object_warnings(splits: Mapping[str, Split]) -> Iterator[str]:
+    totals: Counter[str] = Counter()
+    for split in splits.values():
+        totals.update(split.object_counts)
+    for split_name, split in splits.items():
+        # A class that is declared but never used is not missing from any split in particular.
+        missing = [
+            shortened(class_name)
+            for class_name, count in split.object_counts.items()
+            if totals[class_name] and not count
+        ]
         if missing:
-            more = f" and {len(missing) - 5:,} more" if missing[5:] else ""
-            yield f"{name} has no object of class {', '.join(map(shortened, missing[:5]))}{more}."
+            yield f"{split_name} has no object of class {first_few(missing)}."
 
 
-def _imbalance(splits: Mapping[str, Split]) -> Iterator[str]:
+def _imbalance_warnings(splits: Mapping[str, Split]) -> Iterator[str]:
     images: Counter[str] = Counter()
     objects: Counter[str] = Counter()
     for name, split in splits.items():
@@ -50,10 +60,13 @@ def _imbalance(splits: Mapping[str, Split]) -> Iterator[str]:
         (objects, "object", "Expect low scores for the rare classes, or add images of them."),
     ]
     for counts, noun, fix in kinds:
-        if ranked := (+counts).most_common():
-            (largest, most), (smallest, fewest) = ranked[0], ranked[-1]
-            if most >= _STRONG_IMBALANCE * fewest:
-                yield (
-                    f"Strong class imbalance in training: {shortened(largest)} has "
-                    f"{counted(most, noun)}, and {shortened(smallest)} only {fewest:,}. {fix}"
-                )
+        ranked = [(name, count) for name, count in counts.most_common() if count > 0]
+        if not ranked:
+            continue
+        largest, most = ranked[0]
+        smallest, fewest = ranked[-1]
+        if most >= _STRONG_IMBALANCE * fewest:
+            yield (
+                f"Strong class imbalance in training: {shortened(largest)} has "
+                f"{counted(most, noun)}, and {shortened(smallest)} only {fewest:,}. {fix}"
+            )

@@ -1,7 +1,9 @@
-"""What `convert` would write and how long it would take, from exact counts and a few trials."""
+"""Estimates what `convert` would write and how long it would take.
+
+The estimate combines exact counts from the metadata with a trial encoding of a sample of images.
+"""
 
 import dataclasses
-import itertools
 import sys
 import time
 from collections import Counter, defaultdict
@@ -26,20 +28,36 @@ from beam_pipeline.writing.decision import Decision
 from beam_pipeline.writing.shards import Sharding
 from beam_pipeline.writing.update import Update
 
-# What a run spends beside encoding: starting and publishing, each image's way through the graph,
-# and writing each byte to a part and then to a shard. Fitted to local runs; that of a bucket is a
-# guess.
-_FIXED_SECONDS, _SECONDS_PER_IMAGE = 2.5, 0.0003
-_BYTES_PER_SECOND = {False: 200e6, True: 30e6}
+# These are the costs of a run besides encoding. They were fitted to local runs, except for the
+# speed of a bucket, which is a guess.
+# Starting and publishing.
+_FIXED_SECONDS = 2.5
+# One image's way through the Beam graph.
+_SECONDS_PER_IMAGE = 0.0003
+# Writing each byte to a part and then to a shard.
+_LOCAL_BYTES_PER_SECOND = 200e6
+_BUCKET_BYTES_PER_SECOND = 30e6
 
-
-_SHOWN = ["status", "reason", "split", "stat_counts", "cpu_seconds"]
-_SHOWN += ["source_format", "source_width", "source_height"]
+# The manifest columns that are kept for each sampled image.
+_TRIAL_COLUMNS = [
+    "status",
+    "reason",
+    "split",
+    "stat_counts",
+    "cpu_seconds",
+    "source_format",
+    "source_width",
+    "source_height",
+]
 
 Row = dict[str, Any]
+# The row of each sampled image, with its weight: the number of input images that it stands for.
+WeightedRows = list[tuple[Row, float]]
 
 
 class PlannedShards(NamedTuple):
+    """The estimated number of shards, and their total bytes, for one split at one stored size."""
+
     split: str
     size: str
     shards: int
@@ -48,9 +66,28 @@ class PlannedShards(NamedTuple):
 
 @dataclass
 class Estimate:
-    """What `convert` would write. Counts are exact, but for rejects and duplicates.
+    """A prediction of what `convert` would write, which `plan` returns.
 
-    Those show only when every file is read. Bytes, shards and seconds are estimates.
+    Counts are exact, except that rejects and duplicates show only when every file is read. Bytes,
+    shards and seconds are estimates.
+
+    Attributes:
+        config: The options of the conversion.
+        schema: The classes and the other properties that all records would share.
+        scan_result: What the scan of the input found, besides the images.
+        splits: The image and class counts of each split, by its name.
+        shards: The shard count and the bytes of each split at each stored size.
+        images: The number of images that would be encoded.
+        bytes_in: The total size of their source files.
+        seconds: How long the run would take on this machine.
+        cores: The number of cores that `seconds` assumes.
+        tried: The row of each image that was encoded as a trial, with the number of images that
+            it stands for.
+        totals: The statistics that a run would add up.
+        warnings: What the run would warn about or refuse, and advice on the options.
+        would_fail: Whether the run would fail, stop or refuse the output folder.
+        changes: The changes against the base data set, or None if there is no base.
+        decoded: About how many images an update would decode, or None if there is no base.
     """
 
     config: Config
@@ -62,108 +99,162 @@ class Estimate:
     bytes_in: int
     seconds: float
     cores: int
-    # These are the images that were encoded, each with the number that it stands for.
-    tried: list[tuple[Row, float]]
-    # As a run would sum them up.
+    tried: WeightedRows
     totals: WriteStats
     warnings: list[str] = field(default_factory=list)
     would_fail: bool = False
-    # Against the base, if there is one, and about how many images would be decoded.
     changes: Changes | None = None
     decoded: int | None = None
 
-    def take_base_into_account(self, update: Update, foreseen: Counter[str]) -> None:
-        old, written = update.base.stats, foreseen.pop(WRITTEN, 0)
-        self.changes = changes.summed(foreseen, written, self.schema.classes, old)
-        keeps_pictures = update.reuse.images and old.manifest
-        self.decoded = self.changes.added + self.changes.changed if keeps_pictures else written
-        encoding = _cpu_seconds(self.tried) / self.cores
-        self.seconds -= encoding * (1 - self.decoded / self.images)
+    def take_base_into_account(self, update: Update, change_counts: Counter[str]) -> None:
+        """Sets `changes` and `decoded`, and subtracts the encoding time of reused images.
+
+        This removes the count of written images from `change_counts`.
+        """
+        base_stats = update.base.stats
+        written = change_counts.pop(WRITTEN, 0)
+        self.changes = changes.summed(change_counts, written, self.schema.classes, base_stats)
+        if update.reuse.images and base_stats.manifest:
+            self.decoded = self.changes.added + self.changes.changed
+        else:
+            self.decoded = written
+        encoding_seconds = _cpu_seconds(self.tried) / self.cores
+        reused_share = 1 - self.decoded / self.images
+        self.seconds -= encoding_seconds * reused_share
 
     @property
     def notes(self) -> Diagnostics:
+        """Returns what the scan of the input dropped, repaired and ignored."""
         return self.scan_result.diagnostics
 
     @property
     def bytes_out(self) -> int:
+        """Returns the estimated size of all shards, in bytes."""
         return sum(shards.bytes for shards in self.shards)
 
-    def rows(self) -> list[tuple[Row, float]]:
-        """Those of the sample's images that would be written, with their weights."""
+    @property
+    def is_sampled(self) -> bool:
+        """Returns whether only some of the images were encoded as a trial."""
+        return len(self.tried) < self.images
+
+    def written_rows(self) -> WeightedRows:
+        """Returns the rows and weights of the sampled images that would be written."""
         return [(row, weight) for row, weight in self.tried if row["status"] == WRITTEN]
 
-    def share_like(self, test: Callable[[Row], object]) -> float:
-        """Of the input's images, how many would pass a test, to judge by the sample."""
-        return sum(weight for row, weight in self.rows() if test(row)) / self.images
+    def share_where(self, test: Callable[[Row], object]) -> float:
+        """Estimates the share of all images that would be written and whose row passes `test`."""
+        return sum(weight for row, weight in self.written_rows() if test(row)) / self.images
 
     @property
     def copies_sources(self) -> bool:
-        """Whether the sample's JPEGs were all stored as they are."""
-        return {dict(row["stat_counts"])["source/copied"] for row, _ in self.rows()} == {1}
+        """Returns whether all written images of the sample were stored without re-encoding."""
+        copied = {dict(row["stat_counts"])["source/copied"] for row, _ in self.written_rows()}
+        return copied == {1}
 
 
 def estimate(
     config: Config, decision: Decision, forecast: Forecast, listing_seconds: float
 ) -> Estimate:
-    wanted, cores = decision.wanted, min(config.workers or sys.maxsize, usable_cores())
-    stored, schema, images = wanted.spec.options, wanted.spec.schema, wanted.counts.images
+    """Encodes a sample of the images, and scales the results up to the whole input.
+
+    `listing_seconds` is how long the scan of the input took, which a real run would repeat.
+    """
+    wanted = decision.wanted
+    image_count = wanted.counts.images
+    schema = wanted.spec.schema
+    cores = min(config.workers or sys.maxsize, usable_cores())
+
     started = time.monotonic()
     # A large run decodes few records again for its statistics, so the sample must not either.
     spec = dataclasses.replace(wanted.spec, audit_every=sys.maxsize)
     trials = run_trials(decision.measures.sampler, spec, cores)
-    tried = [
-        (row, trial.weight) for trial in trials for row in tables.dicts(trial.rows.select(_SHOWN))
-    ]
-    waited = time.monotonic() - started - sum(row["cpu_seconds"] or 0 for row, _ in tried) / cores
-    totals = _foreseen(forecast.totals, trials, tried)
-    names = sorted(filter(totals.written, {split for split, _ in totals.counts}), key=split_order)
-    splits = {name: forecast.totals.split(name, schema.classes) for name in names}
-    sharding, shards = Sharding.of(wanted.options, stored), []
-    for (place, size), name in itertools.product(enumerate(stored.size_names), names):
-        total = round(sum(trial.stored_bytes(name, place) for trial in trials))
-        count = sharding.shard_count(total, splits[name].count)
-        shards.append(PlannedShards(name, size, count, total))
+    tried: WeightedRows = []
+    for trial in trials:
+        tried += [(row, trial.weight) for row in tables.dicts(trial.rows.select(_TRIAL_COLUMNS))]
+    trial_seconds = time.monotonic() - started
+    waiting_seconds = trial_seconds - sum(row["cpu_seconds"] or 0 for row, _ in tried) / cores
+
+    totals = _predicted_totals(forecast.totals, trials, tried)
+    all_splits = {split for split, _ in totals.counts}
+    split_names = sorted(filter(totals.written, all_splits), key=split_order)
+    splits = {name: forecast.totals.split(name, schema.classes) for name in split_names}
+    shards = _planned_shards(decision, trials, splits)
+
+    reading_seconds = 0.0
+    if any(map(storage.is_remote, config.inputs)):
+        reading_seconds = waiting_seconds * image_count / len(tried)
+    encoding_seconds = _cpu_seconds(tried) / cores
+    seconds = _FIXED_SECONDS + listing_seconds + image_count * _SECONDS_PER_IMAGE
     # Reading runs ahead of encoding, so the slower of the two decides.
-    reading = waited * images / len(tried) if any(map(storage.is_remote, config.inputs)) else 0
-    writing = sum(s.bytes for s in shards) / _BYTES_PER_SECOND[storage.is_remote(config.output)]
-    seconds = _FIXED_SECONDS + listing_seconds + images * _SECONDS_PER_IMAGE
-    made = Estimate(
+    seconds += max(encoding_seconds, reading_seconds)
+    seconds += _writing_seconds(shards, config.output)
+
+    plan = Estimate(
         config=config,
         schema=schema,
         scan_result=decision.scan_result,
         splits=splits,
         shards=shards,
-        images=images,
+        images=image_count,
         bytes_in=round(sum(trial.source_bytes() for trial in trials)),
-        seconds=seconds + max(_cpu_seconds(tried) / cores, reading) + writing,
+        seconds=seconds,
         cores=cores,
         tried=tried,
         totals=totals,
     )
     if decision.update:
-        made.take_base_into_account(decision.update, forecast.changes)
-    return made
+        plan.take_base_into_account(decision.update, forecast.changes)
+    return plan
 
 
-def _cpu_seconds(tried: list[tuple[Row, float]]) -> float:
+def _planned_shards(
+    decision: Decision, trials: list[Trial], splits: dict[str, Split]
+) -> list[PlannedShards]:
+    record_options = decision.wanted.spec.options
+    sharding = Sharding.of(decision.wanted.options, record_options)
+    shards = []
+    for size_index, size in enumerate(record_options.size_names):
+        for name, split in splits.items():
+            total_bytes = round(sum(trial.stored_bytes(name, size_index) for trial in trials))
+            shard_count = sharding.shard_count(total_bytes, split.count)
+            shards.append(
+                PlannedShards(split=name, size=size, shards=shard_count, bytes=total_bytes)
+            )
+    return shards
+
+
+def _writing_seconds(shards: list[PlannedShards], output: str) -> float:
+    total_bytes = sum(planned.bytes for planned in shards)
+    if storage.is_remote(output):
+        return total_bytes / _BUCKET_BYTES_PER_SECOND
+    return total_bytes / _LOCAL_BYTES_PER_SECOND
+
+
+def _cpu_seconds(tried: WeightedRows) -> float:
+    """Estimates the CPU time to encode the whole input."""
     return sum(weight * (row["cpu_seconds"] or 0) for row, weight in tried)
 
 
-def _foreseen(exact: WriteStats, trials: list[Trial], tried: list[tuple[Row, float]]) -> WriteStats:
-    """The exact counts of the metadata, and the sample's own scaled up."""
+def _predicted_totals(exact: WriteStats, trials: list[Trial], tried: WeightedRows) -> WriteStats:
+    """Adds the sample's counts, scaled up by its weights, to the exact counts of the metadata."""
     totals = WriteStats.of(TRAIN, tables.concat(trial.rows for trial in trials))
     scaled: defaultdict[tuple[str, str], float] = defaultdict(float)
     for row, weight in tried:
-        counts = row["stat_counts"]
-        if row["status"] != WRITTEN:
-            counts = [(f"{'reject' if row['status'] == REJECTED else 'drop'}/{row['reason']}", 1)]
+        if row["status"] == WRITTEN:
+            counts = row["stat_counts"]
+        elif row["status"] == REJECTED:
+            counts = [(f"reject/{row['reason']}", 1)]
+        else:
+            counts = [(f"drop/{row['reason']}", 1)]
         for key, count in counts:
             if not key.startswith(("object/", "held/")):
                 scaled[row["split"], key] += weight * count
     totals.counts = exact.counts + Counter({key: round(count) for key, count in scaled.items()})
-    # A split whose every image was tried may turn out empty.
-    by_split = Counter(row["split"] for row, _ in tried)
-    for split in by_split.keys() - {row["split"] for row, _ in tried if row["status"] == WRITTEN}:
-        if exact.written(split) <= by_split[split]:
+
+    # A split is empty if all of its images were tried and none of them would be written.
+    tried_by_split = Counter(row["split"] for row, _ in tried)
+    splits_with_records = {row["split"] for row, _ in tried if row["status"] == WRITTEN}
+    for split in tried_by_split.keys() - splits_with_records:
+        if exact.written(split) <= tried_by_split[split]:
             del totals.counts[split, "images/written"]
     return totals

@@ -1,4 +1,4 @@
-"""A data set's summary, as tables for a terminal."""
+"""Formats a data set's summary and details as lines and tables for a terminal."""
 
 import itertools
 from collections import Counter
@@ -18,134 +18,183 @@ from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.tools.balance import class_labels
 from beam_pipeline.tools.peek import Budget, Peek
 from beam_pipeline.tools.tables import add_row, annotation_table, class_table, table, warning
-from beam_pipeline.tools.text import by_reason, byte_size, counted, of_changes, printable, shortened
+from beam_pipeline.tools.text import (
+    by_reason,
+    byte_size,
+    counted,
+    describe_changes,
+    printable,
+    shortened,
+)
 
-_MOST_VALUES = 8
-# A photo straight from a camera fits.
+_MOST_MASK_VALUES = 8
+# The read budget for each record that is shown. An image straight from a camera fits in it.
 _MOST_BYTES_PER_RECORD = 8_000_000
-_BINARY = {keys.ENCODED, keys.KAGGLE_IMAGE, keys.FEATURES, keys.OBJECT_MASK, keys.CLASS_MASK}
+_BINARY_KEYS = {keys.ENCODED, keys.KAGGLE_IMAGE, keys.FEATURES, keys.OBJECT_MASK, keys.CLASS_MASK}
 _VALUE_WIDTH = 22
+
+# The records that are shown, each after the name of its split.
+_ShownRecords = list[tuple[str, Record]]
 
 
 def summary(stats: Stats, folder: str) -> Iterator[RenderableType]:
-    """What `convert` prints when it is done."""
+    """Yields the tables, counts and warnings that `convert` prints when it is done."""
     yield from annotation_table(stats.splits)
     yield _shard_table(stats)
     yield ""
-    yield from (Text(printable(line)) for line in _accounts(stats, folder))
-    yield from map(warning, [*duplicate_warnings(stats), *stats.warnings])
+    for line in _outcome_lines(stats, folder):
+        yield Text(printable(line))
+    yield from map(warning, duplicate_warnings(stats))
+    yield from map(warning, stats.warnings)
 
 
 def warnings(stats: Stats, folder: str) -> Iterator[str]:
-    """What must not be missed where there is no summary."""
-    yield from _rejects(stats, folder)
-    yield from (*duplicate_warnings(stats), *stats.warnings)
+    """Yields the rejects and the warnings, which are printed even when the summary is not."""
+    yield from _reject_lines(stats, folder)
+    yield from duplicate_warnings(stats)
+    yield from stats.warnings
 
 
-def details(stats: Stats, folder: str, records: int) -> Iterator[RenderableType]:
+def details(stats: Stats, folder: str, record_count: int) -> Iterator[RenderableType]:
+    """Yields what `inspect` prints: the classes, the record keys, some records and the summary.
+
+    If the records cannot be read, a warning says so, because all the rest needs only `stats.json`.
+    """
+    shown: _ShownRecords = []
+    problem = None
     try:
-        shown, problems = list(_first_records(stats, folder, records)), []
-    except (DataError, StorageError) as error:  # All the rest needs only stats.json.
-        shown, problems = [], [f"no record is shown. {error.message}"]
+        shown = list(_first_records(stats, folder, record_count))
+    except (DataError, StorageError) as error:
+        problem = f"no record is shown. {error.message}"
     classes = class_table(stats.classes, class_labels(stats), stats.splits)
     for grid in (classes, _feature_table(stats, shown), _record_table(stats, shown)):
         if grid.row_count:
             yield from (grid, "")
-    yield from (Text(printable(line)) for line in _image_lines(stats))
+    for line in _image_lines(stats):
+        yield Text(printable(line))
     yield ""
     yield from summary(stats, folder)
-    yield from map(warning, problems)
+    if problem:
+        yield warning(problem)
 
 
 def _first_records(stats: Stats, folder: str, count: int) -> Iterator[tuple[str, Record]]:
-    """The splits take turns, so that each shows."""
-    size, budget = next(iter(stats.sizes)), Budget(count * _MOST_BYTES_PER_RECORD)
-    turns = (
-        name for turn in range(count) for name, split in stats.splits.items() if turn < split.count
-    )
-    for name, wanted in Counter(itertools.islice(turns, count)).items():
-        records = Peek(folder, stats.shards_of(name, size), budget).first(wanted + 1)
-        yield from ((name, record) for record in itertools.islice(records, wanted))
+    """Yields up to `count` records from the starts of the splits, each after its split's name."""
+    first_size = next(iter(stats.sizes))
+    budget = Budget(count * _MOST_BYTES_PER_RECORD)
+    count_by_split = Counter(itertools.islice(_splits_in_turn(stats, count), count))
+    for split, wanted in count_by_split.items():
+        records = Peek(folder, stats.shards_of(split, first_size), budget).first(wanted + 1)
+        for record in itertools.islice(records, wanted):
+            yield split, record
+
+
+def _splits_in_turn(stats: Stats, rounds: int) -> Iterator[str]:
+    """Yields each split's name once per round while it has records, so that every split shows."""
+    for round_number in range(rounds):
+        for name, split in stats.splits.items():
+            if round_number < split.count:
+                yield name
 
 
 def _shard_table(stats: Stats) -> Table:
     grid = table("Split", "Size", "Images", "Shards", "Bytes", "Largest/mean", text_columns=2)
     for size in stats.sizes:
         for name, split in stats.splits.items():
-            sizes = [shard.bytes for shard in stats.shards_of(name, size)]
-            balance = f"{max(sizes) * len(sizes) / sum(sizes):.3f}" if sum(sizes) else ""
-            add_row(grid, name, size, split.count, len(sizes), byte_size(sum(sizes)), balance)
+            shard_bytes = [shard.bytes for shard in stats.shards_of(name, size)]
+            total = sum(shard_bytes)
+            balance = f"{max(shard_bytes) * len(shard_bytes) / total:.3f}" if total else ""
+            add_row(grid, name, size, split.count, len(shard_bytes), byte_size(total), balance)
     return grid
 
 
-def _feature_table(stats: Stats, shown: list[tuple[str, Record]]) -> Table:
-    grid = table("Key", "Type", *["First record"] * bool(shown), "Records", text_columns=2)
+def _feature_table(stats: Stats, shown: _ShownRecords) -> Table:
+    """Returns a table of the record keys, with their values in the first record if one is shown."""
     if shown:
-        grid.columns[2].justify = "left"
+        grid = table("Key", "Type", "First record", "Records", text_columns=3)
+    else:
+        grid = table("Key", "Type", "Records", text_columns=2)
     for key, feature in stats.features.items():
-        first = [short_values(key, record.values(key)) for _, record in shown[:1]]
-        add_row(grid, key, feature.dtype + " list" * feature.is_list, *first, feature.records)
+        cells = [key, f"{feature.dtype} list" if feature.is_list else feature.dtype]
+        if shown:
+            _, first_record = shown[0]
+            cells.append(short_values(key, first_record.values(key)))
+        add_row(grid, *cells, feature.records)
     return grid
 
 
 def short_values(key: str, values: list[Any], width: int = _VALUE_WIDTH) -> str:
-    if key in _BINARY and values:
+    """Formats a record key's values in at most `width` characters, or gives binary data's size."""
+    if key in _BINARY_KEYS and values:
         return f"({byte_size(sum(map(len, values)))})"
-    items = (
-        value.decode(errors="replace") if isinstance(value, bytes) else f"{round(value, 3)}"
-        for value in values[:width]
-    )
-    text = printable(" ".join(", ".join(items).split()))
-    return text if len(text) <= width else f"{text[: width - 1]}…"
+    items = []
+    for value in values[:width]:
+        if isinstance(value, bytes):
+            items.append(value.decode(errors="replace"))
+        else:
+            items.append(f"{round(value, 3)}")
+    words = ", ".join(items).split()
+    text = printable(" ".join(words))
+    if len(text) <= width:
+        return text
+    return f"{text[: width - 1]}…"
 
 
-def _record_table(stats: Stats, shown: list[tuple[str, Record]]) -> Table:
+def _record_table(stats: Stats, shown: _ShownRecords) -> Table:
     grid = table("Split", "Record", "Holds", text_columns=3)
     for split, record in shown:
-        add_row(grid, split, shortened(record.id, 34), "\n".join(_contents(record, stats)))
+        add_row(grid, split, shortened(record.id, 34), "\n".join(_record_lines(record, stats)))
     return grid
 
 
-def _contents(record: Record, stats: Stats) -> Iterator[str]:
+def _record_lines(record: Record, stats: Stats) -> Iterator[str]:
+    labels = shortened(" + ".join(record.labels(stats)))
     sides = "x".join(map(str, record.values(keys.WIDTH) + record.values(keys.HEIGHT)))
     size = byte_size(len(record.image) + sum(map(len, record.values(keys.FEATURES))))
-    yield ", ".join(filter(None, [shortened(" + ".join(record.labels(stats))), sides, size]))
-    if objects := Counter(record.texts(keys.OBJECT_TEXT)):
+    yield ", ".join(text for text in (labels, sides, size) if text)
+    objects = Counter(record.texts(keys.OBJECT_TEXT))
+    if objects:
         yield shortened(by_reason(objects))
-    if captions := record.texts(keys.CAPTION):
-        more = f" and {len(captions) - 1} more" if captions[1:] else ""
+    captions = record.texts(keys.CAPTION)
+    if captions:
+        more = f" and {len(captions) - 1} more" if len(captions) > 1 else ""
         yield f'"{shortened(captions[0], 100)}"{more}'
 
 
 def _image_lines(stats: Stats) -> Iterator[str]:
-    width, height = stats.sources.width, stats.sources.height
+    """Yields lines about the source images, the class masks and the stored pixels or features."""
+    width = stats.sources.width
+    height = stats.sources.height
     yield (
         f"Sources: {by_reason(stats.sources.formats)}; {width.min} to {width.max} px wide, "
         f"{height.min} to {height.max} px high; {stats.sources.upscaled:,} upscaled."
     )
-    if pixels := sum((Counter(s.mask_pixels) for s in stats.splits.values()), Counter[str]()):
-        largest = pixels.most_common(_MOST_VALUES)
-        shares = ", ".join(f"{value} ({count / pixels.total():.1%})" for value, count in largest)
+    pixels: Counter[str] = Counter()
+    for split in stats.splits.values():
+        pixels += Counter(split.mask_pixels)
+    if pixels:
+        commonest = pixels.most_common(_MOST_MASK_VALUES)
+        shares = ", ".join(f"{value} ({count / pixels.total():.1%})" for value, count in commonest)
         yield f"Class masks: {counted(len(pixels), 'value')}; the commonest are {shares}."
-    if features := stats.feature_map:
-        shape = "x".join(map(str, features.shape))
-        yield f"Features: {shape} {features.dtype}, from {features.backbone}."
+    feature_map = stats.feature_map
+    if feature_map:
+        shape = "x".join(map(str, feature_map.shape))
+        yield f"Features: {shape} {feature_map.dtype}, from {feature_map.backbone}."
         return
     for name, size in stats.sizes.items():
-        mean, deviation = (
-            " ".join(f"{value:.1f}" for value in values)
-            for values in (size.channel_mean, size.channel_std)
-        )
+        mean = " ".join(f"{value:.1f}" for value in size.channel_mean)
+        deviation = " ".join(f"{value:.1f}" for value in size.channel_std)
         yield f"Stored at {name}: {stats.image_format}, channel mean {mean}, deviation {deviation}."
 
 
-def _rejects(stats: Stats, folder: str) -> Iterator[str]:
+def _reject_lines(stats: Stats, folder: str) -> Iterator[str]:
     if stats.counts.rejected:
-        listed = storage.join(folder, layout.REJECTED)
-        yield f"Rejected: {by_reason(stats.rejects)}; listed in {listed}"
+        list_path = storage.join(folder, layout.REJECTED)
+        yield f"Rejected: {by_reason(stats.rejects)}; listed in {list_path}"
 
 
-def _accounts(stats: Stats, folder: str) -> Iterator[str]:
+def _outcome_lines(stats: Stats, folder: str) -> Iterator[str]:
+    """Yields lines that say what became of the input's files."""
     counts = stats.counts
     classes = f" in {counted(len(stats.classes), 'class', 'classes')}" if stats.classes else ""
     yield (
@@ -153,16 +202,20 @@ def _accounts(stats: Stats, folder: str) -> Iterator[str]:
         f"{byte_size(stats.bytes_in)} to {byte_size(stats.bytes_out)}, in {folder}"
     )
     if stats.base and stats.changes:
-        how = "appended to" if stats.base.appended else "from"
-        yield f"Last update, {how} {stats.base.folder}: {of_changes(stats.changes)}"
-    yield from _rejects(stats, folder)
-    reasons = {"Dropped": stats.drops, "Repaired": stats.repairs}
-    yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
+        relation = "appended to" if stats.base.appended else "from"
+        yield f"Last update, {relation} {stats.base.folder}: {describe_changes(stats.changes)}"
+    yield from _reject_lines(stats, folder)
+    if stats.drops:
+        yield f"Dropped: {by_reason(stats.drops)}"
+    if stats.repairs:
+        yield f"Repaired: {by_reason(stats.repairs)}"
     if stats.ignored:
-        # A data set that does not count captions is older than this list, too.
-        is_listed = any(split.captions is not None for split in stats.splits.values())
-        where = f"; listed in {storage.join(folder, layout.IGNORED)}" * is_listed
-        yield f"Ignored files: {by_reason(stats.ignored)}{where}"
-    if groups := stats.duplicates.groups:
-        listed = storage.join(folder, layout.DUPLICATES)
-        yield f"Duplicates: {counted(groups, 'set')} of identical files; listed in {listed}"
+        line = f"Ignored files: {by_reason(stats.ignored)}"
+        # A release that did not count captions did not write the list of ignored files either.
+        if any(split.captions is not None for split in stats.splits.values()):
+            line += f"; listed in {storage.join(folder, layout.IGNORED)}"
+        yield line
+    if stats.duplicates.groups:
+        groups = counted(stats.duplicates.groups, "set")
+        list_path = storage.join(folder, layout.DUPLICATES)
+        yield f"Duplicates: {groups} of identical files; listed in {list_path}"

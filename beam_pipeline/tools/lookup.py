@@ -1,4 +1,4 @@
-"""All that a data set knows of one image."""
+"""Finds and shows all that a data set knows about one image, for `inspect --id`."""
 
 import difflib
 import posixpath
@@ -7,6 +7,7 @@ from typing import Any
 
 from pyarrow import compute
 from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from beam_pipeline import storage
@@ -21,67 +22,116 @@ from beam_pipeline.tools.tables import add_row, table
 from beam_pipeline.tools.text import printable
 
 _IGNORED = "ignored"
-# Said in the first line, shown below, or of use only to a program.
-_NOT_IN_THE_TABLE = {"id", "status", "reason", "detail", "records"}
-_NOT_IN_THE_TABLE |= {"record_keys", "stat_counts", "stat_moments"}
-_MOST_SUGGESTED, _MOST_CANDIDATES, _VALUE_WIDTH = 3, 1000, 200
+_NOT_IN_THE_TABLE = {
+    # The first line gives these columns.
+    "id",
+    "status",
+    "reason",
+    "detail",
+    # This column is shown below the table.
+    "records",
+    # These columns are useful only to a program.
+    "record_keys",
+    "stat_counts",
+    "stat_moments",
+}
+# For an unknown id, the closest few among this many similar ids are suggested.
+_MOST_CANDIDATES = 1000
+_MOST_SUGGESTED = 3
+_VALUE_WIDTH = 200
 
 
 def find_row(folder: str, stats: Stats, name: str) -> dict[str, Any]:
-    """By its id, or by the address of its source. An ignored file gets a short row too."""
-    name, alike, removed = tables.as_text(name), list[str](), []
+    """Returns the manifest row of the image whose id or source address is `name`.
+
+    A removed image's row is returned only if no other row matches. An ignored file gets a row with
+    only `id`, `status` and `reason`. An unknown name raises a `DataError` with suggestions.
+    """
+    name = tables.as_text(name)
     stem = posixpath.splitext(posixpath.basename(name))[0]
+    similar_ids: list[str] = []
+    removed_rows = []
     for rows in manifest_files.read_manifest(folder, stats):
         for column in ("id", "source"):
             for row in tables.dicts(rows.filter(tables.is_in(rows[column], [name]))):
                 if row["status"] != REMOVED:
                     return row
-                removed.append(row)
-        ids = rows["id"].filter(compute.match_substring(rows["id"], stem, ignore_case=True))
-        alike = sorted(alike + ids.to_pylist(), key=len)[:_MOST_CANDIDATES]
-    if removed:
-        return removed[0]
-    for path, reason in derived_rows.read_list(folder, layout.IGNORED, _ignored):
+                removed_rows.append(row)
+        has_stem = compute.match_substring(rows["id"], stem, ignore_case=True)
+        similar_ids += rows["id"].filter(has_stem).to_pylist()
+        similar_ids = sorted(similar_ids, key=len)[:_MOST_CANDIDATES]
+    if removed_rows:
+        return removed_rows[0]
+    for path, reason in derived_rows.read_list(folder, layout.IGNORED, _parse_ignored_line):
         if path == name:
             return {"id": name, "status": _IGNORED, "reason": reason}
-    close = difflib.get_close_matches(name, alike, _MOST_SUGGESTED, cutoff=0)
-    fix = f"Did you mean {' or '.join(close)}?" if close else "An id is a path below the input."
-    if not stats.manifest and stats.drops.keys() - {"duplicate"}:
-        fix += " Without a manifest, it is not known which images a cap dropped."
-    raise DataError(f"{folder} knows of no image {name}.\n{fix}")
+    raise _unknown_image_error(folder, stats, name, similar_ids)
 
 
-def _ignored(line: dict[str, Any]) -> list[tuple[str, str]]:
+def _parse_ignored_line(line: dict[str, Any]) -> list[tuple[str, str]]:
     return [(line["path"], line["reason"])]
 
 
+def _unknown_image_error(folder: str, stats: Stats, name: str, similar_ids: list[str]) -> DataError:
+    suggestions = difflib.get_close_matches(name, similar_ids, _MOST_SUGGESTED, cutoff=0)
+    if suggestions:
+        fix = f"Did you mean {' or '.join(suggestions)}?"
+    else:
+        fix = "An id is a file's path, relative to the input."
+    if not stats.manifest and stats.drops.keys() - {"duplicate"}:
+        fix += " Without a manifest, it is not known which images a cap dropped."
+    return DataError(f"{folder} knows of no image {name}.\n{fix}")
+
+
 def describe(row: dict[str, Any], folder: str) -> Iterator[RenderableType]:
-    why = f" ({': '.join(filter(None, [row['reason'], row.get('detail')]))})"
+    """Yields an image's outcome, its manifest columns, and where its records are.
+
+    The image's first record is read from its shard, and its contents are shown too.
+    """
+    yield Text(printable(_outcome(row)))
+    columns = _column_table(row)
+    if columns.row_count:
+        yield from ("", columns, "")
+    locations = row.get("records") or []
+    for location in locations:
+        span = f"{location['length']:,} bytes from byte {location['offset']:,}"
+        yield Text(printable(f"Its record at {location['size']}: {span} of {location['shard']}"))
+    if locations:
+        yield from ("", _record_table(folder, row["id"], locations[0]))
+
+
+def _outcome(row: dict[str, Any]) -> str:
+    outcome = f"{row['id']} was {row['status']}"
+    if row["status"] == WRITTEN:
+        return f"{outcome}."
     if row["status"] == REMOVED:
-        why = " (it has left the input)"
-    yield Text(printable(f"{row['id']} was {row['status']}{why * (row['status'] != WRITTEN)}."))
+        return f"{outcome} (it has left the input)."
+    cause = ": ".join(text for text in (row["reason"], row.get("detail")) if text)
+    return f"{outcome} ({cause})."
+
+
+def _column_table(row: dict[str, Any]) -> Table:
     grid = table("Column", "Value", text_columns=2)
     for column, value in row.items():
         if column not in _NOT_IN_THE_TABLE and value not in (None, []):
             text = ", ".join(value) if isinstance(value, list) else str(value)
             add_row(grid, column.removeprefix(keys.COLUMN_PREFIX), text)
-    yield from ("", grid, "") if grid.row_count else ()
-    for place in row.get("records") or ():
-        where = f"{place['length']:,} bytes from byte {place['offset']:,} of {place['shard']}"
-        yield Text(printable(f"Its record at {place['size']}: {where}"))
-    for place in (row.get("records") or ())[:1]:
-        grid = table("Key", f"Value at {place['size']}", text_columns=2)
-        for key, values in _read_record(folder, row["id"], place).features.items():
-            add_row(grid, key, short_values(key, values, _VALUE_WIDTH))
-        yield from ("", grid)
+    return grid
 
 
-def _read_record(folder: str, name: str, place: dict[str, Any]) -> Record:
-    path = storage.join(folder, place["shard"])
+def _record_table(folder: str, image_id: str, location: dict[str, Any]) -> Table:
+    grid = table("Key", f"Value at {location['size']}", text_columns=2)
+    for key, values in _read_record(folder, image_id, location).features.items():
+        add_row(grid, key, short_values(key, values, _VALUE_WIDTH))
+    return grid
+
+
+def _read_record(folder: str, image_id: str, location: dict[str, Any]) -> Record:
+    path = storage.join(folder, location["shard"])
     for shard in published.read_stats(folder).shards:
-        if shard.path == place["shard"]:
+        if shard.path == location["shard"]:
             published.check_older_shard(folder, shard)
-    record = published.read_record(path, place["offset"], place["length"])
-    if record.id != name:
-        raise published.damaged_shard(path, f"{name} is not where the manifest has it")
+    record = published.read_record(path, location["offset"], location["length"])
+    if record.id != image_id:
+        raise published.damaged_shard(path, f"{image_id} is not where the manifest has it")
     return record

@@ -1,4 +1,4 @@
-"""A plan, as tables for a terminal."""
+"""Formats the result of `plan`, for a terminal or as JSON."""
 
 import itertools
 from collections.abc import Iterator
@@ -13,24 +13,29 @@ from beam_pipeline.progress import duration
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.tools import tables
 from beam_pipeline.tools.estimate import Estimate
-from beam_pipeline.tools.text import by_reason, byte_size, counted, of_changes, printable
+from beam_pipeline.tools.text import by_reason, byte_size, counted, describe_changes, printable
 
-# Enough for COCO's 80 and Kaggle's 104 flowers.
+# This is enough to list all of COCO's 80 classes, or Kaggle's 104 flowers.
 _MOST_CLASSES = 120
+# This many reasons for ignoring files get an example each.
 _MOST_REASONS = 8
 
 
 def describe(plan: Estimate) -> Iterator[RenderableType]:
-    yield from (Text(printable(line)) for line in _found(plan))
+    """Yields the lines and tables that the `plan` command prints."""
+    for line in _input_lines(plan):
+        yield Text(printable(line))
     yield ""
-    if classes := plan.schema.classes:
+    if plan.schema.classes:
         labels = plan.schema.object_ids or itertools.count(plan.config.label_offset)
-        yield from (tables.class_table(classes, labels, plan.splits, _MOST_CLASSES), "")
+        yield tables.class_table(plan.schema.classes, labels, plan.splits, _MOST_CLASSES)
+        yield ""
     yield from tables.annotation_table(plan.splits)
-    yield from (_shard_table(plan), "")
-    yield from map(Text, _estimates(plan))
+    yield _shard_table(plan)
+    yield ""
+    yield from map(Text, _estimate_lines(plan))
     if plan.changes:
-        yield Text(printable(f"Against {plan.config.base}: {of_changes(plan.changes)}"))
+        yield Text(printable(f"Against {plan.config.base}: {describe_changes(plan.changes)}"))
         yield f"To decode: about {counted(plan.decoded or 0, 'image')}"
     yield from map(tables.warning, plan.warnings)
     if plan.would_fail:
@@ -41,76 +46,99 @@ def describe(plan: Estimate) -> Iterator[RenderableType]:
 
 
 def as_json(plan: Estimate) -> dict[str, Any]:
-    """With the names of `stats.json`, where it has the same."""
-    notes = plan.notes
+    """Returns the value that `plan --json` prints, with the key names of `stats.json` if shared."""
+    diagnostics = plan.notes
     return {
         "input_format": "+".join(sorted(plan.scan_result.metadata.input_formats)),
-        "found": plan.images + notes.dropped.total(),
+        "found": plan.images + diagnostics.dropped.total(),
         "classes": plan.schema.classes,
         "splits": {name: split.model_dump(mode="json") for name, split in plan.splits.items()},
-        "shards": [each._asdict() for each in plan.shards],
+        "shards": [planned._asdict() for planned in plan.shards],
         "bytes_in": plan.bytes_in,
         "bytes_out": plan.bytes_out,
         "seconds": round(plan.seconds, 1),
-        "repairs": notes.repairs + plan.totals.section("repair"),
-        "drops": notes.dropped,
-        "ignored": notes.ignored,
-        "changes": plan.changes and plan.changes.model_dump(),
+        "repairs": diagnostics.repairs + plan.totals.section("repair"),
+        "drops": diagnostics.dropped,
+        "ignored": diagnostics.ignored,
+        "changes": plan.changes.model_dump() if plan.changes else None,
         "warnings": plan.warnings,
         "would_fail": plan.would_fail,
     }
 
 
-def _found(plan: Estimate) -> Iterator[str]:
-    notes, classes = plan.notes, len(plan.schema.classes)
+def _input_lines(plan: Estimate) -> Iterator[str]:
+    """Yields the lines that say what was found in the input."""
+    diagnostics = plan.notes
     formats = " and ".join(sorted(plan.scan_result.metadata.input_formats))
-    labels = f"in {counted(classes, 'class', 'classes')}" if classes else "with no labels"
     yield f"Format: {formats}, in {' and '.join(plan.config.inputs)}"
-    yield from (f"  {each}" for each in plan.scan_result.metadata.readings)
-    yield f"Found: {counted(plan.images + notes.dropped.total(), 'image')} {labels}"
-    if annotations := [name for name, has in _annotations(plan).items() if has]:
+    for reading in plan.scan_result.metadata.readings:
+        yield f"  {reading}"
+
+    class_count = len(plan.schema.classes)
+    labels = f"in {counted(class_count, 'class', 'classes')}" if class_count else "with no labels"
+    yield f"Found: {counted(plan.images + diagnostics.dropped.total(), 'image')} {labels}"
+    annotations = _annotation_kinds(plan)
+    if annotations:
         yield f"Annotations: {', '.join(annotations)}"
-    reasons = {
-        "Dropped": notes.dropped,
-        "Repaired": notes.repairs,
+
+    reasons_by_title = {
+        "Dropped": diagnostics.dropped,
+        "Repaired": diagnostics.repairs,
         "Repairs expected from the sample": plan.totals.section("repair"),
-        "Ignored files": notes.ignored,
+        "Ignored files": diagnostics.ignored,
     }
-    yield from (f"{title}: {by_reason(each)}" for title, each in reasons.items() if each)
-    for reason, _ in notes.ignored.most_common(_MOST_REASONS):
-        path = notes.examples[reason]
-        yield f"  {reason}, such as {path[paths.id_start(path, *plan.config.inputs) :]}"
+    for title, reasons in reasons_by_title.items():
+        if reasons:
+            yield f"{title}: {by_reason(reasons)}"
+    for reason, _ in diagnostics.ignored.most_common(_MOST_REASONS):
+        path = diagnostics.examples[reason]
+        relative_path = path[paths.id_start(path, *plan.config.inputs) :]
+        yield f"  {reason}, such as {relative_path}"
 
 
-def _annotations(plan: Estimate) -> dict[str, object]:
+def _annotation_kinds(plan: Estimate) -> list[str]:
+    """Returns a phrase for each kind of annotation that the data set would have."""
     boxes = sum(split.objects for split in plan.splits.values())
-    stored = {key for key, _, _ in plan.totals.features}
-    return {
-        "several labels an image": plan.schema.multi_label,
+    record_keys = {key for key, _, _ in plan.totals.features}
+    is_present = {
+        "several labels per image": plan.schema.multi_label,
         counted(boxes, "box", "boxes"): boxes,
         "masks": plan.schema.masks,
         "keypoints": plan.schema.keypoint_names,
-        "captions": keys.CAPTION in stored,
-        "class masks": keys.CLASS_MASK in stored,
+        "captions": keys.CAPTION in record_keys,
+        "class masks": keys.CLASS_MASK in record_keys,
     }
+    return [phrase for phrase in is_present if is_present[phrase]]
 
 
 def _shard_table(plan: Estimate) -> Table:
     grid = tables.table("Split", "Size", "Images", "Shards", "Bytes", "Each", text_columns=2)
-    for split, size, shards, total in plan.shards:
-        sizes = byte_size(total), byte_size(total / shards)
-        tables.add_row(grid, split, size, plan.splits[split].count, shards, *sizes)
+    for planned in plan.shards:
+        tables.add_row(
+            grid,
+            planned.split,
+            planned.size,
+            plan.splits[planned.split].count,
+            planned.shards,
+            byte_size(planned.bytes),
+            byte_size(planned.bytes / planned.shards),
+        )
     return grid
 
 
-def _estimates(plan: Estimate) -> Iterator[str]:
+def _estimate_lines(plan: Estimate) -> Iterator[str]:
+    """Yields the lines about the stored format, the size and the time, and their caveats."""
     config = plan.config
-    stored = f"JPEG of quality {config.quality}" if config.stored_format == "jpeg" else "PNG"
     if plan.copies_sources:
-        stored = "the source JPEGs, not encoded again"
-    fit = f", fit {plan.schema.fit}" if config.image_size else ""
-    shards = counted(sum(each.shards for each in plan.shards), "shard")
-    yield f"Stored as: {stored}{fit}, {config.layout} layout"
+        stored_as = "the source JPEGs, not encoded again"
+    elif config.stored_format == "jpeg":
+        stored_as = f"JPEG of quality {config.quality}"
+    else:
+        stored_as = "PNG"
+    if config.image_size:
+        stored_as += f", fit {plan.schema.fit}"
+    yield f"Stored as: {stored_as}, {config.layout} layout"
+    shards = counted(sum(planned.shards for planned in plan.shards), "shard")
     yield (
         f"Estimated size: {byte_size(plan.bytes_out)} in {shards}, from "
         f"{byte_size(plan.bytes_in)} of images (by a sample of {len(plan.tried):,})"

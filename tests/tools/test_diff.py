@@ -14,10 +14,10 @@ def test_two_separate_conversions(tmp_path, cli):
         source = lay_out(tmp_path / f"{name}_in", {f"{n}.jpg": jpeg(s) for n, s in seeds.items()})
         convert(source, tmp_path / name)
     paths = tmp_path / "old", tmp_path / "new"
-    found = json.loads(cli("diff", *paths, "--json", "--output", tmp_path / "c.csv").stdout)
+    summary = json.loads(cli("diff", *paths, "--json", "--output", tmp_path / "c.csv").stdout)
     ones = dict.fromkeys(["added", "removed", "changed", "relabelled", "moved"], 1)
-    assert found.items() >= (ones | {"unchanged": 2, "new_classes": ["=c"]}).items()
-    assert found["renumbered_classes"] == ["a", "b"] and list(found["options"]) == ["input"]
+    assert summary.items() >= (ones | {"unchanged": 2, "new_classes": ["=c"]}).items()
+    assert summary["renumbered_classes"] == ["a", "b"] and list(summary["options"]) == ["input"]
     with open(tmp_path / "c.csv") as file:
         assert list(csv.reader(file))[1:] == [
             ["test/a/y.jpg", "moved renamed", "test", "a", "train/a/y.jpg", "train", "a", ""],

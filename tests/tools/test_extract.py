@@ -22,14 +22,24 @@ from tests.support.images import draw_folders, write
 from tests.support.kinds import SETS, make
 from tests.support.records import by_name, pixels, read_records, read_stats
 
-OF_THE_SOURCE = ("image/source", "image/key/", "image/filename", "image/column/", "image/encoded")
+SOURCE_KEY_PREFIXES = (
+    "image/source",
+    "image/key/",
+    "image/filename",
+    "image/column/",
+    "image/encoded",
+)
 
 
 def comparable(records):
-    """By the stem of each id's last step, and its labels."""
+    """Returns each record's values and pixels, by the stem of its file name and its labels."""
     return {
         (name.rpartition("/")[2].partition(".")[0], *record.get("image/class/text", ())): (
-            {key: value for key, value in record.items() if not key.startswith(OF_THE_SOURCE)},
+            {
+                key: value
+                for key, value in record.items()
+                if not key.startswith(SOURCE_KEY_PREFIXES)
+            },
             pixels(record).tobytes(),
         )
         for name, record in by_name(records).items()
@@ -68,9 +78,12 @@ def test_pycocotools_reads_it_and_a_drawing_shows_it(tmp_path, cli):
         cli("extract", old, "--output", tmp_path / name, "--ids", "b.jpg", *flags)
     assert list(files_of(tmp_path / "plain")) == ["annotations/instances_train.json", "b.jpg"]
     truth = COCO(tmp_path / "plain/annotations/instances_train.json")
-    (found,) = truth.anns.values()
-    assert (truth.cats[found["category_id"]]["name"], found["bbox"]) == ("café", [0, 50, 100, 50])
-    inside = truth.annToMask(found).astype(bool)
+    (annotation,) = truth.anns.values()
+    assert (truth.cats[annotation["category_id"]]["name"], found["bbox"]) == (
+        "café",
+        [0, 50, 100, 50],
+    )
+    inside = truth.annToMask(annotation).astype(bool)
     assert inside[50:100, :100].all() and inside.sum() == 5000
     plain, drawn = (np.asarray(Image.open(tmp_path / n / "b.jpg"), int) for n in ("plain", "drawn"))
     change = np.abs(plain - drawn).mean(axis=2)
@@ -78,16 +91,16 @@ def test_pycocotools_reads_it_and_a_drawing_shows_it(tmp_path, cli):
 
 
 def test_cocoeval_scores_a_set_with_labels_and_boxes_which_converts_back(tmp_path, cli):
-    made = coco(["a.jpg", "b.jpg"], [])
-    made["categories"] = [{"id": 1, "name": "cat"}, {"id": 2, "name": "indoors"}]
-    first, second = (image["id"] for image in made["images"])
+    annotations = coco(["a.jpg", "b.jpg"], [])
+    annotations["categories"] = [{"id": 1, "name": "cat"}, {"id": 2, "name": "indoors"}]
+    first, second = (image["id"] for image in annotations["images"])
     cat = {"category_id": 1, "bbox": [10, 5, 40, 30]}
-    made["annotations"] = [
+    annotations["annotations"] = [
         cat | {"image_id": first, "segmentation": [[10, 5, 50, 5, 50, 35, 10, 35]]},
         cat | {"image_id": second},
         {"image_id": first, "category_id": 2},
     ]
-    source = lay_out(tmp_path / "in", {"train.json": made} | images("a.jpg", "b.jpg"))
+    source = lay_out(tmp_path / "in", {"train.json": annotations} | images("a.jpg", "b.jpg"))
     convert(source, tmp_path / "old", include="labels,masks")
 
     convert_back(cli, tmp_path)
@@ -149,9 +162,9 @@ def test_a_repeated_name_costs_no_search_through_its_repeats():
 def test_a_split_and_ids_from_a_file(tmp_path, cli):
     old = make(tmp_path, "kaggle", folds=None)
     cli("extract", old, "--output", tmp_path / "a", "--split", "val", "--image_size", 16)
-    found = files_of(tmp_path / "a")
-    assert list(found) == ["classes.txt", "val/cat/000.jpg", "val/cat/001.jpg"]
-    assert Image.open(io.BytesIO(found["val/cat/000.jpg"])).size == (16, 16)
+    files = files_of(tmp_path / "a")
+    assert list(files) == ["classes.txt", "val/cat/000.jpg", "val/cat/001.jpg"]
+    assert Image.open(io.BytesIO(files["val/cat/000.jpg"])).size == (16, 16)
     ids = write(tmp_path / "ids.csv", b"split;ID\r\ntest;test/000.jpg \r\ntrain;gone.jpg\r\n")
     done = cli("extract", old, "--output", tmp_path / "b", "--ids", ids)
     assert list(files_of(tmp_path / "b")) == ["test/000.jpg"]

@@ -11,7 +11,7 @@ SEED = 3
 
 
 def write_shards(folder, count, shards, payload):
-    """Records in the converter's order. Gives their ids and the shards."""
+    """Writes records in the converter's order, and returns their ids and the shards."""
     ids = sorted(map(str, range(count)), key=lambda name: hashing.position("order", SEED, name))
     listed = []
     for number in range(shards):
@@ -43,7 +43,7 @@ def test_finding_one_of_many_reads_little(tmp_path):
     rng = random.Random(0)
     ids, listed = write_shards(tmp_path, 20_000, 8, lambda: rng.randbytes(rng.randint(500, 3000)))
     for name in rng.sample(ids, 50):
-        # Of 36 MB.
+        # The shards hold 36 MB in all.
         assert Peek(str(tmp_path), listed, Budget(300_000)).find(name, SEED).id == name
 
 

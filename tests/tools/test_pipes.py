@@ -1,4 +1,4 @@
-"""A named pipe in a file's place holds up no command."""
+"""No command hangs on a named pipe that is where a file should be."""
 
 import os
 import shutil

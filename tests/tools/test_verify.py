@@ -33,15 +33,15 @@ def problem(cli, folder):
 
 
 def test_a_sound_data_set(folder, cli, emulator_bucket):
-    for place in (folder, emulator_bucket.upload(folder, "records")):
-        result = cli("verify", "--decode", place)
+    for location in (folder, emulator_bucket.upload(folder, "records")):
+        result = cli("verify", "--decode", location)
         assert (result.returncode, result.stdout[:26]) == (0, "OK: 12 records in 3 shards")
 
 
-@pytest.mark.parametrize("place", [0, 9, 500, -1])
-def test_a_flipped_byte(folder, cli, place):
+@pytest.mark.parametrize("offset", [0, 9, 500, -1])
+def test_a_flipped_byte(folder, cli, offset):
     data = bytearray((folder / SHARD).read_bytes())
-    data[place] ^= 1
+    data[offset] ^= 1
     (folder / SHARD).write_bytes(data)
     assert SHARD in problem(cli, folder)
 
@@ -62,8 +62,8 @@ def test_records_in_another_order(folder, cli):
 
 def test_a_missing_shard_and_a_stray_one(folder, cli):
     (folder / SHARD).rename(folder / "train-old.tfrecord")
-    said = problem(cli, folder)
-    assert f"{SHARD}: missing" in said and "train-old.tfrecord: a stray" in said
+    message = problem(cli, folder)
+    assert f"{SHARD}: missing" in message and "train-old.tfrecord: a stray" in message
 
 
 def test_a_wrong_index(folder, cli):
@@ -126,11 +126,11 @@ def test_any_edit_of_a_side_file(folder, cli, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda rows: rows.pop(3), "no row has the place of"),
+        (lambda rows: rows.pop(3), "no row has the location"),
         (lambda rows: rows.append(rows[-1]), "13 rows are written, not 12"),
         (lambda rows: rows[2].update(labels=["owl"]), "has labels ['owl']"),
         (lambda rows: rows[2].update(sha256="0"), "has sha256 '0'"),
-        (lambda rows: rows[5]["records"][0].update(offset=1), "no row has the place of"),
+        (lambda rows: rows[5]["records"][0].update(offset=1), "no row has the location"),
     ],
 )
 def test_a_manifest_that_the_records_contradict(folder, cli, change, message):
@@ -145,9 +145,11 @@ def test_a_damaged_manifest_and_a_stray_one(folder, cli):
     shutil.copy(folder / MANIFEST, folder / "manifest/copy.parquet")
     (folder / MANIFEST).write_bytes(b"PAR1")
     result = cli("verify", folder, "--json")
-    found = json.loads(result.stdout)
-    assert (result.returncode, found["ok"], found["records"]) == (1, False, 12)
-    assert f"{MANIFEST}: damaged" in found["problems"] and "copy.parquet: a stray" in result.stderr
+    summary = json.loads(result.stdout)
+    assert (result.returncode, summary["ok"], summary["records"]) == (1, False, 12)
+    assert (
+        f"{MANIFEST}: damaged" in summary["problems"] and "copy.parquet: a stray" in result.stderr
+    )
 
 
 def test_a_copy_without_its_commit_says_so(folder, cli):

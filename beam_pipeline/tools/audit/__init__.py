@@ -1,4 +1,4 @@
-"""Finds the images of a data set that deserve a second look, from its manifest."""
+"""Finds the images of a data set that deserve a second look, mostly from its manifest."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,72 +10,113 @@ from beam_pipeline.dataset import image_metrics
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.storage.csv_file import write_csv
 from beam_pipeline.tools.audit import checks, neighbours
-from beam_pipeline.tools.audit.checks import ODD_BOX, TINY, WRONG_LABEL, Found
-from beam_pipeline.tools.audit.rows import AGAINST, AuditRows
+from beam_pipeline.tools.audit.checks import ODD_BOX, TINY, WRONG_LABEL, FlaggedRows
+from beam_pipeline.tools.audit.rows import AuditRows
 
-# The gravest first.
+# A description of the images that have each issue. The most serious issue comes first.
 ISSUES = {
     LEAK: "training copies of held-out images",
     WRONG_LABEL: "likely wrong labels",
     DUPLICATE: "extra copies of a file",
     NEAR_DUPLICATE: "re-saved or resized copies",
-    image_metrics.BLANK: "of one colour",
-    image_metrics.BLURRY: "with no sharp edge",
-    image_metrics.DARK: "with nothing light",
-    image_metrics.BRIGHT: "with nothing dark",
-    TINY: "far smaller than most",
-    image_metrics.ODD_SHAPE: "long and thin",
-    ODD_BOX: "with a box that is a speck, a sliver, a repeat or impossible",
+    image_metrics.BLANK: "images of one colour",
+    image_metrics.BLURRY: "images with no sharp edge",
+    image_metrics.DARK: "very dark images",
+    image_metrics.BRIGHT: "very bright images",
+    TINY: "images far smaller than most",
+    image_metrics.ODD_SHAPE: "long and thin images",
+    ODD_BOX: "images with a tiny, thin, repeated or impossible box",
 }
 
 
 class Suspect(NamedTuple):
+    """One issue of one image, which is one line of the audit's CSV file.
+
+    Attributes:
+        id: The image's id.
+        split: The image's split.
+        issue: The name of the issue, such as "leak" or "blurry".
+        score: How severe or how certain the issue is, from 0 to 1.
+        other: The id of the image that this one is a copy of, or the class that its neighbours
+            suggest. It is empty for other issues.
+    """
+
     id: str
     split: str
     issue: str
     score: float
-    # The twin's id, or the likelier class.
     other: str
 
 
 @dataclass
 class Audit:
+    """The result of an audit.
+
+    Attributes:
+        images: The number of images that were audited.
+        counts: The number of images with each issue.
+        label_conflicts: How many of the wrong labels were found because a copy of the image has
+            other labels.
+        suspects: Each issue of each image. The most serious issues come first, and within an
+            issue the highest scores.
+    """
+
     images: int
-    # How many have each issue.
     counts: dict[str, int]
-    # Those of the wrong labels that differ from a twin's.
     label_conflicts: int
-    # The worst first, within each issue.
     suspects: list[Suspect]
 
     def write(self, path: str) -> None:
-        rows = ((*each[:3], f"{each.score:.3f}", each.other) for each in self.suspects)
+        """Writes the suspects to a CSV file, which `update --exclude` accepts."""
+        rows = [
+            (suspect.id, suspect.split, suspect.issue, f"{suspect.score:.3f}", suspect.other)
+            for suspect in self.suspects
+        ]
         write_csv(path, [Suspect._fields, *rows])
 
 
 def run_audit(folder: str, against: str | None = None, features: str | None = None) -> Audit:
-    return audit_of(AuditRows.read([folder, *filter(None, [against])]), features)
+    """Audits the data set in `folder`.
+
+    `against` is another data set, and copies of its images count as leaks. `features` is a feature
+    set of the same images, with which likely wrong labels are found.
+    """
+    folders = [folder, against] if against else [folder]
+    return audit_rows(AuditRows.read(folders), features)
 
 
-def audit_of(rows: AuditRows, features: str | None) -> Audit:
-    found = [*checks.copies(rows), *checks.flaws(rows)]
-    conflicts = sum(len(each.rows) for each in found if each.issue == WRONG_LABEL)
-    found += [neighbours.wrong_labels(rows, features)] if features else []
+def audit_rows(rows: AuditRows, features: str | None) -> Audit:
+    """Runs every check on rows that are already read, and ranks the suspects."""
+    results = [*checks.find_copies(rows), *checks.find_flaws(rows)]
+    label_conflicts = sum(len(flagged.rows) for flagged in results if flagged.issue == WRONG_LABEL)
+    if features:
+        results.append(neighbours.find_wrong_labels(rows, features))
+
+    # If two checks give an image the same issue, the first check's result is kept.
     by_issue: dict[str, dict[str, Suspect]] = {issue: {} for issue in ISSUES}
-    for suspect in (suspect for each in found for suspect in _suspects(each, rows)):
-        by_issue[suspect.issue].setdefault(suspect.id, suspect)
-    ranked = (sorted(each.values(), key=lambda s: (-s.score, s.id)) for each in by_issue.values())
+    for flagged in results:
+        for suspect in _suspects(flagged, rows):
+            by_issue[suspect.issue].setdefault(suspect.id, suspect)
+    ranked: list[Suspect] = []
+    for by_id in by_issue.values():
+        ranked += sorted(by_id.values(), key=lambda suspect: (-suspect.score, suspect.id))
     return Audit(
-        int(np.count_nonzero(rows.numbers["split_rank"] != AGAINST)),
-        {issue: len(each) for issue, each in by_issue.items()},
-        conflicts,
-        [suspect for each in ranked for suspect in each],
+        images=int(np.count_nonzero(rows.is_audited)),
+        counts={issue: len(by_id) for issue, by_id in by_issue.items()},
+        label_conflicts=label_conflicts,
+        suspects=ranked,
     )
 
 
-def _suspects(found: Found, rows: AuditRows) -> Iterator[Suspect]:
-    others = found.classes or [""] * len(found.rows)
-    others = others if found.twins is None else rows.values("id", found.twins)
-    columns = rows.values("id", found.rows), rows.values("split", found.rows), found.scores.tolist()
-    for name, split, score, other in zip(*columns, others, strict=True):
-        yield Suspect(name, split, found.issue, round(score, 3), other)
+def _suspects(flagged: FlaggedRows, rows: AuditRows) -> Iterator[Suspect]:
+    if flagged.originals is not None:
+        others = rows.values("id", flagged.originals)
+    else:
+        others = flagged.likelier_classes or [""] * len(flagged.rows)
+    ids = rows.values("id", flagged.rows)
+    splits = rows.values("split", flagged.rows)
+    scores = flagged.scores.tolist()
+    for image_id, split, score, other in zip(ids, splits, scores, others, strict=True):
+        yield Suspect(
+            id=image_id, split=split, issue=flagged.issue, score=round(score, 3), other=other
+        )

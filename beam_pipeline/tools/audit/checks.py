@@ -1,4 +1,4 @@
-"""Each check gives the suspects of some issues, as rows of `AuditRows`."""
+"""The audit's checks that need only the manifest: flawed images, and copies."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,76 +13,119 @@ from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.tools.audit.rows import AGAINST, AuditRows
 
-TINY, ODD_BOX, WRONG_LABEL = "tiny", "odd_box", "wrong_label"
-# Of the set's median.
-_SMALLEST_SIDE = 0.25
+TINY = "tiny"
+ODD_BOX = "odd_box"
+WRONG_LABEL = "wrong_label"
+# An image is tiny if its shorter side is less than this share of the data set's median.
+_TINY_SHARE = 0.25
 
 
-class Found(NamedTuple):
+class FlaggedRows(NamedTuple):
+    """The images in which a check found one issue."""
+
     issue: str
+    # The images' indices in `AuditRows`. Each field below has one value for each of them.
     rows: np.ndarray
     scores: np.ndarray
-    # The rows of their twins; or the names of likelier classes.
-    twins: np.ndarray | None = None
-    classes: list[str] | None = None
+    # For copies: the index of the image that is kept.
+    originals: np.ndarray | None = None
+    # For labels that the nearest neighbours contradict: the class that they suggest.
+    likelier_classes: list[str] | None = None
 
 
-def flaws(rows: AuditRows) -> Iterator[Found]:
-    values, is_own = rows.numbers, rows.numbers["split_rank"] != AGAINST
-    size = Size(values["source_width"], values["source_height"])  # type: ignore[arg-type]
-    found = image_metrics.flaws(values["darkest"], values["lightest"], values["sharpness"], size)
-    sides = np.minimum(*size)
-    usual = np.median(sides[is_own])
-    found[TINY] = sides < _SMALLEST_SIDE * usual, 1 - sides / usual
-    found[ODD_BOX] = (
-        values["odd_boxes"] > 0,
-        values["odd_boxes"] / np.maximum(values["odd_boxes"], values["objects"]).clip(1),
-    )
-    for issue, (applies, scores) in found.items():
-        yield Found(issue, its := np.flatnonzero(applies & is_own), scores[its])
+def find_flaws(rows: AuditRows) -> Iterator[FlaggedRows]:
+    """Yields the audited images that have each flaw, such as being blurry or tiny."""
+    numbers = rows.numbers
+    is_audited = rows.is_audited
+    size = Size(numbers["source_width"], numbers["source_height"])  # type: ignore[arg-type]
+    # For each flaw: whether each image has it, and each image's score.
+    flaws = image_metrics.flaws(numbers["darkest"], numbers["lightest"], numbers["sharpness"], size)
+
+    shorter_sides = np.minimum(*size)
+    median_side = np.median(shorter_sides[is_audited])
+    is_tiny = shorter_sides < _TINY_SHARE * median_side
+    flaws[TINY] = (is_tiny, 1 - shorter_sides / median_side)
+
+    odd_boxes = numbers["odd_boxes"]
+    all_boxes = np.maximum(odd_boxes, numbers["objects"]).clip(1)
+    flaws[ODD_BOX] = (odd_boxes > 0, odd_boxes / all_boxes)
+
+    for issue, (has_flaw, scores) in flaws.items():
+        indices = np.flatnonzero(has_flaw & is_audited)
+        yield FlaggedRows(issue, indices, scores[indices])
 
 
-def copies(rows: AuditRows) -> Iterator[Found]:
-    """In each group one picture is kept, and is the twin of all others."""
-    values = rows.numbers
-    has_content = ~np.isnan(values["lightest"]) & ~image_metrics.is_blank(
-        values["darkest"], values["lightest"]
-    )
-    groups, order = (
-        near.find_groups(rows.perceptual_hashes, has_content),
-        np.argsort(rows.files, kind="stable"),
-    )
-    pairs = np.stack([order[:-1], order[1:]])
-    near.join(
-        groups,
-        pairs[:, (rows.files[pairs[0]] == rows.files[pairs[1]]) & (rows.files[pairs[0]] != 0)],
-    )
-    members = np.flatnonzero(np.bincount(groups)[groups] > 1)
-    names = compute.rank(rows.names["id"].take(members), tiebreaker="first").to_numpy()
-    counts = compute.list_value_length(rows.names["labels"].take(members)).to_numpy()
+def find_copies(rows: AuditRows) -> Iterator[FlaggedRows]:
+    """Yields the leaks, duplicates, near-duplicates and label conflicts among the audited images.
+
+    In each group of alike images, the best one is the original, and the others are its copies.
+    """
+    copies, originals = _pair_with_originals(rows, _group_alike_images(rows))
+    copy_ranks = rows.numbers["split_rank"][copies]
+    original_ranks = rows.numbers["split_rank"][originals]
+    is_from_other_set = original_ranks == AGAINST
+    is_leak = is_from_other_set | ((copy_ranks == TRAINING) & (original_ranks != TRAINING))
+    is_same_file = _are_same_file(rows, copies, originals)
+    scores = 1 - rows.perceptual_hashes.distances(copies, originals) / near.BITS
+
+    label_pairs = zip(rows.values("labels", copies), rows.values("labels", originals), strict=True)
+    label_conflicts = [
+        bool(copy_labels and original_labels) and set(copy_labels) != set(original_labels)
+        for copy_labels, original_labels in label_pairs
+    ]
+    has_issue = {
+        LEAK: is_leak,
+        DUPLICATE: is_same_file & ~is_leak,
+        NEAR_DUPLICATE: ~is_same_file & ~is_leak,
+        WRONG_LABEL: np.array(label_conflicts, bool) & ~is_from_other_set,
+    }
+    for issue, applies in has_issue.items():
+        yield FlaggedRows(
+            issue=issue, rows=copies[applies], scores=scores[applies], originals=originals[applies]
+        )
+
+
+def _are_same_file(rows: AuditRows, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns which pairs of rows have the same, known file hash."""
+    hashes = rows.file_hashes
+    return (hashes[first] == hashes[second]) & (hashes[first] != 0)
+
+
+def _group_alike_images(rows: AuditRows) -> np.ndarray:
+    """Returns a group number for each row. Alike images and identical files share a group."""
+    darkest = rows.numbers["darkest"]
+    lightest = rows.numbers["lightest"]
+    has_content = ~np.isnan(lightest) & ~image_metrics.is_blank(darkest, lightest)
+    groups = near.find_groups(rows.perceptual_hashes, has_content)
+    # Sorting by hash makes identical files neighbours.
+    by_hash = np.argsort(rows.file_hashes, kind="stable")
+    pairs = np.stack([by_hash[:-1], by_hash[1:]])
+    near.join(groups, pairs[:, _are_same_file(rows, pairs[0], pairs[1])])
+    return groups
+
+
+def _pair_with_originals(rows: AuditRows, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the index of each audited image that is a copy, and the index of its original."""
+    numbers = rows.numbers
+    group_sizes = np.bincount(groups)
+    members = np.flatnonzero(group_sizes[groups] > 1)
+
+    id_ranks = compute.rank(rows.names["id"].take(members), tiebreaker="first").to_numpy()
+    label_counts = compute.list_value_length(rows.names["labels"].take(members)).to_numpy()
     pixels = image_metrics.useful_pixels(
-        *(values[name][members] for name in ("source_width", "source_height", "sharpness"))
+        numbers["source_width"][members],
+        numbers["source_height"][members],
+        numbers["sharpness"][members],
     )
     is_added = np.zeros(len(members), bool)
-    best_first = keeping_order(values["split_rank"][members], is_added, counts, pixels, names)
-    members = members[np.lexsort((*best_first[::-1], groups[members]))]
-    _, firsts, places = np.unique(groups[members], return_index=True, return_inverse=True)
-    twins = members[firsts[places]]
-    is_extra = (members != twins) & (values["split_rank"][members] != AGAINST)
-    members, twins = members[is_extra], twins[is_extra]
-    own, other = values["split_rank"][members], values["split_rank"][twins]
-    is_leak = (other == AGAINST) | ((own == TRAINING) & (other != TRAINING))
-    is_same = (rows.files[members] == rows.files[twins]) & (rows.files[members] != 0)
-    scores = 1 - rows.perceptual_hashes.distances(members, twins) / near.BITS
-    labels = zip(rows.values("labels", members), rows.values("labels", twins), strict=True)
-    differ = np.array([bool(a and b) and set(a) != set(b) for a, b in labels], bool) & (
-        other != AGAINST
+    split_ranks = numbers["split_rank"][members]
+    sort_keys = keeping_order(split_ranks, is_added, label_counts, pixels, id_ranks)
+    # `lexsort` sorts by its last key first. This orders by group, with the best image first.
+    members = members[np.lexsort((*sort_keys[::-1], groups[members]))]
+
+    _, group_starts, member_groups = np.unique(
+        groups[members], return_index=True, return_inverse=True
     )
-    kinds = {
-        LEAK: is_leak,
-        DUPLICATE: is_same & ~is_leak,
-        NEAR_DUPLICATE: ~is_same & ~is_leak,
-        WRONG_LABEL: differ,
-    }
-    for issue, applies in kinds.items():
-        yield Found(issue, members[applies], scores[applies], twins[applies])
+    originals = members[group_starts[member_groups]]
+    is_copy = (members != originals) & rows.is_audited[members]
+    return members[is_copy], originals[is_copy]

@@ -1,6 +1,5 @@
-"""The written rows of a data set as arrays, with no Python object for each."""
+"""Reads the manifest rows of written images into arrays, with no Python object for each row."""
 
-import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +14,7 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import tables
 
-_NUMBERS = (
+_NUMBER_COLUMNS = (
     "source_width",
     "source_height",
     "darkest",
@@ -24,77 +23,119 @@ _NUMBERS = (
     "odd_boxes",
     "objects",
 )
-_READ = ("id", "status", "split", "labels", "sha256", "phash", "colours", *_NUMBERS)
-# The `split_rank` of another data set's images, which come before all of this one's.
+_COLUMNS = ("id", "status", "split", "labels", "sha256", "phash", "colours", *_NUMBER_COLUMNS)
+# The `split_rank` of the images of the `--against` data set. It is lower than any split's rank, so
+# those images count as the originals.
 AGAINST = -1
-_NO_HASH, _NO_COLOURS = "0" * 64, "A" * 256
+# These stand in for null values. They are zeros, in hexadecimal and in base64.
+_NO_HASH = "0" * 64
+_NO_COLOURS = "A" * 256
+_UINT64_PER_SHA256 = 4
 
 
 class AuditRows(NamedTuple):
-    # `id`, `split` and `labels`.
+    """The columns that an audit needs, with one row for each written image."""
+
+    # The columns `id`, `split` and `labels`.
     names: pa.Table
-    # Floats with NaN for null, and the `split_rank`.
+    # The numeric columns and the `split_rank`, as floats with NaN for null.
     numbers: dict[str, np.ndarray]
-    # The start of each `sha256`, or 0.
-    files: np.ndarray
+    # The first 8 bytes of each `sha256`, or 0 if it is unknown.
+    file_hashes: np.ndarray
     perceptual_hashes: PerceptualHashes
 
     @classmethod
     def read(cls, folders: Sequence[str]) -> Self:
-        """The first is the one to audit, and the others are compared against."""
-        each = [(folder, published.read_stats(folder)) for folder in folders]
-        total, start, names = sum(stats.counts.written for _, stats in each), 0, []
-        numbers = {name: np.zeros(total, np.float32) for name in (*_NUMBERS, "split_rank")}
-        files = np.zeros(total, np.uint64)
-        perceptual_hashes = PerceptualHashes(
-            *(np.zeros((total, *x.shape[1:]), x.dtype) for x in PerceptualHashes.parse([], []))
-        )
-        for place, (folder, stats) in enumerate(each):
-            for table in _tables(folder, stats):
-                own = slice(start, start := start + len(table))
-                if start > total:
+        """Reads the data set to audit, followed by any data sets to compare it against.
+
+        Raises a `DataError` if a manifest does not have as many written rows as `stats.json` says.
+        """
+        data_sets = [(folder, published.read_stats(folder)) for folder in folders]
+        total = sum(stats.counts.written for _, stats in data_sets)
+        names = []
+        numbers = {name: np.zeros(total, np.float32) for name in (*_NUMBER_COLUMNS, "split_rank")}
+        file_hashes = np.zeros(total, np.uint64)
+        perceptual_hashes = _zero_perceptual_hashes(total)
+        end = 0
+        for set_index, (folder, stats) in enumerate(data_sets):
+            for table in _written_rows(folder, stats):
+                span = slice(end, end + len(table))
+                end = span.stop
+                if end > total:
                     break
                 names.append(table.select(["id", "split", "labels"]))
-                for name in _NUMBERS:
-                    numbers[name][own] = table[name].to_numpy()
-                splits = tables.values(table["split"])
-                numbers["split_rank"][own] = AGAINST if place else list(map(split_rank, splits))
-                texts = functools.partial(_texts, table)
-                files[own] = np.frombuffer(
-                    bytes.fromhex("".join(texts("sha256", _NO_HASH))), np.uint64
-                )[::4]
-                perceptual_hashes.hashes[own], perceptual_hashes.colours[own] = (
-                    PerceptualHashes.parse(texts("phash", _NO_HASH), texts("colours", _NO_COLOURS))
+                for name in _NUMBER_COLUMNS:
+                    numbers[name][span] = table[name].to_numpy()
+                if set_index == 0:
+                    splits = tables.values(table["split"])
+                    numbers["split_rank"][span] = list(map(split_rank, splits))
+                else:
+                    numbers["split_rank"][span] = AGAINST
+                file_hashes[span] = _short_file_hashes(table)
+                hashes, colours = PerceptualHashes.parse(
+                    _texts(table, "phash", _NO_HASH), _texts(table, "colours", _NO_COLOURS)
                 )
-        if start != total:
+                perceptual_hashes.hashes[span] = hashes
+                perceptual_hashes.colours[span] = colours
+        if end != total:
             raise published.damaged_shard(
                 " or ".join(folders), "its manifest does not fit stats.json"
             )
-        return cls(pa.concat_tables(names), numbers, files, perceptual_hashes)
+        return cls(
+            names=pa.concat_tables(names),
+            numbers=numbers,
+            file_hashes=file_hashes,
+            perceptual_hashes=perceptual_hashes,
+        )
+
+    @property
+    def is_audited(self) -> np.ndarray:
+        """Returns which rows belong to the audited data set, and not to one it is compared with."""
+        return self.numbers["split_rank"] != AGAINST
 
     def values(self, column: str, rows: np.ndarray) -> list[Any]:
+        """Returns the `id`, the `split` or the `labels` of the rows at these indices."""
         return self.names[column].take(rows).to_pylist()
 
     def record_numbers(self, ids: Collection[str], splits: Sequence[str]) -> dict[str, int]:
-        """Of those that are there: each one's place among the records of these splits in turn."""
-        own = (self.names["id"].filter(compute.equal(self.names["split"], s)) for s in splits)
-        in_turn = pa.chunked_array([chunk for each in own for chunk in each.chunks], pa.string())
-        is_wanted = compute.is_in(in_turn, pa.array(ids, pa.string()))
-        places = np.flatnonzero(is_wanted.to_numpy()).tolist()
-        return dict(zip(in_turn.filter(is_wanted).to_pylist(), places, strict=True))
+        """Returns the record number of each of these ids that has a row.
+
+        The numbers count through `splits` in order, as those of a `StoredSet` do.
+        """
+        chunks = []
+        for split in splits:
+            chunks += self.names["id"].filter(compute.equal(self.names["split"], split)).chunks
+        all_ids = pa.chunked_array(chunks, pa.string())
+        is_wanted = compute.is_in(all_ids, pa.array(ids, pa.string()))
+        numbers = np.flatnonzero(is_wanted.to_numpy()).tolist()
+        return dict(zip(all_ids.filter(is_wanted).to_pylist(), numbers, strict=True))
 
 
-def _texts(table: pa.Table, column: str, blank: str) -> list[str]:
-    return tables.values(compute.fill_null(table[column], blank))
+def _zero_perceptual_hashes(count: int) -> PerceptualHashes:
+    # Parsing no rows gives empty arrays, which show the shapes and the types.
+    empty_arrays = PerceptualHashes.parse([], [])
+    return PerceptualHashes(
+        *(np.zeros((count, *empty.shape[1:]), empty.dtype) for empty in empty_arrays)
+    )
 
 
-def _tables(folder: str, stats: Stats) -> Iterator[pa.Table]:
+def _short_file_hashes(table: pa.Table) -> np.ndarray:
+    digests = bytes.fromhex("".join(_texts(table, "sha256", _NO_HASH)))
+    return np.frombuffer(digests, np.uint64)[::_UINT64_PER_SHA256]
+
+
+def _texts(table: pa.Table, column: str, default: str) -> list[str]:
+    return tables.values(compute.fill_null(table[column], default))
+
+
+def _written_rows(folder: str, stats: Stats) -> Iterator[pa.Table]:
     if stats.feature_map and not stats.manifest:
         raise DataError(
-            f"{folder} holds features.\nAudit the set that they are of, with --features."
+            f"{folder} holds features.\n"
+            "Audit the data set that they were computed from, and pass this folder as --features."
         )
     with published.one_version(folder):
         for rows in manifest_files.read_manifest(
-            folder, stats, _READ, complete=["phash", "sharpness"]
+            folder, stats, _COLUMNS, complete=["phash", "sharpness"]
         ):
             yield rows.filter(manifest.is_written(rows))

@@ -1,18 +1,16 @@
-"""Writes a data set's pictures as files, in class folders or with COCO annotations."""
+"""Writes a data set's images as files, in class folders or with COCO annotations."""
 
 import itertools
 import logging
 import shlex
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from beam_pipeline import storage
 from beam_pipeline.config.tools import ExtractOptions
-from beam_pipeline.dataset import example, keys, published
+from beam_pipeline.dataset import keys, published
 from beam_pipeline.dataset.containers.rows import class_numbers
-from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError, UsageError
 from beam_pipeline.progress import Progress
@@ -26,87 +24,131 @@ from beam_pipeline.tools.extract.files import FileWriter
 
 _log = logging.getLogger(__name__)
 
+# To tell whether the output folder is empty, only this many of its entries are listed.
+_MOST_ENTRIES_LISTED = 100
+
+# One split of the data set, and the numbers of the records to extract from it.
+_Selection = tuple[StoredSet, np.ndarray]
+
 
 class Extracted(NamedTuple):
+    """The result of `extract`, which `extract --json` prints."""
+
+    # The number of images that were written.
     images: int
+    # "folders" or "coco".
     format: str
-    # The command that makes a data set of it again.
+    # The command that converts the files to a data set again.
     convert_back: str
 
 
 def extract(options: ExtractOptions, progress: Progress) -> Extracted:
+    """Writes the chosen images and their annotations into the output folder.
+
+    Without `--image_size`, the largest stored size is used. The output folder must be new or empty,
+    or this raises an `OutputError`.
+    """
     stats = published.read_stats(options.folder)
-    layout = _choose_format(options, stats)
+    output_format = _choose_format(options, stats)
     _check_output(options.output)
     splits = [split_named(name) or name for name in options.split] or list(stats.splits)
     size = options.image_size[0] if options.image_size else Size(LONGEST_SIDE, LONGEST_SIDE)
-    chosen = _choose_records([StoredSet(options.folder, [s], size) for s in splits], options)
+    stored_splits = [StoredSet(options.folder, [split], size) for split in splits]
+    selections = _select_records(stored_splits, options)
     if options.image_size and str(size) not in stats.sizes:
         raise UsageError(
             f"{options.folder} has no size {size}.\nChoose from {', '.join(stats.sizes)}."
         )
-    writer, total = FileWriter(options, stats, layout), sum(len(numbers) for _, numbers in chosen)
-    # No layout has folds.
-    for split, sets in itertools.groupby(
-        chosen, lambda pair: split_named(pair[0].splits[0]) or TRAIN
-    ):
-        records = (record for stored, numbers in sets for record in _records(stored, numbers))
-        for _ in storage.parallel_map(writer.write, writer.files(split, records)):
+
+    writer = FileWriter(options, stats, output_format)
+    total = sum(len(numbers) for _, numbers in selections)
+    for split, group in itertools.groupby(selections, lambda pair: _output_split(pair[0])):
+        records = itertools.chain.from_iterable(
+            stored.records(numbers) for stored, numbers in group
+        )
+        for _ in storage.parallel_map(writer.write_image, writer.assign_paths(split, records)):
             progress(writer.count, total)
     writer.write_columns()
-    flags = writer.flags(writer.write_class_names())
+    class_names_path = writer.write_class_names()
+    flags = writer.convert_flags(class_names_path)
     command = shlex.join(["shardwright", "convert", options.output, "NEW", *flags])
-    return Extracted(total, layout, command)
+    return Extracted(total, output_format, command)
+
+
+def _output_split(stored: StoredSet) -> str:
+    """Returns the split to write under. No output format has folds, so they count as training."""
+    return split_named(stored.splits[0]) or TRAIN
 
 
 def _choose_format(options: ExtractOptions, stats: Stats) -> str:
+    """Returns the requested format, or else "folders" unless that would lose information."""
     if stats.feature_map:
         raise DataError(
-            f"{options.folder} holds features, and no images.\nGive the set that they are of."
+            f"{options.folder} holds features, and no images.\n"
+            "Extract the data set that the features were computed from."
         )
-    held = {"boxes": stats.object_ids, "captions": keys.CAPTION in stats.features}
-    lost = [name for name, has in held.items() if has]
+    lost_in_folders = []
+    if stats.object_ids:
+        lost_in_folders.append("boxes")
+    if keys.CAPTION in stats.features:
+        lost_in_folders.append("captions")
     if options.format == "folders" and stats.multi_label:
-        raise UsageError(f"{options.folder} has several labels an image.\nUse --format coco.")
-    if options.format == "folders" and lost and not options.draw:
-        _log.warning("Folders hold no %s. --format coco does.", " and no ".join(lost))
+        raise UsageError(f"{options.folder} has several labels per image.\nUse --format coco.")
+    if options.format == "folders" and lost_in_folders and not options.draw:
+        _log.warning(
+            "Class folders cannot hold %s. Use --format coco to keep them.",
+            " or ".join(lost_in_folders),
+        )
+    if options.format:
+        return options.format
     folders = names.class_folders(class_numbers(stats.classes))
-    has_odd_classes = any(folder != name for name, folder in folders.items())
-    return options.format or ("coco" if lost or stats.multi_label or has_odd_classes else "folders")
+    renames_classes = any(folder != name for name, folder in folders.items())
+    if lost_in_folders or stats.multi_label or renames_classes:
+        return "coco"
+    return "folders"
 
 
 def _check_output(output: str) -> None:
-    folders, files = storage.children(output, 100)
-    there = [name for name in (*folders, *(file.name for file in files)) if not is_hidden(name)]
-    if there or storage.stat(output):
-        raise OutputError(
-            f"{output} {f'holds {there[0]}' if there else 'is a file'}, and nothing is overwritten."
-            "\nGive --output a new or an empty folder."
-        )
+    """Raises an `OutputError` if the output is a file, or a folder with visible entries."""
+    folders, files = storage.children(output, _MOST_ENTRIES_LISTED)
+    entries = [*folders, *(file.name for file in files)]
+    visible = [name for name in entries if not is_hidden(name)]
+    if visible:
+        problem = f"holds {visible[0]}"
+    elif storage.stat(output):
+        problem = "is a file"
+    else:
+        return
+    raise OutputError(
+        f"{output} {problem}, and nothing is overwritten.\nGive --output a new or an empty folder."
+    )
 
 
-def _choose_records(
-    sets: list[StoredSet], options: ExtractOptions
-) -> list[tuple[StoredSet, np.ndarray]]:
-    sets.sort(key=lambda each: split_named(each.splits[0]) or TRAIN)
+def _select_records(stored_splits: list[StoredSet], options: ExtractOptions) -> list[_Selection]:
+    """Selects all records, or those that `--ids` lists, sorted by the split to write under.
+
+    Listed ids without a record cause a warning, or a `DataError` if no id has a record.
+    """
+    stored_splits = sorted(stored_splits, key=_output_split)
     if not options.ids:
-        return [(each, np.arange(each.count)) for each in sets]
-    ids = [each.column("id") for each in sets]
-    wanted = as_meant(read_ids(options.ids), set(itertools.chain.from_iterable(ids)))
-    absent, chosen = dict.fromkeys(wanted, True), []
-    for each, its_ids in zip(sets, ids, strict=True):
-        numbers = [n for n, name in enumerate(its_ids) if absent.pop(name, False)]
-        chosen += [(each, np.array(numbers))] if numbers else []
-    where = options.folder + (f" in {', '.join(options.split)}" if options.split else "")
-    lack = f"Ids that have no record in {where}: {len(absent):,}, such as {next(iter(absent), '')}."
-    if not chosen:
-        raise DataError(f"{lack}\n`shardwright inspect --id` says what became of one.")
-    if absent:
-        _log.warning("%s", lack)
-    return chosen
+        return [(stored, np.arange(stored.count)) for stored in stored_splits]
+    ids_by_split = [stored.column("id") for stored in stored_splits]
+    wanted = as_meant(read_ids(options.ids), set(itertools.chain.from_iterable(ids_by_split)))
+    # Each id is removed from here when its record is found.
+    missing = dict.fromkeys(wanted, True)
+    selections = []
+    for stored, ids in zip(stored_splits, ids_by_split, strict=True):
+        numbers = [number for number, image_id in enumerate(ids) if missing.pop(image_id, False)]
+        if numbers:
+            selections.append((stored, np.array(numbers)))
 
-
-def _records(stored: StoredSet, numbers: np.ndarray) -> Iterator[Record]:
-    for wanted in stored.ranges(numbers):
-        for payload in stored.payloads(wanted, stored.read(wanted)).values():
-            yield Record(example.parse(payload))
+    searched = options.folder
+    if options.split:
+        searched += f" in {', '.join(options.split)}"
+    first_missing = next(iter(missing), "")
+    message = f"Ids that have no record in {searched}: {len(missing):,}, such as {first_missing}."
+    if not selections:
+        raise DataError(f"{message}\n`shardwright inspect --id` says what became of an image.")
+    if missing:
+        _log.warning("%s", message)
+    return selections

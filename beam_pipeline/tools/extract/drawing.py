@@ -1,4 +1,4 @@
-"""A picture with its annotations painted on, in the report's colours."""
+"""Paints a record's annotations onto its image, in the same colours as the report."""
 
 import io
 
@@ -11,32 +11,62 @@ from beam_pipeline.encoding.image.encode import open_stored
 from beam_pipeline.tools.report.shapes import colour_of
 from beam_pipeline.tools.report.thumbnails import mask_layer
 
+# The image's longer side, divided by these numbers, gives the line width and the font size.
+_SIDE_PER_LINE_WIDTH = 250
+_SIDE_PER_FONT_SIZE = 45
+_SMALLEST_FONT_SIZE = 9
+_WHITE = (255, 255, 255)
+_JPEG_QUALITY = 95
 
-def painted(record: Record, stats: Stats) -> bytes:
+
+def paint_annotations(record: Record, stats: Stats) -> bytes:
+    """Returns a record's image, in its stored format, with the annotations painted on.
+
+    These are the masks, the boxes with their class names, and the keypoints. The image's labels, or
+    else its first caption, go in the bottom left corner.
+    """
     image = open_stored(record.image).convert("RGBA")
-    if layer := mask_layer(record, image.size):
-        image.alpha_composite(layer)
-    draw, (width, height) = ImageDraw.Draw(image), image.size
-    line, letters = max(1, round(max(image.size) / 250)), max(9, round(max(image.size) / 45))
+    masks = mask_layer(record, image.size)
+    if masks:
+        image.alpha_composite(masks)
+    draw = ImageDraw.Draw(image)
+    width, height = image.size
+    longer_side = max(width, height)
+    line_width = max(1, round(longer_side / _SIDE_PER_LINE_WIDTH))
+    font_size = max(_SMALLEST_FONT_SIZE, round(longer_side / _SIDE_PER_FONT_SIZE))
 
-    def tag(text: str, x: float, y: float, colour: tuple[int, ...]) -> None:
-        length = draw.textlength(text := " ".join(text.split()), font_size=letters)
-        x, y = max(0, min(x, width - length - 2)), max(0, y - letters - 2)
-        draw.rectangle((x, y, x + length + 2, y + letters + 2), colour)
-        draw.text((x + 1, y), text, "black", font_size=letters)
+    def draw_tag(text: str, x: float, bottom: float, colour: tuple[int, ...]) -> None:
+        """Draws one line of text on a coloured bar, which is moved to stay inside the image."""
+        text = " ".join(text.split())
+        length = draw.textlength(text, font_size=font_size)
+        left = max(0, min(x, width - length - 2))
+        top = max(0, bottom - font_size - 2)
+        draw.rectangle((left, top, left + length + 2, top + font_size + 2), colour)
+        draw.text((left + 1, top), text, "black", font_size=font_size)
 
     corners = zip(*map(record.values, keys.BOX_CORNERS), strict=True)
-    boxes = [(a * width, b * height, c * width, d * height) for a, b, c, d in corners]
+    boxes = [
+        (left * width, top * height, right * width, bottom * height)
+        for left, top, right, bottom in corners
+    ]
     colours = list(map(colour_of, record.values(keys.OBJECT_LABEL)))
     for box, colour in zip(boxes, colours, strict=True):
-        draw.rectangle(box, outline=colour, width=line)
+        draw.rectangle(box, outline=colour, width=line_width)
+    # The names come after all the boxes, so that no outline crosses a name.
     for box, colour, name in zip(boxes, colours, record.texts(keys.OBJECT_TEXT), strict=True):
-        tag(name, box[0], box[1], colour)
+        draw_tag(name, box[0], box[1], colour)
     for x, y, visibility in zip(*map(record.values, keys.KEYPOINTS), strict=True):
         if visibility:
-            draw.circle((x * width, y * height), line + 1, "white", "black")
-    if words := ", ".join(record.labels(stats)) or "".join(record.texts(keys.CAPTION)[:1]):
-        tag(words, 0, height, (255, 255, 255))
-    buffer, is_png = io.BytesIO(), stats.image_format == "png"
-    (image if is_png else image.convert("RGB")).save(buffer, stats.image_format, quality=95)
+            draw.circle((x * width, y * height), line_width + 1, "white", "black")
+    title = ", ".join(record.labels(stats))
+    if not title:
+        captions = record.texts(keys.CAPTION)
+        title = captions[0] if captions else ""
+    if title:
+        draw_tag(title, 0, height, _WHITE)
+
+    if stats.image_format != "png":
+        image = image.convert("RGB")
+    buffer = io.BytesIO()
+    image.save(buffer, stats.image_format, quality=_JPEG_QUALITY)
     return buffer.getvalue()

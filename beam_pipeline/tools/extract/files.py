@@ -1,4 +1,4 @@
-"""Each record's files, and the flags that would convert them back."""
+"""Writes the files of each extracted record, and finds the flags that convert them back."""
 
 import logging
 import posixpath
@@ -18,107 +18,163 @@ from beam_pipeline.tools.extract import drawing, names
 from beam_pipeline.tools.extract.coco import CocoFiles
 
 _log = logging.getLogger(__name__)
-_KINDS = {"labels": keys.LABEL, "captions": keys.CAPTION}
-_ON_REQUEST = {"masks": keys.OBJECT_MASK, "keypoints": keys.KEYPOINT_X}
+
+# The record key that shows that a data set has each kind of annotation, by its name in `--include`.
+_KEY_BY_KIND = {
+    "labels": keys.LABEL,
+    "captions": keys.CAPTION,
+    "masks": keys.OBJECT_MASK,
+    "keypoints": keys.KEYPOINT_X,
+}
+# `convert` reads these kinds only if `--include` names them.
+_KINDS_ON_REQUEST = {"masks", "keypoints"}
 
 
 class FileWriter:
-    def __init__(self, options: ExtractOptions, stats: Stats, layout: str) -> None:
-        self._options, self._stats, self._is_coco = options, stats, layout == "coco"
-        self._paths, self.count = names.Paths(stats.image_format), 0
-        self._labels: set[str | None] = set()
-        self._folders = names.class_folders(class_numbers(stats.classes))
-        self._columns = sorted(key for key in stats.features if key.startswith(keys.COLUMN_PREFIX))
-        self._rows: list[list[str]] = []
-        self._has_masks = keys.CLASS_MASK in stats.features
+    """A writer of the images, masks, annotations and tables of one extraction.
+
+    `output_format` is "folders" or "coco". Only `write_image` may be called on several threads.
+    """
+
+    def __init__(self, options: ExtractOptions, stats: Stats, output_format: str) -> None:
+        self._options = options
+        self._stats = stats
+        self._is_coco = output_format == "coco"
+        self._paths = names.Paths(stats.image_format)
+        # The number of records that have been given a path.
+        self.count = 0
+        self._folder_by_class = names.class_folders(class_numbers(stats.classes))
+        # The class folders that have an image. None stands for unlabelled images.
+        self._used_folders: set[str | None] = set()
+        self._column_keys = sorted(
+            key for key in stats.features if key.startswith(keys.COLUMN_PREFIX)
+        )
+        self._column_rows: list[list[str]] = []
+        self._has_class_masks = keys.CLASS_MASK in stats.features
         self._has_splits = {split_named(name) or TRAIN for name in stats.splits} != {TRAIN}
 
-    def files(self, split: str, records: Iterator[Record]) -> Iterator[tuple[str, Record]]:
-        """Each record with its path. The split's annotation files follow them."""
+    def assign_paths(self, split: str, records: Iterator[Record]) -> Iterator[tuple[str, Record]]:
+        """Yields a new relative path with each record of a split, and collects its annotations.
+
+        After the last record, this writes the split's COCO files, if that is the format.
+        """
         coco = CocoFiles(self._stats) if self._is_coco else None
         for record in records:
-            path = self._paths.new(self._steps(record, split))
+            path = self._paths.new(self._path_parts(record, split))
             self.count += 1
             if coco:
                 coco.add(record, path, self.count)
-            if self._columns:
-                self._rows.append([path, *(_cell(record, key) for key in self._columns)])
+            if self._column_keys:
+                self._column_rows.append([path, *(_cell(record, key) for key in self._column_keys)])
             yield path, record
         if coco:
             coco.write(storage.join(self._options.output, "annotations"), split)
 
-    def _steps(self, record: Record, split: str) -> list[str]:
-        name = record.id.removeprefix("images/") if self._has_masks else record.id
+    def _path_parts(self, record: Record, split: str) -> list[str]:
+        """Returns the folders and the file name for a record's image."""
+        image_id = record.id
+        # With class masks, the output has an `images` folder and a `masks` folder side by side.
+        if self._has_class_masks:
+            image_id = image_id.removeprefix("images/")
         if self._is_coco:
-            steps = names.steps_of(name)
+            parts = names.safe_parts(image_id)
         else:
-            is_named = self._has_splits or split_named(name.partition("/")[0])
-            label = next(iter(record.labels(self._stats)), None)
-            if label is not None:
-                label = self._folders[label.encode(errors="backslashreplace").decode()]
-            self._labels.add(label)
-            steps = names.in_class_folders(name, split if is_named else None, label)
-        return ["images"] * self._has_masks + steps
+            split_folder = None
+            if self._has_splits or split_named(image_id.partition("/")[0]):
+                split_folder = split
+            class_folder = None
+            labels = record.labels(self._stats)
+            if labels:
+                escaped_label = labels[0].encode(errors="backslashreplace").decode()
+                class_folder = self._folder_by_class[escaped_label]
+            self._used_folders.add(class_folder)
+            parts = names.in_class_folders(image_id, split_folder, class_folder)
+        if self._has_class_masks:
+            return ["images", *parts]
+        return parts
 
-    def write(self, file: tuple[str, Record]) -> None:
-        (path, record), options = file, self._options
-        files = {path: drawing.painted(record, self._stats) if options.draw else record.image}
+    def write_image(self, path_and_record: tuple[str, Record]) -> None:
+        """Writes a record's image, painted if `--draw` is set, and its class mask if it has one."""
+        path, record = path_and_record
+        if self._options.draw:
+            files = {path: drawing.paint_annotations(record, self._stats)}
+        else:
+            files = {path: record.image}
         for mask in record.values(keys.CLASS_MASK):
-            files[f"masks/{posixpath.splitext(path)[0].removeprefix('images/')}.png"] = mask
+            stem = posixpath.splitext(path)[0].removeprefix("images/")
+            files[f"masks/{stem}.png"] = mask
         for name, data in files.items():
-            with storage.writer(storage.join(options.output, name), durable=False) as target:
+            with storage.writer(storage.join(self._options.output, name), durable=False) as target:
                 target.write(data)
 
     def write_class_names(self) -> str | None:
-        """Gives the file, if the folders alone would number the classes otherwise."""
-        used = sorted(filter(None, self._labels))
-        classes, folders = list(self._folders), list(self._folders.values())
-        if not used or (used == classes == folders and not any(map(str.isdecimal, used))):
+        """Writes `classes.txt` if the folders alone would give the classes other numbers.
+
+        Returns the file's path, or None if the file is not needed.
+        """
+        used = sorted(folder for folder in self._used_folders if folder)
+        if not used:
             return None
-        if renamed := [name for name in folders if name not in classes]:
+        classes = list(self._folder_by_class)
+        folders = list(self._folder_by_class.values())
+        if used == classes == folders and not any(folder.isdecimal() for folder in used):
+            return None
+        renamed = [folder for folder in folders if folder not in classes]
+        if renamed:
             _log.warning(
                 "Classes whose folders have other names: %d, such as %s.", len(renamed), renamed[0]
             )
         path = storage.join(self._options.output, "classes.txt")
-        storage.write(path, "".join(f"{name}\n" for name in folders).encode())
+        storage.write(path, "".join(f"{folder}\n" for folder in folders).encode())
         return path
 
     def write_columns(self) -> None:
-        """Writes the kept columns as a table, with a row for each file."""
-        if self._columns:
-            header = ["file", *(key.removeprefix(keys.COLUMN_PREFIX) for key in self._columns)]
-            write_csv(storage.join(self._options.output, "columns.csv"), [header, *self._rows])
+        """Writes the user's own columns, if any, to `columns.csv`, with a row for each image."""
+        if self._column_keys:
+            header = ["file", *(key.removeprefix(keys.COLUMN_PREFIX) for key in self._column_keys)]
+            path = storage.join(self._options.output, "columns.csv")
+            write_csv(path, [header, *self._column_rows])
 
-    def flags(self, class_names: str | None) -> list[str]:
-        stats, made = self._stats, self._stats.options
-        held = [kind for kind, key in (_KINDS | _ON_REQUEST).items() if key in stats.features]
-        wanted = {
-            # columns.csv would otherwise pass for the annotations.
-            "input_format": self._columns and self._format_to_read(),
-            "class_names": class_names,
-            "include": self._is_coco and _ON_REQUEST.keys() & held and ",".join(held),
-            "class_masks": self._has_masks and storage.join(self._options.output, "masks"),
-            "image_format": stats.image_format == "png" and "png",
-            "channels": stats.channels != 3 and stats.channels,
-            "label_offset": stats.label_offset,
-            "keep_category_ids": self._is_coco and made.get("keep_category_ids") and "true",
-            "folds": made.get("folds"),
-        }
-        return [
-            str(each) for name, value in wanted.items() if value for each in (f"--{name}", value)
-        ]
+    def convert_flags(self, class_names_path: str | None) -> list[str]:
+        """Returns the flags with which `convert` turns the files into the same data set again."""
+        stats = self._stats
+        flags = []
+        if self._column_keys:
+            # Otherwise `convert` would take columns.csv for the annotations.
+            flags += ["--input_format", self._input_format()]
+        if class_names_path:
+            flags += ["--class_names", class_names_path]
+        kinds = [kind for kind, key in _KEY_BY_KIND.items() if key in stats.features]
+        if self._is_coco and _KINDS_ON_REQUEST.intersection(kinds):
+            flags += ["--include", ",".join(kinds)]
+        if self._has_class_masks:
+            flags += ["--class_masks", storage.join(self._options.output, "masks")]
+        if stats.image_format == "png":
+            flags += ["--image_format", "png"]
+        if stats.channels != 3:
+            flags += ["--channels", str(stats.channels)]
+        if stats.label_offset:
+            flags += ["--label_offset", str(stats.label_offset)]
+        if self._is_coco and stats.options.get("keep_category_ids"):
+            flags += ["--keep_category_ids", "true"]
+        if stats.options.get("folds"):
+            flags += ["--folds", str(stats.options["folds"])]
+        return flags
 
-    def _format_to_read(self) -> str:
+    def _input_format(self) -> str:
         if self._is_coco:
             return "coco"
         return "folders" if self._stats.classes else "flat"
 
 
 def _cell(record: Record, key: str) -> str:
+    """Returns a key's first value as the text of a CSV cell, or "" if the record has none."""
     values = record.values(key)
     if not values:
         return ""
     if isinstance(values[0], bytes):
         return record.texts(key)[0]
-    # A float32 is written with the fewest digits that give it back.
-    return str(np.float32(values[0]) if isinstance(values[0], float) else values[0])
+    if isinstance(values[0], float):
+        # numpy writes the fewest digits that give the same float32 back.
+        return str(np.float32(values[0]))
+    return str(values[0])

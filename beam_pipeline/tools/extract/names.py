@@ -1,4 +1,4 @@
-"""From ids and class names, which may hold anything, to paths inside the output."""
+"""Turns ids and class names, which may hold any text, into safe paths inside the output."""
 
 import hashlib
 import posixpath
@@ -9,80 +9,105 @@ from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.storage.base import is_hidden
 
-_SUFFIXES = {"jpeg": (".jpg", ".jpeg"), "png": (".png",)}
-_FILES = (".jpg", ".jpeg", ".png", ".json", ".txt", ".csv")
-_LONGEST_STEP, _LONGEST_PATH = 180, 700
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f/\\:]")
+# The suffixes that suit each stored format. The first is used if a name has none of them.
+_SUFFIXES_BY_FORMAT = {"jpeg": (".jpg", ".jpeg"), "png": (".png",)}
+# The suffixes of all files that `extract` writes.
+_FILE_SUFFIXES = (".jpg", ".jpeg", ".png", ".json", ".txt", ".csv")
+# These limits are in UTF-8 bytes. A "part" is one folder name or file name in a path.
+_LONGEST_PART = 180
+_LONGEST_PATH = 700
+# A part that is too long keeps this many bytes, followed by a hash.
+_KEPT_OF_A_LONG_PART = _LONGEST_PART - 20
+_UNSAFE_CHARACTER = re.compile(r"[\x00-\x1f\x7f/\\:]")
 
 
-def safe_step(name: str) -> str:
-    """One step of a path, which no reader takes for hidden."""
-    step = _UNSAFE.sub("_", name)
-    if len(raw := step.encode()) > _LONGEST_STEP:
-        start = raw[: _LONGEST_STEP - 20].decode(errors="ignore")
-        step = f"{start}~{hashlib.sha256(raw).hexdigest()[:8]}"
-    return f"_{step}" if is_hidden(step) or not step else step
+def safe_part(name: str) -> str:
+    """Makes any text into a folder or file name that is valid, short enough and not hidden."""
+    part = _UNSAFE_CHARACTER.sub("_", name)
+    encoded = part.encode()
+    if len(encoded) > _LONGEST_PART:
+        start = encoded[:_KEPT_OF_A_LONG_PART].decode(errors="ignore")
+        part = f"{start}~{hashlib.sha256(encoded).hexdigest()[:8]}"
+    if is_hidden(part) or not part:
+        return f"_{part}"
+    return part
 
 
-def steps_of(image_id: str) -> list[str]:
-    steps = [safe_step(each) for each in image_id.split("/") if each] or ["_"]
-    return steps if len("/".join(steps).encode()) < _LONGEST_PATH else [safe_step(image_id)]
+def safe_parts(image_id: str) -> list[str]:
+    """Splits an id into safe path parts. An id that is too long for a path becomes one part."""
+    parts = [safe_part(name) for name in image_id.split("/") if name] or ["_"]
+    if len("/".join(parts).encode()) >= _LONGEST_PATH:
+        return [safe_part(image_id)]
+    return parts
 
 
 def class_folders(classes: Iterable[str]) -> dict[str, str]:
-    """Returns a folder name of its own for each class."""
+    """Returns a distinct, safe folder name for each class."""
     unique = _UniqueNames()
-    return {name: unique.take(_as_folder(safe_step(name))) for name in classes}
+    return {name: unique.take(_as_folder(safe_part(name))) for name in classes}
 
 
-def _as_folder(step: str) -> str:
-    """A folder must not have the name of a file."""
-    return f"{step}_" if step.lower().endswith(_FILES) else step
+def _as_folder(part: str) -> str:
+    """Appends "_" to a folder name that could clash with the name of a file."""
+    return f"{part}_" if part.lower().endswith(_FILE_SUFFIXES) else part
 
 
 def in_class_folders(image_id: str, split: str | None, label: str | None) -> list[str]:
-    """An id that has these folders already keeps them, as it spells them."""
-    *folders, name = steps_of(image_id)
-    own_split = next((each for each in folders if split_named(each) == split), split)
+    """Returns the path parts of an image in the layout `split/label/name`.
+
+    A split or a label that is None gets no folder. If the id already has a folder for the split,
+    such as "val", its spelling is kept. The id's folders below its class folder are kept too.
+    """
+    *folders, name = safe_parts(image_id)
+    split_folder = next((folder for folder in folders if split_named(folder) == split), split)
+    parts = [split_folder] if split_folder else []
     if label is None:
-        # A folder would be read as a class.
-        rest = folders[folders.index(own_split) + 1 :] if own_split in folders else folders
-        return [*filter(None, [own_split]), safe_step("_".join([*rest, name]))]
-    label = safe_step(label)
-    rest = folders[folders.index(label) + 1 :] if label in folders else []
-    return [*filter(None, [own_split]), label, *rest, name]
+        if split_folder in folders:
+            folders = folders[folders.index(split_folder) + 1 :]
+        # `convert` would read a folder as a class, so the folders become part of the file name.
+        return [*parts, safe_part("_".join([*folders, name]))]
+    class_folder = safe_part(label)
+    subfolders = []
+    if class_folder in folders:
+        subfolders = folders[folders.index(class_folder) + 1 :]
+    return [*parts, class_folder, *subfolders, name]
 
 
 class _UniqueNames:
-    """Gives each name once, also on a disk that ignores case. A repeat ends in ~2, ~3 and so on."""
+    """A source of names that are distinct even on a disk that ignores case."""
 
     def __init__(self) -> None:
         # For each name that is taken, the last number that a repeat of it was given.
         self._last_number: dict[str, int] = {}
 
     def take(self, name: str) -> str:
-        key, free = name.casefold(), name
-        while free.casefold() in self._last_number:
+        """Reserves and returns the name, with ~2, ~3 and so on appended if it is already taken."""
+        key = name.casefold()
+        candidate = name
+        while candidate.casefold() in self._last_number:
             self._last_number[key] += 1
-            free = f"{name}~{self._last_number[key]}"
-        self._last_number[free.casefold()] = 1
-        return free
+            candidate = f"{name}~{self._last_number[key]}"
+        self._last_number[candidate.casefold()] = 1
+        return candidate
 
 
 class Paths:
-    """Gives each path once, also on a disk that ignores case."""
+    """A source of image paths that are distinct even on a disk that ignores case."""
 
     def __init__(self, image_format: str) -> None:
-        self._suffixes = _SUFFIXES[image_format]
+        self._suffixes = _SUFFIXES_BY_FORMAT[image_format]
         self._stems = _UniqueNames()
 
-    def new(self, steps: list[str]) -> str:
-        """With the stored format's suffix. Stems differ too, as masks are paired by them."""
-        folders = map(_as_folder, steps[:-1])
-        stem, suffix = posixpath.splitext("/".join([*folders, steps[-1]]))
+    def new(self, parts: list[str]) -> str:
+        """Joins the parts into an unused path that ends in a suffix of the stored format.
+
+        Paths also differ without their suffixes, because masks are paired with images by stem.
+        """
+        folders = map(_as_folder, parts[:-1])
+        stem, suffix = posixpath.splitext("/".join([*folders, parts[-1]]))
         if suffix.lower() not in self._suffixes:
-            stem, suffix = (
-                stem + suffix * (not image_formats.has_image_name(suffix)),
-                self._suffixes[0],
-            )
+            # Another image format's suffix is replaced, and any other ending is part of the name.
+            if not image_formats.has_image_name(suffix):
+                stem += suffix
+            suffix = self._suffixes[0]
         return self._stems.take(stem) + suffix

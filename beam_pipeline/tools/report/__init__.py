@@ -1,1 +1,1 @@
-"""A data set as one HTML page, drawn from its shards. Every part of it is bounded in size."""
+"""Draws a data set from its shards as one HTML page, in which every part has a size limit."""

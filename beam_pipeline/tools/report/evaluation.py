@@ -1,4 +1,4 @@
-"""A model's scores on a split, as one page in the report's style."""
+"""Draws a model's scores on a split as one HTML page, in the style of the report."""
 
 from typing import Any, NamedTuple
 
@@ -7,50 +7,93 @@ import numpy as np
 import beam_pipeline
 from beam_pipeline.tools.report.page import templates
 
-# More columns do not fit a page.
+# A confusion matrix with more columns does not fit on the page.
 _MOST_CLASSES = 25
-_NAMES = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "ar100": "AR100", "macro_f1": "macro F1"}
+_METRIC_TITLES = {
+    "ap": "AP",
+    "ap50": "AP50",
+    "ap75": "AP75",
+    "ar100": "AR100",
+    "macro_f1": "macro F1",
+}
 
 
 class ConfusionTable(NamedTuple):
+    """The part of a confusion matrix that the page shows."""
+
+    # The heading of each row, and of the column with the same index.
     names: list[str]
-    # For each true class: each answer's count, and its share of the row.
+    # A row for each true class, with each prediction's count and its share of the row.
     rows: list[list[tuple[int, float]]]
+    # The number of classes that are not shown.
     left_out: int
 
 
+class ClassScores(NamedTuple):
+    """One row of the page's table of classes."""
+
+    name: str
+    # The number of true images or boxes.
+    support: int
+    # The first metric decides the order of the rows. None means that there was nothing to find.
+    metrics: list[float | None]
+
+
 def draw_evaluation(scores: dict[str, Any], model_dir: str, data: str) -> bytes:
-    classes, matrix = scores["classes"], np.array(scores["confusion_matrix"] or [])
-    by_class = [(name, *figures.values()) for name, figures in scores["by_class"].items()]
-    page = (
-        templates()
-        .get_template("evaluation.html")
-        .render(
-            version=beam_pipeline.__version__,
-            model_dir=model_dir,
-            data=data,
-            scores=scores,
-            detects="ap" in scores,
-            figures={_title(n): value for n, value in scores.items() if isinstance(value, float)},
-            columns=list(map(_title, scores["by_class"][classes[0]]))[1:],
-            by_class=sorted(by_class, key=lambda row: (row[2] is None, row[2])),
-            confusion=_table(matrix, classes) if matrix.ndim == 2 else None,
-            each_class=list(zip(classes, matrix.tolist(), strict=True)) if matrix.ndim == 3 else [],
-        )
+    """Returns a self-contained HTML page, in UTF-8, for the scores that `evaluate` computed."""
+    classes = scores["classes"]
+    matrix = np.array(scores["confusion_matrix"] or [])
+    confusion = None
+    class_matrices = []
+    if matrix.ndim == 2:
+        confusion = _confusion_table(matrix, classes)
+    elif matrix.ndim == 3:
+        # A multi-label model has a 2x2 matrix for each class.
+        class_matrices = list(zip(classes, matrix.tolist(), strict=True))
+    overall = {_title(key): value for key, value in scores.items() if isinstance(value, float)}
+    _, *metric_keys = scores["by_class"][classes[0]]
+    template = templates().get_template("evaluation.html")
+    page = template.render(
+        version=beam_pipeline.__version__,
+        model_dir=model_dir,
+        data=data,
+        scores=scores,
+        is_detector="ap" in scores,
+        overall=overall,
+        metric_titles=[_title(key) for key in metric_keys],
+        by_class=_weakest_first(scores["by_class"]),
+        confusion=confusion,
+        class_matrices=class_matrices,
     )
     return page.encode(errors="backslashreplace")
 
 
 def _title(key: str) -> str:
-    return _NAMES.get(key, key.replace("_", " "))
+    return _METRIC_TITLES.get(key, key.replace("_", " "))
 
 
-def _table(matrix: np.ndarray, classes: list[str]) -> ConfusionTable:
-    """Of the classes with the most mistakes. A detector's has a row and a column more."""
-    mistakes = (matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal())[: len(classes)]
-    shown = sorted(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
-    left_out, names = len(classes) - len(shown), [*classes, "(nothing)"]
+def _weakest_first(by_class: dict[str, dict[str, Any]]) -> list[ClassScores]:
+    rows = []
+    for name, values in by_class.items():
+        support, *metrics = values.values()
+        rows.append(ClassScores(name, support, metrics))
+    # Classes without a score come last.
+    return sorted(rows, key=lambda row: (row.metrics[0] is None, row.metrics[0]))
+
+
+def _confusion_table(matrix: np.ndarray, classes: list[str]) -> ConfusionTable:
+    """Keeps the rows and columns of the classes with the most mistakes.
+
+    A detector's matrix has one more row and column, for "no object". Those are always kept.
+    """
+    mistakes = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()
+    most_mistakes_first = np.argsort(-mistakes[: len(classes)], kind="stable")
+    shown = sorted(most_mistakes_first[:_MOST_CLASSES])
+    left_out = len(classes) - len(shown)
     shown += range(len(classes), len(matrix))
+    names = [*classes, "(nothing)"]
     shares = matrix / np.maximum(1, matrix.sum(axis=1, keepdims=True))
-    rows = [[(matrix[row, column], shares[row, column]) for column in shown] for row in shown]
-    return ConfusionTable([names[place] for place in shown], rows, left_out)
+    rows = []
+    for row in shown:
+        rows.append([(matrix[row, column], shares[row, column]) for column in shown])
+    return ConfusionTable([names[index] for index in shown], rows, left_out)

@@ -1,4 +1,4 @@
-"""Gathers what the page shows, and fills in the templates."""
+"""Gathers what the report shows, and fills in the templates."""
 
 import base64
 import functools
@@ -19,24 +19,33 @@ from beam_pipeline.errors import UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
 from beam_pipeline.tools import text
 from beam_pipeline.tools.peek import Budget
-from beam_pipeline.tools.report import charts, faults, sheets, snippets, suspects, thumbnails
+from beam_pipeline.tools.report import charts, problems, sheets, snippets, suspects, thumbnails
 
-# For all pictures together, as they stand in the page.
-_PICTURE_BYTES = 4_000_000
-_DUPLICATE_SIDE, _DUPLICATE_BYTES = 160, 10_000
-_SUSPECT_SIDE, _SUSPECT_BYTES = 256, 1_500_000
-# The share of --max_read that is kept for finding duplicates, and again for suspects.
+# The bytes that thumbnails may take up in the page, as base64.
+_BYTES_FOR_ALL_SHEETS = 4_000_000
+_BYTES_FOR_ALL_SUSPECTS = 1_500_000
+_BYTES_PER_DUPLICATE = 10_000
+# The longer side of a thumbnail, in pixels.
+_DUPLICATE_SIDE = 160
+_SUSPECT_SIDE = 256
+# This share of --max_read is reserved for reading duplicates, and as much again for suspects.
 _SEARCH_SHARE = 0.2
+
+# The CSS classes in style.css that colour the splits. "" stands for all splits together.
+_SPLIT_COLOURS = {"": "t0", TRAIN: "t0", VALIDATION: "t1", TEST: "t2"}
+_FOLD_COLOURS = ("t0", "t3", "t4")
 
 
 def draw_page(options: ReportOptions) -> bytes:
+    """Returns the report on a data set, as a self-contained HTML page in UTF-8."""
     with one_version(options.folder):
         stats = read_stats(options.folder)
-        page = templates().get_template("page.html").render(_contents(options, stats))
+        page = templates().get_template("page.html").render(_template_variables(options, stats))
     return page.encode(errors="backslashreplace")
 
 
 def templates() -> jinja2.Environment:
+    """Returns a Jinja environment that loads this package's templates and escapes all values."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -55,20 +64,32 @@ def templates() -> jinja2.Environment:
     return environment
 
 
-def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
-    folder, grid = options.folder, sheets.grid_for(stats)
+def _template_variables(options: ReportOptions, stats: Stats) -> dict[str, Any]:
+    """Reads the records to show, within `--max_read`, and returns all that `page.html` needs."""
+    folder = options.folder
+    grid = sheets.grid_for(stats)
     size = _size_to_draw(options, stats, grid.side)
-    for_search = int(options.max_read * _SEARCH_SHARE) if stats.duplicates.groups else 0
-    budget = Budget(for_suspects := int(options.max_read * _SEARCH_SHARE))
-    found = (
-        suspects.find(options, stats, size, budget) if suspects.are_shown(options, stats) else None
-    )
-    shown = sum(len(images) for sheet in found or () for _, images in sheet.cases)
-    left = options.max_read - for_search - (for_suspects - budget.left)
-    splits = sheets.choose(folder, stats, size, left)
-    script = resources.files(__package__).joinpath("script.js").read_text()
-    count = sum(len(sheet.records) for split in splits for sheet in split.sheets)
+
+    # The contact sheets may read whatever the suspects leave and the duplicates do not reserve.
+    search_bytes = int(options.max_read * _SEARCH_SHARE)
+    duplicate_bytes = search_bytes if stats.duplicates.groups else 0
+    suspect_budget = Budget(search_bytes)
+    issue_sheets = None
+    if suspects.are_shown(options, stats):
+        issue_sheets = suspects.find_worst(options, stats, size, suspect_budget)
+    suspect_bytes = search_bytes - suspect_budget.left
+    sheet_bytes = options.max_read - duplicate_bytes - suspect_bytes
+    splits = sheets.choose_records(folder, stats, size, sheet_bytes)
+
+    sheet_images = sum(split.image_count for split in splits)
+    suspect_images = sum(sheet.image_count for sheet in issue_sheets or ())
+    bytes_per_sheet_image = _BYTES_FOR_ALL_SHEETS // max(1, sheet_images)
+    bytes_per_suspect = _BYTES_FOR_ALL_SUSPECTS // max(1, suspect_images)
     draw = functools.partial(thumbnails.draw, stats=stats)
+    source_sizes = []
+    for split in splits:
+        source_sizes += split.source_sizes
+    script = resources.files(__package__).joinpath("script.js").read_text()
     return {
         "version": beam_pipeline.__version__,
         "folder": folder,
@@ -78,33 +99,36 @@ def _contents(options: ReportOptions, stats: Stats) -> dict[str, Any]:
         "layout": layout,
         "size": size,
         "grid": grid,
-        "tones": _tones(stats),
+        "split_colours": _split_colours(stats),
         "splits": splits,
-        "draw": functools.partial(draw, side=grid.side, most_bytes=_PICTURE_BYTES // max(1, count)),
+        "draw": functools.partial(draw, side=grid.side, most_bytes=bytes_per_sheet_image),
         "draw_duplicate": functools.partial(
-            draw, side=_DUPLICATE_SIDE, most_bytes=_DUPLICATE_BYTES, focus=None
+            draw, side=_DUPLICATE_SIDE, most_bytes=_BYTES_PER_DUPLICATE, focus=None
         ),
-        "suspects": found,
-        "leaks": suspects.count_leaks(stats, found),
+        "suspects": issue_sheets,
+        "leaks": suspects.count_leaks(stats, issue_sheets),
         "draw_suspect": functools.partial(
-            draw, side=_SUSPECT_SIDE, most_bytes=_SUSPECT_BYTES // max(1, shown), focus=None
+            draw, side=_SUSPECT_SIDE, most_bytes=bytes_per_suspect, focus=None
         ),
         "mask_legend": thumbnails.mask_legend(stats),
         "script": script,
+        # The page's content security policy allows only the script with this digest.
         "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "notices": faults.notices(stats),
-        "rejects": faults.reject_examples(folder, stats),
-        "duplicates": faults.find_duplicates(folder, stats, size, for_search, splits),
+        "notices": problems.notices(stats),
+        "rejects": problems.reject_examples(folder, stats),
+        "duplicates": problems.find_duplicates(folder, stats, size, duplicate_bytes, splits),
         "balances": list(charts.balances(stats)),
         "shard_rows": charts.shard_rows(stats),
-        "scatter": charts.scatter([each for s in splits for each in s.source_sizes], stats),
+        "scatter": charts.scatter(source_sizes, stats),
         "with_shardwright": snippets.with_shardwright(folder, stats, size),
-        "without_us": snippets.without_us(folder, stats, size),
+        "without_shardwright": snippets.without_shardwright(folder, stats, size),
     }
 
 
-def _size_to_draw(options: ReportOptions, stats: Stats, side: int) -> str:
-    for name in map(str, options.image_size):
+def _size_to_draw(options: ReportOptions, stats: Stats, thumbnail_side: int) -> str:
+    """Returns the requested stored size, the smallest that fills a thumbnail, or the largest."""
+    if options.image_size:
+        name = str(options.image_size[0])
         if name not in stats.sizes:
             raise UsageError(
                 f"{options.folder} has no images of size {name}, only {', '.join(stats.sizes)}.\n"
@@ -114,15 +138,15 @@ def _size_to_draw(options: ReportOptions, stats: Stats, side: int) -> str:
     if len(stats.sizes) == 1:
         return next(iter(stats.sizes))
     ascending = sorted(stats.sizes, key=lambda name: max(parse_size(name)))
-    return next((name for name in ascending if max(parse_size(name)) >= side), ascending[-1])
+    for name in ascending:
+        if max(parse_size(name)) >= thumbnail_side:
+            return name
+    return ascending[-1]
 
 
-def _tones(stats: Stats) -> dict[str, str]:
-    """The CSS class that colours each split. Folds take turns."""
-    fixed = {
-        "": "t0",
-        TRAIN: "t0",
-        VALIDATION: "t1",
-        TEST: "t2",
+def _split_colours(stats: Stats) -> dict[str, str]:
+    """Returns the CSS class that colours each split. Folds cycle through three colours."""
+    colours = {
+        name: _FOLD_COLOURS[index % len(_FOLD_COLOURS)] for index, name in enumerate(stats.splits)
     }
-    return {name: f"t{(0, 3, 4)[place % 3]}" for place, name in enumerate(stats.splits)} | fixed
+    return colours | _SPLIT_COLOURS

@@ -1,12 +1,14 @@
+// Enlarges an image on a click, and collects ticked images for exclude.csv.
 const enlarged = document.getElementById("enlarged");
 const basket = document.getElementById("basket");
+// The issue of each ticked image, by its id.
 const ticked = new Map();
-const idOf = (box) => JSON.parse(box.dataset.id);
+const idOf = (checkbox) => JSON.parse(checkbox.dataset.id);
 
 function enlarge(frame) {
-  const box = frame.parentNode.querySelector(".tick");
+  const checkbox = frame.parentNode.querySelector(".tick");
   const name = document.createElement("p");
-  name.textContent = box ? idOf(box) : frame.querySelector("img").alt;
+  name.textContent = checkbox ? idOf(checkbox) : frame.querySelector("img").alt;
   enlarged.replaceChildren(frame.cloneNode(true), name);
   enlarged.className = frame.closest(".alpha") ? "alpha" : "";
   enlarged.showModal();
@@ -26,15 +28,18 @@ document.addEventListener("change", ({ target }) => {
   if (target.checked) ticked.set(idOf(target), target.value);
   else ticked.delete(idOf(target));
   // One image can be on the page several times.
-  for (const box of document.querySelectorAll(".tick")) box.checked = ticked.has(idOf(box));
+  for (const checkbox of document.querySelectorAll(".tick")) {
+    checkbox.checked = ticked.has(idOf(checkbox));
+  }
   basket.hidden = !ticked.size;
   basket.querySelector("b").textContent = ticked.size;
 });
 
-// A spreadsheet would run a cell that begins as a formula does.
-const cell = (text) => `"${text.replace(/^'*[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
+// Quotes a CSV cell. Text that begins like a formula gets an apostrophe, so that a spreadsheet
+// does not run it.
+const csvCell = (text) => `"${text.replace(/^'*[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
 
 basket.querySelector("a").addEventListener("click", ({ currentTarget }) => {
-  const lines = [["id", "issue"], ...ticked].map((row) => row.map(cell).join(",") + "\n");
+  const lines = [["id", "issue"], ...ticked].map((row) => row.map(csvCell).join(",") + "\n");
   currentTarget.href = "data:text/csv;charset=utf-8," + encodeURIComponent("\ufeff" + lines.join(""));
 });

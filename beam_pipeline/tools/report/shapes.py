@@ -1,4 +1,4 @@
-"""A record's boxes and keypoints, as shapes to lay over its picture."""
+"""Turns a record's boxes and keypoints into SVG shapes to lay over its thumbnail."""
 
 import colorsys
 from collections.abc import Iterator
@@ -8,21 +8,46 @@ from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.tools.text import shortened
 
+# At most this many of each are drawn on one image. A tag is a small bar with a class name.
 MOST_OBJECTS = 100
-# The picture's longer side, in the units of the shapes.
-_UNITS = 300
-_MOST_TAGS, _MOST_KEYPOINTS = 6, 200
-_TAG_HEIGHT, _LETTER_WIDTH, _TAG_PADDING = 14, 6.2, 6
-_SIDES = ("left", "right")
-_BONES = "eye-ear shoulder-elbow elbow-wrist shoulder-hip hip-knee knee-ankle"
-# Between COCO's names for the joints. Other keypoints are drawn as points only.
+_MOST_TAGS = 6
+_MOST_KEYPOINTS = 200
+_LONGEST_TAG_TEXT = 24
+
+# These lengths are in SVG units.
+_LONGER_SIDE = 300
+_TAG_HEIGHT = 14
+_LETTER_WIDTH = 6.2
+_TAG_PADDING = 6
+
+# The hue of label 0, and the step to the next label's hue, as fractions of the colour wheel.
+_FIRST_HUE = 0.52
+_GOLDEN_ANGLE = 0.381966
+_SATURATION = 0.62
+
+# Lines join these pairs of keypoints, which have COCO's names. Other keypoints are only dots.
 _LIMBS = [
-    *([f"{side}_{end}" for end in bone.split("-")] for side in _SIDES for bone in _BONES.split()),
-    *([f"{side}_{joint}" for side in _SIDES] for joint in ("eye", "shoulder", "hip")),
+    ("left_eye", "left_ear"),
+    ("left_shoulder", "left_elbow"),
+    ("left_elbow", "left_wrist"),
+    ("left_shoulder", "left_hip"),
+    ("left_hip", "left_knee"),
+    ("left_knee", "left_ankle"),
+    ("right_eye", "right_ear"),
+    ("right_shoulder", "right_elbow"),
+    ("right_elbow", "right_wrist"),
+    ("right_shoulder", "right_hip"),
+    ("right_hip", "right_knee"),
+    ("right_knee", "right_ankle"),
+    ("left_eye", "right_eye"),
+    ("left_shoulder", "right_shoulder"),
+    ("left_hip", "right_hip"),
 ]
 
 
 class DrawnBox(NamedTuple):
+    """A rectangle in SVG units, which is either an object's box or a tag."""
+
     x: float
     y: float
     width: float
@@ -32,43 +57,57 @@ class DrawnBox(NamedTuple):
     is_crowd: bool = False
 
     def overlaps(self, other: "DrawnBox") -> bool:
-        across = -self.width < self.x - other.x < other.width
-        return across and -self.height < self.y - other.y < other.height
+        """Returns whether the two rectangles share any area."""
+        overlaps_in_x = -self.width < self.x - other.x < other.width
+        overlaps_in_y = -self.height < self.y - other.y < other.height
+        return overlaps_in_x and overlaps_in_y
 
 
 class Shapes(NamedTuple):
+    """Everything that is drawn over one thumbnail, apart from masks."""
+
+    # The image's size in SVG units.
     width: float
     height: float
     boxes: list[DrawnBox]
     boxes_left_out: int
     tags: list[DrawnBox]
-    # SVG path data.
+    # These two are SVG path data.
     keypoints: str
     limbs: str
 
 
 def colour_of(label: int) -> tuple[int, ...]:
-    """Steps of the golden angle keep neighbouring labels apart. Black text shows on each."""
-    hue = (0.52 + label * 0.381966) % 1
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.62, 1))
+    """Returns a label's colour as red, green and blue, light enough for black text.
+
+    Hues advance by the golden angle, so that neighbouring labels look clearly different.
+    """
+    hue = (_FIRST_HUE + label * _GOLDEN_ANGLE) % 1
+    return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, _SATURATION, 1))
 
 
 def shapes_of(
     record: Record, size: tuple[int, int], keypoint_names: list[str], focus: str | None
 ) -> Shapes:
-    """The class `focus` comes first, where not all can be drawn or named."""
-    width, height = (round(_UNITS * side / max(size), 1) for side in size)
+    """Returns the shapes for a record whose thumbnail has this width and height.
+
+    If not all boxes can be drawn or tagged, those of the class `focus` come first. Among the rest,
+    single objects come before crowds, and large boxes before small ones.
+    """
+    width, height = (round(_LONGER_SIDE * side / max(size), 1) for side in size)
     boxes = sorted(
         _boxes(record, width, height),
         key=lambda box: (box.name != focus, box.is_crowd, -box.width * box.height),
     )
-    drawn, points = boxes[:MOST_OBJECTS], list(_keypoints(record, width, height))
+    drawn = boxes[:MOST_OBJECTS]
+    points = list(_keypoints(record, width, height))
     return Shapes(
-        width,
-        height,
-        drawn,
+        width=width,
+        height=height,
+        boxes=drawn,
         boxes_left_out=len(boxes) - len(drawn),
         tags=_tags(drawn, width),
+        # A line of length 0 with round ends shows as a dot.
         keypoints="".join(f"M{point}h0" for point in points if point),
         limbs="".join(_limbs(points, keypoint_names)),
     )
@@ -76,42 +115,59 @@ def shapes_of(
 
 def _boxes(record: Record, width: float, height: float) -> Iterator[DrawnBox]:
     edges = map(record.values, keys.BOX_CORNERS)
-    labels, names = record.values(keys.OBJECT_LABEL), record.texts(keys.OBJECT_TEXT)
-    crowds = record.values(keys.OBJECT_IS_CROWD) or [0] * len(labels)
-    for left, top, right, bottom, label, name, crowd in zip(
-        *edges, labels, names, crowds, strict=False
-    ):
-        corner = round(left * width, 1), round(top * height, 1)
-        sides = round((right - left) * width, 1), round((bottom - top) * height, 1)
-        yield DrawnBox(*corner, *sides, name, f"#{bytes(colour_of(label)).hex()}", bool(crowd))
+    labels = record.values(keys.OBJECT_LABEL)
+    names = record.texts(keys.OBJECT_TEXT)
+    crowd_flags = record.values(keys.OBJECT_IS_CROWD) or [0] * len(labels)
+    objects = zip(*edges, labels, names, crowd_flags, strict=False)
+    for left, top, right, bottom, label, name, is_crowd in objects:
+        yield DrawnBox(
+            x=round(left * width, 1),
+            y=round(top * height, 1),
+            width=round((right - left) * width, 1),
+            height=round((bottom - top) * height, 1),
+            name=name,
+            colour=f"#{bytes(colour_of(label)).hex()}",
+            is_crowd=bool(is_crowd),
+        )
 
 
-def _tags(boxes: list[DrawnBox], width: float) -> list[DrawnBox]:
-    """One for each class, where there is room. The colour tells its other boxes."""
+def _tags(boxes: list[DrawnBox], image_width: float) -> list[DrawnBox]:
+    """Returns one tag for each class, where there is room. Its other boxes share the colour."""
     tags: dict[str, DrawnBox] = {}
     for box in boxes:
-        name = shortened(box.name, 24)
-        length = round(len(name) * _LETTER_WIDTH + _TAG_PADDING, 1)
-        corner = round(max(0, min(box.x, width - length)), 1), round(max(0, box.y - _TAG_HEIGHT), 1)
-        tag = DrawnBox(*corner, length, _TAG_HEIGHT, name, box.colour)
+        text = shortened(box.name, _LONGEST_TAG_TEXT)
+        tag_width = round(len(text) * _LETTER_WIDTH + _TAG_PADDING, 1)
+        tag = DrawnBox(
+            x=round(max(0, min(box.x, image_width - tag_width)), 1),
+            y=round(max(0, box.y - _TAG_HEIGHT), 1),
+            width=tag_width,
+            height=_TAG_HEIGHT,
+            name=text,
+            colour=box.colour,
+        )
         if len(tags) < _MOST_TAGS and not any(map(tag.overlaps, tags.values())):
             tags.setdefault(box.name, tag)
     return list(tags.values())
 
 
 def _keypoints(record: Record, width: float, height: float) -> Iterator[str]:
-    """Object by object; empty for a point that is not marked."""
+    """Yields "x y" for each keypoint, object by object, or "" for one that is not drawn."""
     columns = map(record.values, keys.KEYPOINTS)
-    marked = 0
+    drawn = 0
     for x, y, visibility in zip(*columns, strict=False):
-        marked += bool(visibility)
-        shown = visibility and marked <= _MOST_KEYPOINTS
-        yield f"{x * width:.0f} {y * height:.0f}" if shown else ""
+        if visibility and drawn < _MOST_KEYPOINTS:
+            drawn += 1
+            yield f"{x * width:.0f} {y * height:.0f}"
+        else:
+            yield ""
 
 
 def _limbs(points: list[str], names: list[str]) -> Iterator[str]:
-    for start in range(0, len(points), len(names)) if names else ():
+    """Yields SVG path data for each limb whose two keypoints are both drawn."""
+    if not names:
+        return
+    for start in range(0, len(points), len(names)):
         joints = dict(zip(names, points[start : start + len(names)], strict=False))
-        yield from (
-            f"M{joints[a]}L{joints[b]}" for a, b in _LIMBS if joints.get(a) and joints.get(b)
-        )
+        for first, second in _LIMBS:
+            if joints.get(first) and joints.get(second):
+                yield f"M{joints[first]}L{joints[second]}"

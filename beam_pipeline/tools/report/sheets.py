@@ -1,4 +1,4 @@
-"""Chooses the records for the contact sheets: one sheet for each split and class."""
+"""Chooses the records for the report's contact sheets: one grid of images per split and class."""
 
 import itertools
 from collections import Counter
@@ -13,130 +13,190 @@ from beam_pipeline.tools.peek import Budget, Peek
 
 _Item = TypeVar("_Item")
 _MOST_SPLITS = 12
-# Tiny records would take long to parse before the byte budget stopped them.
+_MOST_CLASSES = 120
+# Tiny records would take a long time to parse before the byte budget stopped the reading.
 _MOST_RECORDS = 30_000
-# Enough for the chart of source sizes, when the sheets fill sooner.
+# The chart of source sizes needs this many records, even if the sheets fill sooner.
 _FEWEST_RECORDS = 300
 _RECORDS_PER_REQUEST = 100
-_ANNOTATIONS = {keys.BOX_XMIN, keys.CAPTION, keys.CLASS_MASK}
+_ANNOTATION_KEYS = {keys.BOX_XMIN, keys.CAPTION, keys.CLASS_MASK}
+# A split with only one or two sheets gives them more rows. Otherwise a sheet has one row.
+_ROWS_BY_SHEET_COUNT = {1: 4, 2: 2}
 
 
 class Grid(NamedTuple):
+    """The layout of the contact sheets."""
+
     columns: int
-    # The longer side of a picture, in pixels.
+    # The longer side of a thumbnail, in pixels.
     side: int
+    # The limit for all sheets together.
     most_images: int
 
 
-PLAIN, ANNOTATED = Grid(10, 160, 600), Grid(4, 320, 240)
+_PLAIN_GRID = Grid(columns=10, side=160, most_images=600)
+_ANNOTATED_GRID = Grid(columns=4, side=320, most_images=240)
 
 
 def grid_for(stats: Stats) -> Grid:
-    return ANNOTATED if _ANNOTATIONS & stats.features.keys() else PLAIN
+    """Returns the layout for a data set. Annotations need fewer and larger thumbnails."""
+    if _ANNOTATION_KEYS & stats.features.keys():
+        return _ANNOTATED_GRID
+    return _PLAIN_GRID
 
 
 @dataclass
 class Sheet:
-    """`name` is None for the images that have no class. `count` is 0 where it is not known."""
+    """The records that are shown for one class of one split."""
 
+    # The class name, or None for the images that have no class.
     name: str | None
+    # How many images or objects of the class the split has, or 0 if that is not known.
     count: int
+    # What `count` counts: "image" or "object".
     noun: str
-    room: int
+    # How many records the sheet can show.
+    capacity: int
     records: list[Record] = field(default_factory=list)
 
     @property
     def is_full(self) -> bool:
-        return len(self.records) >= self.room
+        """Returns whether the sheet has no room for another record."""
+        return len(self.records) >= self.capacity
 
 
 @dataclass
 class SplitSheets:
+    """The contact sheets of one split, and what else was learnt from reading its records."""
+
     name: str
     sheets: list[Sheet]
+    # How many of the split's classes have no sheet.
     classes_left_out: int
     records_read: int = 0
-    # Width and height.
+    # The source width and height of each record that was read.
     source_sizes: list[tuple[int, int]] = field(default_factory=list)
 
     @property
-    def unfound(self) -> int:
+    def image_count(self) -> int:
+        """Returns the number of images on all sheets of the split."""
+        return sum(len(sheet.records) for sheet in self.sheets)
+
+    @property
+    def empty_sheet_count(self) -> int:
+        """Returns how many sheets got no record, although the split has images for them."""
         return sum(1 for sheet in self.sheets if sheet.count and not sheet.records)
 
 
-def spread(items: Sequence[_Item], most: int) -> list[_Item]:
-    """At most so many, evenly spaced, with the first and the last."""
+def evenly_spaced(items: Sequence[_Item], most: int) -> list[_Item]:
+    """Returns at most `most` of the items, evenly spaced from the first to the last."""
     if len(items) <= most:
         return list(items)
-    return [items[step * (len(items) - 1) // max(1, most - 1)] for step in range(most)]
+    last_index = len(items) - 1
+    return [items[step * last_index // max(1, most - 1)] for step in range(most)]
 
 
-def choose(folder: str, stats: Stats, size: str, budget: int) -> list[SplitSheets]:
-    names, grid = spread(list(stats.splits), _MOST_SPLITS), grid_for(stats)
-    most = grid.most_images // len(names)
-    # So that every split shows the same classes: from the largest to the smallest.
-    classes = set(spread(_by_size(stats), min(120, most - 1)))
-    chosen = [_empty_sheets(name, stats, classes, most) for name in names]
-    # Small splits go first, and leave what they do not need to the large ones.
-    for done, split in enumerate(sorted(chosen, key=lambda s: stats.splits[s.name].count)):
-        share = budget // (len(names) - done)
-        allowance = Budget(share)
-        peek = Peek(folder, stats.shards_of(split.name, size), allowance)
-        records = itertools.islice(peek.first(_RECORDS_PER_REQUEST), _MOST_RECORDS // len(names))
-        _fill(split, records, stats, fewest=_FEWEST_RECORDS // len(names))
-        budget -= share - allowance.left
-    return chosen
+def choose_records(folder: str, stats: Stats, size: str, most_bytes: int) -> list[SplitSheets]:
+    """Fills the sheets of each split from its first records, and reads at most `most_bytes`."""
+    names = evenly_spaced(list(stats.splits), _MOST_SPLITS)
+    images_per_split = grid_for(stats).most_images // len(names)
+    most_records = _MOST_RECORDS // len(names)
+    fewest_records = _FEWEST_RECORDS // len(names)
+    # Every split shows the same classes, which range from the largest to the smallest.
+    most_classes = min(_MOST_CLASSES, images_per_split - 1)
+    classes = set(evenly_spaced(_classes_by_size(stats), most_classes))
+    splits = [_empty_sheets(name, stats, classes, images_per_split) for name in names]
+
+    # Small splits go first, and leave the bytes that they do not need to the large ones.
+    smallest_first = sorted(splits, key=lambda split: stats.splits[split.name].count)
+    bytes_left = most_bytes
+    for splits_done, split in enumerate(smallest_first):
+        share = bytes_left // (len(names) - splits_done)
+        budget = Budget(share)
+        peek = Peek(folder, stats.shards_of(split.name, size), budget)
+        records = itertools.islice(peek.first(_RECORDS_PER_REQUEST), most_records)
+        _fill_sheets(split, records, stats, fewest_records)
+        bytes_left -= share - budget.left
+    return splits
 
 
-def _counts(split: Split) -> dict[str, int]:
+def _counts_by_class(split: Split) -> dict[str, int]:
     return split.object_counts or split.class_counts
 
 
-def _by_size(stats: Stats) -> list[str]:
+def _classes_by_size(stats: Stats) -> list[str]:
+    """Returns the classes that have images or objects, with the largest class first."""
     totals: Counter[str] = Counter()
     for split in stats.splits.values():
-        totals.update(_counts(split))
-    return [name for name, _ in (+totals).most_common()]
+        totals.update(_counts_by_class(split))
+    return [name for name, count in totals.most_common() if count > 0]
 
 
-def _empty_sheets(name: str, stats: Stats, classes: set[str], most: int) -> SplitSheets:
-    split, columns = stats.splits[name], grid_for(stats).columns
-    present = {each: count for each, count in _counts(split).items() if count}
+def _empty_sheets(
+    split_name: str, stats: Stats, classes: set[str], most_images: int
+) -> SplitSheets:
+    """Makes a sheet for each of `classes` that the split has, and one for images of no class."""
+    split = stats.splits[split_name]
+    columns = grid_for(stats).columns
+    present = {name: count for name, count in _counts_by_class(split).items() if count}
     noun = "object" if split.object_counts else "image"
-    counts: dict[str | None, int] = {each: present[each] for each in present if each in classes}
-    if not present or (split.unlabelled and noun == "image"):
-        counts[None] = split.unlabelled if present else split.count
-    rows = {1: 4, 2: 2}.get(len(counts), 1)
-    # A sheet of a whole row, or of a whole part of one, leaves no holes.
-    fitting = [n for n in range(1, columns * rows + 1) if not (columns % n and n % columns)]
-    room = max(n for n in fitting if n == 1 or n * max(1, len(counts)) <= most)
-    sheets = [
-        Sheet(each, count, noun if each is not None else "image", min(room, count))
-        for each, count in counts.items()
-    ]
+    counts: dict[str | None, int] = {name: present[name] for name in present if name in classes}
+    if not present:
+        counts[None] = split.count
+    elif split.unlabelled and noun == "image":
+        counts[None] = split.unlabelled
+    capacity = _sheet_capacity(len(counts), columns, most_images)
+    sheets = []
+    for name, count in counts.items():
+        sheet_noun = "image" if name is None else noun
+        sheets.append(Sheet(name=name, count=count, noun=sheet_noun, capacity=min(capacity, count)))
     if present and noun == "object":
-        sheets.append(Sheet(None, 0, noun, min(room, columns)))
-    return SplitSheets(name, sheets, len(present.keys() - classes))
+        # The statistics do not say how many images have no objects.
+        sheets.append(Sheet(name=None, count=0, noun=noun, capacity=min(capacity, columns)))
+    return SplitSheets(split_name, sheets, classes_left_out=len(present.keys() - classes))
 
 
-def _fill(split: SplitSheets, records: Iterable[Record], stats: Stats, fewest: int) -> None:
-    """A record goes to its rarest class that has room, and to others only if they stay empty."""
+def _sheet_capacity(sheet_count: int, columns: int, most_images: int) -> int:
+    """Returns the most images per sheet that stay within `most_images` and leave no holes."""
+    rows = _ROWS_BY_SHEET_COUNT.get(sheet_count, 1)
+    for capacity in range(columns * rows, 1, -1):
+        # The grid has no holes if a sheet fills whole rows, or if several sheets fill one row.
+        leaves_no_holes = capacity % columns == 0 or columns % capacity == 0
+        if leaves_no_holes and capacity * max(1, sheet_count) <= most_images:
+            return capacity
+    return 1
+
+
+def _fill_sheets(
+    split: SplitSheets, records: Iterable[Record], stats: Stats, fewest_records: int
+) -> None:
+    """Distributes records to the sheets, until they are full and `fewest_records` have been read.
+
+    A record goes to the sheet of its rarest class that has room. It also appears on the sheets of
+    its other classes if those would otherwise stay empty.
+    """
     sheets = {sheet.name: sheet for sheet in split.sheets}
     has_objects = bool(stats.splits[split.name].object_counts)
-    spares: dict[str | None, Record] = {}
-    waiting = sum(1 for sheet in split.sheets if sheet.count)
+    fallbacks: dict[str | None, Record] = {}
+    # A sheet with an unknown count may never fill, so the reading does not wait for it.
+    sheets_to_fill = sum(1 for sheet in split.sheets if sheet.count)
     for record in records:
         split.records_read += 1
-        if sides := record.values(keys.SOURCE_WIDTH) + record.values(keys.SOURCE_HEIGHT):
+        sides = record.values(keys.SOURCE_WIDTH) + record.values(keys.SOURCE_HEIGHT)
+        if sides:
             split.source_sizes.append((sides[0], sides[-1]))
-        names = record.texts(keys.OBJECT_TEXT) if has_objects else record.labels(stats)
-        its_names: list[str | None] = [*names] or [None]
-        free = [sheets[name] for name in its_names if name in sheets and not sheets[name].is_full]
-        if rarest := min(free, key=lambda sheet: sheet.count, default=None):
+        classes = record.texts(keys.OBJECT_TEXT) if has_objects else record.labels(stats)
+        names: Sequence[str | None] = classes or [None]
+        with_room = [sheets[name] for name in names if name in sheets and not sheets[name].is_full]
+        if with_room:
+            rarest = min(with_room, key=lambda sheet: sheet.count)
             rarest.records.append(record)
-            waiting -= bool(rarest.count and rarest.is_full)
-            spares |= {sheet.name: record for sheet in free}
-        if not waiting and split.records_read >= fewest:
+            if rarest.count and rarest.is_full:
+                sheets_to_fill -= 1
+            for sheet in with_room:
+                fallbacks[sheet.name] = record
+        if not sheets_to_fill and split.records_read >= fewest_records:
             break
-    for name, record in spares.items():
-        sheets[name].records = sheets[name].records or [record]
+    for name, record in fallbacks.items():
+        if not sheets[name].records:
+            sheets[name].records = [record]

@@ -1,30 +1,57 @@
-"""The Python that loads a data set. Users' text goes in only as literals."""
+"""Generates the Python code that the report shows for loading a data set.
+
+Text that comes from a user goes into the code only as string literals.
+"""
+
+from typing import NamedTuple
 
 from beam_pipeline.dataset import keys, layout
 from beam_pipeline.dataset.stats import Feature, Stats
 
-_DTYPES = {"bytes": "tf.string", "float": "tf.float32", "int64": "tf.int64"}
-_WORTH_PARSING = (
-    *(keys.ENCODED, keys.KAGGLE_IMAGE, keys.FEATURES, keys.LABEL, keys.KAGGLE_CLASS, keys.CAPTION),
-    *(*keys.BOX_CORNERS, keys.OBJECT_LABEL, keys.OBJECT_MASK, *keys.KEYPOINTS, keys.CLASS_MASK),
+_TF_DTYPES = {"bytes": "tf.string", "float": "tf.float32", "int64": "tf.int64"}
+# The TensorFlow snippet parses those of these keys that the data set has.
+_KEYS_TO_PARSE = (
+    keys.ENCODED,
+    keys.KAGGLE_IMAGE,
+    keys.FEATURES,
+    keys.LABEL,
+    keys.KAGGLE_CLASS,
+    keys.CAPTION,
+    *keys.BOX_CORNERS,
+    keys.OBJECT_LABEL,
+    keys.OBJECT_MASK,
+    *keys.KEYPOINTS,
+    keys.CLASS_MASK,
 )
+_BATCH_SIZE = 32
+# The snippet resizes to this side if the images are stored at their original sizes.
+_IMAGE_SIDE = 224
+
+
+class Snippet(NamedTuple):
+    """Code that loads a data set, and the name of the library that it uses."""
+
+    library: str
+    code: str
 
 
 def _literal(text: str) -> str:
-    spelt = repr(text)
-    return spelt if "'" in text or '"' in text else f'"{spelt[1:-1]}"'
+    """Returns a Python string literal, in double quotes unless the text holds a quote."""
+    literal = repr(text)
+    if "'" in text or '"' in text:
+        return literal
+    return f'"{literal[1:-1]}"'
 
 
 def with_shardwright(folder: str, stats: Stats, size: str) -> str:
+    """Returns code that reads a batch of the first split with `training.load`."""
     split = next(iter(stats.splits))
-    arguments = [
-        _literal(folder),
-        _literal(split),
-        f"batch_size={min(32, stats.splits[split].count)}",
-    ]
-    # A batch has one shape, so images that differ in size need one.
+    batch_size = min(_BATCH_SIZE, stats.splits[split].count)
+    arguments = [_literal(folder), _literal(split), f"batch_size={batch_size}"]
+    # `image_size` chooses among several stored sizes, or gives images of varying size one shape.
     if not stats.feature_map and (len(stats.sizes) > 1 or not stats.sizes[size].width):
-        arguments.append(f"image_size={224 if size == layout.ORIGINAL else _literal(size)}")
+        image_size = _IMAGE_SIDE if size == layout.ORIGINAL else _literal(size)
+        arguments.append(f"image_size={image_size}")
     return (
         "from beam_pipeline.training import load\n\n"
         f"dataset = load({', '.join(arguments)})\n"
@@ -32,56 +59,61 @@ def with_shardwright(folder: str, stats: Stats, size: str) -> str:
     )
 
 
-def without_us(folder: str, stats: Stats, size: str) -> tuple[str, str]:
-    """The container's own library, and the code."""
+def without_shardwright(folder: str, stats: Stats, size: str) -> Snippet:
+    """Returns code that reads the first split with the usual library for its container."""
     if stats.container == layout.TFRECORD:
-        return "TensorFlow", _with_tensorflow(folder, stats, size)
-    split, name = _literal(next(iter(stats.splits))), size if len(stats.sizes) > 1 else ""
+        return Snippet("TensorFlow", _with_tensorflow(folder, stats, size))
+    split = _literal(next(iter(stats.splits)))
+    # Only a data set with several sizes has a subfolder for each size.
+    subfolder = size if len(stats.sizes) > 1 else ""
     if stats.container == "array_record":
-        builder = f"tfds.builder_from_directory({_literal(f'{folder}/{name}'.rstrip('/'))})"
-        return (
-            "TFDS",
-            f"import tensorflow_datasets as tfds\n\ndataset = {builder}.as_data_source({split})",
+        directory = _literal(f"{folder}/{subfolder}".rstrip("/"))
+        code = (
+            "import tensorflow_datasets as tfds\n\n"
+            f"dataset = tfds.builder_from_directory({directory}).as_data_source({split})"
         )
-    arguments = f"{_literal(folder)}, {_literal(name or 'default')}, split={split}"
-    return "Hugging Face", f"import datasets\n\ndataset = datasets.load_dataset({arguments})"
+        return Snippet("TFDS", code)
+    arguments = f"{_literal(folder)}, {_literal(subfolder or 'default')}, split={split}"
+    code = f"import datasets\n\ndataset = datasets.load_dataset({arguments})"
+    return Snippet("Hugging Face", code)
 
 
 def _with_tensorflow(folder: str, stats: Stats, size: str) -> str:
-    chosen = f'(s["split"], s["size"]) == ({_literal(next(iter(stats.splits)))}, {_literal(size)})'
-    specs = "".join(
-        f'    "{key}": {_spec(stats.features[key], stats)},\n'
-        for key in _WORTH_PARSING
-        if key in stats.features
-    )
+    split = next(iter(stats.splits))
+    shard_filter = f'(s["split"], s["size"]) == ({_literal(split)}, {_literal(size)})'
+    feature_lines = ""
+    for key in _KEYS_TO_PARSE:
+        if key in stats.features:
+            feature_lines += f'    "{key}": {_feature_spec(stats.features[key], stats)},\n'
     return f"""\
 import json
 import tensorflow as tf
 
 folder = {_literal(folder)}
 shards = json.load(tf.io.gfile.GFile(f"{{folder}}/stats.json"))["shards"]
-files = [f"{{folder}}/{{s['path']}}" for s in shards if {chosen}]
+files = [f"{{folder}}/{{s['path']}}" for s in shards if {shard_filter}]
 features = {{
-{specs}}}
+{feature_lines}}}
 
 def parse(record):
     example = tf.io.parse_single_example(record, features)
-    {_decoding(stats)}
+    {_decoding_line(stats)}
     return example
 
 dataset = tf.data.TFRecordDataset(files).map(parse)"""
 
 
-def _spec(feature: Feature, stats: Stats) -> str:
+def _feature_spec(feature: Feature, stats: Stats) -> str:
     if feature.is_list or feature.records < stats.counts.written:
-        return f"tf.io.RaggedFeature({_DTYPES[feature.dtype]})"
-    return f"tf.io.FixedLenFeature([], {_DTYPES[feature.dtype]})"
+        return f"tf.io.RaggedFeature({_TF_DTYPES[feature.dtype]})"
+    return f"tf.io.FixedLenFeature([], {_TF_DTYPES[feature.dtype]})"
 
 
-def _decoding(stats: Stats) -> str:
-    if features := stats.feature_map:
-        raw = f'tf.io.decode_raw(example.pop("{keys.FEATURES}"), {_literal(features.dtype)})'
-        return f'example["features"] = tf.reshape({raw}, {features.shape})'
+def _decoding_line(stats: Stats) -> str:
+    feature_map = stats.feature_map
+    if feature_map:
+        raw = f'tf.io.decode_raw(example.pop("{keys.FEATURES}"), {_literal(feature_map.dtype)})'
+        return f'example["features"] = tf.reshape({raw}, {feature_map.shape})'
     key = keys.KAGGLE_IMAGE if stats.layout == "kaggle" else keys.ENCODED
     decode = "decode_png" if stats.image_format == "png" else "decode_jpeg"
     return f'example["image"] = tf.io.{decode}(example.pop("{key}"), channels={stats.channels})'

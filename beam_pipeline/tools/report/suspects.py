@@ -1,4 +1,4 @@
-"""The worst suspects of each issue, each with its record and its twin's."""
+"""Audits a data set for the report, and reads the records of the worst suspects of each issue."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,75 +12,114 @@ from beam_pipeline.dataset.manifest import LEAK
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.stored import StoredSet
-from beam_pipeline.tools.audit import ISSUES, Suspect, audit_of
+from beam_pipeline.tools.audit import ISSUES, Suspect, audit_rows
 from beam_pipeline.tools.audit.rows import AuditRows
 from beam_pipeline.tools.peek import Budget
 
-_MOST_OF_AN_ISSUE, _MOST_IMAGES = 24, 200_000
+_MOST_SUSPECTS_PER_ISSUE = 24
+_MOST_IMAGES_TO_AUDIT = 200_000
 
 
 class ShownImage(NamedTuple):
+    """An image in the suspects section of the report."""
+
     id: str
     split: str
-    # None if --max_read did not reach it.
+    # None if reading the record would have exceeded --max_read.
     record: Record | None
 
 
 class IssueSheet(NamedTuple):
+    """The worst suspects of one issue."""
+
     issue: str
     meaning: str
+    # The number of images with this issue, including those that are not shown.
     total: int
-    # With the suspect first, and then its twin.
+    # Each suspect with its image, followed by the original's image if the suspect is a copy.
     cases: list[tuple[Suspect, list[ShownImage]]]
+
+    @property
+    def image_count(self) -> int:
+        """Returns the number of images that the sheet shows."""
+        return sum(len(images) for _, images in self.cases)
 
 
 def are_shown(options: ReportOptions, stats: Stats) -> bool:
-    """An audit reads the whole manifest, so a large set gets one only on request."""
-    is_small = stats.counts.written <= _MOST_IMAGES
-    return bool(stats.manifest and not stats.feature_map and (is_small or options.features))
+    """Returns whether the report includes an audit, which needs images and a manifest.
+
+    An audit reads the whole manifest, so a large data set gets one only if `--features` is given.
+    """
+    if not stats.manifest or stats.feature_map:
+        return False
+    return stats.counts.written <= _MOST_IMAGES_TO_AUDIT or bool(options.features)
 
 
-def find(options: ReportOptions, stats: Stats, size: str, budget: Budget) -> list[IssueSheet]:
-    audit = audit_of(rows := AuditRows.read([options.folder]), options.features)
-    worst: dict[str, list[Suspect]] = {}
+def find_worst(options: ReportOptions, stats: Stats, size: str, budget: Budget) -> list[IssueSheet]:
+    """Runs an audit, and returns a sheet for each issue found, with records read within budget."""
+    rows = AuditRows.read([options.folder])
+    audit = audit_rows(rows, options.features)
+    worst_by_issue: dict[str, list[Suspect]] = {}
     for suspect in audit.suspects:
-        if len(its := worst.setdefault(suspect.issue, [])) < _MOST_OF_AN_ISSUE:
-            its.append(suspect)
-    # By rank, so that a small budget shows the worst of every issue.
-    ranked = (its[n] for n in range(_MOST_OF_AN_ISSUE) for its in worst.values() if its[n:])
-    wanted = dict.fromkeys(name for each in ranked for name in (each.id, each.other))
-    found = rows.record_numbers(list(wanted), list(stats.splits))
-    numbers = {name: found[name] for name in wanted if name in found}
-    images = {each.id: each for each in _read(options.folder, stats, size, numbers, budget)}
+        worst = worst_by_issue.setdefault(suspect.issue, [])
+        if len(worst) < _MOST_SUSPECTS_PER_ISSUE:
+            worst.append(suspect)
 
-    def case(suspect: Suspect) -> tuple[Suspect, list[ShownImage]]:
-        return suspect, [images[name] for name in (suspect.id, suspect.other) if name in images]
+    wanted_ids = _ids_by_rank(worst_by_issue)
+    number_by_id = rows.record_numbers(wanted_ids, list(stats.splits))
+    # `Suspect.other` may be a class name or empty, and then it has no record.
+    to_read = {name: number_by_id[name] for name in wanted_ids if name in number_by_id}
+    images = {
+        image.id: image for image in _read_images(options.folder, stats, size, to_read, budget)
+    }
 
-    return [
-        IssueSheet(issue, ISSUES[issue], audit.counts[issue], list(map(case, its)))
-        for issue, its in worst.items()
-    ]
+    sheets = []
+    for issue, worst in worst_by_issue.items():
+        cases = []
+        for suspect in worst:
+            shown = [images[name] for name in (suspect.id, suspect.other) if name in images]
+            cases.append((suspect, shown))
+        total = audit.counts[issue]
+        sheets.append(IssueSheet(issue=issue, meaning=ISSUES[issue], total=total, cases=cases))
+    return sheets
+
+
+def _ids_by_rank(worst_by_issue: dict[str, list[Suspect]]) -> list[str]:
+    """Returns each suspect's `id` and `other`, taking one suspect from each issue in turn.
+
+    In this order, even a small budget shows the worst case of every issue.
+    """
+    ids = []
+    for rank in range(_MOST_SUSPECTS_PER_ISSUE):
+        for worst in worst_by_issue.values():
+            if rank < len(worst):
+                ids += [worst[rank].id, worst[rank].other]
+    return list(dict.fromkeys(ids))
 
 
 def count_leaks(stats: Stats, sheets: list[IssueSheet] | None) -> int:
-    """Returns the length of the page's longer list of leaks.
+    """Returns the larger of the audit's count of leaks and the count in `stats.json`.
 
-    The audit also finds resized copies. `stats.json` also counts files shared by held-out splits.
+    Only the audit finds resized copies. Only `stats.json` counts files that two held-out splits
+    share.
     """
     audited = sum(sheet.total for sheet in sheets or () if sheet.issue == LEAK)
     return max(audited, stats.duplicates.cross_split)
 
 
-def _read(
-    folder: str, stats: Stats, size: str, numbers: dict[str, int], budget: Budget
+def _read_images(
+    folder: str, stats: Stats, size: str, number_by_id: dict[str, int], budget: Budget
 ) -> Iterator[ShownImage]:
-    if not numbers:
+    if not number_by_id:
         return
-    sides = None if size == layout.ORIGINAL else parse_size(size)
-    stored = StoredSet(folder, list(stats.splits), sides)
-    for name, number in numbers.items():
-        (place,), record = stored.ranges(np.array([number])), None
-        if budget.left >= place.end - place.start:
-            budget.take(place.end - place.start)
-            record = Record(example.parse(stored.payload(place, stored.read(place), number)))
-        yield ShownImage(name, stored.shards[place.shard].split, record)
+    wanted_size = None if size == layout.ORIGINAL else parse_size(size)
+    stored = StoredSet(folder, list(stats.splits), wanted_size)
+    for image_id, number in number_by_id.items():
+        [byte_range] = stored.ranges(np.array([number]))
+        length = byte_range.end - byte_range.start
+        record = None
+        if budget.left >= length:
+            budget.take(length)
+            payload = stored.payload(byte_range, stored.read(byte_range), number)
+            record = Record(example.parse(payload))
+        yield ShownImage(image_id, stored.shards[byte_range.shard].split, record)

@@ -1,4 +1,4 @@
-"""Checks that the files of a data set agree with its commit, and with what its records hold."""
+"""Checks that a data set's files agree with its commit, its manifest and its records."""
 
 import os
 from collections.abc import Iterator
@@ -11,30 +11,43 @@ from beam_pipeline.tools.verify import files, shards
 from beam_pipeline.tools.verify.contents import Contents
 from beam_pipeline.tools.verify.rows import ManifestCheck, ShardRows
 
+_MOST_THREADS = 16
+
 
 def find_problems(folder: str, stats: Stats, decode: bool = False) -> list[str]:
-    """Each begins with the name of a file."""
+    """Reads a whole data set, and returns a message for each problem that it has.
+
+    Each message begins with the name of a file. With `decode`, every image is decoded too.
+    """
     problems = [f"{layout.STATS}: {problem}" for problem in stats.miscounts()]
-    manifest, held, are_whole = ManifestCheck(folder, stats), Contents(), True
+    manifest = ManifestCheck(folder, stats)
+    contents = Contents()
+    all_shards_intact = True
     for result in _check_shards(folder, stats, manifest, decode):
         problems += result.problems
-        are_whole &= result.contents is not None
-        held.merge(result.contents or Contents())
-    problems += held.misnamed(stats)
-    if are_whole:
-        problems += held.miscounted(stats)
-    problems += [*manifest.problems(), *files.find_problems(folder, stats)]
+        if result.contents is None:
+            all_shards_intact = False
+        else:
+            contents.merge(result.contents)
+    problems += contents.name_problems(stats)
+    # Without a damaged shard's records, the counts cannot be right.
+    if all_shards_intact:
+        problems += contents.count_problems(stats)
+    problems += manifest.problems()
+    problems += files.find_problems(folder, stats)
     return list(dict.fromkeys(problems))
 
 
 def _check_shards(
     folder: str, stats: Stats, manifest: ManifestCheck, decode: bool
 ) -> Iterator[shards.ShardResult]:
-    """The manifest is read no further ahead than the shards are."""
-    threads = min(16, 2 * (os.cpu_count() or 1))
+    """Checks the shards on threads, and reads the manifest only as far ahead as they need."""
+    threads = min(_MOST_THREADS, 2 * (os.cpu_count() or 1))
     with ThreadPoolExecutor(threads) as pool:
 
-        def start(pair: tuple[Shard, ShardRows | None]) -> Future[shards.ShardResult]:
-            return pool.submit(shards.check, folder, pair[0], stats, pair[1], decode)
+        def start(shard_and_rows: tuple[Shard, ShardRows | None]) -> Future[shards.ShardResult]:
+            shard, rows = shard_and_rows
+            return pool.submit(shards.check, folder, shard, stats, rows, decode)
 
-        yield from (each.result() for each in look_ahead(start, manifest.by_shard(), threads))
+        for future in look_ahead(start, manifest.by_shard(), threads):
+            yield future.result()

@@ -1,4 +1,4 @@
-"""Checks which files there are, and all but the shards byte for byte."""
+"""Checks which files a data set has, and the contents of all files but the shards."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ from beam_pipeline.storage.crc import Crc32c
 
 
 def find_problems(folder: str, stats: Stats) -> Iterator[str]:
+    """Yields a message for each file that is stray, missing, or unlike the stats or the commit."""
     shards = {shard.path for shard in stats.shards}
     for name in sorted(files_present(folder).keys() - shards - set(stats.manifest)):
         if layout.is_shard(name, stats.container):
@@ -20,32 +21,37 @@ def find_problems(folder: str, stats: Stats) -> Iterator[str]:
         elif layout.is_manifest(name) and not is_hidden(name):
             yield f"{name}: a stray file of a manifest, which a glob would read too"
     for name, expected in side_files.side_files(stats).items():
-        if (data := _read(folder, name)) != expected:
-            yield f"{name}: {'missing' if data is None else f'it does not match {layout.STATS}'}"
+        data = _read_if_present(folder, name)
+        if data is None:
+            yield f"{name}: missing"
+        elif data != expected:
+            yield f"{name}: it does not match {layout.STATS}"
     try:
         commit = commits.last(folder)
     except OutputError:
         yield f"{layout.COMMITS}/{commits.last_number(folder)}.json: damaged"
-    else:
-        yield from _against_commit(folder, stats, commit) if commit else ()
+        return
+    if commit:
+        yield from _compare_with_commit(folder, stats, commit)
 
 
-def _against_commit(folder: str, stats: Stats, commit: Commit) -> Iterator[str]:
-    # Each shard has been checked against this, and need not be read again.
-    stated = {shard.path: shard.crc32c for shard in stats.shards}
+def _compare_with_commit(folder: str, stats: Stats, commit: Commit) -> Iterator[str]:
+    # Each shard has already been checked against its checksum in the stats, so it is not read here.
+    shard_checksums = {shard.path: shard.crc32c for shard in stats.shards}
     for file in commit.files:
         if layout.is_shard(file.name, stats.container):
-            crc = stated.get(file.name, file.crc32c)
-        elif (data := _read(folder, file.name)) is None:
-            yield f"{file.name}: missing"
-            continue
+            checksum = shard_checksums.get(file.name, file.crc32c)
         else:
-            crc = Crc32c(data).hex()
-        if crc != file.crc32c:
+            data = _read_if_present(folder, file.name)
+            if data is None:
+                yield f"{file.name}: missing"
+                continue
+            checksum = Crc32c(data).hex()
+        if checksum != file.crc32c:
             yield f"{file.name}: it is not the file that commit {commit.number} published"
 
 
-def _read(folder: str, name: str) -> bytes | None:
+def _read_if_present(folder: str, name: str) -> bytes | None:
     try:
         return storage.read(storage.join(folder, name))
     except NotFoundError:

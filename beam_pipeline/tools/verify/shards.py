@@ -1,4 +1,4 @@
-"""Reads one shard from end to end."""
+"""Verifies one shard by reading it from end to end."""
 
 from typing import NamedTuple
 
@@ -11,25 +11,35 @@ from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.storage.crc import Crc32c
 from beam_pipeline.tools.verify.contents import Contents
-from beam_pipeline.tools.verify.rows import ShardRows, difference
+from beam_pipeline.tools.verify.rows import ShardRows, find_mismatch
+
+# Parsing or decoding a damaged record can raise any of these errors.
+_BAD_RECORD_ERRORS = (DecodeError, AttributeError, LookupError, OSError, TypeError, ValueError)
 
 
 class ShardResult(NamedTuple):
+    """The problems that were found in one shard, and a tally of its records."""
+
     problems: list[str]
-    # None if it is damaged.
+    # None if the shard is missing or damaged.
     contents: Contents | None = None
 
 
-class _Damaged(Exception):
+class _DamagedShardError(Exception):
     pass
 
 
 def check(
     folder: str, shard: Shard, stats: Stats, rows: ShardRows | None, decode: bool
 ) -> ShardResult:
+    """Checks a shard's size, checksum, records and index file, and returns the problems.
+
+    The records are compared with `rows`, unless that is None. With `decode`, each record's image or
+    features are decoded too.
+    """
     try:
         return _check(folder, shard, stats, rows, decode)
-    except (_Damaged, framing.FramingError) as error:
+    except (_DamagedShardError, framing.FramingError) as error:
         return ShardResult([f"{shard.path}: {error}"])
 
 
@@ -37,59 +47,90 @@ def _check(
     folder: str, shard: Shard, stats: Stats, rows: ShardRows | None, decode: bool
 ) -> ShardResult:
     path = storage.join(folder, shard.path)
-    if (entry := storage.stat(path)) is None:
-        raise _Damaged("missing")
-    if entry.size != shard.bytes:
-        if storage.is_gzipped(path):
-            raise _Damaged("stored with Content-Encoding: gzip; upload it again without that")
-        cut = "cut short: " if entry.size < shard.bytes else ""
-        raise _Damaged(f"{cut}{entry.size:,} bytes, not {shard.bytes:,}")
-    container, lengths, contents, offset = containers.of(path), list[int](), Contents(), 0
-    # A file that is just its frames is summed as it is read.
-    crc = Crc32c() if shard.frames is None else None
-    if not crc and (found := storage.checksum(path)) != shard.crc32c:
-        raise _Damaged(f"its checksum is {found}, not {shard.crc32c}")
-    expected, mismatch = rows.in_order() if rows is not None else None, None
+    _check_size(path, shard)
+    container = containers.of(path)
+    # If the file holds nothing but framed records, its checksum is computed while they are read.
+    running_crc = None
+    if shard.frames is None:
+        running_crc = Crc32c()
+    else:
+        _check_checksum(storage.checksum(path), shard)
+
+    is_first_size = shard.size == next(iter(stats.sizes), None)
+    expected_rows = rows.in_order() if rows is not None else None
+    contents = Contents()
+    lengths: list[int] = []
+    mismatch = None
+    start = 0
     with containers.open_records(path, shard.record_bytes) as stream:
         for payload in container.framing.payloads(stream):
-            if crc:
-                crc.update(framing.frame(payload))
-            place, offset = (offset, stream.tell() - offset), stream.tell()
+            if running_crc:
+                running_crc.update(framing.frame(payload))
+            end = stream.tell()
+            span = (start, end - start)
+            start = end
             lengths.append(len(payload))
             try:
                 record = Record(example.parse(payload))
-                contents.add(record, shard.split, shard.size == next(iter(stats.sizes)))
-                if expected and not mismatch:
-                    mismatch = difference(next(expected, None), record, place, shard, stats)
+                contents.add(record, shard.split, is_first_size)
+                if expected_rows and not mismatch:
+                    mismatch = find_mismatch(next(expected_rows, None), record, span, shard, stats)
                 if decode:
                     _decode(record, stats)
-            except (DecodeError, AttributeError, LookupError, OSError, TypeError, ValueError) as e:
-                raise _Damaged(f"record {len(lengths)} does not decode ({e})") from None
+            except _BAD_RECORD_ERRORS as error:
+                message = f"record {len(lengths)} does not decode ({error})"
+                raise _DamagedShardError(message) from None
     if len(lengths) != shard.count:
-        raise _Damaged(f"{len(lengths):,} records, not {shard.count:,}")
-    if crc and crc.hex() != shard.crc32c:
-        raise _Damaged(f"its checksum is {crc.hex()}, not {shard.crc32c}")
-    if expected and not mismatch and (row := next(expected, None)):
-        mismatch = f"{layout.MANIFEST}: {row['id']} has no record in {shard.path}"
-    wrong_index = shard.index and _check_index(folder, shard.index, lengths)
-    return ShardResult(list(filter(None, [mismatch, wrong_index])), contents)
+        raise _DamagedShardError(f"{len(lengths):,} records, not {shard.count:,}")
+    if running_crc:
+        _check_checksum(running_crc.hex(), shard)
+
+    if expected_rows and not mismatch:
+        extra_row = next(expected_rows, None)
+        if extra_row:
+            mismatch = f"{layout.MANIFEST}: {extra_row['id']} has no record in {shard.path}"
+    problems = [mismatch] if mismatch else []
+    if shard.index:
+        problems += _index_problems(folder, shard.index, lengths)
+    return ShardResult(problems, contents)
 
 
-def _check_index(folder: str, index: str, lengths: list[int]) -> str | None:
+def _check_size(path: str, shard: Shard) -> None:
+    entry = storage.stat(path)
+    if entry is None:
+        raise _DamagedShardError("missing")
+    if entry.size == shard.bytes:
+        return
+    if storage.is_gzipped(path):
+        raise _DamagedShardError("stored with Content-Encoding: gzip; upload it again without that")
+    prefix = "cut short: " if entry.size < shard.bytes else ""
+    raise _DamagedShardError(f"{prefix}{entry.size:,} bytes, not {shard.bytes:,}")
+
+
+def _check_checksum(checksum: str, shard: Shard) -> None:
+    if checksum != shard.crc32c:
+        raise _DamagedShardError(f"its checksum is {checksum}, not {shard.crc32c}")
+
+
+def _index_problems(folder: str, index: str, lengths: list[int]) -> list[str]:
     path = storage.join(folder, index)
     if not storage.stat(path):
-        return f"{index}: missing"
+        return [f"{index}: missing"]
     if storage.read(path) != side_files.record_index(lengths):
-        return f"{index}: it does not match its shard"
-    return None
+        return [f"{index}: it does not match its shard"]
+    return []
 
 
 def _decode(record: Record, stats: Stats) -> None:
-    if features := stats.feature_map:
-        np.frombuffer(record.values(keys.FEATURES)[0], features.dtype).reshape(features.shape)
+    """Decodes a record's image or features, and raises an error if the shape is wrong."""
+    feature_map = stats.feature_map
+    if feature_map:
+        values = np.frombuffer(record.values(keys.FEATURES)[0], feature_map.dtype)
+        values.reshape(feature_map.shape)
         return
     from beam_pipeline.encoding.image.encode import decode_stored
 
     height, width, _ = decode_stored(record.image, stats.image_format, stats.channels).shape
-    if record.values(keys.WIDTH) + record.values(keys.HEIGHT) not in ([], [width, height]):
+    stated_size = record.values(keys.WIDTH) + record.values(keys.HEIGHT)
+    if stated_size and stated_size != [width, height]:
         raise ValueError(f"its image is {width}x{height}, which is not the size that it states")

@@ -69,7 +69,7 @@ def huge(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def features(faulty, tmp_path_factory):
-    """`faulty` with 2x3 ones in place of each picture, written with TensorFlow."""
+    """`faulty` with 2x3 ones in place of each image, written with TensorFlow."""
     import tensorflow as tf
 
     folder, stats = tmp_path_factory.mktemp("features"), read_stats(faulty)

@@ -34,7 +34,7 @@ def pixels(browser, *clip):
     return np.asarray(Image.open(io.BytesIO(browser.screenshot(*clip))).convert("RGB"), int)
 
 
-def test_it_shows_every_picture_and_requests_nothing(browser, page):
+def test_it_shows_every_image_and_requests_nothing(browser, page):
     browser.open(page)
     urls = {event["request"]["url"] for event in browser.happened("Network.requestWillBeSent")}
     assert len([url for url in urls if not url.startswith("data:")]) == 1  # The page itself.
@@ -76,15 +76,15 @@ def test_a_mask_lies_on_its_object_until_it_is_switched_off(browser, annotated, 
 
     def is_tinted(x, y):
         """At this pixel of the stored 200x200 image, which is grey."""
-        place = frame["x"] + frame["width"] * x / 200, frame["y"] + frame["height"] * y / 200
-        return np.ptp(pixels(browser, *place, 2, 2)[0, 0]) > 20
+        point = frame["x"] + frame["width"] * x / 200, frame["y"] + frame["height"] * y / 200
+        return np.ptp(pixels(browser, *point, 2, 2)[0, 0]) > 20
 
     assert is_tinted(110, 105) and not is_tinted(170, 120) and not is_tinted(50, 105)
     browser.evaluate("document.getElementById('show-masks').click()")
     assert not is_tinted(110, 105)
 
 
-def test_a_click_enlarges_a_picture_and_shows_its_id(browser, faulty, report):
+def test_a_click_enlarges_an_image_and_shows_its_id(browser, faulty, report):
     report(faulty)
     browser.open(faulty / "report.html")
     browser.evaluate("document.querySelector('#suspects img').click()")
@@ -94,7 +94,7 @@ def test_a_click_enlarges_a_picture_and_shows_its_id(browser, faulty, report):
     assert not browser.evaluate("enlarged.open")
 
 
-def test_ticked_pictures_are_saved_as_a_list_for_exclude(browser, tmp_path, report):
+def test_ticked_images_are_saved_as_a_list_for_exclude(browser, tmp_path, report):
     names = ["=1+1.jpg", 'a, "b".jpg', "it's <b>é.jpg", "stays.jpg"]
     for number, name in enumerate(names):
         write(tmp_path / "in" / name, encoded(photo(number)))

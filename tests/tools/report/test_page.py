@@ -63,14 +63,16 @@ def test_duplicates_are_found_far_beyond_what_the_sheets_read(tmp_path, report):
         shutil.copy(images / f"00{number}.jpg", images / f"copy{number}.jpg")
     beam_pipeline.convert(images, tmp_path / "out", seed=5, num_shards=4)
     assert read_stats(tmp_path / "out")["bytes_out"] > 1e6
-    found = list(section(report(tmp_path / "out", "--max_read", "400kB"), "duplicates").iter("img"))
-    assert len(found) == 6
-    for image in found:
+    thumbnails = list(
+        section(report(tmp_path / "out", "--max_read", "400kB"), "duplicates").iter("img")
+    )
+    assert len(thumbnails) == 6
+    for image in thumbnails:
         assert psnr(pages.picture(image.get("src")), Image.open(images / image.get("alt"))) > 45
     assert "was not found" in text_of(report(tmp_path / "out", "--max_read", "1kB"))
 
 
-def test_suspects_come_first_with_twins_side_by_side(tmp_path, report):
+def test_suspects_come_first_with_copies_side_by_side(tmp_path, report):
     beam_pipeline.convert(draw_planted(tmp_path / "in"), tmp_path / "out")
     page = report(tmp_path / "out")
     # The one leak is a copy that was saved again, so no two files across splits are equal.
@@ -83,7 +85,7 @@ def test_suspects_come_first_with_twins_side_by_side(tmp_path, report):
         shown, source = pages.picture(image.get("src")), tmp_path / "in" / image.get("alt")
         means = (np.mean(each) for each in (shown, Image.open(source).convert("RGB")))
         assert next(means) == pytest.approx(next(means), abs=3)
-    assert "Beyond --max_read" in text_of(report(tmp_path / "out", "--max_read", "1kB"))
+    assert "because of --max_read" in text_of(report(tmp_path / "out", "--max_read", "1kB"))
 
 
 def test_quiet_and_json(faulty, tmp_path, cli):
@@ -101,13 +103,13 @@ def test_quiet_and_json(faulty, tmp_path, cli):
 
 def test_a_page_of_the_users_own_is_not_replaced(faulty, tmp_path, cli):
     folder = shutil.copytree(faulty, tmp_path / "copy")
-    own = write(folder / "report.html", b"<title>My notes</title>")
+    users_page = write(folder / "report.html", b"<title>My notes</title>")
 
     stopped = cli("report", folder)
     keep, replace = ways_on(stopped.stderr)
 
     assert (stopped.returncode, cli(*keep).returncode) == (1, 0)
-    assert own.read_bytes() == b"<title>My notes</title>"
+    assert users_page.read_bytes() == b"<title>My notes</title>"
     assert (cli(*replace).returncode, cli("report", folder).returncode) == (0, 0)
 
 
