@@ -1,1 +1,1 @@
-"""Stage 4: what only comparing the images shows."""
+"""Stage 4 of the pipeline, which finds the duplicates and flawed images among the encoded rows."""

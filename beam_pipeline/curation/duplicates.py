@@ -1,4 +1,8 @@
-"""Copies among the sources. They are known only after reading, so dropping one skips its record."""
+"""Finds copies among the source images, and decides which of them `--duplicates` drops.
+
+Copies are known only after the images were read and encoded. So a copy is dropped by skipping its
+record when the shards are written.
+"""
 
 import itertools
 import operator
@@ -20,20 +24,41 @@ from beam_pipeline.sample import tables
 from beam_pipeline.sample.split_names import TEST, VALIDATION
 from beam_pipeline.selection.units import UnitKey
 
-_IMAGES_PER_BUCKET, _HASHES_PER_BUCKET, _EVERY_BAND = 50_000, 250_000, -1
-NEAR_MODES = "drop_near", "drop_leaks"
-# Of the copies of a picture, that in the split with the lowest is kept.
-_SPLIT_RANKS, TRAINING = {TEST: 0, VALIDATION: 1}, 2
-_MOST_EXAMPLES, _MOST_COPIES_SHOWN = 50, 6
+# About how many rows one worker holds while it looks for identical files.
+_IMAGES_PER_BUCKET = 50_000
+# About how many rows one worker holds while it looks for near-duplicates.
+_HASHES_PER_BUCKET = 250_000
+# In the key of a bucket, this band number means that the bucket is searched in all bands.
+_EVERY_BAND = -1
+# A band of a perceptual hash has 16 bits.
+_HEX_DIGITS_PER_BAND = 4
+# How many rows are converted to dicts at a time.
+_DICTS_AT_ONCE = 1000
 
-# These are rows of `to_compare` that show one picture. The copy to keep is first.
+# The values of --duplicates that also compare perceptual hashes.
+NEAR_MODES = ("drop_near", "drop_leaks")
+# Among the copies of an image, the copy in the split with the lowest rank is kept.
+_SPLIT_RANKS = {TEST: 0, VALIDATION: 1}
+# The rank of train and of every fold.
+TRAINING = 2
+
+# How many groups `stats.json` lists as examples, and how many copies it lists for each group.
+_MAX_EXAMPLES = 50
+_MAX_COPIES_SHOWN = 6
+
+# The rows, from `to_compare`, of all copies of one image. The copy to keep is first.
 Group = list[dict[str, Any]]
 
 
 def to_compare(rows: pa.Table, unit: int, mode: str) -> pa.Table:
-    """Returns what the search needs of a unit's written rows, with each one's `unit` and `row`."""
+    """Returns a work unit's written rows, with only the columns that the search for copies needs.
+
+    The added columns `unit` and `row` say where each row came from. `mode` is the value of
+    `--duplicates`, and the perceptual hashes are included only if that mode compares them.
+    """
     written = np.flatnonzero(manifest.is_written(rows))
-    width, height = (tables.numbers(rows[name]) for name in ("source_width", "source_height"))
+    width = tables.numbers(rows["source_width"])
+    height = tables.numbers(rows["source_height"])
     columns = {name: rows[name] for name in ("id", "sha256", "split", "labels")}
     columns |= {
         "unit": np.full(len(rows), unit),
@@ -42,126 +67,174 @@ def to_compare(rows: pa.Table, unit: int, mode: str) -> pa.Table:
         "pixels": image_metrics.useful_pixels(width, height, rows["sharpness"].to_numpy()),
     }
     if mode in NEAR_MODES:
-        # The hash of a blank picture is noise.
-        is_blank = image_metrics.is_blank(
-            *(tables.numbers(rows[name]) for name in ("darkest", "lightest"))
-        )
+        # The perceptual hash of a blank image is noise, so it must match nothing.
+        darkest = tables.numbers(rows["darkest"])
+        lightest = tables.numbers(rows["lightest"])
+        is_blank = image_metrics.is_blank(darkest, lightest)
         columns["phash"] = tables.set_where(rows, is_blank, phash=None)["phash"]
         columns["colours"] = rows["colours"]
     return pa.table(columns).take(written)
 
 
 def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Brings equal files together, in buckets that fit in memory."""
+    """Yields (bucket number, rows) pairs for `find_groups`. Identical files get the same bucket.
+
+    `images` is the number of images in the whole run. It sets the number of buckets, so that each
+    bucket fits in memory.
+    """
     rows = rows.select([name for name in rows.column_names if name not in ("phash", "colours")])
     return tables.by_hash(rows, rows["sha256"], 1 + images // _IMAGES_PER_BUCKET)
 
 
 def find_groups(bucket: Iterable[pa.Table]) -> Iterator[Group]:
-    """Yields the groups of identical files, in the order of their hashes."""
+    """Yields the groups of identical files in a bucket, in the order of their SHA-256 hashes."""
     rows = tables.concat(bucket)
-    codes = tables.numbers(rows["sha256"].combine_chunks().dictionary_encode().indices)
-    repeated = rows.filter(np.bincount(codes)[codes] > 1).sort_by("sha256")
-    # All at once, their dicts would be a run's peak of memory.
-    pieces = (repeated[start : start + 1000] for start in range(0, len(repeated), 1000))
-    copies = itertools.chain.from_iterable(map(tables.dicts, pieces))
+    hash_codes = tables.numbers(rows["sha256"].combine_chunks().dictionary_encode().indices)
+    has_copy = np.bincount(hash_codes)[hash_codes] > 1
+    repeated = rows.filter(has_copy).sort_by("sha256")
+    # Converting all rows to dicts at once would be the peak of a run's memory use.
+    starts = range(0, len(repeated), _DICTS_AT_ONCE)
+    batches = (repeated[start : start + _DICTS_AT_ONCE] for start in starts)
+    copies = itertools.chain.from_iterable(map(tables.dicts, batches))
     for _, group in itertools.groupby(copies, operator.itemgetter("sha256")):
-        yield sorted(group, key=_rank)
+        yield sorted(group, key=_keep_priority)
 
 
 def split_rank(split: str) -> int:
+    """Returns 0 for test, 1 for validation and `TRAINING` for any other split."""
     return _SPLIT_RANKS.get(split, TRAINING)
 
 
-def _extras(group: Group, mode: str) -> Group:
+def _copies_to_drop(group: Group, mode: str) -> Group:
     """Returns the copies that --duplicates drops."""
     if mode == "drop_leaks" and split_rank(group[0]["split"]) != TRAINING:
-        return [each for each in group if split_rank(each["split"]) == TRAINING]
+        return [copy for copy in group if split_rank(copy["split"]) == TRAINING]
     return group[1:] if mode in ("drop", "drop_near") else []
 
 
 def drops(group: Group, mode: str, is_near: bool) -> Iterator[tuple[UnitKey, int, tuple[str, str]]]:
-    """Yields the unit and the row of each copy to drop, with the reason and the detail."""
-    reason, verb = (NEAR_DUPLICATE, "looks like") if is_near else (DUPLICATE, "is the same file as")
-    why = LEAK if mode == "drop_leaks" else reason, f"it {verb} {group[0]['id']}"
-    for each in _extras(group, mode):
-        yield (each["split"], each["unit"]), each["row"], why
+    """Yields (unit key, row index, (reason, detail)) for each copy that `mode` drops.
+
+    `is_near` says whether the group holds near-duplicates, and not identical files.
+    """
+    kept_id = group[0]["id"]
+    if is_near:
+        reason = NEAR_DUPLICATE
+        detail = f"it looks like {kept_id}"
+    else:
+        reason = DUPLICATE
+        detail = f"it is the same file as {kept_id}"
+    if mode == "drop_leaks":
+        reason = LEAK
+    reason_and_detail = (reason, detail)
+    for copy in _copies_to_drop(group, mode):
+        yield (copy["split"], copy["unit"]), copy["row"], reason_and_detail
 
 
 def partition_hashes(rows: pa.Table, images: int) -> Iterator[tuple[tuple[int, int], pa.Table]]:
-    """For `find_near_groups`. Where one worker cannot hold all, each band goes by itself."""
+    """Yields ((band, bucket number), rows) pairs for `find_near_groups`.
+
+    If one worker can hold the hashes of all `images` in the run, there is a single bucket.
+    Otherwise each row is sent once for each band, to a bucket that the band's value decides.
+    """
     rows = rows.filter(tables.is_known(rows["phash"]))
-    if not (buckets := images // _HASHES_PER_BUCKET):
+    bucket_count = 1 + images // _HASHES_PER_BUCKET
+    if bucket_count == 1:
         yield (_EVERY_BAND, 0), rows
         return
     for band in range(near.BANDS):
-        values = compute.utf8_slice_codeunits(rows["phash"], 4 * band, 4 * band + 4)
-        for number, share in tables.by_hash(rows, values, 1 + buckets):
-            yield (band, number), share
+        start = band * _HEX_DIGITS_PER_BAND
+        end = start + _HEX_DIGITS_PER_BAND
+        band_values = compute.utf8_slice_codeunits(rows["phash"], start, end)
+        for bucket_number, bucket_rows in tables.by_hash(rows, band_values, bucket_count):
+            yield (band, bucket_number), bucket_rows
 
 
 def find_near_groups(key: tuple[int, int], bucket: Iterable[pa.Table]) -> list[Group]:
-    entries = sorted(tables.dicts(tables.concat(bucket)), key=_rank)
+    """Returns the groups of near-duplicates in one bucket from `partition_hashes`."""
+    band, _ = key
+    bands = range(near.BANDS) if band == _EVERY_BAND else (band,)
+    # After this sort, the lowest index in a group is the copy to keep.
+    rows = sorted(tables.dicts(tables.concat(bucket)), key=_keep_priority)
     perceptual_hashes = near.PerceptualHashes.parse(
-        [e["phash"] for e in entries], [e["colours"] for e in entries]
+        [row["phash"] for row in rows], [row["colours"] for row in rows]
     )
-    bands = range(near.BANDS) if key[0] == _EVERY_BAND else key[:1]
-    firsts, groups = (
-        near.find_groups(perceptual_hashes, np.ones(len(entries), bool), bands),
-        dict[int, Group](),
-    )
-    for place in np.flatnonzero(firsts != np.arange(len(entries))):
-        groups.setdefault(firsts[place], [entries[firsts[place]]]).append(entries[place])
+    first_in_group = near.find_groups(perceptual_hashes, np.ones(len(rows), bool), bands)
+
+    groups: dict[int, Group] = {}
+    for index in np.flatnonzero(first_in_group != np.arange(len(rows))):
+        first = first_in_group[index]
+        groups.setdefault(first, [rows[first]]).append(rows[index])
     return list(groups.values())
 
 
 def keeping_order(split: Any, is_added: Any, labels: Any, pixels: Any, name: Any) -> tuple:
-    """Sort keys that put the copy to keep first. Each is one value, or an array of them.
+    """Returns the sort keys that put the copy to keep first, with the most important key first.
 
-    `split` is its `split_rank`, and `labels` how many it has.
+    Each argument is either one image's value or an array of values.
+
+    Args:
+        split: The `split_rank` of the image's split. A held-out copy is preferred.
+        is_added: Whether an update adds the image. A copy that the base already has is preferred.
+        labels: The number of labels. A labelled copy is preferred.
+        pixels: The number of useful pixels. A larger, sharp copy is preferred.
+        name: The image's id, which breaks ties.
     """
     return split, is_added, labels == 0, -pixels, name
 
 
-def _rank(copy: dict[str, Any]) -> tuple:
-    split, labels = split_rank(copy["split"]), len(copy["labels"])
-    return keeping_order(split, copy["is_added"], labels, copy["pixels"], copy["id"])
+def _keep_priority(copy: dict[str, Any]) -> tuple:
+    rank = split_rank(copy["split"])
+    label_count = len(copy["labels"])
+    return keeping_order(rank, copy["is_added"], label_count, copy["pixels"], copy["id"])
 
 
 def describe(group: Group, mode: str) -> DuplicateGroup:
-    dropped = {each["id"] for each in _extras(group, mode)}
+    """Returns a group's entry for `stats.json`, which marks the copies that `mode` keeps."""
+    dropped_ids = {copy["id"] for copy in _copies_to_drop(group, mode)}
     return DuplicateGroup(
         sha256=group[0]["sha256"],
         count=len(group),
-        cross_split=len({each["split"] for each in group}) > 1,
-        label_conflict=len({frozenset(each["labels"]) for each in group if each["labels"]}) > 1,
-        copies=[Copy(**each, written=each["id"] not in dropped) for each in group],
+        cross_split=len({copy["split"] for copy in group}) > 1,
+        label_conflict=len({frozenset(copy["labels"]) for copy in group if copy["labels"]}) > 1,
+        copies=[Copy(**copy, written=copy["id"] not in dropped_ids) for copy in group],
     )
 
 
 @dataclass
 class DuplicateStats:
+    """The running totals of the duplicate groups, with the worst groups as examples."""
+
     summary: Duplicates = field(default_factory=Duplicates)
 
     def add(self, group: DuplicateGroup) -> None:
-        mine = self.summary
-        mine.groups += 1
-        mine.extra_copies += group.count - 1
-        mine.cross_split += group.cross_split
-        mine.label_conflicts += group.label_conflict
+        """Counts one group, and keeps it as an example if it is among the worst."""
+        summary = self.summary
+        summary.groups += 1
+        summary.extra_copies += group.count - 1
+        if group.cross_split:
+            summary.cross_split += 1
+        if group.label_conflict:
+            summary.label_conflicts += 1
         self._keep_if_among_worst(group)
 
     def merge(self, other: Self) -> None:
-        mine, theirs = self.summary, other.summary
-        mine.groups += theirs.groups
-        mine.extra_copies += theirs.extra_copies
-        mine.cross_split += theirs.cross_split
-        mine.label_conflicts += theirs.label_conflicts
-        for group in theirs.examples:
+        """Adds the totals and the examples of `other` to these."""
+        summary = self.summary
+        summary.groups += other.summary.groups
+        summary.extra_copies += other.summary.extra_copies
+        summary.cross_split += other.summary.cross_split
+        summary.label_conflicts += other.summary.label_conflicts
+        for group in other.summary.examples:
             self._keep_if_among_worst(group)
 
     def _keep_if_among_worst(self, group: DuplicateGroup) -> None:
-        shown = group.model_copy(update={"copies": group.copies[:_MOST_COPIES_SHOWN]})
+        example = group.model_copy(update={"copies": group.copies[:_MAX_COPIES_SHOWN]})
         examples = self.summary.examples
-        insort(examples, shown, key=lambda g: (not g.cross_split, not g.label_conflict, g.sha256))
-        del examples[_MOST_EXAMPLES:]
+        insort(examples, example, key=_worst_first)
+        del examples[_MAX_EXAMPLES:]
+
+
+def _worst_first(group: DuplicateGroup) -> tuple:
+    """Returns a sort key that puts groups that span splits first, and then label conflicts."""
+    return not group.cross_split, not group.label_conflict, group.sha256

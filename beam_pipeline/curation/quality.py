@@ -1,4 +1,7 @@
-"""Applies --drop and --min_side, by the rows alone. So no part depends on them."""
+"""Applies `--drop` and `--min_side`.
+
+The decision needs only the manifest rows, so changing these options makes no encoded part invalid.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -9,22 +12,33 @@ from beam_pipeline.encoding.parts import Dropped
 from beam_pipeline.sample import tables
 from beam_pipeline.sample.geometry import Size
 
+# The manifest's reason for an image that --min_side drops.
 MIN_SIDE = "min_side"
 
 
 def unwanted(rows: pa.Table, options: CurationOptions) -> Dropped:
+    """Returns the reason and the detail for each written row to drop, by the row's index.
+
+    An image that is both too small and flawed is dropped for its size.
+    """
     if not (options.drop or options.min_side):
         return {}
-    is_written, dropped = manifest.is_written(rows), Dropped()
-    width, height = (tables.numbers(rows[f"source_{side}"]).clip(1) for side in Size._fields)
-    for row in np.flatnonzero(is_written & (np.minimum(width, height) < (options.min_side or 0))):
+    dropped: Dropped = {}
+    is_written = manifest.is_written(rows)
+    width = tables.numbers(rows["source_width"]).clip(1)
+    height = tables.numbers(rows["source_height"]).clip(1)
+
+    is_too_small = np.minimum(width, height) < (options.min_side or 0)
+    for row in np.flatnonzero(is_written & is_too_small):
         dropped[int(row)] = MIN_SIDE, f"it is {Size(width[row], height[row])}"
-    darkest, lightest, sharpness = (
-        rows[name].to_numpy() for name in ("darkest", "lightest", "sharpness")
-    )
-    for name, (has_flaw, _) in image_metrics.flaws(
-        darkest, lightest, sharpness, (width, height)
-    ).items():
-        for row in np.flatnonzero(is_written & has_flaw & (name in options.drop)):
+
+    darkest = rows["darkest"].to_numpy()
+    lightest = rows["lightest"].to_numpy()
+    sharpness = rows["sharpness"].to_numpy()
+    flaws = image_metrics.flaws(darkest, lightest, sharpness, (width, height))
+    for name, (has_flaw, _) in flaws.items():
+        if name not in options.drop:
+            continue
+        for row in np.flatnonzero(is_written & has_flaw):
             dropped.setdefault(int(row), (name, f"--drop has {name}"))
     return dropped

@@ -1,4 +1,4 @@
-"""Renaming, merging and leaving out classes."""
+"""Applies `--rename_classes`, `--keep_classes` and `--drop_classes` to labels and boxes."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,17 +7,32 @@ from beam_pipeline.sample import Box
 
 
 class ClassEdits(NamedTuple):
+    """The classes to rename, to keep and to drop."""
+
+    # The new name for each old name. Classes that get the same new name are merged.
     renames: dict[str, str]
-    # By their new names. Without any to keep, all are kept.
+    # These two are ordered sets of names after renaming. If `keep` is empty, all classes are kept.
     keep: dict[str, None]
     drop: dict[str, None]
 
     def of(self, name: str) -> str | None:
+        """Returns a class's name after renaming, or None if the class is left out."""
         name = self.renames.get(name, name)
-        return None if name in self.drop or (self.keep and name not in self.keep) else name
+        if name in self.drop:
+            return None
+        if self.keep and name not in self.keep:
+            return None
+        return name
 
     def of_names(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Returns the new names of the classes that are kept, in order and without repeats."""
         return tuple(dict.fromkeys(filter(None, map(self.of, names))))
 
     def of_objects(self, objects: Iterable[Box]) -> tuple[Box, ...]:
-        return tuple(box._replace(label=new) for box in objects if (new := self.of(box.label)))
+        """Returns the objects whose classes are kept, with their labels renamed."""
+        kept = []
+        for box in objects:
+            new_name = self.of(box.label)
+            if new_name:
+                kept.append(box._replace(label=new_name))
+        return tuple(kept)

@@ -1,28 +1,44 @@
-"""Kept table columns. A column has the narrowest type that holds all of its values."""
+"""Infers the types of the table columns that `--keep_columns` copies into the records.
+
+A column gets the narrowest type that can hold all of its values.
+"""
 
 import re
 
-# In order of width.
+# The types, from the narrowest to the widest.
 _TYPES = ("missing", "int", "float", "text")
+# The lower-case spellings of a missing value.
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none"}
 
-# A leading zero marks a code, such as a postcode, and so do more digits than an int64 has.
+# A value with a leading zero, or with more digits than an int64 safely holds, is not a number. It
+# is a code such as a postcode, and stays text.
 _INT = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _FLOAT = re.compile(r"-?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 
 
 def type_of(value: str) -> str:
+    """Returns the narrowest type for a cell's text: "missing", "int", "float" or "text"."""
     if value.lower() in _MISSING:
         return "missing"
-    return "int" if _INT.fullmatch(value) else "float" if _FLOAT.fullmatch(value) else "text"
+    if _INT.fullmatch(value):
+        return "int"
+    if _FLOAT.fullmatch(value):
+        return "float"
+    return "text"
 
 
 def wider(first: str, second: str) -> str:
+    """Returns the wider of two types, which can hold the values of both."""
     return max(first, second, key=_TYPES.index)
 
 
 def typed(value: str, type_name: str) -> int | float | str | None:
-    """`NA` is no value among numbers, and Namibia among words."""
+    """Converts a cell's text to its column's type, or to None for a missing number.
+
+    Only numeric columns have missing values. In a text column, "NA" may well mean Namibia.
+    """
     if type_name in ("text", "missing"):
         return value
-    return None if value.lower() in _MISSING else int(value) if type_name == "int" else float(value)
+    if value.lower() in _MISSING:
+        return None
+    return int(value) if type_name == "int" else float(value)

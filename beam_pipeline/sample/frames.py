@@ -1,36 +1,54 @@
-"""What an annotation's coordinates refer to, and where they land in the stored image."""
+"""Works out which coordinate frame an image's annotations use, and converts them from it.
+
+An annotation may have been made on a resized copy of the image, or on the file's pixels before the
+EXIF orientation was applied.
+"""
 
 from typing import NamedTuple
 
 from beam_pipeline.sample import Box, Sample, geometry
 from beam_pipeline.sample.geometry import Size
 
-# As a share of the image's side. Annotation tools overshoot by a pixel or two, not by this.
-_FAR = 0.05
+# A box is far outside the image if it overshoots by more than this share of a side. Annotation
+# tools overshoot by only a pixel or two.
+_MAX_OVERSHOOT = 0.05
 
-# Left, top, right, bottom. Named tuples would cost more than all else that is done to a box.
+# Left, top, right and bottom. A named tuple would cost more than all other work on a box.
 Corners = tuple[float, float, float, float]
 
 
 class Frame(NamedTuple):
-    """A grid laid over the whole image. `orientation` turns it upright."""
+    """A coordinate frame that covers the whole image.
+
+    `size` is its extent in pixels, and `orientation` is the EXIF orientation that turns it upright.
+    """
 
     size: Size
     orientation: int = 1
 
     def point(self, x: float, y: float, relative: bool) -> tuple[float, float]:
-        """As fractions of the upright image."""
+        """Returns a point in fractions of the upright image.
+
+        `relative` says whether the given point is in fractions of this frame, and not in pixels.
+        """
         if not relative:
-            x, y = x / self.size.width, y / self.size.height
+            x = x / self.size.width
+            y = y / self.size.height
         return geometry.to_upright(x, y, self.orientation)
 
     def box(self, instance: Box) -> Corners:
-        """As fractions of the upright image, with the corners in order."""
-        # `point` for both corners, written out: it runs twice for each of a million boxes.
+        """Returns an object's left, top, right and bottom in fractions of the upright image.
+
+        Corners that were given in the wrong order are swapped.
+        """
+        # This inlines `point` for both corners, because it runs twice for each of a million boxes.
         x0, y0, x1, y1 = instance.box
         if not instance.relative:
             width, height = self.size
-            x0, y0, x1, y1 = x0 / width, y0 / height, x1 / width, y1 / height
+            x0 = x0 / width
+            y0 = y0 / height
+            x1 = x1 / width
+            y1 = y1 / height
         if self.orientation != 1:
             x0, y0 = geometry.to_upright(x0, y0, self.orientation)
             x1, y1 = geometry.to_upright(x1, y1, self.orientation)
@@ -40,47 +58,69 @@ class Frame(NamedTuple):
 
 
 def is_far_outside(box: Corners) -> bool:
+    """Returns whether a box, in fractions of the image, reaches well past any edge."""
     left, top, right, bottom = box
-    return left < -_FAR or top < -_FAR or right > 1 + _FAR or bottom > 1 + _FAR
+    return (
+        left < -_MAX_OVERSHOOT
+        or top < -_MAX_OVERSHOOT
+        or right > 1 + _MAX_OVERSHOOT
+        or bottom > 1 + _MAX_OVERSHOOT
+    )
 
 
 def is_implausible(instance: Box, frame: Frame, box: Corners) -> bool:
-    """Whether the box looks as if its numbers were read in the wrong units or the wrong format."""
+    """Returns whether an object's numbers seem to have been read in the wrong units or format.
+
+    That is so if its box is far outside the image, or lies within the first pixel, as fractions do
+    when they are read as pixels. `box` must be `frame.box(instance)`.
+    """
     in_first_pixel = not instance.relative and 0 < max(instance.box) <= 1 < min(frame.size)
     return in_first_pixel or is_far_outside(box)
 
 
 def same_shape(first: Size, second: Size) -> bool:
-    """Whether one can be the other resized, each side rounded to a whole pixel."""
+    """Returns whether two sizes have the same aspect ratio, up to rounding to whole pixels."""
     return abs(first.width * second.height - first.height * second.width) <= max(*first, *second)
 
 
 def frame_of(sample: Sample, upright: Size, orientation: int) -> tuple[Frame, str | None]:
-    """The frame of a sample's objects, and the name of the repair if it is not the plain one."""
-    plain = Frame(upright)
-    if sample.declared is None or (size := Size(*sample.declared[:2])) == upright:
-        return plain, None
-    in_file = geometry.turned(upright, orientation)
-    if size == in_file:
-        return Frame(size, orientation), "annotations_turned_upright"
-    if sample.declared.binding and _holds(Frame(size), sample):
-        if same_shape(size, upright):
-            return Frame(size), "annotations_rescaled"
-        if same_shape(size, in_file):
-            return Frame(size, orientation), "annotations_rescaled"
-        if not _holds(plain, sample):
-            return Frame(size), "annotations_rescaled"
-    return plain, "declared_size_ignored"
+    """Returns the frame that a sample's objects use, and the name of the repair that this implies.
+
+    `upright` is the image's true size after its EXIF `orientation` is applied. The repair is None
+    if the annotation declares that size, or declares no size.
+    """
+    upright_frame = Frame(upright)
+    if sample.declared is None:
+        return upright_frame, None
+    declared = Size(sample.declared.width, sample.declared.height)
+    if declared == upright:
+        return upright_frame, None
+    size_in_file = geometry.turned(upright, orientation)
+    if declared == size_in_file:
+        return Frame(declared, orientation), "annotations_turned_upright"
+    if sample.declared.binding and _all_boxes_fit(Frame(declared), sample):
+        if same_shape(declared, upright):
+            return Frame(declared), "annotations_rescaled"
+        if same_shape(declared, size_in_file):
+            return Frame(declared, orientation), "annotations_rescaled"
+        if not _all_boxes_fit(upright_frame, sample):
+            return Frame(declared), "annotations_rescaled"
+    return upright_frame, "declared_size_ignored"
 
 
-def _holds(frame: Frame, sample: Sample) -> bool:
+def _all_boxes_fit(frame: Frame, sample: Sample) -> bool:
     return not any(is_far_outside(frame.box(instance)) for instance in sample.objects)
 
 
 def implausible_before_reading(sample: Sample) -> int:
-    """How many boxes are known to be implausible without the image."""
+    """Returns how many of a sample's boxes are known to be implausible without reading the image.
+
+    Boxes in pixels can be judged only if the annotation declares a binding size.
+    """
     if sample.declared and sample.declared.binding:
-        frame, boxes = Frame(Size(*sample.declared[:2])), sample.objects
+        frame = Frame(Size(sample.declared.width, sample.declared.height))
+        objects = sample.objects
     else:
-        frame, boxes = Frame(Size(1, 1)), tuple(each for each in sample.objects if each.relative)
-    return sum(is_implausible(instance, frame, frame.box(instance)) for instance in boxes)
+        frame = Frame(Size(1, 1))
+        objects = tuple(instance for instance in sample.objects if instance.relative)
+    return sum(is_implausible(instance, frame, frame.box(instance)) for instance in objects)

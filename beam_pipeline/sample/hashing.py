@@ -1,7 +1,7 @@
-"""Hashes that decide order, splits and caps.
+"""Computes the seeded hashes that decide the order of images, their splits and the caps.
 
-`positions` may never change: users rely on a seed giving the same validation images in every
-release, or yesterday's training images become today's test images.
+The results of `positions` must never change. Users rely on a seed to give the same validation
+images in every release. Otherwise, yesterday's training images would become today's test images.
 """
 
 import hashlib
@@ -18,15 +18,15 @@ BITS = 64
 
 
 def position(purpose: str, seed: int, name: str) -> int:
-    """Returns the `positions` of one name."""
+    """Returns the hash that `positions` gives for one name, without importing numpy."""
     return int.from_bytes(_digests(purpose, seed, [name.encode(errors="surrogatepass")]))
 
 
 def positions(purpose: str, seed: int, names: Iterable[bytes]) -> "np.ndarray":
-    """Returns a uniform number of `BITS` bits for each name.
+    """Returns a uniformly distributed uint64 hash for each name.
 
-    Each purpose has its own. With one hash for both cap and order, a capped class would fill the
-    first shards and be absent from the last.
+    Each `purpose`, such as "order", gives independent hashes. If the cap and the order shared one
+    hash, a capped class would fill the first shards and be absent from the last.
     """
     import numpy as np
 
@@ -34,20 +34,24 @@ def positions(purpose: str, seed: int, names: Iterable[bytes]) -> "np.ndarray":
 
 
 def _digests(purpose: str, seed: int, names: Iterable[bytes]) -> bytes:
-    start, size = f"{purpose}\0{seed}\0".encode(), BITS // 8
-    return b"".join([hashlib.blake2b(start + name, digest_size=size).digest() for name in names])
+    salt = f"{purpose}\0{seed}\0".encode()
+    size = BITS // 8
+    return b"".join([hashlib.blake2b(salt + name, digest_size=size).digest() for name in names])
 
 
 def scaled(hashes: "np.ndarray", count: int) -> "np.ndarray":
-    """Returns which of `count` equal ranges each of these `positions` falls in."""
+    """Divides the range of 64-bit hashes into `count` equal parts, and returns each hash's part."""
     import numpy as np
 
-    # This is `hashes * count >> 64`, in two halves so that nothing overflows.
-    half, factor = np.uint64(32), np.uint64(count)
-    high, low = hashes >> half, hashes & np.uint64(2**32 - 1)
-    return ((high * factor + (low * factor >> half)) >> half).astype(np.int64)
+    # This is `(hashes * count) >> 64`, computed in 32-bit halves so that nothing overflows.
+    half_bits = np.uint64(32)
+    factor = np.uint64(count)
+    high = hashes >> half_bits
+    low = hashes & np.uint64(2**32 - 1)
+    carry = (low * factor) >> half_bits
+    return ((high * factor + carry) >> half_bits).astype(np.int64)
 
 
 def digest(*values: Any) -> str:
-    """Returns a fingerprint of JSON values."""
+    """Returns a fingerprint, as 32 hexadecimal digits, of values that JSON can hold."""
     return hashlib.sha256(fast_json.dumps(values)).hexdigest()[:32]

@@ -1,15 +1,20 @@
-"""Which files are images: by name where that says so, and otherwise by their first bytes."""
+"""Recognizes image files by their names, and image formats by their first bytes."""
 
 import re
 
+# How many bytes from the start of a file `format_of` looks at.
 HEAD_BYTES = 32
 
-# A file with such a name is meant to be an image: if it is none, it is rejected, not ignored.
+# A file with one of these extensions is meant to be an image. If it is not one, it is reported as
+# rejected, whereas other files are ignored.
 _EXTENSIONS = "jpg jpeg jpe jfif mpo png apng gif bmp webp tif tiff avif heic heif jp2 ppm pgm pbm"
 SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS.split())
 
+# A regular expression that matches any of the suffixes, in any letter case.
 SUFFIX_PATTERN = f"(?i:{'|'.join(map(re.escape, SUFFIXES))})"
-# By Pillow's names. No other decoder is ever run: Pillow's EPS one, for example, starts a program.
+
+# A pattern for the first bytes of each format, by Pillow's name for the format. No other decoder
+# is ever run, because some are unsafe: Pillow's EPS decoder, for example, starts another program.
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",
@@ -23,15 +28,17 @@ _SIGNATURES = {
     "PPM": rb"P[1-6]\s+(?:#|\d+\s+\d)",
 }
 _ANY_SIGNATURE = re.compile(
-    b"|".join(b"(?P<%s>%s)" % (name.encode(), start) for name, start in _SIGNATURES.items()),
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), pattern) for name, pattern in _SIGNATURES.items()),
     re.DOTALL,
 )
 
 
 def has_image_name(name: str) -> bool:
+    """Returns whether a file name ends in an image extension, in any letter case."""
     return name.lower().endswith(SUFFIXES)
 
 
 def format_of(data: bytes) -> str | None:
+    """Returns Pillow's name for the image format that the data starts with, or None if unknown."""
     match = _ANY_SIGNATURE.match(data[:HEAD_BYTES])
     return match.lastgroup if match else None

@@ -1,4 +1,7 @@
-"""Resizes a part of an image, for the converter and for the numpy reader."""
+"""Crops and resizes pixel arrays, for the converter and for the numpy reader.
+
+It uses the SIMD resizer `cykooz_resizer` where that is installed, and otherwise Pillow.
+"""
 
 import functools
 
@@ -12,85 +15,99 @@ try:
 except ImportError:  # It has no wheel for Linux on Arm.
     simd = None
 
+# The widest filter reads this many pixels to each side, times the factor by which it shrinks.
 _LANCZOS_LOBES = 3
 
 
 def to_array(image: Image.Image) -> np.ndarray:
-    """Height x width x channels, also for grey."""
+    """Returns an image as an array of height x width x channels, even if the image is grey."""
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
 def to_image(pixels: np.ndarray) -> Image.Image:
+    """Returns an array of height x width x channels as a Pillow image."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def resample(pixels: np.ndarray, crop: Rect, size: Size, interpolation: str) -> np.ndarray:
+    """Returns the rectangle `crop` of the pixels, resized to `size`.
+
+    If that changes nothing, the result is the given array and not a copy.
+    """
     height, width, channels = pixels.shape
     if crop == (0, 0, width, height) and size == (width, height):
         return pixels
     if simd is None or interpolation == "nearest":
         method = Image.Resampling[interpolation.upper()]
         return to_array(to_image(pixels).resize(size, method, box=crop))
-    (left, top, right, bottom), options = _plan(pixels.shape, crop, size, interpolation)
-    # Only what the filter reads is handed over, since each pixel will be copied twice.
-    rows = np.ascontiguousarray(pixels).reshape(height, -1)[
-        top:bottom, left * channels : right * channels
-    ]
-    # As one item each, rows are copied whole, and not byte by byte.
+    (left, top, right, bottom), options = _plan_resize(pixels.shape, crop, size, interpolation)
+    # The resizer gets only the pixels that the filter reads, because each pixel is copied twice.
+    all_rows = np.ascontiguousarray(pixels).reshape(height, -1)
+    rows = all_rows[top:bottom, left * channels : right * channels]
+    # Viewing each row as a single item makes numpy copy whole rows, and not single bytes.
     data = rows.view(f"V{rows.shape[1]}").tobytes()
-    return _resized(data, (right - left, bottom - top), channels, size, options)
+    return _resize_bytes(data, (right - left, bottom - top), channels, size, options)
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(
+def _plan_resize(
     shape: tuple[int, ...], crop: Rect, size: Size, interpolation: str
 ) -> tuple[tuple[int, ...], object]:
-    """Returns the corners of the pixels that the filter reads, and the options to resize those."""
+    """Returns the edges of the region that the filter reads, and the resizer's options for it."""
     height, width, channels = shape
-    left, right = _reach(crop.left, crop.right, size.width, width)
-    top, bottom = _reach(crop.top, crop.bottom, size.height, height)
-    across = _span(crop.left - left, crop.right - left, right - left)
-    down = _span(crop.top - top, crop.bottom - top, bottom - top)
-    box = simd.CropBox(crop.left - left, crop.top - top, across, down)
-    return (left, top, right, bottom), simd.ResizeOptions(
-        _filter(interpolation), channels == 4, box
-    )
+    left, right = _filter_range(crop.left, crop.right, size.width, width)
+    top, bottom = _filter_range(crop.top, crop.bottom, size.height, height)
+    crop_width = _crop_length(crop.left - left, crop.right - left, right - left)
+    crop_height = _crop_length(crop.top - top, crop.bottom - top, bottom - top)
+    box = simd.CropBox(crop.left - left, crop.top - top, crop_width, crop_height)
+    has_alpha = channels == 4
+    options = simd.ResizeOptions(_algorithm(interpolation), has_alpha, box)
+    return (left, top, right, bottom), options
 
 
 @functools.cache
-def _filter(interpolation: str) -> object:
+def _algorithm(interpolation: str) -> object:
     kernel = simd.FilterType.lanczos3 if interpolation == "lanczos" else simd.FilterType.bilinear
     return simd.ResizeAlg.convolution(kernel)
 
 
 @functools.cache
-def _whole_image(channels: int) -> object:
-    return simd.ResizeOptions(_filter("bilinear"), channels == 4)
+def _whole_image_options(channels: int) -> object:
+    has_alpha = channels == 4
+    return simd.ResizeOptions(_algorithm("bilinear"), has_alpha)
 
 
 def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """All of the image, bilinear, with none of the work that a crop takes."""
+    """Resizes the whole image with a bilinear filter, without the work that a crop needs."""
     height, width, channels = pixels.shape
     if simd is None:
         return to_array(to_image(pixels).resize(size, Image.Resampling.BILINEAR))
-    return _resized(pixels.tobytes(), (width, height), channels, size, _whole_image(channels))
+    return _resize_bytes(
+        pixels.tobytes(), (width, height), channels, size, _whole_image_options(channels)
+    )
 
 
-def _resized(
-    data: bytes, own: tuple[int, int], channels: int, size: Size, options: object
+def _resize_bytes(
+    data: bytes, source_size: tuple[int, int], channels: int, size: Size, options: object
 ) -> np.ndarray:
     pixel_type = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3, 4: simd.PixelType.U8x4}[channels]
     resized = simd.ImageData(*size, pixel_type)
-    simd.Resizer().resize(simd.ImageData(*own, pixel_type, data), resized, options)
+    simd.Resizer().resize(simd.ImageData(*source_size, pixel_type, data), resized, options)
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size.height, size.width, channels)
 
 
-def _reach(start: float, end: float, stored: int, side: int) -> tuple[int, int]:
+def _filter_range(start: float, end: float, stored: int, side: int) -> tuple[int, int]:
+    """Returns the range of source pixels that the filter reads along one axis.
+
+    The crop from `start` to `end` is resized to `stored` pixels, and the source has `side` pixels.
+    """
     margin = _LANCZOS_LOBES * max(1, (end - start) / stored) + 2
     return max(0, int(start - margin)), min(side, int(end + margin))
 
 
-def _span(start: float, end: float, side: int) -> float:
-    # The resizer refuses a box that rounding has pushed past the edge.
-    span = end - start
-    return span if start + span <= side else span - 1e-9
+def _crop_length(start: float, end: float, side: int) -> float:
+    length = end - start
+    if start + length <= side:
+        return length
+    # The resizer refuses a crop that floating-point rounding has pushed past the edge.
+    return length - 1e-9

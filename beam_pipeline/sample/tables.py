@@ -1,4 +1,6 @@
-"""General operations on Arrow tables. `dataset.manifest` says which columns ours have.
+"""Provides general operations on Arrow tables and columns.
+
+`dataset.manifest` defines the columns of the tables that travel through the pipeline.
 
 A file name need not be UTF-8, and Python then keeps its bytes as surrogates. Arrow does not check
 the bytes of a text column, so `array` and `values` pass such names through unchanged. They must be
@@ -17,7 +19,16 @@ import zstandard
 from pyarrow import compute
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-_FEWEST_ROWS_TO_THIN, _FEW_COLUMNS = 3000, 4
+
+# From this many rows on, it pays to set all-null columns aside before an operation.
+_MIN_ROWS_TO_SKIP_NULL_COLUMNS = 3000
+# Up to this many columns are set one by one. For more, it is faster to build a new table.
+_MAX_COLUMNS_SET_ONE_BY_ONE = 4
+# `as_key` puts these ASCII control characters between the items of a list, and between columns.
+_ITEM_SEPARATOR = "\x1f"
+_COLUMN_SEPARATOR = "\x1e"
+# 2**64 divided by the golden ratio, the usual factor for multiplicative hashing.
+_HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 def array(items: Sequence[Any], kind: pa.DataType) -> pa.Array:
@@ -25,10 +36,12 @@ def array(items: Sequence[Any], kind: pa.DataType) -> pa.Array:
     try:
         return pa.array(items, kind)
     except UnicodeEncodeError:
-        return pa.array(_convert(items, str, _for_arrow), _with_bytes_for_text(kind)).view(kind)
+        # Arrow refuses surrogates in text, so the column is built as bytes and viewed as text.
+        encoded = _convert_nested(items, str, _bytes_if_not_utf8)
+        return pa.array(encoded, _with_bytes_for_text(kind)).view(kind)
 
 
-def _for_arrow(text: str) -> str | bytes:
+def _bytes_if_not_utf8(text: str) -> str | bytes:
     return text if text == as_text(text) else text.encode(errors="surrogatepass")
 
 
@@ -42,7 +55,7 @@ def values(column: Column) -> list[Any]:
         return column.to_pylist()
     except (UnicodeDecodeError, pa.ArrowException):
         encoded = column.cast(_with_bytes_for_text(column.type)).to_pylist()
-        return _convert(encoded, bytes, lambda data: data.decode(errors="surrogatepass"))
+        return _convert_nested(encoded, bytes, lambda data: data.decode(errors="surrogatepass"))
 
 
 def dicts(table: pa.Table) -> list[dict[str, Any]]:
@@ -52,12 +65,12 @@ def dicts(table: pa.Table) -> list[dict[str, Any]]:
 
 
 def as_text(value: Any) -> Any:
-    """Returns a text, or a list of them, with an escape for each byte that is not UTF-8."""
-    return _convert(value, str, lambda text: text.encode(errors="backslashreplace").decode())
+    """Returns a string, or nested strings, with a backslash escape for each non-UTF-8 byte."""
+    return _convert_nested(value, str, lambda text: text.encode(errors="backslashreplace").decode())
 
 
 def escaped(column: Column) -> Column:
-    """Returns a column as the manifest and the records spell it."""
+    """Returns a column with its non-UTF-8 bytes escaped, as the manifest and records store it."""
     try:
         column.validate(full=True)
     except pa.ArrowInvalid:
@@ -65,18 +78,19 @@ def escaped(column: Column) -> Column:
     return column
 
 
-def _convert(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    """Converts each value of one type, however deep it lies in lists and dicts."""
+def _convert_nested(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """Applies `convert` to each value of the type `kind`, at any depth of lists and dicts."""
     if isinstance(value, kind):
         return convert(value)
     if isinstance(value, dict):
-        return dict(_convert(list(value.items()), kind, convert))
+        return dict(_convert_nested(list(value.items()), kind, convert))
     if isinstance(value, list | tuple):
-        return type(value)(_convert(each, kind, convert) for each in value)
+        return type(value)(_convert_nested(item, kind, convert) for item in value)
     return value
 
 
 def _with_bytes_for_text(kind: pa.DataType) -> pa.DataType:
+    """Returns the same Arrow type with binary in place of string, also inside nested types."""
     if pa.types.is_map(kind):
         return pa.map_(pa.binary(), kind.item_type)
     if pa.types.is_list(kind):
@@ -87,117 +101,142 @@ def _with_bytes_for_text(kind: pa.DataType) -> pa.DataType:
 
 
 def as_bytes(column: Column) -> np.ndarray:
-    """Returns each text of a column as bytes. A null becomes empty."""
+    """Returns a string column as a numpy array of `bytes` objects. A null becomes empty."""
     return column.cast(pa.binary()).fill_null(b"").to_numpy(zero_copy_only=False)
 
 
 def numbers(column: Column) -> np.ndarray:
-    """Returns a column of whole numbers for numpy. A null becomes 0."""
-    return (column.fill_null(0) if column.null_count else column).to_numpy(zero_copy_only=False)
+    """Returns an integer column as a numpy array. A null becomes 0."""
+    if column.null_count:
+        column = column.fill_null(0)
+    return column.to_numpy(zero_copy_only=False)
 
 
 def mask(column: Column) -> np.ndarray:
-    """Returns a column of booleans for numpy. A null becomes False."""
-    return (column.fill_null(False) if column.null_count else column).to_numpy(zero_copy_only=False)
+    """Returns a boolean column as a numpy array. A null becomes False."""
+    if column.null_count:
+        column = column.fill_null(False)
+    return column.to_numpy(zero_copy_only=False)
 
 
 def is_known(column: Column) -> np.ndarray:
-    """Returns which values are not null."""
+    """Returns a boolean array that is True where the column is not null."""
     if column.null_count in (0, len(column)):
         return np.full(len(column), not column.null_count)
     return column.is_valid().to_numpy(zero_copy_only=False)
 
 
 def is_in(column: Column, wanted: Iterable[str | None]) -> np.ndarray:
-    """Returns which texts are among the wanted ones."""
+    """Returns a boolean array that is True where a string is in `wanted`. None matches a null."""
     return mask(compute.is_in(column, array(list(wanted), pa.string())))
 
 
 def are_equal(first: Column, second: Column) -> np.ndarray:
-    """Compares two columns of texts, or of lists of texts, row by row. Two nulls are equal."""
-    first, second = (escaped(as_key(column)) for column in (first, second))
-    return mask(compute.equal(first, second)) | ~(is_known(first) | is_known(second))
+    """Compares two columns of strings, or of lists of strings, row by row. Two nulls are equal."""
+    first = escaped(as_key(first))
+    second = escaped(as_key(second))
+    is_equal = mask(compute.equal(first, second))
+    are_both_null = ~(is_known(first) | is_known(second))
+    return is_equal | are_both_null
 
 
 def as_key(*columns: Column) -> Column:
-    """Joins columns into one text for each row, so that they can be compared or hashed."""
-    texts = [
-        compute.binary_join(column, "\x1f")
-        if pa.types.is_list(column.type)
-        else column.cast(pa.string())
-        for column in columns
-    ]
+    """Joins columns into one string for each row, so that rows can be compared or hashed.
+
+    With a single column, a null stays null. With several, a null counts as an empty string.
+    """
+    texts = []
+    for column in columns:
+        if pa.types.is_list(column.type):
+            texts.append(compute.binary_join(column, _ITEM_SEPARATOR))
+        else:
+            texts.append(column.cast(pa.string()))
     if len(texts) == 1:
         return texts[0]
-    return compute.binary_join_element_wise(*texts, "\x1e", null_handling="replace")
+    return compute.binary_join_element_wise(*texts, _COLUMN_SEPARATOR, null_handling="replace")
 
 
 def codes(column: Column) -> tuple[np.ndarray, list[Any]]:
-    """Numbers the different values of a column. Returns each row's number, and the values."""
+    """Returns each row's index into the column's distinct values, and those distinct values."""
     distinct = compute.unique(column)
     return numbers(compute.index_in(column, distinct)).astype(np.int64), values(distinct)
 
 
 def counts(column: Column) -> dict[Any, int]:
     """Returns how often each value occurs in a column."""
-    counted = compute.value_counts(column)
-    return dict(zip(*map(values, counted.flatten()), strict=True))
+    value_counts = compute.value_counts(column)
+    return dict(zip(*map(values, value_counts.flatten()), strict=True))
 
 
 def find(column: Column, among: Column) -> np.ndarray:
-    """Returns the first row of `among` that has each text, or -1. Nulls match nothing."""
-    found = compute.index_in(escaped(column), escaped(among), skip_nulls=True)
-    return found.fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64)
+    """Returns for each string the index of its first occurrence in `among`, or -1 if it has none.
+
+    Nulls match nothing.
+    """
+    indices = compute.index_in(escaped(column), escaped(among), skip_nulls=True)
+    return indices.fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64)
 
 
 def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    """Returns the rows with these numbers. For -1, that is a row of nulls."""
-    numbers = pa.array(rows, mask=rows < 0)
-    return _with_nulls(_without_nulls(table).take(numbers), table.schema, len(rows))
+    """Returns the rows at these indices. The index -1 gives a row of nulls."""
+    indices = pa.array(rows, mask=rows < 0)
+    taken = _drop_null_columns(table).take(indices)
+    return _restore_null_columns(taken, table.schema, len(rows))
 
 
 def keep(table: pa.Table, wanted: np.ndarray) -> pa.Table:
-    """Returns the wanted rows."""
+    """Returns the rows for which the boolean array `wanted` is True."""
     return table if wanted.all() else take(table, np.flatnonzero(wanted))
 
 
-def _without_nulls(table: pa.Table) -> pa.Table:
-    """Most columns hold only nulls at most times, and Arrow would go through each of those."""
+def _drop_null_columns(table: pa.Table) -> pa.Table:
+    """Returns a large table without its all-null columns, and a small table unchanged.
+
+    At most stages, most columns hold only nulls, and Arrow would spend time on each of them.
+    """
     length = len(table)
-    if length < _FEWEST_ROWS_TO_THIN:
+    if length < _MIN_ROWS_TO_SKIP_NULL_COLUMNS:
         return table
-    return table.select(
-        [n for n, column in enumerate(table.columns) if column.null_count < length] or [0]
-    )
+    indices = [index for index, column in enumerate(table.columns) if column.null_count < length]
+    # At least one column stays, so that the table keeps its length.
+    return table.select(indices or [0])
 
 
-def _with_nulls(table: pa.Table, schema: pa.Schema, length: int) -> pa.Table:
+def _restore_null_columns(table: pa.Table, schema: pa.Schema, length: int) -> pa.Table:
+    """Returns the table with an all-null column for each field of `schema` that it lacks."""
     if table.num_columns == len(schema):
         return table
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    pairs = zip(schema.names, schema.types, strict=True)
-    made = [columns[name] if name in columns else pa.nulls(length, kind) for name, kind in pairs]
-    return pa.Table.from_arrays(made, schema=schema)
+    fields = zip(schema.names, schema.types, strict=True)
+    arrays = [columns[name] if name in columns else pa.nulls(length, kind) for name, kind in fields]
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def with_columns(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
-    """Returns the table with these columns added, or put in place of those of the same name."""
-    if len(columns) > _FEW_COLUMNS:
-        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | dict(columns))
+    """Returns the table with these columns added. A column of the same name is replaced."""
+    if len(columns) > _MAX_COLUMNS_SET_ONE_BY_ONE:
+        existing = dict(zip(table.column_names, table.columns, strict=True))
+        return pa.table(existing | dict(columns))
     for name, column in columns.items():
-        column = pa.array(column) if isinstance(column, np.ndarray) else column
-        if (place := table.schema.get_field_index(name)) < 0:
+        if isinstance(column, np.ndarray):
+            column = pa.array(column)
+        index = table.schema.get_field_index(name)
+        if index < 0:
             table = table.append_column(name, column)
         else:
-            table = table.set_column(place, name, column)
+            table = table.set_column(index, name, column)
     return table
 
 
 def set_where(table: pa.Table, where: np.ndarray, **columns: Any) -> pa.Table:
-    """Returns the table with new values in some rows. Each is one value, or a whole column."""
+    """Returns the table with new values in the rows where the boolean array `where` is True.
+
+    Each keyword names a column, and gives either one value or a whole column to take values from.
+    """
     if not where.any():
         return table
-    condition, changed = pa.array(where), {}
+    condition = pa.array(where)
+    changed = {}
     for name, new in columns.items():
         if not isinstance(new, Column):
             new = pa.scalar(new, table[name].type)
@@ -206,19 +245,21 @@ def set_where(table: pa.Table, where: np.ndarray, **columns: Any) -> pa.Table:
 
 
 def choose(where: np.ndarray, chosen: pa.Table, others: pa.Table) -> pa.Table:
-    """Returns each row from `chosen` if `where` says so, and else from `others`."""
+    """Returns each row from `chosen` where `where` is True, and otherwise from `others`."""
     if not where.any():
         return others
-    return take(concat([others, chosen]), np.arange(len(where)) + len(where) * where)
+    # In the concatenated table, the rows of `chosen` come after all rows of `others`.
+    offsets = np.where(where, len(where), 0)
+    return take(concat([others, chosen]), np.arange(len(where)) + offsets)
 
 
 def with_prefix(table: pa.Table, prefix: str) -> dict[str, Column]:
-    """Returns a table's columns under longer names, so that they can join another table."""
+    """Returns a table's columns by their prefixed names, ready to be added to another table."""
     return {prefix + name: table[name] for name in table.column_names}
 
 
 def section(table: pa.Table, prefix: str) -> pa.Table:
-    """Returns the columns that `with_prefix` added, under their own names."""
+    """Returns the columns whose names start with `prefix`, with the prefix removed."""
     names = [name for name in table.column_names if name.startswith(prefix)]
     return table.select(names).rename_columns([name.removeprefix(prefix) for name in names])
 
@@ -226,18 +267,19 @@ def section(table: pa.Table, prefix: str) -> pa.Table:
 def concat(tables: Iterable[pa.Table]) -> pa.Table:
     """Joins tables end to end. A column that only some of them have is null for the others."""
     joined = pa.concat_tables(list(tables), promote_options="default")
-    return _with_nulls(_without_nulls(joined).combine_chunks(), joined.schema, len(joined))
+    contiguous = _drop_null_columns(joined).combine_chunks()
+    return _restore_null_columns(contiguous, joined.schema, len(joined))
 
 
 def group_rows(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yields each different key, in order, with the numbers of the rows that have it."""
+    """Yields each distinct key, in ascending order, with the indices of the rows that have it."""
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
 
 
 def partition(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
-    """Yields each different key, in order, with the rows that have it."""
+    """Yields each distinct key, in ascending order, with a table of the rows that have it."""
     groups = list(group_rows(keys))
     if len(groups) > 1:
         table = take(table, np.concatenate([rows for _, rows in groups]))
@@ -248,46 +290,60 @@ def partition(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Table
 
 
 def quick_hashes(column: Column, seed: int = 0) -> np.ndarray:
-    """Returns 32 bits for each text, the same on every worker. They may decide no record."""
+    """Returns a fast 32-bit hash of each string, which is the same on every worker.
+
+    These hashes must not decide anything about the records that are written. `sample.hashing` has
+    the hashes that may.
+    """
     checksums = np.fromiter(map(zlib.crc32, as_bytes(escaped(column))), np.uint64, len(column))
     # The checksums of similar names are related, and multiplying mixes them.
-    mixed = (checksums + np.uint64(seed % 2**32)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (checksums + np.uint64(seed % 2**32)) * np.uint64(_HASH_MULTIPLIER)
     return (mixed >> np.uint64(32)).astype(np.int64)
 
 
 def by_hash(table: pa.Table, column: Column, buckets: int) -> Iterator[tuple[int, pa.Table]]:
-    """Divides rows among buckets, so that those with the same text in a column meet."""
+    """Yields (bucket number, rows) pairs, where rows that are equal in `column` share a bucket."""
     keys = quick_hashes(column) % buckets if buckets > 1 else np.zeros(len(table), int)
     return partition(table, keys)
 
 
 def to_bytes(table: pa.Table) -> bytes:
-    """Returns a table's schema, and then its columns that hold values, in Arrow's stream format."""
-    sink, filled = pa.BufferOutputStream(), _without_nulls(table)
+    """Serializes a table as its schema, followed by its columns in Arrow's stream format.
+
+    The all-null columns of a large table are left out, and `from_bytes` restores them.
+    """
+    sink = pa.BufferOutputStream()
+    non_null = _drop_null_columns(table)
     sink.write(table.schema.serialize())
-    with pa.ipc.new_stream(sink, filled.schema) as writer:
-        writer.write_table(filled)
+    with pa.ipc.new_stream(sink, non_null.schema) as writer:
+        writer.write_table(non_null)
     return sink.getvalue().to_pybytes()
 
 
 def from_bytes(data: bytes) -> pa.Table:
+    """Returns the table that `to_bytes` serialized."""
     source = pa.BufferReader(data)
     schema = pa.ipc.read_schema(pa.ipc.read_message(source))
-    filled = pa.ipc.open_stream(source).read_all()
-    return _with_nulls(filled, schema, len(filled))
+    non_null = pa.ipc.open_stream(source).read_all()
+    return _restore_null_columns(non_null, schema, len(non_null))
 
 
 class _Pickler(pickle.Pickler):
-    # Arrow's own way would pickle all of a table for a slice of it, and each column on its own.
+    """A pickler that serializes tables with `to_bytes`.
+
+    Arrow's own pickling would store a whole table for a slice of it, and each column separately.
+    """
+
     dispatch_table = {pa.Table: lambda table: (from_bytes, (to_bytes(table),))}  # noqa: RUF012
 
 
 def pack(value: Any) -> bytes:
-    """Returns any value, which may hold tables, as compressed bytes for another worker."""
+    """Pickles and compresses any value, which may hold tables, to send it to another worker."""
     buffer = io.BytesIO()
     _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
     return zstandard.compress(buffer.getbuffer(), 1)
 
 
 def unpack(data: bytes) -> Any:
+    """Returns the value that `pack` packed."""
     return pickle.loads(zstandard.decompress(data))

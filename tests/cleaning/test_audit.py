@@ -22,11 +22,11 @@ def planted(tmp_path_factory):
     return root / "out"
 
 
-def pairs(found, issues=("duplicate", "near_duplicate", "leak")):
-    return {frozenset((each.id, each.other)) for each in found.suspects if each.issue in issues}
+def pairs(result, issues=("duplicate", "near_duplicate", "leak")):
+    return {frozenset((each.id, each.other)) for each in result.suspects if each.issue in issues}
 
 
-def test_it_lists_what_was_planted_from_the_manifest_alone(planted, tmp_path, cli, work):
+def test_audit_lists_what_was_planted_from_the_manifest_alone(planted, tmp_path, cli, work):
     result = cli("audit", planted, "--output", tmp_path / "suspects.csv")
     header, *rows = csv.reader((tmp_path / "suspects.csv").read_text().splitlines())
     assert header == ["id", "split", "issue", "score", "other"]
@@ -44,9 +44,9 @@ def test_a_set_without_a_manifest_is_audited_from_its_records(planted, tmp_path)
 def test_against_another_set(planted, tmp_path):
     write(tmp_path / "in/public.jpg", encoded(scene(7).resize((200, 150)).convert("L")))
     convert(tmp_path / "in", tmp_path / "public", image_size=32)
-    found = audit(planted, against=tmp_path / "public")
-    assert found.images == 17
-    assert pairs(found) - pairs(audit(planted)) == {frozenset(("valid/dogs/7.jpg", "public.jpg"))}
+    result = audit(planted, against=tmp_path / "public")
+    assert result.images == 17
+    assert pairs(result) - pairs(audit(planted)) == {frozenset(("valid/dogs/7.jpg", "public.jpg"))}
 
 
 def test_excluding_the_suspects_decodes_nothing_and_lasts(planted, tmp_path, work, cli):
@@ -63,7 +63,9 @@ def test_excluding_the_suspects_decodes_nothing_and_lasts(planted, tmp_path, wor
 def test_odd_boxes(tmp_path):
     boxes = [[[10, 10, 50, 30]], [[5, 5, 1, 1]], [[0, 20, 95, 2]], [[10, 10, 50, 30]] * 2]
     names = ["fine.jpg", "speck.jpg", "sliver.jpg", "twice.jpg"]
-    objects = [{"image_id": n, "bbox": box} for n, own in enumerate(boxes, 1) for box in own]
+    objects = [
+        {"image_id": n, "bbox": box} for n, in_image in enumerate(boxes, 1) for box in in_image
+    ]
     files = {name: encoded(scene(n, (100, 50))) for n, name in enumerate(names)}
     lay_out(tmp_path / "in", files | {"boxes.json": json.dumps(coco(names, objects)).encode()})
     convert(tmp_path / "in/boxes.json", tmp_path / "out", image_size=32)
@@ -83,7 +85,7 @@ def test_flipped_labels_disagree_most_with_their_neighbours():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_copies_are_grouped_among_strangers_and_in_a_crowd(seed):
+def test_copies_are_grouped_among_unrelated_images_and_in_a_large_group(seed):
     rng = np.random.default_rng(seed)
     origins = np.concatenate([np.arange(3000), np.arange(200), np.full(2000, 2999)])
     bits = rng.integers(0, 2, (3000, 256), np.uint8)[origins]
@@ -102,10 +104,10 @@ def test_real_photos_saved_again_are_found_and_no_others(real_data, tmp_path):
         copy = write(path.with_suffix(".copy.jpg"), encoded(image, quality=40 + number % 3 * 25))
         planted.add(frozenset(str(each.relative_to(source)) for each in (path, copy)))
     convert(source, tmp_path / "out", image_size=64)
-    found = audit(tmp_path / "out")
-    near_pairs = pairs(found, ["near_duplicate"])
+    result = audit(tmp_path / "out")
+    near_pairs = pairs(result, ["near_duplicate"])
     assert near_pairs <= planted and len(near_pairs) >= 0.97 * len(planted)
-    assert len(found.suspects) - len(pairs(found)) <= 0.02 * found.images
+    assert len(result.suspects) - len(pairs(result)) <= 0.02 * result.images
 
 
 def test_the_one_near_pair_of_the_blood_cells(real_data, tmp_path):

@@ -30,7 +30,7 @@ def colours(folder):
 
 
 @pytest.mark.slow
-def test_editing_it_makes_the_records_again(source, tmp_path, work):
+def test_editing_the_transform_makes_the_records_again(source, tmp_path, work):
     code, out = write(tmp_path / "my.py", PAINT.format("red").encode()), tmp_path / "out"
     convert(source, out, transform=f"{code}:paint", image_format="png")
     assert colours(out) == [[255, 0, 0]] * 2
@@ -45,13 +45,13 @@ def test_editing_it_makes_the_records_again(source, tmp_path, work):
     assert colours(out) == [[0, 0, 255]] * 2
 
 
-def test_it_is_not_run_because_a_data_set_names_it(source, tmp_path, cli):
+def test_a_transform_is_not_run_because_a_data_set_names_it(source, tmp_path, cli):
     code, out = write(tmp_path / "my.py", PAINT.format("red").encode()), tmp_path / "out"
     convert(source, out, transform=f"{code}:paint")
     code.write_text("raise SystemExit('it ran')")
     for command in (["update", out], ["plan", "--base", out]):
         refused = cli(*command)
-        assert refused.returncode == 2 and f"with --transform {code}:paint, and" in refused.stderr
+        assert refused.returncode == 2 and f"with --transform {code}:paint," in refused.stderr
     assert cli("update", out, "--transform=").returncode == 0
     assert len(read_records(out)) == 3
 
@@ -70,12 +70,12 @@ def test_a_closure_goes_to_another_process_without_its_module():
     assert done.stdout == b"(1, 2, 3)\n", done.stderr
 
 
-def test_its_exception_names_the_image_and_the_line(source, tmp_path, cli):
+def test_an_exception_in_the_transform_names_the_image_and_the_line(source, tmp_path, cli):
     code = write(tmp_path / "my.py", b"def f(image, sample):\n    return image.blur()\n")
     result = cli("convert", "--input", source, "--output", tmp_path / "o", f"--transform={code}:f")
-    told = " ".join(result.stderr.split())
-    assert result.returncode == 1 and "--transform failed on a/00" in told
-    assert "AttributeError" in told and "line 2: return image.blur()" in told
+    printed = " ".join(result.stderr.split())
+    assert result.returncode == 1 and "--transform failed on a/00" in printed
+    assert "AttributeError" in printed and "line 2: return image.blur()" in printed
 
 
 def test_a_new_size_is_refused_where_there_are_boxes(tmp_path):

@@ -55,7 +55,7 @@ def test_partitioning_a_table_is_partitioning_a_list():
         table = pa.table({"name": tables.array(names, pa.string())})
         shares = tables.unpack(tables.pack(list(tables.partition(table, keys))))
         assert {key: tables.values(share["name"]) for key, share in shares} == {
-            key: [name for its, name in zip(keys, names, strict=True) if its == key] for key in keys
+            key: [name for k, name in zip(keys, names, strict=True) if k == key] for key in keys
         }
 
 
