@@ -1,11 +1,56 @@
-"""Shardwright: images in a folder or a bucket to balanced TFRecord shards."""
+"""Shardwright turns images in a folder or a bucket into balanced TFRecord shards.
+
+The result is a *data set*: a folder of shuffled shards of similar size, with a `stats.json` that
+describes them and a manifest that has one row for each image.
+
+Functions:
+    convert: Converts images, and their annotations, to a data set.
+    plan: Estimates what `convert` would write, without writing anything.
+    update: Brings a data set up to date with its input.
+    diff: Counts the differences between two data sets.
+    audit: Finds duplicates, leaks between splits, flawed images and likely wrong labels.
+    open_dataset: Opens a data set for reading. For training batches, see
+        `beam_pipeline.training.load`.
+
+Classes:
+    Config: The validated options of a conversion.
+    ReadSamples: A Beam transform that reads the input and emits a `Sample` for each image.
+    WriteDataset: A Beam transform that writes samples as a data set.
+    Sample: One image's address and annotations, without its pixels.
+    Box: One annotated object in an image.
+    ShardwrightError: The base class of every expected failure.
+
+These names are the whole public API. Messages go to the logger `beam_pipeline`.
+
+Example:
+    Convert a folder that has one subfolder for each class:
+
+    >>> import beam_pipeline
+    >>> stats = beam_pipeline.convert("photos", "pets", image_size=64)
+    >>> stats.classes
+    ['cats', 'dogs']
+    >>> stats.counts.written
+    15
+"""
 
 import importlib
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Box", "Config", "ReadSamples", "Sample", "ShardwrightError", "WriteDataset"]
-__all__ += ["audit", "convert", "diff", "open_dataset", "plan", "update"]
+__all__ = [
+    "Box",
+    "Config",
+    "ReadSamples",
+    "Sample",
+    "ShardwrightError",
+    "WriteDataset",
+    "audit",
+    "convert",
+    "diff",
+    "open_dataset",
+    "plan",
+    "update",
+]
 
 if TYPE_CHECKING:
     from beam_pipeline.api.audit import audit
@@ -19,7 +64,8 @@ if TYPE_CHECKING:
     from beam_pipeline.reading.records import open_dataset
     from beam_pipeline.sample import Box, Sample
 else:
-    # Loaded on first use, so that importing the package costs neither Beam nor TensorFlow.
+    # The module that defines each public name. A module is imported when its name is first used,
+    # so that importing the package loads neither Beam nor TensorFlow.
     _MODULES = {
         "Box": "sample",
         "Config": "config.convert",
@@ -38,4 +84,5 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        return getattr(module, name)

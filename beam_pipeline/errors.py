@@ -1,38 +1,67 @@
-"""Failures that a user can act on. Each message names the file, the cause and the fix."""
+"""Defines the failures that a user can act on.
 
+Each message names the file, the cause and the fix.
+"""
+
+# Advice that ends several messages.
 RESTORE = "Restore it, or convert again with --overwrite."
 RUN_AGAIN = "The same command carries on from what is finished."
 
 
 class ShardwrightError(Exception):
-    """An expected failure. The command prints its message, with no traceback."""
+    """The base class of every expected failure, such as a wrong option or an unreadable input.
+
+    A *stop* is also raised as this error. A run stops where it would otherwise have to guess or
+    would lose data, and the message then has a complete command for each way to continue. The
+    `shardwright` command prints the message without a traceback.
+
+    Attributes:
+        message: The text for the user, which names the file, the cause and the fix. Unlike
+            `str(error)`, it never includes the name of the Beam step that failed.
+        exit_status: The status with which the command exits: 2 for wrong options, otherwise 1.
+
+    Example:
+        >>> from beam_pipeline import ShardwrightError, convert
+        >>> try:
+        ...     convert("photos", "pets", image_sise=64)
+        ... except ShardwrightError as error:
+        ...     print(error.exit_status, error.message)
+        2 Unknown option --image_sise. Did you mean --image_size?
+    """
 
     exit_status = 1
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        # Beam raises a copy, with the name of the failing step added.
+        # Beam raises a copy of the error, with the name of the failing step added to the message.
         self.message = message.partition(" [while running '")[0]
 
 
 class UsageError(ShardwrightError, ValueError):
-    """The options are wrong, whatever the data."""
+    """The options are wrong, regardless of the data."""
 
     exit_status = 2
 
 
 class DataError(ShardwrightError):
-    """The input, or a data set on disk, is not what it must be."""
+    """The input, or a stored data set, is invalid or damaged."""
 
 
 class DamagedMemberError(DataError):
-    """One member of an archive cannot be had. If it is an image, it is rejected."""
+    """One member of an archive cannot be read.
+
+    If the member is an image, it is rejected with this `reason` and `detail`, and the run goes on.
+    """
 
     def __init__(self, path: str, reason: str = "", detail: str = "") -> None:
-        # Beam makes its copy from the message alone.
-        fix = "Download the archive again, or repack it."
-        super().__init__(f"Cannot read {path}: {detail}.\n{fix}" if detail else path)
-        self.reason, self.detail = reason, detail
+        if detail:
+            message = f"Cannot read {path}: {detail}.\nDownload the archive again, or repack it."
+        else:
+            # Beam copies an error by calling its class with the whole message as the only argument.
+            message = path
+        super().__init__(message)
+        self.reason = reason
+        self.detail = detail
 
 
 class OutputError(ShardwrightError):
@@ -40,26 +69,30 @@ class OutputError(ShardwrightError):
 
 
 class StorageError(ShardwrightError):
-    """A read or a write failed. It fails the run, and never makes a rejected image."""
+    """A read or a write failed.
+
+    This error fails the whole run. It never causes an image to be rejected.
+    """
 
 
 class NotFoundError(StorageError):
-    """There is no such file."""
+    """The file does not exist."""
 
 
 class DeniedError(StorageError):
-    """The store forbids this to this account, though perhaps not to another."""
+    """The storage denies this account the operation, though another account may be allowed."""
 
 
 class AlreadyExistsError(StorageError):
-    """A create-only write met a file of that name."""
+    """A write that may only create a file found that the file already exists."""
 
 
 class ChangedError(StorageError):
-    """A file is no longer the version that was listed."""
+    """A file has changed or vanished since it was listed."""
 
     @classmethod
     def at(cls, path: str) -> "ChangedError":
+        """Returns the error for the file at `path`, with the standard message."""
         return cls(
             f"{path} changed or vanished after it was listed.\n"
             "Run the same command again once the input is at rest; finished parts are reused."
@@ -67,6 +100,7 @@ class ChangedError(StorageError):
 
 
 def check_version(path: str, version: int, newest: int) -> None:
+    """Raises DataError if the format version of `path` is above the newest that can be read."""
     if version > newest:
         raise DataError(
             f"{path} has format version {version}, and this Shardwright reads up to "

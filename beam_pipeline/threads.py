@@ -1,4 +1,4 @@
-"""Working ahead of a consumer, in order and in bounded memory."""
+"""Runs work ahead of its consumer, in order and in bounded memory."""
 
 import collections
 import contextlib
@@ -17,10 +17,14 @@ def look_ahead(
     at_once: int,
     are_too_many: Callable[[Sequence[_Item]], bool] = lambda items: False,
 ) -> Iterator[_Started]:
-    """Yields what `start` returns for each item, such as a future, once later ones have started.
+    """Yields `start(item)` for each item in order, while starting later items in advance.
 
-    At most `at_once` items are under way. `are_too_many` is given those and the next one, and can
-    hold that one back.
+    Args:
+        start: Begins the work for one item, and returns a handle such as a future.
+        items: The items, which are read lazily.
+        at_once: The most items that may have been started and not yet yielded.
+        are_too_many: Receives those items followed by the next item. While it returns True, the
+            oldest handle is yielded before the next item starts. One item can always start.
     """
     waiting: collections.deque[_Item] = collections.deque()
     started: collections.deque[_Started] = collections.deque()
@@ -36,10 +40,10 @@ def look_ahead(
 
 @contextlib.contextmanager
 def working_ahead(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
-    """Gives a pool whose waiting tasks are cancelled when the block ends or Python exits.
+    """Yields a thread pool whose waiting tasks are cancelled when the block ends or Python exits.
 
-    An unfinished generator is closed late in Python's exit, when `shutdown` would fail.
-    `weakref.finalize` calls it earlier than that, and only once.
+    If the block is inside an unfinished generator, Python closes that generator late in its exit,
+    when `shutdown` would fail. `weakref.finalize` calls `shutdown` earlier, and only once.
     """
     pool = ThreadPoolExecutor(threads, name)
     shut_down = weakref.finalize(pool, pool.shutdown, wait=False, cancel_futures=True)

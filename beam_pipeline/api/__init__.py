@@ -1,1 +1,1 @@
-"""The Python API. Its arguments have the names of the flags."""
+"""The functions of the Python API, whose arguments have the same names as the flags."""

@@ -1,4 +1,4 @@
-"""The arguments that `convert`, `update` and `plan` share."""
+"""Resolves and validates the arguments that `convert`, `update` and `plan` share."""
 
 import contextlib
 import logging
@@ -30,39 +30,51 @@ BeamArguments: TypeAlias = Sequence[str] | PipelineOptions
 
 
 class Request(NamedTuple):
+    """The validated arguments of one call: conversion options, Dataflow options and Beam's own."""
+
     config: Config
     submit: SubmitOptions
     beam: PipelineOptions
 
 
 @contextlib.contextmanager
-def handling(
+def open_request(
     input: Inputs | None,
     output: Path | None,
     beam_args: BeamArguments,
     options: dict[str, Any],
     command: Literal["convert", "update", "plan"] = "convert",
 ) -> Iterator[Request]:
-    """The checked arguments. Within it, buckets are opened with the credentials that they name."""
+    """Yields the validated arguments of a call, and sets up the context in which the call runs.
+
+    Options that the caller left out come from the `config` file, from the base, or from inputs
+    that are data sets. Inside the block, buckets are opened with the credentials that `beam_args`
+    name, and a stop prints the command line that matches this call.
+    """
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_root_logger_kept())
+        stack.enter_context(_protect_root_logger())
         stack.enter_context(stops.completing(_as_command(command, paths | options, beam_args)))
         if not isinstance(beam_args, PipelineOptions):
             beam_args = runners.beam_options(beam_args)
         stack.enter_context(runners.credentials_of(beam_args))
+
         values = with_config_file(options | paths)
         beam_args, processes = runners.on_own_pool(beam_args)
         if processes:
             values.setdefault("workers", processes)
-        submit = SubmitOptions.taken_from(values)
-        PrintOptions.taken_from(values)
-        if base := values.get("base"):
-            values = _with_base(values, FolderOptions(folder=base).folder, command)
+        submit = SubmitOptions.pop_from(values)
+        # A config file may hold these for the command line. A function validates and ignores them.
+        PrintOptions.pop_from(values)
+
+        base = values.get("base")
+        if base:
+            values = _inherit_from_base(values, FolderOptions(folder=base).folder, command)
         if command != "update" and submit.preflight and not beam_args.view_as(TestOptions).dry_run:
-            values = _with_data_sets(values)
+            values = _inherit_from_input_data_sets(values)
         if command == "plan":
             values.setdefault("output", os.devnull)
+
         config = Config(**values)
         check_image_size(config.image_size, config.fit, config.channels)
         yield Request(config, submit, beam_args)
@@ -76,18 +88,24 @@ def _as_command(name: str, options: dict[str, Any], beam_args: BeamArguments) ->
     return stops.Command(name, options, positional, tuple(beam_args))
 
 
-def _with_data_sets(values: dict[str, Any]) -> dict[str, Any]:
-    """Whatever is wrong with an input, the run itself says it better."""
+def _inherit_from_input_data_sets(values: dict[str, Any]) -> dict[str, Any]:
+    """Returns the values with defaults from the inputs, if every input is itself a data set."""
+    # Errors are ignored here, because the run itself explains a bad input better.
     with contextlib.suppress(ShardwrightError, ValueError):
-        paths = [storage.join(each, layout.STATS) for each in parse_inputs(values.get("input"))]
-        if all(map(storage.stat, paths)):
-            return with_options_of_inputs(
-                values, [Stats.from_json(storage.read(p), p) for p in paths]
-            )
+        inputs = parse_inputs(values.get("input"))
+        stats_paths = [storage.join(folder, layout.STATS) for folder in inputs]
+        if all(map(storage.stat, stats_paths)):
+            input_stats = [Stats.from_json(storage.read(path), path) for path in stats_paths]
+            return with_options_of_inputs(values, input_stats)
     return values
 
 
-def _with_base(values: dict[str, Any], base: str, command: str) -> dict[str, Any]:
+def _inherit_from_base(values: dict[str, Any], base: str, command: str) -> dict[str, Any]:
+    """Returns the values with the base's recorded input and options as defaults.
+
+    `convert` and `plan` inherit no options if they were given an input. Before a data set is
+    updated in place, this finishes publishing what an interrupted run had committed.
+    """
     if command != "convert":
         values = {"output": base} | values
     if command != "update" and "input" in values:
@@ -96,20 +114,30 @@ def _with_base(values: dict[str, Any], base: str, command: str) -> dict[str, Any
     if command != "plan" and output and storage.real_path(output) == storage.real_path(base):
         commit.settle(base)
     stats = read_base_stats(base)
-    # Whoever wrote the data set would choose what code runs here.
-    if (transform := stats.options.get("transform")) and "transform" not in values:
+    # Inheriting a transform would let whoever wrote the data set choose what code runs here.
+    transform = stats.options.get("transform")
+    if transform and "transform" not in values:
         raise UsageError(
-            f"{base} was made with --transform {transform}, and no code is run because a data set "
-            "names it.\nIf you trust that code, give --transform again. --transform= does without."
+            f"{base} was made with --transform {transform}, and Shardwright never runs code just "
+            "because a data set names it.\nIf you trust that code, give --transform again. "
+            "To go on without it, give --transform= with no value."
         )
     return with_options_of_base(values, stats, base)
 
 
 @contextlib.contextmanager
-def _root_logger_kept() -> Iterator[None]:
-    """Beam gives it a handler if it has none, and a later `basicConfig` would then do nothing."""
-    stand_in = logging.lastResort if not logging.root.handlers else None
-    logging.root.addHandler(handler := stand_in or logging.NullHandler())
+def _protect_root_logger() -> Iterator[None]:
+    """Gives the root logger a temporary handler, so that Beam does not add a permanent one.
+
+    Beam adds a handler to a root logger that has none, and the caller's later `basicConfig` would
+    then do nothing.
+    """
+    handler: logging.Handler
+    if not logging.root.handlers and logging.lastResort:
+        handler = logging.lastResort
+    else:
+        handler = logging.NullHandler()
+    logging.root.addHandler(handler)
     try:
         yield
     finally:

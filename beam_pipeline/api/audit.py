@@ -1,4 +1,4 @@
-"""`beam_pipeline.audit`"""
+"""Defines `beam_pipeline.audit`, which finds suspect images in a data set."""
 
 import os
 
@@ -15,10 +15,46 @@ def audit(
     features: _Path | None = None,
     output: _Path | None = None,
 ) -> Audit:
-    """Finds copies, leaks, junk and likely wrong labels. `output` is a CSV file of the suspects."""
-    given = {"output": output} if output else {}
-    options = AuditOptions(folder=folder, against=against, features=features, **given)
-    found = run_audit(options.folder, options.against, options.features)
+    """Finds duplicates, leaks between splits, flawed images and likely wrong labels in a data set.
+
+    The audit reads the manifest, and does not change the data set. To remove the suspects, write
+    them to `output`, delete the rows that are fine, and call `update(folder, exclude=output)`.
+
+    Args:
+        folder: The data set's folder, local or in a bucket.
+        against: Another data set, such as a public test set. Copies of its images count as leaks.
+        features: A feature set that `shardwright features` made from this data set. With it, an
+            image whose label disagrees with its nearest neighbours is listed as `wrong_label`.
+        output: A `.csv` file to which the suspects are written. By default, nothing is written.
+
+    Returns:
+        An object with these fields:
+
+        - `images`: The number of images that were audited.
+        - `counts`: The number of suspects for each issue: `leak`, `wrong_label`, `duplicate`,
+          `near_duplicate`, `blank`, `blurry`, `dark`, `bright`, `tiny`, `odd_shape` and `odd_box`.
+        - `label_conflicts`: How many of the wrong labels differ from the label of a copy.
+        - `suspects`: A list that is ordered by issue, with the worst of each issue first. A suspect
+          has an `id`, a `split`, an `issue`, a `score` (higher is worse) and `other`, which is the
+          id of the image's copy or the likelier class. An image can be listed for several issues.
+
+    Raises:
+        ShardwrightError: If a folder holds no readable data set, or an argument is invalid.
+
+    Example:
+        >>> import shutil
+        >>> from beam_pipeline import audit, update
+        >>> _ = shutil.copy("photos/cats/000.jpg", "photos/cats/copy.jpg")
+        >>> _ = update("records")
+        >>> result = audit("records", output="suspects.csv")
+        >>> result.images
+        16
+        >>> [(s.id, s.other) for s in result.suspects if s.issue == "duplicate"]
+        [('cats/copy.jpg', 'cats/000.jpg')]
+    """
+    output_option = {"output": output} if output else {}
+    options = AuditOptions(folder=folder, against=against, features=features, **output_option)
+    result = run_audit(options.folder, options.against, options.features)
     if output:
-        found.write(options.output)
-    return found
+        result.write(options.output)
+    return result

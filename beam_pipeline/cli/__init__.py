@@ -1,4 +1,7 @@
-"""The `shardwright` command. A command's module is imported only when it runs."""
+"""Implements the `shardwright` command, with one module for each subcommand.
+
+A subcommand's module is imported only when that subcommand runs.
+"""
 
 import difflib
 import gc
@@ -15,25 +18,25 @@ import beam_pipeline
 from beam_pipeline import stops
 from beam_pipeline.errors import RUN_AGAIN, ShardwrightError, UsageError
 
-# Each is a module of this package with a `main(arguments)`.
+# The summary of each command. A command is a module of this package with a `main(arguments)`.
 COMMANDS = {
     "convert": "Turn images into balanced TFRecord shards.",
     "update": "Bring a data set up to date with its input.",
     "plan": "Show what convert would write, and write nothing.",
     "inspect": "Print what a data set holds.",
-    "verify": "Check that a data set is whole and agrees with itself.",
-    "audit": "Find copies, leaks, junk and likely wrong labels.",
+    "verify": "Check that a data set is complete and consistent.",
+    "audit": "Find duplicates, leaks, flawed images and likely wrong labels.",
     "diff": "Count what differs between two data sets.",
     "extract": "Write a data set's images as class folders, or as COCO.",
-    "report": "Draw a data set as one HTML page.",
+    "report": "Summarize a data set as one HTML page.",
     "train": "Train a classifier, a VAE or a detector on the shards.",
     "evaluate": "Score a trained model on a labelled split.",
-    "predict": "Write a trained model's answers for photos or a split.",
+    "predict": "Write a trained model's predictions for images or a split.",
     "features": "Run a backbone over every record, and store its features.",
     "export": "Export a trained model for LiteRT or as a SavedModel.",
 }
-# What other tools call them.
-_OTHER_NAMES = {
+# The names that other tools give to each command. They are only used for suggestions.
+_SYNONYMS = {
     "convert": ("build", "create", "make", "pack", "prepare", "run", "write"),
     "update": ("add", "append", "refresh", "sync"),
     "audit": ("clean", "dedup", "lint"),
@@ -47,7 +50,8 @@ _OTHER_NAMES = {
     "evaluate": ("eval", "score", "test"),
     "predict": ("infer",),
 }
-_INTERRUPTED = 130
+_INTERRUPTED_STATUS = 130
+# How long the process may take to stop by itself after Ctrl-C, before it is ended by force.
 _SECONDS_TO_STOP = 1
 _EXAMPLES = """\
 examples:
@@ -58,7 +62,7 @@ examples:
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Runs one command, and returns its exit status."""
+    """Runs one command, prints any expected error, and returns the exit status."""
     try:
         with stops.completing():
             _dispatch(list(arguments))
@@ -68,29 +72,31 @@ def main(arguments: Sequence[str]) -> int:
         print(f"Error: {printable(error.message)}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
-        return _INTERRUPTED
-    except SystemExit as stop:  # From argparse, after --help or a flag of Beam's.
-        return stop.code if isinstance(stop.code, int) else 1
+        return _INTERRUPTED_STATUS
+    except SystemExit as exit_request:  # argparse raises it after --help or a bad Beam flag.
+        return exit_request.code if isinstance(exit_request.code, int) else 1
     return 0
 
 
 def run() -> NoReturn:
+    """Runs the command in `sys.argv` as the program's entry point, and exits the process."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _interrupt)
+        signal.signal(signal.SIGINT, _handle_interrupt)
     try:
         status = main(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(1)
-    if status == _INTERRUPTED:
+    if status == _INTERRUPTED_STATUS:
         _exit_interrupted()
-    # Collecting Beam's modules one by one on the way out would take half a second.
+    # Without this, garbage-collecting Beam's modules at exit would take half a second.
     gc.freeze()
     sys.exit(status)
 
 
-def _interrupt(*_: object) -> NoReturn:
-    # Some libraries swallow the exception, or wait for their threads. Stopping is always safe.
+def _handle_interrupt(*_: object) -> NoReturn:
+    # Some libraries swallow KeyboardInterrupt or wait for their threads, so a timer ends the
+    # process by force. It is safe to end a run at any point.
     deadline = threading.Timer(_SECONDS_TO_STOP, _exit_interrupted)
     deadline.daemon = True
     deadline.start()
@@ -101,7 +107,7 @@ def _interrupt(*_: object) -> NoReturn:
 def _exit_interrupted() -> NoReturn:
     os.write(2, f"Interrupted. {RUN_AGAIN}\n".encode())
     # Threads that wait on storage would hold up an ordinary exit.
-    os._exit(_INTERRUPTED)
+    os._exit(_INTERRUPTED_STATUS)
 
 
 def _dispatch(arguments: list[str]) -> None:
@@ -123,16 +129,23 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _suggestion(name: str) -> str:
-    meant = {other: command for command, others in _OTHER_NAMES.items() for other in others}
-    if close := difflib.get_close_matches(name, [*COMMANDS, *meant], n=1):
-        return f"Did you mean {meant.get(close[0], close[0])}?"
-    return f"The commands are {', '.join(COMMANDS)}."
+    """Returns a sentence that names the closest command, or all commands if none is close."""
+    command_by_synonym = {}
+    for command, synonyms in _SYNONYMS.items():
+        for synonym in synonyms:
+            command_by_synonym[synonym] = command
+    matches = difflib.get_close_matches(name, [*COMMANDS, *command_by_synonym], n=1)
+    if not matches:
+        return f"The commands are {', '.join(COMMANDS)}."
+    closest = matches[0]
+    return f"Did you mean {command_by_synonym.get(closest, closest)}?"
 
 
 def _overview() -> str:
     commands = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
     return (
         "usage: shardwright COMMAND [options]\n\n"
-        "Images in a folder or a bucket to balanced TFRecord shards, and on to a TPU.\n\n"
+        "Turns images in a folder or a bucket into balanced TFRecord shards, and trains on them."
+        "\n\n"
         f"commands:\n{commands}\n\n{_EXAMPLES}"
     )

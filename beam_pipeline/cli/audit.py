@@ -1,51 +1,81 @@
-"""`shardwright audit`"""
+"""Implements `shardwright audit`, which lists the suspect images of a data set."""
 
 import shlex
+from typing import TYPE_CHECKING
 
 from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.tools import AuditOptions
 
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from beam_pipeline.tools.audit import Audit
+
 _ABOUT = """\
-Lists duplicates, near-duplicates, leaks between splits, junk, odd boxes and likely wrong labels,
-from the manifest. Delete the rows that are fine, and give the file to `update --exclude`."""
+Reads a data set's manifest, and writes a CSV file of suspect images: duplicates, near-duplicates,
+leaks between splits, flawed images, odd boxes and likely wrong labels.
+To remove the suspects, delete the rows that are fine and give the file to `update --exclude`."""
 _EXAMPLES = """\
   shardwright audit records
   shardwright audit records --against benchmark --features records-features"""
 
 
 def main(arguments: list[str]) -> None:
+    """Audits a data set, writes the suspects to a CSV file, and prints a summary."""
     parser = FlagParser("audit", AuditOptions, _ABOUT, _EXAMPLES, positional="folder")
-    options = AuditOptions(**parser.values(arguments))
+    options = AuditOptions(**parser.parse_values(arguments))
 
+    from rich.console import RenderableType
     from rich.text import Text
 
     from beam_pipeline.cli import console
-    from beam_pipeline.tools import tables
-    from beam_pipeline.tools.audit import ISSUES, run_audit
-    from beam_pipeline.tools.text import counted, printable
+    from beam_pipeline.tools.audit import run_audit
+    from beam_pipeline.tools.text import printable
 
-    found = run_audit(options.folder, options.against, options.features)
-    found.write(options.output)
-    grid, worst = (
-        tables.table("Issue", "Meaning", "Worst", "Images", text_columns=3),
-        dict[str, str](),
-    )
-    for suspect in found.suspects:
-        worst.setdefault(suspect.issue, suspect.id)
-    for issue, name in worst.items():
-        tables.add_row(grid, issue, ISSUES[issue], name, found.counts[issue])
-    suspects = len({each.id for each in found.suspects})
-    lines = [
-        f"Suspects: {suspects:,} of {counted(found.images, 'image')}, listed in {options.output}"
-    ]
-    if found.label_conflicts:
+    audit = run_audit(options.folder, options.against, options.features)
+    audit.write(options.output)
+
+    suspect_count = len({suspect.id for suspect in audit.suspects})
+    items: list[RenderableType] = []
+    if audit.suspects:
+        items += [_issue_table(audit), ""]
+    for line in _summary_lines(audit, suspect_count, options):
+        items.append(Text(printable(line)))
+    summary = {
+        "images": audit.images,
+        "suspects": suspect_count,
+        "counts": audit.counts,
+        "label_conflicts": audit.label_conflicts,
+        "output": options.output,
+    }
+    console.print_result(options, summary, items)
+
+
+def _issue_table(audit: "Audit") -> "Table":
+    """Returns a table with a row for each issue that was found, which names its worst image."""
+    from beam_pipeline.tools import tables
+    from beam_pipeline.tools.audit import ISSUES
+
+    # Within an issue, the worst suspect comes first.
+    worst_id_by_issue: dict[str, str] = {}
+    for suspect in audit.suspects:
+        worst_id_by_issue.setdefault(suspect.issue, suspect.id)
+    table = tables.table("Issue", "Meaning", "Worst", "Images", text_columns=3)
+    for issue, worst_id in worst_id_by_issue.items():
+        tables.add_row(table, issue, ISSUES[issue], worst_id, audit.counts[issue])
+    return table
+
+
+def _summary_lines(audit: "Audit", suspect_count: int, options: AuditOptions) -> list[str]:
+    from beam_pipeline.tools.text import counted
+
+    images = counted(audit.images, "image")
+    lines = [f"Suspects: {suspect_count:,} of {images}, listed in {options.output}"]
+    if audit.label_conflicts:
         lines.append(
-            f"Twins with different labels: {found.label_conflicts:,}, listed as wrong_label"
+            f"Copies with different labels: {audit.label_conflicts:,}, listed as wrong_label"
         )
-    if suspects:
+    if suspect_count:
         command = shlex.join(["shardwright", "update", options.folder, "--exclude", options.output])
         lines.append(f"Delete the rows that are fine, then run: {command}")
-    summary = {"images": found.images, "suspects": suspects, "counts": found.counts}
-    summary |= {"label_conflicts": found.label_conflicts, "output": options.output}
-    shown = [*((grid, "") if worst else ()), *(Text(printable(line)) for line in lines)]
-    console.conclude(options, summary, shown, ())
+    return lines

@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and logs to standard error."""
+"""Prints results to standard output, and progress and logs to standard error."""
 
 import contextlib
 import json
@@ -14,35 +14,45 @@ from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.progress import Progress, duration
 from beam_pipeline.tools.text import printable
 
+# Without a terminal, progress is printed as one line at this interval.
 _SECONDS_BETWEEN_LINES = 10
 
 
 def show(items: Iterable[RenderableType]) -> None:
+    """Prints texts and tables to standard output."""
     console = Console(highlight=False, markup=False, emoji=False)
     for item in items:
-        # A path that is broken over two lines cannot be copied.
+        # Text is not wrapped, because a path that is broken over two lines cannot be copied.
         console.print(item, soft_wrap=isinstance(item, Text))
 
 
 def print_json(value: object) -> None:
+    """Prints a value to standard output as indented JSON."""
     print(json.dumps(value, indent=1))
 
 
-def conclude(
-    printing: PrintOptions, value: object, items: Iterable[RenderableType], warnings: Iterable[str]
+def print_result(
+    printing: PrintOptions,
+    json_value: object,
+    items: Iterable[RenderableType],
+    warnings: Iterable[str] = (),
 ) -> None:
-    """Prints a command's result in the form that was asked for. `items` hold the warnings too."""
+    """Prints a command's result in the form that `--json` and `--quiet` ask for.
+
+    Normally it prints `items`, which must already include the warnings. With either flag, it
+    prints `warnings` to standard error instead. With `--json`, it also prints `json_value`.
+    """
     if not printing.as_json and not printing.quiet:
         show(items)
         return
     for text in warnings:
         print(f"Warning: {printable(text)}", file=sys.stderr)
     if printing.as_json:
-        print_json(value)
+        print_json(json_value)
 
 
 class _Reporter(logging.Handler):
-    """Prints log lines above a progress bar."""
+    """A log handler that prints its lines above a progress bar."""
 
     def __init__(self) -> None:
         from rich import progress
@@ -59,25 +69,31 @@ class _Reporter(logging.Handler):
             refresh_per_second=4,
         )
         self._task = self._bar.add_task("")
-        # When the last line was printed, and how many images were done then.
-        self._last: tuple[float, int] | None = None
+        # When the last progress line was printed, and how many images were done then.
+        self._last_line: tuple[float, int] | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         self._console.print(prefix + printable(record.getMessage()), soft_wrap=True)
 
     def show_progress(self, done: int, total: int) -> None:
+        """Updates the bar on a terminal, and otherwise prints a line from time to time."""
         if sys.stderr.isatty():
             self._bar.update(self._task, completed=done, total=total)
             self._bar.start()
             return
         now = time.monotonic()
-        then, done_then = self._last = self._last or (now, done)
-        if now - then > _SECONDS_BETWEEN_LINES and done > done_then:
-            # Of late: parts that an earlier run finished would make the average far too high.
-            self._last, rate = (now, done), (done - done_then) / (now - then)
+        if self._last_line is None:
+            self._last_line = (now, done)
+        last_time, last_done = self._last_line
+        if now - last_time > _SECONDS_BETWEEN_LINES and done > last_done:
+            self._last_line = (now, done)
+            # The rate covers only the time since the last line. Parts that an earlier run finished
+            # would make an overall average far too high.
+            rate = (done - last_done) / (now - last_time)
+            decimals = 0 if rate > 10 else 1
             self._console.print(
-                f"{done:,} of {total:,} images, {rate:,.{0 if rate > 10 else 1}f} a second, "
+                f"{done:,} of {total:,} images, {rate:,.{decimals}f} a second, "
                 f"{duration((total - done) / rate)} left"
             )
 
@@ -89,19 +105,31 @@ class _Reporter(logging.Handler):
 
 @contextlib.contextmanager
 def reporting(quiet: bool = False) -> Iterator[Progress]:
-    """Shows the package's own logs. Beam's are muted: it logs a traceback for each failure."""
-    ours, beams = logging.getLogger("beam_pipeline"), logging.getLogger("apache_beam")
-    before = ours.level, ours.propagate, beams.level
+    """Prints the package's logs during the block, and yields a callback that shows progress.
+
+    With `quiet`, only warnings and errors are printed. Beam's logs are always muted, because Beam
+    logs a traceback for every failure.
+    """
+    package_logger = logging.getLogger("beam_pipeline")
+    beam_logger = logging.getLogger("apache_beam")
+    old_level = package_logger.level
+    old_propagate = package_logger.propagate
+    old_beam_level = beam_logger.level
+
     reporter = _Reporter()
-    ours.addHandler(reporter)
-    ours.setLevel(logging.WARNING if quiet else logging.INFO)
-    ours.propagate = False
-    beams.setLevel(logging.CRITICAL)
+    package_logger.addHandler(reporter)
+    package_logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    package_logger.propagate = False
+    beam_logger.setLevel(logging.CRITICAL)
     try:
-        yield (lambda done, total: None) if quiet else reporter.show_progress
+        yield _ignore_progress if quiet else reporter.show_progress
     finally:
-        ours.removeHandler(reporter)
+        package_logger.removeHandler(reporter)
         reporter.close()
-        ours.setLevel(before[0])
-        ours.propagate = before[1]
-        beams.setLevel(before[2])
+        package_logger.setLevel(old_level)
+        package_logger.propagate = old_propagate
+        beam_logger.setLevel(old_beam_level)
+
+
+def _ignore_progress(done: int, total: int) -> None:
+    pass

@@ -1,4 +1,4 @@
-"""`shardwright convert`"""
+"""Implements `shardwright convert`, and the parts of it that `update` and `plan` share."""
 
 import contextlib
 import logging
@@ -26,23 +26,35 @@ _EXAMPLES = """\
       --splits train:0.8,validation:0.2
   shardwright convert --input gs://bucket/photos --output gs://bucket/records --image_size 224 \\
       --runner DataflowRunner --project P --region R --temp_location gs://bucket/temp"""
+# The options that --help shows first.
 _COMMON = (
-    *("input", "output", "image_size", "fit", "image_format", "splits"),
-    *("include", "duplicates", "limit", "container", "num_shards", "overwrite"),
+    "input",
+    "output",
+    "image_size",
+    "fit",
+    "image_format",
+    "splits",
+    "include",
+    "duplicates",
+    "limit",
+    "container",
+    "num_shards",
+    "overwrite",
 )
 
 
 class Flags(PrintOptions, SubmitOptions, Config):
-    """Everything that `convert` takes beside Beam's flags."""
+    """All options of `shardwright convert`, apart from Beam's own flags and `--config`."""
 
 
 def config_parser(
     command: str, about: str, examples: str, common: Sequence[str] = _COMMON
 ) -> FlagParser:
+    """Returns the parser of a command that takes the options of `convert`, and `--config`."""
     parser = FlagParser(command, Flags, about, examples, common=common)
     parser.usage = f"shardwright {command} INPUT OUTPUT [options]"
     parser.groups["Run"].add_argument(
-        "--config", metavar="FILE", help="A YAML file of these options. Flags win."
+        "--config", metavar="FILE", help="A YAML file of these options. Flags override it."
     )
     return parser
 
@@ -50,18 +62,27 @@ def config_parser(
 def split_arguments(
     parser: FlagParser, arguments: list[str], first: str = "input"
 ) -> tuple[dict, list[str]]:
-    """Returns the values of our own flags, and Beam's flags. A bare path is the option `first`."""
+    """Returns the values of Shardwright's own flags, and the flags that are left for Beam.
+
+    The first path without a flag is the option `first`, and the second is the output. The command
+    is recorded, so that a stop can print it.
+    """
     values, others = parser.split(arguments)
-    with_flags = set(values)
+    given_with_flags = set(values)
     beam_flags = bare_paths.take(others, arguments, values, first)
-    parser.note_command(values, [name for name in values if name not in with_flags], beam_flags)
+    positional = [name for name in values if name not in given_with_flags]
+    parser.record_command(values, positional, beam_flags)
     return values, beam_flags
 
 
 def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[dict, list[str]]:
-    """As `split_arguments`, but it also checks the values where that needs no Beam."""
+    """Splits the arguments like `split_arguments`, and validates the values if that needs no Beam.
+
+    `defaults` stand in for required options during the validation only.
+    """
     values, beam_flags = split_arguments(parser, arguments)
-    # Wrong usage shows before Beam's slow import. A misspelt flag is the likelier cause, though.
+    # Validating here reports wrong usage before Beam's slow import. If flags are left over, one of
+    # them may be a misspelt option, which is the better error to report and takes Beam to find.
     if not beam_flags:
         values = with_config_file(values)
         if "input" in values or "base" not in values:
@@ -70,9 +91,15 @@ def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[di
 
 
 @contextlib.contextmanager
-def running(values: dict, beam_flags: list[str]) -> Iterator[tuple[Any, PrintOptions, Progress]]:
-    """Gives Beam's options. It adds those of a `--config` file, which may lie in a bucket."""
-    # A library call leaves this out, because its process is the caller's.
+def prepare_run(
+    values: dict, beam_flags: list[str]
+) -> Iterator[tuple[Any, PrintOptions, Progress]]:
+    """Sets up the process, and yields Beam's options, the print options and a progress callback.
+
+    It changes `values` in place: it adds the options of a `--config` file, which may be in a
+    bucket, and removes the print options.
+    """
+    # Only the command tunes the process. In a library call, the process belongs to the caller.
     allocator.tune_process()
     from beam_pipeline.cli import console
     from beam_pipeline.pipeline import runners
@@ -81,38 +108,46 @@ def running(values: dict, beam_flags: list[str]) -> Iterator[tuple[Any, PrintOpt
     with runners.credentials_of(options):
         values |= with_config_file(values)
     values.pop("config", None)
-    printing = PrintOptions.taken_from(values)
+    printing = PrintOptions.pop_from(values)
     with console.reporting(printing.quiet) as progress:
         yield options, printing, progress
 
 
 def main(arguments: list[str]) -> None:
-    run("convert", *parse(config_parser("convert", _ABOUT, _EXAMPLES), arguments))
+    """Converts images to a data set, and prints its summary."""
+    parser = config_parser("convert", _ABOUT, _EXAMPLES)
+    values, beam_flags = parse(parser, arguments)
+    run("convert", values, beam_flags)
 
 
 def run(command: str, values: dict, beam_flags: list[str]) -> None:
-    """Calls the function of that name, and prints its result."""
-    started = time.monotonic()
+    """Calls the API function `command`, which is "convert" or "update", and prints its result."""
+    start_time = time.monotonic()
 
     from beam_pipeline.cli import console
     from beam_pipeline.dataset.stats import Stats
     from beam_pipeline.tools import inspect
 
-    with running(values, beam_flags) as (options, printing, progress):
-        from beam_pipeline.api import convert as functions
+    with prepare_run(values, beam_flags) as (beam_options, printing, progress):
+        from beam_pipeline.api import convert as api
         from beam_pipeline.cli import worker_noise
         from beam_pipeline.pipeline import runners
 
-        is_noisy = runners.starts_workers_here(options)
-        with worker_noise.held_back() if is_noisy else contextlib.nullcontext():
-            result = getattr(functions, command)(beam_args=options, progress=progress, **values)
+        function = getattr(api, command)
+        with contextlib.ExitStack() as stack:
+            if runners.starts_workers_here(beam_options):
+                stack.enter_context(worker_noise.hold_back())
+            result = function(beam_args=beam_options, progress=progress, **values)
         if isinstance(result, Stats):
-            _log.info("Done in %.1f s.\n", time.monotonic() - started)
+            _log.info("Done in %.1f s.\n", time.monotonic() - start_time)
+
+    # The result is the data set's stats, a Dataflow job, or None if no job was submitted.
     if isinstance(result, Stats):
         folder = values.get("output") or values["base"]
-        tables, warnings = inspect.summary(result, folder), inspect.warnings(result, folder)
-        console.conclude(printing, result.model_dump(mode="json"), tables, warnings)
+        summary = inspect.summary(result, folder)
+        warnings = inspect.warnings(result, folder)
+        console.print_result(printing, result.model_dump(mode="json"), summary, warnings)
     elif printing.as_json:
-        console.print_json(result and {"id": result.id, "url": result.url})
+        console.print_json({"id": result.id, "url": result.url} if result else None)
     elif result:
         print(result.id)

@@ -1,4 +1,4 @@
-"""`shardwright diff`"""
+"""Implements `shardwright diff`, which compares two data sets."""
 
 from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.tools import DiffOptions
@@ -12,13 +12,15 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
+    """Prints how two data sets differ, and writes the differing images to `--output` if given."""
     parser = FlagParser("diff", DiffOptions, _ABOUT, _EXAMPLES, positional="old new")
-    options = DiffOptions(**parser.values(arguments))
+    options = DiffOptions(**parser.parse_values(arguments))
 
     from beam_pipeline.cli import console
     from beam_pipeline.tools import diff
 
-    found, images = diff.compare(options.old, options.new)
+    difference, changed_images = diff.compare(options.old, options.new)
     if options.output:
-        diff.write_csv(images, options.output)
-    console.conclude(options, found.model_dump(mode="json"), diff.describe(found, images), ())
+        diff.write_csv(changed_images, options.output)
+    json_value = difference.model_dump(mode="json")
+    console.print_result(options, json_value, diff.describe(difference, changed_images))

@@ -1,4 +1,4 @@
-"""`shardwright export`"""
+"""Implements `shardwright export`, which writes a trained model for LiteRT or as a SavedModel."""
 
 from beam_pipeline.cli import console
 from beam_pipeline.cli.flags import FlagParser
@@ -7,7 +7,7 @@ from beam_pipeline.tools.text import byte_size, printable
 from beam_pipeline.training import backend, model_folder, splits
 from beam_pipeline.training.export import files
 
-_ABOUT = "Exports a classifier or a detector, with its labels. It takes uint8 images."
+_ABOUT = "Exports a classifier or a detector, with its labels. The export takes uint8 images."
 _EXAMPLES = """\
   shardwright export --model_dir detector --output detector.tflite --max_detections 25
   shardwright export --model_dir detector --output phone.tflite --metadata mediapipe \\
@@ -16,15 +16,17 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
+    """Exports a model, and prints the export's size, labels, input, outputs and score."""
     parser = FlagParser("export", ExportOptions, _ABOUT, _EXAMPLES)
-    options = ExportOptions(**parser.values(arguments))
+    options = ExportOptions(**parser.parse_values(arguments))
     card = model_folder.read_card(options.model_dir)
     model_folder.check_one_answer(options.model_dir, card)
     with console.reporting():
         files.check(options, card)
         if options.data:
+            # A problem with the data set should show before TensorFlow's slow import.
             splits.early_stats(options.data)
-        # Both formats are TensorFlow's, whichever backend trained the model.
+        # Both export formats need TensorFlow, whichever backend trained the model.
         backend.prepare("export", "tensorflow")
         from beam_pipeline.training.export.graph import export
 

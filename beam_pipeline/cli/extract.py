@@ -1,10 +1,10 @@
-"""`shardwright extract`"""
+"""Implements `shardwright extract`, which writes a data set's images as files."""
 
 from beam_pipeline.cli.flags import FlagParser
 from beam_pipeline.config.tools import ExtractOptions
 
 _ABOUT = """\
-Writes a data set's pictures as files, byte for byte: in class folders, or with COCO annotations.
+Writes a data set's images as files, byte for byte: in class folders, or with COCO annotations.
 It prints the command that converts them back."""
 _EXAMPLES = """\
   shardwright extract records --output photos
@@ -13,8 +13,9 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
+    """Extracts a data set's images, and prints the command that converts them back."""
     parser = FlagParser("extract", ExtractOptions, _ABOUT, _EXAMPLES, positional="folder")
-    options = ExtractOptions(**parser.values(arguments))
+    options = ExtractOptions(**parser.parse_values(arguments))
 
     from rich.text import Text
 
@@ -23,7 +24,8 @@ def main(arguments: list[str]) -> None:
     from beam_pipeline.tools.text import counted, printable
 
     with console.reporting(options.quiet) as progress:
-        done = extract(options, progress)
-    lines = [f"Wrote {counted(done.images, 'image')} to {options.output} ({done.format})."]
-    lines += [] if options.draw else [f"To convert them back: {done.convert_back}"]
-    console.conclude(options, done._asdict(), (Text(printable(line)) for line in lines), ())
+        result = extract(options, progress)
+    lines = [f"Wrote {counted(result.images, 'image')} to {options.output} ({result.format})."]
+    if not options.draw:
+        lines.append(f"To convert them back: {result.convert_back}")
+    console.print_result(options, result._asdict(), [Text(printable(line)) for line in lines])

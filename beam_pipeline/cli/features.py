@@ -1,4 +1,4 @@
-"""`shardwright features`"""
+"""Implements `shardwright features`, which stores a backbone's features for every record."""
 
 import logging
 import math
@@ -15,7 +15,7 @@ from beam_pipeline.training import backend, splits
 _log = logging.getLogger(__name__)
 _ABOUT = """\
 Runs a backbone over every record, and writes a data set with its features in place of the images.
-The same command carries on from what is finished."""
+If it is interrupted, the same command carries on from what is finished."""
 _EXAMPLES = """\
   shardwright features --data records --output features --backbone inception_v3
   shardwright features --data gs://bucket/records --output gs://bucket/features \\
@@ -23,27 +23,32 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
+    """Writes a feature set, and prints its summary."""
     parser = FlagParser("features", FeaturesOptions, _ABOUT, _EXAMPLES)
-    options = FeaturesOptions(**parser.values(arguments))
+    options = FeaturesOptions(**parser.parse_values(arguments))
+    # A problem with the data set should show before the backend's slow import.
     splits.early_stats(options.data)
     backend.prepare_for("features", options)
     with console.reporting() as progress:
         from beam_pipeline.training.features import extract
 
-        stats = extract(options, _announce, ProgressCounter(progress))
+        stats = extract(options, _log_expected_size, ProgressCounter(progress))
     console.show(inspect.summary(stats, options.output))
 
 
-def _announce(features: FeatureMap, records: int) -> None:
+def _log_expected_size(features: FeatureMap, records: int) -> None:
     from beam_pipeline.training.features import bytes_each
 
-    total = records * bytes_each(features)
-    pooled = total // math.prod(features.shape[:-1])
+    total_bytes = records * bytes_each(features)
+    pooled_bytes = total_bytes // math.prod(features.shape[:-1])
+    pooling_hint = ""
+    if pooled_bytes < total_bytes:
+        pooling_hint = f" ({byte_size(pooled_bytes)} with --pooling avg)"
     _log.info(
         "Features of %s, each %s %s, will take %s%s.",
         counted(records, "image"),
         "x".join(map(str, features.shape)),
         features.dtype,
-        byte_size(total),
-        f" ({byte_size(pooled)} with --pooling avg)" if pooled < total else "",
+        byte_size(total_bytes),
+        pooling_hint,
     )

@@ -1,4 +1,4 @@
-"""`shardwright inspect`"""
+"""Implements `shardwright inspect`, which prints what a data set holds."""
 
 import sys
 
@@ -7,8 +7,8 @@ from beam_pipeline.config.tools import InspectOptions
 from beam_pipeline.dataset.published import read_stats
 
 _ABOUT = """\
-Prints a data set's classes, record keys, first records, splits and shards, or all that is known of
-one image."""
+Prints a data set's classes, record keys, first records, splits and shards.
+With --id, it prints everything that is known about one image."""
 _EXAMPLES = """\
   shardwright inspect records
   shardwright inspect records --records 20
@@ -17,8 +17,9 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> None:
+    """Prints the details of a data set, or of the one image that `--id` names."""
     parser = FlagParser("inspect", InspectOptions, _ABOUT, _EXAMPLES, positional="folder")
-    options = InspectOptions(**parser.values(arguments))
+    options = InspectOptions(**parser.parse_values(arguments))
     stats = read_stats(options.folder)
     if options.as_json and options.id is None:
         sys.stdout.write(stats.to_json().decode())
@@ -29,7 +30,7 @@ def main(arguments: list[str]) -> None:
 
     if options.id is None:
         details = inspect.details(stats, options.folder, options.records)
-        console.conclude(options, None, details, inspect.warnings(stats, options.folder))
+        console.print_result(options, None, details, inspect.warnings(stats, options.folder))
         return
 
     from beam_pipeline.tools import lookup

@@ -1,4 +1,4 @@
-"""What a flex template's launcher runs: `convert`, with the flags that Dataflow passes."""
+"""Runs `convert` in a flex template's launcher, with the flags that Dataflow passes."""
 
 import logging
 import os
@@ -12,12 +12,15 @@ from beam_pipeline.pipeline import runners
 from beam_pipeline.tools.text import printable
 
 _log = logging.getLogger(__name__)
-# The Dockerfile sets it to the image's own name.
+# The Dockerfile sets this environment variable to the name of the container image.
 _IMAGE_VARIABLE = "SHARDWRIGHT_IMAGE"
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Validates, stages the graph and returns an exit status. The service then starts the job."""
+    """Validates the options, stages the pipeline graph, and returns an exit status.
+
+    The Dataflow service starts the job afterwards.
+    """
     logging.basicConfig(level=logging.INFO)
     try:
         with stops.completing():
@@ -30,17 +33,20 @@ def main(arguments: Sequence[str]) -> int:
 
 def _launch(arguments: Sequence[str]) -> None:
     # A form field that was left blank can arrive as `--name=`.
-    given = [flag for flag in arguments if not (flag.startswith("--") and _is_blank(flag))]
+    filled_in = [argument for argument in arguments if not _is_blank_flag(argument)]
     parser = config_parser("convert", "", "")
-    values, beam_flags = parser.split(given)
-    # Workers use this image only if told to. A later flag wins.
-    if image := os.environ.get(_IMAGE_VARIABLE):
-        beam_flags.insert(0, f"--sdk_container_image={image}")
-    # The service adds flags of its own, and may add more at any time.
+    values, beam_flags = parser.split(filled_in)
+    # Workers use the launcher's container image only if a flag tells them to. That flag goes first,
+    # so that a flag from the user overrides it.
+    container_image = os.environ.get(_IMAGE_VARIABLE)
+    if container_image:
+        beam_flags.insert(0, f"--sdk_container_image={container_image}")
+    # Unknown flags are allowed, because the service adds its own and may add more at any time.
     options = runners.beam_options(beam_flags, strict=False)
-    parser.note_command(values, (), runners.flags_to_run_again(options))
+    parser.record_command(values, (), runners.flags_to_run_again(options))
     convert(beam_args=options, **values)
 
 
-def _is_blank(flag: str) -> bool:
-    return flag.partition("=")[1:] == ("=", "")
+def _is_blank_flag(argument: str) -> bool:
+    name, equals, value = argument.partition("=")
+    return name.startswith("--") and equals == "=" and not value

@@ -1,4 +1,4 @@
-"""`shardwright predict`"""
+"""Implements `shardwright predict`, which writes a trained model's predictions."""
 
 import importlib
 from typing import Any
@@ -10,30 +10,35 @@ from beam_pipeline.errors import UsageError
 from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.training import backend, model_folder, splits, tpu_paths
 
-_ABOUT = (
-    "Writes a model's answers for photos or a split: an id,label CSV from a classifier, COCO\n"
-    "results from a detector, and each image's code and error from a VAE."
-)
+_ABOUT = """\
+Writes a model's predictions for image files or for a split. A classifier writes an id,label CSV,
+a detector writes COCO results, and a VAE writes each image's latent code and error."""
 _EXAMPLES = """\
   shardwright predict --model_dir model --data records --split test --output predictions.csv
-  shardwright predict --model_dir detector --input photos --output boxes.json --draw pictures"""
+  shardwright predict --model_dir detector --input photos --output boxes.json --draw drawn"""
 
 
 def main(arguments: list[str]) -> None:
+    """Runs a trained model on image files or on a split, and writes its predictions."""
     parser = FlagParser("predict", PredictOptions, _ABOUT, _EXAMPLES)
-    options = PredictOptions(**parser.values(arguments))
+    options = PredictOptions(**parser.parse_values(arguments))
     card = model_folder.read_card(options.model_dir)
     _check_flags_apply(options, card)
-    answer("predict", options, card)
+    run_model("predict", options, card)
 
 
-def answer(
+def run_model(
     command: str, options: PredictOptions | EvaluateOptions, card: model_folder.ModelCard
 ) -> Any:
-    """Calls the function of that name in the module of the model's kind."""
+    """Prepares the backend, runs `command` for the model's kind, and returns the result.
+
+    `command` is "predict" or "evaluate". It names a function in `training.models.<kind>`.
+    """
     if options.data:
+        # A problem with the data set should show before the backend's slow import.
         tpu_paths.check_reachable(options, options.data)
-        if stats := splits.early_stats(options.data):
+        stats = splits.early_stats(options.data)
+        if stats:
             splits.for_answers(options.data, stats, options.split)
     backend.prepare_for(command, options)
     with console.reporting() as progress:
@@ -42,14 +47,16 @@ def answer(
 
 
 def _check_flags_apply(options: PredictOptions, card: model_folder.ModelCard) -> None:
-    detects, classifies = card.kind == "detector", card.kind == "classifier"
+    """Raises UsageError if a flag was set that means nothing for this model."""
+    is_detector = card.kind == "detector"
+    is_classifier = card.kind == "classifier"
     applies = {
-        "draw": detects,
-        "min_score": detects or (classifies and card.multi_label),
+        "draw": is_detector,
+        "min_score": is_detector or (is_classifier and card.multi_label),
         "input": not card.features,
-        "scores": classifies,
-        "true_labels": classifies,
-        "label_format": classifies,
+        "scores": is_classifier,
+        "true_labels": is_classifier,
+        "label_format": is_classifier,
     }
     for name, allowed in applies.items():
         if not allowed and getattr(options, name) != PredictOptions.model_fields[name].default:

@@ -1,4 +1,4 @@
-"""`shardwright report`"""
+"""Implements `shardwright report`, which summarizes a data set as an HTML page."""
 
 from beam_pipeline import stops, storage
 from beam_pipeline.cli.flags import FlagParser
@@ -7,16 +7,19 @@ from beam_pipeline.dataset import layout
 from beam_pipeline.tools.text import byte_size, printable
 
 _ABOUT = """\
-Draws a data set as one self-contained HTML page: pictures of each split and class with their
-annotations, class balance, sizes, rejects, duplicates, and the Python that loads it."""
+Summarizes a data set as one self-contained HTML page. The page shows annotated images of each split
+and class, the class balance, sizes, rejects, duplicates, and Python code that loads the data."""
 _EXAMPLES = """\
   shardwright report records
   shardwright report gs://bucket/records --output report.html"""
+# How much of an existing file is searched for the mark of a Shardwright report.
+_MARK_SEARCH_BYTES = 2**14
 
 
 def main(arguments: list[str]) -> None:
+    """Writes a data set's report, and prints the report's path and size."""
     parser = FlagParser("report", ReportOptions, _ABOUT, _EXAMPLES, positional="folder")
-    options = ReportOptions(**parser.values(arguments))
+    options = ReportOptions(**parser.parse_values(arguments))
 
     from rich.text import Text
 
@@ -26,14 +29,15 @@ def main(arguments: list[str]) -> None:
     path = options.output or _default_path(options.folder)
     page = draw_page(options)
     storage.write(path, page, replace=True)
-    said = Text(f"Wrote {printable(path)} ({byte_size(len(page))}).")
-    console.conclude(options, {"output": path, "bytes": len(page)}, [said], ())
+    message = Text(f"Wrote {printable(path)} ({byte_size(len(page))}).")
+    console.print_result(options, {"output": path, "bytes": len(page)}, [message])
 
 
 def _default_path(folder: str) -> str:
-    """Returns the page's place in the data set, unless a file of the user's is there."""
+    """Returns the report's path inside the data set, or stops if the user's own file is there."""
     path = storage.join(folder, layout.REPORT)
-    if storage.stat(path) and layout.REPORT_MARK.encode() not in storage.read(path, 0, 2**14):
+    mark = layout.REPORT_MARK.encode()
+    if storage.stat(path) and mark not in storage.read(path, 0, _MARK_SEARCH_BYTES):
         raise stops.stop(
             f"{path} is not a report that Shardwright wrote.",
             stops.Way("To keep it", {"output": storage.join(folder, "shardwright-report.html")}),

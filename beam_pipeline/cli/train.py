@@ -1,4 +1,4 @@
-"""`shardwright train`"""
+"""Implements `shardwright train`, which trains a classifier, a VAE or a detector."""
 
 import difflib
 import importlib
@@ -13,12 +13,15 @@ from beam_pipeline.training import backend, splits, tpu_paths
 
 
 class _Kind(NamedTuple):
-    options: str
+    """A kind of model that can be trained."""
+
+    # The options model, as "module.Class" inside `beam_pipeline.config`.
+    options_class: str
     about: str
-    example: str
+    example_flags: str
 
 
-# Each is a module of `training.models` with a `train(options)`.
+# Each key names a module of `training.models` that has a `train(options)`.
 _KINDS = {
     "classifier": _Kind(
         "training.ClassifierOptions",
@@ -39,17 +42,20 @@ _KINDS = {
 
 
 def main(arguments: list[str]) -> None:
+    """Trains the kind of model that the first argument names, and prints its validation scores."""
     name = arguments[0] if arguments else ""
     if name in ("-h", "--help"):
         print(_overview())
         return
     if name not in _KINDS:
-        close = difflib.get_close_matches(name, _KINDS, n=1)
-        hint = f" Did you mean {close[0]}?" if close else f"\n\n{_overview()}"
+        matches = difflib.get_close_matches(name, _KINDS, n=1)
+        hint = f" Did you mean {matches[0]}?" if matches else f"\n\n{_overview()}"
         raise UsageError(f"Name the kind of model first.{hint}")
-    options = _parse(name, arguments[1:])
+    options = _parse_options(name, arguments[1:])
+    # A problem with the data set should show before the backend's slow import.
     tpu_paths.check_reachable(options, options.data, options.model_dir)
-    if stats := splits.early_stats(options.data):
+    stats = splits.early_stats(options.data)
+    if stats:
         splits.for_training(options.data, stats, options.fold)
     backend.prepare_for("train", options)
     with console.reporting():
@@ -57,29 +63,38 @@ def main(arguments: list[str]) -> None:
 
         train = importlib.import_module(f"beam_pipeline.training.models.{name}").train
         metrics = folds.train_each(options, train) if options.fold == ALL_FOLDS else train(options)
-    print(summary(metrics["validation"]))
+    print(format_scores(metrics["validation"]))
     print(printable(f"The model is in {options.model_dir}."))
 
 
-def _parse(name: str, arguments: list[str]) -> Any:
+def _parse_options(name: str, arguments: list[str]) -> Any:
     kind = _KINDS[name]
-    module, _, model_name = kind.options.partition(".")
-    model = getattr(importlib.import_module(f"beam_pipeline.config.{module}"), model_name)
+    module_name, _, class_name = kind.options_class.partition(".")
+    module = importlib.import_module(f"beam_pipeline.config.{module_name}")
+    options_class = getattr(module, class_name)
     examples = (
         f"  shardwright train {name} --data records --model_dir model\n"
         f"  shardwright train {name} --data gs://bucket/records --model_dir gs://bucket/model \\\n"
-        f"      {kind.example}"
+        f"      {kind.example_flags}"
     )
-    about = f"{kind.about}\nThe same command carries on from its last checkpoint."
-    return model(**FlagParser(f"train {name}", model, about, examples).values(arguments))
+    about = (
+        f"{kind.about}\nIf it is interrupted, the same command resumes from its last checkpoint."
+    )
+    parser = FlagParser(f"train {name}", options_class, about, examples)
+    return options_class(**parser.parse_values(arguments))
 
 
-def summary(validation: dict[str, Any]) -> str:
-    scores = (f"{n} {value:.4g}" for n, value in validation.items() if isinstance(value, float))
-    line = f"{validation['split']}, {counted(validation['count'], 'image')}: {', '.join(scores)}"
+def format_scores(validation: dict[str, Any]) -> str:
+    """Returns a split's scores as one line, plus a caution if the model trained on that split."""
+    scores = []
+    for name, value in validation.items():
+        if isinstance(value, float):
+            scores.append(f"{name} {value:.4g}")
+    images = counted(validation["count"], "image")
+    text = f"{validation['split']}, {images}: {', '.join(scores)}"
     if validation.get("trained_on"):
-        line += "\nThese are scores on training images. Expect lower ones on new images."
-    return line
+        text += "\nThese are scores on training images. Expect lower ones on new images."
+    return text
 
 
 def _overview() -> str:

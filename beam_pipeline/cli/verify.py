@@ -1,4 +1,4 @@
-"""`shardwright verify`"""
+"""Implements `shardwright verify`, which checks that a data set is complete and consistent."""
 
 import json
 
@@ -11,47 +11,59 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.tools.text import byte_size, counted
 
 _ABOUT = """\
-Reads every record, and checks the shards, the manifest, stats.json and the side files against them
-and against the commit. It also looks for missing and stray files."""
+Reads every record, and checks that the shards, the manifest, stats.json and the side files agree
+with the records and with the commit file. It also looks for missing and stray files."""
 _EXAMPLES = """\
   shardwright verify records
   shardwright verify gs://bucket/records --decode"""
-_MOST_SHOWN = 20
+_MAX_PROBLEMS_SHOWN = 20
 
 
 def main(arguments: list[str]) -> None:
+    """Verifies a data set, and prints its totals or raises DataError with the problems."""
     parser = FlagParser("verify", VerifyOptions, _ABOUT, _EXAMPLES, positional="folder")
-    options = VerifyOptions(**parser.values(arguments))
+    options = VerifyOptions(**parser.parse_values(arguments))
 
     from beam_pipeline.tools.verify import find_problems
 
     try:
         stats = read_stats(options.folder)
     except DataError as error:
-        _print_json(options, [error.message], {})
+        _print_json_if_asked(options, [error.message], {})
         raise
     problems = find_problems(options.folder, stats, options.decode)
-    records, size = sum(s.count for s in stats.shards), sum(s.bytes for s in stats.shards)
-    _print_json(options, problems, {"records": records, "shards": len(stats.shards), "bytes": size})
+    records = sum(shard.count for shard in stats.shards)
+    total_bytes = sum(shard.bytes for shard in stats.shards)
+    totals = {"records": records, "shards": len(stats.shards), "bytes": total_bytes}
+    _print_json_if_asked(options, problems, totals)
     if problems:
         heading = f"{options.folder} has {counted(len(problems), 'problem')}:"
         raise DataError(
-            "\n  ".join([heading, *problems[:_MOST_SHOWN]])
+            "\n  ".join([heading, *problems[:_MAX_PROBLEMS_SHOWN]])
             + "\nRemove stray files. Restore the others, or convert again with --overwrite."
         )
     if not options.as_json and not options.quiet:
+        decoded = ", all decoded" if options.decode else ""
         print(
             f"OK: {counted(records, 'record')} in {counted(len(stats.shards), 'shard')}, "
-            f"{byte_size(size)}{', all decoded' * options.decode}.{_not_checked(options, stats)}"
+            f"{byte_size(total_bytes)}{decoded}.{_describe_unchecked(options.folder, stats)}"
         )
 
 
-def _print_json(options: VerifyOptions, problems: list[str], totals: dict[str, int]) -> None:
+def _print_json_if_asked(
+    options: VerifyOptions, problems: list[str], totals: dict[str, int]
+) -> None:
     if options.as_json:
         print(json.dumps({"ok": not problems, "problems": problems, **totals}, indent=1))
 
 
-def _not_checked(options: VerifyOptions, stats: Stats) -> str:
-    there = {layout.MANIFEST: stats.manifest, layout.COMMITS: commits.last_number(options.folder)}
-    absent = " and no ".join(name for name, found in there.items() if not found)
-    return absent and f" It has no {absent} to check."
+def _describe_unchecked(folder: str, stats: Stats) -> str:
+    """Returns a sentence to append if the data set has no manifest or no commits, else ""."""
+    absent = []
+    if not stats.manifest:
+        absent.append(layout.MANIFEST)
+    if not commits.last_number(folder):
+        absent.append(layout.COMMITS)
+    if not absent:
+        return ""
+    return f" It has no {' and no '.join(absent)} to check."

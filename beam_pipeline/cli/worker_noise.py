@@ -1,4 +1,4 @@
-"""Beam's own workers print a traceback for every failure, also for those that users can fix."""
+"""Hides the tracebacks that Beam's workers print, which they do even for expected failures."""
 
 import contextlib
 import io
@@ -14,41 +14,51 @@ from beam_pipeline.pipeline.failures import has_traceback
 
 
 @contextlib.contextmanager
-def held_back() -> Iterator[None]:
-    """Collects what Beam and gRPC say, and shows it only if the run ends in a bug.
+def hold_back() -> Iterator[None]:
+    """Buffers the error output of Beam and gRPC, and prints it only if the block ends in a bug.
 
-    They say it on `sys.stderr`, on the root logger, and by letting their threads die.
+    That output arrives in three ways: on `sys.stderr`, on the root logger, and as uncaught
+    exceptions in threads.
     """
-    held, threads = io.StringIO(), threading.active_count()
-    before = terminal, _, _ = sys.stderr, logging.root.handlers, threading.excepthook
-    sys.stderr, logging.root.handlers = _Sorter(terminal, held), [logging.StreamHandler(held)]
-    threading.excepthook = lambda died: traceback.print_exception(died.exc_value, file=held)
-    goes_on = False
+    buffer = io.StringIO()
+    old_thread_count = threading.active_count()
+    old_stderr = sys.stderr
+    old_handlers = logging.root.handlers
+    old_excepthook = threading.excepthook
+
+    sys.stderr = _TracebackFilter(old_stderr, buffer)
+    logging.root.handlers = [logging.StreamHandler(buffer)]
+    threading.excepthook = lambda failure: traceback.print_exception(failure.exc_value, file=buffer)
+    keep_buffering = False
     try:
         yield
     except (ShardwrightError, KeyboardInterrupt):
-        # Workers that outlive the run complain until the process ends, which is soon.
-        goes_on = threading.active_count() > threads
+        # Workers that outlive the run keep printing errors until the process ends, which is soon.
+        keep_buffering = threading.active_count() > old_thread_count
         raise
     except Exception:
-        terminal.write(held.getvalue())
+        old_stderr.write(buffer.getvalue())
         raise
     finally:
-        if not goes_on:
-            sys.stderr, logging.root.handlers, threading.excepthook = before
+        if not keep_buffering:
+            sys.stderr = old_stderr
+            logging.root.handlers = old_handlers
+            threading.excepthook = old_excepthook
 
 
-class _Sorter:
-    def __init__(self, terminal: IO[str], held: IO[str]) -> None:
+class _TracebackFilter:
+    """A stand-in for `sys.stderr` that sends tracebacks to a buffer, and other text onward."""
+
+    def __init__(self, terminal: IO[str], buffer: IO[str]) -> None:
         self._terminal = terminal
-        self._held = held
-        self._last = terminal
+        self._buffer = buffer
+        self._destination = terminal
 
     def write(self, text: str) -> int:
-        # `print` writes its newline apart.
+        # `print` writes its newline separately, and the newline must go where the text went.
         if text != "\n":
-            self._last = self._held if has_traceback(text) else self._terminal
-        return self._last.write(text)
+            self._destination = self._buffer if has_traceback(text) else self._terminal
+        return self._destination.write(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._terminal, name)

@@ -1,1 +1,5 @@
-"""Options. Each is defined once, as a field; flags, docs and template metadata derive from it."""
+"""Defines the options of every command.
+
+Each option is defined once, as a field of a model. The flags, docs/options.md and the template's
+metadata are all generated from those fields.
+"""

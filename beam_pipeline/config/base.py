@@ -1,4 +1,4 @@
-"""What the option models of all commands share."""
+"""Defines the base class of the option models, and the way to declare an option."""
 
 import difflib
 from collections.abc import Callable, Iterable
@@ -12,10 +12,10 @@ from beam_pipeline.errors import UsageError
 
 
 def group(title: str) -> Callable[..., Any]:
-    """Makes the fields that `--help` shows under one title."""
+    """Returns a function that declares options which `--help` lists under this title."""
 
     def option(default: Any, description: str, *, metavar: str = "", **limits: Any) -> Any:
-        """Give the default as a user would type it, or `...` if the option is required."""
+        """Returns a pydantic field. Give the default as a user would type it, or `...` for none."""
         extra: dict[str, Any] = {"group": title, "metavar": metavar}
         return Field(default, description=description, json_schema_extra=extra, **limits)
 
@@ -23,14 +23,17 @@ def group(title: str) -> Callable[..., Any]:
 
 
 def unknown_flag(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, known, n=1)
-    return f"Unknown option --{name}. " + (
-        f"Did you mean --{close[0]}?" if close else "See --help."
-    )
+    """Returns the error message for an unknown flag, which suggests the closest known flag."""
+    matches = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean --{matches[0]}?" if matches else "See --help."
+    return f"Unknown option --{name}. {hint}"
 
 
 class Options(BaseModel):
-    """Frozen, and happy with a string for every value, because that is all a template passes."""
+    """A frozen, validated set of options. Invalid values raise UsageError.
+
+    Every option accepts a string, because a Dataflow template can pass nothing else.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
 
@@ -43,15 +46,17 @@ class Options(BaseModel):
 
     @classmethod
     def flags(cls) -> dict[str, FieldInfo]:
+        """Returns the fields by the names of their flags, without the leading dashes."""
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
     @classmethod
-    def taken_from(cls, values: dict[str, Any]) -> Self:
-        """Removes its own options from the values."""
+    def pop_from(cls, values: dict[str, Any]) -> Self:
+        """Removes this model's options from `values`, and returns the model built from them."""
         return cls(**{name: values.pop(name) for name in cls.flags() if name in values})
 
     @classmethod
     def _explain(cls, problem: ErrorDetails) -> str:
+        """Returns one of pydantic's validation errors as a message that names the flag."""
         message = problem["msg"].removeprefix("Value error, ")
         if not problem["loc"]:
             return message

@@ -1,4 +1,4 @@
-"""The options of `convert` and `plan`."""
+"""Defines `Config`, which holds the options of `convert`, `update` and `plan`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
@@ -28,36 +28,76 @@ _run = group("Run")
 _View = TypeVar("_View")
 
 
-# Options that change no byte of the data set.
-_ABOUT_THE_RUN = {"output", "overwrite", "workers", "max_rejected", "max_objects", "strict"}
-_ABOUT_THE_RUN |= {"accept"}
-# `stats.json` has these under `base`. The next update does not inherit them.
-_ABOUT_THE_BASE = {"base", "append"}
+# These options change no byte of the data set, so they are not among its recorded options.
+_RUN_OPTIONS = {"output", "overwrite", "workers", "max_rejected", "max_objects", "strict", "accept"}
+# `stats.json` records these options under `base`, and the next update does not inherit them.
+_BASE_OPTIONS = {"base", "append"}
 
 
 class Config(Options):
-    """What to convert, and how. The fields have the names of the flags."""
+    """The options of a conversion, validated and frozen.
 
-    if TYPE_CHECKING:  # An editor would ask for the parsed type of each field.
+    Pass a `Config` to `ReadSamples` and `WriteDataset` to convert inside your own Beam pipeline.
+    `convert` builds one for you. Each keyword argument has the name of a flag of `shardwright
+    convert`, and takes a string or a Python value. The attributes hold the parsed values.
+
+    The most used options are below. For all of them, see `shardwright convert --help` or
+    docs/options.md. `config`, `wait`, `preflight`, `json` and `quiet` are not part of a `Config`.
+
+    Attributes:
+        input: The absolute path or bucket address of the images, or a tuple of several. Required.
+        output: The absolute path or bucket address of the data set's folder. Required.
+        image_size: The sizes to store, as a tuple of (width, height). Give it as 224, "320x240" or
+            a list of sizes. If it is empty, images keep their size.
+        fit: "crop", "pad", "stretch", "shorter" or "longer". None means "crop", or "pad" if there
+            are boxes or masks.
+        image_format: "jpeg" or "png". None means "jpeg", or "png" with four channels.
+        splits: The share of each split, by its name. Give it as a dict or as a string such as
+            "train:0.8,validation:0.2". If it is empty, images without a split go to train.
+        include: The annotations to write, out of "labels", "boxes", "captions", "masks" and
+            "keypoints".
+        duplicates: "report", "drop", "drop_near" or "drop_leaks".
+        container: The shard format: "tfrecord", "array_record", "webdataset" or "parquet".
+        num_shards: The number of shards in each split. With None, `shard_size` decides it.
+        seed: The seed for the order of the images, the splits and the caps.
+        overwrite: Whether a different data set in `output` may be replaced.
+
+    Raises:
+        ShardwrightError: If an option is unknown, missing or invalid, or contradicts another. This
+            error is also a ValueError.
+
+    Example:
+        >>> from beam_pipeline import Config
+        >>> splits = "train:75%,val:25%"
+        >>> config = Config(input="photos", output="pets", image_size=224, splits=splits)
+        >>> config.image_size
+        (Size(width=224, height=224),)
+        >>> config.splits
+        {'train': 0.75, 'validation': 0.25}
+    """
+
+    # Without this signature, a type checker would demand the parsed type of each field.
+    if TYPE_CHECKING:
 
         def __init__(self, **options: Any) -> None: ...
 
     input: values.Inputs = _input(
         ...,
-        "A folder, an archive, a file of annotations or of records, or a data set; local or in a "
-        "bucket. Repeat it to merge several.",
+        "The images to convert: a folder, an archive, a file of annotations or of records, or a "
+        "data set. It may be local or in a bucket. Repeat the flag to merge several inputs.",
         metavar="PATH",
     )
     output: values.Location = _input(
-        ..., "The data set's folder, local or in a bucket.", metavar="PATH"
+        ..., "The folder to write the data set to, local or in a bucket.", metavar="PATH"
     )
     input_format: Literal["auto", "folders", "flat", values.AnnotationFormatName] = _input(
-        "auto", "How the input is laid out. table also reads AutoML CSV."
+        "auto", "The layout or annotation format of the input. table also reads AutoML CSV."
     )
     image_root: values.Location | None = _input(
         None,
-        "Where an annotation file's images are, if not beside it. It also re-roots gs:// "
-        "addresses and absolute paths whose files were copied elsewhere.",
+        "The folder that holds an annotation file's images, if they are not next to that file. "
+        "Also use it if the annotations have gs:// addresses or absolute paths, and the images "
+        "were since copied to this folder.",
         metavar="PATH",
     )
     allow_outside_root: bool = _input(
@@ -65,59 +105,72 @@ class Config(Options):
     )
     include: values.Kinds = _input(
         "labels,boxes,captions",
-        "The annotations to write, of labels, boxes, captions, masks and keypoints. Masks and "
-        "keypoints bring their boxes.",
+        "The annotations to write: any of labels, boxes, captions, masks and keypoints. Masks and "
+        "keypoints are written together with their boxes.",
         metavar="KINDS",
     )
     class_masks: values.Location | None = _input(
         None,
-        "A folder of per-pixel class masks, or one that holds images and masks.",
+        "A folder of per-pixel class masks. It may also hold the images.",
         metavar="PATH",
     )
     mask_values: values.MaskValues = _input(
         None,
-        "Maps values or colours of class masks to class ids, as in 255=1, 1-255=1 or #ff0000=2. "
-        "Other values stay as they are. Without it, black and white masks become 0 and 1.",
+        "Maps the values or colours in class masks to class ids, as in 255=1, 1-255=1 or "
+        "#ff0000=2. Other values stay as they are. By default, black and white masks become 0 and "
+        "1.",
         metavar="PAIRS",
     )
     encoding: values.Encoding | None = _input(
         None,
-        "The encoding of annotation text, such as gbk or cp1251. It holds for all text files.",
+        "The text encoding of annotation files, such as gbk or cp1251. It applies to all text "
+        "files.",
         metavar="NAME",
     )
-    strict: bool = _input(False, "Fail, and publish nothing, on any warning about the input.")
+    strict: bool = _input(
+        False, "Fail without publishing anything if there is any warning about the input."
+    )
     accept: values.StopNames = _input(
-        None, "Go on despite these stops. Each stop's message gives its name.", metavar="NAMES"
+        None,
+        "The names of the stops to overrule. When a run stops to ask, its message gives the name.",
+        metavar="NAMES",
     )
 
     image_size: values.Sizes = _images(
         None,
-        "224, 320x240 (width x height), or a list of sizes. Without it, images keep their size.",
+        "The size of the stored images: 224, 320x240 (width x height), or a list of sizes. By "
+        "default, images keep their size.",
         metavar="SIZES",
     )
     fit: Literal["crop", "pad", "stretch", "shorter", "longer"] | None = _images(
         None,
-        "How an image meets the size. The default is crop, or pad (centred, on black) with boxes "
-        "or masks. shorter and longer keep the aspect ratio and set that side.",
+        "How an image is fitted to --image_size. The default is crop, or pad (centred, on black) "
+        "if there are boxes or masks. shorter and longer keep the aspect ratio, and resize the "
+        "shorter or the longer side to the size.",
     )
     interpolation: Literal["lanczos", "bilinear", "nearest"] = _images(
         "lanczos", "The resize filter. nearest keeps pixel art sharp."
     )
     image_format: Literal["jpeg", "png"] | None = _images(
-        None, "How images are stored. The default is jpeg, or png with four channels."
+        None, "The format of the stored images. The default is jpeg, or png with four channels."
     )
-    quality: int = _images(90, "JPEG quality.", ge=1, le=100)
-    channels: Annotated[Literal[1, 3, 4], values.AsNumber] = _images(3, "Grey, RGB or RGBA.")
+    quality: int = _images(90, "The JPEG quality, from 1 to 100.", ge=1, le=100)
+    channels: Annotated[Literal[1, 3, 4], values.AsNumber] = _images(
+        3, "The number of channels: 1 for grey, 3 for RGB or 4 for RGBA."
+    )
     background: values.Colour = _images(
         "white", "The colour under transparent pixels: a name, #rrggbb or R,G,B.", metavar="COLOUR"
     )
     color: Literal["ignore", "srgb"] = _images(
-        "ignore", "Ignore an ICC profile, as TensorFlow does, or convert to sRGB."
+        "ignore",
+        "What to do with an ICC profile: ignore it, as TensorFlow does, or convert the image to "
+        "sRGB.",
     )
     value_range: values.ValueRange = _images(
         None,
         "The source values that become 0 and 255, for 16-bit, signed and floating-point images. "
-        "auto takes one range for the whole set from a sample, and records it.",
+        "auto chooses one range for the whole data set from a sample of the images, and records "
+        "it.",
         metavar="LOW,HIGH|auto",
     )
     bands: values.Bands = _images(
@@ -126,176 +179,223 @@ class Config(Options):
 
     class_names: values.NamesOrFile = _labels(
         None,
-        "A list, or a .txt file with a name on each line, that fixes the label order. Without it, "
-        "the order is the one that the input declares, or sorted.",
+        "The class names in label order, as a list or as a .txt file with one name on each line. "
+        "By default, classes have the order that the input declares, or else are sorted.",
         metavar="NAMES",
     )
     label_pattern: values.LabelPattern | None = _labels(
         None,
-        "Takes each label from the file's name: prefix for all before its number, as in "
-        "cat.12.jpg, or a regular expression whose first group is the label.",
+        "Take each label from the file's name. With prefix, the label is the text before the "
+        "file's number, such as cat in cat.12.jpg. Or give a regular expression whose first group "
+        "is the label.",
         metavar="PATTERN",
     )
-    label_offset: int = _labels(0, "The first image label.", ge=0, le=LARGEST_LABEL_OFFSET)
+    label_offset: int = _labels(
+        0, "The number of the first class in image labels.", ge=0, le=LARGEST_LABEL_OFFSET
+    )
     keep_category_ids: bool = _labels(
-        False, "Label boxes with COCO's own category ids, not with numbers from 1."
+        False, "Label boxes with COCO's own category ids, instead of numbering the classes from 1."
     )
 
     image_column: str | None = _tables(
         None, "The column or key that names or holds the image.", metavar="COLUMN"
     )
     label_column: values.Names = _tables(
-        None, "The column of classes, or several columns of 0 and 1.", metavar="COLUMNS"
+        None,
+        "The column that holds the class, or several columns of 0 and 1, one for each class.",
+        metavar="COLUMNS",
     )
     label_separator: str | None = _tables(
-        None, "What parts several labels in one cell: a character, space or none.", metavar="TEXT"
+        None,
+        "The separator between several labels in one cell: a character, or the word space or none.",
+        metavar="TEXT",
     )
-    caption_column: values.Names = _tables(None, "The columns of captions.", metavar="COLUMNS")
+    caption_column: values.Names = _tables(
+        None, "The columns that hold captions.", metavar="COLUMNS"
+    )
     split_column: str | None = _tables(
-        None, "The column that names the split, or none.", metavar="COLUMN"
+        None, "The column that names the split. Give none to use no such column.", metavar="COLUMN"
     )
     box_columns: values.Names = _tables(
-        None, "A box's four columns, or one that holds all four numbers.", metavar="COLUMNS"
+        None,
+        "The four columns of a box, or one column that holds all four numbers.",
+        metavar="COLUMNS",
     )
     box_format: Literal["xyxy", "xywh", "cxcywh", "yxyx"] | None = _tables(
         None,
-        "A box's four numbers, where column names do not tell: two corners, a corner and the "
-        "size, the centre and the size, or two corners with y first.",
+        "The meaning of a box's four numbers, if the column names do not show it. xyxy is two "
+        "corners, xywh is a corner and the size, cxcywh is the centre and the size, and yxyx is "
+        "two corners with y first.",
     )
     box_units: Literal["pixels", "fractions"] | None = _tables(
-        None, "The units of boxes. Without it, a table's are fractions if none is over 1.5."
+        None,
+        "The units of box coordinates. By default, a table's boxes are read as fractions if no "
+        "number is over 1.5.",
     )
     keep_columns: values.Names = _tables(
-        None, "Columns to write as image/column/NAME, typed by their values.", metavar="COLUMNS"
+        None,
+        "The columns to copy into the records as image/column/NAME. The type of each is inferred "
+        "from its values.",
+        metavar="COLUMNS",
     )
 
     splits: values.Shares = _splits(
         None,
-        "Stratified shares, such as train:0.8,validation:0.2, for images that have no split. "
-        "Without it, they all go to train.",
+        "The share of each split, such as train:0.8,validation:0.2. It applies to the images that "
+        "have no split yet, and is stratified by class. By default, they all go to train.",
         metavar="SHARES",
     )
     folds: int | None = _splits(
-        None, "Write this many stratified splits, fold0 and up, in place of train.", ge=2, le=100
+        None,
+        "Write this many stratified folds, named fold0, fold1 and so on, instead of train.",
+        ge=2,
+        le=100,
     )
     group_by: str | None = _splits(
-        None, "A table column whose rows stay in one split or fold.", metavar="COLUMN"
+        None,
+        "A table column. Rows with the same value in it stay in the same split or fold.",
+        metavar="COLUMN",
     )
     max_per_class: int | None = _splits(
-        None, "Keep a seeded choice of at most this many images of a class in each split.", ge=1
+        None,
+        "Keep at most this many images of each class in each split. --seed decides which.",
+        ge=1,
     )
     limit: int | None = _splits(
-        None, "Keep a seeded choice of at most this many images in each split.", ge=1
+        None, "Keep at most this many images in each split. --seed decides which.", ge=1
     )
-    seed: int = _splits(0, "Decides the order, the splits and the caps.")
+    seed: int = _splits(
+        0, "The seed for the order of the images, the splits, --limit and --max_per_class."
+    )
 
     duplicates: Literal["report", "drop", "drop_near", "drop_leaks"] = _cleaning(
         "report",
-        "drop keeps one of byte-identical sources, from test if it can. drop_near does so for "
-        "re-saved and resized copies too. drop_leaks drops training copies of held-out images.",
+        "What to do with copies of an image. report keeps them all. drop keeps one of each set of "
+        "byte-identical files, preferring a copy in test. drop_near does the same for re-saved "
+        "and resized copies too. drop_leaks drops training copies of validation and test images.",
     )
     exclude: values.Location | None = _cleaning(
-        None, "Ids to leave out: one on each line, or a table with an id column.", metavar="FILE"
+        None,
+        "A file of image ids to leave out: one id on each line, or a table with an id column.",
+        metavar="FILE",
     )
-    min_side: int | None = _cleaning(None, "Leave out sources with a shorter side.", ge=1)
+    min_side: int | None = _cleaning(
+        None, "Leave out source images whose shorter side has fewer pixels than this.", ge=1
+    )
     drop: Annotated[
         tuple[Literal["blank", "blurry", "dark", "bright", "odd_shape"], ...], values.AsList
     ] = _cleaning(
         None,
-        "Leave out images that are blank, blurry, dark, bright or of an odd_shape.",
+        "Leave out images that have these flaws: any of blank, blurry, dark, bright and odd_shape.",
         metavar="ISSUES",
     )
     rename_classes: values.PairsOrFile = _cleaning(
         None,
-        "Pairs such as kitten=cat, which may merge classes, or a file of them.",
+        "Rename or merge classes. Give pairs such as kitten=cat, or a file of such pairs.",
         metavar="PAIRS",
     )
     keep_classes: values.NamesOrFile = _cleaning(
-        None, "Keep only these classes, by their new names.", metavar="NAMES"
+        None,
+        "Keep only these classes. Use the names that they have after --rename_classes.",
+        metavar="NAMES",
     )
     drop_classes: values.NamesOrFile = _cleaning(
         None,
-        "Leave out these classes. An image goes with its last label, and stays without its boxes.",
+        "Leave out these classes. An image that loses all of its labels is left out too, but an "
+        "image that only loses its boxes stays.",
         metavar="NAMES",
     )
     transform: Annotated[
         Any,
         BeforeValidator(parse_transform),
-        PlainSerializer(lambda given: given and given.spelling),
+        PlainSerializer(lambda transform: transform.spelling if transform else None),
     ] = _cleaning(
         None,
-        "A function of yours that is given each upright source and its sample. It returns the "
-        "image, the image and a dict of columns, or None to drop it.",
+        "Your own function to run on each image. It receives the upright source image and its "
+        "sample. It returns the image, or the image and a dict of columns, or None to drop the "
+        "image.",
         metavar="FILE.py:NAME",
     )
 
     container: ContainerName = _shards(
         "tfrecord",
-        "The kind of shard. array_record is for Grain and TFDS, webdataset for PyTorch, and "
-        "parquet for Hugging Face.",
+        "The file format of the shards. array_record is for Grain and TFDS, webdataset for "
+        "PyTorch, and parquet for Hugging Face.",
     )
     num_shards: int | None = _shards(
-        None, "Shards in each split; fewer if one would be empty.", ge=1, le=99_999
+        None,
+        "The number of shards in each split. There are fewer if a shard would be empty.",
+        ge=1,
+        le=99_999,
     )
     shard_size: values.ByteCount = _shards(
-        "128MB", "The size to aim for, without --num_shards.", metavar="BYTES"
+        "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
     hosts: int = _shards(1, "Make each shard count a multiple of this many TPU hosts.", ge=1)
     layout: Literal["standard", "kaggle"] = _shards(
-        "standard", "kaggle has the folders, keys and names of Kaggle's flower competition."
+        "standard",
+        "The layout of the output. kaggle uses the folders, record keys and file names of "
+        "Kaggle's flower competition.",
     )
     index: bool = _shards(False, "Write a record index for each shard, for DALI and `tfrecord`.")
 
     base: values.Location | None = _updating(
         None,
-        "An earlier version, whose records, splits, label numbers and source ids are kept. It may "
-        "be the output. Without --input, the input and options that it recorded are the defaults.",
+        "An earlier version of the data set, whose records, splits, label numbers and source ids "
+        "are kept. It may be the same folder as the output. Without --input, the input and "
+        "options that the base recorded are the defaults.",
         metavar="DIR",
     )
     add: values.Locations = _updating(
         None,
-        "Another input, whose ids start with its name. All other images keep their ids, and later "
-        "updates read it too. Repeat it to add several.",
+        "Another input to add. The ids of its images start with the input's name, and all other "
+        "images keep their ids. Later updates read it too. Repeat the flag to add several.",
         metavar="PATH",
     )
     append: bool = _updating(
         False,
-        "With a base: leave each shard that loses or changes no record as it is, and put new "
+        "When updating a base, keep every shard whose records are all unchanged, and put new "
         "images in new shards.",
     )
 
     max_rejected: values.CountOrShare = _limits(
-        "5%", "With more rejected images than this count or share, the run fails.", metavar="N|N%"
+        "5%", "Fail if more than this number or share of the images is rejected.", metavar="N|N%"
     )
-    # Phones take photos of 200 megapixels.
-    max_pixels: int = _limits(250_000_000, "Reject an image with more pixels.", ge=1)
-    max_file_bytes: values.ByteCount = _limits("256MB", "Reject a larger file.", metavar="BYTES")
-    max_objects: int = _limits(10_000, "Refuse an input with more objects in one image.", ge=1)
+    # The default leaves room for phone cameras, which reach 200 megapixels.
+    max_pixels: int = _limits(250_000_000, "Reject an image that has more pixels than this.", ge=1)
+    max_file_bytes: values.ByteCount = _limits(
+        "256MB", "Reject a file that is larger than this.", metavar="BYTES"
+    )
+    max_objects: int = _limits(
+        10_000, "Fail if any image of the input has more objects than this.", ge=1
+    )
 
     overwrite: bool = _run(False, "Replace a different data set in the output folder.")
-    workers: int | None = _run(None, "Local cores to use. Without it, all.", ge=1)
+    workers: int | None = _run(
+        None, "The number of local cores to use. By default, all are used.", ge=1
+    )
 
-    # Set by `plan`, which writes nothing to the output.
+    # `for_plan` sets these two, because `plan` must write nothing to the output.
     _unpacked: str = ""
     _is_preview: bool = False
-    # The local paths that were given as relative ones.
+    # The absolute form of each local path that the user gave as a relative path.
     _given_relative: tuple[str, ...] = ()
 
     @model_validator(mode="wrap")
     @classmethod
-    def _note_relative_paths(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+    def _record_relative_paths(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
         config = validate(given)
         if isinstance(given, dict):
-            config._given_relative = relative_paths.given_relative(given, config)
+            config._given_relative = relative_paths.find_relative(given, config)
         return config
 
     @model_validator(mode="after")
-    def _options_agree(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.output in self.inputs:
             raise ValueError("--output is the same as --input. Choose a folder of its own.")
         if self.base in self.inputs:
             raise ValueError("--base is the same as --input. Give it a data set's folder.")
-        if self.inputs[1:] and (self.image_root or self.class_masks):
+        if len(self.inputs) > 1 and (self.image_root or self.class_masks):
             raise ValueError(
                 "--image_root and --class_masks are for one input. Convert each input alone, and "
                 "give the data sets as --input or --add."
@@ -319,7 +419,10 @@ class Config(Options):
         if self.label_pattern and self.input_format not in ("auto", "folders", "flat"):
             raise ValueError("--label_pattern is for images without annotations. Drop it.")
         if self.index and self.container != "tfrecord":
-            raise ValueError("--index is for TFRecords. The manifest has each record's place.")
+            raise ValueError(
+                "--index is for TFRecords. For other containers, the manifest has each "
+                "record's position."
+            )
         if self.layout == "kaggle":
             self._check_kaggle()
         return self
@@ -335,77 +438,100 @@ class Config(Options):
             "no --keep_columns": not self.keep_columns,
             "no masks or keypoints in --include": not {"masks", "keypoints"} & set(self.include),
         }
-        if unmet := [need for need, met in needs.items() if not met]:
+        unmet = [need for need, is_met in needs.items() if not is_met]
+        if unmet:
             raise ValueError(f"--layout kaggle needs {' and '.join(unmet)}, as its notebooks do.")
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """All of them: those of `input`, and then those that were added."""
+        """Returns all inputs without repeats: those of `input`, and then those of `add`."""
         return tuple(dict.fromkeys([*self.first_inputs, *self.add]))
 
     @property
     def first_inputs(self) -> tuple[str, ...]:
+        """Returns `input` as a tuple, without the inputs of `add`."""
         return (self.input,) if isinstance(self.input, str) else self.input
 
     @property
     def unpacked(self) -> str:
+        """Returns the folder for the work files that are unpacked from containers."""
         return self._unpacked or storage.join(self.output, UNPACKED)
 
     @property
     def is_preview(self) -> bool:
+        """Returns whether only a few images of each container are unpacked, which `plan` allows."""
         return self._is_preview
 
-    def unpacking_to(self, folder: str, is_preview: bool) -> Self:
-        other = self.model_copy()
-        other._unpacked, other._is_preview = folder, is_preview
-        return other
+    def for_plan(self, unpack_folder: str, is_preview: bool) -> Self:
+        """Returns a copy that unpacks containers into `unpack_folder`, and not into the output."""
+        copy = self.model_copy()
+        copy._unpacked = unpack_folder
+        copy._is_preview = is_preview
+        return copy
 
     @property
     def images(self) -> ImageOptions:
+        """Returns the view of the options that describe the stored images."""
         return self.view(ImageOptions)
 
     @property
     def curation(self) -> CurationOptions:
+        """Returns the view of the options that drop duplicates and flawed images."""
         return self.view(CurationOptions)
 
     @property
     def wants_objects(self) -> bool:
+        """Returns whether `include` asks for boxes, masks or keypoints."""
         return "boxes" in self.include or "masks" in self.include or "keypoints" in self.include
 
     @property
     def data_sets(self) -> tuple[str, ...]:
-        """They are never input, wherever they lie."""
+        """Returns the output and any base, which are never input, even inside an input folder."""
         return (self.output, self.base) if self.base else (self.output,)
 
     @property
     def stored_format(self) -> str:
-        return self.image_format or ("png" if self.channels == 4 else "jpeg")
+        """Returns `image_format`, or else its default for the number of channels."""
+        if self.image_format:
+            return self.image_format
+        return "png" if self.channels == 4 else "jpeg"
 
     @property
     def size_names(self) -> tuple[str, ...]:
+        """Returns the name of each stored size, such as "224x224", or else just "original"."""
         return tuple(map(str, self.image_size)) or (ORIGINAL,)
 
     @property
     def requested_splits(self) -> list[str]:
-        folds = [fold_name(number) for number in range(self.folds or 0)]
-        return folds + [name for name in self.splits if not (folds and name == TRAIN)]
+        """Returns the split names that `folds` and `splits` ask for. Folds replace train."""
+        if not self.folds:
+            return list(self.splits)
+        folds = [fold_name(number) for number in range(self.folds)]
+        return folds + [name for name in self.splits if name != TRAIN]
 
     @property
     def recorded(self) -> dict[str, Any]:
-        given = self.model_dump(mode="json", exclude=_ABOUT_THE_RUN | _ABOUT_THE_BASE)
-        return given | {"transform_digest": self.transform and self.transform.digest}
+        """Returns the options that shape the data set, in the form that `stats.json` records."""
+        options = self.model_dump(mode="json", exclude=_RUN_OPTIONS | _BASE_OPTIONS)
+        transform_digest = self.transform.digest if self.transform else None
+        return options | {"transform_digest": transform_digest}
 
     @property
     def relative_paths(self) -> dict[str, str]:
-        """Each path that was given as a relative one, and the way to it from the output."""
+        """Maps each path that the user gave as relative to the same path relative to the output."""
         return relative_paths.seen_from(self.output, self._given_relative)
 
     @property
     def defaults(self) -> dict[str, Any]:
+        """Returns what `recorded` would be if only `input` and `output` had been given."""
         return type(self)(input=self.input, output=self.output).recorded
 
     def view(self, kind: type[_View]) -> _View:
-        """Its `input` names all of them, for messages."""
-        own = {"input": " and ".join(self.inputs), "is_merged": len(self.inputs) > 1}
+        """Returns the options that one stage needs, as the named tuple `kind` of `config.views`.
+
+        Each field is filled from the attribute of the same name, with two exceptions. `input` names
+        all inputs in one string, for messages, and `is_merged` says whether there are several.
+        """
+        derived = {"input": " and ".join(self.inputs), "is_merged": len(self.inputs) > 1}
         names = kind._fields  # type: ignore[attr-defined]
-        return kind(*(own[name] if name in own else getattr(self, name) for name in names))
+        return kind(*(derived[name] if name in derived else getattr(self, name) for name in names))

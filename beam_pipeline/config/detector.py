@@ -1,4 +1,4 @@
-"""The options of `shardwright train detector`."""
+"""Defines the options of `shardwright train detector`."""
 
 from typing import Literal
 
@@ -8,31 +8,42 @@ from beam_pipeline.config.training import BackboneOptions, TrainOptions
 _model = group("Model")
 _devices = group("Devices")
 
-# Boxes below this score are dropped, as in the paper's scoring.
+# Boxes below this score are dropped, as in the evaluation of the RetinaNet paper.
 MIN_SCORE = 0.05
 
 
 class DetectorOptions(BackboneOptions, TrainOptions):
+    """The options of `shardwright train detector`."""
+
     backbone: str = _model(
         "hf://timm/resnet18.a1_in1k",
-        "A keras-hub preset or its folder, such as hf://timm/mobilenetv3_small_100.lamb_in1k or "
-        "hf://timm/efficientnet_lite0.ra_in1k; or a Keras application, such as MobileNetV3Small.",
+        "The pretrained network to build on. Give a keras-hub preset or its folder, such as "
+        "hf://timm/mobilenetv3_small_100.lamb_in1k or hf://timm/efficientnet_lite0.ra_in1k, or a "
+        "Keras application, such as MobileNetV3Small.",
         metavar="NAME",
         min_length=1,
     )
     freeze: Literal["none", "early", "all"] = _model(
         "early",
-        "The layers of a pretrained backbone that keep their weights; early is up to stride 4.",
+        "Which layers of a pretrained backbone keep their weights. early means those up to stride "
+        "4.",
     )
     pyramid_width: int = _model(
-        256, "Channels in the feature pyramid and the heads. 64 suits a phone.", ge=1, le=1024
+        256,
+        "The number of channels in the feature pyramid and the heads. 64 suits a phone.",
+        ge=1,
+        le=1024,
     )
     head_layers: int = _model(
         0,
-        "Convolutions in each head before its last. The paper's 4 are slow on a phone.",
+        "The number of convolutions in each head before its output layer. The RetinaNet paper "
+        "uses 4, which is slow on a phone.",
         ge=0,
         le=8,
     )
     batch_size: int = _devices(
-        8, "Images per step on each device; the whole batch is this many times the devices.", ge=1
+        8,
+        "The number of images per step on each device. The global batch is this times the number "
+        "of devices.",
+        ge=1,
     )

@@ -1,4 +1,4 @@
-"""The options of `shardwright export`."""
+"""Defines the options of `shardwright export`."""
 
 from typing import Literal, Self
 
@@ -14,38 +14,45 @@ _detector = group("Detector")
 
 
 class ExportOptions(Options):
+    """The options of `shardwright export`."""
+
     model_dir: values.Location = _paths(
         ..., "The folder that `shardwright train` wrote.", metavar="DIR"
     )
     output: values.Location = _paths(
-        ..., "A .tflite file, or a SavedModel's folder.", metavar="PATH"
+        ..., "The .tflite file or the SavedModel folder to write.", metavar="PATH"
     )
     data: values.Location | None = _paths(
         None,
-        "A data set on which to score the LiteRT file against the model. It also calibrates "
-        "full_int8.",
+        "A data set on which to compare the LiteRT file's score with the model's. full_int8 also "
+        "calibrates on it.",
         metavar="DIR",
     )
     accept: values.StopNames = _paths(
-        None, "Go on despite these stops. Each stop's message gives its name.", metavar="NAMES"
+        None,
+        "The names of the stops to overrule. When a run stops to ask, its message gives the name.",
+        metavar="NAMES",
     )
     format: Literal["litert", "saved_model"] = _model(
-        "litert", "litert is for phones; saved_model, for TensorFlow Serving."
+        "litert", "litert is for phones, and saved_model is for TensorFlow Serving."
     )
     quantize: Literal["none", "float16", "int8", "full_int8"] = _model(
         "none",
-        "Store LiteRT's weights in a half or a quarter of the bytes; full_int8 also computes so.",
+        "How to shrink a LiteRT file. float16 stores the weights in half the bytes, and int8 in a "
+        "quarter. full_int8 also computes in 8-bit integers.",
     )
     metadata: Literal["none", "mediapipe"] = _model(
         "none", "mediapipe makes a file for MediaPipe's ObjectDetector or ImageClassifier."
     )
-    max_detections: int = _detector(100, "The most boxes in one image.", ge=1, le=10_000)
+    max_detections: int = _detector(
+        100, "The maximum number of boxes for one image.", ge=1, le=10_000
+    )
     min_score: float = _detector(
-        MIN_SCORE, "The least score of a box.", metavar="SCORE", ge=0, le=1
+        MIN_SCORE, "The minimum score of a box that is returned.", metavar="SCORE", ge=0, le=1
     )
 
     @model_validator(mode="after")
-    def _flags_agree(self) -> Self:
+    def _check_combinations(self) -> Self:
         for name in ("quantize", "metadata"):
             if getattr(self, name) != "none" and self.format != "litert":
                 raise ValueError(f"--{name} is for --format litert. Leave it out.")

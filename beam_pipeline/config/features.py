@@ -1,4 +1,4 @@
-"""The options of `shardwright features`."""
+"""Defines the options of `shardwright features`."""
 
 from typing import Literal, Self
 
@@ -15,8 +15,10 @@ _shards = group("Shards")
 
 
 class FeaturesOptions(BackboneOptions, DeviceOptions):
+    """The options of `shardwright features`."""
+
     data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
-    output: values.Location = _paths(..., "The feature set's folder.", metavar="DIR")
+    output: values.Location = _paths(..., "The folder to write the feature set to.", metavar="DIR")
     overwrite: bool = _paths(False, "Replace a different data set in --output.")
     backbone: str = _model(
         "inception_v3",
@@ -26,23 +28,29 @@ class FeaturesOptions(BackboneOptions, DeviceOptions):
     )
     image_size: OneSize | None = _model(
         None,
-        "What the backbone sees. Default: the data set's first size, if all images have it.",
+        "The size of the images that the backbone receives. Default: the data set's first size, "
+        "if all images have it.",
         metavar="SIZE",
     )
     pooling: Literal["none", "avg"] = _features(
-        "none", "none keeps the whole map; avg, its mean over positions."
+        "none", "none keeps the whole feature map, and avg keeps its mean over all positions."
     )
-    dtype: Literal["float16", "float32"] = _features("float16", "How the numbers are stored.")
+    dtype: Literal["float16", "float32"] = _features(
+        "float16", "The type in which the features are stored."
+    )
     num_shards: int | None = _shards(
-        None, "Shards in each split; fewer if one would be empty.", ge=1, le=99_999
+        None,
+        "The number of shards in each split. There are fewer if a shard would be empty.",
+        ge=1,
+        le=99_999,
     )
     shard_size: values.ByteCount = _shards(
-        "128MB", "The size to aim for, without --num_shards.", metavar="BYTES"
+        "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
     hosts: int = _shards(1, "Make each shard count a multiple of this many TPU hosts.", ge=1)
 
     @model_validator(mode="after")
-    def _one_host_writes(self) -> Self:
+    def _refuse_multi_host(self) -> Self:
         if self.multi_host:
             raise ValueError("features runs on the devices of one host. Leave out --multi_host.")
         return self

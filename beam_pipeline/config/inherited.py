@@ -1,4 +1,4 @@
-"""The options that a run takes over from its base, or from inputs that are data sets."""
+"""Merges the user's options with those of a base, or of inputs that are data sets."""
 
 from typing import Any
 
@@ -7,17 +7,35 @@ from beam_pipeline.config.values import split_inputs, split_list
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Stats
 
-_MOST_OBJECTS = 10_000
-# Not even an edited `stats.json` chooses where a run writes, or what it replaces.
-_NEVER = {"transform_digest", "output", "overwrite"}
-_OF_RECORDS = ["image_size", "fit", "interpolation", "image_format", "quality", "channels"]
-_OF_RECORDS += ["layout", "label_offset", "keep_category_ids", "seed"]
+# The default of --max_objects. A data set that holds more objects in one image raises the limit.
+_DEFAULT_MAX_OBJECTS = 10_000
+# Even an edited `stats.json` must not choose where a run writes, or what it replaces.
+_NEVER_INHERITED = {"transform_digest", "output", "overwrite"}
+# The options that a conversion inherits from inputs that are data sets.
+_RECORD_OPTIONS = [
+    "image_size",
+    "fit",
+    "interpolation",
+    "image_format",
+    "quality",
+    "channels",
+    "layout",
+    "label_offset",
+    "keep_category_ids",
+    "seed",
+]
+# Giving one of these options could contradict an inherited `--layout kaggle`.
+_OPTIONS_THAT_LAYOUT_RESTRICTS = {"channels", "image_format", "fit", "container"}
 
 
 def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
-    """Those that are given win. One that is given empty goes back to its default."""
-    recorded = {name: value for name, value in base.options.items() if name not in _NEVER}
-    if base.max_objects > _MOST_OBJECTS:
+    """Returns the options that `base` recorded, overridden by the `given` options.
+
+    An option that is given as None or "" is left out, so it goes back to its default. A recorded
+    option is also left out if it would conflict with a given option.
+    """
+    recorded = {name: value for name, value in base.options.items() if name not in _NEVER_INHERITED}
+    if base.max_objects > _DEFAULT_MAX_OBJECTS:
         recorded["max_objects"] = base.max_objects
     if given.get("container", "tfrecord") != "tfrecord":
         recorded.pop("index", None)
@@ -30,41 +48,52 @@ def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
 
 
 def with_options_of_base(given: dict[str, Any], base: Stats, folder: str) -> dict[str, Any]:
-    """Returns the options of an update of the data set in `folder`.
+    """Returns the options for an update of the data set in `folder`, whose stats are `base`.
 
-    `--add` and `--accept` extend what the base recorded, where other flags replace it.
+    `--add` and `--accept` extend the recorded value. Any other flag replaces the recorded value.
     """
-    recorded = relative_paths.found_from(folder, base.options, base.relative_paths)
+    recorded = relative_paths.relocate(folder, base.options, base.relative_paths)
     recorded["accept"] = base.accepted
     given = dict(given)
-    for name in ("add", "accept"):
-        if value := given.get(name):
-            more = split_inputs(value) if name == "add" else split_list(value)
-            given[name] = [*recorded.get(name, ()), *more]
+    if given.get("add"):
+        given["add"] = [*recorded.get("add", ()), *split_inputs(given["add"])]
+    if given.get("accept"):
+        given["accept"] = [*recorded["accept"], *split_list(given["accept"])]
     return with_recorded_options(given, base.model_copy(update={"options": recorded}))
 
 
 def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[str, Any]:
-    """Data sets that are converted stay as they are, where they agree and nothing else is given."""
-    first, *others = (each.options for each in inputs)
-    shared = {
-        n: first[n] for n in _OF_RECORDS if n in first and all(o.get(n) == first[n] for o in others)
-    }
-    if "layout" not in given and not set(given).isdisjoint(
-        ("channels", "image_format", "fit", "container")
-    ):
+    """Returns the options for converting inputs that are all data sets.
+
+    The records keep their form by default: an option is inherited if all inputs agree on it and
+    the user did not give it, and every kind of annotation that an input holds is included.
+    """
+    shared = _shared_record_options(inputs)
+    if "layout" not in given and not _OPTIONS_THAT_LAYOUT_RESTRICTS.isdisjoint(given):
         shared.pop("layout", None)
     if "channels" in given:
         shared.pop("image_format", None)
-    kinds = {"labels", "boxes", "captions"} | {k for each in inputs for k in _held(each)}
-    made_with = {"include": sorted(kinds), **shared}
-    made = inputs[0].model_copy(
-        update={"options": made_with, "max_objects": max(each.max_objects for each in inputs)}
-    )
-    return with_recorded_options(given, made)
+    options = {"include": _annotation_kinds(inputs), **shared}
+    max_objects = max(stats.max_objects for stats in inputs)
+    combined = inputs[0].model_copy(update={"options": options, "max_objects": max_objects})
+    return with_recorded_options(given, combined)
 
 
-def _held(stats: Stats) -> list[str]:
-    return ["masks"] * (keys.OBJECT_MASK in stats.features) + ["keypoints"] * bool(
-        stats.keypoint_names
-    )
+def _shared_record_options(inputs: list[Stats]) -> dict[str, Any]:
+    first, *others = [stats.options for stats in inputs]
+    shared = {}
+    for name in _RECORD_OPTIONS:
+        if name in first and all(options.get(name) == first[name] for options in others):
+            shared[name] = first[name]
+    return shared
+
+
+def _annotation_kinds(inputs: list[Stats]) -> list[str]:
+    """Returns the default kinds of `--include`, plus masks and keypoints if any input has them."""
+    kinds = {"labels", "boxes", "captions"}
+    for stats in inputs:
+        if keys.OBJECT_MASK in stats.features:
+            kinds.add("masks")
+        if stats.keypoint_names:
+            kinds.add("keypoints")
+    return sorted(kinds)

@@ -1,4 +1,4 @@
-"""What a command prints. A function takes these too, so that one file serves both."""
+"""Defines the options that control what a command prints."""
 
 from beam_pipeline.config.base import Options, group
 
@@ -6,9 +6,14 @@ _printing = group("Printing")
 
 
 class PrintOptions(Options):
+    """The `--json` and `--quiet` options.
+
+    The API functions accept and ignore them, so that one config file serves a command and a call.
+    """
+
     as_json: bool = _printing(
         False,
         "Print the result as one JSON value, and nothing else on standard output.",
         alias="json",
     )
-    quiet: bool = _printing(False, "Leave out all but warnings and errors.")
+    quiet: bool = _printing(False, "Print only warnings and errors.")

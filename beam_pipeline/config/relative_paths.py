@@ -1,7 +1,7 @@
 """Lets a data set find its input again after the project's folder was copied or moved.
 
-Options hold absolute paths. For each that the user gave as a relative one, `stats.json` also holds
-the way to it from the data set, and `update` looks there first.
+Options hold absolute paths. For each path that the user gave as a relative path, `stats.json` also
+holds the path relative to the data set's folder, and `update` looks there first.
 """
 
 import os
@@ -12,50 +12,68 @@ from beam_pipeline import storage
 
 # The options that can name files or folders to read.
 _PATH_OPTIONS = (
-    *("input", "add", "image_root", "class_masks", "exclude"),
-    *("class_names", "rename_classes", "keep_classes", "drop_classes"),
+    "input",
+    "add",
+    "image_root",
+    "class_masks",
+    "exclude",
+    "class_names",
+    "rename_classes",
+    "keep_classes",
+    "drop_classes",
 )
 
 
-def _each(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def given_relative(given: Mapping[str, Any], config: Any) -> tuple[str, ...]:
-    """Returns those of the config's paths that stand in `given` as relative ones."""
+def find_relative(given: Mapping[str, Any], config: Any) -> tuple[str, ...]:
+    """Returns the absolute paths in `config` that are relative in `given`, the unparsed options."""
     paths = []
     for name in _PATH_OPTIONS:
-        parsed = _each(getattr(config, name))
-        for value in _each(given.get(name)):
+        parsed = _as_list(getattr(config, name))
+        for value in _as_list(given.get(name)):
             if not isinstance(value, str | os.PathLike) or os.path.isabs(value):
                 continue
+            # A value such as a class name is not a path, so parsing did not make it absolute.
             if os.path.abspath(value) in parsed:
                 paths.append(os.path.abspath(value))
     return tuple(paths)
 
 
 def seen_from(folder: str, paths: Iterable[str]) -> dict[str, str]:
-    """Returns the way from a data set's folder to each path. A bucket has no way to a disk."""
+    """Maps each local path to the same path relative to the data set's `folder`.
+
+    The result is empty for a folder in a bucket, from which no relative path leads to a disk.
+    """
     if storage.is_remote(folder):
         return {}
     return {path: os.path.relpath(path, folder) for path in paths}
 
 
-def found_from(folder: str, options: Mapping[str, Any], ways: Mapping[str, str]) -> dict[str, Any]:
-    """Returns recorded options with their relative paths found from where the data set is now.
+def relocate(
+    folder: str, options: Mapping[str, Any], relative_paths: Mapping[str, str]
+) -> dict[str, Any]:
+    """Returns recorded options with their paths resolved from the data set's current `folder`.
 
-    A data set that was moved without its input finds nothing there, and keeps the absolute path.
+    `relative_paths` is the recorded result of `seen_from`. If nothing exists at the
+    resolved path, as when the data set was moved without its input, the absolute path is kept.
     """
+    relocated = dict(options)
+    for name, value in options.items():
+        if name in _PATH_OPTIONS:
+            relocated[name] = _relocate_value(value, folder, relative_paths)
+    return relocated
 
-    def found(value: Any) -> Any:
-        if isinstance(value, list):
-            return [found(each) for each in value]
-        if not isinstance(value, str) or value not in ways or storage.is_remote(folder):
-            return value
-        beside = os.path.normpath(os.path.join(folder, ways[value]))
-        # It is given as a relative path, so that the new version records it as one too.
-        return os.path.join(os.curdir, os.path.relpath(beside)) if os.path.exists(beside) else value
 
-    return {
-        name: found(value) if name in _PATH_OPTIONS else value for name, value in options.items()
-    }
+def _relocate_value(value: Any, folder: str, relative_paths: Mapping[str, str]) -> Any:
+    if isinstance(value, list):
+        return [_relocate_value(item, folder, relative_paths) for item in value]
+    if not isinstance(value, str) or value not in relative_paths or storage.is_remote(folder):
+        return value
+    resolved = os.path.normpath(os.path.join(folder, relative_paths[value]))
+    if not os.path.exists(resolved):
+        return value
+    # The result is a relative path, so that the new version records it as relative too.
+    return os.path.join(os.curdir, os.path.relpath(resolved))

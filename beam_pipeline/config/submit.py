@@ -1,4 +1,4 @@
-"""The options of `convert` that are about handing a job to Dataflow."""
+"""Defines the options of `convert` that control how a job is submitted to Dataflow."""
 
 from beam_pipeline.config.base import Options, group
 
@@ -6,9 +6,13 @@ _dataflow = group("Dataflow")
 
 
 class SubmitOptions(Options):
-    wait: bool = _dataflow(True, "Wait for the Dataflow job. With false, return once it is made.")
+    """The `--wait` and `--preflight` options."""
+
+    wait: bool = _dataflow(
+        True, "Wait for the Dataflow job to finish. With false, return as soon as it is submitted."
+    )
     preflight: bool = _dataflow(
         True,
-        "Try the buckets before a Dataflow job is made. Turn it off if only the workers' "
-        "account may use them.",
+        "Check access to the buckets before submitting a Dataflow job. Turn this off if only the "
+        "workers' account has access.",
     )

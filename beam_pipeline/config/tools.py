@@ -1,4 +1,4 @@
-"""The options of the commands that look at a data set."""
+"""Defines the options of the commands that examine a data set, such as `inspect` and `diff`."""
 
 from typing import Literal, Self
 
@@ -12,63 +12,82 @@ _arguments = group("Arguments")
 
 
 class FolderOptions(Options):
+    """The argument of a command that reads one data set."""
+
     folder: values.Location = _arguments(
         ..., "The data set's folder, local or gs://.", metavar="DIR"
     )
 
 
 class InspectOptions(PrintOptions, FolderOptions):
+    """The options of `shardwright inspect`."""
+
     as_json: bool = _arguments(
-        False, "Print stats.json instead, or with --id its row.", alias="json"
+        False,
+        "Print stats.json instead. With --id, print that image's manifest row as JSON.",
+        alias="json",
     )
     id: str | None = _arguments(
-        None, "Show this image's row and record, or why it was left out.", metavar="NAME"
+        None, "Show this image's manifest row and record, or why it was left out.", metavar="NAME"
     )
     records: int = _arguments(5, "How many records to print.", ge=0, le=1000)
 
 
 class VerifyOptions(PrintOptions, FolderOptions):
+    """The options of `shardwright verify`."""
+
     decode: bool = _arguments(False, "Also decode every image.")
 
 
 class TwoFolders(Options):
+    """The arguments of a command that compares two data sets."""
+
     old: values.Location = _arguments(..., "The earlier data set's folder.", metavar="OLD")
-    new: values.Location = _arguments(..., "The later one.", metavar="NEW")
+    new: values.Location = _arguments(..., "The later data set's folder.", metavar="NEW")
 
 
 class DiffOptions(PrintOptions, TwoFolders):
+    """The options of `shardwright diff`."""
+
     output: values.Location | None = _arguments(
         None, "A .csv file to write, with a row for each image that differs.", metavar="FILE"
     )
 
     @model_validator(mode="after")
-    def _is_a_table(self) -> Self:
+    def _check_output_is_csv(self) -> Self:
         if self.output and not self.output.lower().endswith(".csv"):
             raise ValueError("--output must name a .csv file, as in changes.csv.")
         return self
 
 
 class ReportOptions(PrintOptions, FolderOptions):
+    """The options of `shardwright report`."""
+
     output: values.Location | None = _arguments(
-        None, "The page to write, local or gs://. Without it, DIR/report.html.", metavar="FILE"
+        None,
+        "The HTML file to write, local or gs://. By default, it is DIR/report.html.",
+        metavar="FILE",
     )
     image_size: values.Sizes = _arguments(
         None,
-        "Which of several stored sizes to draw. Without it, the smallest that looks sharp.",
+        "Which stored size to show, if there are several. By default, the smallest that looks "
+        "sharp.",
         metavar="SIZE",
     )
     max_read: values.ByteCount = _arguments(
         "200MB",
-        "Read at most this much of the shards. More finds pictures of rarer classes.",
+        "Read at most this much of the shards. A higher limit finds images of rarer classes.",
         metavar="BYTES",
     )
     features: values.Location | None = _arguments(
-        None, "A feature set of this one, to show likely wrong labels too.", metavar="DIR"
+        None,
+        "A feature set made from this data set. With it, the page also shows likely wrong labels.",
+        metavar="DIR",
     )
 
     @model_validator(mode="after")
-    def _options_agree(self) -> Self:
-        # The page replaces whatever has its name, so that must not be a shard or stats.json.
+    def _check_values(self) -> Self:
+        # The page overwrites any file at this path, which must not be a shard or stats.json.
         if self.output and not self.output.lower().endswith((".html", ".htm")):
             raise ValueError(f"--output must name an .html file, as in {self.output}/report.html.")
         if len(self.image_size) > 1:
@@ -77,39 +96,55 @@ class ReportOptions(PrintOptions, FolderOptions):
 
 
 class ExtractOptions(PrintOptions, FolderOptions):
-    output: values.Location = _arguments(..., "A new or empty folder to write.", metavar="DIR")
+    """The options of `shardwright extract`."""
+
+    output: values.Location = _arguments(
+        ..., "The folder to write, which must be new or empty.", metavar="DIR"
+    )
     format: Literal["folders", "coco"] | None = _arguments(
         None,
-        "Without it, folders, unless the set has boxes, captions, several labels an image, or "
-        "classes that cannot be folder names.",
+        "The layout to write. The default is folders. It is coco if the data set has boxes, "
+        "captions, several labels for one image, or class names that cannot be folder names.",
     )
-    split: values.Names = _arguments(None, "Only these splits.", metavar="NAMES")
+    split: values.Names = _arguments(None, "Extract only these splits.", metavar="NAMES")
     ids: values.NamesOrFile = _arguments(
         None,
-        "Only these images: a list, or a file with one on each line or with an id column.",
+        "Extract only these images. Give a list of ids, a file with one id on each line, or a "
+        "table with an id column.",
         metavar="LIST|FILE",
     )
     image_size: values.Sizes = _arguments(
-        None, "Which of several stored sizes. Without it, the largest.", metavar="SIZE"
+        None,
+        "Which stored size to extract, if there are several. By default, the largest.",
+        metavar="SIZE",
     )
-    draw: bool = _arguments(False, "Paint the labels, boxes, masks and keypoints on the pictures.")
+    draw: bool = _arguments(False, "Draw the labels, boxes, masks and keypoints on the images.")
 
 
 class AuditOptions(PrintOptions, FolderOptions):
+    """The options of `shardwright audit`."""
+
     against: values.Location | None = _arguments(
         None,
-        "Another data set, such as a public test set. Copies of its images are leaks.",
+        "Another data set, such as a public test set. Copies of its images count as leaks.",
         metavar="DIR",
     )
     features: values.Location | None = _arguments(
-        None, "A feature set of this one, in which to look for wrong labels.", metavar="DIR"
+        None,
+        "A feature set made from this data set, which is used to find likely wrong labels.",
+        metavar="DIR",
     )
-    output: values.Location = _arguments("suspects.csv", "The .csv file to write.", metavar="FILE")
+    output: values.Location = _arguments(
+        "suspects.csv", "The .csv file of suspects to write.", metavar="FILE"
+    )
 
     @model_validator(mode="after")
-    def _options_agree(self) -> Self:
+    def _check_values(self) -> Self:
         if not self.output.lower().endswith(".csv"):
             raise ValueError("--output must name a .csv file, as in suspects.csv.")
         if self.against == self.folder:
-            raise ValueError("--against is the data set itself. Its own copies are found without.")
+            raise ValueError(
+                "--against is the data set itself. Leave it out: copies within a data set are "
+                "always found."
+            )
         return self

@@ -1,4 +1,4 @@
-"""The options of the commands that run a model."""
+"""Defines the options of the commands that train or run a model."""
 
 import math
 import re
@@ -15,25 +15,29 @@ _training = group("Training")
 _devices = group("Devices")
 _model = group("Model")
 _paths = group("Paths")
-_answers = group("Answers")
+_predictions = group("Predictions")
 _checkpoints = group("Checkpoints")
 
+# The value of --fold that trains one model for each fold.
 ALL_FOLDS = "all"
-_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600}
 
 Augmentation = Literal["flip", "flip_vertical", "turn", "brightness", "crop"]
 PixelRange = Literal["0..255", "0..1", "-1..1", "imagenet", "caffe"]
 
 
-def _augmentations(value: Any) -> list[Any]:
+def _parse_augmentations(value: Any) -> list[Any]:
     return [] if value == "none" else values.split_list(value)
 
 
-def _split_name(value: Any) -> Any:
-    return split_named(value) or value if isinstance(value, str) else value
+def _parse_split_name(value: Any) -> Any:
+    """Returns the standard name for a spelling such as "val", and any other value unchanged."""
+    if not isinstance(value, str):
+        return value
+    return split_named(value) or value
 
 
-def _fold(value: Any) -> Any:
+def _parse_fold(value: Any) -> Any:
     if value is None or value == ALL_FOLDS:
         return value
     if not str(value).isdecimal():
@@ -42,46 +46,60 @@ def _fold(value: Any) -> Any:
 
 
 def steps_and_seconds(interval: str) -> tuple[float, float]:
-    """Of an interval such as 500 or 10m. The one that it does not give is infinite."""
-    if not (match := re.fullmatch(r"0*([1-9]\d*)([smh]?)", interval)):
+    """Parses an interval such as "500" or "10m" into a number of steps and a number of seconds.
+
+    An interval gives only one of the two, and the other is infinite. Raises ValueError if the text
+    is neither form.
+    """
+    match = re.fullmatch(r"0*([1-9]\d*)([smh]?)", interval)
+    if not match:
         raise ValueError("it must be a number of steps, or a time such as 90s, 10m or 1h")
-    number, unit = int(match[1]), match[2]
-    return (math.inf, number * _SECONDS[unit]) if unit else (number, math.inf)
+    number = int(match[1])
+    unit = match[2]
+    if unit:
+        return math.inf, number * _SECONDS_PER_UNIT[unit]
+    return number, math.inf
 
 
-def _interval(value: str) -> str:
+def _check_interval(value: str) -> str:
     steps_and_seconds(value)
     return value
 
 
-Fold = Annotated[int | Literal["all"] | None, BeforeValidator(_fold)]
-Interval = Annotated[str, BeforeValidator(str), AfterValidator(_interval)]
-Augmentations = Annotated[tuple[Augmentation, ...], BeforeValidator(_augmentations)]
+Fold = Annotated[int | Literal["all"] | None, BeforeValidator(_parse_fold)]
+Interval = Annotated[str, BeforeValidator(str), AfterValidator(_check_interval)]
+Augmentations = Annotated[tuple[Augmentation, ...], BeforeValidator(_parse_augmentations)]
 OneSize = Annotated[Size, BeforeValidator(values.parse_size), PlainSerializer(str)]
-SplitName = Annotated[str, BeforeValidator(_split_name)]
+SplitName = Annotated[str, BeforeValidator(_parse_split_name)]
 
 
 def augment_option(default: str) -> Any:
+    """Returns the field for `--augment`, whose default depends on the kind of model."""
     return _training(
         default,
-        "Any of flip, flip_vertical, turn (by quarters), brightness and crop; or none. There is no "
-        "flip by default where class names pair left with right.",
+        "The augmentations to apply: any of flip, flip_vertical, turn (by quarter turns), "
+        "brightness and crop, or none. The default leaves out flip if class names come in left "
+        "and right pairs.",
         metavar="LIST",
     )
 
 
 class DeviceOptions(Options):
-    """Where a model runs."""
+    """The options that say on which devices a model runs, and how."""
 
     batch_size: int = _devices(
-        16, "Images per step on each device; the whole batch is this many times the devices.", ge=1
+        16,
+        "The number of images per step on each device. The global batch is this times the number "
+        "of devices.",
+        ge=1,
     )
     device: Literal["auto", "cpu", "gpu", "tpu"] = _devices(
-        "auto", "The kind of device. One that is named and absent is an error."
+        "auto", "The kind of device to run on. It is an error to name a kind that is not present."
     )
     tpu: str | None = _devices(
         None,
-        "Use TensorFlow's TPUStrategy: `local` on a TPU VM, else a name or a grpc:// address.",
+        "Use TensorFlow's TPUStrategy. Give `local` on a TPU VM, and otherwise the TPU's name or "
+        "grpc:// address.",
         metavar="NAME",
         min_length=1,
     )
@@ -89,17 +107,18 @@ class DeviceOptions(Options):
         None, "Keras's backend. Default: KERAS_BACKEND, or jax."
     )
     precision: Literal["auto", "float32", "bfloat16"] = _devices(
-        "auto", "What layers compute in; auto is bfloat16 on TPUs."
+        "auto", "The type in which layers compute. auto means bfloat16 on TPUs."
     )
     multi_host: bool = _devices(
-        False, "Join the other hosts of a slice, which each run the same command."
+        False,
+        "Run together with the other hosts of a TPU slice. Each host must run the same command.",
     )
     cpu_devices: int | None = _devices(
         None, "Split the CPU into this many devices, to rehearse a TPU run.", ge=1
     )
 
     @model_validator(mode="after")
-    def _one_way_to_the_devices(self) -> Self:
+    def _check_device_flags_agree(self) -> Self:
         if self.tpu and self.backend == "jax":
             raise ValueError("--tpu NAME runs on TensorFlow. For JAX, use --device tpu.")
         if self.tpu and self.device not in ("auto", "tpu"):
@@ -110,151 +129,204 @@ class DeviceOptions(Options):
 
 
 class BackboneOptions(Options):
-    """A pretrained network to build on."""
+    """The options that choose a pretrained network to build on."""
 
     backbone: str | None = _model(
         None,
-        "A Keras application (EfficientNetB0, InceptionV3, ...), a keras-hub preset "
-        "(hf://timm/resnet18.a1_in1k), or the path of a preset, a model or weights.",
+        "The pretrained network to build on: a Keras application (EfficientNetB0, InceptionV3, "
+        "...), a keras-hub preset (hf://timm/resnet18.a1_in1k), or the path of a preset, a model "
+        "or weights.",
         metavar="NAME",
         min_length=1,
     )
     weights: str | None = _model(
         None,
-        "A weights file for the backbone, or none for random ones. Default: its pretrained ones.",
+        "A weights file for the backbone, or none for random weights. Default: its pretrained "
+        "weights.",
         metavar="PATH",
         min_length=1,
     )
     pixel_range: PixelRange | None = _model(
-        None, "What the backbone expects, where it does not say so itself."
+        None,
+        "The pixel values that the backbone expects, for a backbone that does not declare them.",
     )
 
     @model_validator(mode="after")
-    def _weights_have_a_backbone(self) -> Self:
+    def _check_backbone_is_named(self) -> Self:
         if not self.backbone and (self.weights or self.pixel_range):
             raise ValueError("--weights and --pixel_range describe a --backbone. Name one.")
         return self
 
 
 class TrainOptions(DeviceOptions):
-    """What every kind of model takes."""
+    """The options of `shardwright train` that every kind of model takes."""
 
     data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
     model_dir: values.Location = _paths(
-        ..., "Gets checkpoints, the model and its metrics.", metavar="DIR"
+        ..., "The folder to write the checkpoints, the model and its metrics to.", metavar="DIR"
     )
-    overwrite: bool = _paths(False, "Start afresh, in place of the run that --model_dir holds.")
+    overwrite: bool = _paths(
+        False, "Start from scratch, and replace the run that --model_dir holds."
+    )
     image_size: OneSize | None = _training(
         None,
-        "224 or 320x240. Default: the data set's first size, or 224 where sizes vary.",
+        "The model's input size, such as 224 or 320x240. Default: the data set's first size, or "
+        "224 if its images vary in size.",
         metavar="SIZE",
     )
     fold: Fold = _training(
         None,
-        "Validate on this fold, and train on the others. all trains a model for each.",
+        "Validate on this fold, and train on the others. all trains one model for each fold.",
         metavar="N|all",
     )
-    epochs: int = _training(10, "Passes over the training images.", ge=1)
-    steps_per_epoch: int | None = _training(None, "Steps in an epoch. Default: one pass.", ge=1)
+    epochs: int = _training(10, "The number of passes over the training images.", ge=1)
+    steps_per_epoch: int | None = _training(
+        None, "The number of steps in an epoch. Default: one pass over the images.", ge=1
+    )
     learning_rate: float | None = _training(
         None,
-        "The peak rate. Default: one that suits the model.",
+        "The peak learning rate. Default: a rate that suits the model.",
         metavar="RATE",
         gt=0,
         allow_inf_nan=False,
     )
     warmup_epochs: float = _training(
-        1, "The rate rises linearly for this long.", ge=0, allow_inf_nan=False
+        1,
+        "The number of epochs during which the learning rate rises linearly.",
+        ge=0,
+        allow_inf_nan=False,
     )
-    decay: float = _training(0.85, "After that it is multiplied by this in each epoch.", gt=0, le=1)
+    decay: float = _training(
+        0.85,
+        "After the warm-up, the learning rate is multiplied by this in each epoch.",
+        gt=0,
+        le=1,
+    )
     weight_decay: float = _training(
         1e-4, "AdamW's weight decay.", metavar="RATE", ge=0, allow_inf_nan=False
     )
     augment: Augmentations = augment_option("flip")
-    seed: int = _training(0, "For weights, order and augmentation.", ge=0, lt=2**31)
+    seed: int = _training(
+        0,
+        "The seed for the initial weights, the order of the images and the augmentation.",
+        ge=0,
+        lt=2**31,
+    )
     steps_per_execution: int | None = _devices(
-        None, "Steps per call to the devices. Default: 32 on TPUs, else 1.", ge=1
+        None,
+        "The number of steps in each call to the devices. Default: 32 on TPUs, otherwise 1.",
+        ge=1,
     )
     checkpoint_every: Interval = _checkpoints(
         "10m",
-        "Steps, or a time such as 90s. There is also one after each epoch, and on SIGTERM.",
+        "How often to save a checkpoint: a number of steps, or a time such as 90s. A checkpoint "
+        "is also saved after each epoch, and on SIGTERM.",
         metavar="STEPS|TIME",
     )
     keep: Literal["best", "last"] = _checkpoints(
-        "last", "The epoch whose weights become the model."
+        "last", "Which epoch's weights become the final model."
     )
     patience: int | None = _checkpoints(
-        None, "Stop after this many epochs that do not beat the best validation score.", ge=1
+        None, "Stop after this many epochs without a better validation score.", ge=1
     )
     tensorboard: bool = _checkpoints(False, "Write event files to tensorboard/ in --model_dir.")
 
 
 class ClassifierOptions(BackboneOptions, TrainOptions):
+    """The options of `shardwright train classifier`."""
+
     fine_tune: bool = _model(False, "Train the backbone too, not only the head.")
     class_weights: bool = _model(False, "Weigh the loss so that every class counts the same.")
     dropout: float = _model(0.1, "The share of features dropped before the head.", ge=0, lt=1)
 
 
 class VaeOptions(TrainOptions):
-    latent_size: int = _model(64, "Numbers in an image's code.", ge=1)
+    """The options of `shardwright train vae`."""
+
+    latent_size: int = _model(64, "The length of an image's latent code.", ge=1)
     kl_weight: float = _model(1, "The weight of the KL term.", ge=0, allow_inf_nan=False)
     augment: Augmentations = augment_option("none")
 
 
 class ModelOptions(DeviceOptions):
+    """The options that `evaluate` and `predict` share."""
+
     model_dir: values.Location = _paths(
         ..., "The folder that `shardwright train` wrote.", metavar="DIR"
     )
-    accept: values.StopNames = _answers(
-        None, "Go on despite these stops. Each stop's message gives its name.", metavar="NAMES"
+    accept: values.StopNames = _predictions(
+        None,
+        "The names of the stops to overrule. When a run stops to ask, its message gives the name.",
+        metavar="NAMES",
     )
 
 
 class EvaluateOptions(ModelOptions):
+    """The options of `shardwright evaluate`."""
+
     data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
     split: SplitName | None = _paths(
         None, "The split to score. Default: validation, or else test.", metavar="NAME"
     )
     report: values.Location | None = _paths(
-        None, "Draw the scores and the worst mistakes on this page.", metavar="FILE.html"
+        None,
+        "An HTML file to write, which shows the scores and the worst mistakes.",
+        metavar="FILE.html",
     )
-    as_json: bool = _answers(
+    as_json: bool = _predictions(
         False, "Print the scores as JSON, and nothing else on standard output.", alias="json"
     )
 
 
 class PredictOptions(ModelOptions):
+    """The options of `shardwright predict`."""
+
     input: values.Location | None = _paths(
-        None, "A photo or a folder of photos, as they are.", metavar="PHOTOS"
-    )
-    data: values.Location | None = _paths(None, "Or a data set's folder.", metavar="DIR")
-    output: values.Location = _paths(
-        ..., "A CSV file; for a detector, COCO results as JSON.", metavar="FILE"
-    )
-    split: SplitName = _paths("test", "The split to answer for.", metavar="NAME")
-    label_format: Literal["name", "index"] = _answers(
-        "name", "A classifier's answer: the class's name, or its label in the records."
-    )
-    scores: bool = _answers(False, "Add a column of probabilities for each class.")
-    true_labels: bool = _answers(False, "Add the column true_label, from a labelled split.")
-    verbatim: bool = _answers(
-        False, "Put no ' before a name that a spreadsheet would take for a formula."
-    )
-    min_score: float | None = _answers(
         None,
-        "The least score of a box that is kept, or of a label where an image may have several.",
+        "An image file or a folder of images to predict for. They need not be converted first.",
+        metavar="PHOTOS",
+    )
+    data: values.Location | None = _paths(
+        None, "The folder of a data set to predict for, instead of --input.", metavar="DIR"
+    )
+    output: values.Location = _paths(
+        ...,
+        "The CSV file to write. A detector writes COCO results as JSON instead.",
+        metavar="FILE",
+    )
+    split: SplitName = _paths("test", "The split of --data to predict for.", metavar="NAME")
+    label_format: Literal["name", "index"] = _predictions(
+        "name",
+        "How a classifier's prediction is written: as the class's name, or as its label number in "
+        "the records.",
+    )
+    scores: bool = _predictions(False, "Add a column of probabilities for each class.")
+    true_labels: bool = _predictions(False, "Add a true_label column. This needs a labelled split.")
+    verbatim: bool = _predictions(
+        False,
+        "Write names exactly as they are. By default, a name that a spreadsheet would read as a "
+        "formula gets a ' in front.",
+    )
+    min_score: float | None = _predictions(
+        None,
+        "The minimum score of a box that is kept. For a multi-label classifier, it is the minimum "
+        "score of a label.",
         metavar="SCORE",
         ge=0,
         le=1,
     )
-    draw: values.Location | None = _answers(
-        None, "Draw a detector's boxes on the images, into this folder.", metavar="DIR"
+    draw: values.Location | None = _predictions(
+        None,
+        "A folder in which to write the images with a detector's boxes drawn on them.",
+        metavar="DIR",
     )
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_one_source(self) -> Self:
         if bool(self.input) == bool(self.data):
-            raise ValueError("Give either --input, for photos, or --data, for a data set.")
-        if self.input and (given := {"split", "true_labels"} & self.model_fields_set):
-            raise ValueError(f"--{min(given)} is for --data, not --input. Leave it out.")
+            raise ValueError("Give either --input, for image files, or --data, for a data set.")
+        if self.input:
+            for name in ("split", "true_labels"):
+                if name in self.model_fields_set:
+                    raise ValueError(f"--{name} is for --data, not --input. Leave it out.")
         return self

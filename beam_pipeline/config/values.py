@@ -1,4 +1,8 @@
-"""Option values: how each is typed, and what it is parsed to."""
+"""Parses option values, which arrive as command-line strings or as Python values.
+
+A parser raises ValueError with a lower-case phrase, which `Options` puts after the flag's name.
+The annotated types at the end of this module attach the parsers to fields.
+"""
 
 import codecs
 import difflib
@@ -15,7 +19,7 @@ from beam_pipeline import stops, storage
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import split_named, split_order
 
-# Each is a module of `sources.formats`.
+# Each name is a module of `sources.formats`.
 AnnotationFormatName = Literal[
     "coco",
     "voc",
@@ -32,49 +36,78 @@ AnnotationFormatName = Literal[
     "captions",
 ]
 ANNOTATION_KINDS = ("labels", "boxes", "captions", "masks", "keypoints")
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_BYTES_PER_UNIT = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+# `--label_pattern prefix`: the text before a final number, such as "cat" in "cat.12" or "cat (3)".
+_PREFIX_PATTERN = r"^(.*?[^\d\W_])[\W_]*\(?\d+\)?$"
 
 
 def split_list(value: Any) -> list[Any]:
-    """gcloud takes commas for itself, so `+` also separates, in a value that has no comma."""
+    """Returns the items of a list option. None has no items, and any other non-list is one item.
+
+    A string is split at its commas. A string without commas is split at `+`, because gcloud uses
+    commas to separate its own parameters.
+    """
     if value is None:
         return []
     if isinstance(value, str):
-        items = value.split("," if "," in value else "+")
-        return [item.strip() for item in items if item.strip()]
+        separator = "," if "," in value else "+"
+        return [item.strip() for item in value.split(separator) if item.strip()]
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _split_pairs(value: Any, separator: str) -> list[tuple[Any, Any]]:
+    """Returns the key-value pairs of a dict, or of a list option such as "a=1,b=2"."""
+    if isinstance(value, dict):
+        return list(value.items())
+    pairs = []
+    for item in split_list(value):
+        key, _, item_value = str(item).partition(separator)
+        pairs.append((key, item_value))
+    return pairs
+
+
 def parse_location(value: Any) -> str:
+    """Returns a local path as an absolute path, or a bucket's address in its normal form."""
     schemes = " or ".join(f"{scheme}://" for scheme in storage.SCHEMES)
-    if not isinstance(value, str | os.PathLike) or not (path := os.fspath(value)) or "\0" in path:
+    path = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    if not path or "\0" in path:
         raise ValueError(f"give a local path or a {schemes} address")
-    is_mistyped = path.partition(":/")[0] in storage.SCHEMES.keys() - {path}
-    if (is_mistyped or re.match(r"\w+://", path)) and not storage.is_address(path):
+    # This also catches an address that has lost one of its two slashes.
+    scheme, separator, _ = path.partition(":/")
+    has_known_scheme = bool(separator) and scheme in storage.SCHEMES
+    looks_like_address = has_known_scheme or re.match(r"\w+://", path)
+    if looks_like_address and not storage.is_address(path):
         raise ValueError(f"only local paths and {schemes} addresses work")
     return storage.backend(path).normalized(path)
 
 
 def split_inputs(value: Any) -> list[Any]:
-    """A template passes one string, so a comma or a + parts two addresses."""
+    """Returns the unparsed paths in a value of `--input` or `--add`, which are at least one.
+
+    A template can only pass one string, so a comma or a `+` separates bucket addresses. Local paths
+    are never split.
+    """
     if isinstance(value, str) and storage.is_address(value):
         value = re.split(r"[,+](?=\w+://)", value)
     return list(value) if isinstance(value, list | tuple) and value else [value]
 
 
 def parse_inputs(value: Any) -> tuple[str, ...]:
+    """Returns the parsed paths in a value of `--input` or `--add`, without repeats."""
     return tuple(dict.fromkeys(map(parse_location, split_inputs(value))))
 
 
-def _locations(value: Any) -> tuple[str, ...]:
+def _parse_optional_inputs(value: Any) -> tuple[str, ...]:
     return parse_inputs(value) if value else ()
 
 
-def _inputs(value: Any) -> str | tuple[str, ...]:
-    return paths if (paths := parse_inputs(value))[1:] else paths[0]
+def _parse_one_or_more_inputs(value: Any) -> str | tuple[str, ...]:
+    paths = parse_inputs(value)
+    return paths if len(paths) > 1 else paths[0]
 
 
 def parse_size(value: Any) -> Size:
+    """Returns the size for a value such as "320x240" (width x height), or 224 for a square."""
     match = re.fullmatch(r"(\d+)(?:x(\d+))?", str(value).strip().lower())
     if not match:
         raise ValueError("give pixels as 224, as 320x240 (width x height), or a list of those")
@@ -84,30 +117,29 @@ def parse_size(value: Any) -> Size:
     return size
 
 
-def _sizes(value: Any) -> tuple[Size, ...]:
+def _parse_sizes(value: Any) -> tuple[Size, ...]:
     items = [value] if isinstance(value, Size) else split_list(value)
     return tuple(dict.fromkeys(map(parse_size, items)))
 
 
 def parse_byte_count(value: Any) -> int:
+    """Returns the number of bytes, at least 1, in a value such as 4096, "128MB" or "64MiB"."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]i?|)b?", str(value).strip().lower())
-    if not match or (count := round(float(match[1]) * _UNITS[match[2]])) < 1:
+    count = round(float(match[1]) * _BYTES_PER_UNIT[match[2]]) if match else 0
+    if count < 1:
         raise ValueError("give a size such as 128MB, 1.5GB or 64MiB")
     return count
 
 
-def _shares(value: Any) -> dict[str, float]:
-    pairs = (
-        value.items()
-        if isinstance(value, dict)
-        else (str(item).partition(":")[::2] for item in split_list(value))
-    )
+def _parse_shares(value: Any) -> dict[str, float]:
+    """Returns each split's fraction, in the usual order of splits and without those that are 0."""
     shares: dict[str, float] = {}
-    for name, text in pairs:
+    for name, share in _split_pairs(value, ":"):
         split = split_named(str(name).strip())
         if split is None or split in shares:
             raise ValueError("name each of train, validation and test at most once")
-        if not re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text := str(text).strip()):
+        text = str(share).strip()
+        if not re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text):
             raise ValueError("give each split a share, as in train:0.8,validation:0.2")
         shares[split] = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     total = sum(shares.values())
@@ -116,16 +148,18 @@ def _shares(value: Any) -> dict[str, float]:
     return {name: shares[name] for name in sorted(shares, key=split_order) if shares[name]}
 
 
-def _count_or_share(value: Any) -> str:
+def _parse_count_or_share(value: Any) -> str:
+    """Returns a count such as "10" or a percentage such as "5%". The fraction 0.05 becomes "5%"."""
     text = str(value).strip()
     if re.fullmatch(r"0?\.\d+|[01]\.0+", text):
         return f"{float(text) * 100:g}%"
-    if text.isdecimal() or (re.fullmatch(r"\d+(\.\d+)?%", text) and float(text[:-1]) <= 100):
+    is_percentage = re.fullmatch(r"\d+(\.\d+)?%", text) and float(text[:-1]) <= 100
+    if text.isdecimal() or is_percentage:
         return text
     raise ValueError("give a count, such as 10, or a share, such as 5%")
 
 
-def _colour(value: Any) -> tuple[int, ...]:
+def _parse_colour(value: Any) -> tuple[int, ...]:
     from PIL import ImageColor
 
     items = [str(item) for item in split_list(value)]
@@ -140,53 +174,60 @@ def _colour(value: Any) -> tuple[int, ...]:
     return colour
 
 
-def _mask_values(value: Any) -> dict[str, int]:
-    """Each key is a number, a range such as 1-255, or a colour as #rrggbb."""
-    pairs = (str(item).partition("=")[::2] for item in split_list(value))
-    mapping = {}
-    for old, new in value.items() if isinstance(value, dict) else pairs:
-        old, new = str(old).strip(), str(new).strip()
-        if not re.fullmatch("[0-9]{1,3}", new) or int(new) > 255:
-            raise ValueError("give pairs such as 255=1, 1-255=1 or #ff0000=2, each to 0 to 255")
-        if not re.fullmatch("[0-9]{1,5}(-[0-9]{1,5})?", old):
-            old = f"#{bytes(_colour(old)).hex()}"
-        elif "-" in old and int(old.partition("-")[0]) > int(old.partition("-")[2]):
-            raise ValueError("a range goes from its lowest value to its highest")
-        mapping[old] = int(new)
-    return mapping
+def _parse_mask_values(value: Any) -> dict[str, int]:
+    """Returns the class id for each key: a number, a range such as 1-255, or a #rrggbb colour."""
+    class_ids = {}
+    for raw_key, raw_class_id in _split_pairs(value, "="):
+        key = str(raw_key).strip()
+        class_id = str(raw_class_id).strip()
+        if not re.fullmatch("[0-9]{1,3}", class_id) or int(class_id) > 255:
+            raise ValueError(
+                "give pairs such as 255=1, 1-255=1 or #ff0000=2, with class ids from 0 to 255"
+            )
+        if not re.fullmatch("[0-9]{1,5}(-[0-9]{1,5})?", key):
+            key = f"#{bytes(_parse_colour(key)).hex()}"
+        elif "-" in key:
+            low, high = key.split("-")
+            if int(low) > int(high):
+                raise ValueError("a range goes from its lowest value to its highest")
+        class_ids[key] = int(class_id)
+    return class_ids
 
 
-def _names_or_file(value: Any) -> tuple[str, ...] | str:
-    if _is_a_file(value):
+def _parse_names_or_file(value: Any) -> tuple[str, ...] | str:
+    """Returns the listed names as a tuple, or the path of a file of names as a string."""
+    if _names_a_file(value):
         return parse_location(value)
     names = tuple(map(str, split_list(value)))
     if len(set(names)) < len(names):
-        raise ValueError("a name stands twice")
+        raise ValueError("a name is listed twice")
     return names
 
 
-def _is_a_file(value: Any) -> bool:
-    is_text = isinstance(value, str)
-    return isinstance(value, os.PathLike) or (
-        is_text
-        and (storage.is_address(value) or value.endswith((".txt", ".csv")) or os.path.isfile(value))
-    )
+def _names_a_file(value: Any) -> bool:
+    if isinstance(value, os.PathLike):
+        return True
+    if not isinstance(value, str):
+        return False
+    return storage.is_address(value) or value.endswith((".txt", ".csv")) or os.path.isfile(value)
 
 
-def _pairs_or_file(value: Any) -> dict[str, str] | str:
-    if _is_a_file(value) and "=" not in str(value):
+def _parse_pairs_or_file(value: Any) -> dict[str, str] | str:
+    """Returns the listed renames as a dict, or the path of a file of renames as a string."""
+    if _names_a_file(value) and "=" not in str(value):
         return parse_location(value)
-    given = (
-        value.items()
-        if isinstance(value, dict)
-        else (str(each).partition("=")[::2] for each in split_list(value))
-    )
-    return as_renames(given)
+    return as_renames(_split_pairs(value, "="))
 
 
 def as_renames(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    """Returns (old name, new name) pairs as a dict, with spaces around the names removed.
+
+    Raises ValueError if a name is empty, or if one class is given two different new names.
+    """
     renames: dict[str, str] = {}
-    for old, new in ((str(old).strip(), str(new).strip()) for old, new in pairs):
+    for raw_old, raw_new in pairs:
+        old = str(raw_old).strip()
+        new = str(raw_new).strip()
         if not (old and new):
             raise ValueError("give pairs, as in kitten=cat,puppy=dog")
         if renames.setdefault(old, new) != new:
@@ -194,46 +235,50 @@ def as_renames(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
     return renames
 
 
-def _encoding(value: Any) -> str:
+def _parse_encoding(value: Any) -> str:
     try:
+        # Unlike `codecs.lookup`, this refuses codecs that are not text encodings, such as base64.
         io.TextIOWrapper(io.BytesIO(), str(value))
     except (LookupError, ValueError):
         raise ValueError("give an encoding such as utf-8, cp1252, cp932 or gbk") from None
     return codecs.lookup(str(value)).name
 
 
-def _label_pattern(value: Any) -> str:
+def _parse_label_pattern(value: Any) -> str:
+    pattern = _PREFIX_PATTERN if value == "prefix" else str(value)
     try:
-        return re.compile(
-            r"^(.*?[^\d\W_])[\W_]*\(?\d+\)?$" if value == "prefix" else str(value)
-        ).pattern
+        return re.compile(pattern).pattern
     except re.error as error:
         raise ValueError(f"give prefix, or a regular expression ({error})") from None
 
 
-def _kinds(value: Any) -> tuple[str, ...]:
+def _parse_annotation_kinds(value: Any) -> tuple[str, ...]:
     kinds = {str(item).lower() for item in split_list(value)}
     if not kinds or kinds - set(ANNOTATION_KINDS):
         raise ValueError(f"choose from {', '.join(ANNOTATION_KINDS)}")
     return tuple(kind for kind in ANNOTATION_KINDS if kind in kinds)
 
 
-def _names(value: Any) -> tuple[str, ...]:
+def _parse_names(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, split_list(value))))
 
 
-def _stop_names(value: Any) -> tuple[str, ...]:
-    """A stop adds its name to those that were given, which may be a list already."""
-    names = sorted({name for item in split_list(value) for name in split_list(item)})
+def _parse_stop_names(value: Any) -> tuple[str, ...]:
+    """Returns the names of the accepted stops, sorted and without repeats."""
+    # An item can itself be a list such as "a,b", because a stop appends to the user's own value.
+    unique_names = set()
+    for item in split_list(value):
+        unique_names.update(split_list(item))
+    names = sorted(unique_names)
     for name in names:
         if name not in stops.NAMES:
-            close = difflib.get_close_matches(name, stops.NAMES, n=1)
-            hint = f"did you mean {close[0]}?" if close else "a stop's message shows its name"
+            matches = difflib.get_close_matches(name, stops.NAMES, n=1)
+            hint = f"did you mean {matches[0]}?" if matches else "a stop's message shows its name"
             raise ValueError(f"no stop is called {name}; {hint}")
     return tuple(names)
 
 
-def _value_range(value: Any) -> tuple[float, float] | str | None:
+def _parse_value_range(value: Any) -> tuple[float, float] | str | None:
     if value is None or value == "auto":
         return value
     try:
@@ -245,40 +290,40 @@ def _value_range(value: Any) -> tuple[float, float] | str | None:
     return low, high
 
 
-def _bands(value: Any) -> tuple[int, ...]:
+def _parse_bands(value: Any) -> tuple[int, ...]:
     items = [str(item) for item in split_list(value)]
     if not all(item.isdecimal() and int(item) > 0 for item in items):
         raise ValueError("give band numbers that count from 1, as in 4,3,2")
     return tuple(map(int, items))
 
 
-def _digits(value: Any) -> Any:
+def _int_if_digits(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-# For `Annotated[tuple[...], AsList]` and `Annotated[Literal[1, 3], AsNumber]`.
+# These are used as in `Annotated[tuple[...], AsList]` and `Annotated[Literal[1, 3], AsNumber]`.
 AsList = BeforeValidator(split_list)
-AsNumber = BeforeValidator(_digits)
+AsNumber = BeforeValidator(_int_if_digits)
 
 Location = Annotated[str, BeforeValidator(parse_location)]
-Inputs = Annotated[str | tuple[str, ...], BeforeValidator(_inputs)]
-Locations = Annotated[tuple[str, ...], BeforeValidator(_locations)]
-StopNames = Annotated[tuple[str, ...], BeforeValidator(_stop_names)]
-ValueRange = Annotated[tuple[float, float] | str | None, BeforeValidator(_value_range)]
-Bands = Annotated[tuple[int, ...], BeforeValidator(_bands)]
+Inputs = Annotated[str | tuple[str, ...], BeforeValidator(_parse_one_or_more_inputs)]
+Locations = Annotated[tuple[str, ...], BeforeValidator(_parse_optional_inputs)]
+StopNames = Annotated[tuple[str, ...], BeforeValidator(_parse_stop_names)]
+ValueRange = Annotated[tuple[float, float] | str | None, BeforeValidator(_parse_value_range)]
+Bands = Annotated[tuple[int, ...], BeforeValidator(_parse_bands)]
 Sizes = Annotated[
     tuple[Size, ...],
-    BeforeValidator(_sizes),
+    BeforeValidator(_parse_sizes),
     PlainSerializer(lambda sizes: [str(size) for size in sizes]),
 ]
 ByteCount = Annotated[int, BeforeValidator(parse_byte_count)]
-Shares = Annotated[dict[str, float], BeforeValidator(_shares)]
-CountOrShare = Annotated[str, BeforeValidator(_count_or_share)]
-Colour = Annotated[tuple[int, int, int], BeforeValidator(_colour)]
-MaskValues = Annotated[dict[str, int], BeforeValidator(_mask_values)]
-Encoding = Annotated[str, BeforeValidator(_encoding)]
-LabelPattern = Annotated[str, BeforeValidator(_label_pattern)]
-Kinds = Annotated[tuple[str, ...], BeforeValidator(_kinds)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
-PairsOrFile = Annotated[dict[str, str] | str, BeforeValidator(_pairs_or_file)]
-NamesOrFile = Annotated[tuple[str, ...] | str, BeforeValidator(_names_or_file)]
+Shares = Annotated[dict[str, float], BeforeValidator(_parse_shares)]
+CountOrShare = Annotated[str, BeforeValidator(_parse_count_or_share)]
+Colour = Annotated[tuple[int, int, int], BeforeValidator(_parse_colour)]
+MaskValues = Annotated[dict[str, int], BeforeValidator(_parse_mask_values)]
+Encoding = Annotated[str, BeforeValidator(_parse_encoding)]
+LabelPattern = Annotated[str, BeforeValidator(_parse_label_pattern)]
+Kinds = Annotated[tuple[str, ...], BeforeValidator(_parse_annotation_kinds)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_parse_names)]
+PairsOrFile = Annotated[dict[str, str] | str, BeforeValidator(_parse_pairs_or_file)]
+NamesOrFile = Annotated[tuple[str, ...] | str, BeforeValidator(_parse_names_or_file)]

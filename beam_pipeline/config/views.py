@@ -1,4 +1,8 @@
-"""What each stage may know of the options. `Config.view` fills one in, field by field."""
+"""Defines the views of the options: named tuples with only the options that one stage needs.
+
+`Config.view` fills each field from the `Config` attribute of the same name, where the field is
+documented.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +12,8 @@ from beam_pipeline.sample.geometry import Size
 
 
 class ImageOptions(NamedTuple):
+    """The options that describe the stored images, for stages that do not encode them."""
+
     image_size: tuple[Size, ...]
     size_names: tuple[str, ...]
     fit: str | None
@@ -18,17 +24,23 @@ class ImageOptions(NamedTuple):
 
 
 class CurationOptions(NamedTuple):
+    """The options that drop duplicates and flawed images."""
+
     duplicates: str
     min_side: int | None
     drop: tuple[str, ...]
 
 
 class FetchOptions(NamedTuple):
+    """The options for reading the bytes of source images."""
+
     max_file_bytes: int
     unpacked: str
 
 
 class SourceOptions(NamedTuple):
+    """The options for listing an input, parsing its annotations and joining them to images."""
+
     input: str
     output: str
     data_sets: tuple[str, ...]
@@ -57,15 +69,18 @@ class SourceOptions(NamedTuple):
     folds: int | None
     max_file_bytes: int
     images: ImageOptions
-    # The folder for work files of containers, and whether `plan` keeps only a few pictures there.
+    # The folder for the work files that are unpacked from containers.
     unpacked: str
+    # Whether only a few images of each container are unpacked, which is enough for `plan`.
     is_preview: bool
-    # Whether it is one of several inputs.
+    # Whether this input is one of several.
     is_merged: bool
     accept: tuple[str, ...]
 
 
 class SelectionOptions(NamedTuple):
+    """The options that fix the classes, assign the splits and choose which images are kept."""
+
     input: str
     include: tuple[str, ...]
     class_names: tuple[str, ...] | str
@@ -90,7 +105,10 @@ class SelectionOptions(NamedTuple):
 
 
 class EncodeOptions(NamedTuple):
-    """A part is reused only if all of these are the same."""
+    """The options for decoding, resizing and encoding images into records.
+
+    A part from an earlier run is reused only if all of these options are the same.
+    """
 
     image_size: tuple[Size, ...]
     size_names: tuple[str, ...]
@@ -112,7 +130,7 @@ class EncodeOptions(NamedTuple):
 
     @property
     def fixed_range(self) -> tuple[float, float] | None:
-        """Returns `value_range`, unless that is `auto` and no sample has settled it."""
+        """Returns `value_range`, or None while it is still "auto" and no range has been chosen."""
         return None if isinstance(self.value_range, str) else self.value_range
 
     @property
@@ -122,6 +140,8 @@ class EncodeOptions(NamedTuple):
 
 
 class WriteOptions(NamedTuple):
+    """The options for validating a run's result, cutting it into shards and publishing it."""
+
     input: str
     input_format: str
     include: tuple[str, ...]
@@ -140,12 +160,14 @@ class WriteOptions(NamedTuple):
     relative_paths: dict[str, str]
     unpacked: str
     curation: CurationOptions
-    # Every option that shapes the data set, as `stats.json` records it, and the default of each.
+    # Every option that shapes the data set, as `stats.json` records it.
     recorded: dict[str, Any]
+    # The default of each recorded option.
     defaults: dict[str, Any]
 
     @property
     def is_in_place(self) -> bool:
-        return bool(self.base) and storage.real_path(self.base or "") == storage.real_path(
-            self.output
-        )
+        """Returns whether the run updates its base in place, and not into another folder."""
+        if not self.base:
+            return False
+        return storage.real_path(self.base) == storage.real_path(self.output)

@@ -99,9 +99,9 @@ sw.covert
 def test_a_type_checker_knows_every_name(tmp_path):
     (program := tmp_path / "program.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", program]
-    said = subprocess.run(command, cwd=cloud.CHECKOUT, capture_output=True, text=True).stdout
-    assert re.findall(r'type is "(?:builtins\.)?(\w+)"', said) == ["int"] * 3 + ["float", "str"]
-    assert re.findall(r"program.py:(\d+): error", said) == ["9", "10", "11", "12"]
+    output = subprocess.run(command, cwd=cloud.CHECKOUT, capture_output=True, text=True).stdout
+    assert re.findall(r'type is "(?:builtins\.)?(\w+)"', output) == ["int"] * 3 + ["float", "str"]
+    assert re.findall(r"program.py:(\d+): error", output) == ["9", "10", "11", "12"]
 
 
 def test_the_manual_lists_every_name():

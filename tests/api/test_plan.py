@@ -114,7 +114,7 @@ def test_flags_are_those_of_convert(tmp_path, cli):
         ({"": 3}, {"num_shards": 8}, "only 3 images, so it has 3 shards, not 8"),
     ],
 )
-def test_each_regret_has_its_one_warning(tmp_path, counts, options, expected):
+def test_each_likely_mistake_gets_one_warning(tmp_path, counts, options, expected):
     (warning,) = plan(draw_folders(tmp_path, counts), **options).warnings
     assert expected in warning
 
@@ -127,14 +127,14 @@ def test_jpeg_for_sprites(tmp_path, mode):
 
 
 def test_rejects_in_the_sample(tmp_path):
-    write(draw_folders(tmp_path, {"": 9}) / "bad.jpg", b"not a picture")
+    write(draw_folders(tmp_path, {"": 9}) / "bad.jpg", b"not an image")
     (warning,) = plan(tmp_path).warnings
     assert "1 of 10 images" in warning and "bad.jpg" in warning and "would fail" in warning
     assert "would fail" not in plan(tmp_path, max_rejected=1).warnings[0]
     assert "would fail" in plan(tmp_path, max_file_bytes=10, max_rejected="100%").warnings[0]
 
 
-def test_an_output_that_is_taken(tmp_path):
+def test_an_output_that_already_holds_a_data_set(tmp_path):
     images, output = draw_folders(tmp_path / "in", {"": 2}), tmp_path / "out"
     beam_pipeline.convert(images, output, image_size=16)
     assert not plan(images, output, image_size=16).warnings
@@ -151,7 +151,7 @@ def original(tmp_path_factory):
 
 @pytest.fixture
 def converted(original, monkeypatch):
-    """The folder of `in` and `out`, as it was after the conversion."""
+    """Restores `in` and `out` to their state after the conversion, and changes to their parent."""
     root, copy = original
     shutil.rmtree(root)
     monkeypatch.chdir(shutil.copytree(copy, root))
@@ -170,7 +170,7 @@ def converted(original, monkeypatch):
         ("in/new.jpg", ["--overwrite", "--splits=train:0.99,test:0.01"]),
     ],
 )
-def test_it_never_recommends_what_convert_refuses(converted, cli, name, flags):
+def test_plan_never_recommends_what_convert_refuses(converted, cli, name, flags):
     write(name, encoded(photo(9)))
     planned, refused = (cli(c, "--input=in", "--output=out", *flags) for c in ("plan", "convert"))
     assert (planned.returncode, refused.returncode) == (0, 1)
@@ -178,7 +178,7 @@ def test_it_never_recommends_what_convert_refuses(converted, cli, name, flags):
     assert "Run convert" not in planned.stdout
 
 
-def test_it_warns_in_the_words_of_convert(tmp_path):
+def test_plan_gives_the_same_warnings_as_convert(tmp_path):
     images = draw_folders(tmp_path / "in", {"train/a": 2, "train/b": 2, "train": 1, "val/a": 1})
     write(images / "test/bad.jpg", b"bad")
     options = {"hosts": 2, "num_shards": 3, "max_rejected": 1, "include": "labels,captions"}

@@ -65,7 +65,7 @@ def test_boxes_can_be_built(run, uri):
 
 
 @pytest.mark.parametrize(
-    ("fields", "said"),
+    ("fields", "message"),
     [
         ({"labels": "cat"}, r"(?s)'a' has labels='cat'.*Write labels=\('cat',\)"),
         ({"captions": "A cat."}, r"Write captions=\('A cat.',\)"),
@@ -76,8 +76,8 @@ def test_boxes_can_be_built(run, uri):
         ({"objects": [Box("cat", (0, 0, 1, np.nan))]}, "four finite numbers"),
     ],
 )
-def test_a_malformed_sample_is_refused(run, tmp_path, uri, fields, said):
-    with pytest.raises(ShardwrightError, match=said):
+def test_a_malformed_sample_is_refused(run, tmp_path, uri, fields, message):
+    with pytest.raises(ShardwrightError, match=message):
         run(beam.Create([Sample("a", uri, **fields)]))
     assert published(tmp_path / "out") == {}
 

@@ -9,7 +9,7 @@ from tests.support.records import read_stats
 
 @pytest.fixture
 def paths(tmp_path):
-    """One class, which draws a warning."""
+    """Returns an input with only one class, which causes a warning, and an output."""
     return draw_folders(tmp_path / "in", {"cat": 3}), tmp_path / "out"
 
 

@@ -1,4 +1,4 @@
-"""A stop's commands keep the user's own arguments, and hold users' text as text."""
+"""A stop's commands keep the user's own arguments, and quote any text from the user's data."""
 
 import random
 import shlex

@@ -24,7 +24,7 @@ IMAGE = "example.test/images/shardwright:1"
 
 
 def service_flags(bucket):
-    """What the service passes beside the parameters, and two flags that keep Beam on loopback."""
+    """Returns the flags that the service passes, and two flags that keep Beam on loopback."""
     return [
         "--runner=DataflowRunner",
         "--project=my-project",
@@ -44,7 +44,7 @@ def service_flags(bucket):
 
 
 def launched(bucket):
-    """The job that the launcher left for the service, and the graph that the job names."""
+    """Returns the job that the launcher left for the service, and the graph that the job names."""
     job = json.loads(bucket.get("staging/template_launches/1/job_object"))
     graph = job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"]
     return job, bucket.get(graph.removeprefix(f"{bucket.url}/"))
@@ -98,8 +98,11 @@ def test_no_pattern_refuses_a_default_or_a_list():
 
 
 def with_the_documented_roles(request):
-    """Those of the workers' account: objectViewer on `source`, objectUser on `bucket`, and in the
-    service's own bucket only what roles/dataflow.worker has."""
+    """Returns 403 for a request that the documented roles of the workers' account do not allow.
+
+    They are objectViewer on `source`, objectUser on `bucket`, and in the service's own bucket only
+    what roles/dataflow.worker has.
+    """
     allowed = {
         "source": {"list", "stat", "read"},
         "dataflow-staging": {"get bucket", "stat", "read", "start upload", "write"},
@@ -159,12 +162,12 @@ def test_the_template_updates_in_place(fake_bucket, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flag", "status", "said"),
+    ("flag", "status", "message"),
     [("--image_size=big", 2, "--image_size cannot be 'big'"), ("--seed=1", 1, "There is nothing")],
 )
-def test_the_launcher_refuses_what_cannot_work(fake_bucket, caplog, flag, status, said):
+def test_the_launcher_refuses_what_cannot_work(fake_bucket, caplog, flag, status, message):
     assert launch.main([*service_flags(fake_bucket), flag]) == status
-    assert said in caplog.text
+    assert message in caplog.text
     assert fake_bucket.names() == []
 
 
