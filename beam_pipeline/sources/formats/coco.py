@@ -1,4 +1,4 @@
-"""COCO JSON: instances, captions, keypoints and panoptic segments."""
+"""Reads COCO JSON: instances, captions, keypoints and panoptic segments."""
 
 import posixpath
 import re
@@ -17,6 +17,7 @@ from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import JsonStream, Unread, is_list
 from beam_pipeline.sources.formats.parsing.text import TextFile
+from beam_pipeline.sources.formats.shapes import MIN_POLYGON_VALUES
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.masks import MaskFinder, find_masks, paired_masks
 from beam_pipeline.sources.layout.probe import InputProbe
@@ -24,16 +25,24 @@ from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow, extension
 from beam_pipeline.sources.scan_result import SHAPE_LEFT_OUT, Diagnostics, ScanNote, SourceMetadata
 
-_NO_INSTANCES = ("captions", "person_keypoints", "stuff")
 _Result = TypeVar("_Result")
-_SIGN = re.compile(r'\A\s*\{.*?"(images|annotations|categories)"\s*:\s*\[\s*\{', re.DOTALL)
 
+_SIGNATURE = re.compile(r'\A\s*\{.*?"(images|annotations|categories)"\s*:\s*\[\s*\{', re.DOTALL)
+# A file whose start is shorter than this and ends in a brace is taken to have been seen in full.
+_SMALL_FILE_LENGTH = 50_000
+# The official files are named `<kind>_<split>.json`. These kinds hold no ordinary instances.
+_KINDS_WITHOUT_INSTANCES = ("captions", "person_keypoints", "stuff")
+_MAX_REPEATED_NAME_WARNINGS = 3
 
 _Number = Annotated[float, msgspec.Meta(gt=-fields.LARGEST, lt=fields.LARGEST)]
 
 
 class _PlainBox(msgspec.Struct, gc=False):
-    """An annotation as nearly all are written. Its polygons, most of the file, stay undecoded."""
+    """An annotation in the form that nearly all have, for fast decoding when only boxes are wanted.
+
+    The polygons, which are most of the file, are not decoded. An annotation that does not fit these
+    types, or that has a caption or segments, is decoded as a dict instead.
+    """
 
     image_id: int
     category_id: int
@@ -46,53 +55,74 @@ class _PlainBox(msgspec.Struct, gc=False):
 
 
 def _is_coco(probe: InputProbe, path: str) -> bool:
-    """Label Studio's `notes.json` has only categories. A large file may not show the rest yet."""
-    head = probe.head(path) if extension(path) == ".json" else ""
-    is_whole = head.rstrip().endswith("}") and len(head) < 50_000
-    return bool(_SIGN.match(head)) and not (
-        is_whole and '"images"' not in head and '"annotations"' not in head
-    )
+    if extension(path) != ".json":
+        return False
+    head = probe.head(path)
+    if not _SIGNATURE.match(head):
+        return False
+    if '"images"' in head or '"annotations"' in head:
+        return True
+    # Label Studio's `notes.json` has only categories. A large file may show the rest further on.
+    is_whole_file = head.rstrip().endswith("}") and len(head) < _SMALL_FILE_LENGTH
+    return not is_whole_file
+
+
+def _is_default_for(path: str) -> bool:
+    return extension(path) == ".json" and not is_list(path)
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    """Leaves out the official files that would add nothing, or a second kind of class."""
-    options, files = probe.options, evidence.files
+    """Returns the plan for reading the COCO files that hold what the user asked for.
+
+    Official files that would add nothing, or would add a second set of classes, are left out.
+    """
+    options = probe.options
+    files = evidence.files
     kinds = {path: posixpath.basename(path).rpartition("_")[0] for path in files}
-    is_panoptic = {path: _is_panoptic(probe, path, kinds[path]) for path in files}
-    has_instances = any(not is_panoptic[p] and kinds[p] not in _NO_INSTANCES for p in files)
-    wanted = {
+    panoptic_files = {path for path in files if _is_panoptic(probe, path, kinds[path])}
+    has_instances = any(
+        path not in panoptic_files and kinds[path] not in _KINDS_WITHOUT_INSTANCES for path in files
+    )
+    # The file of keypoints has boxes too, which are needed if no other file has any.
+    needs_person_boxes = options.wants_objects and {"instances", "panoptic"}.isdisjoint(
+        kinds.values()
+    )
+    is_kind_wanted = {
         "instances": options.wants_objects,
         "captions": "captions" in options.include,
-        "person_keypoints": "keypoints" in options.include
-        or (options.wants_objects and {"instances", "panoptic"}.isdisjoint(kinds.values())),
+        "person_keypoints": "keypoints" in options.include or needs_person_boxes,
         "panoptic": options.wants_objects and not has_instances,
         "stuff": False,
     }
-    kinds |= {path: "panoptic" for path in files if is_panoptic[path]}
-    chosen = [path for path in files if wanted.get(kinds[path], True)] or files
-    made = annotation_files.plan_files(probe, chosen, read)
+    kinds |= dict.fromkeys(panoptic_files, "panoptic")
+    chosen = [path for path in files if is_kind_wanted.get(kinds[path], True)] or files
+
+    read_plan = annotation_files.plan_files(probe, chosen, read)
     for path in set(files) - set(chosen):
-        made.excused.add(path)
+        read_plan.excused.add(path)
         if kinds[path] in ("panoptic", "stuff"):
-            made.pass_over(
-                path, "its classes are a set of their own. To read it, give it as --input"
-            )
-    if panoptic := sorted(path for path in made.used if is_panoptic[path]):
-        made.masks = _panoptic_pngs(probe, panoptic, made.image_folders)
-    return made
+            cause = "its classes are a set of their own. To read it, give it as --input"
+            read_plan.pass_over(path, cause)
+    used_panoptic_files = sorted(read_plan.used & panoptic_files)
+    if used_panoptic_files:
+        read_plan.masks = _find_panoptic_pngs(probe, used_panoptic_files, read_plan.image_folders)
+    return read_plan
 
 
 def _is_panoptic(probe: InputProbe, path: str, kind: str) -> bool:
-    """A large file lists its images first, and then only its name tells."""
+    # The start of a large file may show only its images, and then only the file's name tells.
     return '"segments_info"' in probe.head(path) or kind.startswith("panoptic")
 
 
-def _panoptic_pngs(probe: InputProbe, files: list[str], image_folders: list[str]) -> MaskFinder:
-    """The PNGs of `x.json` are in the folder `x`."""
+def _find_panoptic_pngs(
+    probe: InputProbe, files: list[str], image_folders: list[str]
+) -> MaskFinder:
+    """Finds the PNGs of panoptic files, in --class_masks or else in the folder `x` for `x.json`."""
     if probe.options.class_masks:
         return find_masks(probe, probe.options.class_masks, image_folders)
     folders = [path.removesuffix(extension(path)) for path in files]
     if "masks" not in probe.options.include:
+        # The PNGs are not read, but they must not be taken for images either.
         return MaskFinder(tuple(folders))
     for path, folder in zip(files, folders, strict=True):
         probe.include(folder)
@@ -105,252 +135,325 @@ def _panoptic_pngs(probe: InputProbe, files: list[str], image_folders: list[str]
 
 
 def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
-    """Two passes, as the lists come in any order. It holds the images' names, and no annotation."""
+    """Yields a row for each image and each annotation, then the file's metadata and diagnostics.
+
+    The file is streamed twice, because its lists may come in any order: first for the images and
+    categories, then for the annotations. Image names are held in memory, and annotations are not.
+    """
     path = source.path
-    file = _File(path, options)
-    missing = {"images", "categories"}
-    for name, items in _lists(source, annotations=Unread):
+    parser = _FileParser(path, options)
+
+    unseen = {"images", "categories"}
+    for name, items in _top_level_lists(source, annotations=Unread):
         if name == "images":
-            yield from _each(path, name, items, file.add_image)
+            yield from _parse_items(path, name, items, parser.add_image)
         elif name == "categories":
-            list(_each(path, name, items, file.add_category))
-        missing.discard(name)
-        if not missing:
+            # Categories give no rows, so the generator is only run to its end.
+            list(_parse_items(path, name, items, parser.add_category))
+        unseen.discard(name)
+        if not unseen:
             break
-    if "images" in missing:
+    if "images" in unseen:
         raise DataError(
             f"{path} has no `images` list, so it is not a COCO file.\n"
-            "Where each image has a file of its own, as in LabelMe, give the folder. Else export "
-            "the annotations as COCO, or as a table in CSV or JSONL."
+            "If each image has a file of its own, as in LabelMe, give the folder. Otherwise, "
+            "export the annotations as COCO, or as a table in CSV or JSONL."
         )
+
     wants_only_boxes = {"boxes", "masks", "keypoints"}.intersection(options.include) == {"boxes"}
-    shape = _PlainBox if wants_only_boxes else Any
-    for name, items in _lists(source, images=Unread, annotations=shape):
+    annotation_type = _PlainBox if wants_only_boxes else Any
+    for name, items in _top_level_lists(source, images=Unread, annotations=annotation_type):
         if name == "annotations":
-            yield from _each(path, name, items, file.annotation)
-    yield from file.scan_result()
+            yield from _parse_items(path, name, items, parser.parse_annotation)
+    yield parser.metadata()
+    yield parser.diagnostics()
 
 
-def _lists(source: TextFile, **shapes: Any) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
+def _top_level_lists(
+    source: TextFile, **item_types: Any
+) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
     with source.opened() as stream:
-        yield from JsonStream(stream, source.path).members(shapes)
+        yield from JsonStream(stream, source.path).members(item_types)
 
 
-def _each(
+def _parse_items(
     path: str,
-    name: str,
+    list_name: str,
     items: Iterable[tuple[int, Any]],
     parse: Callable[[Any, int], _Result],
 ) -> Iterator[_Result]:
+    """Yields `parse(item, line)` for each item, and adds the item's location to any error."""
     for index, (line, item) in enumerate(items):
         try:
-            yield parse(item if type(item) is _PlainBox else fields.mapping(item, "it"), line)
-        except ParseError as parse_error:
-            # The whole file is often one line.
-            raise parse_error.at(path, f"{line}, {name}[{index}]") from None
+            if type(item) is not _PlainBox:
+                item = fields.mapping(item, "it")
+            yield parse(item, line)
+        except ParseError as error:
+            # The whole file is often one line, so the line number alone would not help.
+            raise error.at(path, f"{line}, {list_name}[{index}]") from None
 
 
-class _File:
+class _FileParser:
+    """A parser for one COCO file. It must get all images and categories before any annotation."""
+
     def __init__(self, path: str, options: SourceOptions) -> None:
-        self._path, self._options = path, options
-        self._images: dict[str, str] = {}
-        self._names: dict[str, str] = {}
-        self._keypoint_names: dict[str, int] = {}
-        # Where each category's keypoints stand among those of all categories.
-        self._keypoint_places: dict[str, list[int]] = {}
+        self._path = path
+        self._options = options
+        # Ids are held as text, because files mix 1 and "1".
+        self._image_path_by_id: dict[str, str] = {}
+        self._class_by_id: dict[str, str] = {}
+        # The keypoints of all categories form one list. This maps a name to its index in that list.
+        self._keypoint_index_by_name: dict[str, int] = {}
+        # For each category id, the indices of the category's keypoints in that list.
+        self._keypoint_indices: dict[str, list[int]] = {}
         self._repairs: Counter[str] = Counter()
-        self._rows = 0
-        self._has_classes = False
+        self._row_count = 0
+        # Whether any annotation that was read refers to a category.
+        self._uses_classes = False
 
-    def _row(self, name: str, line: int, **values: Any) -> AnnotationRow:
-        self._rows += 1
-        return AnnotationRow(name, self._path, line, self._rows, **values)
+    def _new_row(self, uri: str, line: int, **values: Any) -> AnnotationRow:
+        self._row_count += 1
+        return AnnotationRow(uri, origin=self._path, line=line, row=self._row_count, **values)
 
     def add_image(self, image: dict[str, Any], line: int) -> AnnotationRow:
-        key = fields.name(image.get("id"), "`id`")
-        name = fields.path(image.get("file_name") or image.get("coco_url"), "`file_name`")
-        if self._images.setdefault(key, name) != name:
+        """Remembers an item of `images`, and returns a row with its size and id."""
+        image_id = fields.name(image.get("id"), "`id`")
+        image_path = fields.path(image.get("file_name") or image.get("coco_url"), "`file_name`")
+        first_path = self._image_path_by_id.setdefault(image_id, image_path)
+        if first_path != image_path:
             raise ParseError(
-                f"{self._images[key]} has the id {key} too", "Give each image its own id."
+                f"{first_path} has the id {image_id} too", "Give each image its own id."
             )
         declared = fields.declared_size([image.get("width"), image.get("height")])
-        source_id = int(key) if re.fullmatch("[0-9]{1,18}", key) else None
-        return self._row(name, line, declared=declared, source_id=source_id)
+        # A number of up to 18 digits fits into an int64.
+        source_id = int(image_id) if re.fullmatch("[0-9]{1,18}", image_id) else None
+        return self._new_row(image_path, line, declared=declared, source_id=source_id)
 
     def add_category(self, category: dict[str, Any], line: int) -> None:
-        key = fields.name(category.get("id"), "`id`")
+        """Remembers the name and the keypoints of an item of `categories`."""
+        category_id = fields.name(category.get("id"), "`id`")
         name = fields.class_name(category.get("name"), "`name`")
-        if self._names.setdefault(key, name) != name:
-            raise ParseError(f"{self._names[key]} has the id {key} too", "Give each its own id.")
-        if "keypoints" in self._options.include:
-            known, names = (
-                self._keypoint_names,
-                fields.listed(category.get("keypoints"), "keypoints"),
-            )
-            points = [fields.name(point, "a keypoint's name") for point in names]
-            if len(set(points)) < len(points):
-                raise ParseError("two of its keypoints have the same name")
-            self._keypoint_places[key] = [known.setdefault(each, len(known)) for each in points]
+        first_name = self._class_by_id.setdefault(category_id, name)
+        if first_name != name:
+            raise ParseError(f"{first_name} has the id {category_id} too", "Give each its own id.")
+        if "keypoints" not in self._options.include:
+            return
 
-    def annotation(self, row: dict[str, Any] | _PlainBox, line: int) -> AnnotationRow:
-        if isinstance(row, _PlainBox):
-            image, label = (
-                self._images.get(str(row.image_id)),
-                self._names.get(str(row.category_id)),
-            )
-            if image and label:
-                self._has_classes = True
-                box = self._box(label, row.bbox, row.area, row.iscrowd == 1)
-                self._rows += 1
-                return AnnotationRow(image, self._path, line, self._rows, None, (), (box,))
-            row = dict(msgspec.to_builtins(row), bbox=list(row.bbox))
-        key = fields.name(row.get("image_id"), "`image_id`")
-        if key not in self._images:
-            name = f"{posixpath.basename(self._path)}#image_id={key.replace('/', '_')}"
-            detail = f"{self._path} annotates the image {key}, which is not in its `images`"
-            return self._row(name, line, problem=("missing", detail))
-        return self._row(self._images[key], line, **self._content(row))
+        raw_names = fields.listed(category.get("keypoints"), "keypoints")
+        names = [fields.name(raw_name, "a keypoint's name") for raw_name in raw_names]
+        if len(set(names)) < len(names):
+            raise ParseError("two of its keypoints have the same name")
+        index_by_name = self._keypoint_index_by_name
+        for keypoint in names:
+            index_by_name.setdefault(keypoint, len(index_by_name))
+        self._keypoint_indices[category_id] = [index_by_name[keypoint] for keypoint in names]
 
-    def _content(self, row: dict[str, Any]) -> dict[str, Any]:
-        include, content = self._options.include, dict[str, Any]()
-        if "segments_info" in row:
-            segments = fields.listed(row["segments_info"], "`segments_info`")
-            wanted = segments if self._options.wants_objects else ()
-            return {"objects": tuple(self._segment(fields.mapping(s, "a segment")) for s in wanted)}
-        if "caption" in row and "captions" in include:
-            caption = fields.text(row["caption"], "`caption`")
-            content["captions"] = (caption,) if caption else ()
-            self._repairs["empty_caption_left_out"] += not caption
-        if row.get("bbox") or row.get("segmentation") or row.get("keypoints"):
-            if self._options.wants_objects:
-                content["objects"] = (self._instance(row),)
-        elif "bbox" in row:
-            self._repairs["object_left_out_without_area"] += self._options.wants_objects
-        elif "caption" not in row and "labels" in include:
-            content["labels"] = (self._class(row)[1],)
-        return content
+    def parse_annotation(self, annotation: dict[str, Any] | _PlainBox, line: int) -> AnnotationRow:
+        """Returns the row for an item of `annotations`. An unknown image gives a rejected row."""
+        if isinstance(annotation, _PlainBox):
+            image_path = self._image_path_by_id.get(str(annotation.image_id))
+            label = self._class_by_id.get(str(annotation.category_id))
+            if image_path and label:
+                # This runs for nearly every box of a large file, so it avoids further calls.
+                self._uses_classes = True
+                box = self._make_box(
+                    label, annotation.bbox, annotation.area, annotation.iscrowd == 1
+                )
+                self._row_count += 1
+                return AnnotationRow(image_path, self._path, line, self._row_count, objects=(box,))
+            # The general path below handles an unknown image or category.
+            annotation = dict(msgspec.to_builtins(annotation), bbox=list(annotation.bbox))
 
-    def _class(self, row: dict[str, Any]) -> tuple[str, str]:
-        key = fields.name(row.get("category_id"), "`category_id`")
-        if self._names and key not in self._names:
+        image_id = fields.name(annotation.get("image_id"), "`image_id`")
+        if image_id not in self._image_path_by_id:
+            stand_in = f"{posixpath.basename(self._path)}#image_id={image_id.replace('/', '_')}"
+            detail = f"{self._path} annotates the image {image_id}, which is not in its `images`"
+            return self._new_row(stand_in, line, problem=("missing", detail))
+        return self._new_row(self._image_path_by_id[image_id], line, **self._row_fields(annotation))
+
+    def _row_fields(self, annotation: dict[str, Any]) -> dict[str, Any]:
+        """Returns the wanted objects, captions or labels, as arguments for `AnnotationRow`."""
+        options = self._options
+        if "segments_info" in annotation:
+            segments = fields.listed(annotation["segments_info"], "`segments_info`")
+            if not options.wants_objects:
+                return {}
+            return {"objects": tuple(map(self._parse_segment, segments))}
+
+        row_fields: dict[str, Any] = {}
+        if "caption" in annotation and "captions" in options.include:
+            caption = fields.text(annotation["caption"], "`caption`")
+            if caption:
+                row_fields["captions"] = (caption,)
+            else:
+                self._repairs["empty_caption_left_out"] += 1
+        if annotation.get("bbox") or annotation.get("segmentation") or annotation.get("keypoints"):
+            if options.wants_objects:
+                row_fields["objects"] = (self._parse_object(annotation),)
+        elif "bbox" in annotation:
+            if options.wants_objects:
+                self._repairs["object_left_out_without_area"] += 1
+        elif "caption" not in annotation and "labels" in options.include:
+            # A category without any shape labels the whole image.
+            _, label = self._category_of(annotation)
+            row_fields["labels"] = (label,)
+        return row_fields
+
+    def _category_of(self, annotation: dict[str, Any]) -> tuple[str, str]:
+        """Returns the category's id and name. In a file without categories, the id is the name."""
+        category_id = fields.name(annotation.get("category_id"), "`category_id`")
+        if self._class_by_id and category_id not in self._class_by_id:
             raise ParseError(
-                f"the category {key} is not in `categories`", "Add it, or correct the id."
+                f"the category {category_id} is not in `categories`", "Add it, or correct the id."
             )
-        self._has_classes = True
-        return key, self._names.get(key, key)
+        self._uses_classes = True
+        return category_id, self._class_by_id.get(category_id, category_id)
 
-    def _segment(self, segment: dict[str, Any]) -> Box:
+    def _parse_segment(self, item: Any) -> Box:
+        """Returns the object of a panoptic segment, whose mask is an id in the image's PNG."""
+        segment = fields.mapping(item, "a segment")
         if not segment.get("bbox"):
             raise ParseError("a segment has no `bbox`")
-        number = round(fields.number(segment.get("id"), "a segment's `id`"))
-        mask = masks.from_segment(number) if "masks" in self._options.include else ""
-        return self._instance(segment)._replace(mask=mask)
+        segment_id = round(fields.number(segment.get("id"), "a segment's `id`"))
+        mask = masks.from_segment(segment_id) if "masks" in self._options.include else ""
+        return self._parse_object(segment)._replace(mask=mask)
 
-    def _instance(self, row: dict[str, Any]) -> Box:
-        options, (category, label) = self._options, self._class(row)
-        has_box, area = bool(row.get("bbox")), row.get("area")
-        mask = (
-            self._mask(row.get("segmentation"), has_box)
-            if "masks" in options.include or not has_box
-            else ""
-        )
-        points: tuple[float, ...] = ()
-        if "keypoints" in options.include or not has_box:
-            points = fields.keypoints(fields.numbers(row.get("keypoints"), "`keypoints`"))
+    def _parse_object(self, annotation: dict[str, Any]) -> Box:
+        """Returns an annotation's object. A missing box is made from the mask or the keypoints."""
+        options = self._options
+        wants_masks = "masks" in options.include
+        wants_keypoints = "keypoints" in options.include
+        category_id, label = self._category_of(annotation)
+        has_box = bool(annotation.get("bbox"))
+
+        mask = ""
+        if wants_masks or not has_box:
+            mask = self._parse_mask(annotation.get("segmentation"), has_box)
+        keypoints: tuple[float, ...] = ()
+        if wants_keypoints or not has_box:
+            keypoints = fields.keypoints(fields.numbers(annotation.get("keypoints"), "`keypoints`"))
+
         if has_box:
-            numbers, box_format = fields.numbers(row["bbox"], "`bbox`"), None
+            numbers = fields.numbers(annotation["bbox"], "`bbox`")
+            box_format = None
         else:
-            numbers, box_format = masks.bounds(mask) if mask else _around(points), "xyxy"
+            numbers = masks.bounds(mask) if mask else _box_around_keypoints(keypoints)
+            box_format = "xyxy"
             self._repairs["box_made_from_outline"] += 1
-        area = (
-            0
-            if area in (None, "") or options.box_units == "fractions"
-            else fields.number(area, "`area`")
-        )
-        is_crowd = fields.truth(row.get("iscrowd"), "`iscrowd`")
-        return self._box(label, numbers, area, is_crowd, box_format)._replace(
-            difficult=row.get("difficult") in (1, "1"),
-            mask=mask if "masks" in options.include else "",
-            keypoints=self._in_place(points, category) if "keypoints" in options.include else (),
+
+        area: float = 0
+        raw_area = annotation.get("area")
+        if raw_area not in (None, "") and options.box_units != "fractions":
+            area = fields.number(raw_area, "`area`")
+        is_crowd = fields.truth(annotation.get("iscrowd"), "`iscrowd`")
+        box = self._make_box(label, numbers, area, is_crowd, box_format)
+        return box._replace(
+            difficult=annotation.get("difficult") in (1, "1"),
+            mask=mask if wants_masks else "",
+            keypoints=self._in_shared_order(keypoints, category_id) if wants_keypoints else (),
         )
 
-    def _box(
+    def _make_box(
         self,
         label: str,
         numbers: Sequence[float],
         area: float,
-        crowd: bool,
-        form: str | None = None,
+        is_crowd: bool,
+        box_format: str | None = None,
     ) -> Box:
-        box = fields.corners(numbers, form or self._options.box_format or "xywh")
+        """Returns a box without mask or keypoints. The format defaults to --box_format, or xywh."""
+        corners = fields.corners(numbers, box_format or self._options.box_format or "xywh")
         relative = self._options.box_units == "fractions"
         known_area = area if area > 0 and not relative else None
-        return as_box((label, box, relative, known_area, crowd, False, "", ()))
+        # `as_box` is faster than `Box(...)`. The last values are difficult, mask and keypoints.
+        return as_box((label, corners, relative, known_area, is_crowd, False, "", ()))
 
-    def _mask(self, shape: Any, has_box: bool) -> str:
-        if isinstance(shape, dict):
-            return _run_lengths(shape, self._options.max_pixels)
-        polygons = fields.listed(shape, "`segmentation`")
-        if polygons and not isinstance(polygons[0], list):
-            polygons = [polygons]
-        kept = [fields.numbers(each, "a polygon") for each in polygons]
-        kept = [each for each in kept if len(each) >= 6]
-        if any(len(each) % 2 for each in kept):
+    def _parse_mask(self, segmentation: Any, has_box: bool) -> str:
+        """Returns the mask for a `segmentation`: run lengths, or one or more polygons."""
+        if isinstance(segmentation, dict):
+            return _parse_run_lengths(segmentation, self._options.max_pixels)
+        raw_polygons = fields.listed(segmentation, "`segmentation`")
+        if raw_polygons and not isinstance(raw_polygons[0], list):
+            raw_polygons = [raw_polygons]
+        polygons = [fields.numbers(polygon, "a polygon") for polygon in raw_polygons]
+        polygons = [polygon for polygon in polygons if len(polygon) >= MIN_POLYGON_VALUES]
+        if any(len(polygon) % 2 for polygon in polygons):
             raise ParseError("a polygon has an odd number of values")
-        self._repairs["polygon_left_out"] += len(polygons) - len(kept)
-        is_exact = not has_box or self._options.box_units == "fractions"
-        return masks.from_polygons(kept) if is_exact else masks.from_pixel_polygons(kept)
+        self._repairs["polygon_left_out"] += len(raw_polygons) - len(polygons)
+        # The compact form rounds to a fifth of a pixel. That is too coarse for fractions, and for
+        # a mask from which the box is made.
+        if not has_box or self._options.box_units == "fractions":
+            return masks.from_polygons(polygons)
+        return masks.from_pixel_polygons(polygons)
 
-    def _in_place(self, points: tuple[float, ...], category: str) -> tuple[float, ...]:
-        places = self._keypoint_places.get(category)
-        if not points or not places:
-            return points
-        if len(points) != 3 * len(places):
-            raise ParseError(f"it has {len(points) // 3} keypoints, and its category {len(places)}")
-        spread = [0.0] * (3 * max(places) + 3)
-        for index, place in enumerate(places):
-            spread[3 * place : 3 * place + 3] = points[3 * index : 3 * index + 3]
-        return tuple(spread)
+    def _in_shared_order(self, keypoints: tuple[float, ...], category_id: str) -> tuple[float, ...]:
+        """Moves a category's keypoints to their indices in the list that all categories share."""
+        indices = self._keypoint_indices.get(category_id)
+        if not keypoints or not indices:
+            return keypoints
+        if len(keypoints) != 3 * len(indices):
+            raise ParseError(
+                f"it has {len(keypoints) // 3} keypoints, and its category {len(indices)}"
+            )
+        shared = [0.0] * (3 * max(indices) + 3)
+        for source, target in enumerate(indices):
+            shared[3 * target : 3 * target + 3] = keypoints[3 * source : 3 * source + 3]
+        return tuple(shared)
 
-    def scan_result(self) -> tuple[SourceMetadata, Diagnostics]:
-        declared = SourceMetadata()
-        if self._has_classes:
-            declared = SourceMetadata.declaring(self._names.values())
-            declared.category_ids = {(name, key) for key, name in self._names.items()}
-        if self._keypoint_names:
-            declared.keypoint_names = {tuple(self._keypoint_names)}
-        twice = [name for name, ids in Counter(self._names.values()).items() if ids > 1]
-        warnings = {
-            f"{self._path} has several categories called {name!r}, which became one class. "
-            "If they differ, rename one."
-            for name in twice[:3] * self._has_classes
-        }
-        found = Diagnostics(repairs=+self._repairs, warnings=warnings)
+    def metadata(self) -> SourceMetadata:
+        """Returns the file's keypoint names, and its classes if any annotation used a class."""
+        metadata = SourceMetadata()
+        if self._uses_classes:
+            metadata = SourceMetadata.declaring(self._class_by_id.values())
+            metadata.category_ids = {(name, key) for key, name in self._class_by_id.items()}
+        if self._keypoint_index_by_name:
+            metadata.keypoint_names = {tuple(self._keypoint_index_by_name)}
+        return metadata
+
+    def diagnostics(self) -> Diagnostics:
+        """Returns the counts of repairs, and warnings about categories that share a name."""
+        # The unary plus drops the counts that are zero.
+        diagnostics = Diagnostics(repairs=+self._repairs)
+        if self._uses_classes:
+            id_counts = Counter(self._class_by_id.values())
+            repeated_names = [name for name, count in id_counts.items() if count > 1]
+            for name in repeated_names[:_MAX_REPEATED_NAME_WARNINGS]:
+                diagnostics.warnings.add(
+                    f"{self._path} has several categories called {name!r}, which became one class. "
+                    "If they differ, rename one."
+                )
         without_area = self._repairs["object_left_out_without_area"]
-        found.tally(self._options.input, SHAPE_LEFT_OUT, count=without_area)
-        return declared, found
+        diagnostics.tally(self._options.input, SHAPE_LEFT_OUT, count=without_area)
+        return diagnostics
 
 
-def _run_lengths(shape: dict[str, Any], max_pixels: int) -> str:
-    sides, counts = fields.numbers(shape.get("size"), "the mask's `size`"), shape.get("counts")
+def _parse_run_lengths(segmentation: dict[str, Any], max_pixels: int) -> str:
+    """Returns the mask for COCO's run lengths, which are a list of numbers or a compressed text."""
+    sides = fields.numbers(segmentation.get("size"), "the mask's `size`")
     if len(sides) != 2 or min(sides) < 1 or sides[0] * sides[1] > max_pixels:
         raise ParseError(f"the mask's `size` is {fields.show(sides)}, not a height and a width")
+    height, width = sides
+    counts = segmentation.get("counts")
     if not isinstance(counts, str):
         counts = [int(count) for count in fields.numbers(counts, "the mask's `counts`")]
     try:
-        return masks.from_runs(Size(int(sides[1]), int(sides[0])), counts)
+        return masks.from_runs(Size(int(width), int(height)), counts)
     except ValueError as error:
         raise ParseError(f"the mask is damaged: {error}") from None
 
 
-def _around(keypoints: Sequence[float]) -> tuple[float, ...]:
-    triples = zip(keypoints[::3], keypoints[1::3], keypoints[2::3], strict=True)
-    return fields.bounds([value for x, y, seen in triples if seen for value in (x, y)] or [0, 0])
+def _box_around_keypoints(keypoints: Sequence[float]) -> tuple[float, ...]:
+    """Returns the box around the marked keypoints, or an empty box if none is marked."""
+    marked: list[float] = []
+    for x, y, visibility in zip(keypoints[::3], keypoints[1::3], keypoints[2::3], strict=True):
+        if visibility:
+            marked += (x, y)
+    return fields.bounds(marked or [0, 0])
 
 
 FORMAT = AnnotationFormat(
-    plan,
-    "JSON file with `images` and `annotations`",
-    _is_coco,
-    is_default_for=lambda path: extension(path) == ".json" and not is_list(path),
+    plan=plan,
+    looks_for="JSON file with `images` and `annotations`",
+    describes_many=_is_coco,
+    is_default_for=_is_default_for,
 )

@@ -1,4 +1,16 @@
-"""Create ML's JSON, as labelImg and Roboflow write it too. A box's x and y are its centre."""
+"""Reads Create ML's JSON, which labelImg and Roboflow write too.
+
+One file lists many images. A box's x and y are its centre, in pixels:
+
+    [
+      {
+        "image": "cat.jpg",
+        "annotations": [
+          {"label": "cat", "coordinates": {"x": 50, "y": 40, "width": 20, "height": 10}}
+        ]
+      }
+    ]
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,29 +27,41 @@ from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.scan_result import ScanNote
 
-_SIGN = re.compile(
+# Matches a JSON list of objects in which some annotation has `coordinates`.
+_SIGNATURE = re.compile(
     r'\A\s*\[\s*\{.*?"annotations?"\s*:\s*\[\s*\{[^\]]{0,999}"coordinates"', re.DOTALL
 )
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
-    drawn = Drawing(options)
+    """Yields one row for each image in a Create ML file."""
+    drawing = Drawing(options)
 
-    def parse(item: dict[str, Any]) -> AnnotationRow:
-        name = fields.path(item.get("image") or item.get("imagefilename"), "`image`")
+    def parse_image(item: dict[str, Any]) -> AnnotationRow:
+        # Each function of `fields` checks one value, and raises ParseError if the value is bad. Its
+        # second argument names the value in the error message.
+        image_path = fields.path(item.get("image") or item.get("imagefilename"), "`image`")
+        # Some tools write the key in the singular.
+        annotations = item.get("annotations", item.get("annotation"))
+
         objects = []
-        for each in fields.listed(item.get("annotations", item.get("annotation")), "`annotations`"):
-            label = fields.class_name(fields.mapping(each, "a box").get("label"), "`label`")
-            centred = fields.members(each.get("coordinates"), "x", "y", "width", "height")
-            objects += drawn.outlined(label, shapes.rectangle(*fields.corners(centred, "cxcywh")))
-        return AnnotationRow(name, objects=tuple(objects))
+        for annotation in fields.listed(annotations, "`annotations`"):
+            annotation = fields.mapping(annotation, "a box")
+            label = fields.class_name(annotation.get("label"), "`label`")
+            coordinates = annotation.get("coordinates")
+            centre_and_size = fields.members(coordinates, "x", "y", "width", "height")
+            corners = fields.corners(centre_and_size, "cxcywh")
+            # This adds one box, or none if the user did not ask for objects.
+            objects += drawing.outlined(label, shapes.rectangle(*corners))
+        return AnnotationRow(uri=image_path, objects=tuple(objects))
 
-    return annotation_files.each_row(file.path, json_rows(file), parse)
+    # `each_row` adds the file and the line to every row, and to the message of any ParseError.
+    return annotation_files.each_row(file.path, json_rows(file), parse_image)
 
 
 FORMAT = AnnotationFormat(
-    read_with(read),
-    "JSON list of images with `coordinates`",
-    signed(_SIGN, ".json"),
+    plan=read_with(read),
+    looks_for="JSON list of images with `coordinates`",
+    describes_many=signed(_SIGNATURE, ".json"),
     is_last_resort=True,
 )

@@ -1,10 +1,14 @@
-"""Label Studio's JSON: a list of tasks, with coordinates in percent."""
+"""Reads Label Studio's JSON export: a list of tasks, one for each image.
+
+A task has annotations by one or more people, and an annotation has a list of results. Each result
+is a shape or the answer to a question. Coordinates are in percent of the image's size.
+"""
 
 import contextlib
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -24,133 +28,174 @@ from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.scan_result import TASK_NOT_ANNOTATED, ScanNote
 
-_SIGN = re.compile(r'\A\s*\[\s*\{(?=.*?"data"\s*:\s*\{)(?=.*?"result"\s*:\s*\[)', re.DOTALL)
-# Label Studio puts it before the name of an uploaded file.
+_SIGNATURE = re.compile(r'\A\s*\[\s*\{(?=.*?"data"\s*:\s*\{)(?=.*?"result"\s*:\s*\[)', re.DOTALL)
+# Matches the random prefix that Label Studio puts before the name of an uploaded file.
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
-# A result whose value has one of these is about a region, and not about the whole image.
-_GEOMETRY = {"x", "points", "rle", "vertices"}
-# These answer a question about the image or a region, and draw nothing.
-_ANSWERS = {"choices", "textarea", "rating", "number", "datetime", "relation"}
+# A result whose value has one of these keys is about a region, and not about the whole image.
+_GEOMETRY_KEYS = {"x", "points", "rle", "vertices"}
+# Results of these types answer a question about the image or a region, and draw nothing.
+_ANSWER_KINDS = {"choices", "textarea", "rating", "number", "datetime", "relation"}
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    """The images are Label Studio's own copies, or the files that were uploaded."""
-    files = evidence.files
+    """Returns the plan for the export, whose images may have either of two kinds of name.
+
+    The names of Label Studio's own copies are tried first, then those of the uploaded originals.
+    """
     with contextlib.suppress(NoImagesError):
-        return annotation_files.plan_files(probe, files, read)
-    return annotation_files.plan_files(probe, files, functools.partial(read, as_uploaded=True))
+        return annotation_files.plan_files(probe, evidence.files, read)
+    read_originals = functools.partial(read, use_original_names=True)
+    return annotation_files.plan_files(probe, evidence.files, read_originals)
 
 
 def read(
-    file: TextFile, options: SourceOptions, as_uploaded: bool = False
+    file: TextFile, options: SourceOptions, use_original_names: bool = False
 ) -> Iterator[AnnotationRow | ScanNote]:
-    drawn = Drawing(options)
-    for row in annotation_files.each_row(
-        file.path, json_rows(file), functools.partial(_row, drawn)
-    ):
-        yield row._replace(uri=_UPLOAD_PREFIX.sub("", row.uri)) if as_uploaded else row
-    yield from drawn.scan_result()
+    """Yields one row for each task, then diagnostics.
+
+    With `use_original_names`, the prefix that Label Studio gave to each uploaded file is removed.
+    """
+    drawing = Drawing(options)
+    parse_task = functools.partial(_parse_task, drawing)
+    for row in annotation_files.each_row(file.path, json_rows(file), parse_task):
+        if use_original_names:
+            row = row._replace(uri=_UPLOAD_PREFIX.sub("", row.uri))
+        yield row
+    yield from drawing.diagnostics()
 
 
-def _row(drawn: Drawing, task: dict[str, Any]) -> AnnotationRow:
-    data, include = fields.mapping(task.get("data"), "`data`"), drawn.options.include
-    images = (v for v in data.values() if isinstance(v, str) and image_formats.has_image_name(v))
-    name = fields.path(data.get("image") or next(images, None), "the image in `data`")
-    if name.startswith("/data/"):
-        name = unquote(name.rpartition("?d=")[2])
-    annotation = _chosen_annotation(task, drawn)
+class _Result(NamedTuple):
+    """One shape or answer of an annotation. The results about one region share an id."""
+
+    id: str | None
+    # The result's `type`, such as "rectanglelabels" or "choices".
+    kind: str
+    value: dict[str, Any]
+    # The whole JSON object, which also has the image's size.
+    raw: dict[str, Any]
+
+
+def _parse_result(item: Any) -> _Result:
+    raw = fields.mapping(item, "a result")
+    kind = fields.text(raw.get("type"), "`type`")
+    if not kind:
+        raise fields.ParseError("a result has no `type`")
+    return _Result(
+        id=str(raw["id"]) if raw.get("id") is not None else None,
+        kind=kind,
+        value=fields.mapping(raw.get("value", {}), "`value`"),
+        raw=raw,
+    )
+
+
+def _parse_task(drawing: Drawing, task: dict[str, Any]) -> AnnotationRow:
+    image_path = _image_path(task)
+    annotation = _choose_annotation(task, drawing)
     if annotation is None:
-        return AnnotationRow(name, optional=True, left_out=TASK_NOT_ANNOTATED)
-    results = [_Result.of(each) for each in fields.listed(annotation.get("result"), "`result`")]
-    regions = {each.id for each in results if each.kind not in _ANSWERS} - {None}
-    # With a separate <Labels> tag a shape comes twice under one id, once with its class.
-    labelled = {each.id for each in results if each.kind == "labels"} - {None}
-    labels, captions, objects = [], [], []
+        return AnnotationRow(image_path, optional=True, left_out=TASK_NOT_ANNOTATED)
+
+    results = [_parse_result(item) for item in fields.listed(annotation.get("result"), "`result`")]
+    region_ids = {result.id for result in results if result.kind not in _ANSWER_KINDS} - {None}
+    # With a separate <Labels> tag, a shape comes twice under one id. Only one copy has the class.
+    labelled_ids = {result.id for result in results if result.kind == "labels"} - {None}
+
+    labels = []
+    captions = []
+    objects = []
     for result in results:
-        kind, value = result.kind, result.value
-        if kind not in _ANSWERS:
-            if kind == "labels" or result.id not in labelled:
-                objects += _objects(kind, value, result.whole, drawn)
-        elif result.id in regions or not _GEOMETRY.isdisjoint(value):
-            drawn.note("answer_about_region_left_out")
-        elif kind == "choices":
-            choices = fields.listed(value.get(kind), kind)
-            labels += [fields.class_name(each, "a choice") for each in choices]
-        elif kind == "textarea":
-            texts = fields.listed(value.get("text"), "`text`")
-            captions += [fields.text(each, "a text") for each in texts]
+        if result.kind not in _ANSWER_KINDS:
+            if result.kind == "labels" or result.id not in labelled_ids:
+                objects += _parse_shape(result, drawing)
+        elif result.id in region_ids or not _GEOMETRY_KEYS.isdisjoint(result.value):
+            drawing.count_repair("answer_about_region_left_out")
+        elif result.kind == "choices":
+            choices = fields.listed(result.value.get("choices"), "choices")
+            labels += [fields.class_name(choice, "a choice") for choice in choices]
+        elif result.kind == "textarea":
+            texts = fields.listed(result.value.get("text"), "`text`")
+            captions += [fields.text(text, "a text") for text in texts]
         else:
-            drawn.note(f"{kind}_left_out")
+            drawing.count_repair(f"{result.kind}_left_out")
+
+    include = drawing.options.include
     return AnnotationRow(
-        name,
+        uri=image_path,
         labels=tuple(labels) if "labels" in include else (),
         objects=tuple(objects),
         captions=tuple(filter(None, captions)) if "captions" in include else (),
     )
 
 
-def _chosen_annotation(task: dict[str, Any], drawn: Drawing) -> dict[str, Any] | None:
-    """Returns the ground truth, else the last annotation, or None if nobody finished the task.
+def _image_path(task: dict[str, Any]) -> str:
+    """Returns `image` from the task's data, or else the first value with an image's extension."""
+    data = fields.mapping(task.get("data"), "`data`")
+    image_names = (
+        value
+        for value in data.values()
+        if isinstance(value, str) and image_formats.has_image_name(value)
+    )
+    path = fields.path(data.get("image") or next(image_names, None), "the image in `data`")
+    if path.startswith("/data/"):
+        # This is a URL on Label Studio's server, such as `/data/local-files/?d=pets/cat.jpg`.
+        return unquote(path.rpartition("?d=")[2])
+    return path
+
+
+def _choose_annotation(task: dict[str, Any], drawing: Drawing) -> dict[str, Any] | None:
+    """Returns the ground truth, or else the last annotation, or None if nobody finished the task.
 
     Several people may annotate one task. Their boxes together would count each object twice.
     """
-    listed = fields.listed(task.get("annotations"), "`annotations`")
-    annotations = [fields.mapping(each, "an annotation") for each in listed]
-    finished = [each for each in annotations if not each.get("was_cancelled")]
+    items = fields.listed(task.get("annotations"), "`annotations`")
+    annotations = [fields.mapping(item, "an annotation") for item in items]
+    finished = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
     if not finished:
         return None
-    drawn.note("earlier_annotation_left_out", len(finished) - 1)
-    ground_truths = [each for each in finished if each.get("ground_truth")]
+    drawing.count_repair("earlier_annotation_left_out", len(finished) - 1)
+    ground_truths = [annotation for annotation in finished if annotation.get("ground_truth")]
     return (ground_truths or finished)[-1]
 
 
-class _Result(NamedTuple):
-    """One shape or answer of an annotation. Those of one region share an id."""
-
-    id: str | None
-    kind: str
-    value: dict[str, Any]
-    whole: dict[str, Any]
-
-    @classmethod
-    def of(cls, item: Any) -> Self:
-        whole = fields.mapping(item, "a result")
-        kind = fields.text(whole.get("type"), "`type`")
-        if not kind:
-            raise fields.ParseError("a result has no `type`")
-        return cls(
-            id=str(whole["id"]) if whole.get("id") is not None else None,
-            kind=kind,
-            value=fields.mapping(whole.get("value", {}), "`value`"),
-            whole=whole,
-        )
-
-
-def _objects(kind: str, value: dict[str, Any], result: dict[str, Any], drawn: Drawing) -> list[Box]:
+def _parse_shape(result: _Result, drawing: Drawing) -> list[Box]:
+    """Returns one box for each of a shape's classes. A shape without a class is an "object"."""
+    kind = result.kind
+    value = result.value
     classes = fields.listed(value.get(kind), f"`{kind}`") if kind.endswith("labels") else []
-    if kind.removesuffix("labels") not in ("", "rectangle", "polygon", "ellipse"):
-        return drawn.left_out(kind.removesuffix("labels"))
+    shape_kind = kind.removesuffix("labels")
+    if shape_kind not in ("", "rectangle", "polygon", "ellipse"):
+        return drawing.left_out(shape_kind)
+
+    outline: shapes.Outline
     if "points" in value:
-        outline: shapes.Outline = fields.points(value["points"], "`points`")
+        outline = fields.points(value["points"], "`points`")
     elif "radiusX" in value:
         outline = shapes.ellipse(*fields.members(value, "x", "y", "radiusX", "radiusY"))
     elif "height" in value:
         box = fields.members(value, "x", "y", "width", "height")
         outline = shapes.rectangle(*fields.corners(box, "xywh"))
     else:
-        return drawn.left_out("other")
+        return drawing.left_out("other")
+
     points = np.reshape(outline, (-1, 2)) / 100
-    if degrees := fields.number(value.get("rotation") or 0, "`rotation`"):
-        # It turns in pixels, about its x and y.
-        sides = np.array(fields.members(result, "original_width", "original_height")).clip(1)
+    degrees = fields.number(value.get("rotation") or 0, "`rotation`")
+    if degrees:
+        # The shape rotates about its x and y. That must be done in pixels, or it would be skewed.
+        sides = np.array(fields.members(result.raw, "original_width", "original_height")).clip(1)
         pivot = (sides * fields.members(value, "x", "y") / 100).tolist()
-        in_pixels = shapes.turned((points * sides).ravel().tolist(), degrees, pivot)
+        in_pixels = shapes.rotated((points * sides).ravel().tolist(), degrees, pivot)
         points = np.reshape(in_pixels, (-1, 2)) / sides
     outline = points.ravel().tolist()
-    names = [fields.class_name(each, "a class") for each in classes] or ["object"]
-    return [box for name in names for box in drawn.outlined(name, outline, relative=True)]
+
+    labels = [fields.class_name(name, "a class") for name in classes] or ["object"]
+    boxes = []
+    for label in labels:
+        boxes += drawing.outlined(label, outline, relative=True)
+    return boxes
 
 
 FORMAT = AnnotationFormat(
-    plan, "JSON list of Label Studio's tasks", signed(_SIGN, ".json"), is_last_resort=True
+    plan=plan,
+    looks_for="JSON list of Label Studio's tasks",
+    describes_many=signed(_SIGNATURE, ".json"),
+    is_last_resort=True,
 )

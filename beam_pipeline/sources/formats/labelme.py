@@ -1,4 +1,4 @@
-"""LabelMe: a JSON file for each image, which may hold the image too."""
+"""Reads LabelMe's format: a JSON file for each image, which may hold the image's bytes too."""
 
 import base64
 import functools
@@ -28,53 +28,88 @@ from beam_pipeline.sources.layout.sidecars import SidecarMapping, Sidecars
 from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.scan_result import Diagnostics, ScanNote
 
-_SIGN = re.compile(r'"shapes"\s*:\s*\[')
-_EMBEDS = re.compile(r'"imageData"\s*:\s*"')
-# What LabelMe's own converters take for no class.
-_NO_CLASS = {"__ignore__", "_background_"}
+_SIGNATURE = re.compile(r'"shapes"\s*:\s*\[')
+_EMBEDDED_IMAGE = re.compile(r'"imageData"\s*:\s*"')
+# LabelMe's own converters do not treat these labels as classes.
+_NOT_CLASSES = {"__ignore__", "_background_"}
 
 
-def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | ScanNote]:
-    drawn = Drawing(options)
-    if not _SIGN.search(content):
+def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
+    """Returns the plan for the JSON files that have images, either beside them or embedded."""
+    mappings = sidecars.pair(probe, evidence.groups, _image_named_in)
+    for group in evidence.groups:
+        key = group.folder, group.kind
+        if key in mappings:
+            continue
+        # No image files were found for this folder, but the JSON files may hold their images.
+        first_file = group.files[0].uri
+        if _EMBEDDED_IMAGE.search(probe.head(first_file)):
+            resolver = path_resolver.resolver_at(probe, group.folder)
+            resolver = replace(resolver, example=("", first_file))
+            split = probe.roles.place(group.folder).split
+            mappings[key] = SidecarMapping(
+                folder=group.folder, is_deep=group.is_deep, resolver=resolver, split=split
+            )
+    if not mappings:
+        raise sidecars.no_images(evidence.groups)
+    plan = ReadPlan()
+    plan.add_sidecars(Sidecars(mappings, functools.partial(_parse_file, probe.options)))
+    return plan
+
+
+def _parse_file(
+    options: SourceOptions, file: Blob, content: str
+) -> Iterator[AnnotationRow | ScanNote]:
+    """Yields the row and the diagnostics of one JSON file. A file without `shapes` is ignored."""
+    if not _SIGNATURE.search(content):
         yield Diagnostics.ignoring(".json", file.uri)
         return
+    drawing = Drawing(options)
     try:
-        yield _row(fields.mapping(parse_json(content, file.uri), "it"), file, drawn)
-    except ParseError as parse_error:
-        raise parse_error.at(file.uri, 1) from None
-    yield from drawn.scan_result()
+        document = fields.mapping(parse_json(content, file.uri), "it")
+        yield _parse_document(document, file, drawing)
+    except ParseError as error:
+        raise error.at(file.uri, 1) from None
+    yield from drawing.diagnostics()
 
 
-def _row(document: dict[str, Any], file: Blob, drawn: Drawing) -> AnnotationRow:
+def _parse_document(document: dict[str, Any], file: Blob, drawing: Drawing) -> AnnotationRow:
     size = fields.declared_size([document.get("imageWidth"), document.get("imageHeight")])
     objects: list[Box] = []
-    # The parts of an object that something hides in the middle share a group.
-    parts: dict[tuple[str, str], list[shapes.Outline]] = {}
-    for place, shape in enumerate(fields.listed(document.get("shapes"), "`shapes`")):
-        label = fields.class_name(fields.mapping(shape, "a shape").get("label"), "`label`")
+    # An object that is partly hidden is drawn as several shapes with the same label and group.
+    outlines_by_object: dict[tuple[str, str], list[shapes.Outline]] = {}
+    for index, shape in enumerate(fields.listed(document.get("shapes"), "`shapes`")):
+        shape = fields.mapping(shape, "a shape")
+        label = fields.class_name(shape.get("label"), "`label`")
         kind = fields.text(shape.get("shape_type"), "`shape_type`") or "polygon"
         points = fields.points(shape.get("points"), "`points`")
-        if label in _NO_CLASS:
-            drawn.left_out("ignored")
-        elif kind == "mask" and size and points:
+        if label in _NOT_CLASSES:
+            drawing.left_out("ignored")
+            continue
+        if kind == "mask" and size and points:
             left, top = map(int, fields.bounds(points)[:2])
-            objects += drawn.painted(
-                label, _patch(shape, drawn.options), left, top, Size(*size[:2])
-            )
-        elif outline := _outline(kind, points):
-            group = fields.text(shape.get("group_id"), "`group_id`") or f"shape {place}"
-            parts.setdefault((label, group), []).append(outline)
+            patch = _decode_mask(shape, drawing.options)
+            objects += drawing.painted(label, patch, left, top, Size(size.width, size.height))
+            continue
+        outline = _outline(kind, points)
+        if outline:
+            group = fields.text(shape.get("group_id"), "`group_id`") or f"shape {index}"
+            outlines_by_object.setdefault((label, group), []).append(outline)
         else:
-            drawn.left_out(kind)
-    for (label, _), outlines in parts.items():
-        objects += drawn.outlined(label, *outlines)
+            drawing.left_out(kind)
+    for (label, _), outlines in outlines_by_object.items():
+        objects += drawing.outlined(label, *outlines)
+
+    # The flags that are set label the whole image.
     flags = fields.mapping(document.get("flags") or {}, "`flags`")
-    labels = [fields.class_name(f, "a flag") for f in flags if flags[f] and f not in _NO_CLASS]
-    labels = labels if "labels" in drawn.options.include else []
+    labels = [
+        fields.class_name(flag, "a flag")
+        for flag in flags
+        if flags[flag] and flag not in _NOT_CLASSES
+    ]
     return AnnotationRow(
-        _file_name(document.get("imagePath")),
-        labels=tuple(labels),
+        uri=_file_name(document.get("imagePath")),
+        labels=tuple(labels) if "labels" in drawing.options.include else (),
         objects=tuple(objects),
         declared=size,
         embedded=file if document.get("imageData") else None,
@@ -82,15 +117,20 @@ def _row(document: dict[str, Any], file: Blob, drawn: Drawing) -> AnnotationRow:
 
 
 def _outline(kind: str, points: list[float]) -> shapes.Outline | None:
+    """Returns a shape's outline, or None for a kind of shape without area, such as a line."""
     if kind == "rectangle" and len(points) >= 4:
         return shapes.rectangle(*fields.bounds(points))
     if kind == "circle" and len(points) == 4:
+        # The points are the centre and one point on the circle.
         radius = math.dist(points[:2], points[2:])
         return shapes.ellipse(points[0], points[1], radius, radius)
-    return points if kind in ("polygon", "oriented_rectangle", "rotation") else None
+    if kind in ("polygon", "oriented_rectangle", "rotation"):
+        return points
+    return None
 
 
-def _patch(shape: dict[str, Any], options: SourceOptions) -> np.ndarray:
+def _decode_mask(shape: dict[str, Any], options: SourceOptions) -> np.ndarray:
+    """Returns the pixels of a mask shape's embedded PNG, which are true inside the object."""
     try:
         image = Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"])
         if image.width * image.height > options.max_pixels:
@@ -101,27 +141,19 @@ def _patch(shape: dict[str, Any], options: SourceOptions) -> np.ndarray:
 
 
 def _file_name(path: Any) -> str:
+    """Returns the last part of a Windows or POSIX path, or "" if the value is not text."""
     return re.split(r"[/\\]", path)[-1] if isinstance(path, str) else ""
 
 
-def _image_in(content: str) -> str | None:
-    found = re.search(r'"imagePath"\s*:\s*"([^"]+)"', content)
-    return _file_name(found[1]) if found else None
-
-
-def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    mappings, made = sidecars.pair(probe, evidence.groups, _image_in), ReadPlan()
-    for group in evidence.groups:
-        key, split = (group.folder, group.kind), probe.roles.place(group.folder).split
-        if key not in mappings and _EMBEDS.search(probe.head(first := group.files[0].uri)):
-            resolver = replace(path_resolver.resolver_at(probe, group.folder), example=("", first))
-            mappings[key] = SidecarMapping(group.folder, group.is_deep, resolver, split)
-    if not mappings:
-        raise sidecars.no_images(evidence.groups)
-    made.add_sidecars(Sidecars(mappings, functools.partial(_parse, probe.options)))
-    return made
+def _image_named_in(content: str) -> str | None:
+    """Returns the file name in `imagePath`, from a JSON text that may be cut off, or None."""
+    match = re.search(r'"imagePath"\s*:\s*"([^"]+)"', content)
+    return _file_name(match[1]) if match else None
 
 
 FORMAT = AnnotationFormat(
-    _plan, "JSON file with `shapes`", describes_one=signed(_SIGN, ".json"), is_last_resort=True
+    plan=_plan,
+    looks_for="JSON file with `shapes`",
+    describes_one=signed(_SIGNATURE, ".json"),
+    is_last_resort=True,
 )

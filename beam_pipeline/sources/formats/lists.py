@@ -1,4 +1,4 @@
-"""Lists of labels: `path label` lines, or a JSON map of name to class."""
+"""Reads lists of labels: lines such as `cats/1.jpg cat`, or a JSON map from image to class."""
 
 import itertools
 import posixpath
@@ -21,60 +21,74 @@ from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 from beam_pipeline.sources.scan_result import ScanNote
 
 _ROWS_TO_TRY = 5000
-_IMAGE = image_formats.SUFFIX_PATTERN
-# A label with a dot or a comma in it would be an annotation file, or a box.
-_LINE = re.compile(rf"([^\t\n,;|]+?{_IMAGE}) +([^\s.,]+(?: [^\s.,\d]+)*)")
-_SIGN = re.compile(rf'\A\s*({_LINE.pattern} *(\n|\Z)|\{{\s*"[^"]+{_IMAGE}"\s*:\s*\[?\s*["0-9])')
+_IMAGE_SUFFIX = image_formats.SUFFIX_PATTERN
+# Matches an image's path, spaces and a label. The label may hold no dot and no comma, because it
+# would then be the path of an annotation file, or a box.
+_LINE = re.compile(rf"([^\t\n,;|]+?{_IMAGE_SUFFIX}) +([^\s.,]+(?: [^\s.,\d]+)*)")
+# Matches a first line of that form, or the start of a JSON object whose first key is an image.
+_SIGNATURE = re.compile(
+    rf'\A\s*({_LINE.pattern} *(\n|\Z)|\{{\s*"[^"]+{_IMAGE_SUFFIX}"\s*:\s*\[?\s*["0-9])'
+)
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
-    names = given_class_names(options)
-    by_number = () if any(map(str.isdecimal, names)) else names
+    """Yields one row for each image in a list. Numeric labels are looked up in --class_names."""
+    class_names = given_class_names(options)
+    # If some class is itself called by a number, numeric labels are names and not indices.
+    names_by_number = () if any(map(str.isdecimal, class_names)) else class_names
+    is_json_map = extension(file.path) == ".json"
 
-    def label(value: Any) -> str:
-        name = fields.class_name(value, "the label")
-        is_number = by_number and re.fullmatch("[0-9]{1,9}", name)
-        return fields.class_by_number(int(name), by_number) if is_number else name
+    def parse_label(value: Any) -> str:
+        label = fields.class_name(value, "the label")
+        if names_by_number and re.fullmatch("[0-9]{1,9}", label):
+            return fields.class_by_number(int(label), names_by_number)
+        return label
 
-    def parse(name: str, value: Any) -> AnnotationRow:
-        if (
-            value is None
-            and extension(file.path) != ".json"
-            and not image_formats.has_image_name(name)
-        ):
-            raise ParseError("it is not the path of an image, a space and a label")
-        values = value if isinstance(value, list) else [value] * (value is not None)
-        labels = tuple(map(label, values)) if "labels" in options.include else ()
-        return AnnotationRow(fields.path(name, "the image"), labels=labels)
+    def parse_entry(image_path: str, value: Any) -> AnnotationRow:
+        if value is None:
+            if not is_json_map and not image_formats.has_image_name(image_path):
+                raise ParseError("it is not the path of an image, a space and a label")
+            values = []
+        else:
+            values = value if isinstance(value, list) else [value]
+        labels = tuple(map(parse_label, values)) if "labels" in options.include else ()
+        return AnnotationRow(uri=fields.path(image_path, "the image"), labels=labels)
 
-    items = json_entries(file) if extension(file.path) == ".json" else _lines(file)
-    return annotation_files.each_row(file.path, items, parse)
+    entries = json_entries(file) if is_json_map else _text_entries(file)
+    return annotation_files.each_row(file.path, entries, parse_entry)
 
 
-def _lines(file: TextFile) -> Iterator[tuple[int, str, str | None]]:
+def _text_entries(file: TextFile) -> Iterator[tuple[int, str, str | None]]:
+    """Yields each line's number, path and label. A line without a label is all path, with None."""
     for number, line in enumerate(map(str.strip, file.lines()), start=1):
-        if match := _LINE.fullmatch(line):
+        match = _LINE.fullmatch(line)
+        if match:
             yield number, match[1], match[2]
         elif line:
             yield number, line, None
 
 
 def repeats_folders(probe: InputProbe, files: list[str]) -> bool:
-    """Whether the lists only number the class folders, which have the better names."""
-    labels = defaultdict(set)
+    """Returns whether the first rows of the lists give the same labels to all images of a folder.
+
+    Such lists usually just number the class folders, and the folders have the better names.
+    """
+    labels_by_folder = defaultdict(set)
     for path in files:
         for row in itertools.islice(read(probe.text(path), probe.options), _ROWS_TO_TRY):
-            if isinstance(row, AnnotationRow) and row.labels:
-                folder, name = posixpath.split(row.uri)
-                labels[folder or min(probe.folders_by_key.get(key_of(name), [path + name]))].add(
-                    row.labels
-                )
-    return all(len(each) == 1 for each in labels.values())
+            if not isinstance(row, AnnotationRow) or not row.labels:
+                continue
+            folder, name = posixpath.split(row.uri)
+            if not folder:
+                # An image whose folder is not known counts as a folder of its own.
+                folder = min(probe.folders_by_key.get(key_of(name), [path + name]))
+            labels_by_folder[folder].add(row.labels)
+    return all(len(labels) == 1 for labels in labels_by_folder.values())
 
 
 FORMAT = AnnotationFormat(
-    read_with(read),
-    "list of images and their labels",
-    signed(_SIGN, ".txt", ".json", ".csv"),
+    plan=read_with(read),
+    looks_for="list of images and their labels",
+    describes_many=signed(_SIGNATURE, ".txt", ".json", ".csv"),
     is_last_resort=True,
 )

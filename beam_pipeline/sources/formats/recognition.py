@@ -1,10 +1,11 @@
-"""Recognises annotation files by their content, from a few of each kind and folder."""
+"""Recognises annotation files by their content, looking at a few files of each kind and folder."""
 
 import importlib
 import posixpath
 import re
 import typing
 from collections import defaultdict
+from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.config.values import AnnotationFormatName
@@ -15,13 +16,15 @@ from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.listing.inventory import OTHER, TEXT_KINDS, FileGroup
 from beam_pipeline.sources.rows import key_of
 
+# The formats that can be read, by name. Each name in `AnnotationFormatName` is a module here.
 FORMATS: dict[str, AnnotationFormat] = {
     name: importlib.import_module(f"beam_pipeline.sources.formats.{name}").FORMAT
     for name in typing.get_args(AnnotationFormatName)
 }
 _NUMBER = r"-?[0-9.]+"
-# Those that are known, and not read.
-FOREIGN = {
+# Formats that cannot be read, each with its signature. They are recognised so that a message can
+# name them.
+UNSUPPORTED_FORMATS = {
     "KITTI": rf"\A\s*[A-Za-z_]\S*( +{_NUMBER}){{14}}",
     "DOTA": rf"\A((imagesource|gsd):.*\n)*({_NUMBER} +){{8}}[A-Za-z]",
     "Keras YOLO": r"\A[^\n,]+\.[A-Za-z]{3,4} +[0-9.]+(,[0-9.]+){4}\s",
@@ -34,58 +37,115 @@ FOREIGN = {
     "VoTT": r'"boundingBox"\s*:\s*\{\s*"height"',
     "dlib": r"<image file=[^>]+>\s*<box ",
 }
-_FILES_OF_A_GROUP, _FILES_OF_A_KIND = 3, 60
+# How many files of each group are tested as sidecars.
+_SIDECARS_PER_GROUP = 3
+# How many files of each kind are tested as files that describe many images.
+_CANDIDATES_PER_KIND = 60
 
 
-def foreign_format(probe: InputProbe, path: str) -> str | None:
-    return next((name for name, sign in FOREIGN.items() if re.search(sign, probe.head(path))), None)
+class _Candidate(NamedTuple):
+    """A file that may describe many images. The most likely candidates sort first."""
+
+    is_far: bool
+    files_in_group: int
+    negated_size: int
+    path: str
+
+
+def _unsupported_format_of(probe: InputProbe, path: str) -> str | None:
+    head = probe.head(path)
+    for name, signature in UNSUPPORTED_FORMATS.items():
+        if re.search(signature, head):
+            return name
+    return None
 
 
 def is_paired(probe: InputProbe, path: str) -> bool:
-    """Whether an image is known to have its stem."""
+    """Returns whether the inventory has an image with this file's stem, in any folder."""
     return key_of(stem_of(path, posixpath.dirname(path))) in probe.folders_by_key
 
 
 def recognise(probe: InputProbe) -> dict[str, Evidence]:
-    """By the name of each format that the input shows, be it read or foreign."""
-    seen: defaultdict[str, Evidence] = defaultdict(lambda: Evidence([], []))
-    groups = [g for g in probe.groups if g.kind in (*TEXT_KINDS, OTHER) and g not in probe.images]
-    shown, files = [_some_files(probe, group) for group in groups], _lone_files(probe, groups)
-    list(storage.parallel_map(probe.head, {*files, *(path for each in shown for path in each)}))
-    for group, some in zip(groups, shown, strict=True):
-        paired = (foreign_format(probe, path) for path in some if is_paired(probe, path))
-        names = [name for name in paired if name][:1] or [
-            name
-            for name, each in FORMATS.items()
-            if each.describes_one and any(each.describes_one(probe, path) for path in some)
-        ]
-        for name in names[:1]:
-            seen[name].groups.append(group)
-    for path in sorted(files):
-        if found := format_of_file(probe, path):
-            seen[found].files.append(path)
-    return dict(seen)
+    """Returns the input's annotation files by the name of their format, supported or not."""
+    groups = [
+        group
+        for group in probe.groups
+        if group.kind in (*TEXT_KINDS, OTHER) and group not in probe.images
+    ]
+    examples_by_group = [_sidecar_examples(probe, group) for group in groups]
+    candidates = _candidates_for_many_images(probe, groups)
+    # `probe.head` caches what it reads, so this fetches all files in parallel for the tests below.
+    list(storage.parallel_map(probe.head, set(candidates).union(*examples_by_group)))
+
+    recognised: defaultdict[str, Evidence] = defaultdict(lambda: Evidence(files=[], groups=[]))
+    for group, examples in zip(groups, examples_by_group, strict=True):
+        name = _format_of_sidecars(probe, examples)
+        if name:
+            recognised[name].groups.append(group)
+    for path in sorted(candidates):
+        name = format_of_file(probe, path)
+        if name:
+            recognised[name].files.append(path)
+    return dict(recognised)
+
+
+def _format_of_sidecars(probe: InputProbe, examples: list[str]) -> str | None:
+    """Returns the first format in which any of these files describes one image, or None."""
+    for path in examples:
+        if is_paired(probe, path):
+            unsupported = _unsupported_format_of(probe, path)
+            if unsupported:
+                return unsupported
+    for name, annotation_format in FORMATS.items():
+        describes_one = annotation_format.describes_one
+        if describes_one and any(describes_one(probe, path) for path in examples):
+            return name
+    return None
 
 
 def format_of_file(probe: InputProbe, path: str) -> str | None:
-    """Of one that describes many images. A tool's own sign says more than a table's."""
-    ranked = sorted(FORMATS.items(), key=lambda pair: pair[0] == "table")
-    names = (n for n, each in ranked if each.describes_many and each.describes_many(probe, path))
-    return foreign_format(probe, path) or next(names, None)
+    """Returns the format, supported or not, of a file that describes many images, or None."""
+    unsupported = _unsupported_format_of(probe, path)
+    if unsupported:
+        return unsupported
+    # Many files pass for a table, so the formats with a signature of their own are tried first.
+    for name in sorted(FORMATS, key=lambda name: name == "table"):
+        describes_many = FORMATS[name].describes_many
+        if describes_many and describes_many(probe, path):
+            return name
+    return None
 
 
-def _some_files(probe: InputProbe, group: FileGroup) -> list[str]:
+def _sidecar_examples(probe: InputProbe, group: FileGroup) -> list[str]:
+    """Returns a few of a group's non-empty files, preferring those with the stem of an image."""
     files = (file.uri for file in group.files if file.size)
-    return sorted(files, key=lambda path: not is_paired(probe, path))[:_FILES_OF_A_GROUP]
+    return sorted(files, key=lambda path: not is_paired(probe, path))[:_SIDECARS_PER_GROUP]
 
 
-def _lone_files(probe: InputProbe, groups: list[FileGroup]) -> list[str]:
-    """Those that may describe many images: the nearest to the top, and the largest."""
-    by_kind = defaultdict(list)
+def _candidates_for_many_images(probe: InputProbe, groups: list[FileGroup]) -> list[str]:
+    """Returns the paths of the files of each kind that most likely describe many images.
+
+    It prefers files near the top of the input, then files with few neighbours, then large files.
+    """
+    candidates_by_kind = defaultdict(list)
     for group in groups:
+        if group.kind == OTHER or not paths.is_inside(group.folder, probe.root):
+            continue
         is_far = not probe.roles.place(group.folder).is_near
-        is_own = paths.is_inside(group.folder, probe.root) and group.kind != OTHER
-        for file in group.files if is_own else ():
-            if file.size and not (group.count > 1 and is_paired(probe, file.uri)):
-                by_kind[group.kind].append((is_far, group.count, -file.size, file.uri))
-    return [each[-1] for files in by_kind.values() for each in sorted(files)[:_FILES_OF_A_KIND]]
+        for file in group.files:
+            if not file.size:
+                continue
+            is_sidecar = group.count > 1 and is_paired(probe, file.uri)
+            if not is_sidecar:
+                candidate = _Candidate(
+                    is_far=is_far,
+                    files_in_group=group.count,
+                    negated_size=-file.size,
+                    path=file.uri,
+                )
+                candidates_by_kind[group.kind].append(candidate)
+
+    most_likely = []
+    for candidates in candidates_by_kind.values():
+        most_likely += sorted(candidates)[:_CANDIDATES_PER_KIND]
+    return [candidate.path for candidate in most_likely]

@@ -1,6 +1,7 @@
-"""Finds files that look like annotations, and that the plan does not read.
+"""Finds files that look like annotations, but that the chosen plan does not read.
 
-All of them draw a warning. Those that the result seems to need are also tallied for `losses`.
+All such files cause a warning. Those that the data set seems to need are also tallied, so that
+`losses` can stop the run.
 """
 
 import posixpath
@@ -13,7 +14,7 @@ from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources.formats import recognition
 from beam_pipeline.sources.formats.base import Evidence
 from beam_pipeline.sources.formats.parsing import delimited
-from beam_pipeline.sources.formats.recognition import FOREIGN
+from beam_pipeline.sources.formats.recognition import UNSUPPORTED_FORMATS
 from beam_pipeline.sources.layout import folders, masks, roles
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
@@ -27,153 +28,237 @@ from beam_pipeline.sources.scan_result import (
     UNUSED_MASK,
 )
 
-_EXPORT = "Export the annotations as COCO, VOC, YOLO or a table."
-_WITHOUT = "To read the images alone, set --input_format folders."
-_MOST_TABLES = 10
-# The start of a file that annotates a large set names at least this many images.
+_EXPORT_ADVICE = "Export the annotations as COCO, VOC, YOLO or a table."
+_IMAGES_ONLY_ADVICE = "To read the images alone, set --input_format folders."
+# The kinds of file that may hold annotations, including some that no format reads.
+_ANNOTATION_KINDS = (*TEXT_KINDS, ".mat", ".npy")
+_MAX_FILES_TO_CHECK = 10
+_MAX_FILES_IN_A_WARNING = 3
+# The start of a file that annotates a large data set names at least this many images.
 _MANY_IMAGES = 100
 _WORD = re.compile(r"""[^\s"',;|<>#]+""")
+_ID_COLUMN = re.compile("(?i)(id|no|nr|number|key)$")
 
 
-def example(evidence: Evidence) -> str:
-    return evidence.files[0] if evidence.files else evidence.groups[0].files[0].uri
+def example_file(evidence: Evidence) -> str:
+    """Returns the path of one file of the evidence, for use in a message."""
+    if evidence.files:
+        return evidence.files[0]
+    return evidence.groups[0].files[0].uri
 
 
-def refuse_foreign(seen: dict[str, Evidence]) -> None:
-    for name in sorted(seen.keys() & FOREIGN.keys()):
+def refuse_unsupported(recognised: dict[str, Evidence]) -> None:
+    """Raises DataError if any of the recognised formats is one that cannot be read."""
+    unsupported = recognised.keys() & UNSUPPORTED_FORMATS.keys()
+    if unsupported:
+        name = min(unsupported)
         raise DataError(
-            f"{example(seen[name])} is in the {name} format, which is not read.\n"
-            f"{_EXPORT} {_WITHOUT}"
+            f"{example_file(recognised[name])} is in the {name} format, which is not read.\n"
+            f"{_EXPORT_ADVICE} {_IMAGES_ONLY_ADVICE}"
         )
 
 
 def refuse_tables(probe: InputProbe) -> None:
-    files = (
-        f for f in probe.files(".csv", ".tsv") if probe.roles.place(paths.parent(f.uri)).is_near
-    )
-    for file in list(files)[:_MOST_TABLES]:
-        if "submission" not in file.uri.lower() and (column := _image_column(probe, file.uri)):
+    """Raises DataError if a table seems to name the images in a column with an unusual name."""
+    tables = [
+        file.uri
+        for file in probe.files(".csv", ".tsv")
+        if probe.roles.place(paths.parent(file.uri)).is_near
+    ]
+    for path in tables[:_MAX_FILES_TO_CHECK]:
+        # Kaggle's sample submission names the test images, but holds no labels.
+        if "submission" in path.lower():
+            continue
+        column = _column_of_image_stems(probe, path)
+        if column:
             raise DataError(
-                f"{file.uri} seems to name the images in its column {column}.\n"
-                f"If so, set --image_column {column}. {_WITHOUT}"
+                f"{path} seems to name the images in its column {column}.\n"
+                f"If so, set --image_column {column}. {_IMAGES_ONLY_ADVICE}"
             )
 
 
-def _image_column(probe: InputProbe, path: str) -> str | None:
-    """One with a name that says nothing, and values that are the stems of images."""
+def _column_of_image_stems(probe: InputProbe, path: str) -> str | None:
+    """Returns the name of the first column whose values are the stems of images, or None."""
     lines = probe.head(path).replace("\r", "\n").split("\n")
     separator = delimited.separator_of(lines[0])
     header, *rows = (delimited.cells_of(line, separator) for line in lines)
-    for place, name in enumerate(header if header[1:] else ()):
-        cells = {row[place] for row in rows[:-1] or rows if row[place:] and row[place]}
-        found = sum(key_of(cell) in probe.folders_by_key for cell in cells)
-        expected = len(cells) * sum(len(g.files) for g in probe.images) / max(1, probe.image_count)
-        # Any table has small numbers.
-        may_name = re.search("(?i)(id|no|nr|number|key)$", name) or not all(
-            map(str.isdecimal, cells)
-        )
-        if name and may_name and 2 * found > expected and not delimited.names_image(name):
+    if len(header) < 2:
+        return None
+    # The last line may be cut off.
+    rows = rows[:-1] or rows
+    # The inventory knows only some of the images, so only a share of the values can match.
+    known_images = sum(len(group.files) for group in probe.images)
+
+    for index, name in enumerate(header):
+        cells = {row[index] for row in rows if index < len(row) and row[index]}
+        matches = sum(1 for cell in cells if key_of(cell) in probe.folders_by_key)
+        expected_matches = len(cells) * known_images / max(1, probe.image_count)
+        # Any table has small numbers, so a column of numbers must also be named like an id.
+        may_hold_stems = _ID_COLUMN.search(name) or not all(map(str.isdecimal, cells))
+        is_header = name and not delimited.names_image(name)
+        if is_header and may_hold_stems and 2 * matches > expected_matches:
             return name
     return None
 
 
-def warnings(probe: InputProbe, seen: dict[str, Evidence], plan: ReadPlan) -> Iterator[str]:
-    mappings, told = plan.sidecars.mappings if plan.sidecars else {}, plan.used | plan.excused
-    groups = [g for g in probe.groups if (g.folder, g.kind) not in mappings]
-    for name, (files, its_groups) in seen.items():
+def warnings(probe: InputProbe, recognised: dict[str, Evidence], plan: ReadPlan) -> Iterator[str]:
+    """Yields warnings about files that may be annotations or split lists, and are not read.
+
+    These are files in a recognised format, files with the stems of images, and other likely files.
+    """
+    mappings = plan.sidecars.mappings if plan.sidecars else {}
+    # These two keep track of what is neither read nor already named in a warning.
+    accounted_files = plan.used | plan.excused
+    groups_left = [group for group in probe.groups if (group.folder, group.kind) not in mappings]
+
+    for name, evidence in recognised.items():
         unread = Evidence(
-            [f for f in files if f not in told], [g for g in its_groups if g in groups]
+            files=[path for path in evidence.files if path not in accounted_files],
+            groups=[group for group in evidence.groups if group in groups_left],
         )
-        if any(unread):
-            yield _recognised(name, unread, plan)
-            told |= set(unread.files)
-            groups = [group for group in groups if group not in unread.groups]
-    rest = [group for group in groups if group.kind in (*TEXT_KINDS, ".mat", ".npy")]
-    if paired := [group for group in rest if _pairs_with_images(probe, group, told)]:
+        if unread.files or unread.groups:
+            yield _unread_format_warning(name, unread, plan)
+            accounted_files |= set(unread.files)
+            groups_left = [group for group in groups_left if group not in unread.groups]
+
+    groups_left = [group for group in groups_left if group.kind in _ANNOTATION_KINDS]
+    paired = [group for group in groups_left if _pairs_with_images(probe, group, accounted_files)]
+    if paired:
+        count = sum(group.count for group in paired)
         yield (
-            f"Files that have the stems of images were not read: {sum(g.count for g in paired):,}, "
-            f"such as {paired[0].files[0].uri}. If they are annotations, --input_format names "
-            f"their format. {_EXPORT.replace('Export', 'Else export')}"
+            f"Files that have the stems of images were not read: {count:,}, such as "
+            f"{paired[0].files[0].uri}. If they are annotations, name their format with "
+            "--input_format, or export them as COCO, VOC, YOLO or a table."
         )
-    if not plan.metadata.input_formats <= {"folders", "flat"}:
-        for split, path in _held_out_lists(probe, plan, told)[:1]:
+
+    is_read_as_folders = plan.metadata.input_formats <= {"folders", "flat"}
+    if is_read_as_folders:
+        unpaired = [group for group in groups_left if group not in paired]
+        suspects = _suspect_files(probe, unpaired, accounted_files)
+        if suspects:
+            examples = ", ".join(suspects[:_MAX_FILES_IN_A_WARNING])
             yield (
-                f"{path} may list the {split} images, and was not read. Give the annotations "
-                "a file for each split, or a table a column for --split_column."
+                f"Files not read as annotations or splits, such as {examples}. If they should be "
+                "read, give one as --input, or name their --input_format."
             )
     else:
-        files = [f.uri for g in rest if g not in paired for f in g.files if f.uri not in told]
-        if suspects := [path for path in files if _may_annotate(probe, path)]:
+        unread_lists = _unread_held_out_lists(probe, plan, accounted_files)
+        if unread_lists:
+            split, path = unread_lists[0]
             yield (
-                f"Files not read as annotations or splits, such as {', '.join(suspects[:3])}. If "
-                "they are some, give one as --input, or name their --input_format."
+                f"{path} may list the {split} images, and was not read. Use one annotation file "
+                "for each split, or a table with a column for --split_column."
             )
 
 
-def _held_out_lists(probe: InputProbe, plan: ReadPlan, told: set[str]) -> list[tuple[str, str]]:
-    """Returns the split and the path of each unread file such as `test.txt`."""
-    places = probe.splits | {roles.read_name(posixpath.basename(path)).split for path in plan.used}
-    found = []
-    for path in (file.uri for file in probe.files(".txt") if file.uri not in told):
-        name = roles.read_name(posixpath.basename(path)[:-4])
-        is_held_out = name.is_plain and name.split not in (*places, None, TRAIN)
-        if is_held_out and not recognition.is_paired(probe, path):
-            found.append((str(name.split), path))
-    return found
+def _unread_format_warning(name: str, unread: Evidence, plan: ReadPlan) -> str:
+    count = len(unread.files) + sum(group.count for group in unread.groups)
+    fact = f"Files in the {name} format were not read: {count:,}, such as {example_file(unread)}."
+    if name in UNSUPPORTED_FORMATS:
+        return f"{fact} {_EXPORT_ADVICE}"
+    if name not in plan.metadata.input_formats:
+        return f"{fact} To read them, set --input_format {name}."
+    if unread.files:
+        return f"{fact} To read one, give it as --input."
+    return f"{fact} Their images are not there, or have closer files of the same stem."
+
+
+def _suspect_files(
+    probe: InputProbe, groups: list[FileGroup], accounted_files: set[str]
+) -> list[str]:
+    suspects = []
+    for group in groups:
+        for file in group.files:
+            if file.uri not in accounted_files and _may_annotate(probe, file.uri):
+                suspects.append(file.uri)
+    return suspects
+
+
+def _unread_held_out_lists(
+    probe: InputProbe, plan: ReadPlan, accounted_files: set[str]
+) -> list[tuple[str, str]]:
+    """Returns the split and the path of each unread list such as `test.txt` or `val.txt`.
+
+    A list does not count if a folder or a file that is read is already named for its split.
+    """
+    file_splits = {roles.read_name(posixpath.basename(path)).split for path in plan.used}
+    covered_splits = {*probe.splits, *file_splits, TRAIN}
+    lists = []
+    for file in probe.files(".txt"):
+        if file.uri in accounted_files:
+            continue
+        name = roles.read_name(posixpath.basename(file.uri)[: -len(".txt")])
+        if not name.split or not name.is_plain or name.split in covered_splits:
+            continue
+        if not recognition.is_paired(probe, file.uri):
+            lists.append((name.split, file.uri))
+    return lists
 
 
 def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
-    """Tallies the splits that the input describes, and that the plan would not write."""
-    input, diagnostics = probe.options.input, plan.diagnostics
-    for split, path in _held_out_lists(probe, plan, plan.used | plan.excused):
-        if probe.roles.place(paths.parent(path)).is_near and _images_named(probe, path):
-            diagnostics.tally(input, UNREAD_LIST, split, example=path)
+    """Tallies, in the plan's diagnostics, the splits that the input describes but the plan lacks.
+
+    These are splits with an unread list of images, and splits with sidecar files but no images.
+    """
+    input = probe.options.input
+    for split, path in _unread_held_out_lists(probe, plan, plan.used | plan.excused):
+        if probe.roles.place(paths.parent(path)).is_near and _images_named_in(probe, path):
+            plan.diagnostics.tally(input, UNREAD_LIST, split, example=path)
 
     mappings = plan.sidecars.mappings if plan.sidecars else {}
-    kinds = {kind for _, kind in mappings}
-    present = {None, *probe.splits, *(mapping.split for mapping in mappings.values())}
-    for group in (group for group in probe.groups if group.kind in kinds):
-        place = probe.roles.place(group.folder)
-        if place.split not in present and place.is_near and roles.ANNOTATIONS in place.kinds:
-            diagnostics.tally(input, SPLIT_WITHOUT_IMAGES, place.split, example=group.folder)
+    sidecar_kinds = {kind for _, kind in mappings}
+    present_splits = {None, *probe.splits, *(mapping.split for mapping in mappings.values())}
+    for group in probe.groups:
+        if group.kind not in sidecar_kinds:
+            continue
+        folder = probe.roles.place(group.folder)
+        is_annotation_folder = folder.is_near and roles.ANNOTATIONS in folder.kinds
+        if is_annotation_folder and folder.split not in present_splits:
+            plan.diagnostics.tally(input, SPLIT_WITHOUT_IMAGES, folder.split, example=group.folder)
 
 
 def tally_annotations(probe: InputProbe, plan: ReadPlan) -> None:
-    """Tallies what seems to annotate the images of plain folders that give no classes."""
-    input, diagnostics = probe.options.input, plan.diagnostics
-    photos, finder = folders.without_masks(probe)
-    if folders.find_rule(photos).has_class_folders:
+    """Tallies, in the plan's diagnostics, the masks and files that seem to annotate the images.
+
+    This is for an input that is read as plain folders. If those give classes, nothing is tallied.
+    """
+    input = probe.options.input
+    without_masks, mask_finder = folders.without_masks(probe)
+    if folders.find_rule(without_masks).has_class_folders:
         return
-    mask_count = probe.image_count - photos.image_count
-    if finder and 2 * mask_count > photos.image_count:
-        for folder in _folder_of_masks(probe, finder):
-            diagnostics.tally(input, UNUSED_MASK, count=mask_count, example=folder)
+    image_count = without_masks.image_count
+    mask_count = probe.image_count - image_count
+    if mask_finder and 2 * mask_count > image_count:
+        mask_folder = _class_masks_folder(probe, mask_finder)
+        if mask_folder is not None:
+            plan.diagnostics.tally(input, UNUSED_MASK, count=mask_count, example=mask_folder)
 
     for group in probe.groups:
-        if group.kind not in (*TEXT_KINDS, ".mat", ".npy"):
+        if group.kind not in _ANNOTATION_KINDS:
             continue
-        is_many = 2 * group.count > photos.image_count or group.count > _MANY_IMAGES
-        if is_many and _pairs_with_images(probe, group, plan.used):
-            diagnostics.tally(input, UNREAD_FILE, example=group.files[0].uri)
+        has_many_files = 2 * group.count > image_count or group.count > _MANY_IMAGES
+        if has_many_files and _pairs_with_images(probe, group, plan.used):
+            plan.diagnostics.tally(input, UNREAD_FILE, example=group.files[0].uri)
         elif group.kind in TEXT_KINDS and probe.roles.place(group.folder).is_near:
-            largest = sorted(group.files, key=lambda file: -file.size)[:_MOST_TABLES]
-            for path in (file.uri for file in largest if file.uri not in plan.used):
-                if _may_annotate(probe, path) and _describes_most_images(photos, path):
-                    diagnostics.tally(input, UNREAD_FILE, example=path)
+            largest = sorted(group.files, key=lambda file: -file.size)[:_MAX_FILES_TO_CHECK]
+            for file in largest:
+                is_suspect = file.uri not in plan.used and _may_annotate(probe, file.uri)
+                if is_suspect and _describes_most_images(without_masks, file.uri):
+                    plan.diagnostics.tally(input, UNREAD_FILE, example=file.uri)
 
 
-def _folder_of_masks(probe: InputProbe, finder: masks.MaskFinder) -> list[str]:
-    """Returns the value for --class_masks, or nothing if the masks mirror no images."""
-    folder = finder.folders[0] if len(finder.folders) == 1 else probe.root
+def _class_masks_folder(probe: InputProbe, mask_finder: masks.MaskFinder) -> str | None:
+    """Returns the folder to suggest for --class_masks, or None if its masks match no images."""
+    folder = mask_finder.folders[0] if len(mask_finder.folders) == 1 else probe.root
     try:
         masks.find_masks(probe, folder, [])
     except DataError:
-        return []
-    return [folder]
+        return None
+    return folder
 
 
-def _images_named(probe: InputProbe, path: str) -> set[str]:
-    """Returns the words at the start of a file that are names of images."""
+def _images_named_in(probe: InputProbe, path: str) -> set[str]:
+    """Returns the words at the start of a file that have an image's extension or stem."""
     words = {posixpath.basename(word) for word in _WORD.findall(probe.head(path))}
     return {
         word
@@ -183,40 +268,36 @@ def _images_named(probe: InputProbe, path: str) -> set[str]:
 
 
 def _describes_most_images(probe: InputProbe, path: str) -> bool:
+    """Returns whether the start of a file seems to describe most of the images, or very many."""
     lines = probe.head(path).strip().split("\n")
     if not any(len(_WORD.findall(line)) > 1 for line in lines):
         # A bare list of names has no labels to lose.
         return False
     is_table = path.lower().endswith((".csv", ".tsv"))
     if is_table and len(lines) >= min(probe.image_count, _MANY_IMAGES):
-        # Its rows may name their images in a way that is not understood.
+        # The table's rows may name their images in a way that is not understood.
         return True
-    # Any file has small numbers.
-    named = [word for word in _images_named(probe, path) if not word.isdecimal()]
-    return len(named) > min(probe.image_count / 2, _MANY_IMAGES)
+    # Any file has small numbers, so they do not count even if images are named by numbers.
+    names = [word for word in _images_named_in(probe, path) if not word.isdecimal()]
+    return len(names) > min(probe.image_count / 2, _MANY_IMAGES)
 
 
-def _recognised(name: str, unread: Evidence, plan: ReadPlan) -> str:
-    count = len(unread.files) + sum(group.count for group in unread.groups)
-    what = f"Files in the {name} format were not read: {count:,}, such as {example(unread)}."
-    if name in FOREIGN:
-        return f"{what} {_EXPORT}"
-    if name not in plan.metadata.input_formats:
-        return f"{what} To read them, set --input_format {name}."
-    if unread.files:
-        return f"{what} To read one, give it as --input."
-    return f"{what} Their images are not there, or have closer files of the same stem."
-
-
-def _pairs_with_images(probe: InputProbe, group: FileGroup, told: set[str]) -> bool:
-    files = [file.uri for file in group.files if file.size and file.uri not in told]
-    return 2 * sum(recognition.is_paired(probe, path) for path in files) > len(files)
+def _pairs_with_images(probe: InputProbe, group: FileGroup, accounted_files: set[str]) -> bool:
+    """Returns whether most of a group's unread, non-empty example files have an image's stem."""
+    files = [file.uri for file in group.files if file.size and file.uri not in accounted_files]
+    paired = [path for path in files if recognition.is_paired(probe, path)]
+    return 2 * len(paired) > len(files)
 
 
 def _may_annotate(probe: InputProbe, path: str) -> bool:
+    """Returns whether a file of the input may hold annotations, judging by its name.
+
+    A .txt file is often a README or a licence, so it needs a word such as "labels" or "train".
+    """
     name = posixpath.basename(path).lower()
     if not paths.is_inside(path, probe.root) or "submission" in name:
         return False
-    words = re.findall("[a-z]+", name)[:-1]
-    is_telling = any(roles.read_name(w).split or roles.read_name(w).kind for w in words)
-    return is_telling or not name.endswith(".txt")
+    if not name.endswith(".txt"):
+        return True
+    words = re.findall("[a-z]+", name.removesuffix(".txt"))
+    return any(word.split or word.kind for word in map(roles.read_name, words))

@@ -1,4 +1,4 @@
-"""Vertex AI's import and export files: one JSON object for each image."""
+"""Reads Vertex AI's JSONL import and export files, which have one JSON object for each image."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,58 +13,76 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.scan_result import ScanNote
 
-_USE = "aiplatform.googleapis.com/ml_use"
+# The resource label that gives an image's split.
+_SPLIT_LABEL = "aiplatform.googleapis.com/ml_use"
+_CORNER_KEYS = ("xMin", "yMin", "xMax", "yMax")
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
-    for line, row in json_rows(file):
+    """Yields one row for each image in a Vertex AI file."""
+    for line, item in json_rows(file):
         try:
-            yield _row(_members(row, "it"), file.path, line, options)
-        except fields.ParseError as parse_error:
-            raise parse_error.at(file.path, line) from None
+            yield _parse_image(_with_normalized_keys(item, "it"), file.path, line, options)
+        except fields.ParseError as error:
+            raise error.at(file.path, line) from None
 
 
-def _plain(name: str) -> str:
-    """Protobuf's JSON has `xMin` or `x_min`."""
+def _normalize(name: str) -> str:
+    """Drops case and underscores, because Protobuf's JSON may have either `xMin` or `x_min`."""
     return name.replace("_", "").lower()
 
 
-def _members(value: Any, what: str) -> dict[str, Any]:
-    return {_plain(key): member for key, member in fields.mapping(value, what).items()}
+def _with_normalized_keys(value: Any, what: str) -> dict[str, Any]:
+    return {_normalize(key): member for key, member in fields.mapping(value, what).items()}
 
 
-def _row(row: dict[str, Any], path: str, line: int, options: SourceOptions) -> AnnotationRow:
-    classes = fields.listed(row.get("classificationannotations"), "`classificationAnnotations`")
-    if row.get("classificationannotation"):
-        classes = [row["classificationannotation"], *classes]
-    boxes = fields.listed(row.get("boundingboxannotations"), "`boundingBoxAnnotations`")
-    resource = _members(row.get("dataitemresourcelabels") or {}, "`dataItemResourceLabels`")
-    labels = (_class(_members(each, "a classification")) for each in classes)
-    objects = (_instance(_members(each, "a box"), options) for each in boxes)
+def _parse_image(
+    item: dict[str, Any], path: str, line: int, options: SourceOptions
+) -> AnnotationRow:
+    classes = fields.listed(item.get("classificationannotations"), "`classificationAnnotations`")
+    if item.get("classificationannotation"):
+        classes = [item["classificationannotation"], *classes]
+    boxes = fields.listed(item.get("boundingboxannotations"), "`boundingBoxAnnotations`")
+    resource_labels = _with_normalized_keys(
+        item.get("dataitemresourcelabels") or {}, "`dataItemResourceLabels`"
+    )
+    uri = fields.path(item.get("imagegcsuri"), "`imageGcsUri`")
+    split = fields.split(resource_labels.get(_normalize(_SPLIT_LABEL)), "`ml_use`")
+
+    labels = []
+    if "labels" in options.include:
+        labels = [_class_of(_with_normalized_keys(entry, "a classification")) for entry in classes]
+    objects = []
+    if options.wants_objects:
+        objects = [_parse_box(_with_normalized_keys(box, "a box"), options) for box in boxes]
     return AnnotationRow(
-        fields.path(row.get("imagegcsuri"), "`imageGcsUri`"),
-        path,
-        line,
-        line,
-        split=fields.split(resource.get(_plain(_USE)), "`ml_use`"),
-        labels=tuple(labels) if "labels" in options.include else (),
-        objects=tuple(objects) if options.wants_objects else (),
+        uri=uri,
+        origin=path,
+        line=line,
+        row=line,
+        split=split,
+        labels=tuple(labels),
+        objects=tuple(objects),
     )
 
 
-def _class(annotation: dict[str, Any]) -> str:
+def _class_of(annotation: dict[str, Any]) -> str:
     return fields.class_name(annotation.get("displayname"), "`displayName`")
 
 
-def _instance(box: dict[str, Any], options: SourceOptions) -> Box:
-    # Protobuf's JSON leaves out a zero.
-    names = "xMin", "yMin", "xMax", "yMax"
-    corners = tuple(fields.number(box.get(name.lower(), 0), f"`{name}`") for name in names)
-    return Box(_class(box), corners, relative=options.box_units != "pixels")
+def _parse_box(box: dict[str, Any], options: SourceOptions) -> Box:
+    # Protobuf's JSON leaves out a value that is zero.
+    corners = tuple(fields.number(box.get(key.lower(), 0), f"`{key}`") for key in _CORNER_KEYS)
+    return Box(_class_of(box), corners, relative=options.box_units != "pixels")
 
 
-def recognises(probe: InputProbe, path: str) -> bool:
-    return is_json(path) and '"imagegcsuri"' in _plain(probe.head(path))
+def is_vertex_file(probe: InputProbe, path: str) -> bool:
+    """Returns whether a file is JSON or JSONL, and has the key `imageGcsUri` near its start."""
+    return is_json(path) and '"imagegcsuri"' in _normalize(probe.head(path))
 
 
-FORMAT = AnnotationFormat(read_with(read), "JSONL file with `imageGcsUri`", recognises)
+FORMAT = AnnotationFormat(
+    plan=read_with(read),
+    looks_for="JSONL file with `imageGcsUri`",
+    describes_many=is_vertex_file,
+)

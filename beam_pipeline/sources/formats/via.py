@@ -1,4 +1,4 @@
-"""The VGG Image Annotator's JSON, versions 1 and 2: an export or a whole project."""
+"""Reads the JSON of the VGG Image Annotator (VIA), versions 1 and 2: an export or a project."""
 
 import functools
 import itertools
@@ -19,62 +19,86 @@ from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.scan_result import ScanNote
 
-_SIGN = re.compile(r'"_via_img_metadata"|"shape_attributes"\s*:|"file_attributes"\s*:')
+_SIGNATURE = re.compile(r'"_via_img_metadata"|"shape_attributes"\s*:|"file_attributes"\s*:')
+# Users choose the names of the attributes. These are the names that usually hold a class.
 _CLASS_ATTRIBUTE = re.compile(r"(object_?)?(label|class|category|name|type)s?", re.IGNORECASE)
-# The gap that a closed line may have between its ends, as a share of its length.
-_WIDEST_GAP = 0.15
+# A polyline counts as closed if the gap between its ends is at most this share of its length.
+_MAX_GAP_SHARE = 0.15
+_MIN_CLOSED_POLYLINE_POINTS = 4
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
-    drawn = Drawing(options)
-    yield from annotation_files.each_row(file.path, _images(file), functools.partial(_row, drawn))
-    yield from drawn.scan_result()
+    """Yields one row for each image in a VIA file, then diagnostics."""
+    drawing = Drawing(options)
+    parse_image = functools.partial(_parse_image, drawing)
+    yield from annotation_files.each_row(file.path, _image_entries(file), parse_image)
+    yield from drawing.diagnostics()
 
 
-def _images(file: TextFile) -> Iterator[tuple[int, Any]]:
-    for line, name, value in json_entries(file):
-        if name == "_via_img_metadata" and isinstance(value, dict):
-            yield from ((line, image) for image in value.values())
-        elif not name.startswith("_via_"):
+def _image_entries(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """Yields the line number and the JSON value of each image.
+
+    An export has the images at its top level. A project has them under `_via_img_metadata`.
+    """
+    for line, key, value in json_entries(file):
+        if key == "_via_img_metadata" and isinstance(value, dict):
+            for image in value.values():
+                yield line, image
+        elif not key.startswith("_via_"):
             yield line, value
 
 
-def _row(drawn: Drawing, image: Any) -> AnnotationRow:
-    name = fields.path(fields.mapping(image, "it").get("filename"), "`filename`")
-    regions, objects = image.get("regions"), []
-    for region in (
-        regions.values() if isinstance(regions, dict) else fields.listed(regions, "`regions`")
-    ):
-        classes = _classes(fields.mapping(region, "a region").get("region_attributes"), True)
+def _parse_image(drawing: Drawing, image: Any) -> AnnotationRow:
+    image = fields.mapping(image, "it")
+    image_path = fields.path(image.get("filename"), "`filename`")
+    # Version 1 has a map of regions, and version 2 a list.
+    regions = image.get("regions")
+    regions = regions.values() if isinstance(regions, dict) else fields.listed(regions, "`regions`")
+
+    objects = []
+    for region in regions:
+        region = fields.mapping(region, "a region")
+        classes = _classes_in(region.get("region_attributes"), allow_any_name=True)
         shape = fields.mapping(region.get("shape_attributes"), "`shape_attributes`")
         outline = _outline(shape)
         for label in classes or ["object"]:
-            objects += (
-                drawn.outlined(label, outline)
-                if outline
-                else drawn.left_out(str(shape.get("name")))
+            if outline:
+                objects += drawing.outlined(label, outline)
+            else:
+                drawing.left_out(str(shape.get("name")))
+
+    labels = []
+    if "labels" in drawing.options.include:
+        labels = _classes_in(image.get("file_attributes"), allow_any_name=False)
+    return AnnotationRow(uri=image_path, labels=tuple(labels), objects=tuple(objects))
+
+
+def _classes_in(attributes: Any, allow_any_name: bool) -> list[str]:
+    """Returns the classes in the one attribute that is named like a class.
+
+    With `allow_any_name`, a lone attribute is the class whatever it is called. Raises ParseError if
+    several attributes may be the class.
+    """
+    attributes = fields.mapping(attributes or {}, "a set of attributes")
+    names = [name for name in attributes if _CLASS_ATTRIBUTE.fullmatch(name)]
+    if not names and allow_any_name:
+        names = list(attributes)
+    match names:
+        case []:
+            return []
+        case [name]:
+            value = attributes[name]
+        case _:
+            raise ParseError(
+                f"{' or '.join(names)} may be the class", "Call only that attribute `class`."
             )
-    labels = (
-        _classes(image.get("file_attributes"), False) if "labels" in drawn.options.include else []
-    )
-    return AnnotationRow(name, labels=tuple(labels), objects=tuple(objects))
-
-
-def _classes(attributes: Any, is_required: bool) -> list[str]:
-    """Users name the attributes. A region's only one is its class, whatever it is called."""
-    given = fields.mapping(attributes or {}, "a set of attributes")
-    names = [name for name in given if _CLASS_ATTRIBUTE.fullmatch(name)]
-    names = names or (list(given) if is_required else [])
-    if names[1:]:
-        raise ParseError(
-            f"{' or '.join(names)} may be the class", "Call only that attribute `class`."
-        )
-    value = given[names[0]] if names else ""
-    ticked = [key for key in value if value[key]] if isinstance(value, dict) else [value]
-    return [fields.class_name(each, "a class") for each in ticked if each != ""]
+    # A checkbox attribute maps each of its options to whether it is ticked.
+    classes = [option for option in value if value[option]] if isinstance(value, dict) else [value]
+    return [fields.class_name(label, "a class") for label in classes if label != ""]
 
 
 def _outline(shape: dict[str, Any]) -> shapes.Outline | None:
+    """Returns a shape's outline, or None for a shape without area, such as a point or open line."""
     match shape.get("name"):
         case "rect":
             box = fields.members(shape, "x", "y", "width", "height")
@@ -84,25 +108,29 @@ def _outline(shape: dict[str, Any]) -> shapes.Outline | None:
         case "ellipse":
             radians = fields.number(shape.get("theta", 0), "`theta`")
             upright = shapes.ellipse(*fields.members(shape, "cx", "cy", "rx", "ry"))
-            return shapes.turned(upright, math.degrees(radians))
+            return shapes.rotated(upright, math.degrees(radians))
         case "polygon" | "polyline" as kind:
-            xs, ys = (fields.numbers(shape.get(f"all_points_{a}"), "a polygon") for a in "xy")
+            xs = fields.numbers(shape.get("all_points_x"), "a polygon")
+            ys = fields.numbers(shape.get("all_points_y"), "a polygon")
             if len(xs) != len(ys):
                 raise ParseError(f"a polygon has {len(xs)} values of x, and {len(ys)} of y")
             points = list(zip(xs, ys, strict=True))
             if kind == "polygon" or _is_closed(points):
-                return [float(value) for point in points for value in point]
+                return list(map(float, itertools.chain.from_iterable(points)))
     return None
 
 
 def _is_closed(points: list[tuple[float, float]]) -> bool:
-    """Whether a line ends near its start. People outline objects with VIA's polyline tool."""
-    if len(points) < 4:
+    """Returns whether a polyline ends near its start, as when it was used to outline an object."""
+    if len(points) < _MIN_CLOSED_POLYLINE_POINTS:
         return False
     length = sum(math.dist(*pair) for pair in itertools.pairwise(points))
-    return math.dist(points[0], points[-1]) <= _WIDEST_GAP * length
+    return math.dist(points[0], points[-1]) <= _MAX_GAP_SHARE * length
 
 
 FORMAT = AnnotationFormat(
-    read_with(read), "JSON file with VIA's `regions`", signed(_SIGN, ".json"), is_last_resort=True
+    plan=read_with(read),
+    looks_for="JSON file with VIA's `regions`",
+    describes_many=signed(_SIGNATURE, ".json"),
+    is_last_resort=True,
 )

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image, and lists of the splits."""
+"""Reads Pascal VOC data sets, which have an XML file for each image and lists of the splits."""
 
 import functools
 import html
@@ -23,86 +23,112 @@ from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.rows import AnnotationRow
 from beam_pipeline.sources.scan_result import Diagnostics, ScanNote
 
-_SIGN = re.compile(r"\s*(<.{0,2000}?)?<annotation[\s>/]", re.IGNORECASE | re.DOTALL)
+_SIGNATURE = re.compile(r"\s*(<.{0,2000}?)?<annotation[\s>/]", re.IGNORECASE | re.DOTALL)
 
 
 def _is_voc(probe: InputProbe, path: str) -> bool:
-    """Stanford Dogs' files have no extension."""
-    return inventory.kind_of(path) in (".xml", inventory.OTHER) and bool(
-        _SIGN.match(probe.head(path))
-    )
+    # The annotation files of Stanford Dogs have no extension.
+    if inventory.kind_of(path) not in (".xml", inventory.OTHER):
+        return False
+    return bool(_SIGNATURE.match(probe.head(path)))
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    if not (mappings := sidecars.pair(probe, evidence.groups, _image_in)):
+    """Returns the plan for reading the XML files and any split lists, such as `ImageSets/Main`."""
+    mappings = sidecars.pair(probe, evidence.groups, _image_named_in)
+    if not mappings:
         raise sidecars.no_images(evidence.groups)
-    if probe.root in (folder for folder, _ in mappings) and not probe.images:
-        # The input is the folder of annotations, and the lists lie beside it.
-        for name in probe.folders(kit := paths.parent(probe.root)):
+
+    annotation_folders = {folder for folder, _ in mappings}
+    if probe.root in annotation_folders and not probe.images:
+        # The input is the folder of annotations itself, so the split lists lie beside it.
+        parent = paths.parent(probe.root)
+        for name in probe.folders(parent):
             if name.lower() == "imagesets":
-                probe.include(storage.join(kit, name))
-    made, lists = ReadPlan(), split_lists.find_lists(probe)
-    split_lists.add_lists(made, probe, lists)
-    parse = functools.partial(_parse, probe.options)
-    made.add_sidecars(Sidecars(mappings, parse, split_lists.Unlisted.beside(lists)))
-    made.needs_sidecars = probe.options.wants_objects
-    return made
+                probe.include(storage.join(parent, name))
+
+    read_plan = ReadPlan()
+    lists = split_lists.find_lists(probe)
+    split_lists.add_lists(read_plan, probe, lists)
+    parse = functools.partial(_parse_file, probe.options)
+    read_plan.add_sidecars(Sidecars(mappings, parse, split_lists.Unlisted.beside(lists)))
+    read_plan.needs_sidecars = probe.options.wants_objects
+    return read_plan
 
 
-def _image_in(content: str) -> str | None:
-    found = re.search(r"(?i)<filename>\s*(?:[^<]*[/\\])?([^<]*[^<\s])", content)
-    return html.unescape(found[1]) if found else None
+def _image_named_in(content: str) -> str | None:
+    """Returns the file name in an XML text's <filename>, without its folder, or None."""
+    match = re.search(r"(?i)<filename>\s*(?:[^<]*[/\\])?([^<]*[^<\s])", content)
+    return html.unescape(match[1]) if match else None
 
 
-def _parse(options: SourceOptions, file: Blob, content: str) -> Iterator[AnnotationRow | ScanNote]:
-    is_xml = inventory.kind_of(file.uri) == ".xml" or _SIGN.match(content)
+def _parse_file(
+    options: SourceOptions, file: Blob, content: str
+) -> Iterator[AnnotationRow | ScanNote]:
+    """Yields the row and the diagnostics of one XML file. A file that is not VOC is ignored."""
+    is_xml = inventory.kind_of(file.uri) == ".xml" or _SIGNATURE.match(content)
     root = xml_tree.parse(content, file.uri) if is_xml else None
     if root is None or root.tag != "annotation":
         yield Diagnostics.ignoring(inventory.kind_of(file.uri), file.uri)
         return
-    objects, sides = [], [root.findtext(f"size/{side}") for side in ("width", "height")]
-    element, drawn = root, Drawing(options)
+
+    drawing = Drawing(options)
+    objects = []
+    # An error is reported at the line of the element that is being parsed.
+    element = root
     try:
+        sides = [root.findtext("size/width"), root.findtext("size/height")]
         declared = fields.declared_size(sides, binding=False)
-        listed = root.findall("object") + root.findall("objects/object")
-        for element in listed if options.wants_objects else ():
-            objects += _instances(element, drawn)
-    except ParseError as parse_error:
-        raise parse_error.at(file.uri, element.attrib["line"]) from None
-    yield AnnotationRow(_image_in(content) or "", objects=tuple(objects), declared=declared)
-    yield from drawn.scan_result()
+        if options.wants_objects:
+            for element in root.findall("object") + root.findall("objects/object"):
+                objects += _parse_object(element, drawing)
+    except ParseError as error:
+        raise error.at(file.uri, element.attrib["line"]) from None
+    yield AnnotationRow(_image_named_in(content) or "", objects=tuple(objects), declared=declared)
+    yield from drawing.diagnostics()
 
 
-def _instances(element: Element, drawn: Drawing) -> list[Box]:
-    """Mostly one. Some tools put several boxes under one name, and some save an empty object."""
-    options = drawn.options
+def _parse_object(element: Element, drawing: Drawing) -> list[Box]:
+    """Returns the boxes of an <object>, which usually has one.
+
+    Some tools put several boxes under one name, and some save an empty object.
+    """
     if not "".join(element.itertext()).strip():
-        return drawn.left_out("empty")
-    label, found = fields.class_name(element.findtext("name"), "<name>"), []
-    for box in element.findall("bndbox"):
-        found.append(Box(label, tuple(_numbers(box, "xmin", "ymin", "xmax", "ymax"))))
-    for outline in () if found else _outlines(element):
-        drawn.note("box_made_from_outline")
-        found += drawn.outlined(label, outline) or [Box(label, (0.0, 0.0, 0.0, 0.0))]
-    if not found:
+        return drawing.left_out("empty")
+    label = fields.class_name(element.findtext("name"), "<name>")
+    boxes = []
+    for bndbox in element.findall("bndbox"):
+        corners = _child_numbers(bndbox, "xmin", "ymin", "xmax", "ymax")
+        boxes.append(Box(label, tuple(corners)))
+    if not boxes:
+        for outline in _outlines(element):
+            drawing.count_repair("box_made_from_outline")
+            # An outline with too few points becomes an empty box, which is dropped later.
+            boxes += drawing.outlined(label, outline) or [Box(label, (0.0, 0.0, 0.0, 0.0))]
+    if not boxes:
         raise ParseError("the object has no <bndbox>")
     difficult = fields.truth(element.findtext("difficult"), "<difficult>")
-    relative = options.box_units == "fractions"
-    return [each._replace(relative=relative, difficult=difficult) for each in found]
+    relative = drawing.options.box_units == "fractions"
+    return [box._replace(relative=relative, difficult=difficult) for box in boxes]
 
 
-def _numbers(element: Element, *tags: str) -> list[float]:
+def _child_numbers(element: Element, *tags: str) -> list[float]:
     return [fields.number(element.findtext(tag), f"<{tag}>") for tag in tags]
 
 
 def _outlines(element: Element) -> Iterator[shapes.Outline]:
-    for box in element.findall("robndbox"):
-        *centred, radians = _numbers(box, "cx", "cy", "w", "h", "angle")
-        upright = shapes.rectangle(*fields.corners(centred, "cxcywh"))
-        yield shapes.turned(upright, math.degrees(radians))
+    """Yields the outline of each rotated box and each polygon of an <object>."""
+    for rotated_box in element.findall("robndbox"):
+        *centre_and_size, radians = _child_numbers(rotated_box, "cx", "cy", "w", "h", "angle")
+        upright = shapes.rectangle(*fields.corners(centre_and_size, "cxcywh"))
+        yield shapes.rotated(upright, math.degrees(radians))
     for polygon in element.findall("polygon"):
-        values = (each for each in polygon.iter() if re.fullmatch("[xy][0-9]*", each.tag))
-        yield [fields.number(each.text, f"<{each.tag}>") for each in values]
+        coordinates = [child for child in polygon.iter() if re.fullmatch("[xy][0-9]*", child.tag)]
+        yield [fields.number(child.text, f"<{child.tag}>") for child in coordinates]
 
 
-FORMAT = AnnotationFormat(plan, "XML file with an <annotation>", describes_one=_is_voc)
+FORMAT = AnnotationFormat(
+    plan=plan,
+    looks_for="XML file with an <annotation>",
+    describes_one=_is_voc,
+)

@@ -1,4 +1,7 @@
-"""A .cls, .json or .txt file for each image, as in WebDataset's and img2dataset's shards."""
+"""Reads a .cls, .json or .txt file for each image, as WebDataset and img2dataset write them.
+
+The keys of the .json files are treated like the columns of a table, by `layout.columns`.
+"""
 
 import functools
 import json
@@ -28,136 +31,193 @@ from beam_pipeline.sources.layout.sidecars import Sidecars
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 from beam_pipeline.sources.scan_result import ScanNote
 
-_SIGNS = {"caption", "captions", "label", "labels", "cls", "class", "objects", "url"}
-# What img2dataset calls its folders.
-_SHARD = re.compile("[0-9]{5}")
+# A .json file with the stem of an image is in this format if it has one of these keys.
+_KNOWN_KEYS = {"caption", "captions", "label", "labels", "cls", "class", "objects", "url"}
+# img2dataset numbers its folders like this. They are shards, and not classes.
+_SHARD_NAME = re.compile("[0-9]{5}")
 _FILES_TO_LOOK_AT = 64
 
 
-def _loaded(content: str) -> dict[str, Any] | None:
+def _load_object(content: str) -> dict[str, Any] | None:
+    """Returns the JSON object in a text, or None if the text is anything else."""
     try:
-        return value if isinstance(value := json.loads(content), dict) else None
+        value = json.loads(content)
     except (ValueError, RecursionError):
         return None
+    return value if isinstance(value, dict) else None
 
 
 def _is_sidecar(probe: InputProbe, path: str) -> bool:
-    stem, kind = posixpath.splitext(path)[0], extension(path)
+    stem = posixpath.splitext(path)[0]
+    kind = extension(path)
     if key_of(posixpath.basename(stem)) not in probe.folders_by_key:
         return False
     if kind == ".json":
-        row = _loaded(probe.head(path)) or {}
-        return not _SIGNS.isdisjoint(row) and ("objects" not in row or '"bbox"' in probe.head(path))
+        content = probe.head(path)
+        document = _load_object(content) or {}
+        # Other tools write `objects` too, but without the `bbox` that is read here.
+        if "objects" in document and '"bbox"' not in content:
+            return False
+        return not _KNOWN_KEYS.isdisjoint(document)
     if kind == ".txt":
+        # A text file without a .cls or .json file beside it is left to the `captions` format.
         folder, name = posixpath.split(stem)
-        others = (probe.find(folder, name + each, is_image=False) for each in (".cls", ".json"))
-        return any(_is_sidecar(probe, each) for each in others if each)
+        for other_kind in (".cls", ".json"):
+            sibling = probe.find(folder, name + other_kind, is_image=False)
+            if sibling and _is_sidecar(probe, sibling):
+                return True
+        return False
     return kind == ".cls"
 
 
-def _values(kind: str, content: str) -> Values | None:
-    """Returns the keys and values of a .cls or a .json file, and None if it is not valid."""
-    cell = content.strip()
+def _parse_values(kind: str, content: str) -> Values | None:
+    """Returns the values of a .cls or .json file by key, or None if the JSON is not an object."""
     if kind == ".cls":
-        is_number = re.fullmatch("-?[0-9]{1,9}", cell)
-        return {"cls": [int(cell) if is_number else cell]}
-    row = _loaded(content)
-    return None if row is None else cells.flattened(row)
+        label = content.strip()
+        is_number = re.fullmatch("-?[0-9]{1,9}", label)
+        return {"cls": [int(label) if is_number else label]}
+    document = _load_object(content)
+    return None if document is None else cells.flattened(document)
 
 
-def _some_records(probe: InputProbe, evidence: Evidence, kind: str) -> dict[str, Values]:
-    """Returns the content of some files of this kind, by their paths."""
-    files = [file.uri for group in evidence.groups if group.kind == kind for file in group.files]
-    files = files[:: 1 + len(files) // _FILES_TO_LOOK_AT]
-    contents = zip(files, storage.parallel_map(probe.head, files), strict=True)
-    records = {path: _values(kind, content) for path, content in contents}
-    return {path: values for path, values in records.items() if values}
+def _read_examples(probe: InputProbe, evidence: Evidence, kind: str) -> dict[str, Values]:
+    """Returns the values of some evenly spread files of one kind, by the files' paths."""
+    files = []
+    for group in evidence.groups:
+        if group.kind == kind:
+            files += [file.uri for file in group.files]
+    stride = 1 + len(files) // _FILES_TO_LOOK_AT
+    files = files[::stride]
+
+    examples = {}
+    for path, content in zip(files, storage.parallel_map(probe.head, files), strict=True):
+        values = _parse_values(kind, content)
+        if values:
+            examples[path] = values
+    return examples
 
 
-def _learn(records: dict[str, Values], declared: Declared, options: SourceOptions) -> Declared:
-    """Returns what these files show about all. Stops if their boxes or labels are in doubt."""
-    path = min(records)
-    first = FirstRows(path, list(records.values()), options)
-    declared = first.learn(declared)
-    reader = RowReader(first.names, declared, options)
-    first.check_meanings(reader)
+def _learn_from_examples(
+    examples: dict[str, Values], declared: Declared, options: SourceOptions
+) -> Declared:
+    """Returns `declared` with what the example files show about the meaning of their keys.
+
+    Stops the run if their boxes are ambiguous, or if their labels seem to be measurements.
+    """
+    path = min(examples)
+    first_rows = FirstRows(path, list(examples.values()), options)
+    declared = first_rows.learn(declared)
+    reader = RowReader(first_rows.names, declared, options)
+    first_rows.check_meanings(reader)
     if len(reader.labels) != 1 or "labels" not in options.include:
         return declared
-    [key] = reader.labels
-    check = MeasurementCheck(path, None if path.endswith(".cls") else key, options)
-    for values in records.values():
-        check.add(str(value) for value in values.get(key, []))
+
+    [label_key] = reader.labels
+    check = MeasurementCheck(path, None if path.endswith(".cls") else label_key, options)
+    for values in examples.values():
+        check.add(str(value) for value in values.get(label_key, []))
     check.finish()
     return declared
 
 
-def _for_kind(options: SourceOptions, kind: str, labels_from: str) -> SourceOptions:
-    """Returns the options without labels, unless this kind of file gives them."""
-    if kind == labels_from:
+def _options_for_kind(options: SourceOptions, kind: str, label_kind: str) -> SourceOptions:
+    """Returns the options with labels turned off, unless this kind of file gives the labels."""
+    if kind == label_kind:
         return options
     return options._replace(include=tuple(set(options.include) - {"labels"}))
 
 
-def _parse(
-    declared: Declared, options: SourceOptions, labels_from: str, file: Blob, content: str
+def _parse_file(
+    declared: Declared, options: SourceOptions, label_kind: str, file: Blob, content: str
 ) -> Iterator[AnnotationRow | ScanNote]:
-    if (kind := extension(file.uri)) == ".txt":
+    """Yields the row of one sidecar. The row is optional, so a file without an image adds none."""
+    kind = extension(file.uri)
+    if kind == ".txt":
         yield from captions.parse(file, content if "captions" in options.include else "")
         return
-    if (values := _values(kind, content)) is None:
-        parse_error = f"{file.uri} is no valid JSON object.\nCorrect it, or take it out."
-        yield AnnotationRow("", parse_error=parse_error, optional=True)
+    values = _parse_values(kind, content)
+    if values is None:
+        message = f"{file.uri} is not a valid JSON object.\nCorrect it, or take it out."
+        yield AnnotationRow("", parse_error=message, optional=True)
         return
-    options = _for_kind(options, kind, labels_from)
+    options = _options_for_kind(options, kind, label_kind)
     try:
-        said = RowReader(values, declared, options).annotations(values, file.uri)
-    except fields.ParseError as parse_error:
-        raise parse_error.at(file.uri, 1) from None
-    yield said._replace(split=said.split or "", columns=tuple(sorted(said.columns)), optional=True)
+        row = RowReader(values, declared, options).annotations(values, file.uri)
+    except fields.ParseError as error:
+        raise error.at(file.uri, 1) from None
+    yield row._replace(split=row.split or "", columns=tuple(sorted(row.columns)), optional=True)
 
 
 def _check_split_names(probe: InputProbe, evidence: Evidence) -> None:
-    """Stops at shards such as `holdout-000.tar`, which are unpacked to a folder of that name."""
+    """Stops the run if a folder seems to be named for an unknown split.
+
+    A shard such as `holdout-000.tar` appears here as a folder of that name.
+    """
     files = [
         split_files.SplitFile(folder, probe.roles.place(folder).split, probe.roles.relative(folder))
         for folder in sorted({group.folder for group in evidence.groups})
     ]
-    # Without any split, the folders may be named for anything, such as classes.
-    if any(file.split for file in files):
-        for file in filter(split_files.SplitFileCheck(files).is_doubtful, files):
+    # If no folder is named for a split, the folders may be named for anything, such as classes.
+    if not any(file.split for file in files):
+        return
+    check = split_files.SplitFileCheck(files)
+    for file in files:
+        if check.is_doubtful(file):
             raise split_files.unknown_split(file)
 
 
+def _choose_label_kind(probe: InputProbe, kinds: set[str], options: SourceOptions) -> str:
+    """Returns the kind of file that gives the labels, or "" if the class folders give them."""
+    rule = folders.find_rule(probe)
+    if options.label_column:
+        return ".json"
+    if ".cls" in kinds:
+        return ".cls"
+    if rule.has_class_folders and not all(map(_SHARD_NAME.fullmatch, rule.classes)):
+        return ""
+    return ".json"
+
+
 def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    """The folders still give splits, and classes unless .cls files do."""
+    """Returns the plan for plain folders of images, with all kinds of sidecar added.
+
+    The folders still give the splits, and the classes too unless .cls or .json files give them.
+    """
     options = without_member_flags(probe.options)
     mappings: dict[tuple[str, str], sidecars.SidecarMapping] = {}
     kinds = {group.kind for group in evidence.groups}
+    # An image may have a file of each kind, so the kinds must not compete for the images.
     for kind in kinds:
         mappings |= sidecars.pair(probe, [group for group in evidence.groups if group.kind == kind])
     if not mappings:
         raise sidecars.no_images(evidence.groups)
-    rule = folders.find_rule(probe)
-    has_folders = rule.has_class_folders and not all(map(_SHARD.fullmatch, rule.classes))
-    by_folder = has_folders and ".cls" not in kinds and not options.label_column
-    labels_from = (
-        "" if by_folder else ".cls" if ".cls" in kinds and not options.label_column else ".json"
-    )
-    if not by_folder and split_files.STOP_NAME not in options.accept:
+
+    label_kind = _choose_label_kind(probe, kinds, options)
+    folders_give_labels = not label_kind
+    if not folders_give_labels and split_files.STOP_NAME not in options.accept:
         _check_split_names(probe, evidence)
-    made = folders.plan(probe, takes_classes=by_folder)
-    made.metadata.input_formats.clear()
-    declared = side_files.declared_beside(probe, evidence.groups[0].folder, made)
-    label_keys = [] if by_folder else ["cls"]
-    # The kind that gives the labels comes last, so that what it shows about them stays.
-    for kind in sorted(kinds - {".txt"}, key=lambda each: each == labels_from):
-        if records := _some_records(probe, evidence, kind):
-            declared = _learn(records, declared, _for_kind(options, kind, labels_from))
-    made.metadata.merge(RowReader(label_keys, declared, options).declared_classes())
-    made.add_sidecars(Sidecars(mappings, functools.partial(_parse, declared, options, labels_from)))
-    return made
+    plan = folders.plan(probe, takes_classes=folders_give_labels)
+    # The input is reported as "webdataset", which the caller adds, and not as "folders" too.
+    plan.metadata.input_formats.clear()
+
+    declared = side_files.declared_beside(probe, evidence.groups[0].folder, plan)
+    # The kind that gives the labels comes last, so that no other kind overwrites what it shows.
+    for kind in sorted(kinds - {".txt"}, key=lambda kind: kind == label_kind):
+        examples = _read_examples(probe, evidence, kind)
+        if examples:
+            kind_options = _options_for_kind(options, kind, label_kind)
+            declared = _learn_from_examples(examples, declared, kind_options)
+
+    label_keys = [] if folders_give_labels else ["cls"]
+    plan.metadata.merge(RowReader(label_keys, declared, options).declared_classes())
+    parse = functools.partial(_parse_file, declared, options, label_kind)
+    plan.add_sidecars(Sidecars(mappings, parse))
+    return plan
 
 
 FORMAT = AnnotationFormat(
-    _plan, ".cls or .json file for an image", describes_one=_is_sidecar, is_last_resort=True
+    plan=_plan,
+    looks_for=".cls or .json file for an image",
+    describes_one=_is_sidecar,
+    is_last_resort=True,
 )

@@ -1,4 +1,7 @@
-"""YOLO: a text file of boxes or polygons for each image."""
+"""Reads YOLO data sets, which have a text file of boxes or polygons for each image.
+
+`yolo_yaml` reads the data set's optional YAML file, and `yolo_images` decides which images belong.
+"""
 
 import functools
 import itertools
@@ -16,6 +19,7 @@ from beam_pipeline.sources.formats import yolo_images, yolo_yaml
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
+from beam_pipeline.sources.formats.shapes import MIN_POLYGON_VALUES
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
 from beam_pipeline.sources.layout import sidecars, split_lists
 from beam_pipeline.sources.layout.class_names import given_class_names, read_names
@@ -28,61 +32,90 @@ from beam_pipeline.sources.listing.inventory import FileGroup
 from beam_pipeline.sources.rows import AnnotationRow, check_size, extension
 from beam_pipeline.sources.scan_result import Diagnostics, SourceMetadata
 
-_YAML = (".yaml", ".yml")
-_YAML_SIGN = re.compile(r"""^[ \t{]*["']?(names|nc)["']?\s*:""", re.MULTILINE)
-_LABEL_SIGN = re.compile(r"\A\s*[0-9.]+([ \t,]+[-+0-9.,eE]+){4}")
-_NAME_FILES = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
-_holds_labels = signed(_LABEL_SIGN, ".txt")
+_YAML_EXTENSIONS = (".yaml", ".yml")
+_YAML_SIGNATURE = re.compile(r"""^[ \t{]*["']?(names|nc)["']?\s*:""", re.MULTILINE)
+# Matches a class number followed by four more numbers.
+_LABEL_SIGNATURE = re.compile(r"\A\s*[0-9.]+([ \t,]+[-+0-9.,eE]+){4}")
+# The usual names of a file that lists the classes, in order of preference.
+_CLASS_FILES = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
+_FOLDERS_TO_SEARCH_FOR_CLASSES = 8
+# How many text files of a folder are looked at to tell whether the folder holds labels.
+_FILES_TO_CHECK = 3
+
+_is_label_file = signed(_LABEL_SIGNATURE, ".txt")
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
-    options, made, settings = probe.options, ReadPlan(), YoloSettings()
-    if evidence.files[1:]:
+    """Returns the plan for reading a YOLO set from its label files, split lists and YAML file.
+
+    Raises DataError if there are several YAML files, and NoImagesError if no label file has the
+    stem of an image.
+    """
+    options = probe.options
+    read_plan = ReadPlan()
+    settings = YoloSettings()
+    if len(evidence.files) > 1:
         first, second = evidence.files[:2]
         raise DataError(f"Both {first} and {second} describe a YOLO set.\nGive one as --input.")
-    for path in evidence.files:
-        settings = yolo_yaml.read_settings(probe, path)
-        made.use(probe.text(path))
-    places, lists = yolo_images.open_places(probe, settings)
-    mappings = _label_mappings(probe, evidence, places)
-    at_hand = yolo_yaml.splits_at_hand(probe, options.image_root or probe.root)
-    if not settings.places and at_hand.isdisjoint(settings.stale):
+    if evidence.files:
+        [yaml_path] = evidence.files
+        settings = yolo_yaml.read_settings(probe, yaml_path)
+        read_plan.use(probe.text(yaml_path))
+
+    # Find the label files, and the images that belong to the set.
+    declared_folders, lists = yolo_images.list_declared_paths(probe, settings)
+    mappings = _label_mappings(probe, evidence, declared_folders)
+    folder_splits = yolo_yaml.splits_with_folders(probe, options.image_root or probe.root)
+    if not settings.split_by_path and folder_splits.isdisjoint(settings.stale_paths):
         lists = split_lists.find_lists(probe)
-    split_lists.add_lists(made, probe, lists)
+    split_lists.add_lists(read_plan, probe, lists)
     images = yolo_images.find_images(probe, settings, lists, list(mappings.values()))
-    folders = [folder for folder, _ in mappings]
-    names = (
-        dict.fromkeys(folders, settings.names)
-        if settings.names
-        else _names_of(probe, folders, made)
-    )
-    made.row_of_image = images.row
-    made.add_sidecars(Sidecars(mappings, _Reader(options, settings, names).parse, images.has))
-    made.needs_sidecars = options.wants_objects
-    made.metadata.keypoint_mirrors = settings.flip_idx
-    for each in names.values() if options.wants_objects else ():
-        made.metadata.merge(SourceMetadata.declaring(each[n] for n in sorted(each)))
-    made.diagnostics.warnings |= set(_other_spellings(mappings.values()))
-    made.diagnostics.warnings |= settings.warnings | {
-        f"The {split} images of the YAML file, {value}, are not there."
-        for split, value in settings.stale.items()
-        if split not in at_hand
-    }
-    return made
+
+    label_folders = [folder for folder, _ in mappings]
+    if settings.names:
+        names_by_folder = dict.fromkeys(label_folders, settings.names)
+    else:
+        names_by_folder = _read_class_files(probe, label_folders, read_plan)
+
+    parser = _LabelParser(options, settings, names_by_folder)
+    read_plan.row_of_image = images.row_of
+    read_plan.add_sidecars(Sidecars(mappings, parser.parse, images.includes))
+    read_plan.needs_sidecars = options.wants_objects
+    read_plan.metadata.keypoint_mirrors = settings.flip_idx
+    if options.wants_objects:
+        for names in names_by_folder.values():
+            in_order = [names[number] for number in sorted(names)]
+            read_plan.metadata.merge(SourceMetadata.declaring(in_order))
+
+    warnings = read_plan.diagnostics.warnings
+    warnings.update(_split_spelling_warnings(mappings.values()))
+    warnings.update(settings.warnings)
+    for split, stale_path in settings.stale_paths.items():
+        if split not in folder_splits:
+            warnings.add(f"The {split} images of the YAML file, {stale_path}, are not there.")
+    return read_plan
 
 
 def _label_mappings(
-    probe: InputProbe, evidence: Evidence, places: list[str]
+    probe: InputProbe, evidence: Evidence, declared_folders: list[str]
 ) -> dict[tuple[str, str], SidecarMapping]:
-    """Where the YAML file has its labels, text files are labels, be they empty or damaged."""
-    groups = [
-        group
-        for group in probe.groups
-        if group in evidence.groups
-        or (group.kind == ".txt" and evidence.files and _may_be_labels(probe, group, places))
-    ]
+    """Pairs each folder of label files with the folder of their images.
+
+    With a YAML file, text files in the expected folders count as labels even if empty or damaged.
+    """
+
+    def holds_labels(group: FileGroup) -> bool:
+        if group in evidence.groups:
+            return True
+        if group.kind != ".txt" or not evidence.files:
+            return False
+        return _may_hold_labels(probe, group, declared_folders)
+
+    groups = list(filter(holds_labels, probe.groups))
+    # If two folders have files for the same images, the one with "label" in its path comes first.
     groups.sort(key=lambda group: "label" not in group.folder[len(probe.root) :].lower())
-    if not (mappings := sidecars.pair(probe, groups, declared=places)):
+    mappings = sidecars.pair(probe, groups, declared=declared_folders)
+    if not mappings:
         raise NoImagesError(
             f"No YOLO label file in {probe.root} has the stem of an image.\nEach image's labels "
             "belong in a .txt file of its name, beside it or in a folder such as `labels`."
@@ -90,130 +123,189 @@ def _label_mappings(
     return mappings
 
 
-def _may_be_labels(probe: InputProbe, group: FileGroup, places: list[str]) -> bool:
-    is_named = "labels" in probe.roles.relative(group.folder).lower().split("/")
+def _may_hold_labels(probe: InputProbe, group: FileGroup, declared_folders: list[str]) -> bool:
+    is_called_labels = "labels" in probe.roles.relative(group.folder).lower().split("/")
     return (
-        is_named
-        or any(paths.is_inside(group.folder, place) for place in places)
-        or any(_holds_labels(probe, file.uri) for file in group.files[:3])
+        is_called_labels
+        or any(paths.is_inside(group.folder, folder) for folder in declared_folders)
+        or any(_is_label_file(probe, file.uri) for file in group.files[:_FILES_TO_CHECK])
     )
 
 
-def _other_spellings(mappings: Iterable[SidecarMapping]) -> Iterator[str]:
+def _split_spelling_warnings(mappings: Iterable[SidecarMapping]) -> Iterator[str]:
+    """Yields a warning wherever folders such as `labels/val` and `images/valid` were paired."""
     for mapping in mappings:
-        labels, images = mapping.folder, mapping.resolver.folder
-        own, other = posixpath.basename(labels), posixpath.basename(images)
-        if split_named(own) and split_named(other) and own.lower() != other.lower():
+        label_folder = mapping.folder
+        image_folder = mapping.resolver.folder
+        label_name = posixpath.basename(label_folder)
+        image_name = posixpath.basename(image_folder)
+        are_splits = split_named(label_name) and split_named(image_name)
+        if are_splits and label_name.lower() != image_name.lower():
             yield (
-                f"There is no {posixpath.dirname(labels)}/{other}, so the labels of {images} were "
-                f"taken from {labels}. If they are others, rename that folder."
+                f"There is no {posixpath.dirname(label_folder)}/{image_name}, so the labels of "
+                f"{image_folder} were taken from {label_folder}. If those labels belong to other "
+                "images, rename that folder."
             )
 
 
-def _names_of(probe: InputProbe, folders: list[str], made: ReadPlan) -> dict[str, dict[int, str]]:
-    """labelImg keeps a list in each folder of labels, and they need not agree."""
+def _read_class_files(
+    probe: InputProbe, label_folders: list[str], read_plan: ReadPlan
+) -> dict[str, dict[int, str]]:
+    """Returns the class names by number for each folder of labels, and marks the files as used.
 
-    def first_in(*places: str) -> str | None:
-        files = (probe.find(each, name, is_image=False) for each in places for name in _NAME_FILES)
-        return next(filter(None, files), None)
+    A class file at the top of the input applies to all folders. Otherwise each folder may have its
+    own, as labelImg writes them, and they need not agree. Without any, --class_names applies.
+    """
+
+    def find_class_file(*folders: str) -> str | None:
+        for folder, name in itertools.product(folders, _CLASS_FILES):
+            path = probe.find(folder, name, is_image=False)
+            if path:
+                return path
+        return None
 
     @functools.cache
     def names_in(path: str | None) -> dict[int, str]:
         if not path:
             return dict(enumerate(given_class_names(probe.options)))
-        made.use(probe.text(path))
+        read_plan.use(probe.text(path))
         return dict(enumerate(read_names(probe.text(path))))
 
-    at_top = first_in(probe.root)
-    seen = (f.uri for f in probe.files(".txt", inventory.OTHER) if f.uri.endswith(_NAME_FILES))
-    usual = at_top or first_in(*folders[:8], *map(posixpath.dirname, itertools.islice(seen, 8)))
-    own = (
-        {}
-        if at_top or not usual
-        else {f: probe.find(f, posixpath.basename(usual), False) for f in folders}
+    top_file = find_class_file(probe.root)
+    if top_file:
+        return {folder: names_in(top_file) for folder in label_folders}
+
+    listed_files = probe.files(".txt", inventory.OTHER)
+    other_folders = [
+        posixpath.dirname(file.uri) for file in listed_files if file.uri.endswith(_CLASS_FILES)
+    ]
+    default_file = find_class_file(
+        *label_folders[:_FOLDERS_TO_SEARCH_FOR_CLASSES],
+        *other_folders[:_FOLDERS_TO_SEARCH_FOR_CLASSES],
     )
-    return {folder: names_in(own.get(folder) or usual) for folder in folders}
+    file_by_folder = {}
+    if default_file:
+        file_name = posixpath.basename(default_file)
+        for folder in label_folders:
+            file_by_folder[folder] = probe.find(folder, file_name, is_image=False)
+    return {
+        folder: names_in(file_by_folder.get(folder) or default_file) for folder in label_folders
+    }
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _LabelParser:
+    """A parser of label files, which is pickled for the workers."""
+
     options: SourceOptions
     settings: YoloSettings
-    # For each folder of labels.
-    names: dict[str, dict[int, str]]
+    # For each folder of labels, the class names by number.
+    names_by_folder: dict[str, dict[int, str]]
 
     def parse(self, file: Blob, content: str) -> Iterator[AnnotationRow | Diagnostics]:
+        """Yields the row of one label file, and diagnostics if anything was repaired."""
         folder = posixpath.dirname(file.uri)
-        while folder not in self.names:
+        while folder not in self.names_by_folder:
             folder = posixpath.dirname(folder)
-        objects, repairs = list[Box](), Counter[str]()
+        names = self.names_by_folder[folder]
+
+        objects: list[Box] = []
+        repairs: Counter[str] = Counter()
         for number, line in enumerate(content.split("\n"), start=1):
             try:
-                if cells := _cells(line):
-                    objects.append(self._instance(cells, self.names[folder], repairs))
-            except ParseError as parse_error:
-                # It may be a README. If an image has its stem, it is a label file.
-                message = parse_error.at(file.uri, number).message * self.options.wants_objects
+                cells = _split_line(line)
+                if cells:
+                    objects.append(self._parse_object(cells, names, repairs))
+            except ParseError as error:
+                # The file may be a README. The join raises the error if an image has its stem.
+                message = error.at(file.uri, number).message if self.options.wants_objects else ""
                 yield AnnotationRow("", optional=True, parse_error=message)
                 return
-            check_size(AnnotationRow("its image", file.uri), len(objects), self.options)
-        if not self.options.wants_objects:
-            objects, repairs = [], Counter()
-        yield AnnotationRow("", objects=tuple(objects))
-        yield from [Diagnostics(repairs=repairs)] if repairs else ()
+            check_size(AnnotationRow("its image", origin=file.uri), len(objects), self.options)
 
-    def _instance(self, cells: list[str], names: dict[int, str], repairs: Counter[str]) -> Box:
-        include, relative = self.options.include, self.options.box_units != "pixels"
-        index = fields.number(cells[0], "the class")
-        if index < 0 or not index.is_integer():
+        if not self.options.wants_objects:
+            yield AnnotationRow("")
+            return
+        yield AnnotationRow("", objects=tuple(objects))
+        if repairs:
+            yield Diagnostics(repairs=repairs)
+
+    def _parse_object(self, cells: list[str], names: dict[int, str], repairs: Counter[str]) -> Box:
+        """Returns one line's object: a polygon, or a box that may have keypoints or a score."""
+        include = self.options.include
+        relative = self.options.box_units != "pixels"
+        class_number = fields.number(cells[0], "the class")
+        if class_number < 0 or not class_number.is_integer():
             raise ParseError(f"the class is {cells[0]}, not a whole number from 0")
-        label = fields.class_by_number(int(index), names)
+        label = fields.class_by_number(int(class_number), names)
         values = [fields.number(cell, "a coordinate") for cell in cells[1:]]
-        count, width = self.settings.keypoint_shape
-        if len(values) == 4 + count * width:
-            points = _keypoints(values[4:], width) if "keypoints" in include else ()
-            return Box(label, fields.corners(values[:4], "cxcywh"), relative, keypoints=points)
-        if not count and len(values) == 5 and 0 <= values[4] <= 1:
+        value_count = len(values)
+
+        keypoint_count, values_per_keypoint = self.settings.keypoint_shape
+        if value_count == 4 + keypoint_count * values_per_keypoint:
+            keypoints: tuple[float, ...] = ()
+            if "keypoints" in include:
+                keypoints = _parse_keypoints(values[4:], values_per_keypoint)
+            return Box(label, fields.corners(values[:4], "cxcywh"), relative, keypoints=keypoints)
+        if keypoint_count:
+            raise _wrong_count(value_count, f"{keypoint_count} keypoints after a box")
+
+        if value_count == 5 and 0 <= values[4] <= 1:
             repairs["confidence_left_out"] += 1
             return Box(label, fields.corners(values[:4], "cxcywh"), relative)
-        if not count and _is_pose(values):
-            fix = f"Add `kpt_shape: [{len(values[4:]) // 3}, 3]` to the data set's YAML file."
+        if _looks_like_keypoints(values):
+            fix = f"Add `kpt_shape: [{(value_count - 4) // 3}, 3]` to the data set's YAML file."
             raise ParseError("it has a box and keypoints, and their number is not declared", fix)
-        if count or len(values) < 6 or len(values) % 2:
-            expected = f"{count} keypoints after a box" if count else "cx cy w h, or a polygon"
-            raise ParseError(f"{len(values)} numbers follow the class, which is not {expected}")
+        if value_count < MIN_POLYGON_VALUES or value_count % 2:
+            raise _wrong_count(value_count, "cx cy w h, or a polygon")
         mask = masks.from_polygons([values]) if "masks" in include else ""
         return Box(label, fields.bounds(values), relative, mask=mask)
 
 
-def _is_pose(values: list[float]) -> bool:
-    """No polygon in fractions has a 2 in every third place, and nowhere else."""
-    flags = values[6::3]
-    is_triples = len(values) % 3 == 1 and 2 in flags and set(flags) <= {0, 1, 2}
-    return is_triples and max(values[4::3] + values[5::3]) < 2
+def _wrong_count(value_count: int, expected: str) -> ParseError:
+    return ParseError(f"{value_count} numbers follow the class, which is not {expected}")
 
 
-def _cells(line: str) -> list[str]:
-    cells = line.partition("#")[0].lstrip("\ufeff").split()
-    return (
-        [cell.rstrip(",") for cell in cells]
-        if cells[1:]
-        else "".join(cells).split(",") * bool(cells)
-    )
+def _looks_like_keypoints(values: list[float]) -> bool:
+    """Returns whether the values are a box followed by triples of x, y and visibility.
+
+    A polygon in fractions never has a 2 among every third value and nowhere else.
+    """
+    visibilities = values[6::3]
+    are_triples = len(values) % 3 == 1 and 2 in visibilities and set(visibilities) <= {0, 1, 2}
+    return are_triples and max(values[4::3] + values[5::3]) < 2
 
 
-def _keypoints(values: list[float], width: int) -> tuple[float, ...]:
-    """Without a visibility, a point at the origin is one that was not marked."""
-    if width == 2:
-        pairs = zip(values[::2], values[1::2], strict=True)
-        values = [value for x, y in pairs for value in (x, y, 2 if x > 0 or y > 0 else 0)]
-    return fields.keypoints(values)
+def _split_line(line: str) -> list[str]:
+    """Returns the cells of a line without its comment. Spaces or else commas separate them."""
+    words = line.partition("#")[0].lstrip("\ufeff").split()
+    match words:
+        case []:
+            return []
+        case [only_word]:
+            return only_word.split(",")
+        case _:
+            return [word.rstrip(",") for word in words]
+
+
+def _parse_keypoints(values: list[float], values_per_keypoint: int) -> tuple[float, ...]:
+    """Returns the keypoints as triples of x, y and visibility.
+
+    If the file gives no visibilities, a point at the origin is taken to be unmarked.
+    """
+    if values_per_keypoint == 3:
+        return fields.keypoints(values)
+    triples: list[float] = []
+    for x, y in zip(values[::2], values[1::2], strict=True):
+        visibility = 2 if x > 0 or y > 0 else 0
+        triples += (x, y, visibility)
+    return fields.keypoints(triples)
 
 
 FORMAT = AnnotationFormat(
-    plan,
-    "YAML file with `names`, or label file",
-    signed(_YAML_SIGN, *_YAML),
-    _holds_labels,
-    lambda path: extension(path) in _YAML,
+    plan=plan,
+    looks_for="YAML file with `names`, or label file",
+    describes_many=signed(_YAML_SIGNATURE, *_YAML_EXTENSIONS),
+    describes_one=_is_label_file,
+    is_default_for=lambda path: extension(path) in _YAML_EXTENSIONS,
 )

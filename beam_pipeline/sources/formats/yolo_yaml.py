@@ -1,4 +1,7 @@
-"""The YAML file of a YOLO set. Its paths are often stale."""
+"""Reads the YAML file of a YOLO set, and finds the folders that its paths mean.
+
+The paths are often stale, because they were written on another machine.
+"""
 
 import posixpath
 import re
@@ -19,152 +22,203 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import extension
 
-_LARGEST_YAML = 1_000_000
+_MAX_YAML_LENGTH = 1_000_000
+_MAX_YAML_DEPTH = 32
+# How many ever shorter endings of a stale path are tried.
+_MAX_PATH_ENDINGS = 32
+# The loader leaves these as text, but they mean that a split has no path.
+_NULL_SPELLINGS = ("", "null", "~", "None")
 
 
 @dataclass
 class YoloSettings:
+    """What the YAML file of a YOLO set says. The defaults describe a set without such a file."""
+
+    # The class names by number.
     names: dict[int, str] = field(default_factory=dict)
-    # How many keypoints an object has, and how many numbers each.
+    # How many keypoints an object has, and how many numbers each keypoint has.
     keypoint_shape: tuple[int, int] = (0, 0)
+    # For each keypoint, the index of the keypoint that it becomes when the image is mirrored.
     flip_idx: tuple[int, ...] = ()
-    # The split of each folder of images, and of each list of them.
-    places: dict[str, str] = field(default_factory=dict)
-    # For each split whose path leads nowhere, that path.
-    stale: dict[str, str] = field(default_factory=dict)
+    # The split of each folder of images, and of each .txt list of images, that was found.
+    split_by_path: dict[str, str] = field(default_factory=dict)
+    # For each split whose path leads nowhere, that path as it is written.
+    stale_paths: dict[str, str] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
 
 
 def read_settings(probe: InputProbe, path: str) -> YoloSettings:
-    made, settings = YoloSettings(), _load(probe.text(path))
+    """Reads a YAML file and looks up its paths. Raises DataError if the file is not valid."""
+    document = _load(probe.text(path))
+    settings = YoloSettings()
     try:
-        made.names = _names(settings.get("names"))
-        made.keypoint_shape = _keypoint_shape(settings.get("kpt_shape"))
+        settings.names = _parse_names(document.get("names"))
+        settings.keypoint_shape = _parse_keypoint_shape(document.get("kpt_shape"))
         if "keypoints" in probe.options.include:
-            made.flip_idx = _flip_idx(settings.get("flip_idx"), made.keypoint_shape[0])
-        base = fields.text(settings.get("path"), "`path`")
-        for split, value in _split_paths(settings):
-            if not (place := _place(probe, paths.parent(path), split, base, value)):
-                made.stale[split] = value
-            elif (first := made.places.setdefault(place, split)) != split:
-                made.warnings.add(f"{place} is both {first} and {split}; it is written as {first}.")
-    except ParseError as parse_error:
-        raise DataError(f"{path}: {parse_error.args[0]}.\n{parse_error.args[1]}") from None
-    return made
+            keypoint_count, _ = settings.keypoint_shape
+            settings.flip_idx = _parse_flip_idx(document.get("flip_idx"), keypoint_count)
+
+        base = fields.text(document.get("path"), "`path`")
+        for split, written_path in _split_paths(document):
+            location = _locate(probe, paths.parent(path), split, base, written_path)
+            if not location:
+                settings.stale_paths[split] = written_path
+                continue
+            first_split = settings.split_by_path.setdefault(location, split)
+            if first_split != split:
+                settings.warnings.add(
+                    f"{location} is both {first_split} and {split}; it is written as {first_split}."
+                )
+    except ParseError as error:
+        cause, fix = error.args
+        raise DataError(f"{path}: {cause}.\n{fix}") from None
+    return settings
 
 
-def _place(probe: InputProbe, origin_folder: str, split: str, base: str, value: str) -> str | None:
-    exists = storage.stat if extension(value) == ".txt" else probe.holds_anything
-    root = probe.options.image_root or origin_folder
-    if place := next(filter(exists, _candidates(root, base, value)), None):
-        return place
-    if split in splits_at_hand(probe, root):
+def _locate(
+    probe: InputProbe, yaml_folder: str, split: str, base: str, written_path: str
+) -> str | None:
+    """Returns the folder or list that a split's path means, or None if it cannot be found.
+
+    `base` is the YAML file's `path`. The input is searched first. A path that leads elsewhere is
+    followed only if the input has no folder that is named for the split.
+    """
+    exists = storage.stat if extension(written_path) == ".txt" else probe.holds_anything
+    root = probe.options.image_root or yaml_folder
+    for candidate in _candidates_in_root(root, base, written_path):
+        if exists(candidate):
+            return candidate
+    if split in splits_with_folders(probe, root):
         return None
-    return next(filter(exists, _outside(probe, origin_folder, base, value)), None)
+    literal_path = _literal_path(probe, yaml_folder, base, written_path)
+    if literal_path is not None and exists(literal_path):
+        return literal_path
+    return None
 
 
-def splits_at_hand(probe: InputProbe, root: str) -> set[str | None]:
-    """Those that folders of images are named for."""
-    listed = (group.folder for group in probe.images)
-    folders = listed if probe.is_listed(root) else path_resolver.folders_near(probe, root)
+def splits_with_folders(probe: InputProbe, root: str) -> set[str | None]:
+    """Returns the splits that the folders of images are named for, with None for other folders."""
+    if probe.is_listed(root):
+        folders = [group.folder for group in probe.images]
+    else:
+        folders = list(path_resolver.folders_near(probe, root))
     return {probe.roles.place(folder).split for folder in folders}
 
 
 def _load(source: TextFile) -> dict[str, Any]:
     path = source.path
     with source.opened() as file:
-        content = file.read(_LARGEST_YAML + 1)
-    if len(content) > _LARGEST_YAML:
+        content = file.read(_MAX_YAML_LENGTH + 1)
+    if len(content) > _MAX_YAML_LENGTH:
         raise DataError(f"{path} is over 1 MB.\nGive the YAML file that names the classes.")
     try:
-        # This loader makes only text, lists and maps: it runs nothing, and `no` stays a name.
         _check_nesting(content)
-        settings = yaml.load(content, yaml.BaseLoader)
+        # This loader makes only text, lists and dicts. It runs no code, and a class called `no`
+        # does not become False.
+        document = yaml.load(content, yaml.BaseLoader)
     except yaml.YAMLError as error:
+        problem = getattr(error, "problem", None) or "a bad character"
         mark = getattr(error, "problem_mark", None)
-        parse_error = ParseError(
-            f"it is not valid YAML ({getattr(error, 'problem', None) or 'a bad character'})"
-        )
-        raise parse_error.at(path, mark.line + 1 if mark else 1) from None
-    if not isinstance(settings, dict):
+        line = mark.line + 1 if mark else 1
+        raise ParseError(f"it is not valid YAML ({problem})").at(path, line) from None
+    if not isinstance(document, dict):
         raise DataError(f"{path} has no `names:` or `train:`.\nGive the data set's YAML file.")
-    return settings
+    return document
 
 
 def _check_nesting(content: str) -> None:
     depth = 0
     for event in yaml.parse(content, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > 32:
-            raise yaml.MarkedYAMLError(problem="nested over 32 deep", problem_mark=event.start_mark)  # type: ignore[arg-type]
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if depth > _MAX_YAML_DEPTH:
+            raise yaml.MarkedYAMLError(
+                problem=f"nested over {_MAX_YAML_DEPTH} deep",
+                problem_mark=event.start_mark,  # type: ignore[arg-type]
+            )
 
 
-def _names(names: Any) -> dict[int, str]:
+def _parse_names(names: Any) -> dict[int, str]:
+    """Returns the class names by number, from a YAML list or map."""
+    # Old sets give the name of a class file here. That file is later sought among the usual names.
+    if isinstance(names, str) and re.search(r"^$|\.(txt|names)$", names):
+        return {}
     if not isinstance(names, dict):
-        # A lone word is a file's name in old sets; it is looked for among the usual ones.
-        listed = (
-            []
-            if isinstance(names, str) and re.search(r"^$|\.(txt|names)$", names)
-            else fields.listed(names, "`names`")
-        )
-        names = dict(enumerate(listed))
-    numbered = {}
+        names = dict(enumerate(fields.listed(names, "`names`")))
+    names_by_number = {}
     for key, name in names.items():
         if not re.fullmatch("[0-9]{1,9}", str(key)):
             raise ParseError(f"`names` has the key {fields.show(key)}, not a class number")
-        numbered[int(key)] = fields.class_name(name, f"the name of class {key}")
-    return numbered
+        names_by_number[int(key)] = fields.class_name(name, f"the name of class {key}")
+    return names_by_number
 
 
-def _keypoint_shape(value: Any) -> tuple[int, int]:
-    shape = [int(each) for each in fields.numbers(value, "`kpt_shape`")]
-    if shape and (len(shape) != 2 or shape[0] < 1 or shape[1] not in (2, 3)):
+def _parse_keypoint_shape(value: Any) -> tuple[int, int]:
+    shape = [int(number) for number in fields.numbers(value, "`kpt_shape`")]
+    if not shape:
+        return 0, 0
+    if len(shape) != 2 or shape[0] < 1 or shape[1] not in (2, 3):
         raise ParseError(f"`kpt_shape` is {shape}, not a count and 2 or 3")
-    return (shape[0], shape[1]) if shape else (0, 0)
+    return shape[0], shape[1]
 
 
-def _flip_idx(value: Any, keypoints: int) -> tuple[int, ...]:
+def _parse_flip_idx(value: Any, keypoint_count: int) -> tuple[int, ...]:
     order = tuple(map(int, fields.numbers(value or None, "`flip_idx`")))
-    if order and sorted(order) != list(range(keypoints)):
-        raise ParseError(f"`flip_idx` does not name each of the {keypoints} keypoints once, from 0")
+    if order and sorted(order) != list(range(keypoint_count)):
+        raise ParseError(
+            f"`flip_idx` does not name each of the {keypoint_count} keypoints once, from 0"
+        )
     return order
 
 
-def _split_paths(settings: dict[str, Any]) -> list[tuple[str, str]]:
-    pairs = [
-        (split, fields.path(each, f"`{key}`"))
-        for key, value in settings.items()
-        if (split := split_named(key))
-        for each in (value if isinstance(value, list) else [value])
-        if each not in ("", "null", "~", "None")
-    ]
+def _split_paths(document: dict[str, Any]) -> list[tuple[str, str]]:
+    """Returns a (split, path) pair for each path in the YAML file, sorted by split."""
+    pairs = []
+    for key, value in document.items():
+        split = split_named(key)
+        if not split:
+            continue
+        written_paths = value if isinstance(value, list) else [value]
+        for written_path in written_paths:
+            if written_path not in _NULL_SPELLINGS:
+                pairs.append((split, fields.path(written_path, f"`{key}`")))
     return sorted(pairs, key=lambda pair: split_order(pair[0]))
 
 
-def _candidates(root: str, base: str, value: str) -> Iterator[str]:
-    """The path as written, then ever shorter ends of it that still name its split."""
-    whole = value if paths.is_absolute(value) else posixpath.join(base.replace("\\", "/"), value)
-    parts = [part for part in paths.parts(whole) if part != ".."]
-    own = max(
-        (i for i, part in enumerate(parts) if roles.read_name(part).split), default=len(parts) - 1
-    )
-    for cut in range(min(own + 1, 32)):
-        yield paths.resolve(root, "/".join(parts[cut:]))
+def _candidates_in_root(root: str, base: str, written_path: str) -> Iterator[str]:
+    """Yields the path below `root`, then ever shorter endings of it that still name its split."""
+    full_path = written_path
+    if not paths.is_absolute(written_path):
+        full_path = posixpath.join(base.replace("\\", "/"), written_path)
+    parts = [part for part in paths.parts(full_path) if part != ".."]
+    split_indices = [index for index, part in enumerate(parts) if roles.read_name(part).split]
+    last_start = max(split_indices, default=len(parts) - 1)
+    for start in range(min(last_start + 1, _MAX_PATH_ENDINGS)):
+        yield paths.resolve(root, "/".join(parts[start:]))
 
 
-def _outside(probe: InputProbe, origin_folder: str, base: str, value: str) -> list[str]:
-    whole = value if paths.is_absolute(value) else posixpath.join(base, value)
+def _literal_path(probe: InputProbe, yaml_folder: str, base: str, written_path: str) -> str | None:
+    """Returns where a path leads if it is taken as written, or None if it must not be followed.
+
+    Raises ParseError if a relative path leads to something outside the input without permission.
+    """
     if probe.options.image_root:
-        return []
-    if storage.is_address(whole) or (whole.startswith("/") and not storage.is_address(probe.root)):
-        return [whole.rstrip("/")]
-    place = paths.resolve(origin_folder, whole)
-    if probe.options.allow_outside_root or paths.is_inside(place, probe.root):
-        return [place]
-    if storage.stat(place) or probe.holds_anything(place):
+        return None
+    full_path = written_path
+    if not paths.is_absolute(written_path):
+        full_path = posixpath.join(base, written_path)
+    is_local_absolute = full_path.startswith("/") and not storage.is_address(probe.root)
+    if storage.is_address(full_path) or is_local_absolute:
+        return full_path.rstrip("/")
+
+    location = paths.resolve(yaml_folder, full_path)
+    if probe.options.allow_outside_root or paths.is_inside(location, probe.root):
+        return location
+    if storage.stat(location) or probe.holds_anything(location):
         raise ParseError(
-            f"{whole} climbs out of {probe.root}",
+            f"{full_path} climbs out of {probe.root}",
             "If you trust the file, add --allow_outside_root.",
         )
-    return []
+    return None

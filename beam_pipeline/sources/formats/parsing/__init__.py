@@ -1,1 +1,1 @@
-"""Text to rows and checked values, for the readers."""
+"""Helpers that read text, CSV, JSON and XML files, and check the values in them."""

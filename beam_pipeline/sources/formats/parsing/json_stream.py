@@ -1,7 +1,7 @@
-"""JSON files of any size, one list item at a time.
+"""Reads JSON files of any size, one list item at a time.
 
-The standard parser reads each item. Unlike an event parser, it tells the line of a fault, and
-stops at once on deep nesting.
+Python's own parser decodes each item. Unlike an event parser, it reports the line of a fault, and
+it stops at once on deep nesting.
 """
 
 import contextlib
@@ -19,57 +19,67 @@ from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
 
+# How many characters are read at a time.
 _CHUNK = 2**20
-_LARGEST_ITEM = 64_000_000
-# An error or a value this near the end of the buffer may be the cut's doing.
-_MARGIN = 32
+_MAX_ITEM_LENGTH = 64_000_000
+# An error, or the end of a value, within this many characters of the buffer's end may only be due
+# to the buffer being cut there.
+_END_MARGIN = 32
 _NOT_SPACE = re.compile(r"[^ \t\n\r]")
 _decode = json.JSONDecoder().raw_decode
 
 
 class Unread(msgspec.Struct, gc=False):
-    """As a `shape`, it has objects checked but not decoded."""
+    """An item type without fields, for JSON objects that should be checked but not decoded."""
 
 
-def _fault(error: Exception) -> ParseError:
+def _as_parse_error(error: Exception) -> ParseError:
     if isinstance(error, RecursionError):
         return ParseError(
             "its brackets are nested hundreds deep", "Check that it is the right file."
         )
-    cause = (
-        error.msg.removesuffix(" at")
-        if isinstance(error, json.JSONDecodeError)
-        else "a number is too long"
-    )
+    if isinstance(error, json.JSONDecodeError):
+        cause = error.msg.removesuffix(" at")
+    else:
+        # Python raises a plain ValueError for an integer of thousands of digits.
+        cause = "a number is too long"
     return ParseError(f"it is not valid JSON ({cause})", "Correct it, or export the file again.")
 
 
 def json_rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The line and the object of each row: one on each line, or all in one list."""
-    for line, row in _list_items(file) if is_list(file.path) else _line_values(file):
+    """Yields the line number and the content of each object in a JSON list or a JSONL file.
+
+    Raises DataError if the file is not valid JSON, or if an item is not an object.
+    """
+    items = _list_items(file) if is_list(file.path) else _jsonl_values(file)
+    for line, row in items:
         if not isinstance(row, dict):
             raise ParseError("it is not a JSON object in braces").at(file.path, line)
         yield line, row
 
 
 def json_entries(file: TextFile) -> Iterator[tuple[int, str, Any]]:
-    """The line, the name and the value of each member of the top object."""
+    """Yields the line number, the key and the value of each entry of a file's top-level object."""
     with file.opened() as stream:
         yield from JsonStream(stream, file.path).entries()
 
 
 def parse_json(content: str, path: str, line: int = 1) -> Any:
+    """Decodes a JSON text that starts at `line` of the file `path`, or raises DataError."""
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise _fault(error).at(path, line - 1 + getattr(error, "lineno", 1)) from None
+        line_in_content = getattr(error, "lineno", 1)
+        raise _as_parse_error(error).at(path, line - 1 + line_in_content) from None
 
 
 def is_json(path: str) -> bool:
+    """Returns whether the path has the extension of a JSON or JSONL file."""
     return path.lower().endswith((".json", ".jsonl", ".ndjson"))
 
 
 def is_list(path: str) -> bool:
+    """Reads the start of a file, and returns whether it opens a JSON list."""
     return text.preview(storage.read(path, 0, 1024)).lstrip().startswith("[")
 
 
@@ -80,134 +90,183 @@ def _list_items(file: TextFile) -> Iterator[tuple[int, Any]]:
         stream.check_end()
 
 
-def _line_values(file: TextFile) -> Iterator[tuple[int, Any]]:
+def _jsonl_values(file: TextFile) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(file.lines(), start=1):
         if line.strip():
             yield number, parse_json(line.rstrip(), file.path, number)
 
 
 class JsonStream:
+    """A parser that walks through a JSON file and holds only a small part of it in memory.
+
+    Its methods raise DataError, with the file and the line, where the JSON is not valid.
+    """
+
     def __init__(self, file: IO[str], path: str) -> None:
-        self._file, self._path = file, path
-        self._buffer, self._at, self._ended = "", 0, False
-        self._counted, self._line = 0, 1
-        # Whether `_objects_at_once` has seen this buffer.
-        self._tried = False
+        self._file = file
+        self._path = path
+        self._buffer = ""
+        # The index in the buffer of the next character to parse.
+        self._position = 0
+        self._is_file_exhausted = False
+        # `_line` is the number of the line at the index `_lines_counted_to` of the buffer.
+        self._lines_counted_to = 0
+        self._line = 1
+        # Whether `_decode_many` has already been tried on this buffer.
+        self._tried_many = False
 
     def members(
         self, shapes: Mapping[str, Any] | None = None
     ) -> Iterator[tuple[str, Iterator[tuple[int, Any]]]]:
-        """The name and the `items` of each list in the top object. Unread items are skipped."""
-        for name in self._names():
+        """Yields the key and the `items` iterator of each list in the top-level object.
+
+        Other values are skipped, and so are any items that the caller does not consume. `shapes`
+        maps a list's key to the `shape` argument for `items`.
+        """
+        shapes = shapes or {}
+        for key in self._keys():
             if self._peek() != "[":
-                self._value()
+                self._decode_value()
                 continue
-            items = self.items((shapes or {}).get(name, Any))
-            yield name, items
+            items = self.items(shapes.get(key, Any))
+            yield key, items
             for _ in items:
                 pass
 
     def entries(self) -> Iterator[tuple[int, str, Any]]:
-        return ((self._line_at(self._at), name, self._value()) for name in self._names())
+        """Yields the line number, the key and the value of each entry of the top-level object."""
+        for key in self._keys():
+            line = self._current_line()
+            yield line, key, self._decode_value()
 
-    def _names(self) -> Iterator[str]:
-        """Of the top object's members. The caller takes each value."""
-        self._take("{")
-        for _ in self._until("}"):
-            name = self._value() if self._peek() == '"' else self._take('"')
-            self._take(":")
-            yield name
+    def _keys(self) -> Iterator[str]:
+        """Yields each key of the top-level object. The caller must then consume the key's value."""
+        self._consume("{")
+        for _ in self._elements_until("}"):
+            if self._peek() != '"':
+                raise self._unexpected('"')
+            key = self._decode_value()
+            self._consume(":")
+            yield key
         self.check_end()
 
     def check_end(self) -> None:
+        """Raises DataError if anything but white space is left in the file."""
         if self._peek():
-            raise self._error(ParseError("more follows the end of the JSON"))
+            raise self._error_here(ParseError("there is more text after the end of the JSON"))
 
     def items(self, shape: Any = Any) -> Iterator[tuple[int, Any]]:
-        """The line and the value of each item in the list that comes next.
+        """Yields the line number and the value of each item in the list that comes next.
 
-        `shape` is a msgspec type. Items that fit it may come as one, with other fields undecoded.
+        `shape` is a msgspec type. An item that fits it may be yielded as an instance of that type,
+        which saves decoding its other fields. Any item may also be yielded as a plain value.
         """
-        self._take("[")
-        for _ in self._until("]"):
+        self._consume("[")
+        for _ in self._elements_until("]"):
+            # Skipping the white space first gives the line on which the item itself starts.
             self._peek()
-            line = self._line_at(self._at)
-            yield from zip(itertools.repeat(line), self._objects_at_once(shape) or [self._value()])
+            line = self._current_line()
+            values = self._decode_many(shape) or [self._decode_value()]
+            yield from zip(itertools.repeat(line), values)
 
-    def _objects_at_once(self, shape: Any) -> list[Any]:
-        """Large files are one line. msgspec takes a run of their items several times faster.
+    def _decode_many(self, shape: Any) -> list[Any]:
+        """Decodes most of the buffer's objects in one call, or returns [] if that is not possible.
 
-        If the run parses, it was cut between two items. Whatever else it holds, such as a fault
-        or a NaN, is left to the standard parser.
+        Large files are usually one line, and msgspec decodes a run of their items several times
+        faster. The run is cut at a `},{`. If it then parses, the cut really was between two items.
+        A run with anything that msgspec refuses, such as a fault or a NaN, is left to Python's
+        parser.
         """
-        if self._tried:
+        if self._tried_many:
             return []
-        self._tried = True
-        near_end = max(0, len(self._buffer) - _CHUNK // 16)
-        end = max(self._buffer.rfind(seam, near_end) for seam in ("},{", "}, {")) + 1
-        run = self._buffer[self._at : end]
-        for kind in dict.fromkeys([list[shape], list]) if run and "\n" not in run else ():
+        self._tried_many = True
+        search_start = max(0, len(self._buffer) - _CHUNK // 16)
+        end = 1 + max(self._buffer.rfind(gap, search_start) for gap in ("},{", "}, {"))
+        run = self._buffer[self._position : end]
+        # All items of a run are reported with one line number, so the run must be on one line.
+        if not run or "\n" in run:
+            return []
+        for list_type in (list[shape], list):
             with contextlib.suppress(ValueError, RecursionError):
-                values, self._at = msgspec.json.decode(f"[{run}]", type=kind), end
+                values = msgspec.json.decode(f"[{run}]", type=list_type)
+                self._position = end
                 return values
         return []
 
-    def _until(self, closer: str) -> Iterator[None]:
+    def _elements_until(self, closer: str) -> Iterator[None]:
+        """Yields once before each element of a list or object, and consumes commas and `closer`."""
         if self._peek() == closer:
-            self._at += 1
+            self._position += 1
             return
         yield
-        while self._take("," + closer) == ",":
+        while self._consume("," + closer) == ",":
             yield
 
-    def _take(self, expected: str) -> str:
+    def _consume(self, expected: str) -> str:
+        """Consumes and returns the next character, which must be one of those in `expected`."""
         char = self._peek()
         if not char or char not in expected:
-            found = repr(char) if char else "the end of the file"
-            cause = f"{found} stands where {' or '.join(expected)} should"
-            raise self._error(_fault(json.JSONDecodeError(cause, "", 0)))
-        self._at += 1
+            raise self._unexpected(expected)
+        self._position += 1
         return char
 
+    def _unexpected(self, expected: str) -> DataError:
+        char = self._peek()
+        actual = repr(char) if char else "the end of the file"
+        cause = f"expected {' or '.join(expected)} but found {actual}"
+        return self._error_here(_as_parse_error(json.JSONDecodeError(cause, "", 0)))
+
     def _peek(self) -> str:
-        while not (match := _NOT_SPACE.search(self._buffer, self._at)):
-            self._at = len(self._buffer)
-            if self._ended:
+        """Skips white space and returns the next character unconsumed, or "" at the file's end."""
+        while True:
+            match = _NOT_SPACE.search(self._buffer, self._position)
+            if match:
+                self._position = match.start()
+                return match[0]
+            self._position = len(self._buffer)
+            if self._is_file_exhausted:
                 return ""
             self._read_more()
-        self._at = match.start()
-        return match[0]
 
-    def _value(self) -> Any:
+    def _decode_value(self) -> Any:
+        """Consumes and returns the next value, reading more of the file until it is complete."""
         self._peek()
         while True:
             try:
-                value, end = _decode(self._buffer, self._at)
-                if self._ended or end < len(self._buffer) - _MARGIN:
-                    self._at = end
+                value, end = _decode(self._buffer, self._position)
+                if self._is_file_exhausted or end < len(self._buffer) - _END_MARGIN:
+                    self._position = end
                     return value
             except json.JSONDecodeError as error:
-                is_cut = error.pos > len(self._buffer) - _MARGIN or "Unterminated" in error.msg
-                if self._ended or not is_cut:
-                    self._at = error.pos
-                    raise self._error(_fault(error)) from None
+                is_near_end = error.pos > len(self._buffer) - _END_MARGIN
+                may_be_cut_off = is_near_end or "Unterminated" in error.msg
+                if self._is_file_exhausted or not may_be_cut_off:
+                    self._position = error.pos
+                    raise self._error_here(_as_parse_error(error)) from None
             except (ValueError, RecursionError) as error:
-                raise self._error(_fault(error)) from None
+                raise self._error_here(_as_parse_error(error)) from None
             self._read_more()
 
     def _read_more(self) -> None:
-        rest = self._buffer[self._at :]
-        if len(rest) > _LARGEST_ITEM:
-            raise self._error(ParseError(f"one value is over {_LARGEST_ITEM:,} characters long"))
-        self._line_at(self._at)
-        self._tried = False
-        more = self._file.read(max(_CHUNK, len(rest)))
-        self._buffer, self._at, self._counted, self._ended = rest + more, 0, 0, not more
+        """Drops the parsed part of the buffer, and appends the next chunk of the file."""
+        unparsed = self._buffer[self._position :]
+        if len(unparsed) > _MAX_ITEM_LENGTH:
+            cause = f"one value is over {_MAX_ITEM_LENGTH:,} characters long"
+            raise self._error_here(ParseError(cause))
+        # The lines of the parsed part must be counted before it is dropped.
+        self._current_line()
+        self._tried_many = False
+        # The buffer at least doubles, so that a long value is not parsed over and over.
+        chunk = self._file.read(max(_CHUNK, len(unparsed)))
+        self._buffer = unparsed + chunk
+        self._position = 0
+        self._lines_counted_to = 0
+        self._is_file_exhausted = not chunk
 
-    def _line_at(self, place: int) -> int:
-        self._line += self._buffer.count("\n", self._counted, place)
-        self._counted = place
+    def _current_line(self) -> int:
+        self._line += self._buffer.count("\n", self._lines_counted_to, self._position)
+        self._lines_counted_to = self._position
         return self._line
 
-    def _error(self, parse_error: ParseError) -> DataError:
-        return parse_error.at(self._path, self._line_at(self._at))
+    def _error_here(self, error: ParseError) -> DataError:
+        return error.at(self._path, self._current_line())

@@ -1,4 +1,4 @@
-"""Text files, as editors and spreadsheets on any system save them."""
+"""Reads text files in any encoding and with any line ends that editors and spreadsheets save."""
 
 import codecs
 import contextlib
@@ -15,136 +15,161 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sources.scan_result import ENCODED_AS, Diagnostics
 from beam_pipeline.storage.local import explained
 
+# In characters. A longer line is refused, so that a wrong file cannot fill the memory.
 LONGEST_LINE = 4_000_000
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# What Windows saves text in around the world. A stop offers the common ones wherever they fit.
-_COMMON = ("cp1252", "gb18030", "cp932", "cp1251", "cp949", "big5hkscs")
-_LEGACY = (*_COMMON, "cp1250", "cp1254", "cp1253", "cp1255", "cp1256", "cp1257", "cp874")
-# A few accented words give chardet a confidence of up to 0.4, also for a wrong encoding.
-_SURE = 0.5
+_UNICODE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# The legacy encodings are those in which Windows saves text around the world. When a file cannot be
+# decoded, the user is offered each common one that fits, and the few most likely of the others.
+_COMMON_ENCODINGS = ("cp1252", "gb18030", "cp932", "cp1251", "cp949", "big5hkscs")
+_RARE_ENCODINGS = ("cp1250", "cp1254", "cp1253", "cp1255", "cp1256", "cp1257", "cp874")
+_LEGACY_ENCODINGS = _COMMON_ENCODINGS + _RARE_ENCODINGS
+_LIKELY_ENCODINGS_TO_OFFER = 3
+# A few accented words give chardet a confidence of up to 0.4, even for a wrong encoding.
+_MIN_CONFIDENCE = 0.5
 _BYTES_TO_DETECT = 200_000
-_LIKELIEST = 3
-_EXCERPT = 60
+_EXCERPT_LENGTH = 60
 
 
 def _detect(data: bytes, among: tuple[str, ...]) -> tuple[str, float]:
-    # Most files are plain ASCII, and a set may have a million of them.
+    """Returns the most likely of these encodings, and a confidence from 0 to 1."""
+    # Most files are plain ASCII, and a data set may have a million of them.
     if data.isascii() and b"\0" not in data:
         return "utf-8", 1.0
-    found = chardet.detect(data, include_encodings=among, no_match_encoding=among[0])
-    return codecs.lookup(found["encoding"] or "utf-8").name, found["confidence"]
+    guess = chardet.detect(data, include_encodings=among, no_match_encoding=among[0])
+    return codecs.lookup(guess["encoding"] or "utf-8").name, guess["confidence"]
 
 
 def encoding_of(data: bytes, among: tuple[str, ...] = ()) -> str:
-    """Returns the likeliest encoding.
+    """Returns the most likely encoding of the data, however low the confidence is.
 
     With `among`, the data is an archive's paths, one on each line, in one of those encodings.
     """
-    if not among:
-        return _detect(data, _UNICODE + _LEGACY)[0]
-    # Thousands of paths repeat the few words that show an encoding, among numbers that drown them.
-    words = dict.fromkeys(re.findall(rb"[A-Za-z]{0,20}[\x80-\xff][@-\xff]*", data))
-    return _detect(b" ".join(words), among)[0]
+    if among:
+        # Thousands of paths repeat the few words that reveal the encoding, among numbers that would
+        # drown them out. So only the distinct words with bytes beyond ASCII are looked at.
+        words = dict.fromkeys(re.findall(rb"[A-Za-z]{0,20}[\x80-\xff][@-\xff]*", data))
+        encoding, _ = _detect(b" ".join(words), among)
+    else:
+        encoding, _ = _detect(data, _UNICODE_ENCODINGS + _LEGACY_ENCODINGS)
+    return encoding
 
 
 def sure_encoding(data: bytes) -> str:
-    """Returns the encoding if it can be told for sure, and else UTF-8.
+    """Returns the encoding of the data if it can be detected with confidence, or else UTF-8.
 
-    Reading other text as UTF-8 fails, and the run then stops to ask.
+    Reading text in another encoding as UTF-8 fails, and the run then stops to ask the user.
     """
-    name, confidence = _detect(data, _UNICODE + _LEGACY)
-    return name if confidence >= _SURE else "utf-8"
+    encoding, confidence = _detect(data, _UNICODE_ENCODINGS + _LEGACY_ENCODINGS)
+    return encoding if confidence >= _MIN_CONFIDENCE else "utf-8"
 
 
 @contextlib.contextmanager
 def _decoding(stream: IO[bytes], path: str, encoding: str) -> Iterator[IO[str]]:
-    """Gives the stream as text, in which every kind of line end reads as a newline."""
+    """Wraps a binary stream as text, in which every kind of line end reads as a newline.
+
+    A decoding error in the `with` block becomes a stop that offers the likely encodings.
+    """
     try:
         yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
     except UnicodeError as error:
         ways = []
         if isinstance(error, UnicodeDecodeError):
-            for name, line in _readings(error).items():
+            for name, line in _encodings_to_offer(error).items():
                 ways.append(stops.Way(f"If one of its lines says {line!r}", {"encoding": name}))
         raise stops.stop(
             f"{path} is not all in the encoding {encoding}.",
             *ways,
-            advice="--encoding takes any other encoding too, and holds for all text files of the "
-            "run. If they differ, save them as UTF-8.",
+            advice="--encoding takes any other encoding too, and applies to all text files of the "
+            "run. If the files have different encodings, save them as UTF-8.",
         ) from None
 
 
-def _readings(error: UnicodeDecodeError) -> dict[str, str]:
-    """Returns the line that failed as each likely encoding reads it, the most common first."""
-    before = error.object[: error.start].replace(b"\r", b"\n").rpartition(b"\n")[2]
-    rest = error.object[error.start :].splitlines(keepends=True)[0]
-    line = before + rest
-    confidence: dict[str, float] = {}
-    for found in chardet.detect_all(line, ignore_threshold=True, include_encodings=_LEGACY):
-        confidence[codecs.lookup(found["encoding"] or "utf-8").name] = found["confidence"]
+def _encodings_to_offer(error: UnicodeDecodeError) -> dict[str, str]:
+    """Maps each likely encoding to how it reads the line that failed, the most common first."""
+    line_start = error.object[: error.start].replace(b"\r", b"\n").rpartition(b"\n")[2]
+    line_end = error.object[error.start :].splitlines(keepends=True)[0]
+    line = line_start + line_end
 
-    # Where several encodings read the line alike, the most common one stands for them.
-    names: dict[str, str] = {}
-    for name in _LEGACY:
+    confidence: dict[str, float] = {}
+    guesses = chardet.detect_all(line, ignore_threshold=True, include_encodings=_LEGACY_ENCODINGS)
+    for guess in guesses:
+        confidence[codecs.lookup(guess["encoding"] or "utf-8").name] = guess["confidence"]
+
+    # Where several encodings read the line alike, the most common one stands for them all.
+    encoding_by_excerpt: dict[str, str] = {}
+    for encoding in _LEGACY_ENCODINGS:
         with contextlib.suppress(UnicodeError):
             # A line without its line end may have been cut in its last character.
-            decoded = codecs.getincrementaldecoder(name)().decode(line, final=False)
-            names.setdefault(_excerpt(decoded), name)
+            decoded = codecs.getincrementaldecoder(encoding)().decode(line, final=False)
+            encoding_by_excerpt.setdefault(_excerpt(decoded), encoding)
 
-    ranked = sorted(names, key=lambda reading: -confidence.get(names[reading], 0))
+    ranked = sorted(encoding_by_excerpt.values(), key=lambda name: -confidence.get(name, 0))
+    most_likely = ranked[:_LIKELY_ENCODINGS_TO_OFFER]
     return {
-        names[reading]: reading
-        for reading in names
-        if reading in ranked[:_LIKELIEST] or names[reading] in _COMMON
+        encoding: excerpt
+        for excerpt, encoding in encoding_by_excerpt.items()
+        if encoding in most_likely or encoding in _COMMON_ENCODINGS
     }
 
 
 def _excerpt(line: str) -> str:
     """Returns the part of a long line around its first character that is not ASCII."""
-    found = re.search(r"[^\x00-\x7f]", line)
-    start = max(0, found.start() - _EXCERPT // 2) if found else 0
-    return line[start : start + _EXCERPT].strip()
+    non_ascii = re.search(r"[^\x00-\x7f]", line)
+    start = max(0, non_ascii.start() - _EXCERPT_LENGTH // 2) if non_ascii else 0
+    return line[start : start + _EXCERPT_LENGTH].strip()
 
 
 def decode(data: bytes, path: str, encoding: str) -> str:
+    """Returns the content of the file `path` as text, with newlines for all line ends.
+
+    Raises StopError, which offers other encodings, if the data is not in this encoding.
+    """
     with _decoding(io.BytesIO(data), path, encoding) as file:
         return file.read()
 
 
 def preview(data: bytes, encoding: str | None = None) -> str:
-    """Decodes the start of a file, which may be cut in a character, or be no text."""
-    file = io.TextIOWrapper(io.BytesIO(data), encoding or encoding_of(data), "replace")
+    """Decodes the start of a file, and replaces any bytes that cannot be decoded.
+
+    The data may end in the middle of a character, or may not be text at all.
+    """
+    file = io.TextIOWrapper(io.BytesIO(data), encoding or encoding_of(data), errors="replace")
     return file.read().lstrip("\ufeff")
 
 
 def notice(encoding: str, path: str) -> Diagnostics:
-    """Returns the warning about an encoding that was detected, unless that is Unicode."""
-    made = Diagnostics()
+    """Returns diagnostics that warn of a detected encoding. They are empty if it is Unicode."""
+    diagnostics = Diagnostics()
     if not encoding.startswith("utf"):
-        made.count(made.suspicious, ENCODED_AS + encoding, path)
-    return made
+        diagnostics.count(diagnostics.suspicious, ENCODED_AS + encoding, path)
+    return diagnostics
 
 
 class TextFile:
-    """A file that is read as a stream, perhaps several times."""
+    """A text file on a disk or in a bucket, which can be streamed any number of times."""
 
     def __init__(self, path: str, encoding: str | None = None) -> None:
-        self.path, self._given = path, encoding
+        self.path = path
+        self._given_encoding = encoding
 
     @functools.cached_property
     def encoding(self) -> str:
-        if self._given:
-            return self._given
+        """Returns the encoding that was given, or else detects it from the start of the file."""
+        if self._given_encoding:
+            return self._given_encoding
         with storage.open_stream(self.path) as stream, explained("read", self.path):
             return sure_encoding(stream.read(_BYTES_TO_DETECT))
 
     def notice(self) -> Diagnostics:
-        """Returns the warning about its encoding, if there is one."""
-        return Diagnostics() if self._given else notice(self.encoding, self.path)
+        """Returns diagnostics with a warning if a legacy encoding was detected, or empty ones."""
+        if self._given_encoding:
+            return Diagnostics()
+        return notice(self.encoding, self.path)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[IO[str]]:
+        """Opens the file as text. A decoding error in the `with` block becomes a StopError."""
         with (
             storage.open_stream(self.path) as stream,
             explained("read", self.path),
@@ -153,13 +178,14 @@ class TextFile:
             yield file
 
     def lines(self) -> Iterator[str]:
+        """Yields each line with its newline. Raises DataError for a line over `LONGEST_LINE`."""
         with self.opened() as file:
-            each = iter(lambda: file.readline(LONGEST_LINE + 1), "")
-            for number, line in enumerate(each, start=1):
+            limited_lines = iter(lambda: file.readline(LONGEST_LINE + 1), "")
+            for number, line in enumerate(limited_lines, start=1):
                 if len(line) > LONGEST_LINE:
                     raise DataError(
                         f"{self.path}, line {number}: it is over {LONGEST_LINE:,} characters "
                         "long.\nPut each row on a line of its own."
                     )
-                # Files that were joined with `cat` have a byte order mark at each seam.
+                # Files that were joined with `cat` have a byte order mark where each one starts.
                 yield line.lstrip("\ufeff")

@@ -1,6 +1,5 @@
-"""XML to elements that know their line. No entity is expanded."""
+"""Parses XML into elements that know their line numbers. Entities are refused, for safety."""
 
-import contextlib
 import re
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.etree.ElementTree import ParseError as XmlError
@@ -11,11 +10,11 @@ from defusedxml.ElementTree import DefusedXMLParser
 from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 
-_DEEPEST = 32
+_MAX_DEPTH = 32
 
 
 class _Builder(TreeBuilder):
-    """Records each element's line, and drops the case and the namespace of its tag."""
+    """A tree builder that records each element's line, and drops the case and namespace of tags."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,40 +27,53 @@ class _Builder(TreeBuilder):
 
     def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         self._depth += 1
-        if self._depth > _DEEPEST:
-            raise ParseError(f"its elements are nested over {_DEEPEST} deep")
-        return super().start(tag.rpartition("}")[2].lower(), attributes | {"line": str(self.line)})
+        if self._depth > _MAX_DEPTH:
+            raise ParseError(f"its elements are nested over {_MAX_DEPTH} deep")
+        plain_tag = tag.rpartition("}")[2].lower()
+        return super().start(plain_tag, attributes | {"line": str(self.line)})
 
     def end(self, tag: str, /) -> Element:
         self._depth -= 1
-        return super().end(tag.rpartition("}")[2].lower())
+        plain_tag = tag.rpartition("}")[2].lower()
+        return super().end(plain_tag)
 
 
 def declared_encoding(data: bytes) -> str | None:
-    """The one that an XML file declares, unless an editor has saved it in another since."""
-    declared = re.match(rb"""<\?xml[^>]{,80}encoding=["']([-\w]+)""", data)
-    name = declared[1].decode().lower() if declared else ""
-    # Any bytes pass for these.
-    if not name or (name.startswith(("iso", "win")) and text.encoding_of(data) == "utf-8"):
+    """Returns the encoding that an XML file declares, or None if it declares none that fits.
+
+    The declaration may be wrong, because an editor may have saved the file in another encoding.
+    """
+    declaration = re.match(rb"""<\?xml[^>]{,80}encoding=["']([-\w]+)""", data)
+    if not declaration:
         return None
-    with contextlib.suppress(LookupError, UnicodeError):
-        data.decode(name)
-        return name
-    return None
+    encoding = declaration[1].decode().lower()
+    # Any bytes can be decoded in the ISO and Windows encodings, so decoding would prove nothing.
+    if encoding.startswith(("iso", "win")) and text.encoding_of(data) == "utf-8":
+        return None
+    try:
+        data.decode(encoding)
+    except (LookupError, UnicodeError):
+        return None
+    return encoding
 
 
 def parse(content: str, path: str) -> Element:
+    """Returns the root element of an XML text.
+
+    Tags are in lower case and have no namespace, and every element has an extra attribute `line`.
+    Raises DataError, naming `path` and the line, if the XML is invalid, too deep or has an entity.
+    """
     builder = _Builder()
     try:
         builder.parser.feed(content.lstrip())
         return builder.parser.close()
     except DefusedXmlException:
-        parse_error = ParseError(
-            "it declares an XML entity, and none is expanded", "Write the text itself."
-        )
-        raise parse_error.at(path, builder.line) from None
+        cause = "it declares an XML entity, and entities are not expanded"
+        fix = "Replace the entity with its text."
+        raise ParseError(cause, fix).at(path, builder.line) from None
     except XmlError as error:
-        parse_error = ParseError(f"it is not valid XML ({str(error).partition(':')[0]})")
-        raise parse_error.at(path, error.position[0]) from None
-    except ParseError as parse_error:
-        raise parse_error.at(path, builder.line) from None
+        reason = str(error).partition(":")[0]
+        line, _ = error.position
+        raise ParseError(f"it is not valid XML ({reason})").at(path, line) from None
+    except ParseError as error:
+        raise error.at(path, builder.line) from None
