@@ -1,10 +1,10 @@
-"""Stage 1: from an input to a row for each image, as a chain of tasks that any worker can run.
+"""Stage 1 of the pipeline, which turns an input into one manifest row for each image.
 
-An input passes through these folders in turn:
+The work is a chain of tasks that any worker can run. An input passes through these folders in turn:
 
-- `listing` finds its files.
-- `containers` opens the archives and the files of records among them.
-- `layout` works out what its folders, files and columns mean.
-- `formats` reads its annotations.
-- `joining` brings files and annotations together.
+- `listing` finds the input's files.
+- `containers` opens the archives and the record files among them.
+- `layout` works out what the input's folders, files and columns mean.
+- `formats` reads the annotations.
+- `joining` matches the annotations to the image files.
 """

@@ -1,4 +1,4 @@
-"""What the files of an annotated input say about one image, before `join` brings it together."""
+"""The items that go into the join, and the file name keys by which the join matches them."""
 
 import posixpath
 import unicodedata
@@ -11,92 +11,115 @@ from beam_pipeline.sample import Blob, Box, DeclaredSize, as_box, image_formats
 
 
 class AnnotationRow(NamedTuple):
-    """One or more rows about an image. An image that has none is not written."""
+    """What an annotation file says about one image.
 
-    # As the row spells it, until a `PathResolver` makes it an address. It may lack its extension.
+    An image may have several rows, which the join merges. An image without any is not written.
+    """
+
+    # The image's path as the annotation file spells it, until a `PathResolver` turns it into a full
+    # address. It may lack the file extension.
     uri: str
-    # The file, and the row's line and number. They order rows, whichever arrives first.
+    # The annotation file, and the row's line and number in that file. The join sorts rows by file
+    # and number, so the order in which they arrive does not matter.
     origin: str = ""
     line: int = 0
     row: int = 0
-    # None leaves it to the image's folders, and "" to --splits.
+    # With None, the image's folders decide the split. With "", --splits decides.
     split: str | None = None
     labels: tuple[str, ...] = ()
     objects: tuple[Box, ...] = ()
+    # The size of the image according to the annotation file.
     declared: DeclaredSize | None = None
     captions: tuple[str, ...] = ()
+    # The number that the annotation file gives the image, such as COCO's image id.
     source_id: int | None = None
+    # The value of the --group_by column.
     group: str | None = None
+    # The name and the value of each column in --keep_columns.
     columns: tuple[tuple[str, str], ...] = ()
+    # The reject reason and its detail, if the image must be rejected.
     problem: tuple[str, str] | None = None
-    # The image's id is its address less this many characters.
+    # The image's id is its address without this many leading characters.
     id_start: int = 0
-    # The start of the spelling that re-rooting took off.
+    # The start of the written path that was cut off to find the image under another root.
     old_root: str = ""
-    # Whether it comes from an annotation file of the image's own.
+    # Whether the row comes from a file that annotates only this image.
     is_sidecar: bool = False
-    # Whether it counts only if another row names the image too.
+    # Whether the image is written only if another row, which is not optional, names it too.
     optional: bool = False
-    # Whether it stands for several rows that gave different labels.
+    # Whether this row was merged from several rows that gave different labels.
     labels_differ: bool = False
-    # Whether the image may lie in any folder below that of `uri`.
+    # Whether the image may lie in any folder below the folder of `uri`.
     anywhere: bool = False
-    # The split that the folders of its file name. Those of the image come first.
+    # The split that the annotation file's folders name. The image's own folders take precedence.
     folder_split: str | None = None
     class_mask: Blob | None = None
-    # The file that holds the image's bytes too, should the image not be there.
+    # An annotation file that also holds the image's bytes. It is used if the image is missing.
     embedded: Blob | None = None
-    # Why its file cannot be parsed. That matters only if an image has the file's stem.
+    # Why the annotation file cannot be parsed. This is an error only if an image has the same stem.
     parse_error: str = ""
-    # Why the annotation file itself says that the image is not to be written.
+    # The reason, if the annotation file itself says that the image must not be written.
     left_out: str = ""
 
     @property
     def key(self) -> bytes:
-        """Rows meet files by name alone, so that a row need not know its image's folder."""
+        """Returns the join key, which comes from the image's file name.
+
+        The folder is no part of the key, so a row does not need to know where its image lies.
+        """
         return key_of(self.uri.rpartition("/")[2])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Boxes pickle several times faster as plain tuples.
         boxes = tuple(map(tuple, self.objects))
-        return _with_boxes, (self[:_OBJECTS], boxes, self[_OBJECTS + 1 :])
+        return _unpickle_row, (self[:_OBJECTS_INDEX], boxes, self[_OBJECTS_INDEX + 1 :])
 
 
-_OBJECTS = AnnotationRow._fields.index("objects")
+_OBJECTS_INDEX = AnnotationRow._fields.index("objects")
 
 
-def _with_boxes(before: tuple, boxes: tuple, after: tuple) -> AnnotationRow:
-    return tuple.__new__(AnnotationRow, (*before, tuple(map(as_box, boxes)), *after))
+def _unpickle_row(fields_before: tuple, boxes: tuple, fields_after: tuple) -> AnnotationRow:
+    objects = tuple(map(as_box, boxes))
+    return tuple.__new__(AnnotationRow, (*fields_before, objects, *fields_after))
 
 
 class FileEntry(NamedTuple):
-    """A file that a listing saw. It spares the image a request of its own."""
+    """A listed file that may be an image.
+
+    The listing gives the file's size and version, which saves one storage request for each image.
+    """
 
     file: Blob
-    # The reason that it is ignored for if no row names it. Empty for one that is not the user's.
+    # The reason to report for ignoring the file if no row names it. It is empty for a file that is
+    # not part of the user's input, and such a file is not reported.
     if_unnamed: str = ""
-    # The split that its folders name.
+    # The split that the file's folders name.
     split: str | None = None
-    # Whether the user asked for the image, so that it is a loss if no row names it.
+    # Whether the user asked for the image, so that it counts as a loss if no row names it.
     is_wanted: bool = False
-    # Whether it should have an annotation file of its own.
+    # Whether the image should have an annotation file of its own.
     needs_sidecar: bool = False
 
     @property
     def key(self) -> bytes:
+        """Returns the join key, which comes from the file's name without its folder."""
         return key_of(self.file.uri.rpartition("/")[2])
 
 
 class RecordRow(NamedTuple):
-    """An image from a file of records. It is complete, but its id may not be unique."""
+    """An image from a record file.
 
-    # These are columns of the manifest.
+    The row is complete. It goes through the join only because its id may not be unique.
+    """
+
+    # The values of the manifest's columns.
     row: dict[str, Any]
-    # Its file and its place there, which are unique.
+    # The record file and the record's position in it, which together are unique.
     place: str
 
     @property
     def key(self) -> bytes:
+        """Returns the join key, which is the image's id."""
         return self.row["id"].encode(errors="surrogatepass")
 
 
@@ -104,10 +127,12 @@ Joinable = AnnotationRow | FileEntry | RecordRow
 
 
 def size_of(row: AnnotationRow) -> int:
+    """Returns how many objects, captions and labels the row has in all."""
     return len(row.objects) + len(row.captions) + len(row.labels)
 
 
 def check_size(row: AnnotationRow, count: int, options: SourceOptions) -> None:
+    """Raises DataError, naming the row's file and image, if `count` is over --max_objects."""
     if count > options.max_objects:
         raise DataError(
             f"{row.origin} gives {row.uri} more than {options.max_objects:,} objects, "
@@ -116,18 +141,26 @@ def check_size(row: AnnotationRow, count: int, options: SourceOptions) -> None:
 
 
 def folded(name: str) -> str:
-    """Windows ignores case, macOS decomposes accents, and web tools write a space as %20."""
+    """Returns the name URL-decoded, with composed accents, and in lower case.
+
+    Windows ignores case, macOS decomposes accents, and web tools write a space as %20.
+    """
     return unicodedata.normalize("NFC", unquote(name)).casefold()
 
 
 def stem(name: str) -> str:
+    """Returns the name without its image extension. Any other extension stays."""
     return name.rpartition(".")[0] if image_formats.has_image_name(name) else name
 
 
 def key_of(uri: str) -> bytes:
-    """The same for every spelling that may mean one file."""
+    """Returns a key that is equal for all spellings that may mean the same file.
+
+    The key is the folded name without up to two image extensions, as in `cat.jpg.png`.
+    """
     return stem(stem(folded(uri))).encode(errors="surrogatepass")
 
 
 def extension(name: str) -> str:
+    """Returns the name's extension in lower case with its dot, or "" if there is none."""
     return posixpath.splitext(name)[1].lower()

@@ -26,62 +26,95 @@ from beam_pipeline.storage.mount import Mount
 
 @dataclass(frozen=True)
 class ListInput(Task):
-    """The first task of every run. It leads to batches of files, and to inventories of them."""
+    """The first task of every run, which lists --input, --image_root and --class_masks."""
 
     options: SourceOptions
 
     def run(self) -> Iterator[Any]:
-        options, listed = self.options, list[str]()
-        entry = storage.stat(options.input)
-        if not entry:
-            _check_output(options)
+        """Yields batches of files, inventories of those files, and tasks that list the rest.
+
+        Raises OutputError if --output lies in the input folder and would hide images there.
+        """
+        options = self.options
+        input_file = storage.stat(options.input)
+        if not input_file:
+            _check_output_hides_no_images(options)
+
+        listed_roots: list[str] = []
         for root in filter(None, [options.input, options.image_root, options.class_masks]):
-            if any(paths.is_inside(root, each) for each in listed):
+            if any(paths.is_inside(root, listed) for listed in listed_roots):
                 continue
-            if archive := discovery.archive_at(root, entry if root == options.input else None):
-                is_a_member = inventory.kind_of(root) in inventory.TEXT_KINDS
-                listed.append(archive.uri if is_a_member else root)
-                yield from discovery.list_archive(archive, listed[-1], options)
-            # An annotation file may lie among anything, so only what it names is listed, later.
-            elif not entry or root == options.class_masks or listed[:1] == [options.input]:
-                task = ScanInput(root, _excluded(root, listed, options))
+            archive = discovery.archive_at(root, input_file if root == options.input else None)
+            if archive:
+                # An annotation file in an archive may name any other member, so all are listed.
+                is_annotation_file = inventory.kind_of(root) in inventory.TEXT_KINDS
+                archive_root = archive.uri if is_annotation_file else root
+                listed_roots.append(archive_root)
+                yield from discovery.list_archive(archive, archive_root, options)
+                continue
+            # An annotation file may lie among any number of unrelated files. If such a file is the
+            # input, only the folders that it names are listed, and that happens later.
+            is_input_listed = listed_roots[:1] == [options.input]
+            if not input_file or root == options.class_masks or is_input_listed:
+                task = ScanInput(root, _folders_to_skip(root, listed_roots, options))
                 yield from discovery.list_folder(task, options)
-                listed.append(root)
+                listed_roots.append(root)
 
 
-def _excluded(root: str, listed: list[str], options: SourceOptions) -> tuple[str, ...]:
-    return *options.data_sets, *(each for each in listed if paths.is_inside(each, root))
+def _folders_to_skip(root: str, listed_roots: list[str], options: SourceOptions) -> tuple[str, ...]:
+    """Returns the run's own data sets, and the folders in `root` that are already listed."""
+    already_listed = [listed for listed in listed_roots if paths.is_inside(listed, root)]
+    return *options.data_sets, *already_listed
 
 
-def _check_output(options: SourceOptions) -> None:
-    """Nothing in it is read. Pictures in a data set were put there after it was written."""
+def _check_output_hides_no_images(options: SourceOptions) -> None:
+    """Raises OutputError if --output lies in the input and holds images, which would not be read.
+
+    A finished data set passes, because any images in it were put there after it was written.
+    """
     output = options.output
-    if listing.excluded_prefix(options.input, output) and not commits.last_number(output):
-        for name in (entry.name for entry in storage.walk(output)):
-            if image_formats.has_image_name(name) and not is_hidden(name):
-                raise OutputError(
-                    f"--output {output} lies in the input and holds images, such as {name}, which "
-                    "would be left out.\nChoose a new or an empty folder."
-                )
+    if not listing.excluded_prefix(options.input, output) or commits.last_number(output):
+        return
+    for entry in storage.walk(output):
+        if image_formats.has_image_name(entry.name) and not is_hidden(entry.name):
+            raise OutputError(
+                f"--output {output} lies in the input and holds images, such as {entry.name}, "
+                "which would be left out.\nChoose a new or an empty folder."
+            )
 
 
 def find_layout(
     listed: Inventories, options: SourceOptions, mount: Mount
 ) -> Iterator[FileSorter | FileBatch | Task | ScanNote]:
-    """Gives the one sorter that each batch of files goes through, and the rest of the reading."""
+    """Decides how to read the input, from the inventories of its listing.
+
+    Yields the one `FileSorter` that every batch of listed files must go through. Then yields the
+    metadata and diagnostics so far, any files that had to be listed on the way, and the tasks that
+    read the rest. Raises DataError if the input is empty or missing.
+    """
     probe = masks.without_class_masks(InputProbe(options, listed))
-    if not (
+    exists = (
         probe.is_file or probe.holds_anything(probe.root) or any(storage.children(probe.root, 1))
-    ):
+    )
+    if not exists:
         raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
+
     plan = detect.choose_plan(probe)
-    for what, found in (("annotations", plan.sidecars), ("mask", plan.masks)):
-        plan.metadata.readings += sidecars.readings(probe, found.mappings, what) if found else ()
-    tasks, plan.tasks = plan.tasks, []
+    if plan.sidecars:
+        plan.metadata.readings += sidecars.readings(probe, plan.sidecars.mappings, "annotations")
+    if plan.masks:
+        plan.metadata.readings += sidecars.readings(probe, plan.masks.mappings, "mask")
+
+    # The plan travels with the sorter to every worker, and does not need its tasks there.
+    tasks = plan.tasks
+    plan.tasks = []
     for folder in paths.outermost(plan.to_list):
         if not probe.is_listed(folder):
-            tasks.append(ListFiles(folder, _excluded(folder, probe.listed_roots, options)))
+            tasks.append(ListFiles(folder, _folders_to_skip(folder, probe.listed_roots, options)))
+
     buckets = join_buckets.count_buckets(listed, options.input, plan.expected_rows)
-    yield (sorter := FileSorter(plan, probe.roles, options, buckets, mount))
+    sorter = FileSorter(plan, probe.roles, options, buckets, mount)
+    yield sorter
     yield from (plan.metadata, plan.diagnostics, *probe.included)
-    yield from (Sorted(task, sorter) for task in tasks)
+    for task in tasks:
+        yield Sorted(task, sorter)

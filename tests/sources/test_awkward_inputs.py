@@ -1,4 +1,4 @@
-"""Inputs that could lose images, mislead or stall, and must each get a word instead."""
+"""Inputs that could lose images, mislead or stall, and must each get a clear message instead."""
 
 import errno
 import itertools
@@ -18,11 +18,11 @@ PETS = images("cats/a.jpg", "dogs/b.jpg")
 @pytest.mark.parametrize("output", ["dogs", "dogs/old"])
 def test_an_output_folder_that_holds_input_images_is_refused(tmp_path, output):
     lay_out(tmp_path, PETS | images("dogs/old/c.jpg"))
-    with pytest.raises(OutputError, match=f"{output} lies in the input and holds images"):
+    with pytest.raises(OutputError, match=f"{output} .* holds images"):
         convert(tmp_path, tmp_path / output)
 
 
-def test_pictures_put_into_a_data_set_later_are_no_input(tmp_path):
+def test_images_put_into_a_data_set_later_are_not_input(tmp_path):
     convert(lay_out(tmp_path, PETS), tmp_path / "out")
     lay_out(tmp_path, images("out/model/curves.png"))
     assert convert(tmp_path, tmp_path / "out").counts.found == 2
@@ -30,7 +30,7 @@ def test_pictures_put_into_a_data_set_later_are_no_input(tmp_path):
 
 def test_a_missing_input(tmp_path, fake_bucket):
     for path in (f"{tmp_path}/fotos", "gs://bucket/fotos"):
-        with pytest.raises(DataError, match=f"There is nothing at {path}.\nCheck the spelling"):
+        with pytest.raises(DataError, match=f"nothing at {path}.\n.*--input"):
             read(path)
 
 
@@ -54,14 +54,14 @@ def test_only_a_hidden_folder_may_be_unreadable(tmp_path, monkeypatch, folder):
         with pytest.raises(StorageError, match="private/: Permission denied"):
             read(tmp_path)
     else:
-        samples, found = read(tmp_path)
-        assert (list(samples), found.diagnostics.ignored) == (list(PETS), {"hidden": 1})
+        samples, scan_result = read(tmp_path)
+        assert (list(samples), scan_result.diagnostics.ignored) == (list(PETS), {"hidden": 1})
 
 
 def test_folders_that_all_link_to_each_other_are_refused(tmp_path):
     lay_out(tmp_path, images(*(f"{name}/a.jpg" for name in range(12))))
-    for home, target in itertools.permutations(range(12), 2):
-        (tmp_path / f"{home}/to{target}").symlink_to(tmp_path / str(target))
+    for folder_number, target in itertools.permutations(range(12), 2):
+        (tmp_path / f"{folder_number}/to{target}").symlink_to(tmp_path / str(target))
     with pytest.raises(StorageError, match="through links"):
         read(tmp_path)
 

@@ -34,7 +34,7 @@ def test_case(name, real_data, tmp_path, monkeypatch):
         assert f"{folder}/input/" in cause and way_on
         return
     records = read_records(tmp_path)
-    found = {
+    actual = {
         "images": len(records),
         "boxes": sum(len(each.get("image/object/bbox/xmin", ())) for each in records),
         "masks": sum("image/segmentation/class/encoded" in each for each in records),
@@ -42,5 +42,5 @@ def test_case(name, real_data, tmp_path, monkeypatch):
         "classes": stats.classes,
         "splits": {split: each.count for split, each in stats.splits.items()},
     }
-    assert {key: found[key] for key in expected} == expected
+    assert {key: actual[key] for key in expected} == expected
     assert not word or word in " ".join(stats.warnings)

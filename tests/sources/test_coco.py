@@ -28,9 +28,9 @@ def one_file(tmp_path, content, **options):
 def test_layouts(tmp_path, files):
     [(path, image)] = files.items()
     lay_out(tmp_path, {path: coco(["a.jpg"], [BOX])} | images(image))
-    samples, found = read(tmp_path)
+    samples, scan_result = read(tmp_path)
     assert boxes(samples) == {image: [CAT]}
-    assert (samples[image].split, found.metadata.input_formats) == ("validation", {"coco"})
+    assert (samples[image].split, scan_result.metadata.input_formats) == ("validation", {"coco"})
     assert list(boxes(read(tmp_path / path)[0]).values()) == [[CAT]]
 
 
@@ -42,18 +42,23 @@ def test_instances_captions_and_keypoints_make_one_sample(tmp_path):
         "person_keypoints": coco(["a.jpg"], [BOX | {"keypoints": [20, 10, 2]}], [person]),
     }
     lay_out(tmp_path, {f"annotations/{kind}_train.json": each for kind, each in files.items()})
-    samples, found = read(lay_out(tmp_path, images("train/a.jpg")), include="captions,keypoints")
+    samples, scan_result = read(
+        lay_out(tmp_path, images("train/a.jpg")), include="captions,keypoints"
+    )
     assert boxes(samples) == {"train/a.jpg": [CAT, CAT, ("café", 1, 2, 4, 6)]}
     [sample] = samples.values()
     assert [each.keypoints for each in sample.objects] == [(20, 10, 2), (), ()]
-    assert (sample.captions, found.metadata.keypoint_names) == (("A cat.", "A cat."), {("nose",)})
+    assert (sample.captions, scan_result.metadata.keypoint_names) == (
+        ("A cat.", "A cat."),
+        {("nose",)},
+    )
 
 
 def test_categories_with_their_own_keypoints_share_one_list(tmp_path):
     kinds = [{"name": "cat", "keypoints": ["nose"]}, {"name": "car", "keypoints": ["hub", "nose"]}]
     car = BOX | {"category_id": 2, "keypoints": [1, 2, 1, 3, 4, 2]}
-    samples, found = one_file(tmp_path, coco(["a.jpg"], [car], kinds), include="keypoints")
-    assert found.metadata.keypoint_names == {("nose", "hub")}
+    samples, scan_result = one_file(tmp_path, coco(["a.jpg"], [car], kinds), include="keypoints")
+    assert scan_result.metadata.keypoint_names == {("nose", "hub")}
     assert samples["a.jpg"].objects[0].keypoints == (3, 4, 2, 1, 2, 1)
 
 
@@ -66,10 +71,10 @@ def test_keys_in_any_order_and_ids_of_any_kind(tmp_path):
         "categories": [{"id": 90, "name": "zebra"}, {"id": 0, "name": "cat"}],
         "images": [{"id": "first", "file_name": "a.jpg"}, {"id": 0, "file_name": "b.jpg"}],
     }
-    samples, found = one_file(tmp_path, content)
+    samples, scan_result = one_file(tmp_path, content)
     assert boxes(samples) == {"a.jpg": [CAT], "b.jpg": [("zebra", 10, 5, 60, 30)]}
     assert shown(samples, "source_id") == {"a.jpg": None, "b.jpg": 0}
-    assert found.metadata.declared_classes == {"zebra": 0, "cat": 1}
+    assert scan_result.metadata.declared_classes == {"zebra": 0, "cat": 1}
 
 
 def test_an_annotation_of_an_unlisted_image_is_rejected(tmp_path):
@@ -82,18 +87,18 @@ def test_short_polygons_are_skipped_and_a_box_is_made_from_an_outline(tmp_path):
         {"segmentation": [[1, 2, 3, 4], [10, 5, 60, 5, 60, 30]]},
         {"segmentation": {"size": [50, 100], "counts": [505, 25, 4470]}, "bbox": []},
     ]
-    samples, found = one_file(tmp_path, coco(["a.jpg"], shapes))
+    samples, scan_result = one_file(tmp_path, coco(["a.jpg"], shapes))
     assert boxes(samples) == {"a.jpg": [CAT, ("cat", 10, 5, 11, 30)]}
-    assert found.diagnostics.repairs == {"polygon_left_out": 1, "box_made_from_outline": 2}
+    assert scan_result.diagnostics.repairs == {"polygon_left_out": 1, "box_made_from_outline": 2}
 
 
 def test_a_split_whose_images_were_not_downloaded_is_named(tmp_path):
     files = {
         f"annotations/instances_{s}2017.json": coco([f"{s}.jpg"], []) for s in ("train", "val")
     }
-    samples, found = read(lay_out(tmp_path, files | images("val2017/val.jpg")))
+    samples, scan_result = read(lay_out(tmp_path, files | images("val2017/val.jpg")))
     assert list(samples) == ["val2017/val.jpg"]
-    assert "instances_train2017.json was not read" in found.diagnostics.warnings.pop()
+    assert "instances_train2017.json was not read" in scan_result.diagnostics.warnings.pop()
 
 
 @pytest.mark.parametrize(
@@ -108,7 +113,7 @@ def test_a_split_whose_images_were_not_downloaded_is_named(tmp_path):
         (BOX | {"segmentation": {"size": [10**6, 10**6], "counts": [10**12]}}, "`size`"),
     ],
 )
-def test_a_malformed_annotation_names_its_place(tmp_path, annotation, cause):
+def test_a_malformed_annotation_names_its_location(tmp_path, annotation, cause):
     text = json.dumps(coco(["a.jpg"], [BOX, annotation])).replace('{"image_id"', '\n{"image_id"')
     with pytest.raises(DataError, match=rf"c\.json, line 3, annotations\[1\]: .*{cause}"):
         one_file(tmp_path, text, include="masks")
@@ -139,8 +144,8 @@ def test_the_training_files_order_of_classes_wins(tmp_path):
         "train/_annotations.coco.json": coco(["a.jpg"], [BOX], ("cat", "dog", "bee")),
         "valid/_annotations.coco.json": coco(["b.jpg"], [BOX], ("bee", "ant")),
     }
-    _, found = read(lay_out(tmp_path, files | images("train/a.jpg", "valid/b.jpg")))
-    places = found.metadata.declared_classes
+    _, scan_result = read(lay_out(tmp_path, files | images("train/a.jpg", "valid/b.jpg")))
+    places = scan_result.metadata.declared_classes
     assert sorted(places, key=lambda name: (places[name], name)) == ["cat", "dog", "bee", "ant"]
 
 
@@ -162,9 +167,9 @@ def test_a_file_on_one_line_reads_as_the_same_file_indented(tmp_path, monkeypatc
         | (rng.choice(oddities) if rng.random() < 0.02 else {})
         for _ in range(2000)
     ]
-    found = []
+    results = []
     for indent in (None, 1):
         path = lay_out(tmp_path / str(indent), images(*names)) / "set.json"
         path.write_text(json.dumps(content, indent=indent))
-        found.append({k: repr((s.objects, s.captions)) for k, s in read(path)[0].items()})
-    assert found[0] == found[1] and found[0]["a.jpg"].count("Box(") > 500
+        results.append({k: repr((s.objects, s.captions)) for k, s in read(path)[0].items()})
+    assert results[0] == results[1] and results[0]["a.jpg"].count("Box(") > 500

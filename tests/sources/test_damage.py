@@ -95,11 +95,11 @@ def damage_value(rng, text):
     return "\n".join(map(json.dumps, rows))
 
 
-def check_records(samples, found, config):
+def check_records(samples, scan_result, config):
     stats = SampleStats()
     stats.add(to_rows(list(samples.values())))
     spec = EncodeSpec(
-        config.view(EncodeOptions), decide_schema(stats, found, config.view(SelectionOptions))
+        config.view(EncodeOptions), decide_schema(stats, scan_result, config.view(SelectionOptions))
     )
     for sample in samples.values():
         json.dumps(dataclasses.astuple(sample), allow_nan=False)
@@ -128,8 +128,8 @@ def test_damage(tmp_path, name):
         damaged = rng.choice([damage_bytes, damage_token, damage_value])(rng, text)
         lay_out(folder, {file: damaged})
         try:
-            samples, found = read(folder, **options)
-            check_records(samples, found, config)
+            samples, scan_result = read(folder, **options)
+            check_records(samples, scan_result, config)
         except ShardwrightError as error:
             assert str(folder) in error.message and "\n" in error.message, damaged
             outcomes["error"] += 1
@@ -139,7 +139,7 @@ def test_damage(tmp_path, name):
             raise AssertionError(f"seed {seed}: {damaged[:1000]!r}") from error
         else:
             outcomes["read"] += 1
-            if name in ("voc", "yolo") and found.metadata.input_formats == {name}:
+            if name in ("voc", "yolo") and scan_result.metadata.input_formats == {name}:
                 # The damaged file is another image's.
                 assert boxes(samples)["b.jpg"] == TRUE_BOXES["b.jpg"]
     assert outcomes["error"] and outcomes["read"]

@@ -43,9 +43,12 @@ PETS = images("cats/a.jpg", "dogs/b.jpg")
     ],
 )
 def test_class_folders_with_a_stray_file_stay_class_folders(tmp_path, stray):
-    samples, found = read(lay_out(tmp_path, PETS | stray | {"notes.txt": "0 1 2 3 4"}))
+    samples, scan_result = read(lay_out(tmp_path, PETS | stray | {"notes.txt": "0 1 2 3 4"}))
     assert shown(samples, "labels") == {"cats/a.jpg": ("cats",), "dogs/b.jpg": ("dogs",)}
-    assert (found.metadata.input_formats, found.diagnostics.ignored.total()) == ({"folders"}, 2)
+    assert (scan_result.metadata.input_formats, scan_result.diagnostics.ignored.total()) == (
+        {"folders"},
+        2,
+    )
 
 
 def test_a_file_that_was_not_read_is_mentioned(tmp_path):
@@ -159,10 +162,10 @@ def test_a_table_in_a_bucket_may_not_name_local_files(tmp_path, fake_bucket):
 def test_a_name_is_corrected_only_to_a_file_that_no_other_row_names(tmp_path):
     files = images("A.JPG", "b.png", "c.png", "e\u0301.jpg")
     text = "a.jpg,1\nb.jpg,2\nc.png,3\nc.jpg,4\né.jpg,5\n"
-    samples, found = read(lay_out(tmp_path, files | {"t.csv": text}))
+    samples, scan_result = read(lay_out(tmp_path, files | {"t.csv": text}))
     labels = {name: each.labels[0] for name, each in samples.items() if each.version}
     assert labels == {"A.JPG": "1", "b.png": "2", "c.png": "3", "e\u0301.jpg": "5"}
-    assert "c.jpg" in samples and found.diagnostics.repairs == {"file_name_corrected": 3}
+    assert "c.jpg" in samples and scan_result.diagnostics.repairs == {"file_name_corrected": 3}
 
 
 @pytest.mark.parametrize("name", BOX_SETS)

@@ -28,8 +28,12 @@ def words_read(folder, name, word, saved_as, **options):
         path: text.replace("café", word).encode(saved_as) for path, text in FILES[name].items()
     }
     options |= {"box_format": "xywh"} if name == "hugging_face" else {}
-    samples, found = read(lay_out(folder, files | images("a.jpg", "b.jpg", "c.jpg")), **options)
-    return " ".join(classes_in(samples["b.jpg"]) + samples["b.jpg"].captions), found.diagnostics
+    samples, scan_result = read(
+        lay_out(folder, files | images("a.jpg", "b.jpg", "c.jpg")), **options
+    )
+    return " ".join(
+        classes_in(samples["b.jpg"]) + samples["b.jpg"].captions
+    ), scan_result.diagnostics
 
 
 def offered_for(word, message):
@@ -39,7 +43,7 @@ def offered_for(word, message):
 
 @pytest.mark.parametrize("encoding", UNICODE)
 @pytest.mark.parametrize("name", FILES)
-def test_every_reader_takes_unicode_without_a_word(tmp_path, name, encoding):
+def test_every_reader_takes_unicode_without_a_warning(tmp_path, name, encoding):
     text, diagnostics = words_read(tmp_path, name, UNICODE[encoding], encoding)
     assert text.removeprefix("Un ") == UNICODE[encoding]
     assert not diagnostics.suspicious
@@ -64,7 +68,7 @@ def test_an_accent_far_into_a_file_stops_the_run(tmp_path):
     assert offered_for("b.jpg,piña", stop.value.message) == "cp1252"
 
 
-def test_lists_of_splits_beside_class_folders_are_not_passed_over(tmp_path):
+def test_lists_of_splits_beside_class_folders_are_not_skipped(tmp_path):
     lists = {"train.txt": "x/a.jpg", "test.txt": "piña/b.jpg".encode("cp1252")}
     with pytest.raises(StopError, match=r"test\.txt"):
         read(lay_out(tmp_path, images("x/a.jpg", "piña/b.jpg") | lists))
@@ -73,9 +77,9 @@ def test_lists_of_splits_beside_class_folders_are_not_passed_over(tmp_path):
 def test_whole_sentences_are_detected(tmp_path):
     sentence = "犬が公園の芝生の上を走っています"
     files = images("a.jpg") | {"a.txt": sentence.encode("cp932")}
-    samples, found = read(lay_out(tmp_path, files))
+    samples, scan_result = read(lay_out(tmp_path, files))
     assert samples["a.jpg"].captions == (sentence,)
-    assert list(found.diagnostics.suspicious) == ["encoded as cp932"]
+    assert list(scan_result.diagnostics.suspicious) == ["encoded as cp932"]
 
 
 def test_the_printed_command_gives_the_right_class(tmp_path, cli):

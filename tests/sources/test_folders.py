@@ -10,7 +10,7 @@ from tests.support.records import by_name, read_records, shard_bytes
 JPEG = encoded(photo())
 
 
-def found(root, **options):
+def split_and_labels(root, **options):
     return {name: (each.split, *each.labels) for name, each in read(root, **options)[0].items()}
 
 
@@ -30,12 +30,12 @@ def found(root, **options):
 def test_layouts(tmp_path, expected):
     for name in expected:
         write(tmp_path / name, JPEG)
-    assert found(tmp_path) == expected
+    assert split_and_labels(tmp_path) == expected
 
 
 def test_flat_invents_no_class(tmp_path):
     draw_folders(tmp_path, {"2019": 1, "2020": 1})
-    assert set(found(tmp_path, input_format="flat").values()) == {(None,)}
+    assert set(split_and_labels(tmp_path, input_format="flat").values()) == {(None,)}
 
 
 def test_odd_names_and_clutter_read_alike_on_disk_and_in_a_bucket(tmp_path, emulator_bucket):

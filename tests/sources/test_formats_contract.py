@@ -43,37 +43,40 @@ def assert_true(samples, name):
 
 
 def listed(folder):
-    options, stock = Config(input=folder, output="/nowhere").view(SourceOptions), Inventories()
+    options, inventories = (
+        Config(input=folder, output="/nowhere").view(SourceOptions),
+        Inventories(),
+    )
     for item in stages.ListInput(options).run():
         if isinstance(item, Inventory):
-            stock.add(item)
-    return stock, options
+            inventories.add(item)
+    return inventories, options
 
 
-def test_it_alone_recognises_its_folder(name, tmp_path):
+def test_only_this_format_recognises_its_example(name, tmp_path):
     assert list(recognise(InputProbe(*listed(example(tmp_path, name))[::-1]))) == [name]
 
 
 @pytest.mark.parametrize("flag", [True, False], ids=["named", "detected"])
-def test_it_gives_the_true_annotations(name, tmp_path, flag):
-    samples, found = read(example(tmp_path, name), input_format=name if flag else "auto")
-    assert found.metadata.input_formats == {name}
+def test_the_format_gives_the_true_annotations(name, tmp_path, flag):
+    samples, scan_result = read(example(tmp_path, name), input_format=name if flag else "auto")
+    assert scan_result.metadata.input_formats == {name}
     assert_true(samples, name)
 
 
-def test_its_file_as_the_input_is_read_by_it_or_refused(name, tmp_path):
+def test_one_annotation_file_as_the_input_is_read_or_refused(name, tmp_path):
     folder = example(tmp_path, name)
     file = folder / next(iter(BOX_SETS.get(name) or TEXT_SETS[name][0]))
     if FORMATS[name].describes_many and name != "yolo":
-        samples, found = read(file)
-        assert found.metadata.input_formats == {name}
+        samples, scan_result = read(file)
+        assert scan_result.metadata.input_formats == {name}
         assert_true(samples, name)
     else:
         with pytest.raises(DataError, match=file.name):
             read(file)
 
 
-def test_its_plan_can_go_to_another_worker(name, tmp_path):
+def test_the_plan_can_go_to_another_worker(name, tmp_path):
     sorter, *rest = stages.find_layout(*listed(example(tmp_path, name)), Mount(""))
     files = next(i for i in stages.ListInput(sorter.options).run() if isinstance(i, FileBatch))
     first = [*pickle.loads(pickle.dumps(sorter)).sort_out(files), *rest]
@@ -83,7 +86,7 @@ def test_its_plan_can_go_to_another_worker(name, tmp_path):
         assert list(pickle.loads(pickle.dumps(task)).run()) == list(task.run()) != []
 
 
-def test_it_says_what_it_missed_in_a_folder_of_images(name, tmp_path):
+def test_a_folder_without_annotations_says_what_is_missing(name, tmp_path):
     with pytest.raises(DataError) as refusal:
         read(lay_out(tmp_path, images("a.jpg")), input_format=name)
     assert f"{tmp_path} has no {FORMATS[name].looks_for}" in refusal.value.message

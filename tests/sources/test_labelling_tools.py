@@ -104,9 +104,9 @@ def test_a_shape_gets_its_enclosing_box(tmp_path, files, corners):
     ],
 )
 def test_a_shape_that_is_left_out_is_counted(tmp_path, files, kind):
-    samples, found = read(lay_out(tmp_path, files | A))
+    samples, scan_result = read(lay_out(tmp_path, files | A))
     assert boxes(samples) == {"a.jpg": []}
-    assert found.diagnostics.repairs == {f"shape_left_out_{kind}": 1}
+    assert scan_result.diagnostics.repairs == {f"shape_left_out_{kind}": 1}
 
 
 @pytest.mark.parametrize(
@@ -141,8 +141,13 @@ def test_cvat_keeps_its_subset_and_the_order_of_its_labels(tmp_path):
     meta = (
         "<task><labels><label><name>z</name></label><label><name>x</name></label></labels></task>"
     )
-    samples, found = read(lay_out(tmp_path, cvat('<tag label="x"/>', 'subset="Test"', meta) | A))
-    assert (samples["a.jpg"].split, found.metadata.declared_classes) == ("test", {"z": 0, "x": 1})
+    samples, scan_result = read(
+        lay_out(tmp_path, cvat('<tag label="x"/>', 'subset="Test"', meta) | A)
+    )
+    assert (samples["a.jpg"].split, scan_result.metadata.declared_classes) == (
+        "test",
+        {"z": 0, "x": 1},
+    )
 
 
 def test_labelme_joins_the_parts_of_a_group(tmp_path):
@@ -155,9 +160,9 @@ def test_label_studio_takes_the_last_annotation_that_was_not_cancelled(tmp_path)
     made = [label_studio_task("a.jpg", ("choices", {"choices": [name]})) for name in "xyz"]
     task = made[0] | {"annotations": [each["annotations"][0] for each in made]}
     task["annotations"][2]["was_cancelled"] = True
-    samples, found = read(lay_out(tmp_path, {"export.json": [task]} | A))
+    samples, scan_result = read(lay_out(tmp_path, {"export.json": [task]} | A))
     assert samples["a.jpg"].labels == ("y",)
-    assert found.diagnostics.repairs == {"earlier_annotation_left_out": 1}
+    assert scan_result.diagnostics.repairs == {"earlier_annotation_left_out": 1}
 
 
 def test_label_studio_takes_the_ground_truth_before_a_later_annotation(tmp_path):
@@ -172,9 +177,9 @@ def test_label_studio_leaves_out_and_lists_the_tasks_that_nobody_finished(tmp_pa
     tasks[1]["annotations"][0]["was_cancelled"] = True
     tasks[2]["annotations"] = []
     files = {"export.json": tasks} | images("a.jpg", "b.jpg", "c.jpg")
-    samples, found = checked(lay_out(tmp_path, files))
+    samples, scan_result = checked(lay_out(tmp_path, files))
     assert boxes(samples) == {"a.jpg": []}
-    assert found.diagnostics.ignored_files == [
+    assert scan_result.diagnostics.ignored_files == [
         (str(tmp_path / name), "task without annotation") for name in ("b.jpg", "c.jpg")
     ]
 
@@ -203,16 +208,16 @@ def test_label_studio_keeps_answers_about_a_region_off_the_image(
 
 
 @pytest.mark.parametrize(
-    ("xs", "ys", "found"),
+    ("xs", "ys", "expected"),
     [
         ([10, 60, 60, 10], [5, 5, 30, 5], [("x", 10, 5, 60, 30)]),
         ([10, 60, 60, 10, 11], [5, 5, 30, 30, 8], [("x", 10, 5, 60, 30)]),
         ([10, 30, 50, 60], [5, 9, 20, 30], []),
     ],
 )
-def test_a_via_polyline_is_a_polygon_if_it_is_closed(tmp_path, xs, ys, found):
+def test_a_via_polyline_is_a_polygon_if_it_is_closed(tmp_path, xs, ys, expected):
     line = {"name": "polyline", "all_points_x": xs, "all_points_y": ys}
-    assert boxes(read(lay_out(tmp_path, via(({"class": "x"}, line)) | A))[0]) == {"a.jpg": found}
+    assert boxes(read(lay_out(tmp_path, via(({"class": "x"}, line)) | A))[0]) == {"a.jpg": expected}
 
 
 def test_cvat_joins_a_group_of_one_label_and_keeps_crowds(tmp_path):
@@ -305,7 +310,7 @@ def test_a_kitti_label_is_no_caption(tmp_path):
         ({"list.txt": "a.jpg x\nnonsense\n"}, r"list\.txt, line 2"),
     ],
 )
-def test_a_fault_is_named(tmp_path, files, message):
+def test_a_parse_error_is_named(tmp_path, files, message):
     with pytest.raises(DataError, match=message):
         read(lay_out(tmp_path, files | A))
 
@@ -321,10 +326,10 @@ def test_real_exports_give_their_counts(real_data, folder, image_count, object_c
 
 def test_real_cvat_masks_have_the_box_of_their_pixels(real_data):
     folder = real_data / "tools/cvat_masks"
-    found = {name.rpartition("/")[2]: sample for name, sample in read(folder)[0].items()}
+    samples = {name.rpartition("/")[2]: sample for name, sample in read(folder)[0].items()}
     image = ElementTree.parse(next(folder.rglob("*.xml"))).find("image")
     shapes = [each for each in image if each.tag in ("box", "mask")]
-    pairs = zip(shapes, found[image.get("name")].objects, strict=True)
+    pairs = zip(shapes, samples[image.get("name")].objects, strict=True)
     masks = [(shape, box) for shape, box in pairs if shape.tag == "mask"]
     assert len(masks) > 5
     for shape, box in masks:

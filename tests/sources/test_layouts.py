@@ -256,11 +256,11 @@ ANNOTATED = {
 LAYOUTS = FOLDERS | ANNOTATED
 
 
-def check(root, pictures, others):
-    samples, found = read(lay_out(root, images(*pictures) | others))
-    wanted = {name: each for name, each in pictures.items() if each}
+def check(root, image_meanings, others):
+    samples, scan_result = read(lay_out(root, images(*image_meanings) | others))
+    wanted = {name: each for name, each in image_meanings.items() if each}
     assert {name: meaning(sample) for name, sample in samples.items()} == wanted
-    assert found.diagnostics.ignored.total() >= len(pictures) - len(wanted)
+    assert scan_result.diagnostics.ignored.total() >= len(image_meanings) - len(wanted)
 
 
 @pytest.mark.parametrize("kind", LAYOUTS)
@@ -271,8 +271,11 @@ def test_layout(tmp_path, kind):
 @pytest.mark.parametrize("wrapper", ["archive (1)/pets-v2/", "data/", "test_project/"])
 @pytest.mark.parametrize("kind", LAYOUTS)
 def test_layout_in_a_wrapper(tmp_path, kind, wrapper):
-    pictures, others = LAYOUTS[kind]
-    check(tmp_path, *({wrapper + name: each[name] for name in each} for each in (pictures, others)))
+    image_meanings, others = LAYOUTS[kind]
+    check(
+        tmp_path,
+        *({wrapper + name: each[name] for name in each} for each in (image_meanings, others)),
+    )
 
 
 SPELLINGS = {
@@ -289,7 +292,7 @@ def drawn_set(rng, form, prefix, images_each):
     is_marked, files, meanings = rng.random() < 0.3, {}, {}
     for split, spellings in SPELLINGS.items():
         folder = case(rng.choice([s for s in spellings if ("{" in s) == is_marked]).format("pet"))
-        pictures, labels = (
+        image_folder, labels = (
             wrapper + "/".join([case(kind), folder][:: 1 if form.endswith("first") else -1])
             for kind in ("images", "labels")
         )
@@ -297,8 +300,8 @@ def drawn_set(rng, form, prefix, images_each):
         for number in range(len(meanings), len(meanings) + images_each):
             name, label = f"{prefix}{number}", ["cat", "dog"][number % 2]
             meanings[number] = f"{split} {label}"
-            home = f"{wrapper}{folder}/{label}" if form == "folders" else pictures
-            files[f"{home}/{name}{case('.jpg')}"] = b"x"
+            parent = f"{wrapper}{folder}/{label}" if form == "folders" else image_folder
+            files[f"{parent}/{name}{case('.jpg')}"] = b"x"
             rows.append(f"{name}.jpg,{label}\n")
             if form.startswith("yolo"):
                 files[f"{labels}/{name}.txt"] = [CAT, DOG][number % 2]
@@ -317,7 +320,7 @@ FORMS = ["folders", "yolo first", "yolo last", "voc first", "voc last", "table f
 def test_a_set_means_the_same_however_it_is_spelled(tmp_path, form, seed, monkeypatch):
     rng = random.Random(f"{form} {seed}")
     # So that a few files are more than the inventory keeps.
-    monkeypatch.setattr(inventory, "_FILES_BY_STEM", rng.choice([2, 64]))
+    monkeypatch.setattr(inventory, "_EXAMPLES_PER_GROUP", rng.choice([2, 64]))
     prefix = rng.choice(["", "License_plate_", "readme", "test_", "train.", "classes", "mask_"])
     files, meanings = drawn_set(rng, form, prefix, images_each=6)
     samples, _ = read(lay_out(tmp_path, files))
@@ -325,26 +328,26 @@ def test_a_set_means_the_same_however_it_is_spelled(tmp_path, form, seed, monkey
     assert numbered == meanings
 
 
-@pytest.mark.parametrize("most_groups", [4, 12])
-def test_more_folders_than_the_inventory_keeps(tmp_path, monkeypatch, most_groups):
-    monkeypatch.setattr(inventory, "_MOST_GROUPS", most_groups)
-    monkeypatch.setattr(inventory, "_FILES_BY_STEM", 4)
+@pytest.mark.parametrize("max_groups", [4, 12])
+def test_more_folders_than_the_inventory_keeps(tmp_path, monkeypatch, max_groups):
+    monkeypatch.setattr(inventory, "_MAX_GROUPS", max_groups)
+    monkeypatch.setattr(inventory, "_EXAMPLES_PER_GROUP", 4)
     names = [f"{split}/clip{n}/1" for split in ("train", "val") for n in range(20)]
     splits = {name: "train" if "train" in name else "validation" for name in names}
     classes = {f"all/{n}.jpg": f"{splits[n]} {n.split('/')[1]}" for n in names}
     check(tmp_path / "classes", classes, {})
     labels = {f"labels/{name}.txt": [CAT, DOG][n % 2] for n, name in enumerate(names)}
-    pictures = {
+    image_meanings = {
         f"images/{name}.jpg": f"{splits[name]} {['cat', 'dog'][n % 2]}"
         for n, name in enumerate(names)
     }
-    check(tmp_path / "yolo", pictures, labels | NAMES)
+    check(tmp_path / "yolo", image_meanings, labels | NAMES)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_an_inventory_does_not_depend_on_the_order_of_arrival(monkeypatch, seed):
-    monkeypatch.setattr(inventory, "_MOST_GROUPS", 9)
-    monkeypatch.setattr(inventory, "_FILES_BY_STEM", 3)
+    monkeypatch.setattr(inventory, "_MAX_GROUPS", 9)
+    monkeypatch.setattr(inventory, "_EXAMPLES_PER_GROUP", 3)
     rng = random.Random(seed)
     names = {
         "/r/" + "/".join(rng.choices("abc", k=3)) + rng.choice([".jpg", ".txt"]) for _ in range(60)
@@ -378,10 +381,10 @@ def test_a_few_labels_among_thousands_of_images(tmp_path):
     "kind", ["wrapper", "darknet", "voc with unlisted files", "coco for each split"]
 )
 def test_a_bucket_is_listed_once(tmp_path, fake_bucket, fake_gcs, kind):
-    pictures, others = LAYOUTS[kind]
-    url = fake_bucket.upload(lay_out(tmp_path, images(*pictures) | others), "set")
+    image_meanings, others = LAYOUTS[kind]
+    url = fake_bucket.upload(lay_out(tmp_path, images(*image_meanings) | others), "set")
     fake_gcs.requests.clear()
-    assert read(url)[0].keys() == {name for name in pictures if pictures[name]}
+    assert read(url)[0].keys() == {name for name in image_meanings if image_meanings[name]}
     assert [request.action for request in fake_gcs.requests].count("list") == 1
 
 
@@ -397,9 +400,9 @@ def test_a_small_table_leads_to_no_walk_of_the_folders_beside_it(tmp_path, monke
 def test_a_yaml_file_leads_only_to_its_own_folders(tmp_path):
     files = images("set/images/val/a.jpg", "other/b.jpg") | {"set/labels/val/a.txt": DOG}
     lay_out(tmp_path, files | {"d.yaml": "names: [cat, dog]\npath: set\nval: images/val"})
-    samples, found = read(tmp_path / "d.yaml")
+    samples, scan_result = read(tmp_path / "d.yaml")
     assert [meaning(each) for each in samples.values()] == ["validation dog"]
-    assert not found.diagnostics.ignored
+    assert not scan_result.diagnostics.ignored
 
 
 @pytest.mark.parametrize(
@@ -491,7 +494,7 @@ MASKS = {
 
 @pytest.mark.parametrize("wrapper", ["", "segmentation/"])
 @pytest.mark.parametrize("kind", MASKS)
-def test_masks_are_found_and_never_taken_for_photos(tmp_path, kind, wrapper):
+def test_masks_are_found_and_never_taken_for_images(tmp_path, kind, wrapper):
     folder, pairs = MASKS[kind]
     pairs = {wrapper + image: wrapper + mask for image, mask in pairs.items()}
     others = [
@@ -499,6 +502,6 @@ def test_masks_are_found_and_never_taken_for_photos(tmp_path, kind, wrapper):
     ]
     lay_out(tmp_path, images(*pairs, *pairs.values(), *others))
     samples, _ = read(tmp_path, class_masks=tmp_path / wrapper / folder)
-    found = {name: each.class_mask and each.class_mask.uri for name, each in samples.items()}
-    assert found == {image: str(tmp_path / mask) for image, mask in pairs.items()}
+    mask_uris = {name: each.class_mask and each.class_mask.uri for name, each in samples.items()}
+    assert mask_uris == {image: str(tmp_path / mask) for image, mask in pairs.items()}
     assert not any(each.problem for each in samples.values())

@@ -153,10 +153,10 @@ def test_the_graph_gives_the_same_shards_with_a_split_listing(
     import beam_pipeline
     from tests.support import cloud
 
-    photos = cloud.draw_photos(tmp_path / "photos")
-    beam_pipeline.convert(photos, tmp_path / "whole", **cloud.OPTIONS)
+    source = cloud.draw_photos(tmp_path / "photos")
+    beam_pipeline.convert(source, tmp_path / "whole", **cloud.OPTIONS)
     small_pages(monkeypatch, fake_gcs, page=3, quotas=(4, 2))
 
-    beam_pipeline.convert(fake_bucket.upload(photos, "photos"), tmp_path / "cut", **cloud.OPTIONS)
+    beam_pipeline.convert(fake_bucket.upload(source, "photos"), tmp_path / "cut", **cloud.OPTIONS)
 
     assert cloud.shard_bytes(tmp_path / "cut") == cloud.shard_bytes(tmp_path / "whole")

@@ -30,22 +30,24 @@ BOX = {"bbox": [1, 1, 5, 5]}
 LINE = {"name": "polyline", "all_points_x": [1, 9], "all_points_y": [1, 9]}
 
 
-def each(pattern, names, content):
+def files_named(pattern, names, content):
     return {pattern.format(name): content for name in names}
 
 
-def photos(pattern, names):
+def images_named(pattern, names):
     return images(*map(pattern.format, names))
 
 
 def yolo(split, names, labelled, content=YOLO):
-    return photos(f"images/{split}/{{}}.jpg", names) | each(
+    return images_named(f"images/{split}/{{}}.jpg", names) | files_named(
         f"labels/{split}/{{}}.txt", labelled, content
     )
 
 
 def voc(names, annotated, **lists):
-    files = photos("JPEGImages/{}.jpg", names) | each("Annotations/{}.xml", annotated, VOC)
+    files = images_named("JPEGImages/{}.jpg", names) | files_named(
+        "Annotations/{}.xml", annotated, VOC
+    )
     return files | {f"ImageSets/Main/{split}.txt": "\n".join(lists[split]) for split in lists}
 
 
@@ -53,7 +55,7 @@ def table(names, more=""):
     return {"labels.csv": "".join(f"{name}.jpg,cat\n" for name in names) + more}
 
 
-A, ABC = images("a.jpg"), photos("{}.jpg", "abc")
+A, ABC = images("a.jpg"), images_named("{}.jpg", "abc")
 PETS = images("cat/a.jpg", "dog/b.jpg")
 # The stop's name, the words of its message, the input, and how many images it gives if accepted.
 STOPPED = {
@@ -82,7 +84,9 @@ STOPPED = {
     "labelme, one split": (
         "unannotated_images",
         "1 of 1 validation",
-        photos("train/{}.jpg", "ab") | each("train/{}.json", "ab", LABELME) | images("val/c.jpg"),
+        images_named("train/{}.jpg", "ab")
+        | files_named("train/{}.json", "ab", LABELME)
+        | images("val/c.jpg"),
         2,
     ),
     "table": ("unannotated_images", "2 of 3 images", ABC | table("a"), 1),
@@ -104,7 +108,7 @@ STOPPED = {
     "class files without images": (
         "missing_images",
         "images of 3 annotation files",
-        photos("{}.jpg", "ab") | each("{}.cls", "abcde", "0"),
+        images_named("{}.jpg", "ab") | files_named("{}.cls", "abcde", "0"),
         2,
     ),
     "via": (
@@ -129,11 +133,16 @@ STOPPED = {
     "coco": ("unread_shapes", "1 of 1", A | {"c.json": coco(["a.jpg"], [{"bbox": []}])}, 1),
     "flat boxes": ("unread_shapes", "1 of 1", A | {"a.xml": voc_xml(("x", 5, 5, 5, 9))}, 1),
     "masks": ("unread_annotations", "masks", images("images/a.jpg", "masks/a.png"), 1),
-    "unknown sidecars": ("unread_annotations", r"\.mat", ABC | each("{}.mat", "abc", "1"), 3),
+    "unknown sidecars": (
+        "unread_annotations",
+        r"\.mat",
+        ABC | files_named("{}.mat", "abc", "1"),
+        3,
+    ),
     "unknown json": (
         "unread_annotations",
         r"labels\.json",
-        photos("{}.jpg", ["ab", "cd"]) | {"labels.json": {"answers": {"ab": 1, "cd": 0}}},
+        images_named("{}.jpg", ["ab", "cd"]) | {"labels.json": {"answers": {"ab": 1, "cd": 0}}},
         2,
     ),
     "list beside folders": ("unread_list", r"test\.txt", PETS | {"test.txt": "dog/b.jpg"}, 2),
@@ -142,19 +151,19 @@ STOPPED = {
     "one contradicting row": (
         "several_labels",
         "1 of 21 images",
-        photos("{}.jpg", range(21)) | table(range(21), "7.jpg,dog\n"),
+        images_named("{}.jpg", range(21)) | table(range(21), "7.jpg,dog\n"),
         21,
     ),
 }
 ORDINARY = {
     "a test split without labels": yolo("train", "a", "a") | yolo("test", "bcd", ""),
-    "an unannotated test folder": voc("a", "a") | photos("test/{}.jpg", "bcd"),
+    "an unannotated test folder": voc("a", "a") | images_named("test/{}.jpg", "bcd"),
     "empty label files": yolo("train", "a", "a") | yolo("train", "bcd", "bcd", ""),
     "a test split without images": yolo("train", "a", "a") | yolo("test", "", "b"),
     "only background and ignored shapes": A
     | {"a.json": labelme(("__ignore__", "rectangle", [[1, 1], [9, 9]]))},
-    "photos with notes": ABC | {"info.json": {"year": 2020}, "test.txt": "Hello there"},
-    "a bare list of the photos": ABC | {"images.txt": "a.jpg\nb.jpg\nc.jpg\n"},
+    "images with notes": ABC | {"info.json": {"year": 2020}, "test.txt": "Hello there"},
+    "a bare list of the images": ABC | {"images.txt": "a.jpg\nb.jpg\nc.jpg\n"},
     "a list beside a column of splits": ABC
     | {"t.csv": "file,label,split\na.jpg,x,train\nb.jpg,x,train\nc.jpg,x,test", "test.txt": "c"},
     "a multi-label table": ABC | table("abc", "a.jpg,dog\n"),
@@ -171,8 +180,8 @@ def test_a_large_loss_stops_unless_it_is_accepted(tmp_path, case):
 
 @pytest.mark.parametrize("case", ORDINARY)
 def test_an_ordinary_input_does_not_stop(tmp_path, case):
-    _, found = checked(lay_out(tmp_path, ORDINARY[case]))
-    assert "without an annotation file" not in " ".join(of_reading(found.diagnostics))
+    _, scan_result = checked(lay_out(tmp_path, ORDINARY[case]))
+    assert "without an annotation file" not in " ".join(of_reading(scan_result.diagnostics))
 
 
 def test_what_the_user_did_not_ask_for_is_no_loss(tmp_path):
@@ -185,7 +194,7 @@ def test_what_the_user_did_not_ask_for_is_no_loss(tmp_path):
 
 
 def test_archives_that_each_have_the_same_annotation_file_stop(tmp_path):
-    folder = lay_out(tmp_path / "files", photos("{}.jpg", "abcdefgh"))
+    folder = lay_out(tmp_path / "files", images_named("{}.jpg", "abcdefgh"))
     (tmp_path / "in").mkdir()
     for number, names in enumerate(["abcd", "efgh"]):
         with zipfile.ZipFile(tmp_path / f"in/part{number}.zip", "w") as archive:

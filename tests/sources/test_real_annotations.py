@@ -77,7 +77,7 @@ def test_keypoints_are_those_of_the_file(real_data, coco_records):
         for each in truth["annotations"]
         if each["num_keypoints"]
     }
-    found = set()
+    actual = set()
     for record in read_records(coco_records[0], "validation"):
         x, y, seen = (
             record.get(f"image/object/keypoint/{k}", []) for k in ("x", "y", "visibility")
@@ -85,8 +85,8 @@ def test_keypoints_are_those_of_the_file(real_data, coco_records):
         size = [*record["image/width"], *record["image/height"], 1]
         points = np.rint(np.transpose([x, y, seen]) * size).reshape(-1, 51)
         assert len(points) == len(record.get("image/object/area", []))
-        found |= {(int(record["image/source_id"][0]), *each) for each in points if each.any()}
-    assert found == expected and expected
+        actual |= {(int(record["image/source_id"][0]), *each) for each in points if each.any()}
+    assert actual == expected and expected
 
 
 @pytest.mark.slow

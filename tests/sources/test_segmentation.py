@@ -79,12 +79,12 @@ def test_real_panoptic_masks_have_the_areas_that_the_file_states(real_data, tmp_
 
 
 def test_a_labelme_file_stands_for_the_image_that_it_holds(tmp_path):
-    picture = photo(3, (100, 50))
-    data = base64.b64encode(encoded(picture, "PNG")).decode()
+    image = photo(3, (100, 50))
+    data = base64.b64encode(encoded(image, "PNG")).decode()
     text = labelme(("cat", "rectangle", [[10, 5], [60, 30]]), imageData=data)
     source = lay_out(tmp_path / "in", {"alone/a.json": text, "b.json": text} | images("b.jpg"))
     convert(source, tmp_path / "out", image_format="png")
     records = by_name(read_records(tmp_path / "out"))
     assert records.keys() == {"alone/a.json", "b.jpg"}
-    assert np.array_equal(pixels(records["alone/a.json"]), picture)
+    assert np.array_equal(pixels(records["alone/a.json"]), image)
     assert records["alone/a.json"]["image/object/bbox/xmax"] == pytest.approx([0.6])

@@ -262,7 +262,7 @@ def test_coordinates_never_become_classes(tmp_path, text, cause):
         table(tmp_path, text)
 
 
-def test_columns_that_look_like_a_box_are_not_passed_over_in_silence(tmp_path):
+def test_columns_that_look_like_a_box_are_not_silently_skipped(tmp_path):
     lay_out(tmp_path, images("a.jpg") | {"t.csv": "file,class,ax,ay,bx,by\na.jpg,cat,1,2,3,4"})
     with pytest.raises(DataError, match=r"(?s)ax, ay, bx, by may hold boxes.*--include=labels"):
         read(tmp_path)

@@ -22,9 +22,9 @@ NAMES = "names: [cat, no]\n"
     ],
 )
 def test_voc_layouts(tmp_path, xml, image, split):
-    samples, found = read(lay_out(tmp_path, {xml: voc_xml(CAT)} | images(image)))
+    samples, scan_result = read(lay_out(tmp_path, {xml: voc_xml(CAT)} | images(image)))
     assert boxes(samples) == {image: [CAT]}
-    assert (samples[image].split, found.metadata.input_formats) == (split, {"voc"})
+    assert (samples[image].split, scan_result.metadata.input_formats) == (split, {"voc"})
 
 
 def test_voc_from_its_annotations_folder_or_with_images_elsewhere(tmp_path):
@@ -39,12 +39,12 @@ def test_voc_splits(tmp_path):
     lists = {"train": "a\n", "val": "b\r\n", "trainval": "a\nb\n", "test": "c\n", "cat_val": "a 1"}
     files = {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()}
     files |= {f"Annotations/{name}.xml": voc_xml(CAT) for name in "ab"}
-    samples, found = read(
+    samples, scan_result = read(
         lay_out(tmp_path, files | images(*(f"JPEGImages/{n}.jpg" for n in "abcd")))
     )
     assert list(shown(samples, "split").values()) == ["train", "validation", "test"]
-    assert found.diagnostics.repairs == {"image_without_annotation_file": 1}
-    assert found.diagnostics.ignored == {"image without annotation": 1, ".txt": 1}
+    assert scan_result.diagnostics.repairs == {"image_without_annotation_file": 1}
+    assert scan_result.diagnostics.ignored == {"image without annotation": 1, ".txt": 1}
 
 
 def test_voc_reads_an_objects_own_children(tmp_path):
@@ -123,19 +123,21 @@ def test_bad_xml(tmp_path, xml, cause):
 )
 def test_yolo_layouts(tmp_path, image, label, more, split):
     empty = image.replace("a.jpg", "b.jpg")
-    samples, found = read(lay_out(tmp_path, images(image, empty) | {label: LINE} | more))
+    samples, scan_result = read(lay_out(tmp_path, images(image, empty) | {label: LINE} | more))
     assert boxes(samples) == {image: [CAT], empty: []}
-    assert (samples[image].split, found.metadata.input_formats) == (split, {"yolo"})
+    assert (samples[image].split, scan_result.metadata.input_formats) == (split, {"yolo"})
 
 
 def test_yolo_lists_choose_the_images(tmp_path):
     files = {"d.yaml": NAMES + "train: t.txt\nval: v.txt", "t.txt": "./images/a.jpg\n"}
     files |= {"v.txt": "/content/pets/images/b.jpg\n"} | {f"labels/{n}.txt": LINE for n in "abc"}
-    samples, found = read(lay_out(tmp_path, files | images(*(f"images/{n}.jpg" for n in "abc"))))
+    samples, scan_result = read(
+        lay_out(tmp_path, files | images(*(f"images/{n}.jpg" for n in "abc")))
+    )
     assert shown(samples, "split") == {"images/a.jpg": "train", "images/b.jpg": "validation"}
     assert list(boxes(samples).values()) == [[CAT], [CAT]]
-    assert found.diagnostics.ignored == {"image in no list": 1, ".txt": 1}
-    assert found.metadata.declared_classes == {"cat": 0, "no": 1}
+    assert scan_result.diagnostics.ignored == {"image in no list": 1, ".txt": 1}
+    assert scan_result.metadata.declared_classes == {"cat": 0, "no": 1}
 
 
 def test_yolo_keypoints(tmp_path):
@@ -183,9 +185,9 @@ def test_a_label_file_is_known_by_its_content_not_its_name(tmp_path, stem):
 
 def test_a_confidence_after_a_box_is_left_out(tmp_path):
     files = {"d.yaml": NAMES, "a.txt": LINE.strip() + " 0.97"} | images("a.jpg")
-    samples, found = read(lay_out(tmp_path, files))
+    samples, scan_result = read(lay_out(tmp_path, files))
     assert boxes(samples) == {"a.jpg": [CAT]}
-    assert found.diagnostics.repairs == {"confidence_left_out": 1}
+    assert scan_result.diagnostics.repairs == {"confidence_left_out": 1}
 
 
 def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
@@ -211,6 +213,6 @@ TURNED = "<robndbox><cx>35</cx><cy>17.5</cy><w>25</w><h>50</h><angle>1.5707963</
 )
 def test_other_ways_to_write_a_voc_object(tmp_path, body, count, repair):
     files = {"a.xml": f"<annotation>{body}</annotation>"} | images("a.jpg")
-    samples, found = read(lay_out(tmp_path, files))
+    samples, scan_result = read(lay_out(tmp_path, files))
     assert boxes(samples) == {"a.jpg": [("cat", 10, 5, 60, 30)] * count}
-    assert list(found.diagnostics.repairs) == [repair] * bool(repair)
+    assert list(scan_result.diagnostics.repairs) == [repair] * bool(repair)

@@ -1,1 +1,1 @@
-"""Brings files and annotations together as one row for each image, and judges what was lost."""
+"""Joins files and annotations into one row for each image, and checks how much was left out."""

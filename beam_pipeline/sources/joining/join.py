@@ -1,4 +1,8 @@
-"""Makes rows of the manifest from the annotation rows and listed files that share a key."""
+"""Makes manifest rows from the annotation rows and listed files that share a join key.
+
+The key is the file name without its folder, so the items of one key may be about several images.
+The join first matches each annotation row to a file, and then merges the rows of each image.
+"""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -42,233 +46,248 @@ _Item = TypeVar("_Item")
 def join(
     items: list[Any], options: SourceOptions, diagnostics: Diagnostics
 ) -> Iterator[dict[str, Any]]:
-    """Yields a row for each image among items that share a file name, in whichever folders."""
+    """Yields a manifest row for each annotated image among the items of one join key.
+
+    Records in `diagnostics` what was kept, repaired and ignored. Raises DataError if an image's
+    annotation file cannot be parsed, or if its rows disagree on a column or are too large.
+    """
     if isinstance(items[0], RecordRow):
-        yield from _of_records(items, diagnostics)
+        yield from _with_unique_ids(items, diagnostics)
         return
-    named, listed = _sorted_out(items, options)
-    by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
-    for row, files in _matches(named, listed, diagnostics):
-        if files[1:]:
+
+    all_rows, files_by_uri = _separate_rows_and_files(items, options)
+    rows_by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
+    for row, files in _match_rows_to_files(all_rows, files_by_uri, diagnostics):
+        match_count = len(files)
+        if match_count > 1:
             detail = f"it may be {files[0].file.uri} or {files[1].file.uri}; write its whole path"
             row = row._replace(problem=("ambiguous", detail))
-        by_image[files[0].file.uri if len(files) == 1 else row.uri].append(row)
-    for uri, rows in by_image.items():
-        entry = listed.pop(uri, None)
-        if entry and (parse_error := _first(row.parse_error or None for row in rows)):
-            raise DataError(parse_error)
+        uri = files[0].file.uri if match_count == 1 else row.uri
+        rows_by_image[uri].append(row)
+
+    for uri, rows in rows_by_image.items():
+        image = files_by_uri.pop(uri, None)
+        if image:
+            for row in rows:
+                if row.parse_error:
+                    raise DataError(row.parse_error)
         if all(row.optional for row in rows):
-            _ignore(entry, rows, options, diagnostics)
+            _record_ignored(image, rows, options, diagnostics)
             continue
-        embedded = _first(row.embedded for row in rows)
-        entry = entry or FileEntry(embedded or Blob(uri, 0, ""))
-        sample = _sample(entry, rows, options, diagnostics)
-        _tally_kept(sample, entry, rows, options, diagnostics)
+        if not image:
+            # Without a version, the file is looked up when the image is encoded.
+            embedded = _first_set(row.embedded for row in rows)
+            image = FileEntry(embedded or Blob(uri, size=0, version=""))
+        sample = _make_sample(image, rows, options, diagnostics)
+        _tally_kept(sample, image, rows, options, diagnostics)
         yield to_row(sample)
-    for entry in listed.values():
-        _ignore(entry, [], options, diagnostics)
+
+    # No row names the files that are left.
+    for image in files_by_uri.values():
+        _record_ignored(image, [], options, diagnostics)
 
 
-def _of_records(records: list[RecordRow], diagnostics: Diagnostics) -> list[dict[str, Any]]:
+def _with_unique_ids(records: list[RecordRow], diagnostics: Diagnostics) -> list[dict[str, Any]]:
+    """Returns the rows of the records with one id. Several get their locations added to the id."""
     if len(records) == 1:
         return [records[0].row]
     diagnostics.repairs["repeated_id_extended"] += len(records)
-    return [row | {"id": f"{row['id']}@{place}"} for row, place in records]
+    return [row | {"id": f"{row['id']}@{location}"} for row, location in records]
 
 
-def _tally_kept(
-    sample: Sample,
-    image: FileEntry,
-    rows: list[AnnotationRow],
-    options: SourceOptions,
-    diagnostics: Diagnostics,
-) -> None:
-    split = sample.split or image.split or TRAIN
-    diagnostics.tally(options.input, IMAGE_KEPT, split)
-    if image.needs_sidecar and not any(row.is_sidecar for row in rows):
-        diagnostics.repairs["image_without_annotation_file"] += 1
-        diagnostics.tally(options.input, NO_SIDECAR, split, example=sample.uri)
-    if sample.objects:
-        # A box without area is left out when its image is encoded.
-        flat = sum(not (each.width and each.height) for each in sample.objects)
-        diagnostics.tally(options.input, SHAPE_KEPT, count=len(sample.objects) - flat)
-        diagnostics.tally(options.input, SHAPE_LEFT_OUT, count=flat)
-
-
-def _ignore(
-    image: FileEntry | None,
-    rows: list[AnnotationRow],
-    options: SourceOptions,
-    diagnostics: Diagnostics,
-) -> None:
-    """Records why an image is not written, and why its annotation files are not used."""
-    for row in rows:
-        if row.left_out:
-            diagnostics.ignore(row.left_out, image.file.uri if image else row.uri)
-            return
-    if image and image.if_unnamed:
-        is_annotated = any(not row.class_mask for row in rows)
-        reason = NOT_LISTED if is_annotated else image.if_unnamed
-        diagnostics.ignore(reason, image.file.uri)
-        # Sets such as Pascal VOC have class masks for only a few of their images.
-        is_usable = not options.class_masks or any(row.class_mask for row in rows)
-        if image.is_wanted and is_usable:
-            diagnostics.tally(options.input, reason, image.split, example=image.file.uri)
-    for row in (row for row in rows if row.origin):
-        # A text that no image is named like, such as a README, is no annotation.
-        is_lost = not image and not row.parse_error and not row.captions
-        reason = NO_IMAGE if is_lost else inventory.kind_of(row.origin)
-        diagnostics.ignore(UNUSED_MASK if row.class_mask else reason, row.origin)
-        if is_lost and not row.class_mask:
-            diagnostics.tally(options.input, NO_IMAGE, example=row.origin)
-
-
-def _sorted_out(
+def _separate_rows_and_files(
     items: Iterable[AnnotationRow | FileEntry], options: SourceOptions
 ) -> tuple[list[AnnotationRow], dict[str, FileEntry]]:
-    named, listed = [], dict[str, FileEntry]()
-    counts: Counter[tuple[str, str]] = Counter()
+    """Returns the annotation rows in a fixed order, and the listed files by their addresses."""
+    rows = []
+    files_by_uri: dict[str, FileEntry] = {}
+    annotation_counts: Counter[tuple[str, str]] = Counter()
     for item in items:
         if isinstance(item, FileEntry):
-            if item.if_unnamed or item.file.uri not in listed:
-                listed[item.file.uri] = item
+            # A file may be listed twice. The entry from the user's input knows more, so it wins.
+            if item.if_unnamed or item.file.uri not in files_by_uri:
+                files_by_uri[item.file.uri] = item
             continue
-        named.append(item)
-        counts[item.uri, item.origin] += size_of(item)
-        check_size(item, counts[item.uri, item.origin], options)
-    return sorted(named, key=lambda row: (row.origin, row.row, row.split or "", row.uri)), listed
+        rows.append(item)
+        annotation_counts[item.uri, item.origin] += size_of(item)
+        check_size(item, annotation_counts[item.uri, item.origin], options)
+    rows.sort(key=lambda row: (row.origin, row.row, row.split or "", row.uri))
+    return rows, files_by_uri
 
 
-def _labels_differ(rows: list[AnnotationRow]) -> bool:
-    """Whether several rows of one image each label it, and not alike."""
-    kinds = {frozenset(row.labels) for row in rows if row.labels}
-    return len(kinds) > 1 or any(row.labels_differ for row in rows)
-
-
-def _matches(
-    rows: list[AnnotationRow], listed: dict[str, FileEntry], diagnostics: Diagnostics
+def _match_rows_to_files(
+    rows: list[AnnotationRow], files_by_uri: dict[str, FileEntry], diagnostics: Diagnostics
 ) -> Iterator[tuple[AnnotationRow, list[FileEntry]]]:
-    entries, alike = [listed[uri] for uri in sorted(listed)], defaultdict(list)
+    """Yields each row with the files that it may mean: none, one, or several if it is ambiguous."""
+    entries = [files_by_uri[uri] for uri in sorted(files_by_uri)]
+    entries_by_path_key = defaultdict(list)
     for entry in entries:
-        alike[key_of(entry.file.uri)].append(entry)
-    taken = {row.uri for row in rows if row.origin}
+        entries_by_path_key[key_of(entry.file.uri)].append(entry)
+    annotated_uris = {row.uri for row in rows if row.origin}
+
     for row in rows:
         if row.anywhere:
+            # Each file below the row's folder is compared as if it lay directly in that folder.
             folder = posixpath.dirname(row.uri)
-            below = (each for each in entries if paths.is_inside(each.file.uri, folder))
-            spelled = [(storage.join(folder, posixpath.basename(e.file.uri)), e) for e in below]
+            candidates = [
+                (storage.join(folder, posixpath.basename(entry.file.uri)), entry)
+                for entry in entries
+                if paths.is_inside(entry.file.uri, folder)
+            ]
         else:
-            spelled = [(each.file.uri, each) for each in alike[key_of(row.uri)]]
-        yield row, _closest(row, spelled, taken, diagnostics)
+            candidates = [(entry.file.uri, entry) for entry in entries_by_path_key[key_of(row.uri)]]
+        yield row, _closest_files(row, candidates, annotated_uris, diagnostics)
 
 
-def _closest(
+def _closest_files(
     row: AnnotationRow,
-    files: list[tuple[str, FileEntry]],
-    taken: set[str],
+    candidates: list[tuple[str, FileEntry]],
+    annotated_uris: set[str],
     diagnostics: Diagnostics,
 ) -> list[FileEntry]:
-    """The files that a row may mean, by the closest spelling that any has."""
-    close = [each for name, each in files if name == row.uri]
-    close = close or [each for name, each in files if stem(name) == row.uri]
-    if not close:
-        # A file that another row spells rightly is that row's.
-        free = [each for name, each in files if taken.isdisjoint((name, stem(name)))]
-        close = [each for name, each in files if folded(row.uri) in map(folded, (name, stem(name)))]
-        close = close or free
-        diagnostics.repairs.update({"file_name_corrected": 1} if len(close) == 1 else {})
-    if close[1:]:
-        close = [each for each in close if each.if_unnamed != UNUSED_MASK] or close
-        return [each for each in close if each.split == (row.split or row.folder_split)] or close
-    return close
+    """Returns the candidate files whose paths are spelled most like the row's path.
+
+    In order, it tries the exact path, the path without an extension, the same in another case or
+    encoding, and finally any candidate that no other row names. Among several matches it prefers
+    files that are not masks, and then files in the row's split.
+    """
+    matches = [entry for path, entry in candidates if path == row.uri]
+    if not matches:
+        matches = [entry for path, entry in candidates if stem(path) == row.uri]
+    if not matches:
+        matches = [
+            entry
+            for path, entry in candidates
+            if folded(row.uri) in map(folded, (path, stem(path)))
+        ]
+        if not matches:
+            # A file that another row spells correctly belongs to that row.
+            matches = [
+                entry for path, entry in candidates if annotated_uris.isdisjoint((path, stem(path)))
+            ]
+        if len(matches) == 1:
+            diagnostics.repairs["file_name_corrected"] += 1
+    if len(matches) <= 1:
+        return matches
+
+    matches = [entry for entry in matches if entry.if_unnamed != UNUSED_MASK] or matches
+    split = row.split or row.folder_split
+    return [entry for entry in matches if entry.split == split] or matches
 
 
-def _sample(
+def _make_sample(
     image: FileEntry, rows: list[AnnotationRow], options: SourceOptions, diagnostics: Diagnostics
 ) -> Sample:
-    mask = _first(row.class_mask for row in rows)
-    rows, file = [row for row in rows if not row.class_mask and not row.parse_error], image.file
-    name = listing.image_id(file.uri[rows[0].id_start :])
-    sample = Sample(name, file.uri, size=file.size, version=file.version, class_mask=mask)
-    splits = {each.split for each in rows if each.split}
-    # An image that is evaluated on must not be trained on.
+    """Merges all rows about one image into a sample."""
+    class_mask = _first_set(row.class_mask for row in rows)
+    rows = [row for row in rows if not row.class_mask and not row.parse_error]
+    file = image.file
+    image_id = listing.image_id(file.uri[rows[0].id_start :])
+    sample = Sample(image_id, file.uri, size=file.size, version=file.version, class_mask=class_mask)
+
+    # An image that is evaluated on must not be trained on, so the last split in the order wins.
+    splits = {row.split for row in rows if row.split}
     sample.split = max(splits, key=split_order, default=None)
-    if all(each.split is None and each.id_start for each in rows):
-        sample.split = _split_of_folders(image, name, rows, options)
+    if all(row.split is None and row.id_start for row in rows):
+        sample.split = _split_from_folders(image, image_id, rows, options)
     if len(splits) > 1:
-        diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, name)
+        diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, image_id)
+
     if _labels_differ(rows):
-        diagnostics.count(diagnostics.suspicious, LABELLED_TWICE, name)
-    sample.labels = tuple(dict.fromkeys(label for each in rows for label in each.labels))
-    captions = _united(rows, lambda each: each.captions, str)
-    sample.captions = tuple(copies[0] for copies in captions)
-    objects = _united(rows, lambda each: each.objects, lambda instance: instance[:2])
-    sample.objects = tuple(map(_fullest, objects))
-    sample.declared = _first(each.declared for each in rows)
-    sample.source_id = _first(each.source_id for each in rows)
-    sample.problem = _first(each.problem for each in rows) or _collision(rows)
-    groups = [(options.group_by or "", each.group) for each in rows if each.group is not None]
-    sample.group = _first(value for _, value in _agreed(groups, rows[0]))
-    sample.columns = _agreed([pair for each in rows for pair in each.columns], rows[0])
+        diagnostics.count(diagnostics.suspicious, LABELLED_TWICE, image_id)
+    sample.labels = tuple(dict.fromkeys(label for row in rows for label in row.labels))
+    caption_copies = _group_copies(rows, lambda row: row.captions, identity=str)
+    sample.captions = tuple(copies[0] for copies in caption_copies)
+    object_copies = _group_copies(
+        rows, lambda row: row.objects, identity=lambda box: (box.label, box.box)
+    )
+    sample.objects = tuple(map(_merge_copies, object_copies))
+
+    sample.declared = _first_set(row.declared for row in rows)
+    sample.source_id = _first_set(row.source_id for row in rows)
+    sample.problem = _first_set(row.problem for row in rows) or _name_collision_problem(rows)
+    groups = [(options.group_by or "", row.group) for row in rows if row.group is not None]
+    sample.group = _first_set(value for _, value in _one_value_per_column(groups, rows[0]))
+    columns = [pair for row in rows for pair in row.columns]
+    sample.columns = _one_value_per_column(columns, rows[0])
     check_size(rows[0], len(sample.objects), options)
-    if mask and not options.class_masks and not sample.objects:
-        # A panoptic PNG of no segments has no class to show.
+
+    if class_mask and not options.class_masks and not sample.objects:
+        # A panoptic PNG without segments has no class to show.
         sample.class_mask = None
-    if not mask and sample.version and not sample.problem:
-        sample.problem = _missing_mask(sample, options)
+    if not class_mask and sample.version and not sample.problem:
+        sample.problem = _missing_mask_problem(sample, options)
     return sample
 
 
-def _split_of_folders(
-    image: FileEntry, name: str, rows: list[AnnotationRow], options: SourceOptions
+def _split_from_folders(
+    image: FileEntry, image_id: str, rows: list[AnnotationRow], options: SourceOptions
 ) -> str | None:
-    split = image.split if image.if_unnamed else paths.split_in(name)
-    split = split or _first(row.folder_split for row in rows)
-    is_class = any(split_named(label) == split for label in rows[0].labels)
-    is_to_divide = split == TRAIN and options.splits
-    return None if is_class or is_to_divide else split
+    """Returns the split that the image's folders name, or else its annotation file's folders.
+
+    Returns None if that name is really the image's class, or if --splits must divide `train`.
+    """
+    split = image.split if image.if_unnamed else paths.split_of_folders(image_id)
+    if not split:
+        split = _first_set(row.folder_split for row in rows)
+    if any(split_named(label) == split for label in rows[0].labels):
+        return None
+    if split == TRAIN and options.splits:
+        return None
+    return split
 
 
-def _first(values: Iterable[_Item | None]) -> _Item | None:
+def _labels_differ(rows: list[AnnotationRow]) -> bool:
+    """Returns whether two rows about one image give it different sets of labels."""
+    label_sets = {frozenset(row.labels) for row in rows if row.labels}
+    return len(label_sets) > 1 or any(row.labels_differ for row in rows)
+
+
+def _first_set(values: Iterable[_Item | None]) -> _Item | None:
+    """Returns the first value that is not None, or None if there is no such value."""
     return next((value for value in values if value is not None), None)
 
 
-def _united(
+def _group_copies(
     rows: list[AnnotationRow],
     items_of: Callable[[AnnotationRow], tuple[_Item, ...]],
     identity: Callable[[_Item], Hashable],
 ) -> Iterable[list[_Item]]:
-    """The copies of each item. What a second file or split repeats is a copy, and nothing else."""
+    """Returns a list of copies for each distinct object or caption in the rows.
+
+    Equal items are copies only if they come from different files or splits. If one file has the
+    same box twice in one split, the image keeps both boxes.
+    """
     if len(rows) == 1:
         return [[item] for item in items_of(rows[0])]
-    seen: Counter[Hashable] = Counter()
+    occurrences: Counter[Hashable] = Counter()
     copies: dict[Hashable, list[_Item]] = {}
     for row in rows:
         for item in items_of(row):
-            key = row.origin, row.split, identity(item)
-            seen[key] += 1
-            copies.setdefault((key[2], seen[key]), []).append(item)
+            item_identity = identity(item)
+            key = row.origin, row.split, item_identity
+            occurrences[key] += 1
+            copies.setdefault((item_identity, occurrences[key]), []).append(item)
     return copies.values()
 
 
-def _fullest(copies: list[Box]) -> Box:
-    """COCO has a person once among the instances, and again with keypoints."""
+def _merge_copies(copies: list[Box]) -> Box:
+    """Returns the first copy of an object, with the first mask and keypoints that any copy has.
+
+    COCO has each person once among the instances, and again in the file of keypoints.
+    """
     if len(copies) == 1:
         return copies[0]
     return copies[0]._replace(
-        mask=_first(each.mask or None for each in copies) or "",
-        keypoints=_first(each.keypoints or None for each in copies) or (),
+        mask=_first_set(copy.mask or None for copy in copies) or "",
+        keypoints=_first_set(copy.keypoints or None for copy in copies) or (),
     )
 
 
-def _collision(rows: list[AnnotationRow]) -> tuple[str, str] | None:
-    roots = sorted({each.old_root for each in rows if each.old_root})
-    if len(roots) < 2:
-        return None
-    return "ambiguous", f"files of {roots[0]} and {roots[1]} share this name; copy the folders too"
-
-
-def _agreed(pairs: list[tuple[str, str]], row: AnnotationRow) -> tuple[tuple[str, str], ...]:
+def _one_value_per_column(
+    pairs: list[tuple[str, str]], row: AnnotationRow
+) -> tuple[tuple[str, str], ...]:
+    """Returns the distinct (column, value) pairs, sorted. Raises DataError if two values differ."""
     values: dict[str, str] = {}
     for column, value in pairs:
         if values.setdefault(column, value) != value:
@@ -279,9 +298,73 @@ def _agreed(pairs: list[tuple[str, str]], row: AnnotationRow) -> tuple[tuple[str
     return tuple(sorted(values.items()))
 
 
-def _missing_mask(sample: Sample, options: SourceOptions) -> tuple[str, str] | None:
+def _name_collision_problem(rows: list[AnnotationRow]) -> tuple[str, str] | None:
+    """Returns a reject reason and detail if paths from two old roots lead to the same file."""
+    roots = sorted({row.old_root for row in rows if row.old_root})
+    if len(roots) < 2:
+        return None
+    return "ambiguous", f"files of {roots[0]} and {roots[1]} share this name; copy the folders too"
+
+
+def _missing_mask_problem(sample: Sample, options: SourceOptions) -> tuple[str, str] | None:
+    """Returns a reject reason and detail if the sample, which has no class mask, needs one."""
     if masks.is_panoptic(sample.objects):
         return "no_class_mask", "its panoptic PNG is not there"
     if options.class_masks and sample.split != TEST:
         return "no_class_mask", f"{options.class_masks} has no mask for it"
     return None
+
+
+def _tally_kept(
+    sample: Sample,
+    image: FileEntry,
+    rows: list[AnnotationRow],
+    options: SourceOptions,
+    diagnostics: Diagnostics,
+) -> None:
+    """Counts a written image and its shapes, which `losses` compares with what was left out."""
+    split = sample.split or image.split or TRAIN
+    diagnostics.tally(options.input, IMAGE_KEPT, split)
+    if image.needs_sidecar and not any(row.is_sidecar for row in rows):
+        diagnostics.repairs["image_without_annotation_file"] += 1
+        diagnostics.tally(options.input, NO_SIDECAR, split, example=sample.uri)
+    if sample.objects:
+        # A box without area is left out when its image is encoded.
+        without_area = sum(1 for box in sample.objects if not (box.width and box.height))
+        diagnostics.tally(options.input, SHAPE_KEPT, count=len(sample.objects) - without_area)
+        diagnostics.tally(options.input, SHAPE_LEFT_OUT, count=without_area)
+
+
+def _record_ignored(
+    image: FileEntry | None,
+    rows: list[AnnotationRow],
+    options: SourceOptions,
+    diagnostics: Diagnostics,
+) -> None:
+    """Records why an image is not written, and why its annotation files are not used."""
+    for row in rows:
+        if row.left_out:
+            diagnostics.ignore(row.left_out, image.file.uri if image else row.uri)
+            return
+
+    if image and image.if_unnamed:
+        is_annotated = any(not row.class_mask for row in rows)
+        reason = NOT_LISTED if is_annotated else image.if_unnamed
+        diagnostics.ignore(reason, image.file.uri)
+        # Sets such as Pascal VOC have class masks for only a few of their images.
+        is_usable = not options.class_masks or any(row.class_mask for row in rows)
+        if image.is_wanted and is_usable:
+            diagnostics.tally(options.input, reason, image.split, example=image.file.uri)
+
+    for row in rows:
+        if not row.origin:
+            continue
+        if row.class_mask:
+            diagnostics.ignore(UNUSED_MASK, row.origin)
+        elif image or row.parse_error or row.captions:
+            # No image is missing here. A text file that is named for no image, such as a README,
+            # is not an annotation.
+            diagnostics.ignore(inventory.kind_of(row.origin), row.origin)
+        else:
+            diagnostics.ignore(NO_IMAGE, row.origin)
+            diagnostics.tally(options.input, NO_IMAGE, example=row.origin)

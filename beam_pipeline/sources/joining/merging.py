@@ -1,4 +1,4 @@
-"""Several inputs as one."""
+"""Merges several inputs into one data set, keeping their ids and their class orders apart."""
 
 import dataclasses
 import posixpath
@@ -13,27 +13,46 @@ from beam_pipeline.sources.containers.archives import placing
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.scan_result import ScanNote, SourceMetadata
 
-# More than any place that an input gives a class.
-_PLACES_PER_INPUT = 10**20
+# This is larger than any position that an input gives to a class.
+_CLASS_POSITIONS_PER_INPUT = 10**20
 
 
 def names_of(inputs: Sequence[str]) -> list[str]:
-    """What each one's ids start with: as much of the end of its path as tells it apart."""
-    whole = [paths.parts(listing.image_id(each)) for each in inputs]
-    short = [[*steps[:-1], _stem(steps[-1])] for steps in whole]
-    steps = short if len(set(map(tuple, short))) == len(short) else whole
+    """Returns a short name for each input: as much of the end of its path as tells it apart.
+
+    `a/train` and `b/train` give `a_train` and `b_train`. Extensions are dropped unless they make
+    the difference. Where names would still be equal, the input's number is appended.
+    """
+    with_extensions = [paths.parts(listing.image_id(path)) for path in inputs]
+    without_extensions = [[*parts[:-1], _stem(parts[-1])] for parts in with_extensions]
+    stems_differ = len(set(map(tuple, without_extensions))) == len(inputs)
+    all_parts = without_extensions if stems_differ else with_extensions
+
     names = []
-    for number, own in enumerate(steps):
-        others = steps[:number] + steps[number + 1 :]
-        ends = (own[-n:] for n in range(1, len(own) + 1) if all(o[-n:] != own[-n:] for o in others))
-        names.append("_".join(next(ends, [*own, str(number + 1)])))
-    return [f"{name}_{n + 1}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+    for index, parts in enumerate(all_parts):
+        others = all_parts[:index] + all_parts[index + 1 :]
+        ending = _shortest_unique_ending(parts, others) or [*parts, str(index + 1)]
+        names.append("_".join(ending))
+    return [
+        f"{name}_{number}" if names.count(name) > 1 else name
+        for number, name in enumerate(names, start=1)
+    ]
+
+
+def _shortest_unique_ending(parts: list[str], others: list[list[str]]) -> list[str] | None:
+    for length in range(1, len(parts) + 1):
+        ending = parts[-length:]
+        if all(other[-length:] != ending for other in others):
+            return ending
+    return None
 
 
 def id_prefixes(first: Sequence[str], added: Sequence[str]) -> list[str]:
-    """Returns the name that each input's ids start with. A lone first input has none.
+    """Returns the name that each input's ids start with. A lone first input gets "".
 
-    An added input's name depends only on those before it, so adding one renames no image.
+    `first` are the inputs that the data set was made from, and `added` came later with --add. An
+    added input's name depends only on the inputs before it, so adding one renames no image.
+    Raises UsageError if an added folder lies inside another input, or the other way round.
     """
     names = names_of(first) if len(first) > 1 else [""]
     inputs = list(first)
@@ -57,13 +76,16 @@ def _refuse_nesting(added: str, earlier: Sequence[str]) -> None:
 
 
 def ids_under(rows: pa.Table, names: Sequence[str]) -> list[str]:
-    """Returns those ids of the first input that an added input's images could have too."""
-    starts = tuple(f"{name}/" for name in names)
-    return [each for each in tables.values(rows["id"]) if each.startswith(starts)]
+    """Returns the ids of the rows that start with one of these input names and a slash.
+
+    Only such ids of the first input can clash with the ids of an added input.
+    """
+    prefixes = tuple(f"{name}/" for name in names)
+    return [image_id for image_id in tables.values(rows["id"]) if image_id.startswith(prefixes)]
 
 
 def refuse_taken_ids(rows: pa.Table, taken: Iterable[str], path: str) -> None:
-    """Raises DataError if the first input has one of the ids of an added input's rows."""
+    """Raises DataError if a row of the added input `path` has an id that the first input took."""
     clashes = set(taken).intersection(tables.values(rows["id"]))
     if clashes:
         raise DataError(
@@ -73,21 +95,27 @@ def refuse_taken_ids(rows: pa.Table, taken: Iterable[str], path: str) -> None:
 
 
 def _stem(name: str) -> str:
-    is_known = inventory.kind_of(name) != inventory.OTHER and not placing.has_archive_name(name)
-    return posixpath.splitext(name)[0] if is_known else placing.stem(name)
+    """Returns an input's name without the extension of an archive or of a known kind of file."""
+    if inventory.kind_of(name) == inventory.OTHER or placing.has_archive_name(name):
+        return placing.stem(name)
+    return posixpath.splitext(name)[0]
 
 
 def named(rows: pa.Table, name: str) -> pa.Table:
-    """Returns the rows with the name of their input before their ids."""
+    """Returns the rows with their input's name and a slash before each id, if there is a name."""
     if not name:
         return rows
-    ids = [f"{name}/{each.lstrip('/')}" for each in tables.values(rows["id"])]
+    ids = [f"{name}/{image_id.lstrip('/')}" for image_id in tables.values(rows["id"])]
     return tables.with_columns(rows, {"id": tables.array(ids, pa.string())})
 
 
 def in_turn(note: ScanNote, number: int) -> ScanNote:
-    """The classes that an earlier input declares come first."""
+    """Moves the classes that input `number` declares behind the classes of all earlier inputs.
+
+    Returns a copy of the metadata with the new positions. Diagnostics are returned unchanged.
+    """
     if not isinstance(note, SourceMetadata):
         return note
-    places = {c: number * _PLACES_PER_INPUT + at for c, at in note.declared_classes.items()}
-    return dataclasses.replace(note, declared_classes=places)
+    offset = number * _CLASS_POSITIONS_PER_INPUT
+    positions = {name: offset + position for name, position in note.declared_classes.items()}
+    return dataclasses.replace(note, declared_classes=positions)

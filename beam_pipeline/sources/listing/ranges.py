@@ -1,8 +1,9 @@
-"""Cuts a bucket's names into ranges that can be listed at the same time.
+"""Cuts the names in a bucket into ranges that can be listed in parallel.
 
-Nothing is assumed about the names. Seen as a tree of characters, in which a slash is one like any
-other, they are cut where the tree forks. A listing that starts past a branch finds the next one,
-so a fork costs a request for each branch, however many names hang on it.
+Nothing is assumed about the names. Think of them as a prefix tree of characters, in which a slash
+is a character like any other. The ranges are cut where that tree forks. A listing that starts just
+past one branch finds the next branch, so a fork costs one request for each of its branches, however
+many names they hold.
 """
 
 import bisect
@@ -14,15 +15,16 @@ from typing import NamedTuple
 
 from beam_pipeline import storage
 
-# A range of less than one request's worth of names is not worth a task.
+# The names that one request returns. A range with fewer names is not worth a task.
 _PAGE = 1000
 _ENOUGH_RANGES = 64
-_MOST_FORKS = 12
+_MAX_ROUNDS_OF_CUTS = 12
+# These code points cannot be encoded, so they cannot be part of a request.
 _SURROGATES = range(0xD800, 0xE000)
 
 
 class NameRange(NamedTuple):
-    """From `start` up to before `end`. An empty bound is open."""
+    """The names from `start` up to but not including `end`. An empty bound means no limit."""
 
     start: str
     end: str
@@ -33,72 +35,91 @@ EVERY_NAME = NameRange("", "")
 
 class _Branch(NamedTuple):
     names: NameRange
-    # How many characters its first page shares beyond the fork. The more, the more pages follow.
-    # None if the branch cannot be cut.
+    # An estimate of the branch's size: how many characters the names on its first page share beyond
+    # the fork. The more they share, the more pages follow. It is None if the branch cannot be cut.
     weight: int | None
 
 
 def divide(folder: str, names: NameRange) -> list[NameRange]:
-    """Ranges that together are exactly `names`, whatever the bucket holds or comes to hold."""
-    branches = [_Branch(names, 0)]
-    usual = -math.inf
-    for _ in range(_MOST_FORKS):
-        weights = [branch.weight for branch in branches if branch.weight is not None]
-        # Once there are enough, only those that look heavier than the rest are cut further.
-        if usual == -math.inf and len(weights) >= _ENOUGH_RANGES:
-            usual = statistics.median_high(weights)
-        heavy = {b for b in branches if b.weight is not None and b.weight > usual}
-        if not 0 < len(heavy) < _ENOUGH_RANGES:
+    """Cuts `names` into sorted ranges, by listing a few pages of the folder.
+
+    The ranges cover exactly `names` without overlap, whatever the bucket holds now or later.
+    """
+    branches = [_Branch(names, weight=0)]
+    threshold = -math.inf
+    for _ in range(_MAX_ROUNDS_OF_CUTS):
+        cuttable = {branch: branch.weight for branch in branches if branch.weight is not None}
+        # Once there are enough branches, only those above the median weight are cut further.
+        if threshold == -math.inf and len(cuttable) >= _ENOUGH_RANGES:
+            threshold = statistics.median_high(cuttable.values())
+        heavy = {branch for branch, weight in cuttable.items() if weight > threshold}
+        if not heavy or len(heavy) >= _ENOUGH_RANGES:
             break
-        forks = storage.parallel_map(lambda branch: _fork(folder, branch.names), heavy)
-        branches = [*set(branches) - heavy, *itertools.chain.from_iterable(forks)]
+        pieces = storage.parallel_map(lambda branch: _cut_at_fork(folder, branch.names), heavy)
+        uncut = set(branches) - heavy
+        branches = [*uncut, *itertools.chain.from_iterable(pieces)]
     return sorted(branch.names for branch in branches)
 
 
-def _fork(folder: str, names: NameRange) -> list[_Branch]:
-    """Cuts at the first fork after the first page. Light branches stay together."""
+def _cut_at_fork(folder: str, names: NameRange) -> list[_Branch]:
+    """Cuts a range at the first fork after its first page. Small branches stay together."""
     branches: list[_Branch] = []
-    (start, end), depth = names, None
-    while len(page := _first_page(folder, NameRange(start, end))) == _PAGE:
-        last = page[-1]
-        if depth is None:
-            depth = _shared_length(folder, NameRange(last, end))
-        cut = _past(last[: depth + 1]) if len(last) > depth else last
-        weight = _common_length(page[0], last) - depth
-        if not _lies_before(cut, end):
+    start, end = names
+    fork_depth = None
+    while True:
+        page = _first_page(folder, NameRange(start, end))
+        if len(page) < _PAGE:
+            return [*branches, _Branch(NameRange(start, end), weight=None)]
+        last_name = page[-1]
+        if fork_depth is None:
+            fork_depth = _shared_prefix_length(folder, NameRange(last_name, end))
+        if len(last_name) > fork_depth:
+            cut = _first_name_after(last_name[: fork_depth + 1])
+        else:
+            cut = last_name
+        weight = _common_prefix_length(page[0], last_name) - fork_depth
+        if not _is_before(cut, end):
+            # If no cut was made at all, trying this range again would make no progress.
             return [*branches, _Branch(NameRange(start, end), weight if branches else None)]
         branches.append(_Branch(NameRange(start, cut), weight))
         start = cut
-    return [*branches, _Branch(NameRange(start, end), None)]
 
 
 def _first_page(folder: str, names: NameRange) -> list[str]:
     return [entry.name for entry in itertools.islice(storage.walk(folder, *names), _PAGE)]
 
 
-def _common_length(first: str, second: str) -> int:
-    return sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, first, second)))
+def _common_prefix_length(first: str, second: str) -> int:
+    are_equal = map(str.__eq__, first, second)
+    return len(list(itertools.takewhile(bool, are_equal)))
 
 
-def _shared_length(folder: str, names: NameRange) -> int:
-    """How many leading characters all names in a range share. Its start must be one of them."""
+def _shared_prefix_length(folder: str, names: NameRange) -> int:
+    """Returns how many leading characters all names in a range share, by a binary search.
 
-    def some_name_differs(last: int) -> bool:
-        start = _past(names.start[: last + 1])
-        return _lies_before(start, names.end) and any(storage.walk(folder, start, names.end))
+    The start of the range must be the name of a file.
+    """
 
-    known = _common_length(*names)
-    return bisect.bisect_left(range(len(names.start)), True, known, key=some_name_differs)
+    def some_name_differs(index: int) -> bool:
+        """Returns whether a name in the range differs from the first at or before this index."""
+        start = _first_name_after(names.start[: index + 1])
+        return _is_before(start, names.end) and any(storage.walk(folder, start, names.end))
+
+    at_least = _common_prefix_length(names.start, names.end)
+    return bisect.bisect_left(range(len(names.start)), True, lo=at_least, key=some_name_differs)
 
 
-def _past(prefix: str) -> str:
-    """The first text after all that start with `prefix`, or "" if there is none."""
+def _first_name_after(prefix: str) -> str:
+    """Returns the first text that sorts after all that start with `prefix`, or "" if none does."""
     prefix = prefix.rstrip(chr(sys.maxunicode))
     if not prefix:
         return ""
-    following = ord(prefix[-1]) + 1
-    return prefix[:-1] + chr(_SURROGATES.stop if following in _SURROGATES else following)
+    next_code_point = ord(prefix[-1]) + 1
+    if next_code_point in _SURROGATES:
+        next_code_point = _SURROGATES.stop
+    return prefix[:-1] + chr(next_code_point)
 
 
-def _lies_before(cut: str, end: str) -> bool:
+def _is_before(cut: str, end: str) -> bool:
+    """Returns whether `cut` sorts before `end`. An empty text stands for the end of all names."""
     return bool(cut) and (not end or cut < end)
