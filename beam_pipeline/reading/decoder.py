@@ -75,7 +75,7 @@ class ImageDecoder(abc.ABC):
         """Returns the pixels of the window that `place` chooses, and that placement."""
 
     @abc.abstractmethod
-    def resize(self, image: Array, where: Placement) -> Array:
+    def resize(self, image: Array, placement: Placement) -> Array:
         """Resizes a decoded window to the placement's `scaled` size."""
 
     @abc.abstractmethod
@@ -83,7 +83,7 @@ class ImageDecoder(abc.ABC):
         """Returns the image in its final form, which for TensorFlow means with a static shape."""
 
     @abc.abstractmethod
-    def masks(self, encoded: Array, where: Placement | None, sides: Any, filler: int) -> Array:
+    def masks(self, encoded: Array, placement: Placement | None, sides: Any, filler: int) -> Array:
         """Decodes PNG masks to uint8 [count, *sides].
 
         With a placement, each mask is cropped and resized like the image, and padded with `filler`.

@@ -56,24 +56,24 @@ class NumpyDecoder(ImageDecoder):
         placement = self.place(np.array(image.shape[:2], np.int32), draws)
         return cut(image, placement), placement
 
-    def resize(self, image: Array, where: Placement) -> Array:
+    def resize(self, image: Array, placement: Placement) -> Array:
         """Resizes a decoded window bilinearly to the placement's `scaled` size."""
         height, width = image.shape[:2]
-        new_height, new_width = where.scaled.tolist()
+        new_height, new_width = placement.scaled.tolist()
         return resample(image, Rect(0, 0, width, height), Size(new_width, new_height), "bilinear")
 
     def with_sides(self, image: Array) -> Array:
         """Returns the image as a contiguous, writable array, because PyTorch requires that."""
         return image if image.flags.carray else image.copy()
 
-    def masks(self, encoded: Array, where: Placement | None, sides: Any, filler: int) -> Array:
+    def masks(self, encoded: Array, placement: Placement | None, sides: Any, filler: int) -> Array:
         """Decodes PNG masks, and places them like the image with nearest-neighbour sampling."""
         masks = np.empty((len(encoded), *sides), np.uint8)
         for index, mask in enumerate(map(_decode_png, encoded)):
-            if where:
-                rows, columns = map(_nearest_indices, where.window, where.scaled)
-                resized = cut(mask, where)[rows][:, columns]
-                mask = self.framed(resized, where, filler)
+            if placement:
+                rows, columns = map(_nearest_indices, placement.window, placement.scaled)
+                resized = cut(mask, placement)[rows][:, columns]
+                mask = self.framed(resized, placement, filler)
             masks[index] = mask[..., 0]
         return masks
 

@@ -79,10 +79,8 @@ def test_pycocotools_reads_it_and_a_drawing_shows_it(tmp_path, cli):
     assert list(files_of(tmp_path / "plain")) == ["annotations/instances_train.json", "b.jpg"]
     truth = COCO(tmp_path / "plain/annotations/instances_train.json")
     (annotation,) = truth.anns.values()
-    assert (truth.cats[annotation["category_id"]]["name"], found["bbox"]) == (
-        "café",
-        [0, 50, 100, 50],
-    )
+    assert truth.cats[annotation["category_id"]]["name"] == "café"
+    assert annotation["bbox"] == [0, 50, 100, 50]
     inside = truth.annToMask(annotation).astype(bool)
     assert inside[50:100, :100].all() and inside.sum() == 5000
     plain, drawn = (np.asarray(Image.open(tmp_path / n / "b.jpg"), int) for n in ("plain", "drawn"))
