@@ -16,7 +16,7 @@ from tests.support.containers import jpeg, pack, write_parquet
 from tests.support.records import read_manifest, read_records, read_stats
 from tests.support.stops import way_with, ways_on
 
-PHOTO = jpeg(0, (100, 50))
+IMAGE = jpeg(0, (100, 50))
 
 
 def named(rows):
@@ -24,7 +24,7 @@ def named(rows):
 
 
 def write_csv(folder, rows):
-    lay_out(folder, dict.fromkeys(named(rows), PHOTO))
+    lay_out(folder, dict.fromkeys(named(rows), IMAGE))
     with open(folder / "t.csv", "w", newline="") as file:
         writer = csv.DictWriter(file, ["file_name", *rows[0]])
         writer.writeheader()
@@ -34,20 +34,20 @@ def write_csv(folder, rows):
 
 def write_jsonl(folder, rows):
     text = json_lines(*({"file_name": name} | row for name, row in named(rows).items()))
-    return lay_out(folder, dict.fromkeys(named(rows), PHOTO) | {"t.jsonl": text})
+    return lay_out(folder, dict.fromkeys(named(rows), IMAGE) | {"t.jsonl": text})
 
 
 def write_webdataset(folder, rows):
     members = {}
     for name, row in named(rows).items():
-        members[name] = PHOTO
+        members[name] = IMAGE
         members[name.replace(".jpg", ".json")] = json.dumps(row | {"url": ""}).encode()
     return pack(folder / "00000.tar", members)
 
 
 def records_writer(write, file_name):
     def write_records(folder, rows):
-        with_images = [{"image": PHOTO, "id": name} | row for name, row in named(rows).items()]
+        with_images = [{"image": IMAGE, "id": name} | row for name, row in named(rows).items()]
         return write(folder / file_name, with_images).parent
 
     return write_records
@@ -208,7 +208,7 @@ def test_keys_that_look_like_annotations_are_not_dropped(tmp_path, read, row, wa
     assert offered(error)[0] == way
 
 
-def test_hugging_faces_class_labels_name_splits_and_places(tmp_path, read):
+def test_hugging_faces_class_labels_name_splits_and_multi_hot_positions(tmp_path, read):
     import datasets
 
     features = {
@@ -216,7 +216,7 @@ def test_hugging_faces_class_labels_name_splits_and_places(tmp_path, read):
         "split": datasets.ClassLabel(names=["test", "train"]),
         "labels": datasets.List(datasets.ClassLabel(names=["sea", "sky", "sun"])),
     }
-    row = {"image": {"bytes": PHOTO, "path": "a.jpg"}, "split": 0, "labels": [1, 0, 1]}
+    row = {"image": {"bytes": IMAGE, "path": "a.jpg"}, "split": 0, "labels": [1, 0, 1]}
     datasets.Dataset.from_list([row], datasets.Features(features)).to_parquet(
         tmp_path / "a.parquet"
     )
@@ -227,7 +227,7 @@ def test_hugging_faces_class_labels_name_splits_and_places(tmp_path, read):
 
 def test_the_split_column_and_the_files_name(tmp_path, read):
     def write(name, *splits):
-        rows = [{"image": PHOTO, "split": split} for split in splits]
+        rows = [{"image": IMAGE, "split": split} for split in splits]
         return write_parquet(tmp_path / "in" / name, rows).parent
 
     # A column that only repeats the file's name leaves --splits free to divide it.
@@ -330,14 +330,15 @@ def test_a_box_may_be_text_and_has_its_flags(read_rows):
 
 
 @pytest.mark.parametrize(
-    ("row", "said"),
+    ("row", "message"),
     [
         ({"label": "cat", "bbox": [1, 2, 3]}, "3 numbers, not 4"),
-        ({"label": ["cat", "dog"], "bbox": [1, 2, 3, 4]}, "do not pair up"),
+        ({"label": "", "bbox": [1, 2, 3, 4]}, "the box has no class"),
+        ({"label": ["cat", "dog"], "bbox": [1, 2, 3, 4]}, r"boxes \(1\).*classes \(2\)"),
     ],
 )
-def test_a_bad_box_is_the_same_error_in_all(read_rows, row, said):
-    with pytest.raises(DataError, match=said):
+def test_a_bad_box_is_the_same_error_in_all(read_rows, row, message):
+    with pytest.raises(DataError, match=message):
         read_rows([row], box_format="xyxy")
 
 

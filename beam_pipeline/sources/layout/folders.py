@@ -1,5 +1,11 @@
-"""Images in folders, each of which is a wrapper, a split, a class, or only says `images`."""
+"""Reads splits and classes from the folders that hold the images.
 
+Each folder on an image's path has one of four roles. A wrapper, such as `images` or the single top
+folder of a download, has no meaning. A split folder and a class folder give the image its split and
+its class. A subfolder lies inside a class folder, and has no meaning either.
+"""
+
+import math
 import posixpath
 import re
 import unicodedata
@@ -18,41 +24,62 @@ from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import AnnotationRow, stem
 from beam_pipeline.stops import StopError
 
-WRAPPER, SPLIT, CLASS, SUBFOLDER = "wrapper", "split", "class", "subfolder"
-# Keras reads no image that is not in a class folder, so people make one up.
-_NO_CLASS = re.compile("(?i)unknown|unlabell?ed|all|dummy|none")
+WRAPPER = "wrapper"
+SPLIT = "split"
+CLASS = "class"
+SUBFOLDER = "subfolder"
+# Keras only reads images in class folders, so people make up a folder for unlabelled images.
+_PLACEHOLDER_CLASS = re.compile("(?i)unknown|unlabell?ed|all|dummy|none")
 _SOUNDS_LIKE_A_KIND = re.compile("(?i)image|mask|segment|annot|label")
-_OUTSIDE = (
+_OUTSIDE_SPLITS = (
     "outside_splits",
     "it lies beside the split folders; move it into one, or out of the input",
 )
 
 
 class _Tree:
-    """The folders that hold photos, as paths from the root that end in a slash."""
+    """The folders that hold images, with estimates of how many each holds.
+
+    Folders are given as paths from the root that end in a slash. The root is the empty string.
+    """
 
     def __init__(self, probe: InputProbe) -> None:
+        # For each folder, the number of images under each of its subfolders.
         self.children: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.own: Counter[str] = Counter()
+        # The number of images that lie directly in each folder.
+        self.direct_images: Counter[str] = Counter()
         for group in probe.images:
-            for file in group.files if paths.is_inside(group.folder, probe.root) else ():
-                path, weight = "", -(-group.count // len(group.files))
-                for name in file.uri[paths.id_start(file.uri, probe.root) :].split("/")[:-1]:
-                    self.children[path][name] += weight
-                    path += f"{name}/"
-                self.own[path] += weight
+            if not paths.is_inside(group.folder, probe.root):
+                continue
+            # A group has only a sample of its files, so each stands for this many.
+            weight = math.ceil(group.count / len(group.files))
+            for file in group.files:
+                relative_path = file.uri[paths.id_start(file.uri, probe.root) :]
+                folder = ""
+                for name in relative_path.split("/")[:-1]:
+                    self.children[folder][name] += weight
+                    folder += f"{name}/"
+                self.direct_images[folder] += weight
 
     def only_child(self, folder: str) -> str | None:
-        """A stray picture beside it, such as a preview, does not count."""
-        children = self.children[folder]
-        is_alone = len(children) == 1 and self.own[folder] < children.total()
-        return next(iter(children)) if is_alone else None
+        """Returns the name of a folder's only subfolder, if that holds most of its images.
 
-    def holds_folders(self, folder: str) -> bool:
-        return self.own[folder] < self.children[folder].total()
+        A stray image beside the subfolder, such as a thumbnail, therefore does not matter.
+        """
+        children = self.children[folder]
+        if len(children) == 1 and self.is_mostly_subfolders(folder):
+            return next(iter(children))
+        return None
+
+    def is_mostly_subfolders(self, folder: str) -> bool:
+        """Tells whether more images lie in a folder's subfolders than directly in the folder."""
+        return self.direct_images[folder] < self.children[folder].total()
 
     def splits_in(self, folder: str) -> dict[str, str]:
-        """One `train` among `bus` and `car` is a class, unless it has class folders of its own."""
+        """Maps the names of the subfolders that are splits to their splits.
+
+        A lone `train` among `bus` and `car` is a class, unless it has class folders of its own.
+        """
         names = self.children[folder]
         splits = roles.splits_among(names)
         if len(splits) < len(names) and len(set(splits.values())) < 2:
@@ -64,135 +91,223 @@ class _Tree:
 
 @dataclass
 class FolderRule:
+    """The roles of an input's folders, from which each image gets its split and its class."""
+
     root: str
+    # Whether images get a class at all.
     has_classes: bool
+    # The value of --label_pattern, which takes the class from an image's name instead.
     pattern: str | None
+    # About how many images the input has.
     images: int
-    # By their paths from the root.
+    # These two hold paths from the root, which end in a slash.
     wrappers: set[str] = field(default_factory=set)
     splits: dict[str, str] = field(default_factory=dict)
-    # By their names.
+    # The split for each name of a split folder inside the class folders, as in `cat/train`.
     splits_in_classes: dict[str, str] = field(default_factory=dict)
+    # The class for each name of a class folder.
     classes: dict[str, str] = field(default_factory=dict)
     needs_no_list: Unlisted = field(default_factory=Unlisted)
-    _last: tuple[str | None, AnnotationRow | None] = (None, None)
+    # The latest folder and its row. They are one value, so that threads see a matching pair.
+    _cached: tuple[str | None, AnnotationRow | None] = (None, None)
 
     def row(self, uri: str) -> AnnotationRow | None:
-        (folder, _, name), last = uri.rpartition("/"), self._last
-        if folder != last[0]:
-            last = self._last = folder, self._row_of_folder(folder)
-        if (row := last[1]) and self.pattern and self.has_classes:
-            found = re.search(self.pattern, stem(listing.image_id(name)))
-            label = found and found[min(1, found.re.groups)]
-            return row._replace(labels=(label,) if label else ())
-        return row
+        """Returns a row with an image's split and class, or None if it lies outside the root."""
+        folder, _, name = uri.rpartition("/")
+        cached_folder, row = self._cached
+        if folder != cached_folder:
+            row = self._row_of_folder(folder)
+            self._cached = (folder, row)
+        if not (row and self.pattern and self.has_classes):
+            return row
+        match = re.search(self.pattern, stem(listing.image_id(name)))
+        label = None
+        if match:
+            # The class is the pattern's first group, or the whole match if it has no group.
+            label = match[1] if match.re.groups else match[0]
+        return row._replace(labels=(label,) if label else ())
 
     def _row_of_folder(self, folder: str) -> AnnotationRow | None:
-        if not (start := paths.id_start(folder, self.root)):
+        start = paths.id_start(folder, self.root)
+        if not start:
             return None
-        steps = {role: value for _, role, value in self.steps(folder[start:])}
-        row = AnnotationRow(folder, split=steps.get(SPLIT, ""), id_start=start)
+        value_by_role = {role: value for _, role, value in self.steps(folder[start:])}
+        row = AnnotationRow(folder, split=value_by_role.get(SPLIT, ""), id_start=start)
         if self.splits and not row.split:
-            return row._replace(problem=_OUTSIDE)
-        labels = (listing.image_id(steps[CLASS]),) if self.has_classes and CLASS in steps else ()
+            return row._replace(problem=_OUTSIDE_SPLITS)
+        labels: tuple[str, ...] = ()
+        if self.has_classes and CLASS in value_by_role:
+            labels = (listing.image_id(value_by_role[CLASS]),)
         return row._replace(labels=labels, optional=not self.needs_no_list(folder))
 
     def steps(self, folder: str) -> Iterator[tuple[str, str, str]]:
-        """The name, the role and the meaning of each folder on a path from the root."""
-        path, seen = "", set()
+        """Yields the name, the role and the value of each folder on a path from the root.
+
+        The value is the split or the class that the folder stands for, and otherwise its name.
+        """
+        path = ""
+        seen_roles = set()
         for name in filter(None, folder.split("/")):
             path += f"{name}/"
+            value = name
             if path in self.wrappers:
-                role, value = WRAPPER, name
+                role = WRAPPER
             elif path in self.splits:
-                role, value = SPLIT, self.splits[path]
-            elif CLASS not in seen:
-                role, value = CLASS, self.classes.get(name, name)
-            elif name in self.splits_in_classes and SPLIT not in seen:
-                role, value = SPLIT, self.splits_in_classes[name]
+                role = SPLIT
+                value = self.splits[path]
+            elif CLASS not in seen_roles:
+                role = CLASS
+                value = self.classes.get(name, name)
+            elif name in self.splits_in_classes and SPLIT not in seen_roles:
+                role = SPLIT
+                value = self.splits_in_classes[name]
             else:
-                role, value = SUBFOLDER, name
-            seen.add(role)
+                role = SUBFOLDER
+            seen_roles.add(role)
             yield name, role, value
 
     @property
     def has_class_folders(self) -> bool:
-        return len(self.classes) > 1 and not all(roles.read_name(n).kind for n in self.classes)
+        """Tells whether there are several class folders, not all named like `images` or `masks`."""
+        if len(self.classes) <= 1:
+            return False
+        return not all(roles.read_name(name).kind for name in self.classes)
 
     def has_classes_beside(self, path: str) -> bool:
-        """Folders inside one such as `images` may as well be the parts of an annotated set."""
-        top = max((each for each in self.wrappers if not self._is_in_a_split(each)), default="")
-        is_beside = paths.is_inside(path, storage.join(self.root, top))
-        inner = (each for each in self.wrappers if self._is_in_a_split(each))
-        is_plain = all(roles.read_name(posixpath.basename(each[:-1])).split for each in inner)
-        classes = [
-            n
-            for n in self.classes
-            if not (_SOUNDS_LIKE_A_KIND.search(n) or any(roles.read_name(n)[:2]))
-        ]
-        return is_beside and is_plain and len(classes) > 1
+        """Tells whether the file at `path` lies in a tree that clearly has class folders.
+
+        Folders inside a wrapper such as `images` do not count, because they may just as well be
+        the parts of an annotated data set.
+        """
+        inner_wrappers = {folder for folder in self.wrappers if self._is_in_a_split(folder)}
+        top = max(self.wrappers - inner_wrappers, default="")
+        if not paths.is_inside(path, storage.join(self.root, top)):
+            return False
+        for folder in inner_wrappers:
+            if not roles.read_name(posixpath.basename(folder.removesuffix("/"))).split:
+                return False
+        clear_classes = [name for name in self.classes if _is_clearly_a_class(name)]
+        return len(clear_classes) > 1
 
     def _is_in_a_split(self, folder: str) -> bool:
         return folder.startswith(tuple(self.splits))
 
 
+def _is_clearly_a_class(name: str) -> bool:
+    if _SOUNDS_LIKE_A_KIND.search(name):
+        return False
+    parsed = roles.read_name(name)
+    return not (parsed.split or parsed.kind)
+
+
 def find_rule(probe: InputProbe) -> FolderRule:
-    options, tree = probe.options, _Tree(probe)
-    has_classes = options.input_format != "flat" or bool(options.label_pattern)
+    """Works out which of the input's folders are wrappers, splits and classes."""
+    options = probe.options
+    tree = _Tree(probe)
+    may_have_classes = options.input_format != "flat" or bool(options.label_pattern)
     rule = FolderRule(
-        probe.root,
-        has_classes and "labels" in options.include,
-        options.label_pattern,
-        tree.own.total(),
+        root=probe.root,
+        has_classes=may_have_classes and "labels" in options.include,
+        pattern=options.label_pattern,
+        images=tree.direct_images.total(),
     )
-    top = ""
-    while (name := tree.only_child(top)) and _is_wrapper(tree, f"{top}{name}/", name):
-        rule.wrappers.add(top := f"{top}{name}/")
+    top = _add_top_wrappers(rule, tree)
     rule.splits = {f"{top}{name}/": split for name, split in tree.splits_in(top).items()}
-    classes = {
-        n for each in rule.splits if len(tree.children[each]) > 1 for n in tree.children[each]
-    }
-    holders = [] if rule.splits else [top]
-    for folder, split in rule.splits.items():
-        while (name := tree.only_child(folder)) and name not in classes:
-            if not _only_wraps(tree, f"{folder}{name}/", name, split):
-                break
-            rule.wrappers.add(folder := f"{folder}{name}/")
-        holders.append(folder)
-    rule.classes = _spellings({name for folder in holders for name in tree.children[folder]})
-    if not rule.splits:
-        inner = {n for name in tree.children[top] for n in tree.children[f"{top}{name}/"]}
-        splits = roles.splits_among(inner)
-        if len(set(splits.values())) > 1 and 2 * len(splits) > len(inner):
-            rule.splits_in_classes = splits
+    if rule.splits:
+        class_parents = _add_wrappers_in_splits(rule, tree)
+    else:
+        class_parents = [top]
+        rule.splits_in_classes = _splits_in_classes(tree, top)
+    class_folders = {name for folder in class_parents for name in tree.children[folder]}
+    rule.classes = _class_names(class_folders)
     return rule
 
 
-def _is_wrapper(tree: _Tree, folder: str, name: str) -> bool:
+def _add_top_wrappers(rule: FolderRule, tree: _Tree) -> str:
+    """Adds the wrappers around the whole input to the rule, and returns the innermost."""
+    top = ""
+    while name := tree.only_child(top):
+        folder = f"{top}{name}/"
+        if not _is_top_wrapper(tree, folder, name):
+            break
+        rule.wrappers.add(folder)
+        top = folder
+    return top
+
+
+def _is_top_wrapper(tree: _Tree, folder: str, name: str) -> bool:
     if roles.splits_among([name]):
-        return len(set(roles.splits_among(tree.children[folder]).values())) > 1
-    return roles.read_name(name).kind == roles.IMAGES or tree.holds_folders(folder)
+        # A folder that is named for a split is a wrapper only if it holds several splits.
+        inner_splits = roles.splits_among(tree.children[folder])
+        return len(set(inner_splits.values())) > 1
+    return roles.read_name(name).kind == roles.IMAGES or tree.is_mostly_subfolders(folder)
 
 
-def _only_wraps(tree: _Tree, folder: str, name: str, split: str) -> bool:
-    """For the only folder in a split."""
-    read = roles.read_name(name)
-    if read.kind == roles.IMAGES or read.split == split or _NO_CLASS.fullmatch(name):
+def _add_wrappers_in_splits(rule: FolderRule, tree: _Tree) -> list[str]:
+    """Adds the wrappers inside each split to the rule, and returns the class folders' parents."""
+    # A name that is one of several in any split is a class, even where it is the only folder.
+    class_names: set[str] = set()
+    for folder in rule.splits:
+        if len(tree.children[folder]) > 1:
+            class_names.update(tree.children[folder])
+
+    class_parents = []
+    for folder, split in rule.splits.items():
+        while name := tree.only_child(folder):
+            child = f"{folder}{name}/"
+            if name in class_names or not _is_wrapper_in_split(tree, child, name, split):
+                break
+            rule.wrappers.add(child)
+            folder = child
+        class_parents.append(folder)
+    return class_parents
+
+
+def _is_wrapper_in_split(tree: _Tree, folder: str, name: str, split: str) -> bool:
+    """Tells whether the only folder in a split is a wrapper, and not a class."""
+    parsed = roles.read_name(name)
+    if parsed.kind == roles.IMAGES or parsed.split == split or _PLACEHOLDER_CLASS.fullmatch(name):
         return True
-    inner = tree.only_child(folder)
-    is_fork = len(tree.children[folder]) > 1 and tree.holds_folders(folder)
-    return is_fork or bool(inner and tree.holds_folders(f"{folder}{inner}/"))
+    if len(tree.children[folder]) > 1 and tree.is_mostly_subfolders(folder):
+        return True
+    child = tree.only_child(folder)
+    return bool(child and tree.is_mostly_subfolders(f"{folder}{child}/"))
 
 
-def _spellings(names: set[str]) -> dict[str, str]:
-    """Folders whose names look alike are one class. Any other keeps its name as it is."""
-    usual = {name: unicodedata.normalize("NFC", name).replace("\xa0", " ") for name in names}
-    counts = Counter(usual.values())
-    return {name: usual[name] if counts[usual[name]] > 1 else name for name in sorted(names)}
+def _splits_in_classes(tree: _Tree, top: str) -> dict[str, str]:
+    """Maps the names in the class folders to splits, if most of those names are splits."""
+    inner_names: set[str] = set()
+    for class_name in tree.children[top]:
+        inner_names.update(tree.children[f"{top}{class_name}/"])
+    splits = roles.splits_among(inner_names)
+    if len(set(splits.values())) > 1 and 2 * len(splits) > len(inner_names):
+        return splits
+    return {}
+
+
+def _class_names(folder_names: set[str]) -> dict[str, str]:
+    """Maps the name of each class folder to its class.
+
+    Names that differ only in their Unicode form or in no-break spaces look alike, and become one
+    class. Any other name is kept exactly as it is.
+    """
+    normalized = {
+        name: unicodedata.normalize("NFC", name).replace("\xa0", " ") for name in folder_names
+    }
+    counts = Counter(normalized.values())
+    classes = {}
+    for name in sorted(folder_names):
+        has_lookalike = counts[normalized[name]] > 1
+        classes[name] = normalized[name] if has_lookalike else name
+    return classes
 
 
 def without_masks(probe: InputProbe) -> tuple[InputProbe, masks.MaskFinder | None]:
-    """The input less its masks. With --input_format folders, every folder is meant."""
+    """Returns a probe that does not take masks for images, and the finder of those masks.
+
+    With --input_format folders or flat, every folder holds images. Unless --class_masks is given
+    too, the probe is then returned as it is, and the finder is None.
+    """
     options = probe.options
     if options.class_masks:
         finder = masks.find_masks(probe, options.class_masks, [])
@@ -204,20 +319,30 @@ def without_masks(probe: InputProbe) -> tuple[InputProbe, masks.MaskFinder | Non
 
 
 def plan(probe: InputProbe, takes_classes: bool = True) -> ReadPlan:
-    options, (photos, finder) = probe.options, without_masks(probe)
-    rule = find_rule(photos)
-    rule.has_classes &= takes_classes
-    made = ReadPlan(masks=finder, row_of_image=rule.row, is_plain=not options.class_masks)
+    """Returns the plan that gives each image the split and the class of its folders.
+
+    If nothing else gives splits, lists such as `train.txt` do. With `takes_classes` off, the images
+    get no class, for a format that has labels of its own.
+    """
+    options = probe.options
+    image_probe, finder = without_masks(probe)
+    rule = find_rule(image_probe)
+    if not takes_classes:
+        rule.has_classes = False
+    read_plan = ReadPlan(masks=finder, row_of_image=rule.row, is_plain=not options.class_masks)
+
     has_splits = rule.splits or rule.splits_in_classes or options.splits
     if options.input_format == "auto" and not has_splits:
-        lists = _readable_lists(photos)
-        if len({each.split for each in lists}) == len(lists) > 1:
-            split_lists.add_lists(made, probe, lists)
+        lists = _readable_lists(image_probe)
+        list_splits = {split_list.split for split_list in lists}
+        if len(lists) > 1 and len(list_splits) == len(lists):
+            split_lists.add_lists(read_plan, probe, lists)
             rule.needs_no_list = Unlisted.beside(lists)
-    is_flat = not (rule.has_classes and (probe.folders(probe.root) or rule.pattern))
-    made.metadata.input_formats.add("flat" if is_flat else "folders")
-    made.metadata.readings += _readings(photos, rule)
-    return made
+
+    gives_classes = rule.has_classes and (probe.folders(probe.root) or rule.pattern)
+    read_plan.metadata.input_formats.add("folders" if gives_classes else "flat")
+    read_plan.metadata.readings += _explain_first_images(image_probe, rule)
+    return read_plan
 
 
 def _readable_lists(probe: InputProbe) -> list[split_lists.SplitList]:
@@ -226,21 +351,30 @@ def _readable_lists(probe: InputProbe) -> list[split_lists.SplitList]:
     except StopError:
         raise
     except DataError:
-        # `unread` then tells of the lists.
+        # The module `formats.unread` then reports the lists that were not read.
         return []
 
 
-def _readings(probe: InputProbe, rule: FolderRule) -> list[str]:
-    """Of the first image of each split."""
-    readings: dict[str | None, str] = {}
+def _explain_first_images(probe: InputProbe, rule: FolderRule) -> list[str]:
+    """Returns a line for each split that shows the user how the path of one image is read."""
+    lines: dict[str | None, str] = {}
     for uri in sorted(group.files[0].uri for group in probe.images):
-        if (row := rule.row(uri)) and not row.problem and row.split not in readings:
-            path = uri[row.id_start :]
-            told = [
-                f"{name} is the {role} {value}" if name != value else f"{name} is a {role}"
-                for name, role, value in rule.steps(posixpath.dirname(path))
-                if role != SUBFOLDER and (role != CLASS or (rule.has_classes and not rule.pattern))
-            ]
-            told += [f"its name gives the class {label}" for label in row.labels if rule.pattern]
-            readings[row.split] = f"{path}: {', '.join(told) or 'no split and no class'}"
-    return list(readings.values())
+        row = rule.row(uri)
+        if row and not row.problem and row.split not in lines:
+            lines[row.split] = _explain_path(uri[row.id_start :], row.labels, rule)
+    return list(lines.values())
+
+
+def _explain_path(path: str, labels: tuple[str, ...], rule: FolderRule) -> str:
+    folders_give_classes = rule.has_classes and not rule.pattern
+    phrases = []
+    for name, role, value in rule.steps(posixpath.dirname(path)):
+        if role == SUBFOLDER or (role == CLASS and not folders_give_classes):
+            continue
+        if name == value:
+            phrases.append(f"{name} is a {role}")
+        else:
+            phrases.append(f"{name} is the {role} {value}")
+    if rule.pattern:
+        phrases += [f"its name gives the class {label}" for label in labels]
+    return f"{path}: {', '.join(phrases) or 'no split and no class'}"

@@ -1,4 +1,4 @@
-"""How an input is read: its tasks, and what becomes of each listed file."""
+"""Holds the plan for reading an input, and applies that plan to each listed file."""
 
 import posixpath
 from collections.abc import Callable, Iterator
@@ -33,14 +33,14 @@ _FILES_PER_TASK = 1000
 
 @dataclass
 class ReadPlan:
-    """A format's part in reading an input."""
+    """What a format has decided about an input: the tasks to run, and how to treat each file."""
 
     tasks: list[Task] = field(default_factory=list)
     metadata: SourceMetadata = field(default_factory=SourceMetadata)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     # Files that the tasks read, or that were read to make the plan.
     used: set[str] = field(default_factory=set)
-    # Files that were passed over on purpose, and so draw no warning.
+    # Files that are skipped on purpose, and so need no warning about being unread.
     excused: set[str] = field(default_factory=set)
     sidecars: Sidecars | None = None
     # Whether an image that is written without its sidecar lacks what the user asked for.
@@ -48,27 +48,32 @@ class ReadPlan:
     # Whether the user asked for every listed image, and not for those that one file names.
     wants_all_images: bool = False
     masks: MaskFinder | None = None
-    # The row that an image gets just by being there. Its `uri` is filled in later.
+    # Returns the row that an image gets from its path alone. The row's `uri` is filled in later.
     row_of_image: Callable[[str], AnnotationRow | None] | None = None
     # Whether that row is all there is to know, so that nothing needs the join.
     is_plain: bool = False
     # Where the images are expected, and which of these folders are yet to be listed.
     image_folders: list[str] = field(default_factory=list)
     to_list: list[str] = field(default_factory=list)
-    # For an input of records, all that becomes of its files; and about how many records it has.
+    # For an input of records, this takes each batch of listed files in place of the rules above.
     read_records: Callable[[list[Blob]], Iterator[Task | Result]] | None = None
+    # About how many records such an input has.
     expected_rows: int = 0
 
     def pass_over(self, path: str, cause: str) -> None:
+        """Records that a file is skipped on purpose, and adds a warning with the cause."""
         self.excused.add(path)
         self.diagnostics.warnings.add(f"{path} was not read: {cause}.")
 
     def use(self, file: TextFile) -> None:
+        """Records that a file was read, together with any notice about its encoding."""
         self.used.add(file.path)
         self.diagnostics.merge(file.notice())
 
     def add_sidecars(self, sidecars: Sidecars) -> None:
-        self.sidecars, self.is_plain = sidecars, False
+        """Makes the plan parse these sidecars, and list the folders of their images."""
+        self.sidecars = sidecars
+        self.is_plain = False
         self.needs_sidecars = True
         folders = sorted({mapping.resolver.folder for mapping in sidecars.mappings.values()})
         self.image_folders += folders
@@ -76,7 +81,7 @@ class ReadPlan:
 
 
 class FileSorter(NamedTuple):
-    """Each file is an image, an annotation that is used, or ignored for a reason."""
+    """A plan's way of sorting listed files into images, sidecars and ignored files."""
 
     plan: ReadPlan
     roles: Roles
@@ -85,47 +90,74 @@ class FileSorter(NamedTuple):
     mount: Mount
 
     def sort_out(self, batch: FileBatch) -> Iterator[Task | Result]:
-        plan, diagnostics, uris = self.plan, Diagnostics(), tables.values(batch.files["uri"])
+        """Yields rows for a batch's images, tasks for its sidecars, and counts of ignored files.
+
+        Files that the plan has already used are skipped.
+        """
+        plan = self.plan
         if plan.read_records:
-            yield from plan.read_records([f for f in batch.blobs() if f.uri not in plan.used])
+            unused = [file for file in batch.blobs() if file.uri not in plan.used]
+            yield from plan.read_records(unused)
             return
-        images, others = list[int](), list[int]()
-        for row, uri in enumerate(uris):
-            if uri not in plan.used:
-                (images if image_formats.has_image_name(uri) else others).append(row)
-        to_parse, unclear = [], {}
-        for row, file in zip(others, batch.take(others).blobs(), strict=True):
+
+        uris = tables.values(batch.files["uri"])
+        image_indexes = []
+        other_indexes = []
+        for index, uri in enumerate(uris):
+            if uri in plan.used:
+                continue
+            if image_formats.has_image_name(uri):
+                image_indexes.append(index)
+            else:
+                other_indexes.append(index)
+
+        diagnostics = Diagnostics()
+        sidecar_files = []
+        # Only their first bytes can tell whether these files are images.
+        unclear = {}
+        for index, file in zip(other_indexes, batch.take(other_indexes).blobs(), strict=True):
             kind = inventory.kind_of(file.uri)
             if plan.sidecars and plan.sidecars.mapping_of(file.uri, kind):
-                to_parse.append(file)
+                sidecar_files.append(file)
             elif kind in inventory.TEXT_KINDS:
                 diagnostics.ignore(kind, file.uri)
             elif plan.row_of_image:
-                unclear[row] = file
+                unclear[index] = file
             else:
-                # It is an image if a row says so.
+                # The join takes the file for an image if an annotation row names it.
                 yield FileEntry(file, kind)
-        answers = storage.parallel_map(probe.is_image, unclear.values())
-        for row, is_image in zip(unclear, answers, strict=True):
+        verdicts = storage.parallel_map(probe.is_image, unclear.values())
+        for index, is_image in zip(unclear, verdicts, strict=True):
             if is_image:
-                images.append(row)
+                image_indexes.append(index)
             else:
-                diagnostics.ignore(inventory.kind_of(uris[row]), uris[row])
-        found = batch.take(images)
-        yield from self._rows(found, diagnostics) if plan.is_plain else self._to_join(found)
-        for start in range(0, len(to_parse), _FILES_PER_TASK):
-            assert plan.sidecars
-            files = to_parse[start : start + _FILES_PER_TASK]
-            yield ParseFiles(tuple(files), plan.sidecars.only_for(files), self.options)
-        yield from [diagnostics] if diagnostics.ignored else ()
+                diagnostics.ignore(inventory.kind_of(uris[index]), uris[index])
 
-    def _to_join(self, images: FileBatch) -> Iterator[Result]:
+        images = batch.take(image_indexes)
+        if plan.is_plain:
+            yield from self._manifest_rows(images, diagnostics)
+        else:
+            yield from self._items_to_join(images)
+        yield from self._parse_tasks(sidecar_files)
+        if diagnostics.ignored:
+            yield diagnostics
+
+    def _parse_tasks(self, sidecar_files: list[Blob]) -> Iterator[ParseFiles]:
+        for start in range(0, len(sidecar_files), _FILES_PER_TASK):
+            assert self.plan.sidecars
+            files = sidecar_files[start : start + _FILES_PER_TASK]
+            yield ParseFiles(tuple(files), self.plan.sidecars.only_for(files), self.options)
+
+    def _items_to_join(self, images: FileBatch) -> Iterator[Result]:
+        """Yields an entry for each image, and any row that the image or mask gets from its path."""
         plan = self.plan
         for file in images.blobs():
             is_mask = plan.masks and plan.masks.is_mask(file.uri)
-            if plan.masks and is_mask and (row := plan.masks.row_of(file)):
-                yield row
-                continue
+            if plan.masks and is_mask:
+                row = plan.masks.row_of(file)
+                if row:
+                    yield row
+                    continue
             split = self.roles.place(posixpath.dirname(file.uri)).split
             yield FileEntry(
                 file,
@@ -134,22 +166,30 @@ class FileSorter(NamedTuple):
                 is_wanted=plan.wants_all_images and not is_mask,
                 needs_sidecar=plan.needs_sidecars,
             )
-            if plan.row_of_image and not is_mask and (row := plan.row_of_image(file.uri)):
-                yield row._replace(uri=file.uri)
+            if plan.row_of_image and not is_mask:
+                row = plan.row_of_image(file.uri)
+                if row:
+                    yield row._replace(uri=file.uri)
 
-    def _rows(self, images: FileBatch, diagnostics: Diagnostics) -> Iterator[pa.Table]:
-        masks, row_of_image = self.plan.masks, self.plan.row_of_image
+    def _manifest_rows(self, images: FileBatch, diagnostics: Diagnostics) -> Iterator[pa.Table]:
+        """Yields a table of manifest rows for images that need no join, unless all are ignored."""
+        masks = self.plan.masks
+        row_of_image = self.plan.row_of_image
         assert row_of_image
-        kept, ids, rows = [], [], []
-        for place, uri in enumerate(tables.values(images.files["uri"])):
+        kept = []
+        ids = []
+        rows = []
+        for index, uri in enumerate(tables.values(images.files["uri"])):
             if masks and masks.is_mask(uri):
                 diagnostics.ignore(UNUSED_MASK, uri)
-            elif row := row_of_image(uri):
-                kept.append(place)
-                ids.append(listing.image_id(uri[row.id_start :]))
-                rows.append(row)
-            else:
+                continue
+            row = row_of_image(uri)
+            if not row:
                 diagnostics.ignore(NOT_ANNOTATED, uri)
+                continue
+            kept.append(index)
+            ids.append(listing.image_id(uri[row.id_start :]))
+            rows.append(row)
         if not kept:
             return
         files = images.take(kept).files
@@ -160,25 +200,28 @@ class FileSorter(NamedTuple):
             "source_version": files["version"],
             "split": [row.split or None for row in rows],
             "labels": [row.labels for row in rows],
-            "reason": [row.problem and row.problem[0] for row in rows],
-            "detail": [row.problem and row.problem[1] for row in rows],
+            "reason": [row.problem[0] if row.problem else None for row in rows],
+            "detail": [row.problem[1] if row.problem else None for row in rows],
         }
         # A link that leads nowhere is listed without a version.
         is_dangling = tables.is_in(files["version"], [""])
-        made = manifest.new_rows(len(kept), columns)
-        yield tables.set_where(made, is_dangling, source_version=None, source_bytes=None)
+        table = manifest.new_rows(len(kept), columns)
+        yield tables.set_where(table, is_dangling, source_version=None, source_bytes=None)
 
 
 @dataclass(frozen=True)
 class Sorted(Task):
-    """A task whose listings are sorted out as they come."""
+    """A wrapper that passes the files that a task lists through a `FileSorter`."""
 
     task: Task
     sorter: FileSorter
 
     def run(self) -> Iterator[Task | Result]:
+        """Runs the task, sorts out each batch of files, and wraps each further task likewise."""
         for item in self.task.run():
             if isinstance(item, FileBatch):
                 yield from self.sorter.sort_out(item)
+            elif isinstance(item, Task):
+                yield Sorted(item, self.sorter)
             else:
-                yield Sorted(item, self.sorter) if isinstance(item, Task) else item
+                yield item

@@ -1,4 +1,7 @@
-"""Files that each belong to one image, and meet it by their stem."""
+"""Matches sidecars to their images, and parses them.
+
+A sidecar is a file that annotates one image and has the same stem, as `a.xml` does for `a.jpg`.
+"""
 
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -21,94 +24,158 @@ from beam_pipeline.sources.scan_result import ScanNote
 from beam_pipeline.sources.tasks import Result, Task
 
 _LARGEST_FILE = 16_000_000
+# So many files of a group are opened to see which images they name.
+_FILES_TO_OPEN = 4
 
 
 class SidecarMapping(NamedTuple):
-    """A group of such files, and where their images are."""
+    """A folder of sidecars, and where their images are."""
 
     folder: str
+    # Whether the mapping also covers the sidecars in all folders below.
     is_deep: bool
     resolver: PathResolver
+    # The split that the folder's path names.
     split: str | None
-    # Whether the files have other stems than their images, and name those in their content.
+    # Whether the files have other stems than their images, and name the images in their content.
     by_content: bool = False
 
-    def placed(self, row: AnnotationRow) -> AnnotationRow:
+    def resolve(self, row: AnnotationRow) -> AnnotationRow:
+        """Returns the row with its image's address and the split of the sidecars' folder."""
         return self.resolver.apply(row._replace(folder_split=self.split), row.split)
 
 
 def stem_of(path: str, folder: str) -> str:
-    """A file of the kind OTHER has no extension to lose."""
+    """Returns a file's path relative to `folder`, without its extension.
+
+    A file of the kind OTHER has no known extension, and keeps its whole name.
+    """
     name = path[paths.id_start(path, folder) :]
-    return name if inventory.kind_of(name) == inventory.OTHER else name[: -len(extension(name))]
+    if inventory.kind_of(name) == inventory.OTHER:
+        return name
+    return name[: -len(extension(name))]
+
+
+def stems_of(group: FileGroup) -> list[str]:
+    """Returns the `stem_of` each known file of a group, relative to the group's folder."""
+    return [stem_of(file.uri, group.folder) for file in group.files]
 
 
 def find_mapping(
     probe: InputProbe, group: FileGroup, names: list[str], hints: Iterable[str] = ()
 ) -> SidecarMapping | None:
-    """Of the folders that have images of these names, the one with the longest common path."""
-    place, tried = probe.roles.place(group.folder), path_resolver.names_to_try(probe, names)
+    """Finds the folder that holds the images of a group of sidecars, or returns None.
+
+    `names` are the images' names, and `hints` are further folders to try. If several folders have
+    such images, the one whose path has most in common with the group's wins.
+    """
+    sidecar_path = probe.roles.place(group.folder)
+    sample = path_resolver.names_to_try(probe, names)
     start = path_resolver.resolver_at(probe, probe.options.image_root or group.folder)
-    for folders in _levels(probe, start.folder, place, tried, hints):
-        # A folder that says no more than the annotations' own mirrors it, however many it lacks.
-        mirrors = {folder: far for folder, far in folders.items() if not far.extra}
-        for among in filter(None, (mirrors, folders)):
-            if resolver := path_resolver.best_resolver(probe, start, among, tried, group.folder):
-                resolver = _widened(probe, group, resolver, among[resolver.folder])
-                return SidecarMapping(group.folder, group.is_deep, resolver, place.split)
+    for tier in _candidate_tiers(probe, start.folder, sidecar_path, sample, hints):
+        # A folder whose path adds nothing to the sidecars' path mirrors their folder. It comes
+        # first, however many of the images it lacks.
+        mirrors = {folder: distance for folder, distance in tier.items() if not distance.extra}
+        for candidates in filter(None, (mirrors, tier)):
+            resolver = path_resolver.best_resolver(probe, start, candidates, sample, group.folder)
+            if resolver:
+                return SidecarMapping(
+                    folder=group.folder,
+                    is_deep=group.is_deep,
+                    resolver=_widen_if_needed(probe, group, resolver, candidates[resolver.folder]),
+                    split=sidecar_path.split,
+                )
     return None
 
 
-def _levels(
-    probe: InputProbe, mapping: str, place: roles.Place, names: list[str], hints: Iterable[str]
+def _candidate_tiers(
+    probe: InputProbe,
+    origin_folder: str,
+    sidecar_path: roles.ParsedPath,
+    names: list[str],
+    hints: Iterable[str],
 ) -> Iterator[dict[str, roles.Distance]]:
-    """Folders that have equally much in common with the place, those with most first."""
-    # Ranking all folders for each of a thousand classes would be slow.
-    twins = probe.folders_by_names.get((place.split, place.names), []) if place.names else []
-    far = {folder: roles.distance(place, probe.roles.place(folder)) for folder in twins}
-    if len(far) == 1 and not far[twins[0]].holds_no_images:
-        yield far
-    ranked = path_resolver.ranked_folders(probe, mapping, place, names, hints)
-    possible = [pair for pair in ranked.items() if not pair[1].splits_differ]
-    for _, level in groupby(possible, key=lambda pair: (pair[1].holds_no_images, pair[1].shared)):
-        yield dict(level)
+    """Yields sets of folders that have equally much in common with the sidecars', best first."""
+    # Ranking all folders for each of a thousand classes would be slow. So if just one folder has
+    # the same split and names as the sidecars' folder, that is tried first.
+    if sidecar_path.names:
+        namesakes = probe.folders_by_names.get((sidecar_path.split, sidecar_path.names), [])
+        if len(set(namesakes)) == 1:
+            distance = roles.distance(sidecar_path, probe.roles.place(namesakes[0]))
+            if not distance.holds_no_images:
+                yield {namesakes[0]: distance}
+
+    ranked = path_resolver.ranked_folders(probe, origin_folder, sidecar_path, names, hints)
+
+    def tier_of(folder: str) -> tuple[bool, int]:
+        return ranked[folder].holds_no_images, ranked[folder].shared
+
+    possible = [folder for folder in ranked if not ranked[folder].splits_differ]
+    for _, folders in groupby(possible, key=tier_of):
+        yield {folder: ranked[folder] for folder in folders}
 
 
-def _widened(
-    probe: InputProbe, group: FileGroup, resolver: PathResolver, far: roles.Distance
+def _widen_if_needed(
+    probe: InputProbe, group: FileGroup, resolver: PathResolver, distance: roles.Distance
 ) -> PathResolver:
-    """One folder of annotations may serve many of images, such as those of all splits."""
-    place, mapping = probe.roles.place(group.folder), resolver.folder
-    held = sum(each.count for each in probe.images if each.folder == mapping)
-    others = (
-        roles.distance(place, probe.roles.place(g.folder))
-        for g in probe.images
-        if g.folder != mapping
-    )
-    is_too_few = far.extra and not group.is_deep and 0 < held < group.count
-    if not resolver.anywhere and not (is_too_few and any(each[:4] == far[:4] for each in others)):
+    """Returns a resolver that searches a whole tree, if the images lie in several folders.
+
+    One folder of sidecars may serve many folders of images, such as those of all splits.
+    """
+    if not resolver.anywhere and not _serves_more_folders(probe, group, resolver.folder, distance):
         return resolver
-    shared = paths.common_folder([f"{group.folder}/", f"{resolver.folder}/"])
-    is_inside = paths.is_inside(shared, resolver.roots[0])
-    return replace(resolver, folder=shared if is_inside else resolver.roots[0], anywhere=True)
+    root = resolver.roots[0]
+    common = paths.common_folder([f"{group.folder}/", f"{resolver.folder}/"])
+    folder = common if paths.is_inside(common, root) else root
+    return replace(resolver, folder=folder, anywhere=True)
+
+
+def _serves_more_folders(
+    probe: InputProbe, group: FileGroup, image_folder: str, distance: roles.Distance
+) -> bool:
+    """Tells whether the sidecars outnumber a folder's images, and another folder fits as well."""
+    if not distance.extra or group.is_deep:
+        return False
+    image_count = sum(images.count for images in probe.images if images.folder == image_folder)
+    if not 0 < image_count < group.count:
+        return False
+    sidecar_path = probe.roles.place(group.folder)
+    for images in probe.images:
+        if images.folder == image_folder:
+            continue
+        if roles.distance(sidecar_path, probe.roles.place(images.folder)).ties_with(distance):
+            return True
+    return False
 
 
 def closest_mappings(
-    probe: InputProbe, found: Iterable[tuple[FileGroup, SidecarMapping]]
+    probe: InputProbe, candidates: Iterable[tuple[FileGroup, SidecarMapping]]
 ) -> dict[tuple[str, str], SidecarMapping]:
-    """Of two groups with files for the same images, such as labels and predictions, one counts."""
+    """Returns the mappings to use, by the folder and the kind of their groups.
 
-    def strangeness(pair: tuple[FileGroup, SidecarMapping]) -> int:
-        own, images = (probe.roles.place(f) for f in (pair[0].folder, pair[1].resolver.folder))
-        return len(set(own.names) - set(images.names))
+    Two groups may annotate the same images, as labels and predictions do. Only the group whose
+    path is closest to the images' is then kept.
+    """
 
-    mappings, taken = {}, set[tuple[str | None, str]]()
-    for group, mapping in sorted(found, key=strangeness):
-        names = {(mapping.split, mapping.resolver.address(n)[0]) for n in names_of(group)}
-        names |= {(None, name) for _, name in names if not mapping.split}
-        if 2 * len(names & taken) <= len(names):
+    def unshared_names(candidate: tuple[FileGroup, SidecarMapping]) -> int:
+        group, mapping = candidate
+        sidecar_names = probe.roles.place(group.folder).names
+        image_names = probe.roles.place(mapping.resolver.folder).names
+        return len(set(sidecar_names) - set(image_names))
+
+    mappings = {}
+    # Pairs of a split and an image's address. Each image also appears with None for its split, so
+    # that a group without a split overlaps with the groups of every split.
+    taken: set[tuple[str | None, str]] = set()
+    for group, mapping in sorted(candidates, key=unshared_names):
+        addresses = {mapping.resolver.address(name)[0] for name in stems_of(group)}
+        without_split = {(None, address) for address in addresses}
+        images = {(mapping.split, address) for address in addresses}
+        if not mapping.split:
+            images |= without_split
+        if 2 * len(images & taken) <= len(images):
             mappings[group.folder, group.kind] = mapping
-            taken |= names | {(None, name) for _, name in names}
+            taken |= images | without_split
     return mappings
 
 
@@ -118,88 +185,124 @@ def pair(
     image_in: Callable[[str], str | None] | None = None,
     declared: Collection[str] = (),
 ) -> dict[tuple[str, str], SidecarMapping]:
-    """`image_in` gives the image that a file's text names, for files with stems of their own."""
-    # Beside a set's own folder of annotations, one such as `runs/detect/labels` is no part of it.
-    places = {group.folder: probe.roles.place(group.folder) for group in groups}
-    if any(each.starts_plainly and roles.ANNOTATIONS in each.kinds for each in places.values()):
-        groups = [
-            group
-            for group in groups
-            if places[group.folder].starts_plainly
-            or any(paths.is_inside(group.folder, each) for each in declared)
-        ]
-    found = []
-    for group in groups:
-        mapping = find_mapping(probe, group, names_of(group))
+    """Finds the images of each group of sidecars, and returns the mappings by folder and kind.
+
+    Groups without images are left out. `image_in` returns the image that a sidecar's text names,
+    and is used where the stems do not match. A group inside one of the `declared` folders is never
+    taken for a stray.
+    """
+    candidates = []
+    for group in _without_strays(probe, groups, declared):
+        mapping = find_mapping(probe, group, stems_of(group))
         if not mapping and image_in:
-            names = [name for f in group.files[:4] if (name := image_in(probe.head(f.uri)))]
-            mapping = find_mapping(probe, group, names) if names else None
-            mapping = mapping and mapping._replace(by_content=True)
-        found += [(group, mapping)] if mapping else []
-    return closest_mappings(probe, found)
+            mapping = _find_mapping_by_content(probe, group, image_in)
+        if mapping:
+            candidates.append((group, mapping))
+    return closest_mappings(probe, candidates)
+
+
+def _without_strays(
+    probe: InputProbe, groups: list[FileGroup], declared: Collection[str]
+) -> list[FileGroup]:
+    """Drops folders such as `runs/detect/labels`, if the input has a usual annotation folder."""
+    parsed = {group.folder: probe.roles.place(group.folder) for group in groups}
+    if not any(path.starts_plainly and roles.ANNOTATIONS in path.kinds for path in parsed.values()):
+        return groups
+    kept = []
+    for group in groups:
+        is_declared = any(paths.is_inside(group.folder, folder) for folder in declared)
+        if parsed[group.folder].starts_plainly or is_declared:
+            kept.append(group)
+    return kept
+
+
+def _find_mapping_by_content(
+    probe: InputProbe, group: FileGroup, image_in: Callable[[str], str | None]
+) -> SidecarMapping | None:
+    contents = (probe.head(file.uri) for file in group.files[:_FILES_TO_OPEN])
+    names = list(filter(None, map(image_in, contents)))
+    if not names:
+        return None
+    mapping = find_mapping(probe, group, names)
+    return mapping._replace(by_content=True) if mapping else None
 
 
 def no_images(groups: list[FileGroup]) -> NoImagesError:
+    """Returns the error for groups of sidecars of which none matches an image."""
     return NoImagesError(
         f"No image has the stem of an annotation file such as {groups[0].files[0].uri}.\n"
         "Point --image_root at the folder that holds the images."
     )
 
 
-def names_of(group: FileGroup) -> list[str]:
-    return [stem_of(file.uri, group.folder) for file in group.files]
-
-
-def mapping_among(
+def find_mapping_of_file(
     mappings: dict[tuple[str, str], SidecarMapping], path: str, kind: str
 ) -> SidecarMapping | None:
+    """Returns the mapping of a file's folder, or else the nearest deep mapping above, or None."""
     folder = posixpath.dirname(path)
     mapping = mappings.get((folder, kind))
-    while not mapping and (above := posixpath.dirname(folder)) != folder:
-        mapping, folder = mappings.get((above, kind)), above
-        mapping = mapping if mapping and mapping.is_deep else None
-    return mapping
+    if mapping:
+        return mapping
+    while True:
+        parent = posixpath.dirname(folder)
+        if parent == folder:
+            return None
+        mapping = mappings.get((parent, kind))
+        if mapping and mapping.is_deep:
+            return mapping
+        folder = parent
 
 
 class Sidecars(NamedTuple):
-    """The annotation files of one format."""
+    """An input's sidecars of one format: where they are, and how to parse them."""
 
     # By the folder and the kind of their files.
     mappings: dict[tuple[str, str], SidecarMapping]
-    # From a file and its text. A row names its image only if the text does.
+    # Takes a file and its text. A row that it yields has a `uri` only if the text names the image.
     parse: Callable[[Blob, str], Iterable[AnnotationRow | ScanNote]]
-    # Whether an image is written for having such a file. Without it, each is.
+    # Tells from an image's address whether having a sidecar is enough for it to be written.
+    # None means that it always is.
     chooses: Callable[[str], bool] | None = None
 
     def mapping_of(self, path: str, kind: str) -> SidecarMapping | None:
-        return mapping_among(self.mappings, path, kind)
+        """Returns the mapping that covers a file, or None if the file is not a sidecar."""
+        return find_mapping_of_file(self.mappings, path, kind)
 
     def only_for(self, files: list[Blob]) -> "Sidecars":
-        mappings = {self.mapping_of(file.uri, inventory.kind_of(file.uri)) for file in files}
-        return self._replace(mappings={key: h for key, h in self.mappings.items() if h in mappings})
+        """Returns a copy with only the mappings that these files need, to keep a task small."""
+        needed = {self.mapping_of(file.uri, inventory.kind_of(file.uri)) for file in files}
+        mappings = {key: mapping for key, mapping in self.mappings.items() if mapping in needed}
+        return self._replace(mappings=mappings)
 
 
 def readings(
     probe: InputProbe, mappings: dict[tuple[str, str], SidecarMapping], what: str
 ) -> Iterator[str]:
-    """Of one image for each split."""
-    for mapping in {
-        each.split: each for _, each in sorted(mappings.items(), reverse=True)
-    }.values():
-        image, folder = map(probe.roles.relative, (mapping.resolver.example[1], mapping.folder))
+    """Yields a line for each split that tells the user where one image has its sidecar.
+
+    `what` is the word for a sidecar in those lines.
+    """
+    # The order is reversed so that the first folder of each split is the one that stays.
+    by_split = {mapping.split: mapping for _, mapping in sorted(mappings.items(), reverse=True)}
+    for mapping in by_split.values():
+        _, example_image = mapping.resolver.example
+        folder = probe.roles.relative(mapping.folder)
         where = f"in {folder}/" if folder else "beside it"
-        yield f"{image} has its {what} {where}"
+        yield f"{probe.roles.relative(example_image)} has its {what} {where}"
 
 
 @dataclass(frozen=True)
 class ParseFiles(Task):
+    """A task that reads and parses a batch of sidecars."""
+
     files: tuple[Blob, ...]
     sidecars: Sidecars
     options: SourceOptions
 
     def run(self) -> Iterator[Result]:
-        each = storage.parallel_map if storage.is_remote(self.files[0].uri) else map
-        for results in each(lambda file: list(self._parse(file)), self.files):
+        """Yields the rows and notes of each file. Files in a bucket are read in parallel."""
+        map_files = storage.parallel_map if storage.is_remote(self.files[0].uri) else map
+        for results in map_files(lambda file: list(self._parse(file)), self.files):
             yield from results
 
     def _parse(self, file: Blob) -> Iterator[Result]:
@@ -213,17 +316,23 @@ class ParseFiles(Task):
         if not encoding:
             encoding = text.sure_encoding(data)
             notice = text.notice(encoding, file.uri)
-            yield from [notice] if notice.suspicious else ()
+            if notice.suspicious:
+                yield notice
         for item in self.sidecars.parse(file, text.decode(data, file.uri, encoding)):
-            yield self._placed(item, file) if isinstance(item, AnnotationRow) else item
+            if isinstance(item, AnnotationRow):
+                yield self._resolve(item, file)
+            else:
+                yield item
 
-    def _placed(self, row: AnnotationRow, file: Blob) -> AnnotationRow:
-        mapping, chooses = (
-            self.sidecars.mapping_of(file.uri, inventory.kind_of(file.uri)),
-            self.sidecars.chooses,
-        )
+    def _resolve(self, row: AnnotationRow, file: Blob) -> AnnotationRow:
+        """Returns a parsed row with the address of its image, after checking the row's size."""
+        mapping = self.sidecars.mapping_of(file.uri, inventory.kind_of(file.uri))
         assert mapping
-        name = row.uri if mapping.by_content and row.uri else stem_of(file.uri, mapping.folder)
-        row = mapping.placed(row._replace(uri=name, origin=file.uri, is_sidecar=True))
+        names_its_image = mapping.by_content and row.uri
+        name = row.uri if names_its_image else stem_of(file.uri, mapping.folder)
+        row = mapping.resolve(row._replace(uri=name, origin=file.uri, is_sidecar=True))
         check_size(row, len(row.objects), self.options)
-        return row._replace(optional=True) if chooses and not chooses(row.uri) else row
+        chooses = self.sidecars.chooses
+        if chooses and not chooses(row.uri):
+            return row._replace(optional=True)
+        return row

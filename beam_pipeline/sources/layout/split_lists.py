@@ -1,4 +1,4 @@
-"""Text files such as `train.txt`, which name the images of a split, one on each line."""
+"""Reads text files such as `train.txt`, which name the images of a split, one on each line."""
 
 import itertools
 import posixpath
@@ -26,78 +26,118 @@ _ROWS_TO_TRY = 10_000
 
 
 class SplitList(NamedTuple):
+    """A list of the images of one split, and where those images are."""
+
     path: str
     # None for `trainval.txt`, which leaves the split to the other lists.
     split: str | None
     resolver: PathResolver
-    # One that holds all of its images.
+    # A folder that holds all of the list's images.
     folder: str
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow]:
+    """Yields a row with only the image's name for each line of a list that is not blank."""
     for line, content in enumerate(map(str.strip, file.lines()), start=1):
-        name = match[1] if (match := _IMAGE_FIRST.match(content)) else content
+        match = _IMAGE_FIRST.match(content)
+        name = match[1] if match else content
         try:
             if name:
                 name = fields.path(name, "the image")
                 yield AnnotationRow(name, file.path, line, line)
-        except fields.ParseError as parse_error:
-            raise parse_error.at(file.path, line) from None
+        except fields.ParseError as error:
+            raise error.at(file.path, line) from None
 
 
 def open_list(probe: InputProbe, path: str, split: str | None) -> SplitList | None:
+    """Finds the images of a list by its first lines, or returns None if the list is empty.
+
+    Raises NoImagesError if none of the images that it tries exists.
+    """
     rows = list(itertools.islice(read(probe.text(path), probe.options), _ROWS_TO_TRY))
     if not rows:
         return None
     resolver = find_resolver(probe, rows, split)
-    common = paths.common_folder([row.uri for row in rows]) if resolver.as_written else ""
-    return SplitList(path, split, resolver, common or resolver.folder)
+    folder = resolver.folder
+    if resolver.as_written:
+        folder = paths.common_folder([row.uri for row in rows]) or folder
+    return SplitList(path=path, split=split, resolver=resolver, folder=folder)
 
 
 def find_lists(probe: InputProbe) -> list[SplitList]:
-    """Where a set has several folders of lists, as VOC has one for each task, one counts."""
-    by_set: defaultdict[str, defaultdict[str, list[SplitList]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
+    """Returns the input's split lists whose images exist, sorted by path.
+
+    A data set may have several folders of lists, as Pascal VOC has one for each task. Only the
+    lists in the most fitting folder are then returned.
+    """
+    # The lists of each data set, by their folders.
+    data_sets: defaultdict[str, dict[str, list[SplitList]]] = defaultdict(dict)
     for file in probe.files(".txt"):
-        folder, name = posixpath.split(file.uri[:-4])
-        read_name, set_folder = roles.read_name(name), re.sub("(?i)/imagesets(/.*)?$", "", folder)
-        is_list = (read_name.split and read_name.is_plain) or re.fullmatch("(?i)train_?val", name)
-        place = probe.roles.place(folder)
-        if not is_list or (set_folder == folder and not place.is_near):
+        folder, name = posixpath.split(file.uri[: -len(".txt")])
+        parsed = roles.read_name(name)
+        is_list = (parsed.split and parsed.is_plain) or re.fullmatch("(?i)train_?val", name)
+        if not is_list:
+            continue
+        data_set = _data_set_key(probe, folder)
+        if data_set is None:
             continue
         try:
-            if found := open_list(probe, file.uri, read_name.split):
-                by_set[set_folder if set_folder != folder else str(place.split)][folder].append(
-                    found
-                )
+            split_list = open_list(probe, file.uri, parsed.split)
         except NoImagesError:
             continue
-    tasks = ["segmentation", "main"] if probe.options.class_masks else ["main", "imagesets"]
+        if split_list:
+            data_sets[data_set].setdefault(folder, []).append(split_list)
+
+    preferred = ["main", "imagesets"]
+    if probe.options.class_masks:
+        preferred = ["segmentation", "main"]
 
     def rank(folder: str) -> tuple[int, int, str]:
-        return [*tasks, name := posixpath.basename(folder).lower()].index(name), len(folder), folder
+        name = posixpath.basename(folder).lower()
+        preference = preferred.index(name) if name in preferred else len(preferred)
+        return preference, len(folder), folder
 
-    return sorted(each for folders in by_set.values() for each in folders[min(folders, key=rank)])
+    lists = []
+    for lists_by_folder in data_sets.values():
+        lists += lists_by_folder[min(lists_by_folder, key=rank)]
+    return sorted(lists)
+
+
+def _data_set_key(probe: InputProbe, folder: str) -> str | None:
+    """Returns a key that all folders of lists of one data set share, or None for a stray folder."""
+    above_image_sets = re.sub("(?i)/imagesets(/.*)?$", "", folder)
+    if above_image_sets != folder:
+        return above_image_sets
+    parsed = probe.roles.place(folder)
+    return str(parsed.split) if parsed.is_near else None
 
 
 def add_lists(plan: ReadPlan, probe: InputProbe, lists: list[SplitList]) -> None:
-    divided = annotation_files.splits_to_divide({each.split for each in lists}, probe.options)
-    for path, split, resolver, _ in lists:
-        split = "" if split in divided else split
-        annotation_files.add_file(plan, probe, path, read, split, resolver)
+    """Adds a task for each list to the plan, whose images then have to go through the join."""
+    named_splits = {split_list.split for split_list in lists}
+    divided = annotation_files.splits_to_divide(named_splits, probe.options)
+    for split_list in lists:
+        # An empty split leaves the choice to --splits.
+        split = "" if split_list.split in divided else split_list.split
+        annotation_files.add_file(plan, probe, split_list.path, read, split, split_list.resolver)
         plan.is_plain = False
 
 
 @dataclass(frozen=True)
 class Unlisted:
-    """Tells the images that need no list. Without one for training, they are the training set."""
+    """A test for whether an image is written even if no split list names it.
 
+    Where there is no list for training, the images that no list names are the training set.
+    """
+
+    # The image folders of the training lists. An image there is written only if a list names it.
     chosen_by_list: tuple[str, ...] = ()
 
     @classmethod
     def beside(cls, lists: list[SplitList]) -> "Unlisted":
-        return cls(tuple(each.folder for each in lists if each.split in (None, TRAIN)))
+        """Returns the test for an input that has these lists."""
+        training_lists = [split_list for split_list in lists if split_list.split in (None, TRAIN)]
+        return cls(tuple(split_list.folder for split_list in training_lists))
 
     def __call__(self, uri: str) -> bool:
         return not any(paths.is_inside(uri, folder) for folder in self.chosen_by_list)

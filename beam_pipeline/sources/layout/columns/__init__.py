@@ -1,7 +1,8 @@
-"""The one interpreter of columns, for CSV, JSONL, records and WebDataset's .json members.
+"""Interprets the columns of CSV, JSONL, files of records and WebDataset's .json members.
 
-Each of those turns a row into `cells.Values`. `first_rows` learns from the first rows what the
-names leave open, and `reader` then reads every row. This module has the rules for names.
+Each of those formats turns a row into `cells.Values`. The module `first_rows` learns from the first
+rows whatever the column names leave open, and `reader` then reads every row. This module has the
+rules for matching column names.
 """
 
 import functools
@@ -10,7 +11,7 @@ from collections.abc import Collection
 
 from beam_pipeline.dataset import keys
 
-# These are patterns for `matching`, of the names that say what a column holds.
+# Patterns for `matching`, best first: the usual names of label columns and of caption columns.
 LABELS = (
     "(class|label|category)name",
     "labels?|class|classes|cls|category|categories|target|tags?|finelabel",
@@ -26,16 +27,22 @@ def plain(name: str) -> str:
 
 
 def matching(names: Collection[str], *patterns: str) -> list[str]:
-    """Returns the names that match the first pattern that any of them matches."""
+    """Tries each pattern in turn, and returns the matches of the first that has any.
+
+    A pattern must match the whole `plain` form of a name.
+    """
     for pattern in patterns:
-        found = [name for name in names if re.fullmatch(pattern, plain(name))]
-        if found:
-            return found
+        matches = [name for name in names if re.fullmatch(pattern, plain(name))]
+        if matches:
+            return matches
     return []
 
 
 def spelled(wanted: str, names: Collection[str]) -> str:
-    """Returns the column that a flag means, in any case, or `wanted` if there is none."""
+    """Returns the file's spelling of a column that a flag names, or `wanted` if it is absent.
+
+    An exact match comes first. After that, case, spaces and punctuation are ignored.
+    """
     for exact in (wanted, keys.COLUMN_PREFIX + wanted):
         if exact in names:
             return exact

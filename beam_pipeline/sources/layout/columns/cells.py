@@ -1,4 +1,4 @@
-"""A row as lists of values by column, and what is known about the columns of its file."""
+"""Represents a row as a list of values for each column, and holds facts about those columns."""
 
 import functools
 import re
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from beam_pipeline.dataset import keys
 from beam_pipeline.sources.formats.parsing import fields
 
-# Each key has a list, as in a `tf.train.Example`.
+# One row. Each column's name, or key, has a list of values, as in a `tf.train.Example`.
 Values = dict[str, list[Any]]
 
 
 class UnreadImage(NamedTuple):
-    """Stands for a picture that was passed over."""
+    """A placeholder for an image whose bytes were skipped."""
 
     size: int
 
@@ -24,21 +24,24 @@ class UnreadImage(NamedTuple):
 class Declared:
     """What a file, the files beside it and its first rows say about its columns."""
 
-    # The name of each number. A key without any is still one of classes.
+    # For each column of class numbers, the name of each number. A column with an empty dict is
+    # still known to hold classes.
     classes: dict[str, dict[int, str]] = field(default_factory=dict)
-    # From a list that names no key.
+    # The name of each number, from a list such as `classes.txt` that belongs to no single column.
     listed: dict[int, str] = field(default_factory=dict)
     image_columns: set[str] = field(default_factory=set)
-    # Its boxes are fractions, with y first.
+    # Whether TFDS wrote the file. Its boxes are then fractions, with y first.
     is_tfds: bool = False
-    # A table exists to annotate, so its columns are read where their meaning is likely. A record
-    # may hold any other facts about its image, so there the same evidence is a reason to ask.
+    # Whether the file is a table such as a CSV. A table exists to annotate images, so a column is
+    # read if its meaning is likely. A record may hold any other facts about its image, so for
+    # records the same evidence only makes the run stop and ask.
     is_table: bool = False
     decimal_comma: bool = False
-    # The number that stands for no label. Hugging Face and TFDS hide a test set's answers so.
+    # The number that stands for no label. Hugging Face and TFDS use -1 in their test sets.
     no_label: int | None = -1
 
-    # The first rows show the rest. These are the columns with a value that names a split.
+    # `FirstRows.learn` fills in the fields below.
+    # The columns in which a value is the name of a split.
     split_keys: frozenset[str] = frozenset()
     # The number of classes, if each label is a list with a 0 or a 1 for every class.
     hot_width: int = 0
@@ -48,13 +51,21 @@ class Declared:
     has_fractions: bool | None = None
 
     def names(self, key: str) -> dict[int, str]:
-        own, listed = self.classes.get(key, {}), self.listed
+        """Returns the class name for each number in a column.
+
+        The `listed` names are used unless the column declares names that are not just numbers.
+        """
+        column_names = self.classes.get(key, {})
+        listed = self.listed
         if key == keys.OBJECT_LABEL:
+            # The Object Detection API counts classes from 1.
             listed = {number + 1: name for number, name in listed.items()}
-        return listed if listed and all(map(str.isdecimal, own.values())) else own
+        if listed and all(map(str.isdecimal, column_names.values())):
+            return listed
+        return column_names
 
     def hot_names(self, key: str) -> dict[int, str]:
-        """Returns the class of each place in a multi-hot list."""
+        """Returns the class of each position in a multi-hot list."""
         names = self.names(key)
         # A key's own names may be those of its values, such as `absent` and `present`.
         if len(names) == self.hot_width:
@@ -73,12 +84,16 @@ class Declared:
 
     @functools.cached_property
     def _lists_numbers(self) -> bool:
-        """Whether some listed classes are called by numbers, which are then not their places."""
+        """Tells whether a listed class is named by a number, so that a number is no position."""
         return any(map(str.isdecimal, self.listed.values()))
 
 
 def flattened(row: dict[str, Any]) -> Values:
-    """`objects/bbox` has an entry for each object, however the row nests them."""
+    """Turns a nested row into a list of values for each key, such as `objects/bbox`.
+
+    Such a key gets an entry for each object, whether the row has a list of dicts or a dict of
+    lists. Empty cells get an empty list.
+    """
     flat: Values = defaultdict(list)
     for name, value in row.items():
         _add(flat, name, value)
@@ -88,12 +103,15 @@ def flattened(row: dict[str, Any]) -> Values:
 def _add(flat: Values, key: str, value: Any, is_in_list: bool = False) -> None:
     if isinstance(value, dict):
         for name, inner in value.items():
-            _add(flat, key if name == "bytes" else f"{key}/{name}", inner, is_in_list)
+            # Hugging Face stores an image as a dict with `bytes` and `path`.
+            inner_key = key if name == "bytes" else f"{key}/{name}"
+            _add(flat, inner_key, inner, is_in_list)
     elif not isinstance(value, list):
-        flat[key] += [] if value is None or value == "" else [value]
+        is_empty = value is None or value == ""
+        flat[key] += [] if is_empty else [value]
     elif value and isinstance(value[0], dict):
-        for each in value:
-            _add(flat, key, each, True)
+        for item in value:
+            _add(flat, key, item, is_in_list=True)
     elif is_in_list and value and not isinstance(value[0], str | bytes):
         # The numbers of one object's box stay together.
         flat[key].append(value)
@@ -102,12 +120,26 @@ def _add(flat: Values, key: str, value: Any, is_in_list: bool = False) -> None:
 
 
 def first_of(patterns: Sequence[str], names: Collection[str], prefix: str = "") -> str | None:
-    found = (
-        n for p in patterns for n in names if re.fullmatch(f"(?i){re.escape(prefix)}(?:{p})", n)
-    )
-    return next(found, None)
+    """Returns the first name that matches the earliest possible pattern, or None.
+
+    The whole name must be `prefix` followed by the pattern. Case is ignored, but unlike in
+    `matching`, punctuation is not.
+    """
+    for pattern in patterns:
+        whole_pattern = f"(?i){re.escape(prefix)}(?:{pattern})"
+        for name in names:
+            if re.fullmatch(whole_pattern, name):
+                return name
+    return None
 
 
 def texts(values: list[Any], what: str) -> list[str]:
-    decoded = (v.decode(errors="backslashreplace") if isinstance(v, bytes) else v for v in values)
-    return [text for value in decoded if (text := fields.text(value, what))]
+    """Returns the values as text, without the empty ones. `what` names them in a ParseError."""
+    result = []
+    for value in values:
+        if isinstance(value, bytes):
+            value = value.decode(errors="backslashreplace")
+        text = fields.text(value, what)
+        if text:
+            result.append(text)
+    return result

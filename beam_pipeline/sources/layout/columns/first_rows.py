@@ -15,27 +15,31 @@ from beam_pipeline.sources.layout.columns import boxes, labels, matching, plain,
 from beam_pipeline.sources.layout.columns.cells import Declared, Values
 from beam_pipeline.sources.layout.columns.reader import RowReader
 
-# Among more keys than this, one with repeated values is no sign of a label.
+# In a record with more unknown keys than this, repeated values are no sign of a label.
 _FEW_KEYS = 5
 _LONGEST_CLASS = 60
 _MOST_WORDS_IN_A_CLASS = 5
 _CELLS_TO_LOOK_AT = 20
 _MOST_NAMES_SHOWN = 60
+_MOST_SHAPE_COLUMNS_SHOWN = 8
+# The values of a column that says yes or no to one class.
 _BITS = {"0", "1", "-1", "true", "false", ""}
+# A key such as `"xmin":` in a cell that holds JSON.
 _SHAPE_KEY = re.compile(r"""(?i)["'](c?x|x_?min|x1|left|b?box|(all_)?points(_x)?)["']\s*:""")
 
 
 class FirstRows:
-    """The first rows of a table, or the first records of a file."""
+    """The first rows of a table or of a file of records, and the checks that are made on them."""
 
     def __init__(self, path: str, rows: list[Values], options: SourceOptions) -> None:
         self.path = path
+        # The names of all columns, in the order in which they first appear.
         self.names = list(dict.fromkeys(name for values in rows for name in values))
         self._rows = rows
         self._options = options
 
     def error(self, cause: str, fix: str) -> DataError:
-        """Returns an error that also lists the columns."""
+        """Returns an error with the file, the cause, the names of the columns and the fix."""
         return DataError(f"{self.path}: {cause}. {self._listed_columns()}\n{fix}")
 
     def _listed_columns(self) -> str:
@@ -60,8 +64,9 @@ class FirstRows:
     ) -> Declared:
         """Returns `declared` with what the values show: splits, units, and the form of labels.
 
-        `known_labels` are the label columns of the training table, if this is the test table.
-        That may lack its labels, and then none of its other columns is taken for them.
+        `image` is the column with the image or its path. For a test table, `known_labels` are the
+        label columns of the training table. A test table may lack its labels, and none of its other
+        columns must then be taken for them.
         """
         options = self._options
         split_keys = {name for name in self.names if self._names_a_split(name, declared)}
@@ -76,6 +81,7 @@ class FirstRows:
         if len(reader.labels) != 1 or reader.objects.box or "labels" not in options.include:
             return declared
         [key] = reader.labels
+        # If the only labels are -1 and 1, then -1 is a class and does not stand for no label.
         if set(self.texts(key)) == {"-1", "1"} and not declared.names(key):
             declared = replace(declared, no_label=None)
         width = labels.multi_hot_width(self._label_lists(key), key in declared.classes)
@@ -84,36 +90,41 @@ class FirstRows:
     def _names_a_split(self, name: str, declared: Declared) -> bool:
         if not matching([name], splits.POSSIBLE_NAMES):
             return False
-        return any(map(split_named, [*self.texts(name), *declared.classes.get(name, {}).values()]))
+        declared_names = declared.classes.get(name, {}).values()
+        return any(map(split_named, [*self.texts(name), *declared_names]))
 
     def _label_lists(self, name: str) -> list[list[Any]]:
         separator = labels.given_separator(self._options)
-        return [
-            [each for cell in values.get(name, ()) for each in labels.label_values(cell, separator)]
-            for values in self._rows
-        ]
+        lists = []
+        for values in self._rows:
+            row_labels = []
+            for cell in values.get(name, ()):
+                row_labels += labels.label_values(cell, separator)
+            lists.append(row_labels)
+        return lists
 
     def _unnamed_labels(
         self, reader: RowReader, known_labels: Collection[str] | None
     ) -> tuple[str, ...]:
         """Returns a table's label columns if they have no usual name.
 
-        Those are the one column that is left, or several of 0 and 1 with one for each class.
+        That is either the only column that is left, or a column of 0 and 1 for each class.
         """
         options = self._options
         if options.label_column or reader.possible_labels or reader.possible_box_labels:
             return ()
-        rest = [name for name in reader.unused if self._is_filled(name)]
+        unused = [name for name in reader.unused if self._is_filled(name)]
+        # One of the classes may be called `text`, and so have been taken for a caption column.
+        with_captions = [*unused, *reader.captions]
         if known_labels is not None:
-            return tuple(name for name in known_labels if name in [*rest, *reader.captions])
+            return tuple(name for name in known_labels if name in with_captions)
         if reader.objects.box or options.caption_column:
             return ()
-        # One of the classes may be called `text`.
-        with_captions = [*rest, *reader.captions]
         if len(with_captions) > 1 and all(map(self._holds_bits, with_captions)):
             return tuple(with_captions)
-        if len(rest) == 1 and not reader.captions and all(map(_may_be_label, self.texts(rest[0]))):
-            return tuple(rest)
+        is_only_column = len(unused) == 1 and not reader.captions
+        if is_only_column and all(map(_may_be_label, self.texts(unused[0]))):
+            return tuple(unused)
         return ()
 
     def _holds_bits(self, name: str) -> bool:
@@ -137,7 +148,7 @@ class FirstRows:
     def check_flags(self) -> None:
         """Raises DataError if a flag names a column that is not there."""
         options = self._options
-        given: dict[str, Sequence[str | None]] = {
+        columns_by_flag: dict[str, Sequence[str | None]] = {
             "label_column": [name for name in options.label_column if name != "none"],
             "split_column": [options.split_column] if options.split_column != "none" else [],
             "box_columns": options.box_columns,
@@ -145,7 +156,7 @@ class FirstRows:
             "group_by": [options.group_by],
             "keep_columns": options.keep_columns,
         }
-        for flag, wanted in given.items():
+        for flag, wanted in columns_by_flag.items():
             for name in filter(None, wanted):
                 if spelled(name, self.names) not in self.names:
                     raise self.error(f"it has no column {name!r}", f"Correct --{flag}.")
@@ -162,6 +173,7 @@ class FirstRows:
         if len(reader.labels) != 1 or "labels" not in options.include:
             return
         [key] = reader.labels
+        # TensorFlow's own keys have a fixed meaning.
         if key.startswith("image/"):
             return
         if not options.label_column:
@@ -169,11 +181,11 @@ class FirstRows:
             shapes = self._shapes_in(key)
             if shapes:
                 raise self.error(
-                    f"{key} holds {shapes}, which are no class and are not read",
+                    f"{key} holds {shapes}, which are not class names and cannot be read",
                     "Export the annotations as JSON or COCO. For no labels, use "
                     "--label_column none.",
                 )
-        # A list has its labels apart already.
+        # If any row has a list of labels, no separator is needed.
         if all(len(values.get(key, ())) <= 1 for values in self._rows):
             labels.check_separator(key, self.texts(key), options, self.error)
 
@@ -187,23 +199,32 @@ class FirstRows:
     def check_nothing_is_lost(
         self, reader: RowReader, declared: Declared, may_lack_labels: bool = False
     ) -> list[str]:
-        """Stops if unread columns look like labels or shapes. Returns warnings about masks."""
+        """Stops if unread columns look like labels or shapes, and returns warnings about masks.
+
+        With `may_lack_labels`, as for a test table, unread columns are not suspected to be labels.
+        """
         options = self._options
-        has_no_objects = options.wants_objects and not reader.objects.box
-        if has_no_objects:
+        lacks_wanted_objects = options.wants_objects and not reader.objects.box
+        if lacks_wanted_objects:
             self._check_no_box_is_lost()
         if "labels" in options.include and reader.unknown and not may_lack_labels:
             self._check_no_label_is_lost(reader.unknown, declared)
-        masks = self._unread_masks(reader.unused) if has_no_objects else []
+        if not lacks_wanted_objects:
+            return []
+        masks = self._unread_masks(reader.unused)
         if not masks:
             return []
-        return [f"{self.path}: the masks in {', '.join(masks[:8])} were not read."]
+        shown = ", ".join(masks[:_MOST_SHAPE_COLUMNS_SHOWN])
+        return [f"{self.path}: the masks in {shown} were not read."]
 
     def _check_no_box_is_lost(self) -> None:
         kept = self._options.keep_columns
-        found = boxes.find_columns([name for name in self.names if name not in kept])
-        if found and all(map(self._holds_numbers, filter(self._is_filled, found[0]))):
-            box = ",".join(found[0])
+        candidate = boxes.find_columns([name for name in self.names if name not in kept])
+        if not candidate:
+            return
+        filled_columns = filter(self._is_filled, candidate.columns)
+        if all(map(self._holds_numbers, filled_columns)):
+            box = ",".join(candidate.columns)
             raise stops.stop(
                 f"{self.path}: {box} may hold boxes, and would not be read.",
                 stops.Way("To read them", {"box_columns": box}),
@@ -221,9 +242,9 @@ class FirstRows:
         if "masks" in self._options.include:
             lost += masks
         if lost:
+            shown = ", ".join(lost[:_MOST_SHAPE_COLUMNS_SHOWN])
             raise stops.stop(
-                f"{self.path}: {', '.join(lost[:8])} may hold boxes or masks, and would not be "
-                "read.",
+                f"{self.path}: {shown} may hold boxes or masks, and would not be read.",
                 boxes.without_objects(self._options),
                 advice="--box_columns and --box_format name the columns of a box. Export other "
                 "shapes as COCO.",
@@ -255,13 +276,14 @@ class FirstRows:
         )
 
     def _may_hold_classes(self, key: str) -> bool:
-        """Tells whether each row has a whole number or a short text there, and some are equal."""
+        """Tells whether a key holds multi-hot lists, or repeated whole numbers or short texts."""
         lists = [values[key] for values in self._rows if values.get(key)]
         if labels.multi_hot_width(lists):
             return True
-        if not all(len(each) == 1 and _may_be_class(each[0]) for each in lists):
+        if not all(len(cell) == 1 and _may_be_class(cell[0]) for cell in lists):
             return False
-        return len({each[0] for each in lists}) < len(lists)
+        distinct = {cell[0] for cell in lists}
+        return len(distinct) < len(lists)
 
 
 def _may_be_class(value: object) -> bool:

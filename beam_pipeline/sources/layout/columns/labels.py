@@ -9,9 +9,11 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.layout.columns import plain
 
-# CelebA writes -1 for a class that is absent.
+# The ways to write yes and no in a multi-hot list. CelebA writes -1 for a class that is absent.
 _BITS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
+# Fewer different fractions than this are always taken for classes.
 _FEWEST_MEASUREMENTS = 3
+# More different fractions than this are always taken for measurements.
 _MOST_FRACTIONAL_CLASSES = 20
 
 
@@ -24,15 +26,16 @@ def given_separator(options: SourceOptions) -> str:
 def check_separator(
     column: str, cells: list[str], options: SourceOptions, error: Callable[[str, str], Exception]
 ) -> None:
-    """Raises the `error` of a cause and a fix if a cell may hold several labels.
+    """Raises an error if a cell may hold several labels and --label_separator is not given.
 
-    `cells` are the column's first values. With --label_separator there is no doubt.
+    `cells` are the column's first values. `error` builds the exception from a cause and a fix.
     """
     if options.label_separator:
         return
-    texts = [each for each in cells if not each.startswith("[")]
-    marks = "[ ,;|]" if plain(column).endswith(("labels", "tags", "classes", "ies")) else "[|]"
-    example = next((text for text in texts if re.search(marks, text)), None)
+    texts = [cell for cell in cells if not cell.startswith("[")]
+    is_plural = plain(column).endswith(("labels", "tags", "classes", "ies"))
+    separators = "[ ,;|]" if is_plural else "[|]"
+    example = next((text for text in texts if re.search(separators, text)), None)
     if example and not multi_hot_width(label_values(cell, "") for cell in cells):
         raise error(
             f"{fields.show(example)} in {column} may be one label or several",
@@ -43,7 +46,7 @@ def check_separator(
 def label_values(cell: Any, separator: str) -> list[Any]:
     """Returns the labels in a cell, which may be a list or the text of one."""
     if isinstance(cell, str) and re.fullmatch(r"\[.*\]", cell, re.DOTALL):
-        cell = [each.strip(" '\"") for each in cell[1:-1].split(",")]
+        cell = [item.strip(" '\"") for item in cell[1:-1].split(",")]
     elif isinstance(cell, str) and separator:
         cell = cell.split(separator)
     values = cell if isinstance(cell, list) else [cell]
@@ -56,7 +59,9 @@ def _as_bits(values: list[Any]) -> list[bool] | None:
     The list may be written in one text, as pandas and numpy print it.
     """
     if len(values) == 1 and isinstance(values[0], str | bytes):
-        text = values[0] if isinstance(values[0], str) else values[0].decode(errors="replace")
+        text = values[0]
+        if isinstance(text, bytes):
+            text = text.decode(errors="replace")
         values = re.findall(r"[^\s,;|\[\]]+", text)
         # `1,0` is one number with a decimal comma.
         if len(values) < 3 and not text.startswith("["):
@@ -70,8 +75,8 @@ def _as_bits(values: list[Any]) -> list[bool] | None:
 def multi_hot_width(rows: Iterable[list[Any]], are_class_numbers: bool = False) -> int:
     """Returns the number of classes if each row has a 0 or a 1 for every class, and else 0.
 
-    `[0, 1]` may also list the classes 0 and 1. It does if the file declares that the values
-    `are_class_numbers` and no row repeats a value, or if there is only one such row.
+    `[0, 1]` may also be a list of the classes 0 and 1. If no row repeats a value, it is read that
+    way where the file declares that the values `are_class_numbers`, or where there is only one row.
     """
     lists = []
     for values in filter(None, rows):
@@ -90,7 +95,7 @@ def multi_hot_width(rows: Iterable[list[Any]], are_class_numbers: bool = False) 
 
 
 def hot_classes(values: list[Any], width: int, column: str) -> list[int]:
-    """Returns the numbers of the classes that a multi-hot list sets."""
+    """Returns the positions that a multi-hot list sets, or raises ParseError if it is not one."""
     bits = _as_bits(values)
     if bits is None or len(bits) not in (0, width):
         raise fields.ParseError(
@@ -102,9 +107,10 @@ def hot_classes(values: list[Any], width: int, column: str) -> list[int]:
 
 
 class MeasurementCheck:
-    """Stops if a file's labels are measurements, such as ages, which would each become a class.
+    """A check that stops the run if a file's labels are measurements, such as ages.
 
-    Whole numbers are always classes. So are a few fractions that repeat, such as grades.
+    Each measurement would otherwise become a class. Whole numbers are always classes. So are a few
+    fractions that repeat, such as grades.
     """
 
     def __init__(self, path: str, column: str | None, options: SourceOptions) -> None:
@@ -116,7 +122,7 @@ class MeasurementCheck:
         self._count = 0
 
     def add(self, labels: Iterable[str]) -> None:
-        """Takes the labels of one row."""
+        """Counts the fractions among one row's labels, and stops once too many are different."""
         if self._is_accepted:
             return
         for label in filter(is_fraction, labels):
@@ -126,7 +132,7 @@ class MeasurementCheck:
             raise self._stop()
 
     def finish(self) -> None:
-        """Judges a file that has few fractions, after its last row."""
+        """Stops if the file's few fractions hardly repeat. It is called after the last row."""
         distinct = len(self._fractions)
         if distinct >= _FEWEST_MEASUREMENTS and 2 * distinct > self._count:
             raise self._stop()

@@ -8,6 +8,7 @@ from beam_pipeline.sample.split_names import TRAIN, VALIDATION
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.layout.columns import matching, plain
 
+# A column with such a name always holds the split.
 _SURE_NAMES = "split|mluse"
 # A column with such a name may hold anything, so its values decide.
 POSSIBLE_NAMES = "set|subset|partition|usage|dataset"
@@ -26,7 +27,7 @@ def find_columns(names: Collection[str], names_a_split: Callable[[str], bool]) -
 
 
 def only_column(path: str, candidates: list[str]) -> str | None:
-    """Returns the one candidate, and stops if there are several."""
+    """Returns the only candidate for the split column, or None, and stops if there are several."""
     if len(candidates) > 1:
         ways = [stops.Way(f"If it is {name}", {"split_column": name}) for name in candidates]
         raise stops.stop(
@@ -37,15 +38,18 @@ def only_column(path: str, candidates: list[str]) -> str | None:
     return candidates[0] if candidates else None
 
 
-def read_split(value: Any, column: str, place: str) -> str | None:
-    """Returns the split that a cell names. `place` is its file and row, for the message."""
+def read_split(value: Any, column: str, location: str) -> str | None:
+    """Returns the split that a cell names, and stops if it names an unknown split.
+
+    `location` is the cell's file and row, for the message.
+    """
     try:
         if plain(column) == _IS_VALID:
             return VALIDATION if fields.truth(value, column) else TRAIN
         return fields.split(value, column)
-    except fields.ParseError as parse_error:
+    except fields.ParseError as error:
         raise stops.stop(
-            f"{place}: {parse_error.args[0]}.",
+            f"{location}: {error.args[0]}.",
             IGNORE_COLUMN,
             advice="To keep these splits, call them train, validation and test.",
         ) from None
