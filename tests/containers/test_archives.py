@@ -71,7 +71,7 @@ def test_any_layout_in_any_archives_gives_the_same_samples(layout, tmp_path, rea
         ({"train.zip": "train/1 test/2"}, "test/2 train/1"),
     ],
 )
-def test_where_each_of_several_is_unpacked(archives, ids, tmp_path, read):
+def test_where_each_of_several_archives_is_unpacked(archives, ids, tmp_path, read):
     for name, held in archives.items():
         pack(tmp_path / "in" / name, {f"{each}.jpg": jpeg(0) for each in held.split()})
     assert list(read(tmp_path / "in")[0]) == [f"{each}.jpg" for each in ids.split()]
@@ -105,7 +105,7 @@ def test_an_archive_beside_images_is_ignored_and_listed(tmp_path):
         assert read_list(output, "ignored") == [{"path": "backup.zip", "reason": ".zip"}]
 
 
-def test_a_readmes_picture_does_not_hide_the_archives(tmp_path, read):
+def test_a_readmes_image_does_not_hide_the_archives(tmp_path, read):
     write(tmp_path / "in/logo.png", encoded(photo(0, (2, 2)), "PNG"))
     pack(tmp_path / "in/data.tar", {f"{n}.jpg": jpeg(n) for n in range(9)})
     samples, found = read(tmp_path / "in")
@@ -236,7 +236,7 @@ def test_coco_as_its_three_zips(real_data, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "times"), [("zip", 1.1), ("tar", 1.01)])
-def test_one_in_a_bucket_is_downloaded_once(kind, times, fake_gcs, fake_bucket, tmp_path):
+def test_an_archive_in_a_bucket_is_downloaded_once(kind, times, fake_gcs, fake_bucket, tmp_path):
     data = packed({f"{n % 2}/{n}.jpg": jpeg(n, (400, 300)) * 10 for n in range(70)}, kind)
     fake_bucket.put(f"set.{kind}", data)
     stats = beam_pipeline.convert(f"{fake_bucket.url}/set.{kind}", tmp_path, image_size=8)

@@ -1,4 +1,4 @@
-"""A bad member is a reject, and a bad archive an error. Nothing goes where an archive says."""
+"""A bad member is rejected, and a bad archive is an error. No member is written to its path."""
 
 import gzip
 import struct
@@ -75,8 +75,8 @@ def _with_field(offset, value):
     return data
 
 
-def _flipped(data, place):
-    return data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
+def _flipped(data, offset):
+    return data[:offset] + bytes([data[offset] ^ 1]) + data[offset + 1 :]
 
 
 def _nested(times):
@@ -92,7 +92,7 @@ def _nested(times):
         (packed(GOOD, "tar.gz")[:-4], "it is cut short"),
         (packed(GOOD, "tar")[: 512 + -(-len(jpeg(0)) // 512) * 512], "it is cut short"),
         (_flipped(packed(GOOD, "tar"), 514 + -(-len(jpeg(0)) // 512) * 512), "damaged at byte"),
-        (b"<html>Sign in to download</html>", "it is no zip or tar"),
+        (b"<html>Sign in to download</html>", "not a zip or a tar"),
         (b"", "it is empty"),
         (_nested(4), "is nested over 4 deep"),
     ],

@@ -16,7 +16,7 @@ from tests.support.containers import jpeg, packed
 from tests.support.images import write
 from tests.support.records import by_name, read_records, shard_bytes
 
-PHOTOS = {f"{'cat' if n % 2 else 'dog'}/{n}.jpg": jpeg(n) for n in range(12)}
+IMAGES = {f"{'cat' if n % 2 else 'dog'}/{n}.jpg": jpeg(n) for n in range(12)}
 
 
 def rows(files):
@@ -36,7 +36,7 @@ each_kind = pytest.mark.parametrize("kind", WRITERS)
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     root = tmp_path_factory.mktemp("loose")
-    for name, data in PHOTOS.items():
+    for name, data in IMAGES.items():
         write(root / "in" / name, data)
     beam_pipeline.convert(root / "in", root / "out", image_size=16)
     return shard_bytes(root / "out")
@@ -48,8 +48,10 @@ def test_every_kind_has_a_writer():
 
 @each_kind
 @pytest.mark.parametrize("where", ["nameless", "gzipped", "in a zip in a bucket"])
-def test_it_gives_the_shards_of_loose_files(kind, where, expected, tmp_path, fake_bucket):
-    source = WRITERS[kind](tmp_path / "download", PHOTOS)
+def test_a_container_gives_the_same_shards_as_loose_files(
+    kind, where, expected, tmp_path, fake_bucket
+):
+    source = WRITERS[kind](tmp_path / "download", IMAGES)
     if where == "gzipped":
         source.write_bytes(gzip.compress(source.read_bytes()))
     elif where != "nameless":
@@ -62,12 +64,12 @@ def test_it_gives_the_shards_of_loose_files(kind, where, expected, tmp_path, fak
 
 @pytest.mark.slow
 @each_kind
-def test_an_update_from_a_new_one_decodes_only_what_is_new(kind, tmp_path, monkeypatch):
+def test_an_update_from_a_new_container_decodes_only_what_is_new(kind, tmp_path, monkeypatch):
     from beam_pipeline.encoding import pixels
 
-    source = WRITERS[kind](tmp_path / f"set.{kind}", PHOTOS)
+    source = WRITERS[kind](tmp_path / f"set.{kind}", IMAGES)
     beam_pipeline.convert(source, tmp_path / "out", image_size=16)
-    newer = {"cat/new.jpg": jpeg(99)} | dict(list(PHOTOS.items())[1:])
+    newer = {"cat/new.jpg": jpeg(99)} | dict(list(IMAGES.items())[1:])
     WRITERS[kind](source, newer)
     decoded, decode = [], pixels.decode
     monkeypatch.setattr(pixels, "decode", lambda *given: decoded.append(given[0]) or decode(*given))
@@ -78,7 +80,7 @@ def test_an_update_from_a_new_one_decodes_only_what_is_new(kind, tmp_path, monke
 
 @each_kind
 def test_a_cut_one_is_an_error_that_names_it(kind, tmp_path, read):
-    source = WRITERS[kind](tmp_path / f"set.{kind}", PHOTOS)
+    source = WRITERS[kind](tmp_path / f"set.{kind}", IMAGES)
     data = source.read_bytes().rstrip(b"\0")
     for length in (len(data) // 2, len(data) // 3, 1024, 100):
         source.write_bytes(data[:length])
@@ -88,15 +90,15 @@ def test_a_cut_one_is_an_error_that_names_it(kind, tmp_path, read):
 
 @pytest.mark.parametrize("kind", [*WRITERS, "tar.gz"])
 def test_random_damage_gives_samples_or_a_clear_error(kind, tmp_path, read):
-    few, rng = {name: PHOTOS[name][:40] for name in list(PHOTOS)[:4]}, random.Random(kind)
+    few, rng = {name: IMAGES[name][:40] for name in list(IMAGES)[:4]}, random.Random(kind)
     source = WRITERS[kind.partition(".")[0]](tmp_path / f"set.{kind}", few)
     whole = source.read_bytes()
     whole = gzip.compress(whole) if kind == "tar.gz" else whole
     telling, outcomes = [n for n, byte in enumerate(whole) if byte], set()
     for _ in range(150):
         data = bytearray(whole)
-        for place in rng.sample(telling, rng.choice([1, 1, 4])):
-            data[place] = rng.choice([0, 255, data[place] ^ 1 << rng.randrange(8)])
+        for offset in rng.sample(telling, rng.choice([1, 1, 4])):
+            data[offset] = rng.choice([0, 255, data[offset] ^ 1 << rng.randrange(8)])
         source.write_bytes(data)
         try:
             outcomes.add(len(read(source)[0]))
@@ -108,8 +110,8 @@ def test_random_damage_gives_samples_or_a_clear_error(kind, tmp_path, read):
 
 
 @pytest.mark.slow
-def test_none_imports_tensorflow(tmp_path):
-    inputs = [str(WRITERS[kind](tmp_path / f"{kind}.{kind}", PHOTOS)) for kind in WRITERS]
+def test_no_container_imports_tensorflow(tmp_path):
+    inputs = [str(WRITERS[kind](tmp_path / f"{kind}.{kind}", IMAGES)) for kind in WRITERS]
     code = f"""
 import sys, beam_pipeline
 assert beam_pipeline.convert({inputs}, {str(tmp_path / "out")!r}).counts.written == 60

@@ -29,7 +29,7 @@ SAME = (
 
 
 @pytest.fixture
-def made(request, tmp_path):
+def data_set(request, tmp_path):
     """A data set whose sources are gone."""
     folder = make(tmp_path, request.param)
     shutil.rmtree(tmp_path / "in")
@@ -37,15 +37,15 @@ def made(request, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("made", SETS, indirect=True)
-def test_it_is_resharded_with_the_same_records_and_nothing_decoded(
-    made, tmp_path, monkeypatch, cli
+@pytest.mark.parametrize("data_set", SETS, indirect=True)
+def test_a_data_set_is_resharded_with_the_same_records_and_nothing_decoded(
+    data_set, tmp_path, monkeypatch, cli
 ):
     monkeypatch.setattr(encoding, "decode", None)
-    stats = beam_pipeline.convert(made, tmp_path / "new", num_shards=2)
-    assert len(stats.shards) > len(read_stats(made)["shards"])
-    assert read_records(tmp_path / "new") == read_records(made)
-    assert {key: stats[key] for key in SAME} == {key: read_stats(made)[key] for key in SAME}
+    stats = beam_pipeline.convert(data_set, tmp_path / "new", num_shards=2)
+    assert len(stats.shards) > len(read_stats(data_set)["shards"])
+    assert read_records(tmp_path / "new") == read_records(data_set)
+    assert {key: stats[key] for key in SAME} == {key: read_stats(data_set)[key] for key in SAME}
     assert cli("verify", tmp_path / "new").returncode == 0
     assert "up to date" in cli("update", tmp_path / "new").stderr
 
@@ -65,21 +65,24 @@ def test_what_a_release_wrote(path, tmp_path):
         assert copied == original
 
 
-@pytest.mark.parametrize("made", ["sizes"], indirect=True)
-def test_a_subset_of_one_size_with_other_numbers(made, tmp_path):
+@pytest.mark.parametrize("data_set", ["sizes"], indirect=True)
+def test_a_subset_of_one_size_with_other_numbers(data_set, tmp_path):
     options = {"image_size": 24, "max_per_class": 2, "class_names": "dog,cat", "label_offset": 0}
-    beam_pipeline.convert(made, tmp_path / "new", **options)
-    old, new = by_name(read_records(made, size="24x24")), read_records(tmp_path / "new", "train")
+    beam_pipeline.convert(data_set, tmp_path / "new", **options)
+    old, new = (
+        by_name(read_records(data_set, size="24x24")),
+        read_records(tmp_path / "new", "train"),
+    )
     assert sorted(record["image/class/label"][0] for record in new) == [0, 0, 1, 1]
     assert all(r["image/encoded"] == old[name]["image/encoded"] for name, r in by_name(new).items())
 
 
-@pytest.mark.parametrize("made", ["polygons"], indirect=True)
-def test_it_is_shrunk_from_its_largest_size(made, tmp_path):
-    beam_pipeline.convert(made, tmp_path / "new", image_size=32)
+@pytest.mark.parametrize("data_set", ["polygons"], indirect=True)
+def test_a_data_set_is_shrunk_from_its_largest_size(data_set, tmp_path):
+    beam_pipeline.convert(data_set, tmp_path / "new", image_size=32)
     old, new = (
         by_name(r)["a.jpg"]
-        for r in (read_records(made, size="64x64"), read_records(tmp_path / "new"))
+        for r in (read_records(data_set, size="64x64"), read_records(tmp_path / "new"))
     )
     assert psnr(pixels(new), Image.fromarray(pixels(old)).resize((32, 32), Image.LANCZOS)) > 25
     assert new["image/object/bbox/ymin"] == old["image/object/bbox/ymin"]
@@ -87,18 +90,18 @@ def test_it_is_shrunk_from_its_largest_size(made, tmp_path):
     assert (masks[0][1::2, 1::2] == masks[1]).all() and masks[1].any()
 
 
-@pytest.mark.parametrize("made", ["sprites"], indirect=True)
-def test_a_missing_shard_is_an_error(made, tmp_path):
-    next(made.glob("test-*")).unlink()
+@pytest.mark.parametrize("data_set", ["sprites"], indirect=True)
+def test_a_missing_shard_is_an_error(data_set, tmp_path):
+    next(data_set.glob("test-*")).unlink()
     with pytest.raises(DataError, match=r"test-00000-of-00001.tfrecord is damaged: it is missing"):
-        beam_pipeline.convert(made, tmp_path / "new")
+        beam_pipeline.convert(data_set, tmp_path / "new")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("made", ["sprites"], indirect=True)
-def test_inputs_of_four_kinds_merge_by_class_name(made, tmp_path, cli):
+@pytest.mark.parametrize("data_set", ["sprites"], indirect=True)
+def test_inputs_of_four_kinds_merge_by_class_name(data_set, tmp_path, cli):
     rows = [{"image": jpeg(50), "label": "dog", "id": "1.jpg"}]
-    inputs = [made, write_parquet(tmp_path / "test.parquet", rows)]
+    inputs = [data_set, write_parquet(tmp_path / "test.parquet", rows)]
     inputs += [draw_folders(tmp_path / "photos", {"bird": 1, "cat": 1})]
     inputs += [pack(tmp_path / "more.tar.gz", {"ant/1.jpg": jpeg(51), "dog/1.jpg": jpeg(52)})]
     done = cli(
@@ -117,7 +120,7 @@ def test_inputs_of_four_kinds_merge_by_class_name(made, tmp_path, cli):
 
 
 @pytest.mark.slow
-def test_two_data_sets_merge_with_their_pictures_kept(tmp_path):
+def test_two_data_sets_merge_with_their_images_kept(tmp_path):
     for name in "ab":
         source = draw_folders(tmp_path / "in" / name, {name: 2, "both": 1})
         beam_pipeline.convert(source, tmp_path / name, image_size=24, quality=60)
@@ -142,7 +145,7 @@ def test_each_input_gets_a_name_of_its_own(inputs, names):
     assert names_of(inputs.split()) == names.split()
 
 
-def test_a_template_passes_several_in_one_string():
+def test_a_template_passes_several_inputs_in_one_string():
     config = beam_pipeline.Config(input="gs://b/x,y+s3://b/z", output="gs://b/out")
     assert config.input == ("gs://b/x,y", "s3://b/z")
     with pytest.raises(UsageError, match="for one input"):

@@ -15,7 +15,7 @@ from tests.support.containers import files_of, jpeg, pack, write_parquet, write_
 from tests.support.images import encoded, write
 from tests.support.records import by_name, pixels, read_list, read_records
 
-PHOTO = jpeg(0, (100, 50))
+IMAGE = jpeg(0, (100, 50))
 NUMBERS = {"cat": 1, "café": 0}
 
 
@@ -39,7 +39,7 @@ def kaggle(tmp_path_factory):
 @pytest.mark.parametrize(
     ("size", "side"), [(None, 48), (16, 16), (20, 24), ("16,40", 48), (99, 48)]
 )
-def test_kaggle_is_read_at_the_size_that_suits(kaggle, read, size, side):
+def test_kaggle_is_read_at_the_smallest_sufficient_size(kaggle, read, size, side):
     samples, found = read(kaggle, image_size=size)
     assert shown(samples, "size") == {f"0e{n}": len(jpeg(n, (side, side))) for n in range(7)}
     assert found.diagnostics.ignored == {"records of another size": 6, ".csv": 1}
@@ -63,11 +63,11 @@ def test_kaggle_as_it_is_downloaded(kaggle, tmp_path):
 
 def detection_rows(with_text):
     for name, objects in TRUE_BOXES.items():
-        row = {"image/encoded": PHOTO, "image/filename": name, "image/format": "jpeg"}
-        for place, (key, side) in enumerate(
+        row = {"image/encoded": IMAGE, "image/filename": name, "image/format": "jpeg"}
+        for index, (key, side) in enumerate(
             {"xmin": 100, "ymin": 50, "xmax": 100, "ymax": 50}.items()
         ):
-            row[f"image/object/bbox/{key}"] = [each[1 + place] / side for each in objects]
+            row[f"image/object/bbox/{key}"] = [box[1 + index] / side for box in objects]
         row["image/object/class/label"] = [5 + NUMBERS[each[0]] for each in objects]
         yield row | (
             {"image/object/class/text": [each[0] for each in objects]} if with_text else {}
@@ -119,7 +119,7 @@ def test_tfds(tmp_path, read):
     rows = [
         features.serialize_example(
             {
-                "image": io.BytesIO(PHOTO),
+                "image": io.BytesIO(IMAGE),
                 "image/filename": name,
                 "objects": [
                     {"bbox": kinds.BBox(b / 50, a / 100, d / 50, c / 100), "label": label}
@@ -147,7 +147,7 @@ def test_hugging_face(tmp_path, read, monkeypatch):
     kinds = datasets.Features(kinds | {"objects": datasets.Sequence(of_objects)})
     rows = [
         {
-            "photo": {"bytes": PHOTO, "path": name},
+            "photo": {"bytes": IMAGE, "path": name},
             "animal": [0, 1, -1][number],
             "text": f"Photo {number}",
             "objects": {
@@ -170,7 +170,7 @@ def test_hugging_face(tmp_path, read, monkeypatch):
 
 def test_ids_that_are_absent_or_repeated(tmp_path, read):
     for split in ("train", "test"):
-        rows = [{"image": {"bytes": PHOTO, "path": path}} for path in ("0.jpg", None)]
+        rows = [{"image": {"bytes": IMAGE, "path": path}} for path in ("0.jpg", None)]
         write_parquet(tmp_path / f"in/{split}.parquet", rows)
     assert list(read(tmp_path / "in")[0]) == [
         *("0.jpg@test.parquet#0", "0.jpg@train.parquet#0", "test.parquet#1", "train.parquet#1")
@@ -178,34 +178,34 @@ def test_ids_that_are_absent_or_repeated(tmp_path, read):
 
 
 @pytest.mark.parametrize(
-    ("row", "options", "said"),
+    ("row", "options", "message"),
     [
         (
-            {"px": PHOTO, "y": 1},
+            {"px": IMAGE, "y": 1},
             {},
             "Its keys are: px, y.\nChoose with --image_column, --label_column",
         ),
-        ({"image_raw": [1.5, 2.0]}, {}, "holds no encoded pictures.*image_raw.\n.*--image_column"),
-        ({"left": PHOTO, "right": PHOTO}, {}, "has pictures in left, right.\n.*--image_column"),
+        ({"image_raw": [1.5, 2.0]}, {}, "no encoded images.*image_raw.\n.*--image_column"),
+        ({"left": IMAGE, "right": IMAGE}, {}, "images in left, right.\n.*--image_column"),
         ({"url": "http://x/1.jpg", "text": "a"}, {}, "\n.*img2dataset fetches them"),
-        ({"image": PHOTO}, {"image_column": "foto"}, "no key foto. Its keys are: image"),
+        ({"image": IMAGE}, {"image_column": "foto"}, "no key foto. Its keys are: image"),
         (
-            {"image": PHOTO},
+            {"image": IMAGE},
             {"label_column": "y"},
             "no column 'y'. Its columns are: image.\n.*--label_column",
         ),
-        ({"image": PHOTO, "bbox": [1.0, 2.0, 3.0]}, {}, "record 0: a box has 3 numbers"),
+        ({"image": IMAGE, "bbox": [1.0, 2.0, 3.0]}, {}, "record 0: a box has 3 numbers"),
     ],
 )
 @pytest.mark.parametrize("writer", [write_tfrecord, write_parquet])
-def test_what_is_unclear_is_refused_with_its_keys(writer, row, options, said, tmp_path, read):
-    with pytest.raises(DataError, match=f"data.*{said}"):
+def test_what_is_unclear_is_refused_with_its_keys(writer, row, options, message, tmp_path, read):
+    with pytest.raises(DataError, match=f"data.*{message}"):
         read(writer(tmp_path / "data", [row]), **options)
 
 
 def test_flags_choose_keys_and_unknown_ones_draw_a_warning(tmp_path, read):
     source = write_tfrecord(
-        tmp_path / "a.tfrec", [{"image": PHOTO, "y": 1, "age": 4.5, "to": "val"}]
+        tmp_path / "a.tfrec", [{"image": IMAGE, "y": 1, "age": 4.5, "to": "val"}]
     )
     assert "were not read: age, to, y. Name them with" in min(read(source)[1].diagnostics.warnings)
     flags = {
@@ -225,7 +225,7 @@ def test_flags_choose_keys_and_unknown_ones_draw_a_warning(tmp_path, read):
 def test_a_damaged_or_empty_record_is_a_reject(tmp_path):
     rows = [
         {"image/encoded": data, "image/filename": f"{n}"}
-        for n, data in enumerate([PHOTO, b"", PHOTO])
+        for n, data in enumerate([IMAGE, b"", IMAGE])
     ]
     data = bytearray(write_tfrecord(source := tmp_path / "a.tfrecord", rows).read_bytes())
     data[200] ^= 1
@@ -243,7 +243,7 @@ def test_a_list_of_urls_is_sent_to_img2dataset(name, tmp_path, read):
 
 
 @pytest.mark.slow
-def test_plan_reads_few_of_the_pictures(tmp_path, fake_gcs, fake_bucket, cli):
+def test_plan_reads_few_of_the_images(tmp_path, fake_gcs, fake_bucket, cli):
     rows = [
         {"image": {"bytes": jpeg(n % 50) + b"%d" % n, "path": None}, "label": n % 3}
         for n in range(3000)

@@ -12,13 +12,13 @@ from tests.support.containers import files_of, jpeg, pack, write_parquet
 from tests.support.records import by_name, read_records
 from tests.support.stops import way_with
 
-PHOTO = jpeg(0)
+IMAGE = jpeg(0)
 
 
 def parquet_files(folder, *names):
     """Each file has one record, whose id is the file's name."""
     for name in names:
-        write_parquet(folder / name, [{"image": {"bytes": PHOTO, "path": None}, "id": name}])
+        write_parquet(folder / name, [{"image": {"bytes": IMAGE, "path": None}, "id": name}])
     return folder
 
 
@@ -56,7 +56,7 @@ def test_which_names_stand_for_unknown_splits(names, doubtful):
 def test_records_of_an_unknown_split_stop(tmp_path, read, kind):
     for name in ("train", "holdout"):
         write = getattr(containers, f"write_{kind}")
-        write(tmp_path / f"in/{name}-0.{kind}", [{"image": PHOTO, "id": name}])
+        write(tmp_path / f"in/{name}-0.{kind}", [{"image": IMAGE, "id": name}])
     with pytest.raises(StopError, match=rf"holdout-0\.{kind} seems to be a split of its own"):
         read(tmp_path / "in")
     samples, _ = read(tmp_path / "in", accept="split_names")
@@ -74,7 +74,7 @@ def test_tables_and_shards_of_an_unknown_split_stop(tmp_path, read):
     for name in ("train", "holdout"):
         table = {f"annotations/{name}.csv": f"file_name,label\n{name[0]}.jpg,cat"}
         lay_out(tmp_path / "tables", images(f"{name[0]}.jpg") | table)
-        pack(tmp_path / f"shards/{name}-000.tar", {"a.jpg": PHOTO, "a.cls": b"1"})
+        pack(tmp_path / f"shards/{name}-000.tar", {"a.jpg": IMAGE, "a.cls": b"1"})
     for source in ("tables", "shards"):
         with pytest.raises(StopError, match=r"holdout\S* seems to be a split"):
             read(tmp_path / source)
@@ -139,7 +139,7 @@ def test_the_only_configuration_that_was_downloaded_is_read(tmp_path, read):
 
 def test_a_card_chooses_among_archives_too(tmp_path, read):
     for name in ("default", "blurred"):
-        pack(tmp_path / f"in/{name}/0000.tar", {f"{name}.jpg": PHOTO})
+        pack(tmp_path / f"in/{name}/0000.tar", {f"{name}.jpg": IMAGE})
     entries = [f"- {{config_name: {n}, data_files: {n}/*.tar}}\n" for n in ("blurred", "default")]
     lay_out(tmp_path / "in", {"README.md": f"---\nconfigs:\n{''.join(entries)}---\n"})
     assert list(read(tmp_path / "in")[0]) == ["default/default.jpg"]
@@ -178,11 +178,11 @@ def test_a_missing_shard_stops(tmp_path, read, count):
 def test_a_readmes_images_do_not_replace_the_records(tmp_path, read):
     write_parquet(
         tmp_path / "in/train.parquet",
-        [{"image": PHOTO}] * 900,
+        [{"image": IMAGE}] * 900,
         compression="none",
         use_dictionary=False,
     )
-    source = lay_out(tmp_path / "in", {f"assets/{number}.jpg": PHOTO for number in range(4)})
+    source = lay_out(tmp_path / "in", {f"assets/{number}.jpg": IMAGE for number in range(4)})
     with pytest.raises(StopError, match="4 loose images"):
         read(source)
     assert len(read(source, accept="loose_images")[0]) == 4
@@ -190,7 +190,7 @@ def test_a_readmes_images_do_not_replace_the_records(tmp_path, read):
 
 def test_parts_with_different_annotation_files_of_one_name_stop(tmp_path, read):
     for number, name in enumerate("ab"):
-        files = {f"{name}.jpg": PHOTO, "labels.csv": f"file,label\n{name}.jpg,cat".encode()}
+        files = {f"{name}.jpg": IMAGE, "labels.csv": f"file,label\n{name}.jpg,cat".encode()}
         pack(tmp_path / f"differ/part{number}.zip", files)
         files["labels.csv"] = b"file,label\na.jpg,cat\nb.jpg,dog"
         pack(tmp_path / f"same/part{number}.tar.gz", files)

@@ -1,1 +1,1 @@
-"""Inputs that hold many images in one file: archives, and files of records."""
+"""Reads inputs that hold many images in one file: archives, and files of records."""

@@ -13,9 +13,10 @@ from beam_pipeline import stops, storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.listing import paths
 
+# Hugging Face calls this file the data set's card.
 CARD = "README.md"
 STOP_NAME = "all_configurations"
-# The reason for which the files of the others are ignored.
+# The reason for which the files of the other configurations are ignored.
 OTHER_CONFIGURATION = "outside the configuration"
 _HEADER = re.compile(r"\s*---\s*?\n(.*?)\n---", re.DOTALL)
 _LARGEST_CARD = 4_000_000
@@ -30,7 +31,7 @@ class Configuration:
     is_default: bool
     # The folder of the card.
     folder: str
-    # Each glob of its files, from that folder, with the name of its split if the card gives one.
+    # The globs of its files, relative to that folder, each with its split's name or None.
     globs: tuple[tuple[str, str | None], ...]
 
     def holds(self, path: str) -> bool:
@@ -38,26 +39,33 @@ class Configuration:
         return any(self._matches(glob, path) for glob, _ in self.globs)
 
     def may_use(self, folder: str) -> bool:
-        """Tells whether some of its files may lie in this folder."""
-        folders = (glob if "**" in glob else posixpath.dirname(glob) for glob, _ in self.globs)
-        return any(self._matches(glob, folder) for glob in folders)
+        """Tells whether some of the configuration's files may lie in this folder."""
+        for glob, _ in self.globs:
+            folder_glob = glob if "**" in glob else posixpath.dirname(glob)
+            if self._matches(folder_glob, folder):
+                return True
+        return False
 
     def split_name(self, path: str) -> str | None:
-        """Returns the card's name for the file's split."""
+        """Returns the card's name for the file's split, or None if the card gives none."""
         return next((split for glob, split in self.globs if self._matches(glob, path)), None)
 
     def _matches(self, glob: str, path: str) -> bool:
         if not paths.is_inside(path, self.folder):
             return False
-        return _matches(_steps(glob), _steps(path[len(self.folder) :]))
+        return _glob_matches(_steps(glob), _steps(path[len(self.folder) :]))
 
 
 def _steps(path: str) -> list[str]:
     return [step for step in path.split("/") if step not in ("", ".")]
 
 
-def _matches(glob: list[str], steps: list[str]) -> bool:
-    """`*` stays within one step of a path, and `**` stands for any number of steps."""
+def _glob_matches(glob: list[str], steps: list[str]) -> bool:
+    """Tells whether a glob matches a path, where both are split at their slashes.
+
+    `*` stays within one step of the path, and `**` stands for any number of steps.
+    """
+    # The numbers of leading steps that the glob so far can match.
     ends = {0}
     for part in glob:
         if part == "**":
@@ -88,7 +96,8 @@ def _read_card(path: str) -> list[Configuration]:
 def _configuration(entry: dict[str, Any], folder: str) -> Configuration:
     name = entry["config_name"].strip()
     is_default = name == "default" or entry.get("default", "").lower() in ("true", "yes")
-    return Configuration(name, is_default, folder, tuple(_globs(entry)))
+    globs = tuple(_globs(entry))
+    return Configuration(name=name, is_default=is_default, folder=folder, globs=globs)
 
 
 def _globs(entry: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
@@ -107,24 +116,28 @@ def _as_list(value: Any) -> list[Any]:
 def choose(
     card: str, files: Collection[str], partly_seen: Collection[str] = ()
 ) -> Configuration | None:
-    """Returns the card's default, or its only configuration whose files are there.
+    """Returns the configuration to read: the card's default, or the only one with files present.
 
     The folders in `partly_seen` have more files than `files` shows. The result is None if the card
     describes none of the files. If several configurations are left, the run stops.
     """
-    present = [
-        each
-        for each in _read_card(card)
-        if any(map(each.holds, files)) or any(map(each.may_use, partly_seen))
-    ]
-    candidates = [each for each in present if each.is_default] or present
-    if len(candidates) <= 1:
-        return candidates[0] if candidates else None
+    present = []
+    for configuration in _read_card(card):
+        if any(map(configuration.holds, files)) or any(map(configuration.may_use, partly_seen)):
+            present.append(configuration)
+    defaults = [configuration for configuration in present if configuration.is_default]
+    candidates = defaults or present
+    if not candidates:
+        return None
+    if len(candidates) == 1:
+        return candidates[0]
+    shown = candidates[:_MOST_WAYS]
     ways = []
-    for each in candidates[:_MOST_WAYS]:
-        if place := _own_place(each, files):
-            ways.append(stops.Way(f"To read {each.name}", {"input": place}))
-    names = ", ".join(each.name for each in candidates[:_MOST_WAYS])
+    for configuration in shown:
+        path = _input_for(configuration, files)
+        if path:
+            ways.append(stops.Way(f"To read {configuration.name}", {"input": path}))
+    names = ", ".join(configuration.name for configuration in shown)
     raise stops.stop(
         f"{card} describes {len(candidates)} configurations, such as {names}, and no single one "
         "is the default.",
@@ -134,12 +147,12 @@ def choose(
     )
 
 
-def _own_place(configuration: Configuration, files: Collection[str]) -> str | None:
-    """Returns the folder or the file that holds the configuration and nothing else."""
-    own = list(filter(configuration.holds, files))
-    if not own:
+def _input_for(configuration: Configuration, files: Collection[str]) -> str | None:
+    """Returns the folder or the file that holds the configuration and nothing else, or None."""
+    included = list(filter(configuration.holds, files))
+    if not included:
         return None
-    folder = paths.common_folder(own)
+    folder = paths.common_folder(included)
     if all(configuration.holds(path) for path in files if paths.is_inside(path, folder)):
         return folder
-    return own[0] if len(own) == 1 else None
+    return included[0] if len(included) == 1 else None

@@ -1,4 +1,4 @@
-"""A file that holds others, opened wherever it lies and however it is compressed."""
+"""Opens a container, which is an archive or a file of records, and undoes any compression."""
 
 import bz2
 import contextlib
@@ -16,106 +16,151 @@ from beam_pipeline.sample import Blob
 from beam_pipeline.storage import disk, members
 from beam_pipeline.storage.members import Locator, MemberReader
 
+# So many bytes at the start of a file are enough to recognise its format.
 HEAD_BYTES = 512
-# Photos hardly shrink, and text to a twentieth. Small files may do better.
-_MOST_GROWTH, _FREE_BYTES = 100, 256_000_000
-_CHUNK = 2**20
-# The parts and the shards need room too.
+# A container that expands by a larger factor is taken for a decompression bomb. Images hardly
+# shrink when they are compressed, and text shrinks to about a twentieth.
+_MOST_GROWTH = 100
+# Small files may compress better, so every container may expand by this much in addition.
+_FREE_BYTES = 256_000_000
+_CHUNK_BYTES = 2**20
+_BUFFER_BYTES = 2**16
+# A local copy is made only if the disk has this many times its size free, because the parts and
+# the shards need room too.
 _ROOM_FOR_A_COPY = 4
 
 
 class Damage(Exception):
-    """What is wrong with a container, as in "it is cut short". `opened` adds its name."""
+    """A reason why a container cannot be read, such as "it is cut short", and how to fix that.
+
+    `Container.opened` turns it into a DataError that names the file.
+    """
+
+    def __init__(self, cause: str, fix: str = "Download it again, or repack it.") -> None:
+        super().__init__(cause, fix)
 
 
-def allowance_for(packed: int) -> int:
-    """How many bytes that many may expand to, before they are taken for a bomb."""
-    return _FREE_BYTES + _MOST_GROWTH * packed
+def allowance_for(compressed_bytes: int) -> int:
+    """Returns how far data of this size may expand before it is taken for a decompression bomb."""
+    return _FREE_BYTES + _MOST_GROWTH * compressed_bytes
 
 
-def _gunzip(stream: IO[bytes]) -> Any:
+def _open_gzip(stream: IO[bytes]) -> Any:
     from isal import igzip
 
     return igzip.open(stream)
 
 
-_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b\x08": _gunzip,
+def _open_zstd(stream: IO[bytes]) -> Any:
+    return zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
+
+
+# The function that opens each kind of compressed stream, by the bytes that it starts with.
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b\x08": _open_gzip,
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ\0": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda stream: zstandard.ZstdDecompressor().stream_reader(
-        stream, read_across_frames=True
-    ),
+    b"\x28\xb5\x2f\xfd": _open_zstd,
 }
 
 
-def _undoer(head: bytes) -> Callable[[IO[bytes]], Any] | None:
-    return next((undo for sign, undo in _COMPRESSIONS.items() if head.startswith(sign)), None)
+def _decompressor_for(head: bytes) -> Callable[[IO[bytes]], Any] | None:
+    for signature, decompressor in _DECOMPRESSORS.items():
+        if head.startswith(signature):
+            return decompressor
+    return None
 
 
 class Opened(NamedTuple):
-    """Its content, with any compression undone."""
+    """The content of an open container, with any compression undone."""
 
     stream: io.BufferedReader
+    # The first HEAD_BYTES of the content.
     head: bytes
-    # Set if any range can be read alone. Otherwise the stream only goes forward.
-    at: Locator | None
-    # Set if it is a whole file on this machine's disk.
+    # Where the content lies, if any range of it can be read alone. With None, the stream can only
+    # go forward.
+    locator: Locator | None
+    # Set if the content is a whole file on this machine's disk.
     local_path: str | None = None
 
 
 class Container(NamedTuple):
+    """An archive or a file of records, which may itself be a member of an archive."""
+
     path: str
-    at: Locator
+    locator: Locator
     # How many bytes it may expand to, with all that is nested in it.
     allowance: int
 
     @classmethod
-    def of(cls, file: Blob) -> Self:
+    def from_file(cls, file: Blob) -> Self:
+        """Returns the container for a listed file, with the usual allowance for its size."""
         return cls(file.uri, Locator.of(*file), allowance_for(file.size))
 
     def check_growth(self, expanded: int) -> None:
+        """Raises DataError if `expanded` bytes are more than the container's allowance."""
         if expanded > self.allowance:
             raise DataError(
                 f"{self.path} expands to over {self.allowance:,} bytes, far more than images do: "
                 "it may be a bomb.\nIf you trust it, unpack it and give the folder."
             )
 
-    def is_worth_copying(self, work: str) -> bool:
-        """For one that must be read through anyway: a local copy spares a second download."""
-        if storage.is_remote(work) or not (self.at.version and storage.is_remote(self.at.file)):
+    def is_worth_copying(self, work_folder: str) -> bool:
+        """Tells whether the container is remote, and a local work folder has room for a copy.
+
+        If the container must be read through anyway, such a copy saves a second download.
+        """
+        if storage.is_remote(work_folder):
             return False
-        return disk.free_bytes(work) > _ROOM_FOR_A_COPY * self.at.length
+        # A locator without a version already points to a work file.
+        if not (self.locator.version and storage.is_remote(self.locator.file)):
+            return False
+        return disk.free_bytes(work_folder) > _ROOM_FOR_A_COPY * self.locator.length
 
     @contextlib.contextmanager
-    def opened(self, work: str) -> Iterator[Opened]:
-        """`work` is the folder of the work files."""
-        reader, at = MemberReader(work), self.at
-        if at.packing == members.ZIP_STORED:
-            at = reader.past_header(self.path, at)
+    def opened(self, work_folder: str) -> Iterator[Opened]:
+        """Opens the container, and turns any Damage in the `with` block into a DataError.
+
+        `work_folder` holds the spill files, in one of which the container may lie.
+        """
+        reader = MemberReader(work_folder)
+        locator = self.locator
+        if locator.packing == members.ZIP_STORED:
+            locator = reader.past_header(self.path, locator)
         try:
-            with reader.open(self.path, at) as stream:
-                head = stream.raw.read(HEAD_BYTES) or b""
-                stream.raw.seek(0, io.SEEK_SET)
-                if not (undo := _undoer(head)):
-                    is_local = at.file == self.path and not storage.is_remote(at.file)
-                    yield Opened(
-                        stream, head, None if at.packing else at, at.file if is_local else None
-                    )
-                    return
-                expanded: Any = io.BufferedReader(_Expanding(undo(stream), self), 2**16)
-                # A .tar.gz that was uploaded with gzip as its content encoding is packed twice.
-                if undo := _undoer(expanded.peek(HEAD_BYTES)):
-                    expanded = io.BufferedReader(_Expanding(undo(expanded), self), 2**16)
-                yield Opened(expanded, expanded.peek(HEAD_BYTES)[:HEAD_BYTES], None)
+            with reader.open(self.path, locator) as stream:
+                yield self._content_of(stream, locator)
         except Damage as damage:
-            cause, fix, *_ = *damage.args, "Download it again, or repack it."
+            cause, fix = damage.args
             raise DataError(f"Cannot read {self.path}: {cause}.\n{fix}") from None
+
+    def _content_of(self, stream: io.BufferedReader, locator: Locator) -> Opened:
+        head = stream.raw.read(HEAD_BYTES) or b""
+        stream.raw.seek(0, io.SEEK_SET)
+        decompress = _decompressor_for(head)
+        if not decompress:
+            is_local = locator.file == self.path and not storage.is_remote(locator.file)
+            return Opened(
+                stream=stream,
+                head=head,
+                locator=None if locator.packing else locator,
+                local_path=locator.file if is_local else None,
+            )
+        expanded: Any = io.BufferedReader(_Expanding(decompress(stream), self), _BUFFER_BYTES)
+        # A .tar.gz that was uploaded with gzip as its content encoding is compressed twice.
+        decompress = _decompressor_for(expanded.peek(HEAD_BYTES))
+        if decompress:
+            expanded = io.BufferedReader(_Expanding(decompress(expanded), self), _BUFFER_BYTES)
+        return Opened(expanded, expanded.peek(HEAD_BYTES)[:HEAD_BYTES], locator=None)
 
 
 class _Expanding(io.RawIOBase):
+    """A decompressing stream that only seeks forward, and keeps to its container's allowance."""
+
     def __init__(self, stream: Any, container: Container) -> None:
-        self._stream, self._container, self._position = stream, container, 0
+        self._stream = stream
+        self._container = container
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -124,10 +169,13 @@ class _Expanding(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        wanted = offset + self._position * (whence == io.SEEK_CUR)
-        self._container.check_growth(wanted)
-        while self._position < wanted and self.read(min(_CHUNK, wanted - self._position)):
-            pass
+        target = offset
+        if whence == io.SEEK_CUR:
+            target += self._position
+        self._container.check_growth(target)
+        while self._position < target:
+            if not self.read(min(_CHUNK_BYTES, target - self._position)):
+                break
         return self._position
 
     def readinto(self, buffer: Any) -> int:
@@ -145,11 +193,17 @@ class _Expanding(io.RawIOBase):
 
 
 def chunks(stream: IO[bytes], length: int | None = None) -> Iterator[bytes]:
-    """Of exactly that length, or to the end."""
+    """Yields the next `length` bytes of a stream in chunks, or all the rest if that is None.
+
+    Raises Damage if the stream ends before `length` bytes.
+    """
     if length is None:
-        yield from iter(lambda: stream.read(_CHUNK), b"")
+        while chunk := stream.read(_CHUNK_BYTES):
+            yield chunk
+        return
     while length:
-        if not (chunk := stream.read(min(length, _CHUNK))):
+        chunk = stream.read(min(length, _CHUNK_BYTES))
+        if not chunk:
             raise Damage("it is cut short")
         length -= len(chunk)
         yield chunk

@@ -1,8 +1,11 @@
-"""A data set of ours as an input. Its manifest spares reading records that have only labels."""
+"""Reads a data set that Shardwright wrote as the input of a new conversion.
+
+The rows come from its manifest. A record itself is read here only if it has more than labels.
+"""
 
 import functools
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,61 +37,103 @@ from beam_pipeline.storage import members
 from beam_pipeline.storage.base import Entry
 from beam_pipeline.storage.members import Locator
 
-# Packings of a `Locator` of one of its frames: what of the record is meant.
-PICTURE, CLASS_MASK = "picture", "class mask"
+# Values for the `packing` of a `Locator` that points to a serialized record. They say which part of
+# the record is meant.
+PICTURE = "picture"
+CLASS_MASK = "class mask"
 _ROWS_AT_ONCE = 2000
-_READ = ["id", "split", "labels", "group", "source_id", "stored_annotations_digest", "records"]
+# The manifest's columns from which a sample is made.
+_SAMPLE_COLUMNS = [
+    "id",
+    "split",
+    "labels",
+    "group",
+    "source_id",
+    "stored_annotations_digest",
+    "records",
+]
+# Our stats.json states its format version within this many bytes.
+_STATS_HEAD_BYTES = 2**10
 
 
-def read_record(at: Locator) -> Record:
-    return published.read_record(at.file, at.offset, at.length, at.version)
+def read_record(locator: Locator) -> Record:
+    """Reads and parses the record that a locator points to in a published shard."""
+    return published.read_record(locator.file, locator.offset, locator.length, locator.version)
 
 
 def is_stats(file: Blob) -> bool:
-    """One in an archive is not: its shards are read as any other tool's."""
-    is_named = posixpath.basename(file.uri) == layout.STATS and not members.is_member(file.version)
-    return is_named and b'"format_version"' in storage.read(file.uri, 0, 2**10)
+    """Tells whether a file is the stats.json of a data set that Shardwright wrote.
+
+    A data set inside an archive does not count. Its shards are read like any other tool's.
+    """
+    if posixpath.basename(file.uri) != layout.STATS or members.is_member(file.version):
+        return False
+    return b'"format_version"' in storage.read(file.uri, 0, _STATS_HEAD_BYTES)
 
 
 def plan(probe: InputProbe) -> ReadPlan | None:
-    if probe.image_count or not (found := [f.uri for f in probe.files(".json") if is_stats(f)]):
+    """Returns the plan for an input that is one of our data sets, and None for any other input.
+
+    Raises DataError if the input holds several data sets, or features in place of images.
+    """
+    if probe.image_count:
         return None
-    if found[1:]:
+    folders = [posixpath.dirname(file.uri) for file in probe.files(".json") if is_stats(file)]
+    if not folders:
+        return None
+    folder = folders[0]
+    if len(folders) > 1:
         raise DataError(
-            f"{probe.root} holds {len(found)} data sets, such as {posixpath.dirname(found[0])}.\n"
-            "Give each that you want as an --input."
+            f"{probe.root} holds {len(folders)} data sets, such as {folder}.\n"
+            "Give each data set that you want as a separate --input."
         )
-    folder = posixpath.dirname(found[0])
-    if (stats := published.read_stats(folder)).feature_map:
-        raise DataError(f"{folder} holds features, and no images.\nGive the set that they are of.")
+    stats = published.read_stats(folder)
+    if stats.feature_map:
+        raise DataError(
+            f"{folder} holds features, not images.\n"
+            "Give the data set that the features were computed from."
+        )
+    metadata = _metadata_of(stats)
+    pieces = manifest_files.independent_pieces(stats)
+    tasks: list[Task] = [
+        _ReadRows(folder=folder, stats=stats, piece=piece, options=probe.options)
+        for piece in pieces
+    ]
+    return ReadPlan(tasks, metadata, read_records=_ignore_listed_files)
+
+
+def _metadata_of(stats: Stats) -> SourceMetadata:
     metadata = SourceMetadata.declaring(stats.classes)
     metadata.input_formats.add("shardwright")
-    metadata.category_ids = {
-        (c, str(n)) for c, n in zip(stats.classes, stats.object_ids, strict=False)
-    }
-    metadata.keypoint_names = {tuple(stats.keypoint_names)} - {()}
+    numbered_classes = zip(stats.classes, stats.object_ids, strict=False)
+    metadata.category_ids = {(name, str(number)) for name, number in numbered_classes}
+    if stats.keypoint_names:
+        metadata.keypoint_names = {tuple(stats.keypoint_names)}
     metadata.keypoint_mirrors = tuple(stats.keypoint_mirrors)
-    pieces = manifest_files.independent_pieces(stats)
-    tasks: list[Task] = [_ReadRows(folder, stats, piece, probe.options) for piece in pieces]
-    return ReadPlan(tasks, metadata, read_records=_nothing)
+    return metadata
 
 
-def _nothing(files: list[Blob]) -> Iterator[Result]:
-    """Its `stats.json` says which files count."""
+def _ignore_listed_files(files: list[Blob]) -> Iterator[Result]:
+    """Yields nothing, because stats.json and not the listing says which files count."""
     return iter(())
 
 
 @dataclass(frozen=True)
 class _ReadRows(Task):
+    """A task that turns a piece of a data set's manifest into input rows."""
+
     folder: str
     stats: Stats
+    # The names of the manifest files to read.
     piece: list[str]
     options: SourceOptions
 
     def run(self) -> Iterator[Result]:
         # An earlier format has no checksums, so nothing else would show what a transform did.
         was_transformed = self._kept_sizes and self.stats.options.get("transform_digest")
-        complete = ["sharpness", "picture_checksums"] if was_transformed else ["sharpness"]
+        complete = ["sharpness"]
+        if was_transformed:
+            complete.append("picture_checksums")
         with published.one_version(self.folder):
             pieces = manifest_files.read_manifest(
                 self.folder, self.stats, manifest.SCHEMA.names, files=self.piece, complete=complete
@@ -99,37 +144,51 @@ class _ReadRows(Task):
                     yield self._as_input(written.slice(start, _ROWS_AT_ONCE))
 
     def _as_input(self, published_rows: pa.Table) -> pa.Table:
-        """Returns a new row for each. The old one rides along if its pictures can be kept."""
-        stats, sizes = self.stats, self._kept_sizes
+        """Returns a new input row for each published row.
+
+        If the stored images can be kept, the published row is attached in the `stored.` columns.
+        """
         is_annotated = tables.is_known(published_rows["stored_annotations_digest"]).any()
-        each = storage.parallel_map if is_annotated and storage.is_remote(self.folder) else map
-        rows = to_rows(list(each(self._sample, tables.dicts(published_rows.select(_READ)))))
-        if not sizes:
+        reads_from_bucket = is_annotated and storage.is_remote(self.folder)
+        map_rows = storage.parallel_map if reads_from_bucket else map
+        samples = map_rows(self._sample, tables.dicts(published_rows.select(_SAMPLE_COLUMNS)))
+        rows = to_rows(list(samples))
+        if not self._kept_sizes:
             return rows
-        places = published_rows["records"].combine_chunks().flatten()
-        shards = tables.counts(places.field("shard").filter(tables.is_in(places.field(0), sizes)))
-        versions = {name: self._shard(name).version for name in shards}
-        stored = spans.with_spans(published_rows, self.folder, stats, versions, sizes)
-        labelling = stats.layout, stats.classes, stats.label_offset, stats.multi_label
-        of_the_set = {
+        return manifest.with_riding(rows, manifest.STORED, self._stored_rows(published_rows))
+
+    def _stored_rows(self, published_rows: pa.Table) -> pa.Table:
+        """Returns the rows with their records' byte ranges, and with how those were encoded."""
+        stats = self.stats
+        records = published_rows["records"].combine_chunks().flatten()
+        has_kept_size = tables.is_in(records.field("size"), self._kept_sizes)
+        shard_names = tables.counts(records.field("shard").filter(has_kept_size))
+        versions = {name: self._checked_shard(name).version for name in shard_names}
+        stored = spans.with_spans(published_rows, self.folder, stats, versions, self._kept_sizes)
+        constant_columns = {
             "fit": stats.options.get("fit") or "crop",
-            "record_format": spans.record_format(stats.container, *labelling),
+            "record_format": spans.record_format(
+                stats.container, stats.layout, stats.classes, stats.label_offset, stats.multi_label
+            ),
         }
-        for name, text in of_the_set.items():
-            stored = stored.append_column(name, pa.repeat(pa.scalar(text, pa.string()), len(rows)))
-        return manifest.with_riding(rows, manifest.STORED, stored)
+        for name, text in constant_columns.items():
+            column = pa.repeat(pa.scalar(text, pa.string()), len(published_rows))
+            stored = stored.append_column(name, column)
+        return stored
 
     @functools.cached_property
     def _kept_sizes(self) -> Sequence[str]:
-        """Empty unless the options ask for the pictures just as they are."""
-        wanted, stats, made = self.options.images, self.stats, self.stats.options
-        is_exact = made.get("fit") in ("crop", "pad", "stretch")
+        """Returns the wanted sizes if the stored images are just what is wanted, or else ()."""
+        wanted = self.options.images
+        stats = self.stats
+        stored_fit = stats.options.get("fit")
+        has_exact_size = stored_fit in ("crop", "pad", "stretch")
         is_same = (
             not wanted.transform
             and stats.sizes.keys() >= set(wanted.size_names)
-            and (wanted.fit == made.get("fit") or (is_exact and not wanted.fit))
+            and (wanted.fit == stored_fit or (has_exact_size and not wanted.fit))
             and (wanted.stored_format, wanted.channels) == (stats.image_format, stats.channels)
-            and (wanted.quality == made.get("quality") or wanted.stored_format == "png")
+            and (wanted.quality == stats.options.get("quality") or wanted.stored_format == "png")
         )
         return wanted.size_names if is_same else ()
 
@@ -138,17 +197,18 @@ class _ReadRows(Task):
         return max(self._kept_sizes or self.stats.sizes, key=sides_of)
 
     @functools.cached_property
-    def _shard(self) -> Any:
+    def _checked_shard(self) -> Callable[[str], Entry]:
+        """Returns a function that looks up a shard by its name, and checks each shard once."""
         shards = {shard.path: shard for shard in self.stats.shards}
 
         @functools.cache
         def look_up(name: str) -> Entry:
-            entry = storage.stat(path := storage.join(self.folder, name))
+            path = storage.join(self.folder, name)
+            entry = storage.stat(path)
             if not entry or name not in shards or entry.size != shards[name].bytes:
                 published.refuse_gzipped(path)
-                raise published.damaged_shard(
-                    path, "it has another size" if entry else "it is missing"
-                )
+                cause = "it has another size" if entry else "it is missing"
+                raise published.damaged_shard(path, cause)
             if not (self.options.is_preview or published.is_sound(self.folder, shards[name])):
                 raise published.damaged_shard(path, "it does not match its checksum")
             return entry
@@ -156,45 +216,58 @@ class _ReadRows(Task):
         return look_up
 
     def _sample(self, row: dict[str, Any]) -> Sample:
-        place = next(each for each in row["records"] if each["size"] == self._size_to_read)
-        entry, path = self._shard(place["shard"]), storage.join(self.folder, place["shard"])
-        at = Locator(path, entry.version, place["offset"], place["length"], PICTURE)
-        uri = f"{self.folder}/{place['shard']}#{place['offset']}"
+        """Returns the sample for a manifest row. Its version points to the image in a shard."""
+        record = next(record for record in row["records"] if record["size"] == self._size_to_read)
+        entry = self._checked_shard(record["shard"])
+        path = storage.join(self.folder, record["shard"])
+        locator = Locator(path, entry.version, record["offset"], record["length"], PICTURE)
+        uri = f"{self.folder}/{record['shard']}#{record['offset']}"
+        split = self._new_splits.get(row["split"])
         labels = tuple(row["labels"]) if "labels" in self.options.include else ()
-        sample = Sample(row["id"], uri, self._splits.get(row["split"]), labels, size=at.length)
-        sample.version, sample.group = at.as_version(), row["group"]
+        sample = Sample(row["id"], uri, split, labels, size=locator.length)
+        sample.version = locator.as_version()
+        sample.group = row["group"]
         sample.source_id = int(row["source_id"]) if row["source_id"] else None
         if row["stored_annotations_digest"]:
-            self._annotate(sample, at)
+            self._annotate(sample, locator)
         return sample
 
     @functools.cached_property
-    def _splits(self) -> dict[str | None, str | None]:
-        """Training images are dealt anew if the flags ask for splits or folds that it lacks."""
-        options, own = self.options, dict[str | None, str | None]({s: s for s in self.stats.splits})
-        if options.folds and options.folds != self.stats.options.get("folds"):
-            own |= {name: TRAIN for name in self.stats.splits if name.startswith("fold")}
-        divided = annotation_files.splits_to_divide(set(own.values()), options)
-        return {name: None if split in divided else split for name, split in own.items()}
+    def _new_splits(self) -> dict[str | None, str | None]:
+        """Maps each stored split to the split that its images keep, or to None.
 
-    def _annotate(self, sample: Sample, at: Locator) -> None:
-        options, values = self.options, read_record(at).features
+        Training images get None, and so are assigned again, if the flags ask for splits that the
+        data set lacks. Its folds count as training images if the flags ask for other folds.
+        """
+        options = self.options
+        folds_change = options.folds and options.folds != self.stats.options.get("folds")
+        splits: dict[str | None, str | None] = {}
+        for name in self.stats.splits:
+            splits[name] = TRAIN if folds_change and name.startswith("fold") else name
+        divided = annotation_files.splits_to_divide(set(splits.values()), options)
+        return {name: None if split in divided else split for name, split in splits.items()}
+
+    def _annotate(self, sample: Sample, locator: Locator) -> None:
+        """Reads a sample's record, and fills in its objects, captions, columns and class mask."""
+        options = self.options
+        values = read_record(locator).features
         if options.wants_objects:
             sample.objects = stored_objects(values, options.include)
         if "captions" in options.include:
             sample.captions = tuple(text.decode() for text in values.get(keys.CAPTION, ()))
         cells = {
-            key.removeprefix(keys.COLUMN_PREFIX): _cell(values[key][0])
+            key.removeprefix(keys.COLUMN_PREFIX): _cell_text(values[key][0])
             for key in values
             if key.startswith(keys.COLUMN_PREFIX)
         }
+        # Without --keep_columns, every stored column is kept.
         kept = options.keep_columns or cells
-        sample.columns = tuple(sorted(pair for pair in cells.items() if pair[0] in kept))
+        sample.columns = tuple(sorted((name, cells[name]) for name in cells if name in kept))
         sample.group = cells.get(options.group_by or "", sample.group)
         for mask in values.get(keys.CLASS_MASK, ()):
-            version = at._replace(packing=CLASS_MASK).as_version()
+            version = locator._replace(packing=CLASS_MASK).as_version()
             sample.class_mask = Blob(f"{sample.uri}/mask", len(mask), version)
 
 
-def _cell(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else repr(value)

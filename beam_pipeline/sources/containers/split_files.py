@@ -13,6 +13,7 @@ from beam_pipeline.sample.split_names import TRAIN, split_named
 from beam_pipeline.sources.layout import roles
 
 STOP_NAME = "split_names"
+# A shard's number and the count of shards, as in `00002-of-00008`.
 SHARD_NUMBER = re.compile(r"(?<!\d)(\d{1,6})-of-(\d{1,6})(?!\d)")
 _HELD_OUT_WORDS = frozenset({"holdout", "heldout", "query", "gallery", "unseen", "ood"})
 _HASH = re.compile(r"\b(?=[a-f]*[0-9])[0-9a-f]{4,}\b")
@@ -42,16 +43,19 @@ def _is_usual(word: str) -> bool:
 
 
 def _series(file: SplitFile) -> frozenset[str]:
-    """Returns the words of a file's own name. All shards of one split have the same."""
+    """Returns the words in a file's name before its shard number, which a split's shards share."""
     return _words(SHARD_NUMBER.split(posixpath.basename(file.name))[0])
 
 
 class SplitFileCheck:
-    """Judges each file of an input against a sample of its files, which may not be empty."""
+    """A check for files that are named for an unknown split.
+
+    It compares each file with a sample of the input's files. The sample must not be empty.
+    """
 
     def __init__(self, sample: Iterable[SplitFile]) -> None:
         files = list(sample)
-        self._series = {(file.split, _series(file)) for file in files}
+        self._known_series = {(file.split, _series(file)) for file in files}
         self._common_words = frozenset.intersection(*(_words(file.name) for file in files))
 
     def is_doubtful(self, file: SplitFile) -> bool:
@@ -60,7 +64,7 @@ class SplitFileCheck:
         if words & _HELD_OUT_WORDS:
             return True
         if file.split is None:
-            if any(split for split, _ in self._series):
+            if any(split for split, _ in self._known_series):
                 return True
             # Hugging Face and TFDS put the name of the split before a shard's number.
             is_shard = SHARD_NUMBER.search(posixpath.basename(file.name))
@@ -69,17 +73,20 @@ class SplitFileCheck:
             return False
         series = _series(file)
         # `cats_val` beside `cats_train` is a part of the validation split. `id_val` is not.
-        if (TRAIN, series) in self._series or not series & words:
+        if (TRAIN, series) in self._known_series or not series & words:
             return False
         return "id" in words or self._has_other_series(file)
 
     def _has_other_series(self, file: SplitFile) -> bool:
-        own = _series(file)
-        return any(split == file.split and series != own for split, series in self._series)
+        """Tells whether the sample has a differently named series of files in the same split."""
+        file_series = _series(file)
+        return any(
+            split == file.split and series != file_series for split, series in self._known_series
+        )
 
 
 def unknown_split(file: SplitFile) -> stops.StopError:
-    """Returns the stop for a doubtful file."""
+    """Returns the stop for a file that seems to be a split other than the usual three."""
     if file.split:
         outcome = f"To put it into {file.split}, with any other such files"
     else:
@@ -88,6 +95,6 @@ def unknown_split(file: SplitFile) -> stops.StopError:
         f"{file.path} seems to be a split of its own, and a data set has only train, validation "
         "and test.",
         stops.accepting(STOP_NAME, outcome),
-        advice="To keep it apart, move it out of the input and convert it alone. Or name it, and "
-        "its split in any README.md, for one of those three.",
+        advice="To keep it apart, move it out of the input and convert it alone. Or rename it "
+        "after one of those three, and do the same for its split in any README.md.",
     )

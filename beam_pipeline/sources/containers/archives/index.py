@@ -1,4 +1,8 @@
-"""Gathers the members of all archives by name, for the layout to look them up."""
+"""Writes an index of all archives' members, in which later steps can look them up like files.
+
+The members are partitioned into buckets by a hash of their paths. Each bucket settles any repeated
+paths among its members, and becomes one index file.
+"""
 
 import itertools
 import posixpath
@@ -17,16 +21,21 @@ from beam_pipeline.storage.members import Locator, MemberReader
 STOP_NAME = "repeated_files"
 _FILES_PER_BUCKET = 4000
 _LARGEST_TO_COMPARE = 16_000_000
-_TWICE = members.refused("repeated_name", "its archive has several members of this name; repack it")
+# The version of an image whose path is repeated in its archive. It makes the image a reject.
+_REPEATED_IMAGE = members.refused(
+    "repeated_name", "its archive has several members of this name; repack it"
+)
 
 
 class UnpackedFile(NamedTuple):
+    """A member of an archive under its unpacked path, or a file beside the archives."""
+
     uri: str
     size: int
     version: str
-    # Empty for a file that lies beside the archives.
+    # The archive's path. It is empty for a file that lies beside the archives.
     archive: str
-    # Its place there.
+    # The member's position in its archive.
     number: int
     # Whether it lies in the folder that was asked for.
     is_input: bool
@@ -35,10 +44,14 @@ class UnpackedFile(NamedTuple):
 
 
 class UnpackedBatch(NamedTuple):
+    """A batch of members on its way to the index."""
+
     files: list[UnpackedFile]
 
 
 class Indexed(NamedTuple):
+    """The index file of one bucket: the bucket's number, the count of buckets, and its name."""
+
     bucket: int
     buckets: int
     name: str
@@ -47,8 +60,9 @@ class Indexed(NamedTuple):
 def partition(
     batch: UnpackedBatch, listed: ListingSize
 ) -> dict[tuple[int, int], list[UnpackedFile]]:
-    """Divides files among buckets. Each key is a bucket's number, and how many there are."""
-    count, buckets = 1 + listed.files // _FILES_PER_BUCKET, defaultdict(list)
+    """Divides a batch among the buckets. Each key is a bucket's number and the count of buckets."""
+    count = 1 + listed.files // _FILES_PER_BUCKET
+    buckets = defaultdict(list)
     for file in batch.files:
         buckets[mount.bucket_of(file.uri, count), count].append(file)
     return buckets
@@ -57,54 +71,77 @@ def partition(
 def write(
     key: tuple[int, int], shares: Iterable[list[UnpackedFile]], work: str
 ) -> Iterator[Indexed | FileBatch | Diagnostics]:
-    by_stem, diagnostics = defaultdict(list), Diagnostics()
+    """Writes one bucket's index to the folder `work`, and yields it, its files and diagnostics.
+
+    `key` and `shares` are what `partition` gave for the bucket. The batch of files has only those
+    that are input, and each path only once.
+    """
+    diagnostics = Diagnostics()
+    by_stem = defaultdict(list)
     unpacked = itertools.chain.from_iterable(shares)
-    for file in sorted(unpacked, key=lambda each: (each.archive, each.number)):
+    for file in sorted(unpacked, key=lambda file: (file.archive, file.number)):
         folder, _, name = file.uri.rpartition("/")
         by_stem[folder, name.partition(".")[0]].append(file)
-    known = {file.uri: file[1:3] for files in by_stem.values() for file in files}
-    files = [file for each in by_stem.values() for file in _each_once(each, diagnostics, work)]
-    yield Indexed(*key, mount.write_index(work, known))
-    yield FileBatch.of(sorted(Blob(*file[:3]) for file in files if file.is_input))
+
+    index_entries = {}
+    unique_files: list[UnpackedFile] = []
+    for same_stem in by_stem.values():
+        for file in same_stem:
+            index_entries[file.uri] = (file.size, file.version)
+        unique_files += _settle_repeated_paths(same_stem, diagnostics, work)
+
+    yield Indexed(*key, mount.write_index(work, index_entries))
+    inputs = [Blob(file.uri, file.size, file.version) for file in unique_files if file.is_input]
+    yield FileBatch.of(sorted(inputs))
     yield diagnostics
 
 
-def _each_once(
+def _settle_repeated_paths(
     files: list[UnpackedFile], diagnostics: Diagnostics, work: str
 ) -> Iterable[UnpackedFile]:
-    """They share a stem, as an image and its annotations do."""
+    """Returns files that share a stem, such as an image and its sidecars, with each path once.
+
+    If several archives have an image of one path, all files get their archive's name as a prefix.
+    An image that is repeated within one archive is rejected. Of other files, the last is kept.
+    """
     if len(files) == 1:
         return files
-    images = {(f.uri, f.archive) for f in files if image_formats.has_image_name(f.uri)}
-    if len(dict(images)) < len(images):
+    images = {(file.uri, file.archive) for file in files if image_formats.has_image_name(file.uri)}
+    # A dict keeps only one archive for each path.
+    is_in_several_archives = len(dict(images)) < len(images)
+    if is_in_several_archives:
         # The shards of a WebDataset may each count from 0.
         diagnostics.repairs["archive_name_prefixed"] += len(images)
-        files = list(map(_prefixed, files))
-    last: dict[str, UnpackedFile] = {}
+        files = list(map(_with_archive_prefix, files))
+    last_by_path: dict[str, UnpackedFile] = {}
     for file in files:
-        if (earlier := last.get(file.uri)) and image_formats.has_image_name(file.uri):
-            file = file._replace(size=1, version=_TWICE)
+        earlier = last_by_path.get(file.uri)
+        if earlier and image_formats.has_image_name(file.uri):
+            file = file._replace(size=1, version=_REPEATED_IMAGE)
         elif earlier:
             is_a_notice = posixpath.basename(file.uri).lower().startswith(("readme", "licen"))
             if not is_a_notice and not file.may_replace:
                 _check_no_loss(earlier, file, work)
             diagnostics.ignore("repeated notice" if is_a_notice else REPEATED_NAME, file.uri)
-        last[file.uri] = file
-    return last.values()
+        last_by_path[file.uri] = file
+    return last_by_path.values()
 
 
 def _check_no_loss(earlier: UnpackedFile, later: UnpackedFile, work: str) -> None:
     """Stops if two archives have different annotation files at one path.
 
-    Within one archive the later file is a newer version, as tar itself has it.
+    Within one archive the later file is a newer version, which is also how tar treats it.
     """
-    is_from_two = earlier.archive and earlier.archive != later.archive
-    if not is_from_two or kind_of(later.uri) not in TEXT_KINDS:
+    are_from_two_archives = earlier.archive and earlier.archive != later.archive
+    if not are_from_two_archives or kind_of(later.uri) not in TEXT_KINDS:
         return
     if earlier.size == later.size <= _LARGEST_TO_COMPARE:
         reader = MemberReader(work)
-        first, second = (reader.read(f.uri, Locator.of(*f[:3])) for f in (earlier, later))
-        if first == second:
+
+        def content(file: UnpackedFile) -> bytes:
+            return reader.read(file.uri, Locator.of(file.uri, file.size, file.version))
+
+        if content(earlier) == content(later):
             return
     raise stops.stop(
         f"{earlier.archive} and {later.archive} each have their own "
@@ -114,13 +151,17 @@ def _check_no_loss(earlier: UnpackedFile, later: UnpackedFile, work: str) -> Non
     )
 
 
-def _prefixed(file: UnpackedFile) -> UnpackedFile:
+def _with_archive_prefix(file: UnpackedFile) -> UnpackedFile:
     folder, _, name = file.uri.rpartition("/")
     prefix = posixpath.basename(file.archive).replace(".", "_")
-    return file._replace(uri=f"{folder}/{prefix}_{name}") if prefix else file
+    if not prefix:
+        return file
+    return file._replace(uri=f"{folder}/{prefix}_{name}")
 
 
 def mounted(indexed: Iterable[Indexed], work: str) -> mount.Mount:
-    indexed = list(indexed)
-    names = {each.bucket: each.name for each in indexed}
-    return mount.Mount(work, indexed[0].buckets if indexed else 1, names)
+    """Returns the mount through which storage finds members in these index files under `work`."""
+    index_files = list(indexed)
+    names = {index_file.bucket: index_file.name for index_file in index_files}
+    bucket_count = index_files[0].buckets if index_files else 1
+    return mount.Mount(work, bucket_count, names)

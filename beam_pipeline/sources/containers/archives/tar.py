@@ -1,4 +1,8 @@
-"""Tar files. `tarfile` parses each header, but would take a damaged one for the end."""
+"""Lists the members of a tar file, one at a time.
+
+Python's `tarfile` parses each header, but this module moves from one to the next, because `tarfile`
+would take a damaged header for the end of the archive.
+"""
 
 import io
 import tarfile
@@ -9,8 +13,12 @@ from beam_pipeline.sources.containers.archives import LINK, ArchiveFormat, Membe
 from beam_pipeline.sources.containers.container import Damage
 
 _BLOCK = tarfile.BLOCKSIZE
-# Of a member's headers. Long names and attributes come in extra ones.
+# The limit for all headers of one member. Long names and attributes come in extra headers.
 _MOST_HEADER_BYTES = 2**17
+# A size or an offset that is this large can only come from a damaged header.
+_IMPOSSIBLE_SIZE = 2**50
+_IMPOSSIBLE_OFFSET = 2**60
+# The reject reason and the detail for a member that is neither a plain file nor a link.
 _SPECIAL = "unsupported", "it is a sparse or special file; pack it as a plain one"
 
 
@@ -23,57 +31,71 @@ def _is_tar(head: bytes) -> bool:
 
 
 class _Headers:
-    """A stream that gives `tarfile` no more than one member's headers can take."""
+    """A stream that raises ValueError if `tarfile` reads more than one member's headers need."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self.tell, self._stream, self._left = stream.tell, stream, _MOST_HEADER_BYTES
+        self.tell = stream.tell
+        self._stream = stream
+        self._bytes_left = _MOST_HEADER_BYTES
 
     def read(self, count: int) -> bytes:
-        self._left -= count
-        if count < 0 or self._left < 0:
+        self._bytes_left -= count
+        if count < 0 or self._bytes_left < 0:
             raise ValueError("too long")
         return self._stream.read(count)
 
 
-def _following(stream: IO[bytes]) -> tuple[tarfile.TarInfo, int]:
-    """Returns the member that starts here, and where the next one starts."""
+def _read_header(stream: IO[bytes]) -> tuple[tarfile.TarInfo, int]:
+    """Returns the member at the stream's position, and the offset at which the next one starts."""
     headers: Any = _Headers(stream)
     start = stream.tell()
-    rest = tarfile.TarFile(fileobj=headers, encoding="utf-8", errors="surrogateescape")
-    if rest.offset == start or not (info := rest.next()):
+    archive = tarfile.TarFile(fileobj=headers, encoding="utf-8", errors="surrogateescape")
+    # Opening a TarFile already parses the first header, and moves `offset` past that member.
+    info = archive.next() if archive.offset != start else None
+    if not info:
         raise ValueError("no header")
-    return info, rest.offset
+    return info, archive.offset
 
 
 def _members(stream: IO[bytes]) -> Iterator[Member]:
     start = 0
-    while _goes_on(stream, start):
+    while _seek_to_header(stream, start):
         start = stream.tell()
         try:
-            info, end = _following(stream)
+            info, end = _read_header(stream)
         except (tarfile.TarError, ValueError, LookupError, RecursionError):
             raise Damage(f"it is cut short or damaged at byte {start:,}") from None
-        if not 0 <= info.size < 2**50 or not start < end < 2**60:
+        if not 0 <= info.size < _IMPOSSIBLE_SIZE or not start < end < _IMPOSSIBLE_OFFSET:
             raise Damage(f"the member at byte {start:,} has no valid size")
         if info.isreg() and not info.issparse():
             yield Member(info.name, info.size, info.offset_data, info.size)
         elif info.islnk():
             # GNU tar stores a file that it is given twice as a link to itself.
             if info.linkname != info.name:
-                yield Member(info.name, 0, refusal=LINK, same_as=info.linkname)
+                yield Member(info.name, 0, refusal=LINK, link_target=info.linkname)
         elif not info.isdir():
             yield Member(info.name, 0, refusal=LINK if info.issym() else _SPECIAL)
         start = end
 
 
-def _goes_on(stream: Any, start: int) -> bool:
-    """Moves to the next header. Past the zeros that end a tar, `cat` may have put another."""
+def _seek_to_header(stream: Any, start: int) -> bool:
+    """Moves to the first header at or after `start`, and tells whether there is one.
+
+    A tar ends in blocks of zeros, but `cat` may have put another tar after them. Raises Damage if
+    those blocks are missing or incomplete.
+    """
     stream.seek(start)
-    while (ahead := stream.peek(1)) and not ahead[:1].strip(b"\0"):
-        stream.seek(len(ahead) - len(ahead.lstrip(b"\0")), io.SEEK_CUR)
-    if (zeros := stream.tell() - start) < _BLOCK and (zeros or not ahead):
-        raise Damage("it is cut short" if not ahead else f"it is damaged at byte {start:,}")
+    ahead = stream.peek(1)
+    while ahead[:1] == b"\0":
+        leading_zeros = len(ahead) - len(ahead.lstrip(b"\0"))
+        stream.seek(leading_zeros, io.SEEK_CUR)
+        ahead = stream.peek(1)
+    zeros = stream.tell() - start
+    if not ahead and zeros < _BLOCK:
+        raise Damage("it is cut short")
+    if 0 < zeros < _BLOCK:
+        raise Damage(f"it is damaged at byte {start:,}")
     return bool(ahead)
 
 
-FORMAT = ArchiveFormat(_is_tar, _members, is_sequential=True)
+FORMAT = ArchiveFormat(recognises=_is_tar, members=_members, is_sequential=True)

@@ -1,6 +1,7 @@
 """Gives the members of archives the paths that they would have if they were unpacked."""
 
 import itertools
+import math
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -27,93 +28,134 @@ from beam_pipeline.storage import members
 from beam_pipeline.storage.base import is_hidden
 
 MOST_NESTED = 4
-_BATCH, _MOST_TASKS = 10_000, 256
+_FILES_PER_BATCH = 10_000
+_MOST_TASKS = 256
+# The reject reason and the detail for an image with `..` in its path.
 _UNSAFE = "unsafe_name", "its name leads out of its archive; repack it"
 
 
 class Archive(NamedTuple):
+    """An archive, and the folder that its members appear in."""
+
     container: Container
-    # It is unpacked there, in a folder of this name if it needs one.
+    # The members appear in `parent/subfolder`, or directly in `parent` if they need no subfolder.
     parent: str
-    own_folder: str = ""
+    subfolder: str = ""
 
 
 @dataclass(frozen=True)
 class Unpack(Task):
+    """A task that lists the members of some archives, under the paths that they would unpack to."""
+
     archives: tuple[Archive, ...]
     # The folder whose files are input. It may lie inside the archives.
     root: str
     options: SourceOptions
+    # This is 1 for archives that lie in a folder, 2 for archives inside those, and so on.
     depth: int = 1
-    # How many of each archive's pictures `plan` keeps.
-    pictures: int = IMAGES_TO_PREVIEW
+    # How many of each archive's images `plan` keeps.
+    preview_images: int = IMAGES_TO_PREVIEW
 
-    def of(self, containers: dict[str, Container]) -> Iterator["Unpack"]:
-        """Tasks for those at these paths. Many small ones share some, for larger batches."""
-        by_folder, archives = defaultdict(list), []
-        for path, each in containers.items():
-            by_folder[posixpath.dirname(path)].append(each)
-        for folder, its in by_folder.items():
-            names = [posixpath.basename(each.path) for each in its]
-            own = placing.own_folders(names, self.options.input_format != "folders")
-            archives += list(map(Archive, its, itertools.repeat(folder), own))
-        step = 1 + len(archives) // _MOST_TASKS
-        for start in range(0, len(archives), step):
-            pictures = -(-self.pictures // len(archives))
-            yield replace(self, archives=tuple(archives[start : start + step]), pictures=pictures)
+    def tasks_for(self, containers: dict[str, Container]) -> Iterator["Unpack"]:
+        """Yields copies of this task that together unpack these archives, given by their paths.
+
+        If there are many archives, several share a task, so that the batches of files are larger.
+        """
+        by_folder = defaultdict(list)
+        for path, container in containers.items():
+            by_folder[posixpath.dirname(path)].append(container)
+        may_be_parts = self.options.input_format != "folders"
+        archives = []
+        for folder, siblings in by_folder.items():
+            names = [posixpath.basename(container.path) for container in siblings]
+            subfolders = placing.folder_names(names, may_be_parts)
+            for container, subfolder in zip(siblings, subfolders, strict=True):
+                archives.append(Archive(container, folder, subfolder))
+        per_task = 1 + len(archives) // _MOST_TASKS
+        for start in range(0, len(archives), per_task):
+            yield replace(
+                self,
+                archives=tuple(archives[start : start + per_task]),
+                preview_images=math.ceil(self.preview_images / len(archives)),
+            )
 
     def run(self) -> Iterator[Any]:
-        diagnostics, others = Diagnostics(), list[Any]()
-        files = (f for each in self.archives for f in self._files(each, diagnostics, others))
-        yield from emit(files, self.root)
-        yield from (*others, diagnostics)
+        """Yields batches of members, tasks for nested archives, rejected rows and diagnostics."""
+        diagnostics = Diagnostics()
+        other_outputs: list[Any] = []
+        files = itertools.chain.from_iterable(
+            self._files(archive, diagnostics, other_outputs) for archive in self.archives
+        )
+        yield from emit_batches(files, self.root)
+        yield from other_outputs
+        yield diagnostics
 
     def _files(
-        self, archive: Archive, diagnostics: Diagnostics, others: list[Any]
+        self, archive: Archive, diagnostics: Diagnostics, other_outputs: list[Any]
     ) -> Iterator[UnpackedFile]:
-        """`others` gets the tasks for nested archives, and samples that are rejected by name."""
-        path, folder = archive.container.path, archive.parent
+        """Yields the usable members of one archive.
+
+        Tasks for nested archives, and rows for images with unsafe names, go to `other_outputs`.
+        """
+        path = archive.container.path
         if self.depth > MOST_NESTED:
             raise DataError(
                 f"{path} is nested over {MOST_NESTED} deep.\nUnpack the outer archives."
             )
-        contents = ArchiveContents(archive.container, self.options, self.pictures)
+        contents = ArchiveContents(archive.container, self.options, self.preview_images)
         if contents.encoding and not self.options.encoding:
             diagnostics.merge(text.notice(contents.encoding, path))
-        if placing.is_needed(archive.own_folder, contents.tops):
-            folder = storage.join(folder, archive.own_folder)
+        folder = archive.parent
+        if placing.needs_folder(archive.subfolder, contents.top_names):
+            folder = storage.join(folder, archive.subfolder)
+
         may_replace = index.STOP_NAME in self.options.accept
-        is_outer, nested, unsafe = contents.file_counts.are_in_containers, dict[str, Blob](), set()
-        files = self._to_read(contents, path, folder, diagnostics)
+        holds_archives = contents.file_counts.are_in_containers
+        nested: dict[str, Blob] = {}
+        unsafe_names = set()
+        files = self._files_to_read(contents, path, folder, diagnostics)
         for number, (name, size, version) in enumerate(files):
-            uri, is_image = f"{folder}/{name}", image_formats.has_image_name(name)
-            is_input, climbs = paths.is_inside(uri, self.root), "/../" in f"/{name}/"
-            if climbs and is_image:
-                unsafe.add(name)
-            elif (is_hidden(name) and not climbs) or (is_image and is_outer):
+            uri = f"{folder}/{name}"
+            is_image = image_formats.has_image_name(name)
+            is_input = paths.is_inside(uri, self.root)
+            leads_out = "/../" in f"/{name}/"
+            if leads_out and is_image:
+                unsafe_names.add(name)
+            elif is_hidden(name) and not leads_out:
                 if is_input:
-                    diagnostics.ignore("hidden" if is_hidden(name) else LOOSE_IMAGE, uri)
-            elif not is_image and (climbs or members.is_refused(version)):
+                    diagnostics.ignore("hidden", uri)
+            elif is_image and holds_archives:
+                if is_input:
+                    diagnostics.ignore(LOOSE_IMAGE, uri)
+            elif not is_image and (leads_out or members.is_refused(version)):
                 diagnostics.ignore(REFUSED_MEMBER, uri)
-            elif is_outer and placing.has_archive_name(name):
+            elif holds_archives and placing.has_archive_name(name):
                 if uri in nested:
                     raise DataError(f"{path} has several members called {name}.\nRepack it.")
                 nested[uri] = Blob(f"{path}/{name}", size, version)
             elif is_input or not is_image:
                 yield UnpackedFile(uri, size, version, path, number, is_input, may_replace)
-        if unsafe:
-            others.append(to_rows([_unsafe(path, name, self.root) for name in sorted(unsafe)]))
-        # Each gets its share of what the whole may expand to.
-        share = archive.container.allowance / max(1, contents.expanded)
-        inner = {
-            u: Container.of(f)._replace(allowance=int(share * f.size)) for u, f in nested.items()
-        }
-        others += replace(self, depth=self.depth + 1).of(inner)
 
-    def _to_read(
+        if unsafe_names:
+            rejected = [_unsafe_sample(path, name, self.root) for name in sorted(unsafe_names)]
+            other_outputs.append(to_rows(rejected))
+        # Each nested archive gets its share of what the outer archive may expand to.
+        allowance_per_byte = archive.container.allowance / max(1, contents.expanded_bytes)
+        other_outputs += self._nested_tasks(nested, allowance_per_byte)
+
+    def _nested_tasks(
+        self, files: dict[str, Blob], allowance_per_byte: float
+    ) -> Iterator["Unpack"]:
+        containers = {}
+        for uri, file in files.items():
+            allowance = int(allowance_per_byte * file.size)
+            containers[uri] = Container.from_file(file)._replace(allowance=allowance)
+        return replace(self, depth=self.depth + 1).tasks_for(containers)
+
+    def _files_to_read(
         self, contents: ArchiveContents, path: str, folder: str, diagnostics: Diagnostics
     ) -> Iterator[Blob]:
-        """Returns the archive's files. Of a WebDataset, only the fields that are read are left."""
+        """Yields the archive's files. For a WebDataset, it drops and renames members by field."""
         fields = None
         if contents.is_tar:
             first = itertools.islice(contents.files(), webdataset_members.MEMBERS_TO_LOOK_AT)
@@ -134,13 +176,15 @@ class Unpack(Task):
                 diagnostics.ignore(webdataset_members.OTHER_FIELD, f"{folder}/{file.uri}")
 
 
-def _unsafe(archive: str, name: str, root: str) -> Sample:
+def _unsafe_sample(archive: str, name: str, root: str) -> Sample:
     uri = f"{archive}/{name}"
     return Sample(listing.image_id(uri[paths.id_start(uri, root) :]), uri, problem=_UNSAFE)
 
 
-def emit(files: Iterable[UnpackedFile], root: str) -> Iterator[UnpackedBatch | Inventory]:
+def emit_batches(files: Iterable[UnpackedFile], root: str) -> Iterator[UnpackedBatch | Inventory]:
+    """Yields the files in batches, each followed by an inventory of those that are input."""
     remaining = iter(files)
-    while batch := list(itertools.islice(remaining, _BATCH)):
+    while batch := list(itertools.islice(remaining, _FILES_PER_BATCH)):
         yield UnpackedBatch(batch)
-        yield Inventory.of(root, [Blob(*file[:3]) for file in batch if file.is_input])
+        inputs = [Blob(file.uri, file.size, file.version) for file in batch if file.is_input]
+        yield Inventory.of(root, inputs)

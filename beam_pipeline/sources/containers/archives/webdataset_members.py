@@ -22,6 +22,8 @@ MEMBERS_TO_LOOK_AT = 2000
 # The reason for which a member is ignored.
 OTHER_FIELD = "other field of a sample"
 _STOP_NAME = "every_image"
+_MOST_WAYS = 10
+# A member's kind is either this, or the extension of an annotation file.
 _IMAGE = "image"
 # The flag that chooses among several members of each kind.
 _FLAGS = {
@@ -30,14 +32,19 @@ _FLAGS = {
     ".json": "label_column",
     ".txt": "caption_column",
 }
-# Roboflow puts `.rf.` and a hash into every name.
+# A field starts with a letter. The `.rf.` and the hash in Roboflow's names are not a field.
 _FIELD = re.compile(r"(?i)(?!rf\.)[a-z][\w.-]*")
 _MASK = "masks?|seg|segmentation|semantic|instances?|panoptic|labels?|annotation"
+# The field of an image that is not a photo but a map of one, such as its mask or its depth.
 _MAP = re.compile(rf"(?i)(.*[._-])?({_MASK}|depth|disparity|normals|normal_map|flow)([_-]?map)?")
 
 
 class _Name(NamedTuple):
-    # For `a/000.input.jpg`, these are `a/000`, `input`, `.jpg` and "image".
+    """The parts of a member's path.
+
+    For `a/000.input.jpg`, these are `a/000`, `input`, `.jpg` and "image".
+    """
+
     key: str
     field: str
     extension: str
@@ -49,8 +56,8 @@ class _Name(NamedTuple):
         return f"{self.field}{self.extension}".lstrip(".")
 
 
-def _parsed(path: str) -> _Name | None:
-    """Returns None for a member that is neither an image nor an annotation."""
+def _parse_name(path: str) -> _Name | None:
+    """Returns the parts of a member's path, or None if it is neither image nor annotation."""
     folder, name = posixpath.split(path)
     stem, extension = posixpath.splitext(name)
     kind = _IMAGE if image_formats.has_image_name(name) else extension.lower()
@@ -65,11 +72,13 @@ def without_member_flags(options: SourceOptions) -> SourceOptions:
     """Returns the options without the values that name a member, such as `input.jpg`."""
 
     def is_column(value: str) -> bool:
-        return _parsed(f"key.{value}") is None
+        return _parse_name(f"key.{value}") is None
 
     image_column = options.image_column
+    if not image_column or not is_column(image_column):
+        image_column = None
     return options._replace(
-        image_column=image_column if image_column and is_column(image_column) else None,
+        image_column=image_column,
         label_column=tuple(filter(is_column, options.label_column)),
         caption_column=tuple(filter(is_column, options.caption_column)),
     )
@@ -77,18 +86,18 @@ def without_member_flags(options: SourceOptions) -> SourceOptions:
 
 @dataclass(frozen=True)
 class MemberFields:
-    """Says which fields of one tar's samples are read."""
+    """The choice of which fields of one tar's samples are read."""
 
-    # The field that is read of each kind of member.
+    # For each kind of member, the field that is read.
     chosen: dict[str, str]
     # The kind and the field of the members that are left out.
     left_out: frozenset[tuple[str, str]]
-    # How the names of the images that are left out end.
+    # The endings, such as `depth.png`, of the images that are left out.
     unread_images: tuple[str, ...]
 
     def path_for(self, path: str) -> str | None:
         """Returns the path under which a member is read, or None if it is left out."""
-        name = _parsed(path)
+        name = _parse_name(path)
         if not name:
             return path
         if (name.kind, name.field) in self.left_out or name.ending in self.unread_images:
@@ -100,59 +109,83 @@ class MemberFields:
 
 
 def find_fields(archive: str, paths: Iterable[str], options: SourceOptions) -> MemberFields | None:
-    """Returns the fields of a tar with these first members, or None for an ordinary archive."""
-    names = [name for name in map(_parsed, paths) if name]
+    """Chooses the fields to read in a tar whose first members have these paths.
+
+    Returns None if the tar can be read like any other archive. Stops if several fields could be
+    the image or the annotation, and no flag chooses between them.
+    """
+    names = [name for name in map(_parse_name, paths) if name]
     fields = _shared_fields(names)
     images = fields.get(_IMAGE, {})
     photos = [field for field in images if not _MAP.fullmatch(field)]
     if not photos or _STOP_NAME in options.accept:
         return None
+    annotated = _annotation_fields(fields)
     # Several images with annotations of their own are read as in any archive.
-    if len(photos) > 1 and _annotated(fields) == set(photos) and not options.image_column:
+    if len(photos) > 1 and annotated == set(photos) and not options.image_column:
         return None
-    image = _flagged(archive, _IMAGE, images, options)
-    if image is None:
+
+    image_field = _field_from_flag(archive, _IMAGE, images, options)
+    if image_field is None:
         ways = []
-        if _annotated(fields) <= images.keys():
+        if annotated <= images.keys():
             ways.append(stops.accepting(_STOP_NAME, "To make each image a sample of its own"))
-        image = _only(archive, _IMAGE, {field: images[field] for field in photos}, *ways)
-    chosen = {_IMAGE: image}
+        photo_endings = {field: images[field] for field in photos}
+        image_field = _only_field(archive, _IMAGE, photo_endings, *ways)
+    chosen = {_IMAGE: image_field}
     for kind in sorted(fields.keys() - {_IMAGE}):
-        field = _annotation_field(archive, kind, fields, image, options)
+        field = _choose_annotation_field(archive, kind, fields, image_field, options)
         if field is not None:
             chosen[kind] = field
-    left_out = {(kind, f) for kind in fields for f in fields[kind] if f != chosen.get(kind)}
-    if options.class_masks:
-        left_out -= {(_IMAGE, field) for field in images if re.search(f"(?i){_MASK}", field)}
-    twins = _other_formats(archive, names, image, bool(_annotated(fields)), options)
-    if not left_out and not twins and set(chosen.values()) == {image}:
+
+    left_out = _fields_to_leave_out(fields, chosen, options)
+    other_formats = _other_formats(archive, names, image_field, bool(annotated), options)
+    if not left_out and not other_formats and set(chosen.values()) == {image_field}:
         return None
-    unread_images = sorted([*twins, *(images[field] for kind, field in left_out if kind == _IMAGE)])
-    return MemberFields(chosen, frozenset(left_out), tuple(unread_images))
+    other_images = [images[field] for kind, field in left_out if kind == _IMAGE]
+    return MemberFields(chosen, frozenset(left_out), tuple(sorted(other_formats + other_images)))
+
+
+def _fields_to_leave_out(
+    fields: dict[str, dict[str, str]], chosen: dict[str, str], options: SourceOptions
+) -> set[tuple[str, str]]:
+    """Returns the kind and the field of all that is not chosen, except masks for --class_masks."""
+    left_out = set()
+    for kind in fields:
+        for field in fields[kind]:
+            is_mask = kind == _IMAGE and re.search(f"(?i){_MASK}", field)
+            if field != chosen.get(kind) and not (is_mask and options.class_masks):
+                left_out.add((kind, field))
+    return left_out
 
 
 def _shared_fields(names: list[_Name]) -> dict[str, dict[str, str]]:
-    """Returns, for each kind, the fields that the samples share, with an example of each ending."""
+    """Returns the fields that the samples share: by kind and field, an example of the ending.
+
+    The result is empty if the dots in the images' names mostly do not mark fields.
+    """
     images_of_key = Counter(name.key for name in names if name.kind == _IMAGE)
-    samples = len(images_of_key)
+    sample_count = len(images_of_key)
     names = [name for name in names if name.key in images_of_key]
     counts = Counter((name.kind, name.field) for name in names)
     image_fields = {field for kind, field in counts if kind == _IMAGE}
     # Only WebDataset has a .cls that is not named after an image. Its fields may be numbers.
-    is_certain = any(kind == ".cls" and field not in image_fields for kind, field in counts)
+    is_surely_webdataset = any(
+        kind == ".cls" and field not in image_fields for kind, field in counts
+    )
 
     def is_field(name: _Name) -> bool:
         count = counts[name.kind, name.field]
-        is_common = 2 * count > samples
+        is_common = 2 * count > sample_count
         if name.kind != _IMAGE and name.field not in image_fields:
             return is_common or count > 1
         if _MAP.fullmatch(name.field):
             return images_of_key[name.key] > 1
-        if is_certain or not name.field:
+        if is_surely_webdataset or not name.field:
             return is_common
         # In a lone `my.cat.jpg`, nothing shows that `cat` is a field.
-        has_company = samples > 1 or any(map(_MAP.fullmatch, image_fields))
-        return is_common and has_company and _FIELD.fullmatch(name.field) is not None
+        has_evidence = sample_count > 1 or any(map(_MAP.fullmatch, image_fields))
+        return is_common and has_evidence and _FIELD.fullmatch(name.field) is not None
 
     fields: dict[str, dict[str, str]] = defaultdict(dict)
     other_images = 0
@@ -161,7 +194,7 @@ def _shared_fields(names: list[_Name]) -> dict[str, dict[str, str]]:
             fields[name.kind].setdefault(name.field, name.ending)
         elif name.kind == _IMAGE:
             other_images += 1
-    return {} if 2 * other_images > samples else dict(fields)
+    return {} if 2 * other_images > sample_count else dict(fields)
 
 
 def _other_formats(
@@ -169,42 +202,49 @@ def _other_formats(
 ) -> list[str]:
     """Returns the endings to leave out where each sample has, say, both a .jpg and a .png."""
     images = [name for name in names if name.kind == _IMAGE and name.field == field]
-    samples = len({name.key for name in images})
+    sample_count = len({name.key for name in images})
     counts = Counter(name.ending for name in images)
-    endings = {ending: ending for ending, count in counts.items() if 2 * count > samples}
+    endings = {ending: ending for ending, count in counts.items() if 2 * count > sample_count}
     if len(endings) < 2 or options.class_masks or not (is_annotated or options.image_column):
         return []
     chosen = options.image_column
     if chosen not in endings:
-        chosen = _only(archive, _IMAGE, endings)
+        chosen = _only_field(archive, _IMAGE, endings)
     return [ending for ending in endings if ending != chosen]
 
 
-def _annotated(fields: dict[str, dict[str, str]]) -> set[str]:
+def _annotation_fields(fields: dict[str, dict[str, str]]) -> set[str]:
     """Returns the fields of the annotation files."""
     return {field for kind in fields if kind != _IMAGE for field in fields[kind]}
 
 
-def _annotation_field(
-    archive: str, kind: str, fields: dict[str, dict[str, str]], image: str, options: SourceOptions
+def _choose_annotation_field(
+    archive: str,
+    kind: str,
+    fields: dict[str, dict[str, str]],
+    image_field: str,
+    options: SourceOptions,
 ) -> str | None:
-    flagged = _flagged(archive, kind, fields[kind], options)
-    if flagged is not None:
-        return flagged
-    for field in (image, ""):
+    """Returns the field of this kind of annotation that belongs to the image, or None."""
+    from_flag = _field_from_flag(archive, kind, fields[kind], options)
+    if from_flag is not None:
+        return from_flag
+    for field in (image_field, ""):
         if field in fields[kind]:
             return field
-    # `000.depth.json` describes `000.depth.png`.
-    endings = {f: ending for f, ending in fields[kind].items() if f not in fields[_IMAGE]}
-    return _only(archive, kind, endings) if endings else None
+    # `000.depth.json` describes `000.depth.png`, and so is no candidate.
+    endings = {
+        field: ending for field, ending in fields[kind].items() if field not in fields[_IMAGE]
+    }
+    return _only_field(archive, kind, endings) if endings else None
 
 
-def _flagged(
+def _field_from_flag(
     archive: str, kind: str, endings: dict[str, str], options: SourceOptions
 ) -> str | None:
-    """Returns the field of this kind that a flag names."""
+    """Returns the field of this kind that a flag names, or None if no flag names one."""
     for value in (options.image_column, *options.label_column, *options.caption_column):
-        name = _parsed(f"key.{value}")
+        name = _parse_name(f"key.{value}")
         if name and name.kind == kind:
             if name.field not in endings:
                 raise DataError(
@@ -215,11 +255,11 @@ def _flagged(
     return None
 
 
-def _only(archive: str, kind: str, endings: dict[str, str], *other_ways: stops.Way) -> str:
+def _only_field(archive: str, kind: str, endings: dict[str, str], *other_ways: stops.Way) -> str:
     """Returns the one field of this kind, and stops if there are several."""
     if len(endings) == 1:
         return next(iter(endings))
-    choices = sorted(endings.values())[:10]
+    choices = sorted(endings.values())[:_MOST_WAYS]
     ways = [stops.Way(f"To read {ending}", {_FLAGS[kind]: ending}) for ending in choices]
     raise stops.stop(
         f"The samples of {archive} have {' and '.join(choices)}, and only one can be read.",

@@ -1,4 +1,4 @@
-"""ArrayRecord files of `tf.train.Example`, through Google's own reader."""
+"""Reads ArrayRecord files of `tf.train.Example` with Google's own reader."""
 
 import contextlib
 import tempfile
@@ -8,7 +8,7 @@ from typing import Any
 from beam_pipeline.sources.containers.container import Damage, Opened, chunks
 from beam_pipeline.sources.containers.records import RecordFormat, Row, tfrecord
 
-# How every Riegeli file starts.
+# Every file in Riegeli's format, on which ArrayRecord is built, starts with these bytes.
 _SIGNATURE = bytes.fromhex("83af70d10d884a3f 0000000000000000 4000000000000000")
 _ROWS_AT_ONCE = 16
 
@@ -23,17 +23,22 @@ def _rows(opened: Opened, *_: object) -> Iterator[Row]:
         reader: Any = ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0")
         try:
             if not reader.ok():
+                # Closing the reader raises the error that it has stored.
                 reader.close()
-            for start in range(0, count := reader.num_records(), _ROWS_AT_ONCE):
-                payloads = reader.read(list(range(start, min(count, start + _ROWS_AT_ONCE))))
-                yield from (tfrecord.parsed(*each) for each in enumerate(payloads, start))
+            count = reader.num_records()
+            for start in range(0, count, _ROWS_AT_ONCE):
+                end = min(count, start + _ROWS_AT_ONCE)
+                payloads = reader.read(list(range(start, end)))
+                for number, payload in enumerate(payloads, start):
+                    yield tfrecord.parse_record(number, payload)
         except (RuntimeError, ValueError, IndexError) as error:
-            raise Damage(f"it is cut short or damaged ({str(error).partition(';')[0]})") from None
+            cause = str(error).partition(";")[0]
+            raise Damage(f"it is cut short or damaged ({cause})") from None
 
 
 @contextlib.contextmanager
 def _local_path(opened: Opened) -> Iterator[str]:
-    """The reader takes no stream."""
+    """Yields the path of the file or of a temporary copy, since the reader takes no stream."""
     if opened.local_path:
         yield opened.local_path
         return

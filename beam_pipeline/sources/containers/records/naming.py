@@ -1,4 +1,4 @@
-"""What the names of files of records say, together with a Hugging Face card."""
+"""Works out the split of each file of records, from its name or from a Hugging Face card."""
 
 import posixpath
 import re
@@ -24,20 +24,25 @@ def has_records_name(path: str) -> bool:
 
 @dataclass(frozen=True)
 class Naming:
-    """Tells which files the input's card wants read, and the split that each is named for."""
+    """The rules for which files of records are read, and which split each belongs to."""
 
     roles: Roles
+    # The chosen configuration, if the input has a Hugging Face card.
     configuration: Configuration | None
 
     def is_wanted(self, path: str) -> bool:
-        card = self.configuration
-        return not card or not paths.is_inside(path, card.folder) or card.holds(path)
+        """Tells whether a file belongs to the chosen configuration, or is not covered by a card."""
+        configuration = self.configuration
+        if not configuration or not paths.is_inside(path, configuration.folder):
+            return True
+        return configuration.holds(path)
 
-    def of(self, path: str) -> SplitFile:
-        name = self.configuration and self.configuration.split_name(path)
-        if name:
-            # As a shard's name, it is compared with the names of the other splits.
-            return SplitFile(path, roles.read_name(name).split, f"{name}-0-of-1")
+    def split_file(self, path: str) -> SplitFile:
+        """Returns a file with its split, which the card, the file's name or its folders give."""
+        card_split = self.configuration.split_name(path) if self.configuration else None
+        if card_split:
+            # Written as a shard's name, it is compared with the names of the other splits.
+            return SplitFile(path, roles.read_name(card_split).split, f"{card_split}-0-of-1")
         folder, name = posixpath.split(path)
         split = roles.read_name(name).split or self.roles.place(folder).split
         return SplitFile(path, split, self.roles.relative(path))
@@ -47,7 +52,9 @@ def find_configuration(probe: InputProbe, groups: list[FileGroup]) -> Configurat
     """Returns the configuration to read, if the input is or wraps a Hugging Face repository."""
     if probe.is_file or configurations.STOP_NAME in probe.options.accept:
         return None
-    known = [file.uri for group in groups for file in group.files if has_records_name(file.uri)]
+    known = []
+    for group in groups:
+        known += [file.uri for file in group.files if has_records_name(file.uri)]
     folder = paths.common_folder(known) if known else ""
     partly_seen = [group.folder for group in groups if not group.is_whole]
     while folder and paths.is_inside(folder, probe.root):
@@ -60,11 +67,12 @@ def find_configuration(probe: InputProbe, groups: list[FileGroup]) -> Configurat
 
 def wanted_part(group: FileGroup, naming: Naming) -> FileGroup | None:
     """Returns the group without the files of other configurations, or None if none is left."""
-    card = naming.configuration
+    configuration = naming.configuration
     part = group.part(naming.is_wanted)
-    if group.is_whole or not card:
+    if group.is_whole or not configuration:
         return part if part.files else None
-    if not (part.files or card.may_use(group.folder)):
+    if not (part.files or configuration.may_use(group.folder)):
         return None
-    # The share of a large folder is not known, and its sample may lack the wanted files.
+    # Only a sample of this large folder is known. It may lack the wanted files, and it does not
+    # show how many of those there are, so the count stays.
     return replace(group, files=part.files or group.files)

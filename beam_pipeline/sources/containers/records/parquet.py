@@ -1,9 +1,9 @@
-"""Parquet with pictures in a column, as Hugging Face's `datasets` and img2dataset write it."""
+"""Reads Parquet with images in a column, as Hugging Face's `datasets` and img2dataset write it."""
 
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from beam_pipeline.sources.containers.container import Damage, Opened, allowance_for
@@ -11,12 +11,18 @@ from beam_pipeline.sources.containers.records import Outline, RecordFormat, Row
 from beam_pipeline.sources.layout.columns import cells
 from beam_pipeline.sources.layout.columns.cells import Declared, UnreadImage
 
-_BYTES_PER_PIECE, _BYTES_AT_ONCE, _MOST_ROWS_AT_ONCE = 256_000_000, 4_000_000, 1024
+# The row groups of a file are divided into pieces of about this size, with a task for each.
+_BYTES_PER_PIECE = 256_000_000
+# These bound the batch of rows that is in memory at one time.
+_BYTES_AT_ONCE = 4_000_000
+_MOST_ROWS_AT_ONCE = 1024
 
 
 @contextlib.contextmanager
-def _file(opened: Opened) -> Iterator[Any]:
-    import pyarrow as pa  # Worker processes are spared it.
+def _open_parquet(opened: Opened) -> Iterator[Any]:
+    """Yields a `ParquetFile`, and turns Arrow's errors in the `with` block into Damage."""
+    # These imports are here so that worker processes, which read no Parquet, do not pay for them.
+    import pyarrow as pa
     from pyarrow import parquet
 
     source = opened.local_path or opened.stream.raw
@@ -32,32 +38,43 @@ def _file(opened: Opened) -> Iterator[Any]:
         pa.default_memory_pool().release_unused()
 
 
-def _chunks(file: Any, number: int) -> list[Any]:
-    group = file.metadata.row_group(number)
-    return list(map(group.column, range(group.num_columns)))
-
-
 def _outline(opened: Opened) -> Outline:
-    with _file(opened) as file:
-        sizes = [file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)]
-        numbers = (start // _BYTES_PER_PIECE for start in itertools.accumulate(sizes, initial=0))
-        groups = itertools.groupby(zip(numbers, range(len(sizes)), strict=False), lambda p: p[0])
-        pieces = tuple(tuple(number for _, number in each) for _, each in groups)
-        declared = Declared(image_columns=set(_picture_columns(file).values()))
+    with _open_parquet(opened) as file:
+        pieces = _pieces(file)
+        declared = Declared(image_columns=set(_image_columns(file).values()))
+        # Hugging Face describes the columns in the schema's metadata. Other files lack that.
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            described = json.loads(file.schema_arrow.metadata[b"huggingface"])
-            declared.classes |= _class_names(described["info"]["features"], "")
+            description = json.loads(file.schema_arrow.metadata[b"huggingface"])
+            declared.classes |= _class_names(description["info"]["features"], "")
         return Outline(declared, pieces, file.metadata.num_rows)
 
 
-def _picture_columns(file: Any) -> dict[str, str]:
-    """The key of each leaf that holds the bytes of one of Hugging Face's images."""
-    leaves = {file.schema.column(n).path for n in range(len(file.schema))}
-    stems = (each.removesuffix(".bytes") for each in leaves if each.endswith(".bytes"))
-    return {f"{s}.bytes": s.replace(".list.element", "").replace(".", "/") for s in stems}
+def _pieces(file: Any) -> tuple[tuple[int, ...], ...]:
+    """Returns the numbers of the row groups in each piece of the file."""
+    groups_by_piece: dict[int, list[int]] = {}
+    offset = 0
+    for group in range(file.num_row_groups):
+        groups_by_piece.setdefault(offset // _BYTES_PER_PIECE, []).append(group)
+        offset += file.metadata.row_group(group).total_byte_size
+    return tuple(map(tuple, groups_by_piece.values()))
+
+
+def _leaf_columns(file: Any) -> list[Any]:
+    return [file.schema.column(index) for index in range(len(file.schema))]
+
+
+def _image_columns(file: Any) -> dict[str, str]:
+    """Maps the Parquet path of each Hugging Face image's bytes to the image's key in a row."""
+    keys = {}
+    for column in _leaf_columns(file):
+        if column.path.endswith(".bytes"):
+            parent = column.path.removesuffix(".bytes")
+            keys[column.path] = parent.replace(".list.element", "").replace(".", "/")
+    return keys
 
 
 def _class_names(feature: Any, key: str) -> Iterator[tuple[str, dict[int, str]]]:
+    """Yields the key and the class names of each `ClassLabel` in a Hugging Face feature."""
     if isinstance(feature, list):
         yield from _class_names(feature[0], key)
     elif feature.get("_type") == "ClassLabel":
@@ -69,31 +86,50 @@ def _class_names(feature: Any, key: str) -> Iterator[tuple[str, dict[int, str]]]
         yield from _class_names(feature["feature"], key)
 
 
-def _rows(opened: Opened, piece: tuple[int, ...], wants_pictures: bool) -> Iterator[Row]:
-    with _file(opened) as file:
-        counts = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
-        leaves = list(map(file.schema.column, range(len(file.schema))))
-        binary = {c.path for c in leaves if (c.physical_type, str(c.logical_type)) == _BINARY}
-        skipped, keys = set() if wants_pictures else binary, _picture_columns(file)
-        wanted = [each.path for each in leaves if each.path not in skipped]
-        for group in (group for group in piece if counts[group]):
-            sizes = {
-                c.path_in_schema: _checked_size(c) // counts[group] for c in _chunks(file, group)
-            }
-            unread = {keys.get(path, path): [UnreadImage(sizes[path])] for path in skipped}
-            at_once = max(1, min(_MOST_ROWS_AT_ONCE, _BYTES_AT_ONCE // (1 + sum(sizes.values()))))
-            batches = file.iter_batches(at_once, [group], wanted, use_threads=False)
-            rows = (row for batch in batches for row in batch.to_pylist())
-            first = sum(counts[:group])
-            for number, row in enumerate(rows if wanted else [{}] * counts[group], first):
+def _rows(opened: Opened, piece: tuple[int, ...], wants_images: bool) -> Iterator[Row]:
+    """Yields a piece's rows. Without `wants_images`, each binary column holds an `UnreadImage`."""
+    with _open_parquet(opened) as file:
+        row_counts = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+        columns = _leaf_columns(file)
+        skipped = set()
+        if not wants_images:
+            skipped = {column.path for column in columns if _is_binary(column)}
+        wanted = [column.path for column in columns if column.path not in skipped]
+        image_keys = _image_columns(file)
+        for group in piece:
+            if not row_counts[group]:
+                continue
+            sizes = _bytes_per_row(file.metadata.row_group(group))
+            unread = {image_keys.get(path, path): [UnreadImage(sizes[path])] for path in skipped}
+            rows_that_fit = _BYTES_AT_ONCE // (1 + sum(sizes.values()))
+            batch_size = max(1, min(_MOST_ROWS_AT_ONCE, rows_that_fit))
+            batches = file.iter_batches(batch_size, [group], wanted, use_threads=False)
+            rows: Iterable[dict[str, Any]]
+            if wanted:
+                rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+            else:
+                rows = [{}] * row_counts[group]
+            first_number = sum(row_counts[:group])
+            for number, row in enumerate(rows, first_number):
                 yield Row(number, cells.flattened(row) | unread)
 
 
-_BINARY = "BYTE_ARRAY", "None"
+def _is_binary(column: Any) -> bool:
+    """Tells whether a column holds raw bytes, and not text."""
+    return column.physical_type == "BYTE_ARRAY" and str(column.logical_type) == "None"
+
+
+def _bytes_per_row(row_group: Any) -> dict[str, int]:
+    """Returns the mean uncompressed size of a row's value, by the path of each column."""
+    chunks = map(row_group.column, range(row_group.num_columns))
+    return {chunk.path_in_schema: _checked_size(chunk) // row_group.num_rows for chunk in chunks}
 
 
 def _checked_size(chunk: Any) -> int:
-    """Of one row group's column. A page is unpacked whole, so this is all that bounds a bomb."""
+    """Returns the uncompressed size of one column of a row group, or raises Damage for a bomb.
+
+    Arrow decompresses a page whole, so this check is the only limit on how far a page expands.
+    """
     size: int = chunk.total_uncompressed_size
     if size > allowance_for(chunk.total_compressed_size):
         cause = f"its column {chunk.path_in_schema} expands to {size:,} bytes, and may be a bomb"
@@ -101,4 +137,9 @@ def _checked_size(chunk: Any) -> int:
     return size
 
 
-FORMAT = RecordFormat(lambda head: head.startswith(b"PAR1"), _rows, _outline, is_sequential=False)
+FORMAT = RecordFormat(
+    recognises=lambda head: head.startswith(b"PAR1"),
+    rows=_rows,
+    outline=_outline,
+    is_sequential=False,
+)

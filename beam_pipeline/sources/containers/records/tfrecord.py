@@ -1,4 +1,4 @@
-"""TFRecords of `tf.train.Example`, as Kaggle, TFDS and the Object Detection API write them."""
+"""Reads TFRecords of `tf.train.Example`, as from Kaggle, TFDS or the Object Detection API."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,12 @@ from beam_pipeline.dataset import example, framing
 from beam_pipeline.sources.containers.container import Damage, Opened
 from beam_pipeline.sources.containers.records import RecordFormat, Row
 
+# A record that claims more bytes than this is taken for damage.
 LONGEST_RECORD = 300_000_000
 
 
-def parsed(number: int, payload: bytes) -> Row:
+def parse_record(number: int, payload: bytes) -> Row:
+    """Parses a serialized `tf.train.Example`, or returns an empty row with a `parse_error`."""
     try:
         return Row(number, example.parse(payload), payload)
     except DecodeError:
@@ -22,9 +24,11 @@ def _rows(opened: Opened, *_: object) -> Iterator[Row]:
     try:
         payloads = framing.read_frames(opened.stream, LONGEST_RECORD)
         for number, (start, payload, is_sound) in enumerate(payloads):
-            at = opened.at and opened.at.part(start, len(payload))
-            damaged = Row(number, {}, parse_error="does not match its checksum")
-            yield parsed(number, payload)._replace(at=at) if is_sound else damaged
+            if not is_sound:
+                yield Row(number, {}, parse_error="does not match its checksum")
+                continue
+            locator = opened.locator.part(start, len(payload)) if opened.locator else None
+            yield parse_record(number, payload)._replace(locator=locator)
     except framing.FramingError as error:
         raise Damage(str(error)) from None
 
