@@ -1,98 +1,150 @@
-"""What a storage backend must do. Paths are literal: nothing here is a glob."""
+"""The interface that every storage backend implements, and the types that it returns.
 
-from collections.abc import Iterator
+Paths are always literal. No operation treats a path as a glob.
+"""
+
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple, Protocol
 
-_SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
-_SYSTEM_NAMES |= {"lost+found", "System Volume Information"}
+# Files and folders that operating systems and tools leave among a user's own.
+_SYSTEM_NAMES = {
+    "__MACOSX",
+    "__pycache__",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "Thumbs.db",
+    "desktop.ini",
+    "lost+found",
+    "System Volume Information",
+}
 
 
 def is_hidden(name: str) -> bool:
+    """Returns whether any part of a relative path starts with a dot or is a system file's name."""
     return name.startswith(".") or "/." in name or not _SYSTEM_NAMES.isdisjoint(name.split("/"))
 
 
 class Entry(NamedTuple):
-    """A file. `name` is relative to the folder that was listed.
+    """A file as a listing or `stat` reports it."""
 
-    A folder marker's name is empty or ends in a slash. A dangling link has no version.
-    """
-
+    # The path relative to the folder that was listed. A bucket's folder marker has a name that is
+    # empty or ends in a slash.
     name: str
     size: int
+    # Changes when the file does. It is empty for a dangling link.
     version: str
 
     def is_at(self, version: str) -> bool:
-        """What follows a slash in a version hints at a change, but is no proof of one."""
-        return (
-            self.version == version or self.version.partition("/")[0] == version.partition("/")[0]
-        )
+        """Returns whether the file has the given version, ignoring anything after a slash.
+
+        The part of a version after a slash hints at a change, but does not prove one.
+        """
+        if self.version == version:
+            return True
+        return self.version.partition("/")[0] == version.partition("/")[0]
 
 
 class Children(NamedTuple):
+    """The subfolders and the files that are directly in one folder."""
+
     folders: list[str]
     files: list[Entry]
 
 
+def sorted_children(entries: Mapping[str, Entry | None], limit: int | None) -> Children:
+    """Returns the first `limit` names of a bucket's listing, split into folders and files.
+
+    In `entries`, a folder's name ends in a slash, and a file's name maps to its entry.
+    """
+    names = sorted(entries)[:limit]
+    folders = [name[:-1] for name in names if name.endswith("/")]
+    file_entries = [entries[name] for name in names if not name.endswith("/")]
+    return Children(folders, [entry for entry in file_entries if entry])
+
+
 class Backend(Protocol):
-    # Other machines reach it, and each request waits long enough to be worth overlapping.
+    """The operations and abilities of one kind of storage."""
+
+    # Whether other machines can reach the storage. Its requests are then slow enough to be worth
+    # running in parallel.
     is_remote: bool
-    # A `walk` costs nothing for the names before its start, so several workers can share one.
+    # Whether `walk` skips the names before `start` at no cost, so that several workers can each
+    # list one range of a folder.
     lists_ranges: bool
-    # A file that is written again with the same bytes gets the same version.
+    # Whether a file that is written again with the same bytes gets the same version.
     versions_follow_bytes: bool
-    # A Google account opens it, so Dataflow and its workers need no other credentials.
+    # Whether a Google account gives access, so that Dataflow's workers need no other credentials.
     takes_google_accounts: bool
 
     def normalized(self, path: str) -> str:
-        """The one spelling of what a user typed. Raises ValueError, with the right form."""
+        """Returns the canonical spelling of a path that a user typed.
+
+        Raises ValueError, with a message that shows the right form, if the path is malformed.
+        """
 
     def real_path(self, path: str) -> str:
-        """With its links followed."""
+        """Returns the path with all symbolic links resolved."""
 
     def stat(self, path: str) -> Entry | None:
-        """The file at `path`, or None if there is none or it is a folder."""
+        """Returns the file's entry, or None if the path does not exist or is a folder."""
 
     def is_gzipped(self, path: str) -> bool:
-        """Whether it has `Content-Encoding: gzip`, so that `stat` gives the size when packed."""
+        """Returns whether the file is stored with `Content-Encoding: gzip`.
+
+        For such a file, `stat` gives the compressed size.
+        """
 
     def children(self, folder: str, limit: int | None = None) -> Children:
-        """What is directly in a folder, sorted; only the first `limit` names, if given."""
+        """Returns the subfolders and files directly in a folder, sorted by name.
+
+        With a `limit`, only that many of the first names are returned, counting both kinds.
+        """
 
     def walk(self, folder: str, start: str = "", end: str = "") -> Iterator[Entry]:
-        """Every file below a folder, lazily, in order of name, from `start` up to before `end`.
+        """Yields every file below a folder, lazily and in order of name.
 
-        A hidden folder that cannot be listed comes as an empty file.
+        Only names from `start` up to, but not including, `end` are yielded. An empty `end` sets no
+        bound. A hidden folder that cannot be listed is yielded as an empty file.
         """
 
     def read(self, path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
-        """Raises ChangedError if a version is given and the file is no longer at it."""
+        """Returns a file's bytes from `start` up to `end`; by default, the whole file.
+
+        Raises ChangedError if a version is given and the file has another version or is gone.
+        """
 
     def open(self, path: str) -> IO[bytes]:
-        """A buffered, seekable stream for a file that may not fit in memory."""
+        """Opens a buffered, seekable stream, for a file that may not fit in memory."""
 
     def writer(
         self, path: str, *, replace: bool = False, durable: bool = True
     ) -> AbstractContextManager[IO[bytes]]:
-        """The file appears whole when the block ends, or not at all if the block raises.
+        """Returns a context manager that writes a file atomically.
 
-        Raises AlreadyExistsError unless `replace`. With `durable` it survives a power cut.
+        The file appears whole when the block ends, or not at all if the block raises. If the file
+        exists, AlreadyExistsError is raised unless `replace` is set. A file that is written with
+        `durable` survives a power cut.
         """
 
     def promote(self, source: str, target: str) -> None:
-        """Gives a file a second name, only if that is free. The source may or may not remain."""
+        """Makes a finished file available as `target`. The source may or may not remain.
+
+        Raises AlreadyExistsError if the target exists.
+        """
 
     def link(self, source: str, target: str, version: str) -> bool:
-        """Gives a file a second, new name with no byte read. False if that cannot be done.
+        """Makes a file also available under the new name `target`, without reading its bytes.
 
-        Raises ChangedError if the source is no longer at the version.
+        Returns False if the storage cannot do that. Raises ChangedError if the source does not
+        have the given version.
         """
 
     def checksum(self, path: str) -> str:
-        """CRC-32C, as eight hex digits."""
+        """Returns the file's CRC-32C as eight hex digits."""
 
     def delete(self, path: str, version: str = "") -> None:
-        """Does nothing if the file is gone, or is not at the given version."""
+        """Deletes a file, unless it is gone already or does not have the given version."""
 
     def prune(self, folder: str) -> None:
-        """Removes a folder, and those below it, where they hold no file."""
+        """Removes a folder and its subfolders, except for those that contain files."""

@@ -1,7 +1,7 @@
-"""Whose credentials a bucket is opened with, and who pays.
+"""Chooses the credentials that open a bucket, and the project that pays for the requests.
 
-The choice travels in an environment variable, which is all that local worker processes inherit.
-It names accounts and scopes, and never holds a secret.
+The choice is kept in an environment variable, because local worker processes inherit nothing else.
+The variable names accounts and scopes, and never holds a secret.
 """
 
 import contextlib
@@ -10,36 +10,37 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-_VARIABLE = "SHARDWRIGHT_IDENTITY"
+_IDENTITY_VARIABLE = "SHARDWRIGHT_IDENTITY"
 BILLING_VARIABLE = "SHARDWRIGHT_BILLING_PROJECT"
-# The ways to turn on one of the AWS_ variables.
-TRUTHS = ("1", "true", "on", "yes", "y")
-_CLOUD_PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
+# The values that turn on one of the AWS_ environment variables.
+TRUE_VALUES = ("1", "true", "on", "yes", "y")
+_DEFAULT_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
 class Identity(NamedTuple):
-    """By default, the application default credentials."""
+    """The account to act as. `Identity()` stands for the application default credentials."""
 
     anonymous: bool = False
-    # A delegation chain of service accounts. The last is the one to act as.
+    # A delegation chain of service accounts. The last account is the one to act as.
     impersonate: Sequence[str] = ()
     scopes: Sequence[str] = ()
 
     def credentials(self) -> Any:
+        """Returns `google.auth` credentials for this identity."""
         import google.auth
         from google.auth import credentials, impersonated_credentials
 
         if self.anonymous:
             return credentials.AnonymousCredentials()
-        scopes = list(self.scopes or [_CLOUD_PLATFORM])
-        own, _ = google.auth.default(scopes=scopes)
+        scopes = list(self.scopes or [_DEFAULT_SCOPE])
+        default_credentials, _ = google.auth.default(scopes=scopes)
         if not self.impersonate:
-            return own
+            return default_credentials
         *delegates, target = self.impersonate
-        return impersonated_credentials.Credentials(own, target, scopes, delegates)
+        return impersonated_credentials.Credentials(default_credentials, target, scopes, delegates)
 
     def fix(self) -> str:
-        """What to do when these credentials are missing or refused."""
+        """Returns the advice to show when this identity's credentials are missing or refused."""
         if self.anonymous:
             return "Drop --no_auth."
         log_in = "Run `gcloud auth application-default login`"
@@ -52,17 +53,22 @@ class Identity(NamedTuple):
 
 
 def billing_project() -> str | None:
-    """For requester-pays buckets. As a variable, it holds for every command and reader."""
+    """Returns the project that pays for requests to requester-pays buckets, or None.
+
+    It is set by an environment variable, so that it applies to every command and every reader.
+    """
     return os.environ.get(BILLING_VARIABLE) or None
 
 
 def is_s3_unsigned() -> bool:
     """Returns whether the user asked for S3 requests without credentials, for a public bucket."""
-    return os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in TRUTHS
+    return os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in TRUE_VALUES
 
 
 def current() -> Identity:
-    if not (text := os.environ.get(_VARIABLE)):
+    """Returns the identity that `acting_as` has set, or else the default identity."""
+    text = os.environ.get(_IDENTITY_VARIABLE)
+    if not text:
         return Identity()
     anonymous, impersonate, scopes = json.loads(text)
     return Identity(anonymous, tuple(impersonate), tuple(scopes))
@@ -70,14 +76,18 @@ def current() -> Identity:
 
 @contextlib.contextmanager
 def acting_as(identity: Identity) -> Iterator[None]:
-    """Holds for this process, and for those that it starts meanwhile."""
+    """Sets the identity of this process, and of the processes that it starts, for one block.
+
+    Passing the default identity leaves the current identity in place.
+    """
     if identity in (Identity(), current()):
         yield
         return
-    before = os.environ.get(_VARIABLE)
-    os.environ[_VARIABLE] = json.dumps(identity)
+    previous = os.environ.get(_IDENTITY_VARIABLE)
+    os.environ[_IDENTITY_VARIABLE] = json.dumps(identity)
     try:
         yield
     finally:
-        del os.environ[_VARIABLE]
-        os.environ.update({_VARIABLE: before} if before else {})
+        del os.environ[_IDENTITY_VARIABLE]
+        if previous:
+            os.environ[_IDENTITY_VARIABLE] = previous

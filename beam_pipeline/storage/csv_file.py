@@ -1,4 +1,7 @@
-"""CSV files in which users' text stays text."""
+"""Writes CSV files in which a spreadsheet will not run a user's text as a formula.
+
+A cell that looks like a formula is guarded: it gets an apostrophe in front.
+"""
 
 import csv
 import io
@@ -7,21 +10,27 @@ from collections.abc import Iterable, Sequence
 
 from beam_pipeline import storage
 
-# What a spreadsheet would run. A signed number is only a number. Text that already looks guarded
-# gets another ' too, so that `unguarded` gives every text back.
+# Matches a cell that a spreadsheet would run. A signed number is not a formula. A cell that already
+# looks guarded matches too and gets a second apostrophe, so that `unguarded` restores every text.
 _FORMULA = re.compile(r"(?![-+][\d.]+(?:e[-+]?\d+)?\Z)'*[=+\-@\t\r]")
 _GUARD = re.compile(r"\A'(?='*[=+\-@\t\r])")
 
 
 def write_csv(path: str, rows: Iterable[Sequence[str]], verbatim: bool = False) -> int:
-    """Gives how many cells got a ' in front."""
-    guarded = 0
+    """Writes or replaces a CSV file, and returns the number of cells that had to be guarded.
+
+    With `verbatim`, no cell is guarded.
+    """
+    guarded_count = 0
     with storage.writer(path, replace=True) as file:
         for row in rows:
-            risky = [not verbatim and bool(_FORMULA.match(cell)) for cell in row]
-            guarded += sum(risky)
-            file.write(_line("'" * guard + cell for guard, cell in zip(risky, row, strict=True)))
-    return guarded
+            cells = list(row)
+            for index, cell in enumerate(cells):
+                if not verbatim and _FORMULA.match(cell):
+                    cells[index] = "'" + cell
+                    guarded_count += 1
+            file.write(_format_line(cells))
+    return guarded_count
 
 
 def unguarded(cell: str) -> str:
@@ -29,8 +38,9 @@ def unguarded(cell: str) -> str:
     return _GUARD.sub("", cell)
 
 
-def _line(cells: Iterable[str]) -> bytes:
-    # The writer quotes a carriage return only while that is part of its line ending.
+def _format_line(cells: Iterable[str]) -> bytes:
+    # Python's writer quotes a carriage return only if its own line ending contains one. So the
+    # line is written with "\r\n", and that ending is replaced afterwards.
     text = io.StringIO()
     csv.writer(text).writerow(cells)
     return text.getvalue().removesuffix("\r\n").encode() + b"\n"

@@ -1,7 +1,7 @@
-"""Google Cloud Storage, through its own client.
+"""The storage backend for Google Cloud Storage, built on Google's own client.
 
-Beam's `FileSystems` is no use here: it takes names as globs, has no conditional create, and
-builds a client for each call.
+Beam's `FileSystems` is not used, because it treats names as globs, cannot create an object only if
+it is absent, and builds a new client for each call.
 """
 
 import base64
@@ -13,47 +13,72 @@ import threading
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+import requests
 from google.api_core import exceptions
 from google.cloud import storage
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from beam_pipeline.errors import AlreadyExistsError, ChangedError
-from beam_pipeline.storage import credentials, gzip_encoding
-from beam_pipeline.storage.base import Children, Entry
-from beam_pipeline.storage.gcs_adapter import PiecewiseAdapter
-from beam_pipeline.storage.gcs_errors import explained as _explained
-from beam_pipeline.storage.gcs_shortcut import Shortcut, Stored
-from beam_pipeline.storage.local import explained
+from beam_pipeline.storage import credentials, gzip_encoding, local
+from beam_pipeline.storage.base import Children, Entry, sorted_children
+from beam_pipeline.storage.gcs_errors import explained
+from beam_pipeline.storage.gcs_shortcut import Shortcut, StoredBytes
 from beam_pipeline.storage.range_reader import open_object
 
-# Covers 408, 429, 5xx, resets and timeouts. It is passed to every call, because copies and
-# uploads do not retry unless told to.
+# Retries 408, 429, 5xx, connection resets and timeouts. It is passed to every call, because copies
+# and uploads do not retry by default.
 RETRY = DEFAULT_RETRY.with_delay(initial=0.25, maximum=16).with_timeout(180)
 _CONNECTIONS = 64
 _STREAM_CHUNK = 8 * 2**20
-# A failure costs one chunk. The client's own are 100 MiB.
+# After a failure, one chunk is sent again. The client's default of 100 MiB would waste too much.
 _UPLOAD_CHUNK = 8 * 2**20
+# An upload times out when no bytes have moved for this long. See `_PiecewiseAdapter`.
 _SECONDS_OF_SILENCE = 60
+_BODY_PIECE_BYTES = 2**17
 _LIST_FIELDS = "items(name,size,generation),prefixes,nextPageToken"
 
 
 def _split(path: str) -> tuple[str, str]:
+    """Returns the bucket and the object name in a `gs://` URL."""
     bucket, _, name = path.removeprefix("gs://").partition("/")
     return bucket, name
 
 
 def _prefix(folder: str) -> str:
-    # The slash keeps `train2/` out of a listing of `train`.
+    """Returns the prefix that the names of all objects in a folder share."""
     name = _split(folder)[1].rstrip("/")
-    return name and name + "/"
+    # The slash keeps `train2/` out of a listing of `train`.
+    return name + "/" if name else ""
 
 
-def _entries(page: Any, skip: int) -> list[Entry]:
-    """From the page's JSON: making a Blob of each item is most of a listing's CPU time."""
+def _page_entries(page: Any, prefix_length: int) -> list[Entry]:
+    """Returns the files in one page of a listing, with the folder's prefix cut from their names.
+
+    It reads the page's raw JSON, because making a Blob of each item would take most of a listing's
+    CPU time.
+    """
     return [
-        Entry(item["name"][skip:], int(item.get("size", 0)), str(item.get("generation")))
+        Entry(item["name"][prefix_length:], int(item.get("size", 0)), str(item.get("generation")))
         for item in page.raw_page.get("items", ())
     ]
+
+
+class _PiecewiseAdapter(requests.adapters.HTTPAdapter):
+    """An HTTP adapter that sends a large body in pieces, so that the timeout applies to each piece.
+
+    Python applies one timeout to sending a whole body. On a slow link that many uploads share, even
+    a small chunk would take longer than that on every attempt.
+    """
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(request.body, bytes) and len(request.body) > _BODY_PIECE_BYTES:
+            body = memoryview(request.body)
+            starts = range(0, len(body), _BODY_PIECE_BYTES)
+            pieces: Any = [body[start : start + _BODY_PIECE_BYTES] for start in starts]
+            # The copy keeps the Content-Length header, so the same bytes are sent.
+            request = request.copy()
+            request.body = pieces
+        return super().send(request, *args, **kwargs)
 
 
 class _Connection(NamedTuple):
@@ -61,34 +86,47 @@ class _Connection(NamedTuple):
     shortcut: Shortcut
 
 
-def _connect(emulator: str | None, identity: credentials.Identity) -> _Connection:
-    is_needless = emulator and identity == credentials.Identity()
-    client = storage.Client(None, None if is_needless else identity.credentials())
-    # It labels traces, and for that fetches each bucket's metadata, and again after every 404.
+def _connect(emulator_host: str | None, identity: credentials.Identity) -> _Connection:
+    if emulator_host and identity == credentials.Identity():
+        client_credentials = None  # An emulator needs none.
+    else:
+        client_credentials = identity.credentials()
+    client = storage.Client(None, client_credentials)
+    # This cache only serves to label traces. To fill it, the client would fetch each bucket's
+    # metadata, and fetch it again after every 404.
     client._bucket_metadata_cache = None
     session = client._http
     for scheme in ("http://", "https://"):
-        session.mount(scheme, PiecewiseAdapter(pool_maxsize=_CONNECTIONS))
-    # Looking for proxies in the environment would take a fifth of each request's CPU time.
-    found = session.merge_environment_settings(client.api_endpoint, {}, None, None, None)
-    session.proxies, session.verify, session.trust_env = found["proxies"], found["verify"], False
+        session.mount(scheme, _PiecewiseAdapter(pool_maxsize=_CONNECTIONS))
+    # Read the proxy settings from the environment only once. Doing so for each request would take
+    # a fifth of its CPU time.
+    settings = session.merge_environment_settings(client.api_endpoint, {}, None, None, None)
+    session.proxies = settings["proxies"]
+    session.verify = settings["verify"]
+    session.trust_env = False
     return _Connection(client, Shortcut(session, client.api_endpoint))
 
 
 class CloudStorage:
-    is_remote = lists_ranges = takes_google_accounts = True
+    """The `Backend` for `gs://` URLs. An object's version is its generation number."""
+
+    is_remote = True
+    lists_ranges = True
     versions_follow_bytes = False
+    takes_google_accounts = True
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._connections: dict[tuple[int, str | None, credentials.Identity], _Connection] = {}
 
     def _connection(self) -> _Connection:
-        # One for each process: a forked child must not share its parent's sockets.
-        key = os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"), credentials.current()
+        emulator_host = os.environ.get("STORAGE_EMULATOR_HOST")
+        identity = credentials.current()
+        # Each process gets its own, because a forked child must not share its parent's sockets.
+        key = os.getpid(), emulator_host, identity
         with self._lock:
             if key not in self._connections:
-                self._connections[key] = _connect(*key[1:])
+                self._connections[key] = _connect(emulator_host, identity)
             return self._connections[key]
 
     def _bucket(self, path: str) -> Any:
@@ -103,23 +141,30 @@ class CloudStorage:
         )
 
     def normalized(self, path: str) -> str:
+        """Returns the URL without trailing slashes. Raises ValueError if it names no bucket."""
         if not re.match(r"gs://[a-z0-9]([-\w.]*[a-z0-9])?(/|$)", path):
             raise ValueError("a bucket address looks like gs://bucket/folder")
         return path.rstrip("/")
 
     def real_path(self, path: str) -> str:
+        """Returns the path unchanged, because a bucket has no symbolic links."""
         return path
 
     def stat(self, path: str) -> Entry | None:
-        return self._describe(path)[0]
+        """Returns the object's entry, or None if there is no such object."""
+        entry, _ = self._entry_and_encoding(path)
+        return entry
 
     def is_gzipped(self, path: str) -> bool:
-        return gzip_encoding.is_gzip(self._describe(path)[1])
+        """Returns whether the object exists and is stored with `Content-Encoding: gzip`."""
+        _, encoding = self._entry_and_encoding(path)
+        return gzip_encoding.is_gzip(encoding)
 
-    def _describe(self, path: str) -> tuple[Entry | None, str | None]:
-        """With its content encoding."""
-        if _split(path)[1] and not path.endswith("/"):
-            with _explained("read", path), contextlib.suppress(exceptions.NotFound):
+    def _entry_and_encoding(self, path: str) -> tuple[Entry | None, str | None]:
+        """Returns an object's entry and content encoding. Both are None if it does not exist."""
+        _, name = _split(path)
+        if name and not path.endswith("/"):
+            with explained("read", path), contextlib.suppress(exceptions.NotFound):
                 blob = self._blob(path)
                 blob.reload(retry=RETRY)
                 entry = Entry(path.rpartition("/")[2], blob.size or 0, str(blob.generation))
@@ -127,84 +172,98 @@ class CloudStorage:
         return None, None
 
     def children(self, folder: str, limit: int | None = None) -> Children:
-        skip = len(_prefix(folder))
-        found: dict[str, Entry | None] = {}
-        with _explained("list", folder):
+        """Returns the first `limit` subfolders and objects directly in a folder, sorted by name."""
+        prefix_length = len(_prefix(folder))
+        entries: dict[str, Entry | None] = {}
+        with explained("list", folder):
             for page in self._list(folder, delimiter="/").pages:
-                found |= {entry.name: entry for entry in _entries(page, skip)}
-                found |= {prefix[skip:]: None for prefix in page.prefixes}
-                found.pop("", None)
-                if limit is not None and len(found) >= limit:
+                entries |= {entry.name: entry for entry in _page_entries(page, prefix_length)}
+                entries |= {subfolder[prefix_length:]: None for subfolder in page.prefixes}
+                entries.pop("", None)  # The marker object of the folder itself.
+                if limit is not None and len(entries) >= limit:
                     break
-        names = sorted(found)[:limit]
-        return Children(
-            [name[:-1] for name in names if name.endswith("/")],
-            [entry for name in names if (entry := found[name]) and not name.endswith("/")],
-        )
+        return sorted_children(entries, limit)
 
     def walk(self, folder: str, start: str = "", end: str = "") -> Iterator[Entry]:
+        """Yields the objects below a folder in order of name, from `start` up to before `end`."""
         prefix = _prefix(folder)
-        bounds = {"start_offset": start, "end_offset": end}
-        offsets = {key: prefix + name for key, name in bounds.items() if name}
-        with _explained("list", folder):
+        offsets = {}
+        if start:
+            offsets["start_offset"] = prefix + start
+        if end:
+            offsets["end_offset"] = prefix + end
+        with explained("list", folder):
             for page in self._list(folder, **offsets).pages:
-                # Emulators neither sort nor honour the offsets.
-                for entry in sorted(_entries(page, len(prefix))):
+                # Emulators neither sort their pages nor honour the offsets.
+                for entry in sorted(_page_entries(page, len(prefix))):
                     if start <= entry.name and (not end or entry.name < end):
                         yield entry
 
     def read(self, path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
+        """Downloads an object or a byte range of it, as `Backend.read` describes.
+
+        `gzip_encoding` explains how an object with `Content-Encoding: gzip` is read.
+        """
         if end is not None and end <= start:
             return b""
-        with _explained("read", path):
+        with explained("read", path):
             data, encoding = self._download(path, start, end, version)
         if gzip_encoding.is_gzip(encoding):
             return gzip_encoding.read(path, data, (start, end), version, self.open)
         return data
 
-    def _download(self, path: str, start: int, end: int | None, version: str) -> Stored:
-        whole = not start and end is None
-        # That is how each image is read.
-        if version and (whole or end is not None):
-            part = None if end is None else range(start, end)
-            if stored := self._connection().shortcut.read(*_split(path), int(version), part):
+    def _download(self, path: str, start: int, end: int | None, version: str) -> StoredBytes:
+        is_whole = not start and end is None
+        # Every image is read at a known version, so this case is worth a faster way.
+        if version and (is_whole or end is not None):
+            byte_range = None if end is None else range(start, end)
+            stored = self._connection().shortcut.read(*_split(path), int(version), byte_range)
+            if stored:
                 return stored
         blob = self._blob(path)
         try:
             data = blob.download_as_bytes(
-                start=None if whole else start,
+                start=None if is_whole else start,
                 end=None if end is None else end - 1,
                 if_generation_match=int(version) if version else None,
-                checksum="crc32c" if whole else None,
+                checksum="crc32c" if is_whole else None,
                 raw_download=True,
                 single_shot_download=True,
                 retry=RETRY,
             )
         except exceptions.RequestRangeNotSatisfiable:
-            return Stored(b"", self._describe(path)[1])
+            _, encoding = self._entry_and_encoding(path)
+            return StoredBytes(b"", encoding)
         except (exceptions.PreconditionFailed, exceptions.NotFound):
             if version:
                 raise ChangedError.at(path) from None
             raise
-        return Stored(data, blob.content_encoding)
+        return StoredBytes(data, blob.content_encoding)
 
     def open(self, path: str) -> IO[bytes]:
-        entry, encoding = self._describe(path)
+        """Opens a seekable stream of the object's current version, and undoes a gzip encoding."""
+        entry, encoding = self._entry_and_encoding(path)
         stream = open_object(path, entry, self.read, _STREAM_CHUNK)
-        return gzip_encoding.opened(path, stream) if gzip_encoding.is_gzip(encoding) else stream
+        if gzip_encoding.is_gzip(encoding):
+            return gzip_encoding.open_decompressed(path, stream)
+        return stream
 
     @contextlib.contextmanager
     def writer(
         self, path: str, *, replace: bool = False, durable: bool = True
     ) -> Iterator[IO[bytes]]:
-        # Nothing is sent before the block ends, so a failed writer leaves no partial object.
+        """Yields a temporary file, and uploads its contents as the object when the block ends.
+
+        Nothing is sent earlier, so a failed writer leaves no partial object. Raises
+        AlreadyExistsError if the object exists, unless `replace` is set.
+        """
         with (
-            explained("buffer, in the temporary folder,", path),
+            local.explained("buffer, in the temporary folder,", path),
             tempfile.SpooledTemporaryFile(_STREAM_CHUNK) as spill_file,
         ):
             yield spill_file
             size = spill_file.tell()
-            with _explained("write", path):
+            with explained("write", path):
                 try:
                     self._blob(path, _UPLOAD_CHUNK).upload_from_file(
                         spill_file,
@@ -217,18 +276,24 @@ class CloudStorage:
                         retry=RETRY,
                     )
                 except exceptions.PreconditionFailed:
-                    # Possibly this call's own first try, whose answer was lost.
+                    # The object may be from this call's own first attempt, if its response was
+                    # lost.
                     raise AlreadyExistsError(f"{path} already exists.") from None
 
     def promote(self, source: str, target: str) -> None:
-        with _explained("write", target):
+        """Copies an object on the server. Raises AlreadyExistsError if the target exists."""
+        with explained("write", target):
             try:
                 self._copy(source, target, if_generation_match=0)
             except exceptions.PreconditionFailed:
                 raise AlreadyExistsError(f"{target} already exists.") from None
 
     def link(self, source: str, target: str, version: str) -> bool:
-        with _explained("write", target):
+        """Copies one version of an object on the server, and returns True.
+
+        Raises ChangedError if the source has another version or is gone.
+        """
+        with explained("write", target):
             try:
                 self._copy(source, target, if_source_generation_match=int(version))
             except (exceptions.PreconditionFailed, exceptions.NotFound):
@@ -238,25 +303,32 @@ class CloudStorage:
     def _copy(self, source: str, target: str, **conditions: int) -> None:
         """Copies an object on the server, in as many requests as the server asks for.
 
-        A copy in one request times out if a large object changes its location, class or key.
+        A copy in a single request would time out if a large object changed its location, storage
+        class or encryption key.
         """
-        old, new, token = self._blob(source), self._blob(target), None
+        source_blob = self._blob(source)
+        target_blob = self._blob(target)
+        token = None
         while True:
-            token, _, _ = new.rewrite(old, token, retry=RETRY, **conditions)
+            token, _, _ = target_blob.rewrite(source_blob, token, retry=RETRY, **conditions)
             if token is None:
                 return
 
     def checksum(self, path: str) -> str:
-        with _explained("read", path):
+        """Returns the CRC-32C from the object's metadata, as eight hex digits."""
+        with explained("read", path):
             blob = self._blob(path)
             blob.reload(retry=RETRY)
             return base64.b64decode(blob.crc32c).hex()
 
     def delete(self, path: str, version: str = "") -> None:
-        gone = contextlib.suppress(exceptions.NotFound, exceptions.PreconditionFailed)
-        with _explained("delete", path), gone:
+        """Deletes an object, unless it is gone already or does not have the given version."""
+        with (
+            explained("delete", path),
+            contextlib.suppress(exceptions.NotFound, exceptions.PreconditionFailed),
+        ):
             generation = int(version) if version.isdigit() else None
             self._blob(path).delete(if_generation_match=generation, retry=RETRY)
 
     def prune(self, folder: str) -> None:
-        """A bucket has no folders apart from the names of its objects."""
+        """Does nothing, because a bucket's folders exist only in the names of its objects."""

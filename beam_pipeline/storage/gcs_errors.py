@@ -1,4 +1,4 @@
-"""Turns a failure of Google's client into the server's own reason, and the fix for that."""
+"""Turns a failure of Google's client into an error that gives the server's reason and a fix."""
 
 import contextlib
 import html
@@ -15,7 +15,7 @@ from beam_pipeline.errors import DeniedError, NotFoundError, StorageError
 from beam_pipeline.storage import credentials
 from beam_pipeline.storage.advice import AFTER_A_REFUSAL, AFTER_AN_OUTAGE, is_lasting
 
-_FAILURES = (
+_CLIENT_ERRORS = (
     exceptions.GoogleAPIError,
     auth_exceptions.GoogleAuthError,
     requests.RequestException,
@@ -24,22 +24,23 @@ _FAILURES = (
     DataCorruption,
     InvalidResponse,
 )
-_NO_CREDENTIALS = (
+_CREDENTIAL_ERRORS = (
     exceptions.Unauthorized,
     auth_exceptions.DefaultCredentialsError,
     auth_exceptions.RefreshError,
 )
-_LONGEST_REASON = 500
-# By the words of a refusal. No role on the bucket helps with any of these.
+_MAX_REASON_LENGTH = 500
+# Maps a pattern in the server's reason to the fix. No role on the bucket cures these refusals.
 _FIXES = {
     r"scope\(s\)|authentication scopes|^Insufficient Permission": (
-        "The credentials' scopes forbid it, whatever the roles: a VM's default ones only read. "
+        "The credentials' scopes forbid this, whatever roles the account has. A VM's default "
+        "scopes allow only reading. "
         "Stop the VM and run `gcloud compute instances set-service-account VM --scopes "
         "cloud-platform`, or run `gcloud auth application-default login`."
     ),
     "requester.pays": (
-        f"Name the project that pays: set {credentials.BILLING_VARIABLE}=PROJECT, or in the "
-        "template billing_project."
+        f"Name the project that pays: set {credentials.BILLING_VARIABLE}=PROJECT, or the "
+        "template's parameter billing_project."
     ),
     r"serviceusage\.services\.use": (
         "Give the account roles/serviceusage.serviceUsageConsumer on the project that pays."
@@ -55,36 +56,46 @@ _FIXES = {
 
 @contextlib.contextmanager
 def explained(action: str, path: str) -> Iterator[None]:
-    cannot = f"Cannot {action} {path}"
+    """Turns a client error in the block into "Cannot <action> <path>", with a reason and a fix.
+
+    Raises NotFoundError for a missing bucket or object, DeniedError for status 403, and
+    StorageError for any other failure of the client.
+    """
+    heading = f"Cannot {action} {path}"
     try:
         yield
     except exceptions.NotFound as error:
         raise NotFoundError(
-            f"{cannot}: there is no such bucket or object.\nCheck the spelling."
+            f"{heading}: there is no such bucket or object.\nCheck the spelling."
         ) from error
-    except _NO_CREDENTIALS as error:
-        is_absent = isinstance(error, auth_exceptions.DefaultCredentialsError)
-        said = "" if is_absent else f" {_reason(error)}."
-        raise StorageError(
-            f"{cannot}: there are no valid Google Cloud credentials.{said}\n"
-            + credentials.current().fix()
-        ) from error
-    except _FAILURES as error:
-        last = error.cause if isinstance(error, exceptions.RetryError) else error
-        status, reason = _status(last), _reason(last)
-        kind = DeniedError if status == 403 else StorageError
-        code = f" ({status})" if status else ""
-        raise kind(f"{cannot}: {reason}{code}.\n{_fix(action, status, reason)}") from error
+    except _CREDENTIAL_ERRORS as error:
+        message = f"{heading}: there are no valid Google Cloud credentials."
+        if not isinstance(error, auth_exceptions.DefaultCredentialsError):
+            # There are credentials, and the server says why it refuses them.
+            message += f" {_reason(error)}."
+        raise StorageError(f"{message}\n{credentials.current().fix()}") from error
+    except _CLIENT_ERRORS as error:
+        last_error = error.cause if isinstance(error, exceptions.RetryError) else error
+        status = _http_status(last_error)
+        reason = _reason(last_error)
+        error_class = DeniedError if status == 403 else StorageError
+        cause = f"{reason} ({status})" if status else reason
+        raise error_class(f"{heading}: {cause}.\n{_fix(action, status, reason)}") from error
 
 
-def _status(error: Exception) -> int:
-    return getattr(getattr(error, "response", None), "status_code", 0)
+def _http_status(error: Exception) -> int:
+    """Returns the status of the response that caused an error, or 0 if there was no response."""
+    response = getattr(error, "response", None)
+    return getattr(response, "status_code", 0)
 
 
 def _reason(error: Exception) -> str:
-    """The client's own text has the whole address, and with that an upload's secret id."""
+    """Returns the reason for an error on one line, in the server's words if it responded.
+
+    The client's own text holds the request's whole URL, which includes an upload's secret id.
+    """
     text = str(error.args[0] if error.args else error)
-    if _status(error) >= 400:
+    if _http_status(error) >= 400:
         response = error.response  # type: ignore[attr-defined]
         try:
             text = response.json()["error"]["message"]
@@ -92,23 +103,31 @@ def _reason(error: Exception) -> str:
             text = html.unescape(re.sub("<[^>]*>", " ", response.text))
         text = text.strip() or response.reason
     text = re.sub(r"upload_id=[\w-]+", "upload_id=...", text)
-    return " ".join(text.split())[:_LONGEST_REASON].rstrip(".")
+    one_line = " ".join(text.split())
+    return one_line[:_MAX_REASON_LENGTH].rstrip(".")
 
 
 def fix_beyond_roles(reason: str) -> str | None:
-    return next((fix for sign, fix in _FIXES.items() if re.search(sign, reason, re.I)), None)
+    """Returns the fix for a known refusal that no role on the bucket would cure, or else None."""
+    for pattern, fix in _FIXES.items():
+        if re.search(pattern, reason, re.IGNORECASE):
+            return fix
+    return None
 
 
 def _fix(action: str, status: int, reason: str) -> str:
     if not is_lasting(status):
         return AFTER_AN_OUTAGE
-    if fix := fix_beyond_roles(reason):
-        return fix
+    known_fix = fix_beyond_roles(reason)
+    if known_fix:
+        return known_fix
     if status != 403:
         return AFTER_A_REFUSAL
-    # A copy also reads.
-    only_reads = action in ("read", "list") or re.search(r"objects\.(get|list)\b", reason)
-    role = "roles/storage." + ("objectViewer" if only_reads else "objectUser")
+    # A copy counts as a write, but it can also be refused the right to read its source.
+    if action in ("read", "list") or re.search(r"objects\.(get|list)\b", reason):
+        role = "roles/storage.objectViewer"
+    else:
+        role = "roles/storage.objectUser"
     if "storage.objects." in reason:
         return f"Give the account {role} on the bucket, then run the command again."
-    return f"If the account lacks a role, that is {role} on the bucket."
+    return f"If the account lacks a role, give it {role} on the bucket."

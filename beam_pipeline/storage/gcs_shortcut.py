@@ -1,7 +1,7 @@
-"""Reads an object, or a range of it, at a third of the CPU time that Google's client takes.
+"""Reads an object, or a byte range of it, in a third of the CPU time that Google's client takes.
 
-It takes nothing but a perfect answer. Errors, retries, redirects and proxies are all left to the
-client, which then makes the request again.
+This shortcut accepts only a flawless response. It leaves errors, retries, redirects and proxies to
+the client, which then makes the request again.
 """
 
 import base64
@@ -17,67 +17,83 @@ from google.auth.transport.requests import Request
 
 from beam_pipeline.storage import credentials
 
-_SECONDS_TO_WAIT = 60
-# While it does not work, it must not double the requests. It then tries one read in as many.
-_MOST_MISSES_IN_A_ROW = 20
+_TIMEOUT_SECONDS = 60
+# A shortcut that keeps failing would double the number of requests. So after this many failures in
+# a row, it tries only one read in this many, until a read succeeds.
+_MAX_FAILURES_IN_A_ROW = 20
 
 
-class Stored(NamedTuple):
-    """Bytes as they lie in the bucket, and the object's content encoding."""
+class StoredBytes(NamedTuple):
+    """Bytes exactly as the bucket stores them, with the object's content encoding."""
 
     data: bytes
     encoding: str | None
 
 
 class Shortcut:
-    """Shares the connections, certificates and credentials of a client's session."""
+    """A fast downloader that shares the connections, certificates and credentials of a session."""
 
     def __init__(self, session: Any, endpoint: str) -> None:
-        self._credentials, self._endpoint = session.credentials, endpoint.rstrip("/")
-        self._base = urllib3.util.parse_url(self._endpoint).path or ""
-        self._for_tokens = Request()
+        self._credentials = session.credentials
+        self._endpoint = endpoint.rstrip("/")
+        self._base_path = urllib3.util.parse_url(self._endpoint).path or ""
+        # The transport through which the credentials refresh their token.
+        self._token_transport = Request()
         self._has_proxy = bool(requests.utils.select_proxy(endpoint, session.proxies))
-        self._misses, self._rested = 0, itertools.count(1)
-        adapter, request = session.get_adapter(endpoint), requests.Request("GET", endpoint)
-        self._pool = adapter.get_connection_with_tls_context(request.prepare(), session.verify)
+        self._failures_in_a_row = 0
+        self._reads_while_paused = itertools.count(1)
+        adapter = session.get_adapter(endpoint)
+        request = requests.Request("GET", endpoint).prepare()
+        self._pool = adapter.get_connection_with_tls_context(request, session.verify)
         adapter.cert_verify(self._pool, endpoint, session.verify, None)
 
     def read(
-        self, bucket: str, name: str, generation: int, part: range | None = None
-    ) -> Stored | None:
-        """None if the client has to do it."""
-        is_resting = self._misses >= _MOST_MISSES_IN_A_ROW
-        if self._has_proxy or (is_resting and next(self._rested) % _MOST_MISSES_IN_A_ROW):
+        self, bucket: str, name: str, generation: int, byte_range: range | None = None
+    ) -> StoredBytes | None:
+        """Returns the bytes of one generation of an object, or None if the client must read it."""
+        if self._has_proxy:
+            return None
+        is_paused = self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW
+        if is_paused and next(self._reads_while_paused) % _MAX_FAILURES_IN_A_ROW != 0:
             return None
         path = f"/download/storage/v1/b/{bucket}/o/{quote(name, safe='')}"
         path += f"?alt=media&ifGenerationMatch={generation}"
-        if payer := credentials.billing_project():
-            path += "&" + urlencode({"userProject": payer})
+        billing_project = credentials.billing_project()
+        if billing_project:
+            path += "&" + urlencode({"userProject": billing_project})
         try:
-            stored = self._get(path, part)
+            stored = self._get(path, byte_range)
         except (urllib3.exceptions.HTTPError, GoogleAuthError):
             stored = None
-        self._misses = 0 if stored else self._misses + 1
+        if stored:
+            self._failures_in_a_row = 0
+        else:
+            self._failures_in_a_row += 1
         return stored
 
-    def _get(self, path: str, part: range | None) -> Stored | None:
-        # Or the service would expand a gzipped object, and ignore the range.
+    def _get(self, path: str, byte_range: range | None) -> StoredBytes | None:
+        """Makes one request, and returns None unless the response is complete and correct."""
+        # Without this header, the service would decompress a gzipped object and ignore the range.
         headers = {"Accept-Encoding": "gzip"}
-        if part:
-            headers["Range"] = f"bytes={part.start}-{part.stop - 1}"
-        self._credentials.before_request(self._for_tokens, "GET", self._endpoint + path, headers)
-        answer = self._pool.urlopen(
+        if byte_range:
+            headers["Range"] = f"bytes={byte_range.start}-{byte_range.stop - 1}"
+        url = self._endpoint + path
+        self._credentials.before_request(self._token_transport, "GET", url, headers)
+        response = self._pool.urlopen(
             "GET",
-            self._base + path,
+            self._base_path + path,
             headers=headers,
             retries=False,
             redirect=False,
             decode_content=False,
-            timeout=_SECONDS_TO_WAIT,
+            timeout=_TIMEOUT_SECONDS,
         )
-        stored = Stored(answer.data, answer.headers.get("content-encoding"))
-        if part:  # Only a whole object has a checksum.
-            return stored if answer.status == 206 and len(answer.data) == len(part) else None
-        crc = base64.b64encode(google_crc32c.value(answer.data).to_bytes(4)).decode()
-        is_whole = f"crc32c={crc}" in answer.headers.get("x-goog-hash", "")
-        return stored if answer.status == 200 and is_whole else None
+        stored = StoredBytes(response.data, response.headers.get("content-encoding"))
+        if byte_range:
+            # Only a whole object has a checksum, so a range is checked by its length alone.
+            is_correct = response.status == 206 and len(response.data) == len(byte_range)
+        else:
+            crc = base64.b64encode(google_crc32c.value(response.data).to_bytes(4)).decode()
+            matches_checksum = f"crc32c={crc}" in response.headers.get("x-goog-hash", "")
+            is_correct = response.status == 200 and matches_checksum
+        return stored if is_correct else None

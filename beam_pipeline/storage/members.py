@@ -1,7 +1,7 @@
-"""Files that lie in another file, such as a zip's members or a TFRecord's pictures.
+"""Reads members: files that lie inside another file, such as a zip's entries or a record's image.
 
-A member's version is its `Locator`. So it can be read alone, with no index, and changes with the
-file that holds it.
+A member's version string is its serialized `Locator`. So a member can be read on its own, without
+an index, and its version changes whenever the file that holds it does.
 """
 
 import functools
@@ -18,132 +18,190 @@ from beam_pipeline.errors import DamagedMemberError, NotFoundError
 from beam_pipeline.storage import scratch
 from beam_pipeline.storage.range_reader import BLOCK, RangeReader, ReadAhead
 
-# How a member is kept. One of a zip starts at its local header.
-PLAIN, ZIP_STORED, ZIP_DEFLATED = "", "stored", "deflated"
-_MARK, _REFUSED = "@[", "!"
-# Of a picture that `plan` has passed over.
-UNREAD = f"{_REFUSED}unread: it was not read"
+# Values of `Locator.packing`. The locator of a zip's member starts at that member's local header.
+PLAIN = ""
+ZIP_STORED = "stored"
+ZIP_DEFLATED = "deflated"
+
+# A member's version starts with one of these: it holds a locator, or the reason for a refusal.
+_LOCATOR_PREFIX = "@["
+_REFUSED_PREFIX = "!"
+# The version of an image that `plan` skipped without reading it.
+UNREAD = f"{_REFUSED_PREFIX}unread: it was not read"
+
+# The fixed part of a zip's local header: the signature, and the lengths of the name and of the
+# extra field.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-# Enough for nearly every name and extra field, so that one request reads a member.
+_LOCAL_HEADER_SIGNATURE = b"PK\3\4"
+# Nearly every local header fits in this many bytes, so one request reads the header and the data.
 _HEADER_GUESS = 512
-_LOCAL_CHUNK = 2**13
+# zlib's `wbits` for a deflate stream without a header, as a zip stores it.
+_RAW_DEFLATE = -15
+_LOCAL_BUFFER_BYTES = 2**13
+_UNZIP_BUFFER_BYTES = 2**16
 
 
 class Locator(NamedTuple):
-    # With no version, it is the name of a work file.
+    """The byte range of a member in the file that holds it, and how the member is packed."""
+
+    # The path of the file that holds the member. If `version` is empty, it is instead the name of a
+    # work file in `MemberReader.folder`.
     file: str
     version: str
     offset: int
     length: int
     packing: str = PLAIN
-    # Of a zip's member, unpacked.
+    # The size and the CRC-32 of a zip's member after unpacking.
     size: int = 0
     crc: int = 0
 
     def as_version(self) -> str:
+        """Returns the locator as a version string, which `Locator.of` parses."""
         return "@" + json.dumps(self, separators=(",", ":"))
 
     @classmethod
     def of(cls, path: str, size: int, version: str) -> Self:
-        """Of a member, or of all of a file."""
+        """Returns the locator in a member's version, or a locator for the whole of a plain file.
+
+        Raises DamagedMemberError if the version is that of a refused member.
+        """
         if is_refused(version):
             reason, _, detail = version[1:].partition(": ")
             raise DamagedMemberError(path, reason, detail)
-        return cls(*json.loads(version[1:])) if is_member(version) else cls(path, version, 0, size)
+        if is_member(version):
+            return cls(*json.loads(version[1:]))
+        return cls(file=path, version=version, offset=0, length=size)
 
-    def part(self, offset: int, length: int, *packed: Any) -> "Locator":
-        """Of one that is PLAIN."""
-        return Locator(self.file, self.version, self.offset + offset, length, *packed)
+    def part(self, offset: int, length: int, *packing_fields: Any) -> "Locator":
+        """Returns the locator of a byte range inside this one, whose packing must be `PLAIN`.
+
+        `packing_fields` are the new locator's `packing`, `size` and `crc`, if it has any.
+        """
+        return Locator(self.file, self.version, self.offset + offset, length, *packing_fields)
 
 
 def is_member(version: str) -> bool:
-    return version.startswith((_MARK, _REFUSED))
+    """Returns whether a version is that of a member, readable or refused, not of a plain file."""
+    return version.startswith((_LOCATOR_PREFIX, _REFUSED_PREFIX))
 
 
 def is_refused(version: str) -> bool:
-    return version.startswith(_REFUSED)
+    """Returns whether a version marks a member that must not be read."""
+    return version.startswith(_REFUSED_PREFIX)
 
 
 def refused(reason: str, detail: str) -> str:
-    """The version of a member that may not be read."""
-    return f"{_REFUSED}{reason}: {detail}"
+    """Returns a version that marks a member as not to be read, with a reject reason and detail."""
+    return f"{_REFUSED_PREFIX}{reason}: {detail}"
 
 
 @dataclass(frozen=True)
 class MemberReader:
-    """Each method takes the member's own path, for its errors."""
+    """A reader of members by their locators.
 
-    # Of the work files.
+    Each method also takes the member's own path, which is used only in error messages.
+    """
+
+    # The folder that holds the work files.
     folder: str
 
-    def read(self, path: str, at: Locator) -> bytes:
-        if at.packing not in (ZIP_STORED, ZIP_DEFLATED):
-            return self._range(at, 0, at.length)
-        # It inflates JPEGs three times as fast as zlib.
+    def read(self, path: str, locator: Locator) -> bytes:
+        """Returns all of a member's bytes, unpacked.
+
+        Raises DamagedMemberError if a zip's member cannot be unpacked or fails its checksum.
+        """
+        if locator.packing not in (ZIP_STORED, ZIP_DEFLATED):
+            return self._read_range(locator, 0, locator.length)
+        # ISA-L inflates JPEGs three times as fast as zlib.
         from isal import isal_zlib
 
-        data = self._range(at, 0, _HEADER_GUESS + at.length)
-        start = _data_start(path, at, data)
-        if len(packed := memoryview(data)[start : start + at.length]) < at.length:
-            packed = memoryview(self._range(at, start, start + at.length))
+        with_header = self._read_range(locator, 0, _HEADER_GUESS + locator.length)
+        start = _local_header_length(path, locator, with_header)
+        end = start + locator.length
+        packed = memoryview(with_header)[start:end]
+        if len(packed) < locator.length:  # The header was longer than the guess.
+            packed = memoryview(self._read_range(locator, start, end))
         try:
-            is_deflated = at.packing == ZIP_DEFLATED
-            inflater = isal_zlib.decompressobj(-15)
-            data = inflater.decompress(packed, at.size + 1) if is_deflated else bytes(packed)
+            if locator.packing == ZIP_DEFLATED:
+                # One byte more than expected is enough to show that the size is wrong.
+                data = isal_zlib.decompressobj(_RAW_DEFLATE).decompress(packed, locator.size + 1)
+            else:
+                data = bytes(packed)
         except isal_zlib.error:  # type: ignore[misc]
-            raise _damaged(path, at, "cannot be unpacked") from None
-        if len(data) != at.size or isal_zlib.crc32(data) != at.crc:
-            raise _damaged(path, at, "does not match its checksum")
+            raise _damaged(path, locator, "cannot be unpacked") from None
+        if len(data) != locator.size or isal_zlib.crc32(data) != locator.crc:
+            raise _damaged(path, locator, "does not match its checksum")
         return data
 
-    def open(self, path: str, at: Locator) -> io.BufferedReader:
-        if at.packing not in (ZIP_STORED, ZIP_DEFLATED):
-            read: Any = functools.partial(self._range, at)
-            if at.length > BLOCK and storage.is_remote(self._path(at)):
-                return io.BufferedReader(RangeReader(ReadAhead(read, at.length), at.length), BLOCK)
-            chunk = at.length + 1 if storage.is_remote(self._path(at)) else _LOCAL_CHUNK
-            return io.BufferedReader(RangeReader(read, at.length), chunk)
-        info = zipfile.ZipInfo()
-        info.compress_type = zipfile.ZIP_DEFLATED if at.packing == ZIP_DEFLATED else 0
-        info.compress_size, info.file_size, info.CRC = at.length, at.size, at.crc
-        unpacked = zipfile.ZipExtFile(self.open(path, self.past_header(path, at)), "r", info)
+    def open(self, path: str, locator: Locator) -> io.BufferedReader:
+        """Opens a seekable stream of a member's unpacked bytes.
 
-        def inflate(start: int, end: int) -> bytes:
+        Reading the stream raises DamagedMemberError if a zip's member is damaged.
+        """
+        if locator.packing in (ZIP_STORED, ZIP_DEFLATED):
+            return self._open_zip_member(path, locator)
+        length = locator.length
+        read: Any = functools.partial(self._read_range, locator)
+        if not storage.is_remote(self._file_path(locator)):
+            return io.BufferedReader(RangeReader(read, length), _LOCAL_BUFFER_BYTES)
+        if length > BLOCK:
+            return io.BufferedReader(RangeReader(ReadAhead(read, length), length), BLOCK)
+        # The buffer holds the whole member, so that one request reads it.
+        return io.BufferedReader(RangeReader(read, length), length + 1)
+
+    def _open_zip_member(self, path: str, locator: Locator) -> io.BufferedReader:
+        info = zipfile.ZipInfo()
+        is_deflated = locator.packing == ZIP_DEFLATED
+        info.compress_type = zipfile.ZIP_DEFLATED if is_deflated else zipfile.ZIP_STORED
+        info.compress_size = locator.length
+        info.file_size = locator.size
+        info.CRC = locator.crc
+        packed = self.open(path, self.past_header(path, locator))
+        unpacked = zipfile.ZipExtFile(packed, "r", info)
+
+        def read_unpacked(start: int, end: int) -> bytes:
             try:
                 unpacked.seek(start)
-                if len(data := unpacked.read(end - start)) == end - start:
+                data = unpacked.read(end - start)
+                if len(data) == end - start:
                     return data
             except (zipfile.BadZipFile, zlib.error, EOFError):
                 pass
-            raise _damaged(path, at, "does not match its checksum")
+            raise _damaged(path, locator, "does not match its checksum")
 
-        return io.BufferedReader(RangeReader(inflate, at.size), 2**16)
+        return io.BufferedReader(RangeReader(read_unpacked, locator.size), _UNZIP_BUFFER_BYTES)
 
-    def past_header(self, path: str, at: Locator) -> Locator:
-        """The bytes of a zip's member, as they lie there."""
-        return at.part(_data_start(path, at, self._range(at, 0, _LOCAL_HEADER.size)), at.length)
+    def past_header(self, path: str, locator: Locator) -> Locator:
+        """Returns a `PLAIN` locator of a zip member's packed data, after its local header."""
+        header = self._read_range(locator, 0, _LOCAL_HEADER.size)
+        return locator.part(_local_header_length(path, locator, header), locator.length)
 
-    def _path(self, at: Locator) -> str:
-        if at.version:
-            return at.file
-        find = scratch.find if storage.is_remote(self.folder) else storage.join
-        return find(self.folder, at.file)
+    def _file_path(self, locator: Locator) -> str:
+        """Returns the path of the input file or work file that holds a member."""
+        if locator.version:
+            return locator.file
+        if storage.is_remote(self.folder):
+            return scratch.find(self.folder, locator.file)
+        return storage.join(self.folder, locator.file)
 
-    def _range(self, at: Locator, start: int, end: int) -> bytes:
-        path = self._path(at)
+    def _read_range(self, locator: Locator, start: int, end: int) -> bytes:
+        """Returns stored bytes, where `start` and `end` count from the locator's offset."""
+        path = self._file_path(locator)
+        offset = locator.offset
         try:
-            return storage.backend(path).read(path, at.offset + start, at.offset + end, at.version)
+            return storage.backend(path).read(path, offset + start, offset + end, locator.version)
         except NotFoundError as error:
             raise NotFoundError(f"The work file {path} is gone.\nRun the command again.") from error
 
 
-def _data_start(path: str, at: Locator, data: bytes) -> int:
-    if len(data) < _LOCAL_HEADER.size or not data.startswith(b"PK\3\4"):
-        raise _damaged(path, at, "is not where the zip's directory says")
-    return _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(data)[1:])
+def _local_header_length(path: str, locator: Locator, data: bytes) -> int:
+    """Returns the whole length of the zip local header that `data` starts with."""
+    if len(data) < _LOCAL_HEADER.size or not data.startswith(_LOCAL_HEADER_SIGNATURE):
+        raise _damaged(path, locator, "is not where the zip's directory says")
+    _, name_length, extra_length = _LOCAL_HEADER.unpack_from(data)
+    return _LOCAL_HEADER.size + name_length + extra_length
 
 
-def _damaged(path: str, at: Locator, cause: str) -> DamagedMemberError:
-    return DamagedMemberError(
-        path, "damaged", f"in {at.file if at.version else 'its zip'}, it {cause}"
-    )
+def _damaged(path: str, locator: Locator, cause: str) -> DamagedMemberError:
+    archive = locator.file if locator.version else "its zip"
+    return DamagedMemberError(path, "damaged", f"in {archive}, it {cause}")

@@ -1,7 +1,8 @@
-"""Connects to an S3 bucket, and explains what its clients raise.
+"""Connects to an S3 bucket, and turns the errors of its clients into plain messages.
 
-Two clients share the work. obstore reads and writes, because a request costs it little CPU time.
-boto3 finds the credentials, and does what obstore cannot: it handles any key, and copies in parts.
+Two clients share the work. obstore reads and writes, because its requests take little CPU time.
+boto3 finds the credentials, and does what obstore cannot: it lists and reads keys of any form, and
+it copies an object in parts.
 """
 
 import contextlib
@@ -27,25 +28,26 @@ except ImportError:
     raise StorageError("S3 needs the s3 extra.\npip install 'shardwright[s3]'") from None
 
 RETRY: Any = {"max_retries": 20, "retry_timeout": timedelta(seconds=180)}
-# With boto3's waits of up to 20 s, these take about three minutes too.
+# boto3 waits up to 20 s between attempts, so it too keeps trying for about three minutes.
 _BOTO3_RETRY = {"mode": "standard", "max_attempts": 20}
 _CONNECTIONS = 64
-# Or each thread of a pool would log in by itself.
-_CONNECTING = threading.Lock()
+# Without this lock, each thread of a pool would log in separately.
+_CONNECT_LOCK = threading.Lock()
 # boto3 renews temporary keys at least this long before they expire.
-_KEYS_LAST = timedelta(minutes=10)
-_GIVE_KEYS = (
+_KEY_LIFETIME = timedelta(minutes=10)
+_CREDENTIALS_FIX = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE to a profile in ~/.aws, or "
     "AWS_SKIP_SIGNATURE=true for a public bucket."
 )
+# Maps a pattern in the server's response to the fix. The first match counts.
 _FIXES = {
     "NoSuchBucket": "Check the spelling.",
     "InvalidObjectState": "Restore the object from its archive class first.",
     "RequestTimeTooSkewed": "Set this machine's clock.",
-    "ExpiredToken|InvalidToken|InvalidAccessKeyId|SignatureDoesNotMatch": _GIVE_KEYS,
+    "ExpiredToken|InvalidToken|InvalidAccessKeyId|SignatureDoesNotMatch": _CREDENTIALS_FIX,
     r"\bRequestTimeout\b|NoSuchUpload": AFTER_AN_OUTAGE,
     r"\b40[13] ": (
-        f"Check the account's rights. {_GIVE_KEYS} A requester-pays bucket needs "
+        f"Check the account's rights. {_CREDENTIALS_FIX} A requester-pays bucket needs "
         "AWS_REQUEST_PAYER=true."
     ),
     "(?i)redirect|AuthorizationHeaderMalformed": "Set AWS_REGION to the bucket's region.",
@@ -56,30 +58,35 @@ _FIXES = {
 class Clients(NamedTuple):
     """The two clients of one bucket."""
 
+    # obstore's `S3Store`.
     store: Any
     boto3: Any
-    # The arguments that every call of the boto3 client needs.
-    bucket: dict[str, str]
+    # The keyword arguments that every call of the boto3 client needs.
+    bucket_arguments: dict[str, str]
 
 
 def clients_of(bucket: str) -> Clients:
-    """Returns the clients for the settings that this process has now."""
+    """Returns a bucket's clients, which are cached for each process and set of AWS settings."""
     names = [name for name in os.environ if name.startswith(("AWS_", "HOME"))]
     settings = tuple((name, os.environ[name]) for name in names)
     is_anonymous = credentials.current().anonymous or credentials.is_s3_unsigned()
-    with _CONNECTING:
+    with _CONNECT_LOCK:
         return _connect(bucket, is_anonymous, settings, os.getpid())
 
 
 @functools.lru_cache(maxsize=16)
-def _connect(bucket: str, is_anonymous: bool, settings: tuple, process: int) -> Clients:
-    """The last arguments only key the cache. A forked child must not share its parent's sockets."""
+def _connect(bucket: str, is_anonymous: bool, settings: tuple, process_id: int) -> Clients:
+    """Creates the clients of a bucket, or raises StorageError if there are no valid credentials.
+
+    `settings` and `process_id` serve only as cache keys. A forked child needs clients of its own,
+    because it must not share its parent's sockets.
+    """
     try:
         session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
         provider = None if is_anonymous else _credential_provider(session)
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
         cause = str(error).strip().rstrip(".")
-        raise StorageError(f"Cannot open s3://{bucket}: {cause}.\n{_GIVE_KEYS}") from None
+        raise StorageError(f"Cannot open s3://{bucket}: {cause}.\n{_CREDENTIALS_FIX}") from None
     client = session.client(
         "s3",
         endpoint_url=os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT"),
@@ -95,7 +102,7 @@ def _connect(bucket: str, is_anonymous: bool, settings: tuple, process: int) -> 
         "copy_if_not_exists": os.environ.get("AWS_COPY_IF_NOT_EXISTS") or "multipart",
         "region": session.region_name or "us-east-1",
     }
-    # obstore knows Amazon's own addresses, but not one that a profile names.
+    # obstore knows Amazon's own endpoints, but not a custom endpoint that a profile names.
     if not re.fullmatch(r"https://s3(\.[-\w]+)?\.amazonaws\.com", endpoint):
         config["endpoint"] = endpoint
     store = obstore.store.S3Store(
@@ -106,7 +113,7 @@ def _connect(bucket: str, is_anonymous: bool, settings: tuple, process: int) -> 
         credential_provider=provider,
     )
     arguments = {"Bucket": bucket}
-    if os.environ.get("AWS_REQUEST_PAYER", "").lower() in ("requester", *credentials.TRUTHS):
+    if os.environ.get("AWS_REQUEST_PAYER", "").lower() in ("requester", *credentials.TRUE_VALUES):
         arguments["RequestPayer"] = "requester"
     return Clients(store, client, arguments)
 
@@ -114,48 +121,64 @@ def _connect(bucket: str, is_anonymous: bool, settings: tuple, process: int) -> 
 def _credential_provider(session: Any) -> Any:
     if session.get_credentials() is None:
         raise botocore.exceptions.NoCredentialsError
-    provider = Boto3CredentialProvider(session, ttl=_KEYS_LAST)
-    # An expired login fails here, with boto3's own reason.
+    provider = Boto3CredentialProvider(session, ttl=_KEY_LIFETIME)
+    # Call the provider once, so that an expired login fails here, with boto3's own reason.
     provider()
     return provider
 
 
 @contextlib.contextmanager
 def explained(action: str, path: str) -> Iterator[None]:
-    """Turns a failure of either client into the server's own reason, and the fix for that."""
-    cannot = f"Cannot {action} {path}"
+    """Turns a client error in the block into "Cannot <action> <path>", with a reason and a fix.
+
+    Raises NotFoundError for a missing bucket or object, DeniedError for status 403, and
+    StorageError for any other failure of either client.
+    """
+    heading = f"Cannot {action} {path}"
     try:
         yield
     except (FileNotFoundError, obstore.exceptions.NotFoundError) as error:
-        raise _not_found(cannot) from error
+        raise _not_found_error(heading) from error
     except botocore.exceptions.ClientError as error:
-        status, code = status_of(error), error.response["Error"].get("Code", "")
-        # An upload in parts that has expired is no missing file, and nor is a bucket in a listing.
+        status = status_of(error)
+        code = error.response["Error"].get("Code", "")
+        # Two kinds of 404 do not mean a missing file: an upload in parts that has expired, and the
+        # listing of a bucket that does not exist.
         if status == 404 and code != "NoSuchUpload" and action != "list":
-            raise _not_found(cannot) from error
+            raise _not_found_error(heading) from error
         reason = error.response["Error"].get("Message") or code
-        raise _failure(cannot, reason, status, f"{status} {code}") from error
+        raise _storage_error(heading, reason, status, f"{status} {code}") from error
     except (obstore.exceptions.BaseError, botocore.exceptions.BotoCoreError, ValueError) as error:
-        text = " ".join(str(error).partition("\n\nDebug source")[0].split())
-        found = re.search(r"status code: (\d{3})", text)
-        said = re.search("<Message>(.*?)</Message>", text) or re.search("code: (.*?):", text)
-        reason = said[1] if said else text
-        raise _failure(cannot, reason, int(found[1]) if found else 0, text) from error
+        # These errors give the status and the server's reason only inside their text.
+        without_debug_info = str(error).partition("\n\nDebug source")[0]
+        text = " ".join(without_debug_info.split())
+        status_match = re.search(r"status code: (\d{3})", text)
+        status = int(status_match[1]) if status_match else 0
+        reason_match = re.search("<Message>(.*?)</Message>", text)
+        if not reason_match:
+            reason_match = re.search("code: (.*?):", text)
+        reason = reason_match[1] if reason_match else text
+        raise _storage_error(heading, reason, status, text) from error
 
 
 def status_of(error: Exception) -> int:
-    """Returns the HTTP status of one of boto3's errors, or 0."""
+    """Returns the HTTP status of a boto3 client error, or 0 for any other error."""
     if isinstance(error, botocore.exceptions.ClientError):
         return error.response["ResponseMetadata"]["HTTPStatusCode"]
     return 0
 
 
-def _not_found(cannot: str) -> NotFoundError:
-    return NotFoundError(f"{cannot}: there is no such bucket or object.\nCheck the spelling.")
+def _not_found_error(heading: str) -> NotFoundError:
+    return NotFoundError(f"{heading}: there is no such bucket or object.\nCheck the spelling.")
 
 
-def _failure(cannot: str, reason: str, status: int, answer: str) -> StorageError:
-    otherwise = AFTER_A_REFUSAL if is_lasting(status) else AFTER_AN_OUTAGE
-    fix = next((fix for sign, fix in _FIXES.items() if re.search(sign, answer)), otherwise)
-    kind = DeniedError if status == 403 else StorageError
-    return kind(f"{cannot}: {reason.rstrip('.')}.\n{fix}")
+def _storage_error(heading: str, reason: str, status: int, response_text: str) -> StorageError:
+    error_class = DeniedError if status == 403 else StorageError
+    return error_class(f"{heading}: {reason.rstrip('.')}.\n{_fix(status, response_text)}")
+
+
+def _fix(status: int, response_text: str) -> str:
+    for pattern, fix in _FIXES.items():
+        if re.search(pattern, response_text):
+            return fix
+    return AFTER_A_REFUSAL if is_lasting(status) else AFTER_AN_OUTAGE

@@ -1,4 +1,4 @@
-"""Local folders that stand in for a bucket's work folders, while one machine does a whole run."""
+"""Keeps a bucket's work files in a local scratch folder when one machine does the whole run."""
 
 import contextlib
 import hashlib
@@ -7,61 +7,87 @@ import tempfile
 
 from beam_pipeline.storage import disk
 
-VARIABLE, NOWHERE = "SHARDWRIGHT_SCRATCH", "none"
-# Unlike /tmp, it outlasts a restart and is not held in memory. The system still clears it in time.
-_LASTING = "/var/tmp"
-# With them, one address leads to another bucket.
-_ENDPOINTS = ("STORAGE_EMULATOR_HOST", "AWS_ENDPOINT_URL")
+# The environment variable that says where scratch folders go.
+VARIABLE = "SHARDWRIGHT_SCRATCH"
+# The value of that variable that turns scratch folders off.
+_DISABLED = "none"
+# Unlike /tmp, this folder survives a restart and is not held in memory. The system still clears
+# old files from it eventually.
+_PERSISTENT_TEMP = "/var/tmp"
+# These variables make the same URL lead to a different bucket, so they are part of a folder's key.
+_ENDPOINT_VARIABLES = ("STORAGE_EMULATOR_HOST", "AWS_ENDPOINT_URL")
 
 
 def stand_in(folder: str, *, create: bool = False) -> str | None:
-    """None where the user wants none, or has no private folder for it."""
-    base = os.environ.get(VARIABLE) or os.environ.get("TMPDIR") or _usual_base()
-    if base == NOWHERE:
+    """Returns the path of the local scratch folder that stands in for a bucket's folder.
+
+    All of a user's scratch folders share one private parent folder, which `create` creates. Returns
+    None if scratch folders are turned off, or if that parent is missing, is not writable or belongs
+    to another user.
+    """
+    base = os.environ.get(VARIABLE) or os.environ.get("TMPDIR") or _default_base()
+    if base == _DISABLED:
         return None
-    user = os.getuid() if hasattr(os, "getuid") else 0
-    root = os.path.abspath(os.path.join(os.path.expanduser(base), f"shardwright-{user}"))
+    user_id = os.getuid() if hasattr(os, "getuid") else 0
+    root = os.path.abspath(os.path.join(os.path.expanduser(base), f"shardwright-{user_id}"))
     with contextlib.suppress(OSError):
         if create:
             os.makedirs(root, 0o700, exist_ok=True)
-        if os.lstat(root).st_uid == user and os.access(root, os.W_OK):
-            address = repr((folder, *map(os.environ.get, _ENDPOINTS)))
-            return os.path.join(root, hashlib.sha256(address.encode()).hexdigest()[:16])
+        if os.lstat(root).st_uid == user_id and os.access(root, os.W_OK):
+            key = repr((folder, *map(os.environ.get, _ENDPOINT_VARIABLES)))
+            return os.path.join(root, hashlib.sha256(key.encode()).hexdigest()[:16])
     return None
 
 
-def _usual_base() -> str:
-    return _LASTING if os.access(_LASTING, os.W_OK) else tempfile.gettempdir()
+def _default_base() -> str:
+    if os.access(_PERSISTENT_TEMP, os.W_OK):
+        return _PERSISTENT_TEMP
+    return tempfile.gettempdir()
 
 
 def least_free(folder: str) -> int:
-    """Work files take no more than half of the room that they found."""
-    found = disk.free_bytes(folder)
+    """Returns how many bytes must stay free on the disk of a scratch folder.
+
+    That is half of the space that would be free without the folder's files, so work files never
+    take more than the other half.
+    """
+    available = disk.free_bytes(folder)
     for path, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(OSError):
-                found += os.path.getsize(os.path.join(path, name))
-    return found // 2
+                available += os.path.getsize(os.path.join(path, name))
+    return available // 2
 
 
 class ForOneMachine(str):
-    """A bucket's work folder that no other machine reads, so its files may stay on this one."""
+    """The path of a bucket's work folder that no other machine reads.
+
+    The type tells `place` that the folder's files may be kept on this machine.
+    """
 
 
 def place(folder: str, name: str, size: int) -> str:
-    """Where to write a work file of up to about this size."""
-    is_wanted = isinstance(folder, ForOneMachine)
-    if local := stand_in(folder, create=is_wanted):
-        disk.remove_dead_drafts(local)
-        if is_wanted and disk.free_bytes(local) - size > least_free(local):
-            return f"{local}/{name}"
-        # An earlier run's would hide the new one.
+    """Returns the path at which to write a work file of up to about `size` bytes.
+
+    The path is in the scratch folder if `folder` is a `ForOneMachine` and the disk has room.
+    Otherwise it is in `folder`, and any scratch file of that name is deleted.
+    """
+    may_be_local = isinstance(folder, ForOneMachine)
+    scratch_folder = stand_in(folder, create=may_be_local)
+    if scratch_folder:
+        scratch_path = f"{scratch_folder}/{name}"
+        disk.remove_dead_drafts(scratch_folder)
+        if may_be_local and disk.free_bytes(scratch_folder) - size > least_free(scratch_folder):
+            return scratch_path
+        # `find` would prefer an earlier run's scratch file to the new file in the bucket.
         with contextlib.suppress(OSError):
-            os.unlink(f"{local}/{name}")
+            os.unlink(scratch_path)
     return f"{folder}/{name}"
 
 
 def find(folder: str, name: str) -> str:
-    """Where `place` put it."""
-    local = stand_in(folder)
-    return f"{local if local and os.path.exists(f'{local}/{name}') else folder}/{name}"
+    """Returns a work file's path: in the scratch folder if it is there, or else in `folder`."""
+    scratch_folder = stand_in(folder)
+    if scratch_folder and os.path.exists(f"{scratch_folder}/{name}"):
+        return f"{scratch_folder}/{name}"
+    return f"{folder}/{name}"

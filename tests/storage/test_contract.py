@@ -43,8 +43,8 @@ def test_a_table_of_addresses_is_converted_and_verified(root, cli):
         storage.write(f"{root}/photos/{name}", picture(name))
     rows = "".join(f"{root}/photos/{name},{name}\n" for name in ("cat", "dog"))
     storage.write(f"{root}/rows.csv", f"image,label\n{rows}".encode())
-    done = cli("convert", "--input", f"{root}/rows.csv", "--output", f"{root}/out")
-    assert "2 of 2 images in 2 classes" in done.stdout, done.stderr
+    result = cli("convert", "--input", f"{root}/rows.csv", "--output", f"{root}/out")
+    assert "2 of 2 images in 2 classes" in result.stdout, result.stderr
     assert cli("verify", f"{root}/out", "--decode").stdout.startswith("OK: 2 records")
 
 

@@ -1,4 +1,4 @@
-"""What is particular to GCS: slow links, refusals and who pays."""
+"""Tests what is particular to GCS: slow links, refused requests and requester-pays buckets."""
 
 import itertools
 import random
@@ -44,7 +44,7 @@ def test_an_upload_gets_through_a_link_that_fails_every_20_mib(fake_gcs, fault):
 
 @pytest.mark.slow
 def test_a_request_may_take_longer_than_the_timeout_while_bytes_flow(fake_gcs, monkeypatch):
-    # Large, because a loopback socket alone takes in megabytes.
+    # The upload must be large, because a loopback socket buffers megabytes by itself.
     monkeypatch.setattr(gcs, "_UPLOAD_CHUNK", size := 64 * MIB)
     monkeypatch.setattr(gcs, "_SECONDS_OF_SILENCE", 0.6)
     fake_gcs.upload_rate = size

@@ -1,4 +1,4 @@
-"""The short way to read an image is as careful as Google's client, or else leaves it to that."""
+"""The fast read path is as careful as Google's client, or else leaves the read to that client."""
 
 import gzip
 import ssl
@@ -73,13 +73,13 @@ def test_a_read_is_one_request(fake_gcs, encoding):
     assert len(fake_gcs.requests) == 1
 
 
-def test_it_rests_during_a_burst_of_429s_and_comes_back(fake_gcs):
+def test_it_pauses_during_a_burst_of_429s_and_comes_back(fake_gcs):
     fake_gcs.put("bucket", NAME, b"image")
     shortcut = Shortcut(AuthorizedSession(Credentials("token")), fake_gcs.url)
-    place = "bucket", NAME, fake_gcs.buckets["bucket"][NAME].generation
+    arguments = "bucket", NAME, fake_gcs.buckets["bucket"][NAME].generation
 
     fake_gcs.fault = lambda request: 429
-    assert not any(shortcut.read(*place) for _ in range(420))
+    assert not any(shortcut.read(*arguments) for _ in range(420))
     assert len(fake_gcs.requests) == 20 + 20
     fake_gcs.fault = None
-    assert [shortcut.read(*place) for _ in range(40)][20:] == [(b"image", None)] * 20
+    assert [shortcut.read(*arguments) for _ in range(40)][20:] == [(b"image", None)] * 20

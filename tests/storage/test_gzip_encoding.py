@@ -56,17 +56,17 @@ def test_what_cannot_be_read_is_explained(upload, monkeypatch):
             storage.read(path, start, start + 10)
     with pytest.raises(StorageError, match=r"cut: .* damaged"):
         storage.read(upload("cut", stored[:-20]))
-    monkeypatch.setattr(gzip_encoding, "_MOST_IN_MEMORY", 1000)
+    monkeypatch.setattr(gzip_encoding, "_MAX_DECOMPRESSED_BYTES", 1000)
     with pytest.raises(StorageError, match="expands to over 1,000 bytes"):
         storage.read(path)
 
 
 @pytest.mark.parametrize(
-    ("upload", "is_packed"), [("gs", True), ("s3", False)], indirect=["upload"]
+    ("upload", "in_archive"), [("gs", True), ("s3", False)], indirect=["upload"]
 )
-def test_a_table_and_its_images_are_converted(upload, is_packed, tmp_path):
-    photos = {f"photos/{number}.jpg": jpeg(number) for number in range(3)}
-    files = {"photos.tar.gz": packed(photos, "tar.gz")} if is_packed else photos
+def test_a_table_and_its_images_are_converted(upload, in_archive, tmp_path):
+    images = {f"photos/{number}.jpg": jpeg(number) for number in range(3)}
+    files = {"photos.tar.gz": packed(images, "tar.gz")} if in_archive else images
     table = b"image,label\nphotos/0.jpg,cat\nphotos/1.jpg,dog\nphotos/2.jpg,cat\n"
     for name, data in files.items():
         upload(f"in/{name}", gzip.compress(data))

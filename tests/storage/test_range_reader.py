@@ -1,3 +1,5 @@
+"""Prefetching changes nothing about the bytes that a stream gives."""
+
 import io
 import random
 
@@ -13,6 +15,6 @@ def test_reading_ahead_gives_the_bytes_of_a_plain_file(monkeypatch):
         ahead = ReadAhead(lambda start, end, data=data: data[start:end], size)
         ours, plain = io.BufferedReader(RangeReader(ahead, size), 16), io.BytesIO(data)
         for _ in range(40):
-            place = rng.choice([plain.tell(), plain.tell() + 5, rng.randrange(size)])
+            offset = rng.choice([plain.tell(), plain.tell() + 5, rng.randrange(size)])
             count = rng.choice([1, 7, 16, 32, 50])
-            assert (ours.seek(place), ours.read(count)) == (plain.seek(place), plain.read(count))
+            assert (ours.seek(offset), ours.read(count)) == (plain.seek(offset), plain.read(count))

@@ -1,4 +1,4 @@
-"""What is particular to S3. `test_contract` and the tests of reliability have the rest."""
+"""Tests what is particular to S3. `test_contract` and `tests/reliability` cover the rest."""
 
 import random
 import re
@@ -18,14 +18,14 @@ from tests.support.records import published
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """An empty ~/.aws, so that no test reads the real one."""
+    """Points HOME to an empty folder, so that no test reads the real ~/.aws."""
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 
 
 @pytest.fixture
 def signatures(s3_server, s3_bucket, monkeypatch):
-    """The Authorization header of each request. The environment has no keys and no region."""
+    """Removes the keys and region from the environment, and collects the Authorization headers."""
     s3_bucket.put("folder/file", b"1")
     for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION", "DEFAULT_REGION"):
         monkeypatch.delenv(f"AWS_{name}")
@@ -73,10 +73,10 @@ def test_a_large_file_is_created_only_if_absent(s3_bucket):
 
 @pytest.fixture
 def too_large(s3_server, s3_bucket, monkeypatch):
-    """The bytes of `a/large`, which is more than the server copies in one request."""
+    """Uploads `a/large`, which is too large to copy in one request, and returns its bytes."""
     s3_server.limit_copies(8 * 2**20)
     monkeypatch.setattr(s3, "_LARGEST_COPY", 8 * 2**20)
-    monkeypatch.setattr(s3, "_COPY_PART", 5 * 2**20)
+    monkeypatch.setattr(s3, "_COPY_PART_BYTES", 5 * 2**20)
     s3_bucket.put("a/large", data := random.Random(0).randbytes(11 * 2**20))
     return data
 
@@ -125,9 +125,9 @@ def test_any_key_is_listed_and_read(s3_bucket, name):
 
 
 def test_an_image_whose_key_has_two_slashes_is_converted(s3_bucket, tmp_path):
-    photos = published(draw_folders(tmp_path / "in", {"cat": 2, "dog": 2}))
-    photos["dog//001.jpg"] = photos.pop("dog/001.jpg")
-    s3_bucket.restore("in", photos)
+    images = published(draw_folders(tmp_path / "in", {"cat": 2, "dog": 2}))
+    images["dog//001.jpg"] = images.pop("dog/001.jpg")
+    s3_bucket.restore("in", images)
 
     stats = beam_pipeline.convert(f"{s3_bucket.url}/in", tmp_path / "out", image_size=16)
 
@@ -143,7 +143,7 @@ def test_a_profile_gives_the_keys_the_region_and_the_address(
     write(home / ".aws/config", settings.encode())
 
     assert list_and_read(f"{s3_bucket.url}/folder") == [b"1"]
-    assert ["Credential=default-key/" in each for each in signatures] == [True, True]
+    assert ["Credential=default-key/" in signature for signature in signatures] == [True, True]
 
     signatures.clear()
     monkeypatch.setenv("AWS_PROFILE", "lab")
@@ -152,7 +152,9 @@ def test_a_profile_gives_the_keys_the_region_and_the_address(
     clients = s3_clients.clients_of(s3_bucket.url.removeprefix("s3://"))
     assert clients.boto3.meta.endpoint_url == clients.store.config["endpoint"] == s3_server.url
     assert list_and_read(f"{s3_bucket.url}/folder") == [b"1"]
-    assert [bool(re.search(r"=lab-key/\d+/eu-west-3/", each)) for each in signatures] == [True] * 2
+    assert [bool(re.search(r"=lab-key/\d+/eu-west-3/", signature)) for signature in signatures] == [
+        True
+    ] * 2
 
 
 def test_a_misspelt_profile_is_named(s3_bucket, signatures, monkeypatch):
@@ -171,18 +173,18 @@ def test_a_public_bucket_is_read_without_a_signature(s3_bucket, signatures, monk
 
 
 def test_folders_are_found_past_many_files(s3_bucket, monkeypatch):
-    monkeypatch.setattr(s3, "_PAGE", 2)
+    monkeypatch.setattr(s3, "_KEYS_PER_PAGE", 2)
     s3_bucket.restore("t", dict.fromkeys(["a/1", "a/2", "a/3", "a0", "b", "b c", "d/1"], b"x"))
     folders, files = storage.children(f"{s3_bucket.url}/t")
     assert (folders, [file.name for file in files]) == (["a", "d"], ["a0", "b", "b c"])
 
 
-def test_a_passing_outage_is_outlasted_and_a_refusal_explained(s3_server, s3_bucket, monkeypatch):
+def test_a_brief_outage_is_retried_and_a_refusal_explained(s3_server, s3_bucket, monkeypatch):
     monkeypatch.setitem(s3_clients.RETRY, "backoff", _QUICKLY)
     statuses = iter([503, 500, None, 403])
     s3_server.fault = lambda request: next(statuses)
     storage.write(f"{s3_bucket.url}/a/file", b"1")
-    with pytest.raises(StorageError, match=r"a/file: Access Denied.\nCheck the account's rights"):
+    with pytest.raises(StorageError, match=r"a/file: Access Denied.\n.* rights"):
         storage.read(f"{s3_bucket.url}/a/file")
 
 
@@ -190,7 +192,7 @@ def test_a_passing_outage_is_outlasted_and_a_refusal_explained(s3_server, s3_buc
     ("status", "code", "fix"),
     [
         (400, "ExpiredToken", "Set AWS_ACCESS_KEY_ID"),
-        (400, "KeyTooLongError", "The service refuses the request itself"),
+        (400, "KeyTooLongError", "The service refuses"),
         (400, "RequestTimeout", "Run the same command again"),
         (403, "InvalidObjectState", "Restore the object"),
         (403, "RequestTimeTooSkewed", "Set this machine's clock"),
@@ -217,12 +219,12 @@ _QUICKLY = {"init_backoff": timedelta(seconds=0.01), "max_backoff": timedelta(se
 def test_without_keys_it_says_how_to_give_them(s3_bucket, monkeypatch, cli, tmp_path):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    done = cli("convert", s3_bucket.url, tmp_path / "out")
-    assert done.returncode == 1 and "Set AWS_ACCESS_KEY_ID" in done.stderr
+    result = cli("convert", s3_bucket.url, tmp_path / "out")
+    assert result.returncode == 1 and "Set AWS_ACCESS_KEY_ID" in result.stderr
 
 
 def test_without_the_extra_it_gives_the_install_line():
     code = "import sys; sys.modules['obstore'] = None; from beam_pipeline.cli import run; run()"
     command = [sys.executable, "-c", code, "inspect", "s3://bucket/records"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert "pip install 'shardwright[s3]'" in done.stderr and "Traceback" not in done.stderr
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "pip install 'shardwright[s3]'" in result.stderr and "Traceback" not in result.stderr
