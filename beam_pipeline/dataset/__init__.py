@@ -1,1 +1,1 @@
-"""The on-disk contract of a data set."""
+"""Defines a data set on disk: its shards, its manifest, `stats.json` and the commit records."""

@@ -1,4 +1,7 @@
-"""Commit records: which files of a folder are Shardwright's, and what they were made from."""
+"""Reads commit records, which say which files Shardwright wrote in a folder, and from what.
+
+Each run that publishes a data set leaves one record, `_commits/N.json`, with N counting from 1.
+"""
 
 import contextlib
 import re
@@ -9,6 +12,8 @@ from beam_pipeline import storage
 from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.stats import RelativePath
 from beam_pipeline.errors import OutputError
+
+_RECORD_NAME = re.compile(r"([1-9][0-9]*)\.json")
 
 
 class StagedFile(BaseModel):
@@ -21,39 +26,50 @@ class StagedFile(BaseModel):
 
     @property
     def stays(self) -> bool:
-        """Whether it is a file of the previous data set, under the same name."""
+        """Returns whether this is a file of the previous data set that keeps its name."""
         return self.path == self.name
 
 
 class Commit(BaseModel):
+    """The record of one publication: the files that it adds, and the files that it replaces."""
+
     number: int
     run: str
-    # It lets a rerun know its own data set, even while that is unfinished or damaged.
+    # Identifies what the data set was made from. It lets a rerun recognize its own data set, even
+    # if that is unfinished or damaged.
     fingerprint: str
     files: list[StagedFile]
-    # The previous data set's files, each with the one version at which it may be deleted.
+    # The previous data set's files, each with the only version at which it may be deleted.
     replaces: dict[RelativePath, str]
 
     @property
     def names(self) -> list[str]:
+        """Returns the published names of the commit's files."""
         return [file.name for file in self.files]
 
 
 def path_of(output: str, number: int) -> str:
+    """Returns the path of the commit record with this number in an output folder."""
     return storage.join(output, layout.COMMITS, f"{number}.json")
 
 
 def last_number(output: str) -> int:
-    records = storage.children(storage.join(output, layout.COMMITS)).files
-    matches = (re.fullmatch(r"([1-9][0-9]*)\.json", entry.name) for entry in records)
+    """Returns the highest number among an output folder's commit records, or 0 if it has none."""
+    files = storage.children(storage.join(output, layout.COMMITS)).files
+    matches = (_RECORD_NAME.fullmatch(entry.name) for entry in files)
     return max((int(match[1]) for match in matches if match), default=0)
 
 
 def last(output: str) -> Commit | None:
-    return read(output, number) if (number := last_number(output)) else None
+    """Returns an output folder's latest commit, or None if it has none."""
+    number = last_number(output)
+    if not number:
+        return None
+    return read(output, number)
 
 
 def read(output: str, number: int) -> Commit:
+    """Returns the commit with this number. Raises OutputError if its record is damaged."""
     path = path_of(output, number)
     with contextlib.suppress(ValidationError):
         commit = Commit.model_validate_json(storage.read(path))

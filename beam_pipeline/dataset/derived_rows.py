@@ -1,4 +1,4 @@
-"""Works out rows of the manifest from the shards and the lists, where the manifest lacks them."""
+"""Derives manifest rows, or columns that they lack, from a data set's shards and list files."""
 
 import io
 import itertools
@@ -29,45 +29,64 @@ from beam_pipeline.sample.resampling import to_array
 
 _Item = TypeVar("_Item")
 Row = dict[str, Any]
-_LONGEST_READ, _READS_AT_ONCE = 2 * 2**20, 8
+# One item of a row's `records` column, with the fields of `manifest.RECORD_LOCATION`.
+_Location = dict[str, Any]
+
+# Adjacent records are read in one request until it has reached this length.
+_MERGED_READ_BYTES = 2 * 2**20
+_READS_AT_ONCE = 8
 
 
 def derive(
-    folder: str, stats: Stats, at_once: int, complete: Collection[str] = ()
+    folder: str, stats: Stats, rows_per_table: int, complete: Collection[str] = ()
 ) -> Iterator[pa.Table]:
-    """Yields the rows of a data set that has no manifest. What a cap dropped left no trace."""
+    """Yields the rows of a data set that has no manifest, by reading all of its shards.
+
+    The written rows come split by split, followed by the rejected images and the dropped copies.
+    Images that a cap dropped left no trace, so they get no row. If `complete` includes "phash",
+    every image is also decoded to measure its metrics.
+    """
     left_out = itertools.chain(
-        read_list(folder, layout.REJECTED, _rejected),
-        read_list(folder, layout.DUPLICATES, _dropped),
+        read_list(folder, layout.REJECTED, _rejected_rows),
+        read_list(folder, layout.DUPLICATES, _dropped_rows),
     )
-    written = (_written(folder, stats, split, "phash" in complete) for split in stats.splits)
+    with_metrics = "phash" in complete
+    written = [_written_rows(folder, stats, split, with_metrics) for split in stats.splits]
     for rows in (*written, left_out):
-        while some := list(itertools.islice(rows, at_once)):
-            yield manifest.from_dicts(some).drop_columns(manifest.WORKING.names)
+        while batch := list(itertools.islice(rows, rows_per_table)):
+            yield manifest.from_dicts(batch).drop_columns(manifest.WORKING.names)
 
 
-def _written(folder: str, stats: Stats, split: str, with_metrics: bool) -> Iterator[Row]:
-    by_size = [_records(folder, stats, split, size) for size in stats.sizes]
-    largest = list(stats.sizes).index(stats.largest_size)
-    for found in itertools.zip_longest(*by_size):
-        if None in found:
+def _written_rows(folder: str, stats: Stats, split: str, with_metrics: bool) -> Iterator[Row]:
+    """Yields a row for each image of a split, reading the shards of all sizes in step."""
+    readers = [_located_records(folder, stats, split, size) for size in stats.sizes]
+    largest_index = list(stats.sizes).index(stats.largest_size)
+    for at_each_size in itertools.zip_longest(*readers):
+        if None in at_each_size:
             raise published.damaged_shard(folder, f"the sizes of {split} differ in length")
-        records, places = zip(*found, strict=True)
+        records, locations = zip(*at_each_size, strict=True)
         row = row_of(records[0], stats, split)
         row["picture_checksums"] = _checksums(records, stats)
-        row["records"] = places
-        yield _with_metrics(row, records[largest]) if with_metrics else row
+        row["records"] = locations
+        if with_metrics:
+            row = _with_metrics(row, records[largest_index])
+        yield row
 
 
-def _records(folder: str, stats: Stats, split: str, size: str) -> Iterator[tuple[Record, Row]]:
+def _located_records(
+    folder: str, stats: Stats, split: str, size: str
+) -> Iterator[tuple[Record, _Location]]:
     for shard in stats.shards_of(split, size):
-        path, offset = storage.join(folder, shard.path), 0
+        path = storage.join(folder, shard.path)
         published.check_older_shard(folder, shard)
+        offset = 0
         with containers.open_records(path, shard.record_bytes) as stream:
             for features in published.parse_records(stream, path):
-                start, offset = offset, stream.tell()
-                place = {"shard": shard.path, "offset": start, "length": offset - start}
-                yield Record(features), place | {"size": size}
+                end = stream.tell()
+                length = end - offset
+                location = {"size": size, "shard": shard.path, "offset": offset, "length": length}
+                yield Record(features), location
+                offset = end
         if offset != shard.record_bytes:
             raise published.damaged_shard(
                 path, f"it has {offset:,} bytes, not {shard.record_bytes:,}"
@@ -75,22 +94,26 @@ def _records(folder: str, stats: Stats, split: str, size: str) -> Iterator[tuple
 
 
 def row_of(record: Record, stats: Stats, split: str) -> Row:
-    """Returns what one record tells of its image."""
+    """Returns the manifest columns that can be read from a record without decoding its image."""
     return {
         "id": record.id,
         "status": WRITTEN,
         "split": split,
         "labels": record.labels(stats),
         "object_labels": record.texts(keys.OBJECT_TEXT),
-        "source_id": next(iter(record.texts(keys.SOURCE_ID)), None),
-        "sha256": next(iter(record.texts(keys.SHA256)), None),
-        "source_width": next(iter(record.values(keys.SOURCE_WIDTH)), None),
-        "source_height": next(iter(record.values(keys.SOURCE_HEIGHT)), None),
+        "source_id": _first_or_none(record.texts(keys.SOURCE_ID)),
+        "sha256": _first_or_none(record.texts(keys.SHA256)),
+        "source_width": _first_or_none(record.values(keys.SOURCE_WIDTH)),
+        "source_height": _first_or_none(record.values(keys.SOURCE_HEIGHT)),
         "objects": len(record.values(keys.OBJECT_LABEL)),
         "captions": len(record.values(keys.CAPTION)),
         "stored_annotations_digest": manifest.stored_annotations_digest(record.features),
         **record.user_columns(),
     }
+
+
+def _first_or_none(values: list[_Item]) -> _Item | None:
+    return values[0] if values else None
 
 
 def _checksums(records: Iterable[Record], stats: Stats) -> str:
@@ -99,65 +122,77 @@ def _checksums(records: Iterable[Record], stats: Stats) -> str:
 
 def _with_metrics(row: Row, record: Record) -> Row:
     pixels = pixels_of(record)
-    row["source_width"] = row["source_width"] or pixels.shape[1]
-    row["source_height"] = row["source_height"] or pixels.shape[0]
+    height, width, _ = pixels.shape
+    row["source_width"] = row["source_width"] or width
+    row["source_height"] = row["source_height"] or height
     row["odd_boxes"] = image_metrics.count_odd_boxes(record.features, {})
-    return row | sketches.measure([sketches.Sketch.of(pixels)])[0]._asdict()
+    [metrics] = sketches.measure([sketches.Sketch.of(pixels)])
+    return row | metrics._asdict()
 
 
 def pixels_of(record: Record) -> np.ndarray:
-    """Returns the stored image without its padding."""
+    """Decodes a record's image, and returns its pixels without the padding around them.
+
+    Raises DataError if the image cannot be decoded.
+    """
     try:
         pixels = to_array(Image.open(io.BytesIO(record.image), formats=["JPEG", "PNG"]))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         raise DataError(
-            f"The picture of {record.id} does not decode.\nRun `shardwright verify`."
+            f"The stored image of {record.id} does not decode.\nRun `shardwright verify`."
         ) from None
-    left, top = (max(0, round(each)) for each in record.values(keys.SOURCE_OFFSET) or (0, 0))
+    # A positive offset is the width of the padding on both sides. A negative one is a crop.
+    offset_x, offset_y = record.values(keys.SOURCE_OFFSET) or (0, 0)
+    left = max(0, round(offset_x))
+    top = max(0, round(offset_y))
     height, width, _ = pixels.shape
     return np.ascontiguousarray(pixels[top : height - top, left : width - left])
 
 
-def completed(rows: pa.Table, folder: str, stats: Stats, columns: Collection[str]) -> pa.Table:
-    """Fills in the `picture_checksums` and the user's columns among these, where rows lack them."""
+def fill_from_shards(
+    rows: pa.Table, folder: str, stats: Stats, columns: Collection[str]
+) -> pa.Table:
+    """Returns the rows with missing values of `columns` filled in from the written records.
+
+    Only `picture_checksums` and the user's columns are filled in. Other names are ignored.
+    """
     if not columns:
         return rows
-    is_lacking = manifest.is_written(rows)
-    absent = [n for n in columns if n.startswith(keys.COLUMN_PREFIX) and n not in rows.column_names]
-    if not absent:
-        is_lacking &= ~tables.is_known(rows["picture_checksums"]) & ("picture_checksums" in columns)
-    if not is_lacking.any():
+    lacks_user_columns = any(
+        name.startswith(keys.COLUMN_PREFIX) and name not in rows.column_names for name in columns
+    )
+    needs_record = manifest.is_written(rows)
+    if not lacks_user_columns:
+        if "picture_checksums" not in columns:
+            return rows
+        needs_record &= ~tables.is_known(rows["picture_checksums"])
+    if not needs_record.any():
         return rows
-    by_size = [records_of(rows.filter(is_lacking), folder, stats, size) for size in stats.sizes]
-    found: list[Row] = [{}] * len(rows)
-    for row, *records in zip(np.flatnonzero(is_lacking), *by_size, strict=True):
-        found[row] = records[0].user_columns() if absent else {}
+    incomplete = rows.filter(needs_record)
+    readers = [records_of(incomplete, folder, stats, size) for size in stats.sizes]
+    new_values: list[Row] = [{}] * len(rows)
+    for index, *records in zip(np.flatnonzero(needs_record), *readers, strict=True):
+        values = records[0].user_columns() if lacks_user_columns else {}
+        # The records of a feature set hold no images.
         if not stats.feature_map:
-            found[row]["picture_checksums"] = _checksums(records, stats)
-    return manifest.filled(rows, found)
+            values["picture_checksums"] = _checksums(records, stats)
+        new_values[index] = values
+    return manifest.filled(rows, new_values)
 
 
 def records_of(rows: pa.Table, folder: str, stats: Stats, size: str) -> Iterator[Record]:
-    """Yields the record of each written row. Those that lie side by side are read together."""
-    ranges: list[Row] = []
-    for places in tables.values(rows["records"]):
-        place = next(each for each in places if each["size"] == size)
-        last = ranges[-1] if ranges else None
-        end_of_last = last and (last["shard"], last["offset"] + last["length"])
-        follows = end_of_last == (place["shard"], place["offset"])
-        if last and follows and last["length"] < _LONGEST_READ:
-            last["length"] += place["length"]
-        else:
-            ranges.append(place)
-    wanted = {each["shard"] for each in ranges}
+    """Yields each row's record at one size, in order. All of the rows must be written rows."""
+    ranges = _merged_ranges(rows, size)
+    wanted_shards = {byte_range["shard"] for byte_range in ranges}
     for shard in stats.shards:
-        if shard.path in wanted:
+        if shard.path in wanted_shards:
             published.check_older_shard(folder, shard)
 
-    def read(place: Row) -> list[Record]:
-        path = storage.join(folder, place["shard"])
-        data = containers.read(path, place["offset"], place["offset"] + place["length"])
-        if len(data) != place["length"]:
+    def read(byte_range: _Location) -> list[Record]:
+        path = storage.join(folder, byte_range["shard"])
+        start = byte_range["offset"]
+        data = containers.read(path, start, start + byte_range["length"])
+        if len(data) != byte_range["length"]:
             raise published.damaged_shard(path, "it is cut short")
         return list(map(Record, published.parse_records(io.BytesIO(data), path)))
 
@@ -165,29 +200,65 @@ def records_of(rows: pa.Table, folder: str, stats: Stats, size: str) -> Iterator
         yield from records
 
 
+def _merged_ranges(rows: pa.Table, size: str) -> list[_Location]:
+    """Returns the locations of the rows' records at one size, with adjacent locations merged."""
+    ranges: list[_Location] = []
+    for locations in tables.values(rows["records"]):
+        location = next(location for location in locations if location["size"] == size)
+        if ranges:
+            previous = ranges[-1]
+            is_adjacent = (
+                previous["shard"] == location["shard"]
+                and previous["offset"] + previous["length"] == location["offset"]
+            )
+            if is_adjacent and previous["length"] < _MERGED_READ_BYTES:
+                previous["length"] += location["length"]
+                continue
+        ranges.append(location)
+    return ranges
+
+
 def read_list(
     folder: str, name: str, parse: Callable[[dict[str, Any]], Iterable[_Item]]
 ) -> Iterator[_Item]:
-    """Yields what `parse` makes of each line of one of `layout.LISTS`."""
+    """Yields the items that `parse` makes of each JSON line in one of the `layout.LISTS` folders.
+
+    Files in that folder that Shardwright did not write are skipped. Raises DataError if a line
+    cannot be parsed.
+    """
     for entry in storage.children(storage.join(folder, name)).files:
+        if not (entry.name.startswith(name) and entry.name.endswith(".jsonl")):
+            continue
         path = storage.join(folder, name, entry.name)
         try:
-            is_ours = entry.name.startswith(name) and path.endswith(".jsonl")
-            for line in storage.read(path).splitlines() if is_ours else ():
+            for line in storage.read(path).splitlines():
                 yield from parse(json.loads(line))
         except (ValueError, LookupError, TypeError):
             raise DataError(f"{path} is damaged.\nRestore it, or remove it.") from None
 
 
-def _rejected(line: dict[str, Any]) -> Iterator[Row]:
-    known = {name: str(line[name]) for name in ("id", "reason", "detail")}
-    yield known | {"status": REJECTED, "records": []}
+def _rejected_rows(line: dict[str, Any]) -> Iterator[Row]:
+    yield {
+        "id": str(line["id"]),
+        "status": REJECTED,
+        "reason": str(line["reason"]),
+        "detail": str(line["detail"]),
+        "records": [],
+    }
 
 
-def _dropped(line: dict[str, Any]) -> Iterator[Row]:
+def _dropped_rows(line: dict[str, Any]) -> Iterator[Row]:
     group = DuplicateGroup.model_validate(line)
-    why = {"reason": DUPLICATE, "detail": f"it is the same file as {group.copies[0].id}"}
+    detail = f"it is the same file as {group.copies[0].id}"
     for copy in group.copies:
         if not copy.written:
-            known = {"id": copy.id, "split": copy.split, "labels": copy.labels, "records": []}
-            yield known | why | {"status": DROPPED, "sha256": group.sha256}
+            yield {
+                "id": copy.id,
+                "status": DROPPED,
+                "reason": DUPLICATE,
+                "detail": detail,
+                "split": copy.split,
+                "labels": copy.labels,
+                "sha256": group.sha256,
+                "records": [],
+            }

@@ -1,28 +1,30 @@
-"""What `stats.json` has to say about identical files in two splits or classes."""
+"""Words the warnings about identical files that are in several splits or have different labels."""
 
 from collections.abc import Iterator
 
-from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.stats import DuplicateGroup, Stats
 
-_MOST_DUPLICATES = 3
+_MAX_EXAMPLES = 3
 
 
 def duplicate_warnings(stats: Stats) -> Iterator[str]:
-    found = stats.duplicates
+    """Yields a warning for copies across splits, and one for copies with conflicting labels.
+
+    Each warning is yielded only if there are such copies, and lists a few examples.
+    """
+    duplicates = stats.duplicates
     advice = "One copy was kept." if stats.drops.get("duplicate") else "See --duplicates drop."
-    kinds = [
-        (found.cross_split, "in more than one split", [g for g in found.examples if g.cross_split]),
-        (
-            found.label_conflicts,
-            "under different labels",
-            [g for g in found.examples if g.label_conflict],
-        ),
-    ]
-    for count, kind, groups in kinds:
-        if count:
-            lines = (
-                " = ".join(f"{copy.id} ({copy.split})" for copy in group.copies)
-                for group in groups[:_MOST_DUPLICATES]
-            )
-            heading = f"the input has {count:,} image{'s' * (count != 1)} {kind}. {advice}"
-            yield "\n  ".join([heading, *lines])
+    if duplicates.cross_split:
+        examples = [group for group in duplicates.examples if group.cross_split]
+        yield _warning(duplicates.cross_split, "in more than one split", advice, examples)
+    if duplicates.label_conflicts:
+        examples = [group for group in duplicates.examples if group.label_conflict]
+        yield _warning(duplicates.label_conflicts, "under different labels", advice, examples)
+
+
+def _warning(count: int, problem: str, advice: str, examples: list[DuplicateGroup]) -> str:
+    noun = "image" if count == 1 else "images"
+    lines = [f"the input has {count:,} {noun} {problem}. {advice}"]
+    for group in examples[:_MAX_EXAMPLES]:
+        lines.append(" = ".join(f"{copy.id} ({copy.split})" for copy in group.copies))
+    return "\n  ".join(lines)

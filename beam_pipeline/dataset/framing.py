@@ -1,4 +1,8 @@
-"""TFRecord framing: length, checksum of the length, payload, checksum of the payload."""
+"""Writes and reads TFRecord framing.
+
+A framed record has four parts: the payload's length (8 bytes), a checksum of that length (4 bytes),
+the payload, and a checksum of the payload (4 bytes).
+"""
 
 import struct
 from collections.abc import Iterator
@@ -6,76 +10,101 @@ from typing import IO
 
 import google_crc32c
 
+# The number of bytes that framing adds to a payload.
 OVERHEAD = 16
+_LENGTH_BYTES = 8
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
-# Protobuf's own limit.
+# The constant that TFRecord adds to a rotated CRC.
+_MASK_DELTA = 0xA282EAD8
+# No protobuf can be longer than this.
 _LONGEST_PAYLOAD = 2**31
 
 
 class FramingError(ValueError):
-    """The bytes are not whole TFRecords. Callers add the file's name."""
+    """An error for bytes that are not whole, undamaged records.
+
+    Its message is only a fragment. The caller adds the name of the file.
+    """
 
 
 def _masked_crc(data: bytes) -> int:
     crc = google_crc32c.value(data)
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+    rotated = (crc >> 15) | (crc << 17)
+    return (rotated + _MASK_DELTA) & 0xFFFFFFFF
 
 
 def frame(payload: bytes) -> bytes:
+    """Returns a payload as one TFRecord, with its length and both checksums."""
     length = len(payload)
-    header = _HEADER.pack(length, _masked_crc(length.to_bytes(8, "little")))
+    header = _HEADER.pack(length, _masked_crc(length.to_bytes(_LENGTH_BYTES, "little")))
     return b"".join((header, payload, _CHECKSUM.pack(_masked_crc(payload))))
 
 
 def checked_payload(framed: bytes | memoryview) -> bytes:
-    """Of exactly one record."""
-    data = bytes(framed[_HEADER.size : -_CHECKSUM.size])
-    if len(framed) < OVERHEAD or _HEADER.unpack_from(framed)[0] != len(data):
+    """Returns the payload of exactly one framed record.
+
+    Raises FramingError if the payload does not match its stated length or its checksum.
+    """
+    payload = bytes(framed[_HEADER.size : -_CHECKSUM.size])
+    if len(framed) < OVERHEAD or _HEADER.unpack_from(framed)[0] != len(payload):
         raise FramingError("has the wrong length")
-    if _CHECKSUM.unpack_from(framed, len(framed) - _CHECKSUM.size)[0] != _masked_crc(data):
+    [checksum] = _CHECKSUM.unpack_from(framed, len(framed) - _CHECKSUM.size)
+    if checksum != _masked_crc(payload):
         raise FramingError("does not match its checksum")
-    return data
+    return payload
 
 
 def framed_lengths(stream: IO[bytes]) -> Iterator[int]:
-    """Of each record of a seekable stream, whose payloads are passed over."""
+    """Yields the length of each record in a seekable stream, including its framing.
+
+    The payloads are skipped without being read. Raises FramingError at a damaged length.
+    """
     offset = 0
     while header := stream.read(_HEADER.size):
-        length = int.from_bytes(header[:8], "little")
         if not starts_a_record(header):
             raise FramingError(f"the length of the record at byte {offset} is damaged")
-        yield length + OVERHEAD
-        offset = stream.seek(offset + length + OVERHEAD)
+        framed_length = int.from_bytes(header[:_LENGTH_BYTES], "little") + OVERHEAD
+        yield framed_length
+        offset = stream.seek(offset + framed_length)
 
 
 def starts_a_record(head: bytes) -> bool:
-    return head[8 : _HEADER.size] == _CHECKSUM.pack(_masked_crc(head[:8]))
+    """Returns whether the bytes start with a length and the right checksum for that length."""
+    expected = _CHECKSUM.pack(_masked_crc(head[:_LENGTH_BYTES]))
+    return head[_LENGTH_BYTES : _HEADER.size] == expected
 
 
 def read_frames(
     stream: IO[bytes], longest: int = _LONGEST_PAYLOAD
 ) -> Iterator[tuple[int, bytes, bool]]:
-    """Of a buffered stream: where each payload starts, it, and whether it matches its checksum."""
+    """Yields `(payload offset, payload, matches its checksum)` for each record of a stream.
+
+    The stream must be buffered. Raises FramingError if it ends inside a record, or if a record's
+    length is damaged or over `longest`.
+    """
     offset = 0
     while header := stream.read(_HEADER.size):
         if len(header) < _HEADER.size:
             raise FramingError(f"it ends inside the record at byte {offset}")
         if not starts_a_record(header):
             raise FramingError(f"the length of the record at byte {offset} is damaged")
-        if (length := _HEADER.unpack(header)[0]) > longest:
+        length, _ = _HEADER.unpack(header)
+        if length > longest:
             raise FramingError(f"the length of the record at byte {offset} is over {longest:,}")
-        payload, checksum = stream.read(length), stream.read(_CHECKSUM.size)
+        payload = stream.read(length)
+        checksum = stream.read(_CHECKSUM.size)
         if len(checksum) < _CHECKSUM.size:
             raise FramingError(f"it ends inside the record at byte {offset}")
-        yield offset + _HEADER.size, payload, _CHECKSUM.unpack(checksum)[0] == _masked_crc(payload)
+        matches_checksum = _CHECKSUM.unpack(checksum)[0] == _masked_crc(payload)
+        yield offset + _HEADER.size, payload, matches_checksum
         offset += length + OVERHEAD
 
 
 def read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
-    """With both of each one's checksums checked."""
-    for start, payload, is_sound in read_frames(stream):
-        if not is_sound:
-            offset = start - _HEADER.size
+    """Yields the payload of each record of a buffered stream. Raises FramingError at any damage."""
+    for payload_offset, payload, matches_checksum in read_frames(stream):
+        if not matches_checksum:
+            offset = payload_offset - _HEADER.size
             raise FramingError(f"the record at byte {offset} does not match its checksum")
         yield payload

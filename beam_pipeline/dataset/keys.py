@@ -1,4 +1,4 @@
-"""Record keys. Outside readers depend on every name here."""
+"""The keys of the features in a record. Other people's readers depend on every string here."""
 
 ENCODED = "image/encoded"
 FORMAT = "image/format"
@@ -31,11 +31,13 @@ KEYPOINT_Y = "image/object/keypoint/y"
 KEYPOINT_VISIBILITY = "image/object/keypoint/visibility"
 KEYPOINTS = KEYPOINT_X, KEYPOINT_Y, KEYPOINT_VISIBILITY
 CLASS_MASK = "image/segmentation/class/encoded"
-# Followed by the name of a kept table column.
+# The key of a user's column is this prefix followed by the column's name.
 COLUMN_PREFIX = "image/column/"
 
+# A feature set stores a backbone's output under this key, in place of the image.
 FEATURES = "image/features"
 
+# The keys of the Kaggle layout.
 KAGGLE_IMAGE = "image"
 KAGGLE_CLASS = "class"
 KAGGLE_ID = "id"

@@ -1,4 +1,4 @@
-"""Where each file of a data set goes, relative to its folder."""
+"""Names the files of a data set. All paths are relative to the data set's folder."""
 
 import posixpath
 import re
@@ -9,11 +9,12 @@ from beam_pipeline.sample.split_names import VALIDATION
 STATS = "stats.json"
 LABEL_MAP = "label_map.pbtxt"
 REPORT = "report.html"
-# How the title of every report ends.
+# The title of every report ends in this text, which tells a report from a user's own page.
 REPORT_MARK = " Shardwright report</title>"
 REJECTED = "rejected"
 DUPLICATES = "duplicates"
 IGNORED = "ignored"
+# The folders of JSON Lines files that list input files.
 LISTS = (REJECTED, DUPLICATES, IGNORED)
 INDEX = "index"
 MANIFEST = "manifest"
@@ -21,12 +22,11 @@ WORK = "_work"
 UNPACKED = f"{WORK}/unpacked"
 COMMITS = "_commits"
 
-# The name of the size when images keep their own.
+# The name of the size at which images are stored when they are not resized.
 ORIGINAL = "original"
 
-
 TFRECORD = "tfrecord"
-# Of each container's shards.
+# The file suffix of each container's shards.
 SUFFIXES = {
     TFRECORD: ".tfrecord",
     "array_record": ".array_record",
@@ -36,51 +36,74 @@ SUFFIXES = {
 
 
 def is_shard(path: str, container: str = TFRECORD) -> bool:
-    """Whether a glob for shards would find it. A tar or a table of the user's is none."""
-    is_numbered = re.search(r"-\d+-of-\d+\.\w+$", path) and path.endswith(SUFFIXES[container])
-    return path.endswith((".tfrecord", ".tfrec")) or bool(is_numbered)
+    """Returns whether a file has a name that a glob for shards would match.
+
+    Any TFRecord file does. A file of another container must also be numbered like a shard, so that
+    a user's own tar or Parquet file does not count.
+    """
+    if path.endswith((".tfrecord", ".tfrec")):
+        return True
+    is_numbered = re.search(r"-\d+-of-\d+\.\w+$", path) is not None
+    return is_numbered and path.endswith(SUFFIXES[container])
 
 
 def is_manifest(path: str) -> bool:
+    """Returns whether a path is a Parquet file in the manifest's folder."""
     return path.startswith(f"{MANIFEST}/") and path.endswith(".parquet")
 
 
 def holds_shards(folder_name: str) -> bool:
-    """Whether some layout puts shards under a top-level folder of this name."""
+    """Returns whether any layout puts shards under a top-level folder of this name."""
     return re.fullmatch(r"(tfrecords-jpeg-)?\d+x\d+", folder_name) is not None
 
 
 def index_path(shard_path: str) -> str:
-    # The prefix keeps it out of a glob for `train*`.
+    """Returns the path of the file that lists the offsets of a shard's records."""
     folder, name = posixpath.split(shard_path)
-    return posixpath.join(INDEX, folder, f"index-{posixpath.splitext(name)[0]}.idx")
+    stem, _ = posixpath.splitext(name)
+    # The prefix "index-" keeps the file out of a glob for `train*`.
+    return posixpath.join(INDEX, folder, f"index-{stem}.idx")
 
 
 def list_path(folder: str, number: int) -> str:
+    """Returns the path of a numbered file in one of the `LISTS` folders."""
     return f"{folder}/{folder}-{number:05d}.jsonl"
 
 
 def manifest_path(group: str, number: int) -> str:
-    """`group` is a split, or a word for rows that have no records."""
+    """Returns the path of a numbered file of the manifest.
+
+    `group` is the name of a split, or a word that stands for rows without records.
+    """
     return f"{MANIFEST}/{MANIFEST}-{group}-{number:05d}.parquet"
 
 
 def is_manifest_of(path: str, group: str) -> bool:
+    """Returns whether a path is one that `manifest_path` gives for this group."""
     return path.startswith(f"{MANIFEST}/{MANIFEST}-{group}-")
 
 
 @dataclass(frozen=True)
 class ShardLayout:
+    """The scheme by which a data set's shards are named and put into folders."""
+
+    # Either "standard" or "kaggle".
     name: str
+    # The names of all stored sizes, such as "224x224".
     sizes: tuple[str, ...]
     container: str = TFRECORD
 
     def folder(self, size: str) -> str:
+        """Returns the folder for the shards of one size, or "" if they lie at the top level."""
         if self.name == "kaggle":
             return f"tfrecords-jpeg-{size}"
         return size if len(self.sizes) > 1 else ""
 
     def shard_path(self, size: str, split: str, number: int, shards: int, records: int) -> str:
+        """Returns the path of shard `number` out of the `shards` of one split and size.
+
+        `records` is the shard's record count, which only the Kaggle layout puts in the name.
+        """
         if self.name == "kaggle":
             folder = "val" if split == VALIDATION else split
             digits = max(2, len(str(shards - 1)))

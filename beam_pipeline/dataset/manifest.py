@@ -1,8 +1,10 @@
-"""The one model of an image: a row of the manifest.
+"""Defines the manifest row, which is the one model of an image, and works on tables of rows.
 
-Tables of these rows travel from the listing to the published files, and each stage fills in its
-own columns. docs/manifest.md describes the published ones. A user's column travels as text, under
-its key in the records, and gets its own name and type when it is published.
+Arrow tables of these rows travel from the listing to the published files, and each stage fills in
+its own columns. docs/manifest.md describes the published columns.
+
+A user's column travels as text, under the key that it has in the records (`image/column/NAME`). It
+gets its own name and type only when it is published.
 """
 
 import functools
@@ -19,26 +21,40 @@ from beam_pipeline.dataset import example, keys
 from beam_pipeline.sample import tables
 from beam_pipeline.sample.split_names import TRAIN
 
-# A row's status is null until a stage settles it. A removed image has left the input.
-WRITTEN, REJECTED, DROPPED, REMOVED = "written", "rejected", "dropped", "removed"
-CLASS_DROPPED, EXCLUDED, MAX_PER_CLASS, LIMIT = (
-    "class_dropped",
-    "excluded",
-    "max_per_class",
-    "limit",
-)
+# The values of the `status` column. A row is *pending*, with a null status, until a stage sets one.
+WRITTEN = "written"
+REJECTED = "rejected"
+DROPPED = "dropped"
+# An update found that the image has left the input.
+REMOVED = "removed"
+
+# The values of the `reason` column for an image that was dropped before its file was read.
+CLASS_DROPPED = "class_dropped"
+EXCLUDED = "excluded"
+MAX_PER_CLASS = "max_per_class"
+LIMIT = "limit"
 DROPPED_BEFORE_READING = CLASS_DROPPED, EXCLUDED, MAX_PER_CLASS, LIMIT
-DUPLICATE, NEAR_DUPLICATE, LEAK = "duplicate", "near_duplicate", "leak"
-# The pixel count, the sum of each channel, then the sum of squares of each channel.
-Moments = list[int]
-# This is the reason of a reject whose file is not there.
+
+# The values of `reason` for an image that was dropped as a copy of another.
+DUPLICATE = "duplicate"
+NEAR_DUPLICATE = "near_duplicate"
+LEAK = "leak"
+
+# The `reason` of an image that was rejected because its file does not exist.
 MISSING = "missing"
 
-# Among an image's `stat_counts`, this is the most boxes that it has at any size.
+# An image's pixel count, then the sum of each channel, then the sum of squares of each channel.
+Moments = list[int]
+
+# The key in an image's `stat_counts` for the largest number of boxes that it has at any size.
 MOST_OBJECTS = "most/objects"
 
-_TEXT, _NUMBER, _TEXTS = pa.string(), pa.int64(), pa.list_(pa.string())
-PLACE = pa.struct({"size": _TEXT, "shard": _TEXT, "offset": _NUMBER, "length": _NUMBER})
+_TEXT = pa.string()
+_NUMBER = pa.int64()
+_TEXTS = pa.list_(pa.string())
+# Where an image's record at one size lies in the published shards.
+RECORD_LOCATION = pa.struct({"size": _TEXT, "shard": _TEXT, "offset": _NUMBER, "length": _NUMBER})
+# The published columns.
 SCHEMA = pa.schema(
     {
         "id": _TEXT,
@@ -68,27 +84,28 @@ SCHEMA = pa.schema(
         "sharpness": pa.float64(),
         "annotations_digest": _TEXT,
         "stored_annotations_digest": _TEXT,
-        # This is of the annotations of an image that has a class mask, with that file's bytes.
+        # For an image with a class mask: a digest of its annotations and the mask file's bytes.
         "mask_digest": _TEXT,
         "picture_checksums": _TEXT,
         "excluded_as": _TEXT,
         "change": _TEXT,
-        # `example.describe` of the record, as JSON.
+        # The result of `example.describe` for the record, as JSON.
         "record_keys": _TEXT,
         # What the image adds to `stats.json`: counts under keys such as "format/JPEG", and the
-        # `moments` of its pixels, one size after another.
+        # `Moments` of its pixels, one size after another.
         "stat_counts": pa.map_(_TEXT, _NUMBER),
         "stat_moments": pa.list_(_NUMBER),
-        "records": pa.list_(PLACE),
+        "records": pa.list_(RECORD_LOCATION),
     }
 )
 
-# The path is empty for a record in the part file that holds the row.
+# Where a record lies before shards are cut. The path is empty if the record is in the same part
+# file as its row.
 SPAN = pa.struct({"path": _TEXT, "version": _TEXT, "offset": _NUMBER, "length": _NUMBER})
-# These columns are needed only on the way.
+# The columns that only the pipeline needs. They are never published.
 WORKING = pa.schema(
     {
-        # The sources fill in these. `dataset.samples` packs and unpacks the annotations.
+        # The sources fill in these columns. `dataset.samples` packs and unpacks `annotations`.
         "annotations": pa.binary(),
         "input_id": _TEXT,
         "masks": _NUMBER,
@@ -96,162 +113,200 @@ WORKING = pa.schema(
         "implausible_boxes": _NUMBER,
         "has_class_mask": pa.bool_(),
         "had_boxes": pa.bool_(),
-        # In an update: the split that the image keeps, or joins as a copy; and whether the base
-        # knows it just as it is, apart from its split.
+        # In an update: the split that the image keeps from the base, or that it joins because it
+        # is a copy of an image there.
         "pinned": _TEXT,
+        # In an update: whether the base has the image exactly as it is, apart from its split.
         "is_same": pa.bool_(),
-        # Where its record lies at each size, until shards are cut.
+        # Where the image's record lies at each size, until shards are cut.
         "spans": pa.list_(SPAN),
         "cpu_seconds": pa.float64(),
     }
 )
-# Another row may ride along, with a prefix before its columns' names. This is the same image's row
-# in the base.
+
+# Each row can have a second row *attached*, in extra columns whose names start with a prefix.
+# The prefix of the same image's row in the base of an update.
 OLD = "old."
-# This is a row whose stored picture the image can use: in an input that is a data set, or else
-# that of an identical file in the base.
+# The prefix of a row whose stored image can be reused. That row comes from an input that is itself
+# a data set, or else from an identical file in the base.
 STORED = "stored."
 
 _TYPES = {field.name: field.type for field in (*SCHEMA, *WORKING)}
-# This long text is the same in most rows, and would be a third of their bytes.
+# This long text is the same in most rows. Without a dictionary, it would be a third of their bytes.
 _TYPES["record_keys"] = pa.dictionary(pa.int32(), _TEXT)
 _DEFAULTS = {"labels": [], "object_labels": [], "objects": 0, "captions": 0, "odd_boxes": 0}
-_ANNOTATIONS = ("image/object/", keys.CAPTION, keys.CLASS_MASK, keys.COLUMN_PREFIX)
+_ANNOTATION_KEY_PREFIXES = ("image/object/", keys.CAPTION, keys.CLASS_MASK, keys.COLUMN_PREFIX)
 
 
 def type_of(column: str) -> pa.DataType:
+    """Returns the Arrow type that a column has in memory. Any unknown column is text."""
     return _TYPES.get(column, _TEXT)
 
 
 def new_rows(count: int, columns: Mapping[str, Any]) -> pa.Table:
-    """Returns rows with every column. Those that are given may be lists or Arrow columns."""
-    made = {}
+    """Returns a table of `count` rows with all published and working columns.
+
+    `columns` gives the values of some columns, as lists or Arrow columns, and may add the user's
+    columns. Every other column gets its default value, or nulls.
+    """
+    arrays = {}
     for name in _TYPES | dict(columns):
-        given = columns.get(name)
-        if isinstance(given, tables.Column):
-            made[name] = given
-        elif given is not None:
-            made[name] = tables.array(given, type_of(name))
+        values = columns.get(name)
+        if isinstance(values, tables.Column):
+            arrays[name] = values
+        elif values is not None:
+            arrays[name] = tables.array(values, type_of(name))
         elif name in _DEFAULTS:
-            made[name] = pa.array([_DEFAULTS[name]], type_of(name)).take(np.zeros(count, int))
+            default = pa.array([_DEFAULTS[name]], type_of(name))
+            arrays[name] = default.take(np.zeros(count, int))
         else:
-            made[name] = pa.nulls(count, type_of(name))
-    return pa.table(made)
+            arrays[name] = pa.nulls(count, type_of(name))
+    return pa.table(arrays)
 
 
 def from_dicts(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """Returns rows with every column, from a dict for each that holds some of them."""
+    """Returns a table with all columns, from one dict per row that holds some of the columns."""
     return filled(new_rows(len(rows), {}), rows)
 
 
-def filled(rows: pa.Table, found: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """Returns the rows with the values from a dict for each. Where that has none, theirs stay."""
-    names = sorted(set().union(*found))
+def filled(rows: pa.Table, new_values: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """Returns the rows updated from `new_values`, which holds one dict of columns per row.
+
+    Where a row's dict lacks a column, or has None for it, the row keeps its value.
+    """
+    names = sorted(set().union(*new_values))
     if not names:
         return rows
-    structs = tables.array(found, pa.struct({name: type_of(name) for name in names}))
+    structs = tables.array(new_values, pa.struct({name: type_of(name) for name in names}))
     columns = dict(zip(names, structs.flatten(), strict=True))
     for name, column in columns.items():
-        has_values = name in rows.column_names and rows[name].null_count < len(rows)
-        if column.null_count and has_values:
+        has_old_values = name in rows.column_names and rows[name].null_count < len(rows)
+        if column.null_count and has_old_values:
             columns[name] = compute.coalesce(column, rows[name])
     return tables.with_columns(rows, columns)
 
 
 def riding_along(rows: pa.Table, prefix: str) -> pa.Table:
-    """Returns the `OLD` or the `STORED` row of each. Where there is none, its id is null."""
-    section = tables.section(rows, prefix)
-    if section.num_columns:
-        return section
-    return _nulls(len(rows))
+    """Returns the rows attached under the prefix `OLD` or `STORED`, with plain column names.
+
+    The result is aligned with `rows`. Where a row has nothing attached, the result's id is null.
+    """
+    attached = tables.section(rows, prefix)
+    if attached.num_columns:
+        return attached
+    return _null_rows(len(rows))
 
 
 @functools.lru_cache(maxsize=1)
-def _nulls(count: int) -> pa.Table:
-    return pa.table({name: pa.nulls(count, kind) for name, kind in _TYPES.items()})
+def _null_rows(count: int) -> pa.Table:
+    return pa.table({name: pa.nulls(count, arrow_type) for name, arrow_type in _TYPES.items()})
 
 
 def with_riding(rows: pa.Table, prefix: str, others: pa.Table) -> pa.Table:
-    """Returns the rows with these, one for each, as their `OLD` or their `STORED` rows."""
+    """Returns the rows with the aligned table `others` attached under the prefix `OLD` or `STORED`.
+
+    Whatever was attached under that prefix before is replaced.
+    """
     return tables.with_columns(without(rows, prefix), tables.with_prefix(others, prefix))
 
 
 def without(rows: pa.Table, *prefixes: str) -> pa.Table:
-    """Returns the rows without those that ride along under these prefixes."""
+    """Returns the rows without the columns that are attached under these prefixes."""
     return rows.select([name for name in rows.column_names if not name.startswith(prefixes)])
 
 
 def splits_of(rows: pa.Table) -> tables.Column:
-    """Returns the split of each row. One that nothing has dealt to a split is for training."""
+    """Returns the split of each row. A row that has no split counts as a training row."""
     return rows["split"].fill_null(TRAIN)
 
 
 def user_columns(rows: pa.Table) -> list[str]:
+    """Returns the names of the user's columns in a table, each with `keys.COLUMN_PREFIX`."""
     return [name for name in rows.column_names if name.startswith(keys.COLUMN_PREFIX)]
 
 
 def clashes(name: str) -> bool:
-    """Returns whether a user's column has the name of one of ours. SQL ignores case."""
+    """Returns whether a user's column has the name of a published column.
+
+    Letter case does not count, because SQL ignores it.
+    """
     return name.casefold() in SCHEMA.names
 
 
 def has_status(rows: pa.Table, status: str) -> np.ndarray:
+    """Returns a boolean mask of the rows that have this status."""
     return tables.mask(compute.equal(rows["status"], status))
 
 
 def is_written(rows: pa.Table) -> np.ndarray:
+    """Returns a boolean mask of the rows whose images have records."""
     return has_status(rows, WRITTEN)
 
 
 def is_pending(rows: pa.Table) -> np.ndarray:
-    """Returns which rows are still on their way to being encoded."""
+    """Returns a boolean mask of the rows that have no status yet, and are still to be encoded."""
     return ~tables.is_known(rows["status"])
 
 
 def was_selected(rows: pa.Table) -> np.ndarray:
-    """Returns which published rows reached encoding, whatever became of them then."""
-    is_present = tables.is_in(rows["status"], (WRITTEN, REJECTED, DROPPED))
-    return is_present & ~tables.is_in(rows["reason"], DROPPED_BEFORE_READING)
+    """Returns a boolean mask of the published rows that reached encoding, whatever the outcome."""
+    is_in_input = tables.is_in(rows["status"], (WRITTEN, REJECTED, DROPPED))
+    return is_in_input & ~tables.is_in(rows["reason"], DROPPED_BEFORE_READING)
 
 
 class RowClasses(NamedTuple):
-    """A pair of a row and a class for each different label and class of a box."""
+    """The distinct pairs of a row and one of its classes, as two parallel arrays."""
 
+    # The index of each pair's row, in ascending order.
     rows: np.ndarray
-    # These are places in `names`.
+    # The index in `names` of each pair's class.
     codes: np.ndarray
     names: list[str]
 
 
 def classes_of(rows: pa.Table) -> RowClasses:
-    lists = [rows[name].combine_chunks() for name in ("labels", "object_labels")]
-    codes, names = tables.codes(pa.concat_arrays([each.flatten() for each in lists]))
-    owners = np.concatenate([tables.numbers(compute.list_parent_indices(each)) for each in lists])
-    width = max(1, len(names))
-    return RowClasses(*np.divmod(np.unique(owners * width + codes), width), names)
+    """Returns the classes that each row has, whether as a label or as the class of a box."""
+    columns = [rows[name].combine_chunks() for name in ("labels", "object_labels")]
+    codes, names = tables.codes(pa.concat_arrays([column.flatten() for column in columns]))
+    row_indexes = np.concatenate(
+        [tables.numbers(compute.list_parent_indices(column)) for column in columns]
+    )
+    # Pack each pair into one integer, so that `np.unique` removes the repeated pairs.
+    class_count = max(1, len(names))
+    packed_pairs = np.unique(row_indexes * class_count + codes)
+    pair_rows, pair_codes = np.divmod(packed_pairs, class_count)
+    return RowClasses(pair_rows, pair_codes, names)
 
 
 def list_lengths(column: tables.Column) -> np.ndarray:
+    """Returns the length of each list in a column of lists."""
     return tables.numbers(compute.list_value_length(column))
 
 
-def picture_checksums(sizes: Iterable[str], pictures: Iterable[bytes]) -> str:
-    """Returns the CRC-32C of the stored picture at each size, as in `224x224:0a1b2c3d`.
+def picture_checksums(sizes: Iterable[str], images: Iterable[bytes]) -> str:
+    """Returns the CRC-32C of the encoded image at each size, as in `224x224:0a1b2c3d`.
 
-    A row's `sha256` is of the source file, so it stays the same when a transform changes.
+    These checksums show when a transform has changed the stored image. A row's `sha256` cannot,
+    because it is the hash of the source file.
     """
-    return " ".join(map("{}:{:08x}".format, sizes, map(google_crc32c.value, pictures)))
+    return " ".join(map("{}:{:08x}".format, sizes, map(google_crc32c.value, images)))
 
 
 def checksums_by_size(checksums: str | None) -> dict[str, str]:
+    """Parses a value of the `picture_checksums` column into `{size: checksum}`."""
     return dict(pair.split(":") for pair in (checksums or "").split())
 
 
 def stored_annotations_digest(features: Mapping[str, Any]) -> str | None:
-    """Returns a digest of all that annotates a record, apart from its labels.
+    """Returns a digest of a record's objects, captions, class mask and user's columns.
 
-    The record has the names of its boxes' classes, so their numbers do not count.
+    Returns None if the record has none of these. The image's labels do not count. Nor do the
+    numbers of the boxes' classes, because the record also has the names of those classes.
     """
-    held = {k: v for k, v in features.items() if k.startswith(_ANNOTATIONS)}
-    held.pop(keys.OBJECT_LABEL, None)
-    return hashlib.sha256(example.serialize(held)).hexdigest()[:32] if held else None
+    annotations = {
+        key: value for key, value in features.items() if key.startswith(_ANNOTATION_KEY_PREFIXES)
+    }
+    annotations.pop(keys.OBJECT_LABEL, None)
+    if not annotations:
+        return None
+    return hashlib.sha256(example.serialize(annotations)).hexdigest()[:32]

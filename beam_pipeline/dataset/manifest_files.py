@@ -9,53 +9,76 @@ import pyarrow as pa
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import derived_rows, keys, manifest, migration
-from beam_pipeline.dataset.manifest import PLACE, SCHEMA
+from beam_pipeline.dataset.manifest import RECORD_LOCATION, SCHEMA
 from beam_pipeline.dataset.stats import Feature, Stats
 from beam_pipeline.errors import RESTORE, DataError, NotFoundError
 from beam_pipeline.sample import column_types, tables
 
-ROWS_PER_FILE, _ROWS_PER_GROUP = 50_000, 5000
-# A dictionary would only slow down the columns whose values all differ.
-_REPETITIVE = ["status", "reason", "split", "source_format", "record_keys", "change"]
-_REPETITIVE += ["labels.list.element", "object_labels.list.element", "stat_counts.key_value.key"]
-_REPETITIVE += ["records.list.element.size", "records.list.element.shard"]
+ROWS_PER_FILE = 50_000
+_ROWS_PER_GROUP = 5000
+# The Parquet columns with few distinct values. A dictionary would only slow down the others.
+_DICTIONARY_COLUMNS = [
+    "status",
+    "reason",
+    "split",
+    "source_format",
+    "record_keys",
+    "change",
+    "labels.list.element",
+    "object_labels.list.element",
+    "stat_counts.key_value.key",
+    "records.list.element.size",
+    "records.list.element.shard",
+]
+# The type name of a user's column, by the dtype of its feature in the records.
 _TYPE_NAMES = {"int64": "int", "float": "float", "bytes": "text"}
-_ARROW_TYPES = {"int": pa.int64(), "float": pa.float64()}
+_NUMERIC_ARROW_TYPES = {"int": pa.int64(), "float": pa.float64()}
 
 
 class ShardStarts(NamedTuple):
-    """Where shards begin in the run of one split's records at one size."""
+    """The shards of one split at one size, and where each begins among that split's records."""
 
     size: str
     paths: list[str]
+    # The byte offset of each shard, if the records of all the shards were concatenated.
     starts: list[int]
 
     def places(self, first: int, lengths: Sequence[int] | np.ndarray) -> pa.Array:
-        """Returns the places of consecutive records, from the byte `first` on."""
-        own = np.array(lengths, np.int64)
-        offsets = first + np.cumsum(own) - own
-        shards = np.searchsorted(self.starts, offsets, "right") - 1
-        fields = (
-            pa.repeat(self.size, len(own)),
-            pa.array(self.paths, pa.string()).take(shards),
-            offsets - np.array(self.starts, np.int64)[shards],
-            own,
+        """Returns the `RECORD_LOCATION` of each of some consecutive records with these lengths.
+
+        `first` is the byte offset of the first record, counted in the same way as `starts`.
+        """
+        record_lengths = np.array(lengths, np.int64)
+        offsets = first + np.cumsum(record_lengths) - record_lengths
+        shard_indexes = np.searchsorted(self.starts, offsets, "right") - 1
+        sizes = pa.repeat(self.size, len(record_lengths))
+        shard_paths = pa.array(self.paths, pa.string()).take(shard_indexes)
+        offsets_in_shards = offsets - np.array(self.starts, np.int64)[shard_indexes]
+        return pa.StructArray.from_arrays(
+            (sizes, shard_paths, offsets_in_shards, record_lengths), fields=list(RECORD_LOCATION)
         )
-        return pa.StructArray.from_arrays(fields, fields=list(PLACE))
 
 
-def with_places(rows: pa.Table, places: Sequence[pa.Array]) -> pa.Table:
-    """Fills in `records`. For each size, `places` has those of the written rows."""
-    ends = np.cumsum(np.append(0, manifest.is_written(rows) * len(places)), dtype=np.int32)
-    values = pa.array([], PLACE)
-    if places:
-        row_by_row = np.arange(ends[-1]).reshape(len(places), -1).T.ravel()
-        values = pa.concat_arrays(places).take(row_by_row)
-    return tables.with_columns(rows, {"records": pa.ListArray.from_arrays(ends, values)})
+def with_places(rows: pa.Table, locations_by_size: Sequence[pa.Array]) -> pa.Table:
+    """Returns the rows with their `records` column filled in.
+
+    `locations_by_size` has one array for each size, with a location for each written row. Any other
+    row gets an empty list.
+    """
+    size_count = len(locations_by_size)
+    list_lengths = np.where(manifest.is_written(rows), size_count, 0)
+    list_offsets = np.cumsum(np.append(0, list_lengths), dtype=np.int32)
+    if locations_by_size:
+        # Reorder the locations from size by size to row by row.
+        row_by_row = np.arange(list_offsets[-1]).reshape(size_count, -1).T.ravel()
+        locations = pa.concat_arrays(locations_by_size).take(row_by_row)
+    else:
+        locations = pa.array([], RECORD_LOCATION)
+    return tables.with_columns(rows, {"records": pa.ListArray.from_arrays(list_offsets, locations)})
 
 
 def column_types_of(features: Mapping[str, Feature]) -> dict[str, str]:
-    """Returns the type of each user's column that records with these features have, by its name."""
+    """Returns "int", "float" or "text" for the name of each user's column among these features."""
     return {
         key.removeprefix(keys.COLUMN_PREFIX): _TYPE_NAMES[feature.dtype]
         for key, feature in features.items()
@@ -64,51 +87,56 @@ def column_types_of(features: Mapping[str, Feature]) -> dict[str, str]:
 
 
 def to_parquet(pieces: Iterable[pa.Table], user_columns: Mapping[str, str]) -> bytes:
-    """Returns one file of the manifest. `user_columns` has each one's type, by its name.
+    """Returns the bytes of one manifest file that holds the rows of all these tables.
 
-    Only a row group is held at a time. The bytes do not depend on how the rows come.
+    `user_columns` is a result of `column_types_of`. Only about one row group of rows is held in
+    memory at a time. The bytes do not depend on how the rows are divided among the tables.
     """
-    from pyarrow import parquet  # Worker processes are spared it.
+    from pyarrow import parquet  # Imported here, so that worker processes need not load it.
 
-    waiting = _as_published(SCHEMA.empty_table(), user_columns)
+    unwritten = _as_published(SCHEMA.empty_table(), user_columns)
     sink = pa.BufferOutputStream()
     with parquet.ParquetWriter(
         sink,
-        waiting.schema,
+        unwritten.schema,
         compression="zstd",
-        use_dictionary=_REPETITIVE,
+        use_dictionary=_DICTIONARY_COLUMNS,
         write_statistics=["status"],
         write_page_checksum=True,
     ) as writer:
         for rows in pieces:
-            waiting = pa.concat_tables([waiting, _as_published(rows, user_columns)])
-            while len(waiting) > _ROWS_PER_GROUP:
-                writer.write_table(waiting[:_ROWS_PER_GROUP].combine_chunks())
-                waiting = waiting[_ROWS_PER_GROUP:]
-        writer.write_table(waiting.combine_chunks())
+            unwritten = pa.concat_tables([unwritten, _as_published(rows, user_columns)])
+            while len(unwritten) > _ROWS_PER_GROUP:
+                writer.write_table(unwritten[:_ROWS_PER_GROUP].combine_chunks())
+                unwritten = unwritten[_ROWS_PER_GROUP:]
+        writer.write_table(unwritten.combine_chunks())
     return sink.getvalue().to_pybytes()
 
 
 def _as_published(rows: pa.Table, user_columns: Mapping[str, str]) -> pa.Table:
+    """Returns only the published columns, and the user's columns with their own names and types."""
     columns = {field.name: rows[field.name].cast(field.type) for field in SCHEMA}
     for name, type_name in user_columns.items():
         key = keys.COLUMN_PREFIX + name
         texts = rows[key] if key in rows.column_names else pa.nulls(len(rows), pa.string())
-        columns[key if manifest.clashes(name) else name] = _typed(texts, type_name)
+        published_name = key if manifest.clashes(name) else name
+        columns[published_name] = _parse_column(texts, type_name)
     return pa.table({name: tables.escaped(column) for name, column in columns.items()})
 
 
-def _typed(texts: tables.Column, type_name: str) -> tables.Column:
-    if type_name not in _ARROW_TYPES:
+def _parse_column(texts: tables.Column, type_name: str) -> tables.Column:
+    if type_name not in _NUMERIC_ARROW_TYPES:
         return texts
 
-    def number(text: str | None) -> Any:
-        # An image that was dropped with its class had no say in the column's type.
+    def parse_number(text: str | None) -> Any:
+        # The images of a dropped class did not help to decide the column's type, so their text may
+        # not be a number.
         with contextlib.suppress(ValueError):
-            return column_types.typed(text, type_name) if text else None
+            if text:
+                return column_types.typed(text, type_name)
         return None
 
-    return pa.array(map(number, tables.values(texts)), _ARROW_TYPES[type_name])
+    return pa.array(map(parse_number, tables.values(texts)), _NUMERIC_ARROW_TYPES[type_name])
 
 
 def read_manifest(
@@ -119,19 +147,25 @@ def read_manifest(
     files: Sequence[str] | None = None,
     complete: Collection[str] = (),
 ) -> Iterator[pa.Table]:
-    """Yields the rows of any data set in today's schema, in pieces that fit in memory.
+    """Yields the rows of a data set of any format, in the current schema, one table at a time.
 
-    The written rows of a piece are consecutive in one split.
+    Each table fits in memory, and its written rows are consecutive records of one split. If the
+    data set has no manifest, the rows are derived from its shards.
 
     Args:
-        columns: Those to read. The default is all of them, the user's included.
-        files: One of `independent_pieces`, to read only that.
-        complete: Columns that are worth reading the shards for, where the manifest lacks them.
+        folder: The data set's folder.
+        stats: The data set's stats.
+        columns: The columns to read. The default is all of them, including the user's.
+        files: One item of `independent_pieces`, to read only those files.
+        complete: Columns that are worth reading the shards for, if the manifest lacks them.
+
+    Raises:
+        DataError: A file of the manifest is missing or damaged.
     """
     pieces: Iterator[pa.Table]
     if stats.manifest:
         names = stats.manifest if files is None else files
-        pieces = (_read_rows(folder, name, stats, columns, complete) for name in names)
+        pieces = (_read_file(folder, name, stats, columns, complete) for name in names)
     else:
         pieces = derived_rows.derive(folder, stats, ROWS_PER_FILE, complete)
     for rows in pieces:
@@ -139,31 +173,43 @@ def read_manifest(
 
 
 def independent_pieces(stats: Stats) -> list[list[str]]:
-    """Returns lists of the manifest's files that can be read at the same time."""
-    return [[name] for name in stats.manifest] or [[]]
+    """Returns values for the `files` of `read_manifest` that cover all rows, for parallel reading.
+
+    A data set without a manifest has just one such value, an empty list.
+    """
+    if not stats.manifest:
+        return [[]]
+    return [[name] for name in stats.manifest]
 
 
-def _read_rows(
-    folder: str, name: str, stats: Stats, columns: Sequence[str] | None, complete: Collection[str]
+def _read_file(
+    folder: str,
+    file_name: str,
+    stats: Stats,
+    columns: Sequence[str] | None,
+    complete: Collection[str],
 ) -> pa.Table:
     from pyarrow import parquet
 
-    path = storage.join(folder, name)
-    # Completing a column takes others, such as the places of the records.
-    needed = None if complete or migration.is_needed(stats) else columns
+    path = storage.join(folder, file_name)
+    # Completing or upgrading a column needs other columns, such as the records' locations.
+    needs_all_columns = complete or migration.is_needed(stats)
+    columns_to_read = None if needs_all_columns else columns
     with _reporting_damage(path):
         file = parquet.ParquetFile(
             pa.BufferReader(storage.read(path)), page_checksum_verification=True
         )
-        rows = file.read(needed, use_threads=False)
+        rows = file.read(columns_to_read, use_threads=False)
         rows.validate(full=True)
         rows = migration.upgraded(rows, folder, stats, complete)
-        ours = {name: rows[name].cast(manifest.type_of(name)) for name in needed or SCHEMA.names}
+        names = columns_to_read or SCHEMA.names
+        arrays = {name: rows[name].cast(manifest.type_of(name)) for name in names}
+    # The remaining columns are the user's. They become text again, under their record keys.
     for name in rows.column_names:
-        if name not in ours:
+        if name not in arrays:
             key = keys.COLUMN_PREFIX + name.removeprefix(keys.COLUMN_PREFIX)
-            ours[key] = rows[name].cast(pa.string())
-    return derived_rows.completed(pa.table(ours), folder, stats, complete)
+            arrays[key] = rows[name].cast(pa.string())
+    return derived_rows.fill_from_shards(pa.table(arrays), folder, stats, complete)
 
 
 @contextlib.contextmanager

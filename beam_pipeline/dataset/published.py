@@ -1,4 +1,4 @@
-"""Opens a published data set."""
+"""Reads the stats and records of a published data set, and detects damage or replacement."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,13 +15,20 @@ from beam_pipeline.errors import ChangedError, DataError, NotFoundError
 from beam_pipeline.storage.base import Entry
 from beam_pipeline.storage.crc import Crc32c
 
+# How many names of a folder are listed in the search for an unfinished conversion.
+_MAX_NAMES_TO_LIST = 1000
+
 
 def read_stats(folder: str, files: Any = storage) -> Stats:
-    """`files` has a `stat` and a `read`, for a folder that only another library can open."""
+    """Returns a data set's parsed `stats.json`. Raises DataError if it is missing or damaged.
+
+    For a folder that only another library can open, pass `files`: an object with a `stat` and a
+    `read` like those of `storage`.
+    """
     path = storage.join(folder, layout.STATS)
     if files.stat(path):
         return Stats.from_json(files.read(path), path)
-    if layout.WORK in storage.children(folder, limit=1000).folders:
+    if layout.WORK in storage.children(folder, limit=_MAX_NAMES_TO_LIST).folders:
         raise DataError(
             f"{folder} has no {layout.STATS}: its conversion has not finished.\n"
             "Wait for it, or run the same convert command again."
@@ -33,6 +40,7 @@ def read_stats(folder: str, files: Any = storage) -> Stats:
 
 
 def replaced(folder: str) -> DataError:
+    """Returns the error for a data set that was replaced while it was being read."""
     return DataError(
         f"{folder} was replaced while it was being read, and two versions must not be mixed.\n"
         "Start again. To update a data set that is in use, give `shardwright update` an --output."
@@ -41,23 +49,31 @@ def replaced(folder: str) -> DataError:
 
 @contextlib.contextmanager
 def one_version(folder: str) -> Iterator[None]:
-    """All that the block read was of one version. `stats.json` is the first file to be replaced."""
-    path = storage.join(folder, layout.STATS)
-    before = storage.stat(path)
+    """Raises DataError at the end of the block if the data set was replaced in the meantime.
 
-    def check() -> None:
-        if before and not ((now := storage.stat(path)) and now.is_at(before.version)):
+    That error also takes the place of a read error that the replacement may have caused. Watching
+    `stats.json` is enough, because it is the first file to be replaced.
+    """
+    path = storage.join(folder, layout.STATS)
+    entry_before = storage.stat(path)
+
+    def check_not_replaced() -> None:
+        if not entry_before:
+            return
+        entry_after = storage.stat(path)
+        if not (entry_after and entry_after.is_at(entry_before.version)):
             raise replaced(folder)
 
     try:
         yield
     except (DataError, NotFoundError, ChangedError):
-        check()
+        check_not_replaced()
         raise
-    check()
+    check_not_replaced()
 
 
 def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:
+    """Yields the parsed features of each record in a shard. Raises DataError at any damage."""
     path = storage.join(folder, shard.path)
     check_older_shard(folder, shard)
     with containers.open_records(path, shard.record_bytes) as stream:
@@ -65,10 +81,11 @@ def read_records(folder: str, shard: Shard) -> Iterator[dict[str, list[Any]]]:
 
 
 def read_record(path: str, offset: int, length: int, version: str = "") -> Record:
-    """Returns the record at a place that the manifest gives."""
-    frame = containers.read(path, offset, offset + length, version)
+    """Returns the record at a location from the manifest. Raises DataError if it is damaged."""
+    serialized = containers.read(path, offset, offset + length, version)
     try:
-        return Record(example.parse(containers.of(path).framing.payload(frame)))
+        payload = containers.of(path).framing.payload(serialized)
+        return Record(example.parse(payload))
     except (framing.FramingError, DecodeError) as error:
         raise damaged_shard(path, f"the record at byte {offset:,} {error}") from None
 
@@ -76,8 +93,9 @@ def read_record(path: str, offset: int, length: int, version: str = "") -> Recor
 def check_older_shard(folder: str, shard: Shard, files: Any = storage) -> None:
     """Checks a whole shard against `stats.json`, if its records have no checksums of their own.
 
-    Call this before reading a shard's frames. Only older WebDataset and ArrayRecord shards need
-    it. Cloud Storage knows each object's checksum; anywhere else, such a shard is read once.
+    Call this before reading a shard's records. Only older WebDataset and ArrayRecord shards need
+    the check. Cloud Storage knows each object's checksum; anywhere else, such a shard is read once.
+    Raises DataError if the checksum is wrong.
     """
     path = storage.join(folder, shard.path)
     lacks_checksums = containers.of(path).lacks_checksums
@@ -86,14 +104,17 @@ def check_older_shard(folder: str, shard: Shard, files: Any = storage) -> None:
     head = files.read(path, 0, containers.HEAD_BYTES)
     if len(head) == containers.HEAD_BYTES and not lacks_checksums(head):
         return
-    # TensorFlow's files have no `checksum`.
-    found = storage.checksum(path) if files is storage else Crc32c(files.read(path)).hex()
-    if found != shard.crc32c:
-        raise damaged_shard(path, f"its checksum is {found}, not {shard.crc32c}")
+    # The `files` that read through TensorFlow have no `checksum` function.
+    checksum = storage.checksum(path) if files is storage else Crc32c(files.read(path)).hex()
+    if checksum != shard.crc32c:
+        raise damaged_shard(path, f"its checksum is {checksum}, not {shard.crc32c}")
 
 
 def parse_records(stream: IO[bytes], path: str) -> Iterator[dict[str, list[Any]]]:
-    """Of a stream of that shard's frames."""
+    """Yields the parsed features of each serialized record in a stream from the shard at `path`.
+
+    Raises DataError at any damage.
+    """
     try:
         yield from map(example.parse, containers.of(path).framing.payloads(stream))
     except (framing.FramingError, DecodeError) as error:
@@ -101,26 +122,38 @@ def parse_records(stream: IO[bytes], path: str) -> Iterator[dict[str, list[Any]]
 
 
 def refuse_gzipped(path: str) -> None:
-    """For a shard of the wrong size, of which that may be the cause."""
+    """Raises DataError if a shard is stored with `Content-Encoding: gzip`.
+
+    Call this for a shard that has the wrong size, because that encoding may be the cause.
+    """
     if storage.is_gzipped(path):
         raise DataError(
-            f"{path} is stored with Content-Encoding: gzip, so its records are not in their "
-            "places.\nUpload the data set again without that encoding."
+            f"{path} is stored with Content-Encoding: gzip, so its records cannot be read by "
+            "their offsets.\nUpload the data set again without that encoding."
         )
 
 
 def is_sound(folder: str, shard: Shard) -> bool:
-    """Whether its records may be copied. Most show their own damage, as they are read."""
+    """Returns whether a shard's records can be copied without risk of copying unnoticed damage.
+
+    That is always so for a container whose records have always had checksums, because damage shows
+    as they are read. For any other, the whole shard's checksum must match `stats.json`.
+    """
     path = storage.join(folder, shard.path)
-    return not containers.of(path).lacks_checksums or storage.checksum(path) == shard.crc32c
+    if not containers.of(path).lacks_checksums:
+        return True
+    return storage.checksum(path) == shard.crc32c
 
 
 def files_present(folder: str) -> dict[str, Entry]:
-    """The files in those places where some data set has files."""
-    top = storage.children(folder)
-    present = {entry.name: entry for entry in top.files}
-    for name in top.folders:
+    """Returns the files at a folder's top level and in every subfolder that a data set may use.
+
+    The keys are paths relative to `folder`.
+    """
+    top_level = storage.children(folder)
+    present = {entry.name: entry for entry in top_level.files}
+    for name in top_level.folders:
         if layout.holds_shards(name) or name in (*layout.LISTS, layout.INDEX, layout.MANIFEST):
-            inside = storage.walk(storage.join(folder, name))
-            present |= {f"{name}/{entry.name}": entry for entry in inside}
+            for entry in storage.walk(storage.join(folder, name)):
+                present[f"{name}/{entry.name}"] = entry
     return present

@@ -9,19 +9,37 @@ import pyarrow as pa
 from beam_pipeline.dataset import keys, manifest
 from beam_pipeline.sample import Blob, DeclaredSize, Sample, as_box, frames, hashing, tables
 
-# One batch holds about this many samples and boxes. A box weighs about as much as a sample.
+# A batch is full when it holds this many samples and boxes together. A box costs about as much as a
+# sample.
 BATCH_WEIGHT = 10_000
-# These are the arguments of `_sample`.
-_COLUMNS = ["id", "source", "split", "labels", "source_bytes", "source_version", "group"]
-_COLUMNS += ["input_id", "reason", "detail", "annotations"]
+# The columns that are passed to `_build_sample`, in the order of its parameters.
+_SAMPLE_COLUMNS = [
+    "id",
+    "source",
+    "split",
+    "labels",
+    "source_bytes",
+    "source_version",
+    "group",
+    "input_id",
+    "reason",
+    "detail",
+    "annotations",
+]
+# Each keypoint is an x, a y and a visibility.
+_VALUES_PER_KEYPOINT = 3
 
 
 def to_rows(samples: Sequence[Sample]) -> pa.Table:
+    """Returns a manifest table with one row for each sample."""
     return manifest.from_dicts([to_row(sample) for sample in samples])
 
 
 def to_row(sample: Sample) -> dict[str, Any]:
-    """Returns the columns that a sample fills in. A sample's problem is its row's `reason`."""
+    """Returns the values of the manifest columns that a sample fills in.
+
+    A sample's `problem` becomes the columns `reason` and `detail`.
+    """
     row: dict[str, Any] = {
         "id": sample.id,
         "source": sample.uri,
@@ -46,9 +64,11 @@ def _annotation_columns(sample: Sample) -> dict[str, Any]:
     objects = tuple(map(tuple, sample.objects))
     mask = sample.class_mask and tuple(sample.class_mask)
     declared = sample.declared and tuple(sample.declared)
-    # Published manifests hold this digest. A class mask counts by its file's version.
     annotations = objects, sample.captions, sample.columns, mask
+    # Published manifests hold this digest, so its inputs must not change. A class mask enters it
+    # through its file's version, not through its bytes.
     digest = hashing.digest(*annotations, declared) if any(annotations) else None
+    most_keypoint_values = max(map(len, [box.keypoints for box in sample.objects]), default=0)
     return {
         "annotations": pickle.dumps((*annotations, declared)),
         "annotations_digest": digest,
@@ -57,7 +77,7 @@ def _annotation_columns(sample: Sample) -> dict[str, Any]:
         "had_boxes": bool(objects),
         "captions": len(sample.captions),
         "masks": len([box for box in sample.objects if box.mask]),
-        "keypoints": max(map(len, [box.keypoints for box in sample.objects]), default=0) // 3,
+        "keypoints": most_keypoint_values // _VALUES_PER_KEYPOINT,
         "implausible_boxes": frames.implausible_before_reading(sample) if objects else 0,
         "has_class_mask": bool(mask),
         **{keys.COLUMN_PREFIX + name: text for name, text in sample.columns},
@@ -65,10 +85,12 @@ def _annotation_columns(sample: Sample) -> dict[str, Any]:
 
 
 def to_samples(rows: pa.Table) -> list[Sample]:
-    return list(map(_sample, *(tables.values(rows[name]) for name in _COLUMNS)))
+    """Returns a sample for each row. This is the inverse of `to_rows`."""
+    columns = [tables.values(rows[name]) for name in _SAMPLE_COLUMNS]
+    return list(map(_build_sample, *columns))
 
 
-def _sample(
+def _build_sample(
     image_id: str,
     source: str,
     split: str | None,
@@ -94,17 +116,25 @@ def _sample(
 
 
 class RowBatcher:
-    """Gathers samples into tables. Each method returns those that are ready: one or none."""
+    """A buffer that gathers rows into tables of about `BATCH_WEIGHT` samples and boxes."""
 
     def __init__(self) -> None:
         self._rows: list[dict[str, Any]] = []
         self._weight = 0
 
     def add(self, row: dict[str, Any]) -> list[pa.Table]:
+        """Adds a row, and returns a list of one table if the batch is then full, or else `[]`."""
         self._rows.append(row)
         self._weight += 1 + row.get("objects", 0)
-        return self.flush() if self._weight >= BATCH_WEIGHT else []
+        if self._weight >= BATCH_WEIGHT:
+            return self.flush()
+        return []
 
     def flush(self) -> list[pa.Table]:
-        rows, self._rows, self._weight = self._rows, [], 0
-        return [manifest.from_dicts(rows)] if rows else []
+        """Empties the buffer, and returns its rows as a list of one table, or `[]` if none."""
+        rows = self._rows
+        self._rows = []
+        self._weight = 0
+        if not rows:
+            return []
+        return [manifest.from_dicts(rows)]

@@ -1,5 +1,6 @@
-"""Files that let other tools open the data set, all derived from `stats.json`."""
+"""Builds the extra files with which other tools open a data set."""
 
+import re
 from collections.abc import Iterable
 
 from beam_pipeline.dataset import containers, framing, layout
@@ -7,6 +8,10 @@ from beam_pipeline.dataset.stats import Stats
 
 
 def side_files(stats: Stats) -> dict[str, bytes]:
+    """Returns the contents of each extra file that is derived from `stats.json`, by its path.
+
+    These are the container's own files and, if the data set has boxes, the label map.
+    """
     texts = containers.named(stats.container).side_files(stats)
     files = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
     if stats.object_ids:
@@ -15,24 +20,29 @@ def side_files(stats: Stats) -> dict[str, bytes]:
 
 
 def label_map(names: Iterable[str], ids: Iterable[int]) -> bytes:
+    """Returns a `label_map.pbtxt` for TensorFlow's Object Detection API, with an id per class."""
     items = (
-        f'item {{\n  id: {number}\n  name: "{_protobuf_text(name)}"\n}}\n'
+        f'item {{\n  id: {number}\n  name: "{_escape_for_pbtxt(name)}"\n}}\n'
         for name, number in zip(names, ids, strict=True)
     )
     return "".join(items).encode(errors="backslashreplace")
 
 
 def record_index(payload_lengths: Iterable[int]) -> bytes:
-    """The `offset length` lines that DALI and the `tfrecord` package read."""
-    lines, offset = [], 0
-    for length in payload_lengths:
-        lines.append(f"{offset} {length + framing.OVERHEAD}\n")
-        offset += length + framing.OVERHEAD
+    """Returns a TFRecord shard's index, with one `offset length` line for each record.
+
+    This is the format that DALI and the `tfrecord` package read.
+    """
+    lines = []
+    offset = 0
+    for payload_length in payload_lengths:
+        length = payload_length + framing.OVERHEAD
+        lines.append(f"{offset} {length}\n")
+        offset += length
     return "".join(lines).encode()
 
 
-def _protobuf_text(text: str) -> str:
-    return "".join(
-        f"\\{ord(char):03o}" if char < " " or char == "\x7f" else char
-        for char in text.replace("\\", "\\\\").replace('"', '\\"')
-    )
+def _escape_for_pbtxt(text: str) -> str:
+    text = text.replace("\\", "\\\\").replace('"', '\\"')
+    # Control characters become octal escapes.
+    return re.sub(r"[\x00-\x1f\x7f]", lambda match: f"\\{ord(match[0]):03o}", text)

@@ -1,4 +1,7 @@
-"""Lets a run use the records of a published data set: a base, or an input."""
+"""Lets a run reuse the records of a published data set, which is its base or its input.
+
+A *span* is the byte range of one record in a given version of a file. See `manifest.SPAN`.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,67 +20,87 @@ from beam_pipeline.sample import hashing, tables
 def with_spans(
     rows: pa.Table, folder: str, stats: Stats, versions: Mapping[str, str], sizes: Sequence[str]
 ) -> pa.Table:
-    """Puts `spans` in the place of `records`: where each record lies at the wanted sizes.
+    """Returns the rows with `records` replaced by `spans`, one span for each of the given sizes.
 
-    `versions` has those of the shards that can be read. A row gets no spans if one of its shards
-    cannot, or if the data set lacks one of the sizes.
+    `versions` maps the path of each readable shard to its version. A row gets no spans if one of
+    the shards that it needs is not readable, or if the data set lacks one of the sizes.
     """
-    held, records = list(stats.sizes), rows["records"].combine_chunks()
+    stored_sizes = list(stats.sizes)
+    records = rows["records"].combine_chunks()
     rows = rows.drop_columns("records")
-    if not set(sizes) <= set(held):
+    if not set(sizes) <= set(stored_sizes):
         return rows.append_column("spans", pa.nulls(len(rows), pa.list_(SPAN)))
-    columns = [held.index(size) for size in sizes]
-    is_usable = manifest.list_lengths(records) == len(held)
-    places = records.filter(is_usable).flatten()
-    codes, shards = tables.codes(places.field("shard"))
-    can_be_read = np.array([shard in versions for shard in shards], bool)
-    is_whole = can_be_read[codes].reshape(-1, len(held))[:, columns].all(axis=1)
-    is_usable[is_usable] = is_whole
-    chosen = np.arange(len(places)).reshape(-1, len(held))[is_whole][:, columns].ravel()
-    paths = tables.array([storage.join(folder, shard) for shard in shards], pa.string())
+    size_indexes = [stored_sizes.index(size) for size in sizes]
+
+    # `locations` is flat, with one item for each stored size of each row that has records.
+    has_records = manifest.list_lengths(records) == len(stored_sizes)
+    locations = records.filter(has_records).flatten()
+    shard_codes, shards = tables.codes(locations.field("shard"))
+
+    # In these grids, a row is an image with records, and a column is one of the wanted sizes.
+    index_grid = np.arange(len(locations)).reshape(-1, len(stored_sizes))[:, size_indexes]
+    is_shard_readable = np.array([shard in versions for shard in shards], bool)
+    readable_grid = is_shard_readable[shard_codes[index_grid]]
+    is_fully_readable = readable_grid.all(axis=1)
+    chosen = index_grid[is_fully_readable].ravel()
+
+    shard_paths = tables.array([storage.join(folder, shard) for shard in shards], pa.string())
+    shard_versions = tables.array([versions.get(shard) for shard in shards], pa.string())
     fields = (
-        paths.take(codes[chosen]),
-        tables.array([versions.get(shard) for shard in shards], pa.string()).take(codes[chosen]),
-        places.field("offset").take(chosen),
-        places.field("length").take(chosen),
+        shard_paths.take(shard_codes[chosen]),
+        shard_versions.take(shard_codes[chosen]),
+        locations.field("offset").take(chosen),
+        locations.field("length").take(chosen),
     )
-    ends = np.cumsum(np.append(0, is_usable * len(sizes)), dtype=np.int32)
-    spans = pa.ListArray.from_arrays(ends, pa.StructArray.from_arrays(fields, fields=list(SPAN)))
-    rows = rows.append_column("spans", spans)
-    return rows if list(sizes) == held else _at_sizes(rows, sizes, held)
+    spans = pa.StructArray.from_arrays(fields, fields=list(SPAN))
+
+    span_counts = np.zeros(len(rows), np.int64)
+    span_counts[has_records] = np.where(is_fully_readable, len(sizes), 0)
+    list_offsets = np.cumsum(np.append(0, span_counts), dtype=np.int32)
+    rows = rows.append_column("spans", pa.ListArray.from_arrays(list_offsets, spans))
+    if list(sizes) == stored_sizes:
+        return rows
+    return _select_sizes(rows, sizes, stored_sizes)
 
 
-def _at_sizes(rows: pa.Table, sizes: Sequence[str], held: list[str]) -> pa.Table:
-    """Keeps the statistics and the checksums of only some sizes."""
-    moments, checksums = [], []
-    for each in tables.values(rows["stat_moments"]):
-        by_size = each and dict(zip(held, np.reshape(each, (len(held), -1)).tolist(), strict=True))
-        moments.append(by_size and [number for size in sizes for number in by_size[size]])
-    for text in tables.values(rows["picture_checksums"]):
-        by_size = manifest.checksums_by_size(text)
-        checksums.append(text and " ".join(f"{size}:{by_size[size]}" for size in sizes))
-    columns = {"stat_moments": moments, "picture_checksums": checksums}
-    return tables.with_columns(
-        rows, {name: pa.array(each, manifest.type_of(name)) for name, each in columns.items()}
-    )
+def _select_sizes(rows: pa.Table, sizes: Sequence[str], stored_sizes: list[str]) -> pa.Table:
+    """Returns the rows with the pixel moments and image checksums of only the given sizes."""
+    size_indexes = [stored_sizes.index(size) for size in sizes]
+    moments_column = []
+    for moments in tables.values(rows["stat_moments"]):
+        if moments:
+            moments_by_size = np.reshape(moments, (len(stored_sizes), -1))
+            moments = moments_by_size[size_indexes].ravel().tolist()
+        moments_column.append(moments)
+    checksums_column = []
+    for checksums in tables.values(rows["picture_checksums"]):
+        if checksums:
+            by_size = manifest.checksums_by_size(checksums)
+            checksums = " ".join(f"{size}:{by_size[size]}" for size in sizes)
+        checksums_column.append(checksums)
+    columns = {"stat_moments": moments_column, "picture_checksums": checksums_column}
+    arrays = {name: pa.array(values, manifest.type_of(name)) for name, values in columns.items()}
+    return tables.with_columns(rows, arrays)
 
 
 def has_spans(rows: pa.Table) -> np.ndarray:
+    """Returns a boolean mask of the rows that point to existing records."""
     return manifest.list_lengths(rows["spans"]) > 0
 
 
-def lengths(rows: pa.Table, sizes: int) -> np.ndarray:
-    """Returns the length of each written row's record, with a column for each size."""
+def lengths(rows: pa.Table, size_count: int) -> np.ndarray:
+    """Returns the record lengths of the written rows, as an array with a column for each size."""
     spans = compute.list_flatten(rows["spans"].filter(manifest.is_written(rows)))
-    return tables.numbers(compute.struct_field(spans, "length")).reshape(-1, sizes)
+    return tables.numbers(compute.struct_field(spans, "length")).reshape(-1, size_count)
 
 
 def record_format(
     container: str, layout: str, classes: Sequence[str], label_offset: int, multi_label: bool
 ) -> str | None:
-    """Returns a digest of how records state their labels. Where it is equal, they can be copied.
+    """Returns a digest of how a data set's records encode their labels.
 
-    It is None for a WebDataset, whose records show more of their data set.
+    Records can be copied unchanged between two data sets that have the same digest. For a
+    WebDataset the result is None, because its records depend on more of their data set than this.
     """
     if containers.named(container).framing is not tfrecord.FRAMING:
         return None

@@ -1,4 +1,8 @@
-"""`stats.json`: the one file that readers trust. Its size does not grow with the images."""
+"""Defines `stats.json`, the one file that readers rely on to describe a data set.
+
+Its size does not grow with the number of images. The field names of these models are its keys, so
+they must not change.
+"""
 
 import json
 from collections.abc import Mapping
@@ -17,31 +21,35 @@ from pydantic import (
 
 from beam_pipeline.errors import RESTORE, DataError, check_version
 
-# `migration` brings the earlier ones up to this.
+# The format that is written. `migration` handles data sets of earlier formats.
 FORMAT_VERSION = 3
 LARGEST_LABEL_OFFSET = 10_000
-# Each is a module of `dataset.containers`.
+# Each name is also that of a module in `dataset.containers`.
 ContainerName = Literal["tfrecord", "array_record", "webdataset", "parquet"]
 
 
-def _inside_folder(path: str) -> str:
-    if "\0" in path or "://" in path or {"", ".."} & set(path.split("/")):
+def _check_inside_folder(path: str) -> str:
+    segments = path.split("/")
+    if "\0" in path or "://" in path or "" in segments or ".." in segments:
         raise ValueError(f"{path!r} is not a path inside the data set's folder")
     return path
 
 
-RelativePath = Annotated[str, AfterValidator(_inside_folder)]
+# A path that cannot lead out of the data set's folder.
+RelativePath = Annotated[str, AfterValidator(_check_inside_folder)]
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     def __getitem__(self, key: str) -> Any:
-        """`stats["counts"]["written"]` reads as the file does."""
+        """Returns a field as plain JSON data, as in `stats["counts"]["written"]`."""
         return self.model_dump(mode="json", include={key})[key]
 
 
 class Counts(_Section):
+    """The number of input files with each outcome."""
+
     found: NonNegativeInt
     written: NonNegativeInt
     rejected: NonNegativeInt = 0
@@ -50,42 +58,51 @@ class Counts(_Section):
 
 
 class Split(_Section):
+    """The numbers of images, labels and annotations in one split."""
+
     count: NonNegativeInt
     class_counts: dict[str, NonNegativeInt] = {}
     unlabelled: NonNegativeInt = 0
     object_counts: dict[str, NonNegativeInt] = {}
-    # The masks of objects, the class masks and the captions. Older data sets did not count them.
+    # The numbers of object masks, class masks and captions. They are None in older data sets, which
+    # did not count them.
     masks: NonNegativeInt | None = None
     class_masks: NonNegativeInt | None = None
     captions: NonNegativeInt | None = None
-    # For each value in the class masks of the first size, less the padding.
+    # The pixel count for each value in the class masks, at the first size and without padding.
     mask_pixels: dict[str, NonNegativeInt] = {}
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def objects(self) -> int:
+        """Returns the number of boxes in the split, over all classes."""
         return sum(self.object_counts.values())
 
 
 class Shard(_Section):
+    """One shard file, with its record count, length and checksum."""
+
     path: RelativePath
     split: str
     size: str
     count: NonNegativeInt
     bytes: NonNegativeInt
     crc32c: str
+    # The path of the index file, if the shard has one.
     index: RelativePath | None = None
-    # The bytes of its frames, unless the file is just those.
+    # The total length of the serialized records. It is None if the file consists of just those.
     frames: NonNegativeInt | None = None
 
     @property
     def record_bytes(self) -> int:
+        """Returns the total length of the shard's serialized records."""
         return self.bytes if self.frames is None else self.frames
 
 
 class ImageSize(_Section):
-    """One stored size. The sides are null where they differ from image to image."""
+    """One size at which images are stored, with the statistics of the pixels at that size."""
 
+    # The sides are None if they differ from image to image.
     width: int | None = None
     height: int | None = None
     channel_mean: list[float] = []
@@ -93,13 +110,16 @@ class ImageSize(_Section):
 
 
 class Feature(_Section):
+    """The type of one record key, and how many records have that key."""
+
     dtype: Literal["bytes", "float", "int64"]
     is_list: bool
+    # The number of records that have this key.
     records: NonNegativeInt
 
 
 class FeatureMap(_Section):
-    """What `image/features` holds in a feature set."""
+    """A description of the arrays that a feature set stores under `image/features`."""
 
     backbone: str
     shape: list[int]
@@ -107,12 +127,16 @@ class FeatureMap(_Section):
 
 
 class Spread(_Section):
+    """The minimum, mean and maximum of a measure over all written images."""
+
     min: int = 0
     mean: float = 0
     max: int = 0
 
 
 class Sources(_Section):
+    """Statistics of the source files, as they were before resizing."""
+
     formats: dict[str, int] = {}
     modes: dict[str, int] = {}
     width: Spread = Spread()
@@ -123,6 +147,8 @@ class Sources(_Section):
 
 
 class Copy(_Section):
+    """One file in a group of identical files."""
+
     id: str
     split: str
     labels: list[str] = []
@@ -130,6 +156,8 @@ class Copy(_Section):
 
 
 class DuplicateGroup(_Section):
+    """A group of input files that have the same content."""
+
     sha256: str
     count: int
     cross_split: bool
@@ -138,6 +166,8 @@ class DuplicateGroup(_Section):
 
 
 class Duplicates(_Section):
+    """Totals over all groups of identical files, with some groups as examples."""
+
     groups: int = 0
     extra_copies: int = 0
     cross_split: int = 0
@@ -146,17 +176,19 @@ class Duplicates(_Section):
 
 
 class BaseVersion(_Section):
-    """The data set that this one is an update of."""
+    """The earlier data set from which an update was made."""
 
     folder: str
     commit: int
-    # Whether shards were kept as they were, with new images after them.
+    # Whether the base's shards were kept as they were, with the new images in further shards.
     appended: bool = False
-    # The largest that any earlier version gave out. None is given twice.
+    # The largest source id that any earlier version assigned. No source id is assigned twice.
     last_source_id: int = 0
 
 
 class Changes(_Section):
+    """The number of images with each kind of change since the base, and the new classes."""
+
     added: NonNegativeInt = 0
     removed: NonNegativeInt = 0
     changed: NonNegativeInt = 0
@@ -168,17 +200,24 @@ class Changes(_Section):
 
 
 def sides_of(size: str) -> list[int]:
-    """Returns the numbers in the name of a size, by which sizes are compared."""
+    """Returns the numbers in a size's name, such as `[16, 8]` for "16x8", to compare sizes by."""
     return [int(side) for side in size.split("x") if side.isdecimal()]
 
 
 def class_weights(counts: Mapping[str, int]) -> dict[str, float]:
-    """They give each class the same total in training, and an image 1 on average."""
-    share = sum(counts.values()) / max(1, sum(map(bool, counts.values())))
-    return {name: round(share / count, 6) if count else 0.0 for name, count in counts.items()}
+    """Returns a training weight for each class, from the number of images in each.
+
+    Every class gets the same total weight, and the mean weight of an image is 1. A class without
+    images gets the weight 0.
+    """
+    nonzero_counts = [count for count in counts.values() if count]
+    mean_count = sum(nonzero_counts) / max(1, len(nonzero_counts))
+    return {name: round(mean_count / count, 6) if count else 0.0 for name, count in counts.items()}
 
 
 class Stats(_Section):
+    """The contents of `stats.json`, which docs/output.md describes."""
+
     format_version: int = FORMAT_VERSION
     container: ContainerName = "tfrecord"
     layout: Literal["standard", "kaggle"] = "standard"
@@ -191,7 +230,7 @@ class Stats(_Section):
     # The value of `image/object/class/label` for each class; empty without boxes.
     object_ids: list[int] = []
     keypoint_names: list[str] = []
-    # For each keypoint, the one that it becomes in a mirror; empty unless the input said.
+    # For each keypoint, the index of its mirrored keypoint. It is empty unless the input gave them.
     keypoint_mirrors: list[int] = []
     counts: Counts
     splits: dict[str, Split]
@@ -211,14 +250,14 @@ class Stats(_Section):
     duplicates: Duplicates = Duplicates()
     warnings: list[str] = []
     options: dict[str, Any] = {}
-    # For each path among the options that was given as a relative one, the way to it from here.
+    # For each option that was given as a relative path, that path as seen from this folder.
     relative_paths: dict[str, str] = {}
     # The stops that --accept overruled. An update does not ask about them again.
     accepted: list[str] = []
     versions: dict[str, str] = {}
     base: BaseVersion | None = None
     changes: Changes | None = None
-    # How many rows of the manifest are of images that have left the input.
+    # The number of manifest rows for images that have left the input.
     remembered: NonNegativeInt = 0
     # The new name of each class that --rename_classes renamed. An update that undoes the renaming
     # gives the class its number back.
@@ -230,11 +269,11 @@ class Stats(_Section):
     shards: list[Shard]
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _check_consistency(self) -> Self:
         if not self.shards:
             raise ValueError("it lists no shard")
         if len(self.object_ids) not in (0, len(self.classes)):
-            raise ValueError("it has not one object id for each class")
+            raise ValueError("it does not have exactly one object id for each class")
         for shard in self.shards:
             if shard.split not in self.splits or shard.size not in self.sizes:
                 raise ValueError(f"{shard.path} has a split or a size that is not declared")
@@ -242,35 +281,49 @@ class Stats(_Section):
 
     @property
     def is_appended(self) -> bool:
+        """Returns whether the data set is an update that kept its base's shards as they were."""
         return bool(self.base and self.base.appended)
 
     @property
     def largest_size(self) -> str:
+        """Returns the name of the largest stored size, comparing the first side first."""
         return max(self.sizes, key=sides_of)
 
     def shards_of(self, split: str, size: str) -> list[Shard]:
+        """Returns the shards of one split at one size, in order."""
         return [shard for shard in self.shards if (shard.split, shard.size) == (split, size)]
 
     def miscounts(self) -> list[str]:
-        """Each way in which the counts disagree with one another."""
-        counts, problems = self.counts, []
+        """Returns a message for each way in which the counts contradict one another."""
+        counts = self.counts
+        problems = []
         if counts.found != counts.written + counts.rejected + counts.dropped:
             problems.append(f"found is not written + rejected + dropped ({counts})")
-        if (total := sum(split.count for split in self.splits.values())) != counts.written:
-            problems.append(f"the splits hold {total} images, but {counts.written} were written")
+        in_splits = sum(split.count for split in self.splits.values())
+        if in_splits != counts.written:
+            problems.append(
+                f"the splits hold {in_splits} images, but {counts.written} were written"
+            )
         for name, split in self.splits.items():
             for size in self.sizes:
-                if (held := sum(s.count for s in self.shards_of(name, size))) != split.count:
+                in_shards = sum(shard.count for shard in self.shards_of(name, size))
+                if in_shards != split.count:
                     problems.append(
-                        f"{name} has {split.count} images, but its {size} shards hold {held}"
+                        f"{name} has {split.count} images, but its {size} shards hold {in_shards}"
                     )
         return problems
 
     def to_json(self) -> bytes:
+        """Returns the contents of `stats.json`."""
         return json.dumps(self.model_dump(mode="json"), indent=1).encode() + b"\n"
 
     @classmethod
     def from_json(cls, data: bytes, path: str) -> "Stats":
+        """Parses the contents of a `stats.json`. `path` is used only in error messages.
+
+        Raises DataError if the contents are damaged. A format version that is newer than this
+        release can read is refused too.
+        """
         try:
             fields = json.loads(data)
             version = fields.get("format_version") if isinstance(fields, dict) else None
@@ -279,8 +332,9 @@ class Stats(_Section):
                 raise ValueError("it has no valid format_version")
             return cls.model_validate(fields)
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".lstrip(": ")
+            first_error = error.errors()[0]
+            field_path = ".".join(map(str, first_error["loc"]))
+            cause = f"{field_path}: {first_error['msg']}".lstrip(": ")
         except (ValueError, RecursionError) as error:
             cause = str(error)
         raise DataError(f"{path} is damaged, or not Shardwright's ({cause}).\n{RESTORE}")

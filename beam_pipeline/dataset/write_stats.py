@@ -1,4 +1,4 @@
-"""The sums over all that was written."""
+"""Sums up manifest rows into the totals from which `stats.json` is made."""
 
 import itertools
 import json
@@ -16,137 +16,170 @@ from beam_pipeline.dataset.manifest import DROPPED, REJECTED, WRITTEN
 from beam_pipeline.dataset.stats import Split
 from beam_pipeline.sample import Reject, tables
 
-_MOST_EXAMPLES = 5
-# This section counts what the decoder noticed, also in images that were dropped afterwards.
+_MAX_REJECT_EXAMPLES = 5
+# The section of the counts that holds the decoder's notices. Unlike the other sections, it also
+# counts images that were dropped afterwards.
 FOUND = "found"
-_PAIRS = pa.list_(pa.struct({"key": pa.string(), "value": pa.int64()}))
-_MEASURES = {"width": "source_width", "height": "source_height", "captions": "captions"}
+# The type of `stat_counts` as a list, for which Arrow has more functions than for a map.
+_KEY_VALUE_LIST = pa.list_(pa.struct({"key": pa.string(), "value": pa.int64()}))
+# The manifest column of each measure whose sum and range are kept.
+_MEASURE_COLUMNS = {"width": "source_width", "height": "source_height", "captions": "captions"}
 
 
 @dataclass
 class WriteStats:
-    """Bounded in size, and merged in any order with the same result."""
+    """Totals over a set of rows.
 
+    Their size does not grow with the number of rows, and merging them in any order gives the same
+    result.
+    """
+
+    # Counts by `(split, key)`. A key has the form "section/name", as in "class/cat".
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # The minimum and maximum of each measure, such as "width".
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The number of records that have each `(key, dtype, is_list)`.
     features: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
     # The sum of all `stat_moments`.
     moments: list[int] = field(default_factory=list)
     reject_examples: list[Reject] = field(default_factory=list)
-    # A file for each of the findings under `FOUND`.
+    # For each notice in the section `FOUND`, the alphabetically first file that it applies to.
     found_in: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, split: str, rows: pa.Table) -> Self:
-        """Sums up encoded rows of one split."""
-        totals, is_written = cls(), manifest.is_written(rows)
-        written, rejects = tables.keep(rows, is_written), rejects_of(rows)
+        """Returns the totals over encoded rows of one split."""
+        totals = cls()
+        is_written = manifest.is_written(rows)
+        written = tables.keep(rows, is_written)
+        rejects = rejects_of(rows)
         counts = Counter(f"reject/{reject.reason}" for reject in rejects)
-        dropped = rows["reason"].filter(manifest.has_status(rows, DROPPED))
-        counts.update({f"drop/{why}": count for why, count in tables.counts(dropped).items()})
+        drop_reasons = rows["reason"].filter(manifest.has_status(rows, DROPPED))
+        for reason, count in tables.counts(drop_reasons).items():
+            counts[f"drop/{reason}"] += count
         for status in (WRITTEN, REJECTED):
-            of_status = rows["change"].filter(manifest.has_status(rows, status))
-            counts.update({f"{status}/{k}": n for k, n in changes.count(of_status).items()})
-        counts.update(totals._sum_stat_counts(rows, is_written))
-        totals.reject_examples = rejects[:_MOST_EXAMPLES]
+            change_texts = rows["change"].filter(manifest.has_status(rows, status))
+            for change, count in changes.count(change_texts).items():
+                counts[f"{status}/{change}"] += count
+        counts.update(totals._add_stat_counts(rows, is_written))
+        totals.reject_examples = rejects[:_MAX_REJECT_EXAMPLES]
         if len(written):
             totals.count_images(split, written)
-            counts.update(totals._measure(written))
+            counts.update(totals._add_measures(written))
         totals.counts.update({(split, key): count for key, count in counts.items() if count})
         return totals
 
-    def _sum_stat_counts(self, rows: pa.Table, is_written: np.ndarray) -> dict[str, int]:
-        pairs = rows["stat_counts"].combine_chunks().cast(_PAIRS)
-        owners = tables.numbers(compute.list_parent_indices(pairs))
-        names, values = pairs.flatten().flatten()
-        (codes, distinct), values = tables.codes(names), tables.numbers(values)
+    def _add_stat_counts(self, rows: pa.Table, is_written: np.ndarray) -> dict[str, int]:
+        """Updates `found_in` and the range of "objects", and returns the sums of `stat_counts`.
+
+        Only written rows count, except in the section `FOUND`.
+        """
+        pairs = rows["stat_counts"].combine_chunks().cast(_KEY_VALUE_LIST)
+        row_of_pair = tables.numbers(compute.list_parent_indices(pairs))
+        key_column, value_column = pairs.flatten().flatten()
+        key_codes, distinct_keys = tables.codes(key_column)
+        values = tables.numbers(value_column)
         sums = {}
-        for code, places in tables.group_rows(codes):
-            key = distinct[code]
+        for code, pair_indexes in tables.group_rows(key_codes):
+            key = distinct_keys[code]
+            row_indexes = row_of_pair[pair_indexes]
             if key.startswith(f"{FOUND}/"):
-                self._note(key.removeprefix(f"{FOUND}/"), _first_file(rows.take(owners[places])))
+                notice = key.removeprefix(f"{FOUND}/")
+                self._keep_first_file(notice, _first_file(rows.take(row_indexes)))
             else:
-                places = places[is_written[owners[places]]]
-            sums[key] = int(values[places].sum())
+                pair_indexes = pair_indexes[is_written[row_indexes]]
+            sums[key] = int(values[pair_indexes].sum())
             if key == manifest.MOST_OBJECTS:
-                self._widen("objects", 0, int(values[places].max(initial=0)))
+                self._widen_range("objects", 0, int(values[pair_indexes].max(initial=0)))
         return sums
 
-    def _measure(self, written: pa.Table) -> dict[str, int]:
-        """Takes in the ranges, the keys and the pixels of written rows. Returns some sums."""
+    def _add_measures(self, written: pa.Table) -> dict[str, int]:
+        """Records the ranges, features and moments of written rows. Returns each measure's sum."""
         sums = {}
-        for name, column in _MEASURES.items():
+        for name, column in _MEASURE_COLUMNS.items():
             values = tables.numbers(written[column])
             sums[f"sum/{name}"] = int(values.sum())
-            self._widen(name, int(values.min()), int(values.max()))
-        for described, count in tables.counts(written["record_keys"]).items():
-            self.features.update({tuple(feature): count for feature in json.loads(described)})
+            self._widen_range(name, int(values.min()), int(values.max()))
+        for record_keys, count in tables.counts(written["record_keys"]).items():
+            self.features.update({tuple(feature): count for feature in json.loads(record_keys)})
         moments = tables.numbers(compute.list_flatten(written["stat_moments"]))
         self.moments = moments.reshape(len(written), -1).sum(axis=0).tolist()
         return sums
 
     def count_images(self, split: str, rows: pa.Table) -> None:
-        """Counts these rows as written, with their labels."""
+        """Counts these rows as written images of a split, and counts their labels by class."""
         self.counts[split, "images/written"] += len(rows)
-        unlabelled = manifest.list_lengths(rows["labels"]) == 0
-        self.counts[split, "images/unlabelled"] += int(unlabelled.sum())
+        is_unlabelled = manifest.list_lengths(rows["labels"]) == 0
+        self.counts[split, "images/unlabelled"] += int(is_unlabelled.sum())
         for name, count in tables.counts(compute.list_flatten(rows["labels"])).items():
             self.counts[split, f"class/{name}"] += count
 
     def merge(self, other: Self) -> None:
+        """Adds the totals of `other` to these totals, in place."""
         self.counts.update(other.counts)
         self.features.update(other.features)
-        for key, (low, high) in other.ranges.items():
-            self._widen(key, low, high)
-        self.moments = list(
-            map(sum, itertools.zip_longest(self.moments, other.moments, fillvalue=0))
-        )
-        self.reject_examples = sorted(self.reject_examples + other.reject_examples)[:_MOST_EXAMPLES]
-        for note, file in other.found_in.items():
-            self._note(note, file)
+        for measure, (low, high) in other.ranges.items():
+            self._widen_range(measure, low, high)
+        moment_pairs = itertools.zip_longest(self.moments, other.moments, fillvalue=0)
+        self.moments = list(map(sum, moment_pairs))
+        rejects = sorted(self.reject_examples + other.reject_examples)
+        self.reject_examples = rejects[:_MAX_REJECT_EXAMPLES]
+        for notice, file in other.found_in.items():
+            self._keep_first_file(notice, file)
 
     add = merge
 
-    def _note(self, note: str, file: str) -> None:
-        self.found_in[note] = min(file, self.found_in.get(note, file))
+    def _keep_first_file(self, notice: str, file: str) -> None:
+        self.found_in[notice] = min(file, self.found_in.get(notice, file))
 
-    def _widen(self, key: str, low: int, high: int) -> None:
-        old_low, old_high = self.ranges.get(key, (low, high))
-        self.ranges[key] = min(low, old_low), max(high, old_high)
+    def _widen_range(self, measure: str, low: int, high: int) -> None:
+        old_low, old_high = self.ranges.get(measure, (low, high))
+        self.ranges[measure] = min(low, old_low), max(high, old_high)
 
     def section(self, name: str, split: str | None = None) -> Counter[str]:
-        """The counts under `name/`, in one split or in all, sorted by what follows the slash."""
-        found: Counter[str] = Counter()
-        for (its_split, key), count in self.counts.items():
-            if split in (None, its_split) and key.startswith(f"{name}/"):
-                found[key[len(name) + 1 :]] += count
-        return Counter(dict(sorted(found.items())))
+        """Returns the counts whose keys start with `name/`, sorted and without that prefix.
+
+        The counts are those of one split, or the sums over all splits if `split` is None.
+        """
+        prefix = f"{name}/"
+        sums: Counter[str] = Counter()
+        for (counted_split, key), count in self.counts.items():
+            if split in (None, counted_split) and key.startswith(prefix):
+                sums[key.removeprefix(prefix)] += count
+        return Counter(dict(sorted(sums.items())))
 
     def written(self, split: str | None = None) -> int:
+        """Returns the number of written images in one split, or in all if `split` is None."""
         return self.section("images", split)["written"]
 
     def split(self, name: str, classes: Sequence[str]) -> Split:
-        images, objects = self.section("class", name), self.section("object", name)
-        pixels, held = self.section("pixels", name), self.section("held", name)
+        """Returns one split's section of `stats.json`, with its classes in the given order."""
+        images = self.section("class", name)
+        objects = self.section("object", name)
+        pixels = self.section("pixels", name)
+        annotations = self.section("held", name)
         return Split(
             count=self.written(name),
-            class_counts={each: images[each] for each in classes} if images else {},
+            class_counts={label: images[label] for label in classes} if images else {},
             unlabelled=self.section("images", name)["unlabelled"],
-            object_counts={each: objects[each] for each in classes} if objects else {},
-            masks=held["masks"],
-            class_masks=held["class_masks"],
-            captions=held["captions"],
+            object_counts={label: objects[label] for label in classes} if objects else {},
+            masks=annotations["masks"],
+            class_masks=annotations["class_masks"],
+            captions=annotations["captions"],
             mask_pixels={value: pixels[value] for value in sorted(pixels, key=int)},
         )
 
     def largest(self, measure: str) -> int:
-        return self.ranges.get(measure, (0, 0))[1]
+        """Returns the maximum of a measure such as "objects", or 0 if no image had the measure."""
+        _, maximum = self.ranges.get(measure, (0, 0))
+        return maximum
 
 
 def rejects_of(rows: pa.Table) -> list[Reject]:
     """Returns the rejected images among the rows, sorted by id."""
     rejected = rows.select(Reject._fields).filter(manifest.has_status(rows, REJECTED))
-    return sorted(map(Reject, *map(tables.values, rejected.columns)))
+    columns = map(tables.values, rejected.columns)
+    return sorted(map(Reject, *columns))
 
 
 def _first_file(rows: pa.Table) -> str:

@@ -23,7 +23,7 @@ OPTIONS = {"image_size": 64, "num_shards": 3, "splits": "train:0.9,test:0.1"}
 
 
 @pytest.fixture(scope="module")
-def photos(tmp_path_factory):
+def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("photos")
     draw_folders(root / "in", {"cat": 90, "dog": 60})
     beam_pipeline.convert(root / "in", root / "tfrecord", **OPTIONS)
@@ -31,17 +31,17 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=OTHERS)
-def made(request, photos):
-    beam_pipeline.convert(photos / "in", photos / request.param, container=request.param, **OPTIONS)
-    return photos / request.param
+def converted(request, root):
+    beam_pipeline.convert(root / "in", root / request.param, container=request.param, **OPTIONS)
+    return root / request.param
 
 
 def same_items(first, second):
-    ours, theirs = (beam_pipeline.open_dataset(each, "train") for each in (first, second))
+    ours, theirs = (beam_pipeline.open_dataset(folder, "train") for folder in (first, second))
     assert ours.ids == theirs.ids
     for name in random.Random(0).sample(ours.ids, 20):
         np.testing.assert_equal(ours[name], theirs[name])
-    np.testing.assert_equal(*(next(iter(each.batches(64, seed=1))) for each in (ours, theirs)))
+    np.testing.assert_equal(*(next(iter(data.batches(64, seed=1))) for data in (ours, theirs)))
 
 
 def test_every_container_has_a_suffix():
@@ -49,48 +49,47 @@ def test_every_container_has_a_suffix():
 
 
 @pytest.mark.slow
-def test_every_command_works(made, photos, cli, tmp_path):
-    assert cli("verify", made, "--decode").stdout.startswith("OK: 150 records in 6 shards")
-    assert "cat/0" in cli("inspect", made).stdout
-    assert "image/class/text" in cli("inspect", made, "--id", "dog/007.jpg").stdout
-    assert cli("report", made, "--output", tmp_path / "page.html").returncode == 0
+def test_every_command_works(converted, root, cli, tmp_path):
+    assert cli("verify", converted, "--decode").stdout.startswith("OK: 150 records in 6 shards")
+    assert "cat/0" in cli("inspect", converted).stdout
+    assert "image/class/text" in cli("inspect", converted, "--id", "dog/007.jpg").stdout
+    assert cli("report", converted, "--output", tmp_path / "page.html").returncode == 0
     assert (tmp_path / "page.html").read_text().count("data:image/") > 20
-    assert beam_pipeline.diff(photos / "tfrecord", made).unchanged == 150
-    assert (
-        read_stats(made)["format_version"] == 3 == read_stats(photos / "tfrecord")["format_version"]
-    )
-    stats = beam_pipeline.convert(photos / "in", made, container=made.name, **OPTIONS)
-    for name in beam_pipeline.open_dataset(made, "train").ids[::20]:
+    assert beam_pipeline.diff(root / "tfrecord", converted).unchanged == 150
+    assert read_stats(converted)["format_version"] == 3
+    assert read_stats(root / "tfrecord")["format_version"] == 3
+    stats = beam_pipeline.convert(root / "in", converted, container=converted.name, **OPTIONS)
+    for name in beam_pipeline.open_dataset(converted, "train").ids[::20]:
         assert (
-            Peek(str(made), stats.shards_of("train", "64x64"), Budget(10**7)).find(name, 0).id
+            Peek(str(converted), stats.shards_of("train", "64x64"), Budget(10**7)).find(name, 0).id
             == name
         )
 
 
-def test_our_readers_give_what_they_give_of_tfrecords(made, photos, fake_bucket):
+def test_our_readers_give_the_same_items_as_from_tfrecords(converted, root, fake_bucket):
     from beam_pipeline.training import load
 
-    same_items(made, photos / "tfrecord")
-    same_items(fake_bucket.upload(made, "set"), photos / "tfrecord")
+    same_items(converted, root / "tfrecord")
+    same_items(fake_bucket.upload(converted, "set"), root / "tfrecord")
     batches = (
-        next(load(each, "test", 8).as_numpy_iterator()) for each in (made, photos / "tfrecord")
+        next(load(folder, "test", 8).as_numpy_iterator())
+        for folder in (converted, root / "tfrecord")
     )
     np.testing.assert_equal(*batches)
-    with pytest.raises(UsageError, match=f"--container {made.name}"):
-        load(made, in_graph=True)
+    with pytest.raises(UsageError, match=f"--container {converted.name}"):
+        load(converted, in_graph=True)
 
 
 @pytest.mark.slow
-def test_a_model_trains_on_it(made, cli, tmp_path):
-    done = cli(
-        "train", "vae", "--data", made, "--model_dir", tmp_path, "--epochs", 1, "--image_size", 16
-    )
-    assert done.returncode == 0, done.stderr
+def test_a_model_trains_on_it(converted, cli, tmp_path):
+    flags = ["--data", converted, "--model_dir", tmp_path, "--epochs", 1, "--image_size", 16]
+    result = cli("train", "vae", *flags)
+    assert result.returncode == 0, result.stderr
 
 
-def test_any_range_of_its_frames_can_be_read(made):
-    rng, shard = random.Random(0), read_stats(made)["shards"][0]
-    path, length = str(made / shard["path"]), shard["frames"]
+def test_any_range_of_its_serialized_records_can_be_read(converted):
+    rng, shard = random.Random(0), read_stats(converted)["shards"][0]
+    path, length = str(converted / shard["path"]), shard["frames"]
     whole = containers.read(path, 0, length)
     assert len(whole) == length
     for start, end in (sorted(rng.sample(range(length + 1), 2)) for _ in range(30)):
@@ -98,7 +97,9 @@ def test_any_range_of_its_frames_can_be_read(made):
 
 
 @pytest.mark.slow
-def test_its_bytes_do_not_depend_on_the_runner_or_on_a_failure(made, photos, tmp_path, monkeypatch):
+def test_its_bytes_do_not_depend_on_the_runner_or_on_a_failure(
+    converted, root, tmp_path, monkeypatch
+):
     flags = [
         "--direct_runner_bundle_repeat=1",
         "--direct_num_workers=2",
@@ -106,10 +107,12 @@ def test_its_bytes_do_not_depend_on_the_runner_or_on_a_failure(made, photos, tmp
     ]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("beam_pipeline.writing.commit.publish", lambda *_: 1 / 0)
-        beam_pipeline.convert(photos / "in", tmp_path, container=made.name, **OPTIONS)
+        beam_pipeline.convert(root / "in", tmp_path, container=converted.name, **OPTIONS)
     monkeypatch.setattr(pixels, "decode", None)
-    beam_pipeline.convert(photos / "in", tmp_path, container=made.name, beam_args=flags, **OPTIONS)
-    assert published(tmp_path) == published(made)
+    beam_pipeline.convert(
+        root / "in", tmp_path, container=converted.name, beam_args=flags, **OPTIONS
+    )
+    assert published(tmp_path) == published(converted)
 
 
 @pytest.mark.parametrize("container", OTHERS)
@@ -131,50 +134,52 @@ def test_shards_are_balanced_with_records_of_all_sizes(container, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("append", [False, True])
-def test_an_update_decodes_only_what_is_new(made, photos, tmp_path, cli, monkeypatch, append):
-    source = shutil.copytree(photos / "in", tmp_path / "in")
+def test_an_update_decodes_only_what_is_new(converted, root, tmp_path, cli, monkeypatch, append):
+    source = shutil.copytree(root / "in", tmp_path / "in")
     write(source / "cat/new.jpg", jpeg(999))
     decoded, decode = [], pixels.decode
     monkeypatch.setattr(pixels, "decode", lambda *given: decoded.append(1) or decode(*given))
-    stats = beam_pipeline.update(made, tmp_path / "new", input=source, append=append)
-    assert (stats.container, stats.changes.added, len(decoded)) == (made.name, 1, 1)
-    old = {shard["crc32c"] for shard in read_stats(made)["shards"]}
+    stats = beam_pipeline.update(converted, tmp_path / "new", input=source, append=append)
+    assert (stats.container, stats.changes.added, len(decoded)) == (converted.name, 1, 1)
+    old = {shard["crc32c"] for shard in read_stats(converted)["shards"]}
     assert (old < {shard.crc32c for shard in stats.shards}) == append
     assert cli("verify", tmp_path / "new").returncode == 0
 
 
 @pytest.mark.slow
-def test_an_update_changes_the_container_in_place(made, photos, tmp_path, cli, monkeypatch):
-    folder = shutil.copytree(made, tmp_path / "set")
+def test_an_update_changes_the_container_in_place(converted, root, tmp_path, cli, monkeypatch):
+    folder = shutil.copytree(converted, tmp_path / "set")
     monkeypatch.setattr(pixels, "decode", None)
     beam_pipeline.update(folder, container="tfrecord", append=True)
-    assert read_records(folder) == read_records(photos / "tfrecord")
-    assert published(folder).keys() == published(photos / "tfrecord").keys()
+    assert read_records(folder) == read_records(root / "tfrecord")
+    assert published(folder).keys() == published(root / "tfrecord").keys()
 
 
 @pytest.mark.slow
-def test_damage_is_found_and_never_copied(made, photos, tmp_path, cli):
-    folder = shutil.copytree(made, tmp_path / "set")
-    shard = folder / read_stats(made)["shards"][0]["path"]
+def test_damage_is_found_and_never_copied(converted, root, tmp_path, cli):
+    folder = shutil.copytree(converted, tmp_path / "set")
+    shard = folder / read_stats(converted)["shards"][0]["path"]
     data = bytearray(shard.read_bytes())
     data[data.index(b"\xff\xda") + 40] ^= 1
     shard.write_bytes(data)
     assert f"{shard.name}: its checksum is" in cli("verify", folder).stderr
     with pytest.raises(DataError, match=f"{shard.name} is damaged"):
         beam_pipeline.convert(folder, tmp_path / "copy")
-    done = cli("update", folder, "--output", tmp_path / "new", "--container", "tfrecord")
-    assert shard.name in done.stderr + done.stdout
-    assert done.returncode or read_records(tmp_path / "new") == read_records(photos / "tfrecord")
+    result = cli("update", folder, "--output", tmp_path / "new", "--container", "tfrecord")
+    assert shard.name in result.stderr + result.stdout
+    assert result.returncode or read_records(tmp_path / "new") == read_records(root / "tfrecord")
 
 
-def test_random_damage_to_a_shard_is_read_or_named(made, tmp_path):
-    rng, shard = random.Random(0), read_stats(made)["shards"][-1]
-    whole, container = (made / shard["path"]).read_bytes(), containers.named(made.name)
-    telling, refused = [n for n, byte in enumerate(whole) if byte], 0
-    for turn in range(200):
+def test_random_damage_to_a_shard_is_read_or_named(converted, tmp_path):
+    rng, shard = random.Random(0), read_stats(converted)["shards"][-1]
+    whole, container = (converted / shard["path"]).read_bytes(), containers.named(converted.name)
+    nonzero_offsets, refused = [n for n, byte in enumerate(whole) if byte], 0
+    for attempt in range(200):
         data = bytearray(whole)
-        data[rng.choice(telling[-600:] if turn % 2 else telling[:150])] = rng.randrange(256)
-        path = str(write(tmp_path / f"{turn}{layout.SUFFIXES[made.name]}", data))
+        # The damage goes to the end and to the start of the file in turn.
+        candidates = nonzero_offsets[-600:] if attempt % 2 else nonzero_offsets[:150]
+        data[rng.choice(candidates)] = rng.randrange(256)
+        path = str(write(tmp_path / f"{attempt}{layout.SUFFIXES[converted.name]}", data))
         try:
             with containers.open_records(path, shard["frames"]) as stream:
                 list(container.framing.payloads(stream))
@@ -196,6 +201,6 @@ def test_through_every_container_and_back_nothing_changes(kind, tmp_path, monkey
 
 
 @pytest.mark.parametrize("flags", [{"index": True}, {"layout": "kaggle", "image_size": 8}])
-def test_what_only_tfrecords_have(flags):
+def test_options_for_tfrecords_are_refused_with_another_container(flags):
     with pytest.raises(UsageError, match=r"TFRecords|--container tfrecord"):
         beam_pipeline.Config(input="in", output="out", container="parquet", **flags)

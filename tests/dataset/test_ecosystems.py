@@ -21,21 +21,21 @@ KINDS = sorted(SETS.keys() - {"kaggle"})
 
 @pytest.fixture(scope="module", params=KINDS)
 def root(request, tmp_path_factory):
-    """It has the TFRecords that TensorFlow reads for comparison."""
-    made = tmp_path_factory.mktemp("set") / request.param
-    make(made, request.param)
-    return made
+    """Returns a folder with one kind of input, and its TFRecords under `old/` for comparison."""
+    folder = tmp_path_factory.mktemp("set") / request.param
+    make(folder, request.param)
+    return folder
 
 
 def written(root, container):
-    """Its folder, its last size, and the records of each split at that size."""
+    """Converts to a container, and returns its folder, last size and expected records by split."""
     folder, stats = make(root, root.name, container, container=container), read_stats(root / "old")
     size = list(stats["sizes"])[-1]
     expected = {split: read_records(root / "old", split, size) for split in stats["splits"]}
     return folder, size if len(stats["sizes"]) > 1 else "", expected
 
 
-def shown(data):
+def decoded(data):
     return np.asarray(Image.open(io.BytesIO(data)))
 
 
@@ -55,14 +55,14 @@ def test_array_record(root, monkeypatch):
         )
         for row, record in zip(builder.as_data_source(split), records, strict=True):
             assert row["image/filename"] == record["image/filename"][0]
-            assert (row["image/encoded"] == shown(record["image/encoded"][0])).all()
+            assert (row["image/encoded"] == decoded(record["image/encoded"][0])).all()
             assert np.ravel(row.get("image/class/label", [])).tolist() == record.get(
                 "image/class/label", []
             )
 
 
 def check_row(row, record, types):
-    """Of Hugging Face's, less its pictures."""
+    """Checks a row that Hugging Face read against the record, apart from its images."""
     assert row["id"].encode() == record["image/filename"][0]
     if labels := row.get("label") is not None:
         kind, labels = types["label"], np.ravel(row["label"]).tolist()
@@ -84,14 +84,14 @@ def test_parquet(root, tmp_path):
         assert isinstance(loaded[split].features["image"], datasets.Image)
         for row, record in zip(loaded[split], records, strict=True):
             check_row(row, record, loaded[split].features)
-            pictures = [
+            row_images = [
                 row["image"],
                 *row.get("objects", {}).get("mask", ()),
                 row.get("class_mask"),
             ]
             keys = "image/encoded", "image/object/mask", "image/segmentation/class/encoded"
-            wanted = [shown(data) for key in keys for data in record.get(key, ())]
-            np.testing.assert_equal(list(map(np.asarray, filter(None, pictures))), wanted)
+            wanted = [decoded(data) for key in keys for data in record.get(key, ())]
+            np.testing.assert_equal(list(map(np.asarray, filter(None, row_images))), wanted)
     first = next((folder / size).glob("train-*"))
     alone = datasets.Dataset.from_parquet(str(first), cache_dir=str(tmp_path))
     assert alone.features == loaded["train"].features
@@ -100,15 +100,15 @@ def test_parquet(root, tmp_path):
 def test_webdataset(root, tmp_path):
     folder, size, expected = written(root, "webdataset")
     loaded = datasets.load_dataset(str(folder), size or None, cache_dir=tmp_path)
-    picture = "png" if root.name == "sprites" else "jpg"
+    extension = "png" if root.name == "sprites" else "jpg"
     for split, records in expected.items():
         paths = list(map(str, sorted((folder / size).glob(f"{split}-*"))))
         rows = list(webdataset.WebDataset(paths, shardshuffle=False).decode("pil"))
         assert [row["json"]["id"] for row in rows] == list(by_name(records))
         for row, theirs, record in zip(rows, loaded[split], records, strict=True):
             check_row(theirs["json"], record, loaded[split].features["json"])
-            assert (np.asarray(theirs[picture]) == shown(record["image/encoded"][0])).all()
-            assert row[picture].size == (record["image/width"][0], record["image/height"][0])
+            assert (np.asarray(theirs[extension]) == decoded(record["image/encoded"][0])).all()
+            assert row[extension].size == (record["image/width"][0], record["image/height"][0])
             assert row.get("txt", "").encode() == record.get("image/caption", [b""])[0]
             if root.name in ("sizes", "sprites"):
                 assert [row["cls"]] == [theirs["cls"]] == record.get("image/class/label", [-1])

@@ -1,3 +1,5 @@
+"""The manifest has one row for each image, which says what became of it and where it is."""
+
 import hashlib
 import io
 import json
@@ -56,13 +58,16 @@ def test_each_image_has_one_row_with_its_outcome(root):
             assert row["records"] == []
 
 
-def test_each_place_is_a_tfrecord_of_that_image(root, tmp_path):
+def test_each_record_location_holds_a_tfrecord_of_that_image(root, tmp_path):
     for row in (row for row in read_manifest(root / "out").values() if row["status"] == "written"):
-        assert [place["size"] for place in row["records"]] == ["16x16", "24x24"]
-        for place in row["records"]:
-            data = (root / "out" / place["shard"]).read_bytes()[place["offset"] :]
-            [record] = read_shard(write(tmp_path / "one", data[: place["length"]]))
-            assert (name_of(record), record["image/width"]) == (row["id"], [int(place["size"][:2])])
+        assert [location["size"] for location in row["records"]] == ["16x16", "24x24"]
+        for location in row["records"]:
+            data = (root / "out" / location["shard"]).read_bytes()[location["offset"] :]
+            [record] = read_shard(write(tmp_path / "one", data[: location["length"]]))
+            assert (name_of(record), record["image/width"]) == (
+                row["id"],
+                [int(location["size"][:2])],
+            )
             assert record["image/source_id"] == [row["source_id"].encode()]
 
 
@@ -88,7 +93,7 @@ def test_an_image_of_a_released_set_is_looked_up(name, cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "said"),
+    ("name", "expected"),
     [
         ("valid/dog/001.jpg", r"was written\..*validation.*Its record at 24x24.*image/encoded"),
         ("train/dog/bad.jpg", r"was rejected \(not_an_image: "),
@@ -96,8 +101,8 @@ def test_an_image_of_a_released_set_is_looked_up(name, cli):
         ("train/dog/notes.txt", r"was ignored \(\.txt\)"),
     ],
 )
-def test_inspect_tells_what_became_of_a_file(root, cli, name, said):
-    assert re.search(said, cli("inspect", root / "out", "--id", name).stdout, re.DOTALL)
+def test_inspect_tells_what_became_of_a_file(root, cli, name, expected):
+    assert re.search(expected, cli("inspect", root / "out", "--id", name).stdout, re.DOTALL)
     assert json.loads(cli("inspect", root / "out", "--id", name, "--json").stdout)["id"] == name
 
 
@@ -137,9 +142,9 @@ def test_a_report_goes_with_its_data_set(root, tmp_path, cli, is_ours):
     assert len(read_manifest(folder)) == 4
 
 
-def test_its_bytes_do_not_depend_on_how_the_rows_come():
+def test_a_manifest_file_does_not_depend_on_how_its_rows_are_batched():
     rows = [{"id": f"{number}.jpg", "status": "rejected"} for number in range(12_000)]
-    pieces = (manifest.from_dicts(rows[at : at + 700]) for at in range(0, len(rows), 700))
+    pieces = (manifest.from_dicts(rows[start : start + 700]) for start in range(0, len(rows), 700))
     data = manifest_files.to_parquet(pieces, {})
     assert data == manifest_files.to_parquet([manifest.from_dicts(rows)], {})
     assert parquet.read_table(io.BytesIO(data))["id"].to_pylist() == [row["id"] for row in rows]

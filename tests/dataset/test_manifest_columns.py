@@ -27,10 +27,10 @@ def test_columns_have_their_types_and_outlast_an_update(rows, tmp_path):
     options = {"keep_columns": "age,zip", "drop_classes": "b", "transform": measured}
     convert(rows, out := tmp_path / "out", **options)
     for _ in range(2):
-        found = [read_manifest(out)[f"{n}.jpg"] for n in range(3)]
-        assert [row["age"] for row in found] == [31, None, None]
-        assert [row["zip"] for row in found] == ["02134", "10001", "1"]
-        assert [(row["wide"], row["ratio"]) for row in found[:2]] == [(0, 1), (1, 25 / 24)]
+        manifest_rows = [read_manifest(out)[f"{n}.jpg"] for n in range(3)]
+        assert [row["age"] for row in manifest_rows] == [31, None, None]
+        assert [row["zip"] for row in manifest_rows] == ["02134", "10001", "1"]
+        assert [(row["wide"], row["ratio"]) for row in manifest_rows[:2]] == [(0, 1), (1, 25 / 24)]
         update(out, seed=1, transform=measured)
 
 

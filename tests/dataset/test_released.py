@@ -13,7 +13,7 @@ from tests.support.images import draw_folders
 from tests.support.places import InBucket, OnDisk
 from tests.support.records import published
 
-# The records of all sizes, and the shapes of one training example.
+# For each data set: its record count over all sizes, and the shapes of one training example.
 CONTENTS = {
     "1": (4, {"image": (8, 8, 3), "label": ()}),
     "1-kaggle": (4, {"image": (8, 8, 3), "label": ()}),
@@ -48,7 +48,7 @@ def test_labels(name):
 
 
 @pytest.mark.parametrize(("name", "size"), [("1-kaggle", 8), ("1-sizes", "16x8")])
-def test_each_picture_and_label_belongs_to_its_id(name, size):
+def test_each_image_and_label_belongs_to_its_id(name, size):
     fields = ["id", "image", "label"]
     batches = load(released.DATA_SETS / name, "train", 1, size, training=False, fields=fields)
     for batch in batches.as_numpy_iterator():

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.parametrize("name", released.HISTORIES)
 
 
 def written(folder):
-    """The split, the source id and the labels of each image, as pyarrow reads the manifest."""
+    """Returns each written image's split, source id and labels, as pyarrow reads the manifest."""
     rows = parquet.read_table(folder / "manifest").to_pylist()
     return {
         row["id"]: (row["split"], row["source_id"], row["labels"])

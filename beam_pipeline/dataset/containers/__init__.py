@@ -1,8 +1,16 @@
-"""The kinds of shard file. A module for each has a `FORMAT`, which is imported on first use.
+"""Reads and writes shards in each container: TFRecord, ArrayRecord, WebDataset and Parquet.
 
-The manifest locates a record by its offset and length in a run of *frames*, one for each record.
-Parts hold frames, and shards are cut by their bytes. A TFRecord or WebDataset file is those
-frames. An ArrayRecord or Parquet file is read by row, and `_RowIndex` finds the row of an offset.
+Each container has a module with a `FORMAT`, which is imported on first use.
+
+Whatever the container, the rest of the package sees a shard as a sequence of *serialized records*.
+A serialized record is a framed TFRecord or, in a WebDataset, one record's tar members. Part files
+hold serialized records, shards are cut by their lengths, and the manifest locates each record by
+its offset and length in that sequence.
+
+A TFRecord or WebDataset file consists of just that sequence. An ArrayRecord or Parquet file is read
+by row, and `_RowIndex` rebuilds the serialized records for a range of offsets.
+
+A *payload* is a record as a serialized `tf.train.Example`, without any framing.
 """
 
 import functools
@@ -22,131 +30,173 @@ from beam_pipeline.errors import RESTORE, ChangedError, DataError, NotFoundError
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.storage.range_reader import RangeReader
 
-# The bytes from one offset up to another.
-Read = Callable[[int, int], bytes]
-_CHUNK = 4 * 2**20
+# A function that returns a file's bytes from a start offset up to an end offset.
+ReadRange = Callable[[int, int], bytes]
+# How many of a shard's first bytes `ShardFormat.lacks_checksums` needs.
 HEAD_BYTES = 512
+_REMOTE_BUFFER_BYTES = 4 * 2**20
+_LOCAL_BUFFER_BYTES = 2**20
+_CONTAINER_BY_SUFFIX = {suffix: name for name, suffix in layout.SUFFIXES.items()}
 
 
 class RecordKinds(NamedTuple):
-    """What the records of a data set hold, for files that declare it."""
+    """A description of all the records of a data set, for the files that declare a schema."""
 
     classes: tuple[str, ...]
     label_offset: int
     multi_label: bool
     image_format: str
     features: dict[str, Feature]
+    # The number of written images.
     records: int
 
     @classmethod
     def of(cls, stats: Stats) -> "RecordKinds":
-        known = stats.label_offset, stats.multi_label, stats.image_format
-        return cls(tuple(stats.classes), *known, stats.features, stats.counts.written)
+        """Returns the description of a published data set's records."""
+        return cls(
+            classes=tuple(stats.classes),
+            label_offset=stats.label_offset,
+            multi_label=stats.multi_label,
+            image_format=stats.image_format,
+            features=stats.features,
+            records=stats.counts.written,
+        )
 
 
 class Framing(NamedTuple):
-    """Its readers raise FramingError."""
+    """The functions that write and read one kind of serialized record.
 
+    The functions that return payloads raise FramingError if a record is damaged.
+    """
+
+    # Turns a record's features into a serialized record.
     frame: Callable[[example.Features, Schema], bytes]
-    # Exactly one frame, to its serialized `tf.train.Example`.
+    # Returns the payload of exactly one serialized record.
     payload: Callable[[Any], bytes]
-    # Of a buffered stream, which stands at the end of each as it is given.
+    # Yields the payloads in a buffered stream. At each yield, the stream is at that record's end.
     payloads: Callable[[IO[bytes]], Iterator[bytes]]
-    # Moves a stream to the first frame from an offset on, or to its end.
+    # Moves a stream to the first record that starts at or after an offset, or else to its end.
     find: Callable[[IO[bytes], int], None]
 
 
 class RowFile(Protocol):
-    """A shard that is read by row. Opening it and reading it raise FramingError."""
+    """An open shard that is read by row. Opening or reading a damaged one raises FramingError."""
 
-    # The length of each row as a serialized `tf.train.Example`.
+    # The length of each row's payload.
     lengths: np.ndarray
 
-    def read_rows(self, first: int, after: int) -> list[bytes]:
-        """Returns a range of rows, each as a serialized `tf.train.Example`."""
+    def read_rows(self, start: int, stop: int) -> list[bytes]:
+        """Returns the payloads of the rows from `start` up to, but not including, `stop`."""
         ...
 
 
 class ShardFormat(NamedTuple):
+    """Everything that differs between one container and another."""
+
     framing: Framing
-    # The files that let its own ecosystem open the data set.
+    # Returns the text of each file with which the container's usual tools open the data set.
     side_files: Callable[[Stats], dict[str, str]]
-    # Set if older shards of this kind have no checksum in their records. Given a shard's first
-    # `HEAD_BYTES` bytes, it says whether that is such a shard.
+    # Set if older shards of this container have no checksums in their records. It takes a shard's
+    # first `HEAD_BYTES` bytes, and returns whether that is such a shard.
     lacks_checksums: Callable[[bytes], bool] | None = None
-    # Set if such frames can be copied to a new shard. It reads a stream's frames and adds the sums.
+    # Set if such older records can be copied to a new shard. It yields a stream's serialized
+    # records in pieces, with checksums added.
     add_checksums: Callable[[IO[bytes]], Iterator[bytes]] | None = None
-    # What follows the frames, where the file is those.
+    # The bytes after the last record, in a file that is a plain sequence of serialized records.
     trailer: bytes = b""
-    # Where it is not: this writes payloads; and that opens the file, given its size.
+    # Set for a container that is read by row. It writes payloads as one shard file.
     write: Callable[[IO[bytes], Iterable[bytes], RecordKinds], None] | None = None
-    open_rows: Callable[[Read, int], RowFile] | None = None
-    # Raises UsageError if its library is lacking.
+    # Set for a container that is read by row. It opens a shard, given a reader and the file's size.
+    open_rows: Callable[[ReadRange, int], RowFile] | None = None
+    # Raises UsageError if the library that writes this container is not installed.
     check_library: Callable[[], object] = lambda: None
-    # What a shard says of the whole data set. It cannot stay when that changes.
+    # Returns what each shard declares about the whole data set, such as its schema. An update
+    # cannot keep a shard if this value changes.
     declares: Callable[[RecordKinds], object] = lambda kinds: None
 
 
 @functools.cache
 def named(name: str) -> ShardFormat:
+    """Returns the format of the container with this name, and imports its module if needed."""
     return importlib.import_module(f"{__name__}.{name}").FORMAT
 
 
 def of(path: str) -> ShardFormat:
-    """Of a shard. A part has the frames of the shards that it is for."""
-    return named(_NAMES.get(posixpath.splitext(path)[1], layout.TFRECORD))
+    """Returns the format of a shard from its suffix. Any unknown suffix gives TFRecord.
 
-
-_NAMES = {suffix: name for name, suffix in layout.SUFFIXES.items()}
+    A part file has such an unknown suffix, so `read` returns its bytes as they are. They are the
+    serialized records of whichever container the part is meant for.
+    """
+    _, suffix = posixpath.splitext(path)
+    return named(_CONTAINER_BY_SUFFIX.get(suffix, layout.TFRECORD))
 
 
 def read(path: str, start: int, end: int, version: str = "", files: Any = storage) -> bytes:
-    """Returns some bytes of a shard's frames. `files` has a `stat` and a `read`."""
+    """Returns a byte range of a shard's sequence of serialized records.
+
+    `files` is an object with a `stat` and a `read` like those of `storage`. Raises ChangedError if
+    a version is given and the shard has another, and DataError if the shard's rows cannot be read.
+    """
     if not of(path).open_rows:
-        return files.read(path, start, end, *filter(None, [version]))
+        # Another library's `read` may have no parameter for a version.
+        if version:
+            return files.read(path, start, end, version)
+        return files.read(path, start, end)
     try:
-        return _row_index(path, version or _entry(path, files).version, files).frames(start, end)
+        version = version or _current_version(path, files)
+        return _row_index(path, version, files).read(start, end)
     except FramingError as error:
         raise damaged_shard(path, str(error)) from None
 
 
 def open_records(path: str, length: int, version: str = "") -> IO[bytes]:
-    """`length` is `Shard.record_bytes`."""
-    frames = RangeReader(functools.partial(read, path, version=version), length)
-    return io.BufferedReader(frames, _CHUNK if storage.is_remote(path) else 2**20)
+    """Opens a buffered, seekable stream of a shard's serialized records.
+
+    `length` is their total length, as `Shard.record_bytes` gives it.
+    """
+    raw_stream = RangeReader(functools.partial(read, path, version=version), length)
+    buffer_size = _REMOTE_BUFFER_BYTES if storage.is_remote(path) else _LOCAL_BUFFER_BYTES
+    return io.BufferedReader(raw_stream, buffer_size)
 
 
-def _entry(path: str, files: Any) -> Any:
-    if not (entry := files.stat(path)):
+def _current_version(path: str, files: Any) -> str:
+    entry = files.stat(path)
+    if not entry:
         raise NotFoundError(f"Cannot read {path}: there is no such file.\nCheck the path.")
-    return entry
+    return entry.version
 
 
 class _RowIndex:
-    """Finds the rows of a file by the offsets that the manifest records for them."""
+    """A view of a `RowFile` as a sequence of TFRecords, at the offsets that the manifest gives."""
 
     def __init__(self, file: RowFile) -> None:
         self._file = file
+        # The offset of each row, followed by the total length.
         self._starts = np.concatenate([[0], np.cumsum(file.lengths + framing.OVERHEAD)])
 
-    def frames(self, start: int, end: int) -> bytes:
-        first = int(self._starts.searchsorted(start, "right")) - 1
-        after = int(self._starts[:-1].searchsorted(end))
-        data = b"".join(map(framing.frame, self._file.read_rows(first, after)))
-        return data[start - self._starts[first] : end - self._starts[first]]
+    def read(self, start: int, end: int) -> bytes:
+        first_row = int(self._starts.searchsorted(start, "right")) - 1
+        stop_row = int(self._starts[:-1].searchsorted(end))
+        data = b"".join(map(framing.frame, self._file.read_rows(first_row, stop_row)))
+        data_offset = self._starts[first_row]
+        return data[start - data_offset : end - data_offset]
 
 
 @functools.lru_cache(maxsize=1024)
 def _row_index(path: str, version: str, files: Any) -> _RowIndex:
-    open_rows, entry = of(path).open_rows, files.stat(path)
+    open_rows = of(path).open_rows
+    entry = files.stat(path)
     if not (open_rows and entry and entry.is_at(version)):
         raise ChangedError.at(path)
 
-    def read_bytes(start: int, end: int) -> bytes:
-        return files.read(path, start, end, *filter(None, [version]))
+    def read_range(start: int, end: int) -> bytes:
+        if version:
+            return files.read(path, start, end, version)
+        return files.read(path, start, end)
 
-    return _RowIndex(open_rows(read_bytes, entry.size))
+    return _RowIndex(open_rows(read_range, entry.size))
 
 
 def damaged_shard(path: str, cause: str) -> DataError:
+    """Returns the error for a damaged shard, with the cause and how to restore the file."""
     return DataError(f"{path} is damaged: {cause}.\n{RESTORE}")

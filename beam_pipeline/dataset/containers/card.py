@@ -1,4 +1,4 @@
-"""The data set card, from which Hugging Face's `datasets` and its Hub take splits and types."""
+"""Writes the data set card, from which Hugging Face's `datasets` and Hub take splits and types."""
 
 import posixpath
 from typing import Any
@@ -9,23 +9,20 @@ from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.containers.rows import ClassLabel
 from beam_pipeline.dataset.stats import Stats
 
-_NAME = "README.md"
+_FILE_NAME = "README.md"
 
 
 def side_files(stats: Stats, types: dict[str, Any]) -> dict[str, str]:
-    """It names the shards, or the manifest would be taken for data."""
-    folders, suffix = (
-        layout.ShardLayout(stats.layout, tuple(stats.sizes)),
-        layout.SUFFIXES[stats.container],
-    )
-    configs: list[dict[str, Any]] = []
-    for size in stats.sizes:
-        paths = {s: posixpath.join(folders.folder(size), f"{s}-*{suffix}") for s in stats.splits}
-        files = [{"split": split, "path": path} for split, path in paths.items()]
-        configs.append({"config_name": folders.folder(size) or "default", "data_files": files})
-    configs[0]["default"] = True
-    described = [{"config_name": c["config_name"], "features": _fields(types)} for c in configs]
-    header = yaml.safe_dump({"configs": configs, "dataset_info": described}, sort_keys=False)
+    """Returns `{"README.md": text}` for a data set whose columns have these types.
+
+    `rows.column_types` describes the form of `types`.
+    """
+    configs = _configs(stats)
+    dataset_info = [
+        {"config_name": config["config_name"], "features": _yaml_fields(types)}
+        for config in configs
+    ]
+    header = yaml.safe_dump({"configs": configs, "dataset_info": dataset_info}, sort_keys=False)
     counts = "".join(f"| {name} | {split.count:,} |\n" for name, split in stats.splits.items())
     text = f"""\
 ---
@@ -40,19 +37,39 @@ Shardwright stored them as {stats.image_format.upper()}, at these sizes: {", ".j
 Classes: {len(stats.classes):,}.
 `stats.json` has the counts of each, and `manifest/` a row for each image that was found.
 """
-    return {_NAME: text}
+    return {_FILE_NAME: text}
 
 
-def _fields(types: dict[str, Any]) -> list[dict[str, Any]]:
-    return [{"name": name, **_spelt(kind)} for name, kind in types.items()]
+def _configs(stats: Stats) -> list[dict[str, Any]]:
+    """Returns one Hugging Face configuration for each size. The first is the default.
+
+    Each names its shards by a pattern. Otherwise the manifest's files would be loaded as data too.
+    """
+    shard_layout = layout.ShardLayout(stats.layout, tuple(stats.sizes))
+    suffix = layout.SUFFIXES[stats.container]
+    configs: list[dict[str, Any]] = []
+    for size in stats.sizes:
+        folder = shard_layout.folder(size)
+        data_files = [
+            {"split": split, "path": posixpath.join(folder, f"{split}-*{suffix}")}
+            for split in stats.splits
+        ]
+        configs.append({"config_name": folder or "default", "data_files": data_files})
+    configs[0]["default"] = True
+    return configs
 
 
-def _spelt(kind: Any) -> dict[str, Any]:
-    if isinstance(kind, dict):
-        return {"struct": _fields(kind)}
-    if isinstance(kind, list):
-        inner = _spelt(kind[0])
-        return {"sequence": inner.get("dtype", inner)}
-    if isinstance(kind, ClassLabel):
-        return {"dtype": {"class_label": {"names": {str(n): c for n, c in enumerate(kind.names)}}}}
-    return {"dtype": kind}
+def _yaml_fields(types: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"name": name, **_yaml_type(column_type)} for name, column_type in types.items()]
+
+
+def _yaml_type(column_type: Any) -> dict[str, Any]:
+    if isinstance(column_type, dict):
+        return {"struct": _yaml_fields(column_type)}
+    if isinstance(column_type, list):
+        item_type = _yaml_type(column_type[0])
+        return {"sequence": item_type.get("dtype", item_type)}
+    if isinstance(column_type, ClassLabel):
+        names = {str(number): name for number, name in enumerate(column_type.names)}
+        return {"dtype": {"class_label": {"names": names}}}
+    return {"dtype": column_type}

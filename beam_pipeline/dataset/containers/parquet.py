@@ -1,7 +1,9 @@
-"""Parquet as Hugging Face's `datasets` writes it, in row groups small enough to read at random.
+"""The Parquet container, in the form that Hugging Face's `datasets` writes.
 
-Each page has a checksum, but the footer has none. So what the footer says is compared with
-whatever else says the same: its second copy of the schema, and the lengths of the rows' frames.
+The row groups are small, so that single records can be read quickly.
+
+Each page has a checksum, but the footer has none. So the footer is checked against the places that
+repeat its information: its own second copy of the schema, and the list of the records' lengths.
 """
 
 import base64
@@ -16,16 +18,30 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from beam_pipeline.dataset import example, framing
-from beam_pipeline.dataset.containers import Read, RecordKinds, ShardFormat, card, rows, tfrecord
+from beam_pipeline.dataset.containers import (
+    ReadRange,
+    RecordKinds,
+    ShardFormat,
+    card,
+    rows,
+    tfrecord,
+)
 from beam_pipeline.dataset.containers.rows import IMAGE, ClassLabel, Row
 from beam_pipeline.dataset.framing import FramingError
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.storage.range_reader import RangeReader
 
-_MOST_ROWS, _GROUP_BYTES = 100, 2**20
-# In the footer: the image format, and the length of each row's frame.
-_OURS = "shardwright"
-_PICTURE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-_FAILURES = (
+# A row group ends when it reaches either of these limits.
+_GROUP_ROWS = 100
+_GROUP_BYTES = 2**20
+# The key of Shardwright's own metadata in the footer. Its value is the image format, a space, and
+# the length of each row as a framed TFRecord, packed as `_LENGTH_DTYPE` and encoded in Base64.
+_METADATA_KEY = "shardwright"
+_LENGTH_DTYPE = "<u4"
+# How Hugging Face stores an image.
+_IMAGE_STRUCT = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+# The exceptions that reading a damaged file can raise.
+_DAMAGE_ERRORS = (
     pa.ArrowException,
     OSError,
     ValueError,
@@ -35,131 +51,172 @@ _FAILURES = (
     AttributeError,
 )
 # Before version 18, pyarrow wrote a copy of each column's metadata after the column.
-_MOST_BYTES_BETWEEN_COLUMNS = 256
+_MAX_BYTES_BETWEEN_COLUMNS = 256
 
 
-def _arrow(kind: Any) -> Any:
-    if isinstance(kind, dict):
-        return pa.struct({name: _arrow(each) for name, each in kind.items()})
-    if isinstance(kind, list):
-        return pa.list_(_arrow(kind[0]))
-    if isinstance(kind, ClassLabel):
+def _arrow_type(column_type: Any) -> Any:
+    if isinstance(column_type, dict):
+        return pa.struct({name: _arrow_type(field) for name, field in column_type.items()})
+    if isinstance(column_type, list):
+        return pa.list_(_arrow_type(column_type[0]))
+    if isinstance(column_type, ClassLabel):
         return pa.int64()
-    return _PICTURE if kind == IMAGE else pa.type_for_alias(kind)
+    if column_type == IMAGE:
+        return _IMAGE_STRUCT
+    return pa.type_for_alias(column_type)
 
 
-def _declared(kind: Any) -> Any:
-    if isinstance(kind, dict):
-        return {name: _declared(each) for name, each in kind.items()}
-    if isinstance(kind, list):
-        return {"feature": _declared(kind[0]), "_type": "Sequence"}
-    if isinstance(kind, ClassLabel):
-        return {"names": kind.names, "_type": "ClassLabel"}
-    return {"_type": "Image"} if kind == IMAGE else {"dtype": kind, "_type": "Value"}
+def _hugging_face_type(column_type: Any) -> Any:
+    if isinstance(column_type, dict):
+        return {name: _hugging_face_type(field) for name, field in column_type.items()}
+    if isinstance(column_type, list):
+        return {"feature": _hugging_face_type(column_type[0]), "_type": "Sequence"}
+    if isinstance(column_type, ClassLabel):
+        return {"names": column_type.names, "_type": "ClassLabel"}
+    if column_type == IMAGE:
+        return {"_type": "Image"}
+    return {"dtype": column_type, "_type": "Value"}
 
 
 def _write(file: IO[bytes], payloads: Iterable[bytes], kinds: RecordKinds) -> None:
-    types, classes, lengths = rows.types(kinds), rows.class_numbers(kinds.classes), list[int]()
-    declared = {"huggingface": json.dumps({"info": {"features": _declared(types)}})}
-    schema = pa.schema(_arrow(types), declared)
-    # The same bytes on every machine. Pictures gain nothing from any of these.
-    plain: Any = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with parquet.ParquetWriter(file, schema, write_page_checksum=True, **plain) as writer:
-        for group in _groups(payloads):
-            lengths += (len(payload) + framing.OVERHEAD for payload in group)
-            made = (rows.to_row(example.parse(p), classes, kinds.multi_label) for p in group)
-            writer.write_table(pa.Table.from_pylist(list(map(_wrapped, made)), schema))
-        packed = base64.b64encode(np.array(lengths, "<u4").tobytes()).decode()
-        writer.add_key_value_metadata({_OURS: f"{kinds.image_format} {packed}"})
+    types = rows.column_types(kinds)
+    class_numbers = rows.class_numbers(kinds.classes)
+    metadata = {"huggingface": json.dumps({"info": {"features": _hugging_face_type(types)}})}
+    schema = pa.schema(_arrow_type(types), metadata)
+    lengths: list[int] = []
+    # Without compression, dictionaries and statistics, the bytes are the same on every machine.
+    # Encoded images would gain nothing from any of them.
+    with parquet.ParquetWriter(
+        file,
+        schema,
+        compression="none",
+        use_dictionary=False,
+        write_statistics=False,
+        write_page_checksum=True,
+    ) as writer:
+        for group in _group_payloads(payloads):
+            lengths += [len(payload) + framing.OVERHEAD for payload in group]
+            group_rows = [
+                _wrap_images(rows.to_row(features, class_numbers, kinds.multi_label))
+                for features in map(example.parse, group)
+            ]
+            writer.write_table(pa.Table.from_pylist(group_rows, schema))
+        packed_lengths = base64.b64encode(np.array(lengths, _LENGTH_DTYPE).tobytes()).decode()
+        writer.add_key_value_metadata({_METADATA_KEY: f"{kinds.image_format} {packed_lengths}"})
 
 
-def _groups(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
-    group, size = [], 0
+def _group_payloads(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Yields the payloads of each row group."""
+    group = []
+    group_bytes = 0
     for payload in payloads:
         group.append(payload)
-        if (size := size + len(payload)) >= _GROUP_BYTES or len(group) == _MOST_ROWS:
+        group_bytes += len(payload)
+        if group_bytes >= _GROUP_BYTES or len(group) == _GROUP_ROWS:
             yield group
-            group, size = [], 0
-    yield from [group] if group else ()
+            group = []
+            group_bytes = 0
+    if group:
+        yield group
 
 
-def _wrapped(row: Row) -> Row:
+def _wrap_images(row: Row) -> Row:
+    """Puts the bytes of each image and mask into an `_IMAGE_STRUCT`, and returns the same row."""
     row["image"] = {"bytes": row["image"], "path": row["id"]}
-    row["class_mask"] = row["class_mask"] and {"bytes": row["class_mask"]}
+    if row["class_mask"]:
+        row["class_mask"] = {"bytes": row["class_mask"]}
     row["objects"]["mask"] = [{"bytes": png} for png in row["objects"]["mask"]]
     return row
 
 
-def _unwrapped(row: Row) -> Row:
+def _unwrap_images(row: Row) -> Row:
+    """Undoes `_wrap_images` on a row that was read from a file, and returns the same row."""
     for name in ("image", "class_mask"):
-        row[name] = row.get(name) and row[name]["bytes"]
+        struct = row.get(name)
+        row[name] = struct["bytes"] if struct else struct
     if "mask" in row.get("objects", ()):
-        row["objects"]["mask"] = [each["bytes"] for each in row["objects"]["mask"]]
+        row["objects"]["mask"] = [mask["bytes"] for mask in row["objects"]["mask"]]
     return row
 
 
 class _RowFile:
-    def __init__(self, read: Read, size: int) -> None:
-        self._read, self._size = read, size
+    """The `RowFile` of a Parquet shard."""
+
+    def __init__(self, read: ReadRange, size: int) -> None:
+        self._read = read
+        self._size = size
         try:
             file = parquet.ParquetFile(RangeReader(read, size))
             self.metadata = file.metadata
-            noted = self.metadata.metadata
-            self._format, packed = noted[_OURS.encode()].decode().split()
-            frame_lengths = np.frombuffer(base64.b64decode(packed), "<u4")
-            self.lengths = frame_lengths.astype(np.int64) - framing.OVERHEAD
+            key_values = self.metadata.metadata
+            self._image_format, packed_lengths = key_values[_METADATA_KEY.encode()].decode().split()
+            framed_lengths = np.frombuffer(base64.b64decode(packed_lengths), _LENGTH_DTYPE)
+            self.lengths = framed_lengths.astype(np.int64) - framing.OVERHEAD
             groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
-            self._first_rows = np.cumsum([0, *(group.num_rows for group in groups)])
-            second_copy = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted[b"ARROW:schema"])))
+            # The index of each group's first row, followed by the number of rows.
+            self._group_starts = np.cumsum([0, *(group.num_rows for group in groups)])
+            schema_bytes = base64.b64decode(key_values[b"ARROW:schema"])
+            second_schema = pa.ipc.read_schema(pa.py_buffer(schema_bytes))
             is_consistent = (
-                file.schema_arrow.equals(second_copy)
-                and self._format in ("jpeg", "png")
-                and self._first_rows[-1] == len(self.lengths)
+                file.schema_arrow.equals(second_schema)
+                and self._image_format in ("jpeg", "png")
+                and self._group_starts[-1] == len(self.lengths)
                 and all(0 < group.total_byte_size < size for group in groups)
             )
-        except _FAILURES:
+        except _DAMAGE_ERRORS:
             is_consistent = False
         if not is_consistent:
             raise FramingError("its footer cannot be read")
 
-    def read_rows(self, first: int, after: int) -> list[bytes]:
-        firsts, payloads = self._first_rows, []
+    def read_rows(self, start: int, stop: int) -> list[bytes]:
+        payloads = []
         try:
-            for group in range(firsts.searchsorted(first, "right") - 1, firsts.searchsorted(after)):
-                low, high = max(first - firsts[group], 0), after - firsts[group]
-                for row in _row_group(self, group).slice(low, high - low).to_pylist():
-                    features = rows.to_features(_unwrapped(row), self._format)
+            first_group = self._group_starts.searchsorted(start, "right") - 1
+            stop_group = self._group_starts.searchsorted(stop)
+            for group in range(first_group, stop_group):
+                start_in_group = max(start - self._group_starts[group], 0)
+                stop_in_group = stop - self._group_starts[group]
+                table = _read_group_cached(self, group)
+                for row in table.slice(start_in_group, stop_in_group - start_in_group).to_pylist():
+                    features = rows.to_features(_unwrap_images(row), self._image_format)
                     payloads.append(example.serialize(features))
-        except _FAILURES:
-            payloads = []
-        if list(map(len, payloads)) != self.lengths[first:after].tolist():
-            raise FramingError(f"its rows from {first + 1:,} on cannot be read")
+        except _DAMAGE_ERRORS:
+            payloads = []  # The check below reports this.
+        if list(map(len, payloads)) != self.lengths[start:stop].tolist():
+            raise FramingError(f"its rows from {start + 1:,} on cannot be read")
         return payloads
 
     def read_group(self, number: int) -> Any:
-        """Reads one row group, in one request."""
+        """Reads one row group in one request, and returns it as a validated table."""
         group = self.metadata.row_group(number)
         # Nothing is compressed, so a buffer of this size is filled once and holds every column.
-        length = group.total_byte_size + group.num_columns * _MOST_BYTES_BETWEEN_COLUMNS
-        held = io.BufferedReader(RangeReader(self._read, self._size), length)
-        file = parquet.ParquetFile(held, metadata=self.metadata, page_checksum_verification=True)
+        buffer_size = group.total_byte_size + group.num_columns * _MAX_BYTES_BETWEEN_COLUMNS
+        stream = io.BufferedReader(RangeReader(self._read, self._size), buffer_size)
+        file = parquet.ParquetFile(stream, metadata=self.metadata, page_checksum_verification=True)
         table = file.read_row_group(number, use_threads=False)
         table.validate(full=True)
-        # Only after reading: pyarrow's `column` aborts the process on metadata that is invalid.
-        end = 0
+        # This check must come after the read, because pyarrow's `column` aborts the whole process
+        # if the metadata is invalid.
+        previous_end = 0
         for column in map(group.column, range(group.num_columns)):
-            if column.data_page_offset < end:
+            if column.data_page_offset < previous_end:
                 raise ValueError("the columns overlap")
-            end = column.data_page_offset + column.total_compressed_size
+            previous_end = column.data_page_offset + column.total_compressed_size
         return table
 
 
-_row_group = functools.lru_cache(maxsize=16)(_RowFile.read_group)
+# All open files share this one cache, so its memory does not grow with the number of shards.
+_read_group_cached = functools.lru_cache(maxsize=16)(_RowFile.read_group)
+
+
+def _side_files(stats: Stats) -> dict[str, str]:
+    return card.side_files(stats, rows.column_types(RecordKinds.of(stats)))
+
 
 FORMAT = ShardFormat(
-    tfrecord.FRAMING,
-    lambda stats: card.side_files(stats, rows.types(RecordKinds.of(stats))),
+    framing=tfrecord.FRAMING,
+    side_files=_side_files,
     write=_write,
     open_rows=_RowFile,
-    declares=rows.types,
+    declares=rows.column_types,
 )

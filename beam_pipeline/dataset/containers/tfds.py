@@ -1,4 +1,4 @@
-"""The files with which TensorFlow Datasets opens TFRecords and ArrayRecords."""
+"""Writes the files with which TensorFlow Datasets (TFDS) opens TFRecord and ArrayRecord shards."""
 
 import json
 import posixpath
@@ -7,6 +7,7 @@ from typing import Any
 from beam_pipeline.dataset import keys, layout
 from beam_pipeline.dataset.stats import Feature, Stats
 
+# The module of each feature class in `tensorflow_datasets.core.features`.
 _TFDS_MODULES = {
     "FeaturesDict": "features_dict",
     "ClassLabel": "class_label_feature",
@@ -15,23 +16,27 @@ _TFDS_MODULES = {
     "Tensor": "tensor_feature",
 }
 _TFDS_DTYPES = {"bytes": "string", "float": "float32", "int64": "int64"}
-# TFDS derives this name from the key. Under any other it silently calls the classes "0", "1".
-_TFDS_LABELS = keys.LABEL.replace("/", ".") + ".labels.txt"
+# TFDS derives this file name from the label's key. If the file has any other name, TFDS silently
+# calls the classes "0", "1" and so on.
+_LABELS_FILE = keys.LABEL.replace("/", ".") + ".labels.txt"
 
 
 def side_files(stats: Stats) -> dict[str, str]:
-    # TFDS has no pattern for file names that carry a record count.
+    """Returns the text of each TFDS metadata file by its path, with one set of files per size.
+
+    The Kaggle layout gets none, because TFDS has no pattern for file names with a record count.
+    """
     if stats.layout != "standard":
         return {}
-    folders = layout.ShardLayout(stats.layout, tuple(stats.sizes))
-    return {
-        posixpath.join(folders.folder(size), name): text
-        for size in stats.sizes
-        for name, text in _tfds_files(stats, size).items()
-    }
+    shard_layout = layout.ShardLayout(stats.layout, tuple(stats.sizes))
+    files = {}
+    for size in stats.sizes:
+        for name, text in _files_for_size(stats, size).items():
+            files[posixpath.join(shard_layout.folder(size), name)] = text
+    return files
 
 
-def _tfds_files(stats: Stats, size: str) -> dict[str, str]:
+def _files_for_size(stats: Stats, size: str) -> dict[str, str]:
     splits = [
         {
             "name": split,
@@ -41,7 +46,7 @@ def _tfds_files(stats: Stats, size: str) -> dict[str, str]:
         }
         for split in stats.splits
     ]
-    info = {
+    info: dict[str, Any] = {
         "name": "shardwright",
         "version": "1.0.0",
         "fileFormat": stats.container,
@@ -51,38 +56,43 @@ def _tfds_files(stats: Stats, size: str) -> dict[str, str]:
         key: _tfds_feature(stats, size, key, feature) for key, feature in stats.features.items()
     }
     if keys.ENCODED in features and keys.LABEL in features:
-        pair = [{"featureKey": keys.ENCODED}, {"featureKey": keys.LABEL}]
-        info["supervisedKeys"] = {"tuple": {"items": pair}}  # type: ignore[assignment]
+        input_and_target = [{"featureKey": keys.ENCODED}, {"featureKey": keys.LABEL}]
+        info["supervisedKeys"] = {"tuple": {"items": input_and_target}}
     files = {
         "dataset_info.json": json.dumps(info, indent=1),
-        "features.json": json.dumps(_tfds("FeaturesDict", features=features), indent=1),
+        "features.json": json.dumps(_feature_json("FeaturesDict", features=features), indent=1),
     }
     if keys.LABEL in features:
         unused = [f"unused_{number}" for number in range(stats.label_offset)]
         names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in stats.classes]
-        files[_TFDS_LABELS] = "".join(f"{name}\n" for name in unused + names)
+        files[_LABELS_FILE] = "".join(f"{name}\n" for name in unused + names)
     return files
 
 
 def _tfds_feature(stats: Stats, size: str, key: str, feature: Feature) -> dict[str, Any]:
     if key == keys.ENCODED:
-        sides = stats.sizes[size]
-        shape = [str(side or -1) for side in (sides.height, sides.width, stats.channels)]
-        return _tfds(
+        image_size = stats.sizes[size]
+        # -1 stands for a side that differs from image to image.
+        shape = [str(side or -1) for side in (image_size.height, image_size.width, stats.channels)]
+        return _feature_json(
             "Image", shape={"dimensions": shape}, dtype="uint8", encodingFormat=stats.image_format
         )
     if key == keys.LABEL:
-        item = _tfds("ClassLabel", numClasses=str(len(stats.classes) + stats.label_offset))
+        item = _feature_json("ClassLabel", numClasses=str(len(stats.classes) + stats.label_offset))
     else:
-        item = _tfds("Tensor", shape={}, dtype=_TFDS_DTYPES[feature.dtype], encoding="none")
-    # Only a sequence may be absent from a record, as the label is from an unlabelled test image.
+        item = _feature_json("Tensor", shape={}, dtype=_TFDS_DTYPES[feature.dtype], encoding="none")
+    # TFDS allows only a sequence to be absent from a record. So a key that some records lack, such
+    # as the label of an unlabelled test image, must be declared as a sequence.
     if feature.is_list or feature.records < stats.counts.written:
-        return _tfds("Sequence", feature=item, length="-1")
+        return _feature_json("Sequence", feature=item, length="-1")
     return item
 
 
-def _tfds(kind: str, **fields: Any) -> dict[str, Any]:
+def _feature_json(class_name: str, **fields: Any) -> dict[str, Any]:
+    """Returns the JSON by which TFDS describes an instance of one of its feature classes."""
+    module = _TFDS_MODULES[class_name]
+    camel_case_name = class_name[0].lower() + class_name[1:]
     return {
-        "pythonClassName": f"tensorflow_datasets.core.features.{_TFDS_MODULES[kind]}.{kind}",
-        kind[0].lower() + kind[1:]: fields,
+        "pythonClassName": f"tensorflow_datasets.core.features.{module}.{class_name}",
+        camel_case_name: fields,
     }

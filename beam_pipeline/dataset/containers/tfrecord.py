@@ -1,4 +1,4 @@
-"""TFRecord, the default."""
+"""The TFRecord container, which is the default."""
 
 import contextlib
 import re
@@ -6,29 +6,44 @@ from typing import IO
 
 from beam_pipeline.dataset import example, framing
 from beam_pipeline.dataset.containers import Framing, ShardFormat, tfds
+from beam_pipeline.sample.schema import Schema
 
-# The fifth byte of a record: its length's upper half is zero, and an Example starts with 0x0a.
+# Matches at what may be the fifth byte of a record. The upper four bytes of a record's length are
+# zero, four bytes of checksum follow, and an Example starts with the byte 0x0a.
 _MAYBE_A_RECORD = re.compile(rb"\0(?=\0\0\0....\n)", re.DOTALL)
-_BEFORE_MATCH, _PATTERN_BYTES, _SCAN_BYTES = 4, 13, 2**14
+# How many of a record's bytes come before the match.
+_BYTES_BEFORE_MATCH = 4
+# How many of a record's first bytes must be in the window for the pattern to match.
+_PATTERN_BYTES = 13
+_WINDOW_BYTES = 2**14
 
 
-def _find(stream: IO[bytes], offset: int) -> None:
-    """The next place where both checksums hold."""
+def _serialize(features: example.Features, schema: Schema) -> bytes:
+    return framing.frame(example.serialize(features))
+
+
+def _seek_to_record(stream: IO[bytes], offset: int) -> None:
+    """Moves the stream to the first position from `offset` on where both checksums are right."""
     stream.seek(offset)
-    while len(window := stream.read(_SCAN_BYTES)) >= _PATTERN_BYTES:
-        for match in _MAYBE_A_RECORD.finditer(window, _BEFORE_MATCH):
-            start = stream.seek(offset + match.start() - _BEFORE_MATCH)
+    while True:
+        window = stream.read(_WINDOW_BYTES)
+        window_length = len(window)
+        if window_length < _PATTERN_BYTES:
+            return
+        for match in _MAYBE_A_RECORD.finditer(window, _BYTES_BEFORE_MATCH):
+            start = stream.seek(offset + match.start() - _BYTES_BEFORE_MATCH)
             with contextlib.suppress(framing.FramingError):
                 next(framing.read_payloads(stream))
                 stream.seek(start)
                 return
-        offset = stream.seek(offset + len(window) - _PATTERN_BYTES + 1)
+        # The windows overlap, so that a record that starts near the end of one is not missed.
+        offset = stream.seek(offset + window_length - _PATTERN_BYTES + 1)
 
 
 FRAMING = Framing(
-    lambda features, schema: framing.frame(example.serialize(features)),
-    framing.checked_payload,
-    framing.read_payloads,
-    _find,
+    frame=_serialize,
+    payload=framing.checked_payload,
+    payloads=framing.read_payloads,
+    find=_seek_to_record,
 )
-FORMAT = ShardFormat(FRAMING, tfds.side_files)
+FORMAT = ShardFormat(framing=FRAMING, side_files=tfds.side_files)

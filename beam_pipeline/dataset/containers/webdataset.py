@@ -1,7 +1,9 @@
-"""WebDataset: a tar in which each record is a few members with one stem, the .json last.
+"""The WebDataset container: a tar in which each record is a few members with the same stem.
 
-A tar has checksums for its headers only. So we put the CRC-32C of each member's data in the last
-12 bytes of its header, which the tar format leaves unused and other readers ignore.
+A record's first member is its image, and its last member is its .json.
+
+The tar format has checksums only for its headers. So the CRC-32C of each member's data is put in
+the last 12 bytes of its header, which the format leaves unused and other readers ignore.
 """
 
 import base64
@@ -20,156 +22,212 @@ from beam_pipeline.dataset.framing import FramingError
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample.schema import Schema
 
+# A header is one block long, and a member's data is padded to whole blocks.
 _BLOCK = tarfile.BLOCKSIZE
-_PICTURES = {"jpeg": "jpg", "png": "png"}
-_CLASS_MASK = "seg.png"
-# Fields of a member's header.
-_NAME, _SIZE, _MAGIC, _DATA_CHECKSUM = (
-    slice(0, 100),
-    slice(124, 135),
-    slice(257, 262),
-    slice(500, 512),
-)
+_IMAGE_EXTENSIONS = {"jpeg": "jpg", "png": "png"}
+_CLASS_MASK_EXTENSION = "seg.png"
+
+# The fields of a member's header.
+_NAME_FIELD = slice(0, 100)
+_SIZE_FIELD = slice(124, 135)
+_TYPE_OFFSET = 156
+_MAGIC_FIELD = slice(257, 262)
+_DATA_CHECKSUM_FIELD = slice(500, 512)
+# The contents of that last field in an older shard.
 _NO_CHECKSUM = bytes(12)
 
+# The mode 644, followed by the user id and the group id, which are both 0.
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
-# A header from its type up to the data's checksum. The header's own checksum counts as spaces.
-_REST = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)[156 : _DATA_CHECKSUM.start]
-_SUM_OF_THE_REST = sum(_REST) + sum(b" " * 8)
+# The bytes from the type field up to the data's checksum, which are the same in every header.
+_FIXED_FIELDS = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)[
+    _TYPE_OFFSET : _DATA_CHECKSUM_FIELD.start
+]
+# A header's own checksum is the sum of all its bytes, in which that field counts as eight spaces.
+_FIXED_SUM = sum(_FIXED_FIELDS) + sum(b" " * 8)
 
 _class_numbers = functools.lru_cache(maxsize=2)(rows.class_numbers)
 
 
-def _frame(features: example.Features, schema: Schema) -> bytes:
-    """The values pass through an Example, which rounds them as every container has them."""
+def _serialize(features: example.Features, schema: Schema) -> bytes:
+    """Returns the tar members of one record."""
     classes = _class_numbers(schema.classes) if keys.OBJECT_TEXT in features else {}
-    row = rows.to_row(example.parse(example.serialize(features)), classes, schema.multi_label)
-    members = {_PICTURES[str(features[keys.FORMAT])]: row.pop("image")}
-    # Readers expect the same members of every record, so -1 stands for no label, and an empty
+    # Passing through an Example rounds the floats to 32 bits, as in every other container.
+    rounded = example.parse(example.serialize(features))
+    row = rows.to_row(rounded, classes, schema.multi_label)
+    image_extension = _IMAGE_EXTENSIONS[str(features[keys.FORMAT])]
+    members = {image_extension: row.pop("image")}
+
+    # Readers expect every record to have the same members. So -1 stands for no label, and an empty
     # file for no caption.
-    if not schema.multi_label and (
-        row["label"] is not None or (schema.classes and not schema.object_ids)
-    ):
-        members["cls"] = b"%d" % (-1 if row["label"] is None else row["label"])
+    if not schema.multi_label:
+        if row["label"] is not None:
+            members["cls"] = b"%d" % row["label"]
+        elif schema.classes and not schema.object_ids:
+            members["cls"] = b"-1"
     if schema.captions:
         members["txt"] = row["captions"][0].encode() if row["captions"] else b""
-    if mask := row.pop("class_mask"):
-        members[_CLASS_MASK] = mask
-    row["objects"]["mask"] = [base64.b64encode(png).decode() for png in row["objects"]["mask"]]
-    absent = {"mask": not schema.masks, "keypoints": not schema.keypoints}
-    row["objects"] = {name: each for name, each in row["objects"].items() if not absent.get(name)}
-    wanted = {"objects": schema.object_ids, "columns": row["columns"], "captions": row["captions"]}
-    wanted |= dict.fromkeys(("label", "label_name"), row["label"] is not None)
-    members["json"] = json.dumps({k: v for k, v in row.items() if wanted.get(k, True)}).encode()
+    class_mask = row.pop("class_mask")
+    if class_mask:
+        members[_CLASS_MASK_EXTENSION] = class_mask
+    members["json"] = _json_member(row, schema)
+
     stem = f"{row['source_id']:0>9}"
-    return b"".join(_member(f"{stem}.{kind}".encode(), data) for kind, data in members.items())
+    return b"".join(
+        _member(f"{stem}.{extension}".encode(), data) for extension, data in members.items()
+    )
+
+
+def _json_member(row: rows.Row, schema: Schema) -> bytes:
+    """Returns a row as JSON, after deleting the fields that the data set or the row lacks."""
+    objects = row["objects"]
+    if schema.masks:
+        objects["mask"] = [base64.b64encode(png).decode() for png in objects["mask"]]
+    else:
+        del objects["mask"]
+    if not schema.keypoints:
+        del objects["keypoints"]
+    if not schema.object_ids:
+        del row["objects"]
+    if not row["columns"]:
+        del row["columns"]
+    if not row["captions"]:
+        del row["captions"]
+    if row["label"] is None:
+        del row["label"], row["label_name"]
+    return json.dumps(row).encode()
 
 
 def _member(name: bytes, data: bytes) -> bytes:
-    header = _header(name, len(data), _checksum(data))
-    return b"".join((header, data, bytes(-len(data) % _BLOCK)))
+    header = _header(name, len(data), _data_checksum(data))
+    padding = bytes(-len(data) % _BLOCK)
+    return b"".join((header, data, padding))
 
 
-def _checksum(data: bytes) -> bytes:
+def _data_checksum(data: bytes) -> bytes:
     return b"crc:%08x" % google_crc32c.value(data)
 
 
 def _header(name: bytes, size: int, data_checksum: bytes) -> bytes:
     """Returns a header with no owner and no date, much faster than `TarInfo.tobuf` would."""
-    start = name.ljust(_NAME.stop, b"\0") + _MODE_AND_OWNER + b"%011o\0%011o\0" % (size, 0)
-    total = sum(name) + sum(start[_NAME.stop :]) + _SUM_OF_THE_REST + sum(data_checksum)
-    return b"".join((start, b"%06o\0 " % total, _REST, data_checksum))
+    padded_name = name.ljust(_NAME_FIELD.stop, b"\0")
+    size_and_date = b"%011o\0%011o\0" % (size, 0)
+    numeric_fields = _MODE_AND_OWNER + size_and_date
+    header_sum = sum(name) + sum(numeric_fields) + _FIXED_SUM + sum(data_checksum)
+    header_checksum = b"%06o\0 " % header_sum
+    return b"".join((padded_name, numeric_fields, header_checksum, _FIXED_FIELDS, data_checksum))
 
 
 def _name(header: bytes) -> bytes:
-    return header[_NAME].rstrip(b"\0")
+    return header[_NAME_FIELD].rstrip(b"\0")
 
 
-def _kind(name: bytes) -> str:
+def _extension(name: bytes) -> str:
+    """Returns everything after the first dot of a member's name."""
     return name.partition(b".")[2].decode(errors="replace")
 
 
 def _lacks_checksums(header: bytes) -> bool:
-    return header[_DATA_CHECKSUM] == _NO_CHECKSUM
+    return header[_DATA_CHECKSUM_FIELD] == _NO_CHECKSUM
 
 
-def _members(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
+def _read_members(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
     """Yields the name and the data of each member, after checking its header and its data."""
     while header := stream.read(_BLOCK):
-        name, digits, checksum = _name(header), header[_SIZE], header[_DATA_CHECKSUM]
+        name = _name(header)
+        checksum = header[_DATA_CHECKSUM_FIELD]
         try:
-            size = int(digits, 8)
+            size = int(header[_SIZE_FIELD], 8)
         except ValueError:
             size = -1
         if size < 0 or header != _header(name, size, checksum):
             raise FramingError("has a damaged tar header")
+        padding_size = -size % _BLOCK
         data = stream.read(size)
-        padding = stream.read(-size % _BLOCK)
-        if len(data) + len(padding) != size + -size % _BLOCK:
+        padding = stream.read(padding_size)
+        if len(data) + len(padding) != size + padding_size:
             raise FramingError("is cut short")
-        if checksum not in (_NO_CHECKSUM, _checksum(data)):
+        if checksum not in (_NO_CHECKSUM, _data_checksum(data)):
             raise FramingError("does not match its checksum")
         yield name, data
 
 
 def _add_checksums(stream: IO[bytes]) -> Iterator[bytes]:
-    return (_member(name, data) for name, data in _members(stream))
+    return (_member(name, data) for name, data in _read_members(stream))
 
 
-def _payloads(stream: IO[bytes]) -> Iterator[bytes]:
+def _read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
     members: dict[str, bytes] = {}
-    for name, data in _members(stream):
-        members[_kind(name)] = data
-        if "json" in members:
+    for name, data in _read_members(stream):
+        members[_extension(name)] = data
+        if "json" in members:  # That is a record's last member.
             try:
-                payload = _example(members)
+                payload = _to_payload(members)
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
-                raise FramingError("is no valid record of a tar") from None
+                raise FramingError("is not a valid WebDataset record") from None
             members = {}
             yield payload
     if members:
         raise FramingError("is cut short")
 
 
-def _example(members: dict[str, bytes]) -> bytes:
-    row, image_format = json.loads(members["json"]), "jpeg" if "jpg" in members else "png"
-    row |= {"image": members[_PICTURES[image_format]], "class_mask": members.get(_CLASS_MASK)}
+def _to_payload(members: dict[str, bytes]) -> bytes:
+    """Returns a serialized Example from the data of a record's members, keyed by extension."""
+    row = json.loads(members["json"])
+    image_format = "jpeg" if "jpg" in members else "png"
+    row["image"] = members[_IMAGE_EXTENSIONS[image_format]]
+    row["class_mask"] = members.get(_CLASS_MASK_EXTENSION)
     if "mask" in row.get("objects", ()):
         row["objects"]["mask"] = list(map(base64.b64decode, row["objects"]["mask"]))
     return example.serialize(rows.to_features(row, image_format))
 
 
-def _payload(frame: Any) -> bytes:
-    payload, *others = *_payloads(io.BytesIO(frame)), b""
-    if len(others) != 1:
+def _single_payload(serialized: Any) -> bytes:
+    payloads = list(_read_payloads(io.BytesIO(serialized)))
+    if len(payloads) != 1:
         raise FramingError("has the wrong length")
-    return payload
+    return payloads[0]
 
 
-def _find(stream: IO[bytes], offset: int) -> None:
-    stream.seek(offset + -offset % _BLOCK)
-    while header := stream.read(_BLOCK):
-        if header[_MAGIC] == b"ustar" and _kind(_name(header)) in _PICTURES.values():
-            stream.seek(-len(header), io.SEEK_CUR)
+def _seek_to_record(stream: IO[bytes], offset: int) -> None:
+    """Moves the stream to the first header of an image member from `offset` on."""
+    to_block_boundary = -offset % _BLOCK
+    stream.seek(offset + to_block_boundary)
+    while block := stream.read(_BLOCK):
+        is_header = block[_MAGIC_FIELD] == b"ustar"
+        if is_header and _extension(_name(block)) in _IMAGE_EXTENSIONS.values():
+            stream.seek(-len(block), io.SEEK_CUR)
             return
 
 
 def _side_files(stats: Stats) -> dict[str, str]:
-    inner = rows.types(RecordKinds.of(stats))
-    types = {_PICTURES[stats.image_format]: inner.pop("image")}
-    if not stats.multi_label and ("label" in inner or (stats.classes and not stats.object_ids)):
-        types["cls"] = inner.get("label", rows.ClassLabel(tuple(rows.class_numbers(stats.classes))))
-    types |= {"txt": "string"} if "captions" in inner else {}
-    types |= {_CLASS_MASK: inner.pop("class_mask")} if "class_mask" in inner else {}
-    if "mask" in inner.get("objects", ()):
-        inner["objects"]["mask"] = ["string"]
-    return card.side_files(stats, types | {"json": inner, "__key__": "string", "__url__": "string"})
+    """Returns the data set card, which declares one column for each member's extension."""
+    json_types = rows.column_types(RecordKinds.of(stats))
+    types = {_IMAGE_EXTENSIONS[stats.image_format]: json_types.pop("image")}
+    if not stats.multi_label:
+        if "label" in json_types:
+            types["cls"] = json_types["label"]
+        elif stats.classes and not stats.object_ids:
+            types["cls"] = rows.ClassLabel(tuple(rows.class_numbers(stats.classes)))
+    if "captions" in json_types:
+        types["txt"] = "string"
+    if "class_mask" in json_types:
+        types[_CLASS_MASK_EXTENSION] = json_types.pop("class_mask")
+    if "mask" in json_types.get("objects", ()):
+        json_types["objects"]["mask"] = ["string"]  # The .json holds each mask in Base64.
+    types |= {"json": json_types, "__key__": "string", "__url__": "string"}
+    return card.side_files(stats, types)
 
 
 FORMAT = ShardFormat(
-    Framing(_frame, _payload, _payloads, _find),
-    _side_files,
+    framing=Framing(
+        frame=_serialize,
+        payload=_single_payload,
+        payloads=_read_payloads,
+        find=_seek_to_record,
+    ),
+    side_files=_side_files,
     lacks_checksums=_lacks_checksums,
     add_checksums=_add_checksums,
+    # Two empty blocks end a tar.
     trailer=bytes(2 * _BLOCK),
 )
