@@ -1,1 +1,1 @@
-"""Stage 3: from work units of samples to part files of records."""
+"""Stage 3: encodes each work unit of samples into a part file of records."""

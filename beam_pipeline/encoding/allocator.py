@@ -1,4 +1,4 @@
-"""Settings of glibc's allocator and Python's collector, for processes that are ours alone."""
+"""Tunes the memory allocators and Python's garbage collector."""
 
 import contextlib
 import ctypes
@@ -6,11 +6,17 @@ import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Parameters of glibc's `mallopt`.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def tune_process() -> None:
-    # By default each pixel buffer goes back to the kernel, and the next is faulted in anew.
+    """Changes the memory settings of the whole process, to make a conversion faster and smaller.
+
+    Call this only in a process that Shardwright owns, and never in that of an API user.
+    """
+    # By default glibc returns each pixel buffer to the kernel, so the next one causes page faults.
     if sys.platform == "linux":
         with contextlib.suppress(OSError, AttributeError):
             libc = ctypes.CDLL(None)

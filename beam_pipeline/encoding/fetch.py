@@ -1,4 +1,7 @@
-"""Reads the files of one sample. A failed read raises StorageError, and is never a reject."""
+"""Reads the files of one sample: its image, its class mask and any records to reuse.
+
+A read that fails raises StorageError. It never rejects the image, which may well be sound.
+"""
 
 import base64
 import contextlib
@@ -28,121 +31,161 @@ from beam_pipeline.storage.members import Locator, MemberReader
 
 
 class StoredRecords(NamedTuple):
-    """Those of a base, or of an input, that hold a sample's picture, one for each size."""
+    """The existing records, in a base or in an input data set, that hold a sample's image."""
 
-    # This is their row. It has a `fit` if they are the sample's source, and so annotate it too.
+    # The records' manifest row. It has a `fit` only if they are in the input. They are then the
+    # sample's source, and supply its annotations too.
     row: dict[str, Any]
+    # Where the record of each size lies.
     spans: list[Span]
 
     @classmethod
-    def of(cls, stored: pa.Table) -> list[Self]:
-        return [cls(row, list(map(_span, row["spans"]))) for row in tables.dicts(stored)]
+    def from_rows(cls, stored: pa.Table) -> list[Self]:
+        """Returns one instance for each manifest row, which must have its `spans`."""
+        return [cls(row, list(map(_to_span, row["spans"]))) for row in tables.dicts(stored)]
 
     @property
-    def knows_its_source(self) -> bool:
-        """A row that was derived from a record lacks what `stats.json` says of the source."""
+    def has_source_stats(self) -> bool:
+        """Returns whether the row has what `stats.json` needs to know about the source file.
+
+        A row that was derived from a record, for lack of a manifest, does not.
+        """
         return self.row["stat_moments"] is not None
 
 
-def _span(place: dict[str, Any]) -> Span:
-    start = place["offset"]
-    return Span(place["path"], start, start + place["length"], version=place["version"])
+def _to_span(location: dict[str, Any]) -> Span:
+    start = location["offset"]
+    end = start + location["length"]
+    return Span(path=location["path"], start=start, end=end, version=location["version"])
 
 
 @dataclass
 class Fetched:
-    # Empty if `stored` tells all that it would.
+    """The bytes that were read for one sample."""
+
+    # The source file. Empty if it was not read, because `stored` has all that is needed.
     image: bytes
-    # Empty if there is none, or if it is too large to read.
+    # The class mask file. Empty if there is none, or if it is over --max_file_bytes.
     class_mask: bytes
     _sha256: str = ""
     stored: StoredRecords | None = None
-    frames: Sequence[bytes] = ()
+    # The records that `stored` points at, one for each size: as they were read, and parsed.
+    serialized_records: Sequence[bytes] = ()
     records: Sequence[Record] = ()
 
     @property
     def sha256(self) -> str:
-        self._sha256 = self._sha256 or hashlib.sha256(self.image).hexdigest()
+        """Returns the source file's hash, from the stored row or else computed on first use."""
+        if not self._sha256:
+            self._sha256 = hashlib.sha256(self.image).hexdigest()
         return self._sha256
 
 
 def fetch(
     sample: Sample, options: FetchOptions, stored: StoredRecords | None = None
 ) -> Fetched | Reject:
-    """A reject for what the listing already shows, or the container that it lies in."""
-    most, mask = options.max_file_bytes, sample.class_mask
+    """Reads a sample's files, and the `stored` records if there are any.
+
+    Returns a reject if the sample has a known problem, is over --max_file_bytes, or is a damaged
+    member of a container. Raises DataError if a stored record is damaged.
+    """
+    max_bytes = options.max_file_bytes
     if sample.problem:
         return Reject(sample.id, *sample.problem)
-    if sample.size > most:
-        detail = f"{sample.size} bytes is over --max_file_bytes {most}; raise that"
+    if sample.size > max_bytes:
+        detail = f"{sample.size} bytes is over --max_file_bytes {max_bytes}; raise that"
         return Reject(sample.id, "too_many_bytes", detail)
+    files = Fetched(image=b"", class_mask=b"")
     try:
-        files = Fetched(b"", _read(mask, options) if mask and mask.size <= most else b"")
-        if not (stored and stored.knows_its_source):
-            files.image = _read(Blob(sample.uri, sample.size, sample.version), options)
+        if sample.class_mask and sample.class_mask.size <= max_bytes:
+            files.class_mask = _read_file(sample.class_mask, options)
+        if not (stored and stored.has_source_stats):
+            files.image = _read_file(Blob(sample.uri, sample.size, sample.version), options)
             if sample.uri.lower().endswith(".json"):
-                files.image = _embedded(files.image)
+                files.image = _embedded_image(files.image)
     except DamagedMemberError as error:
         return Reject(sample.id, error.reason, error.detail)
     if stored:
         files.stored = stored
-        files.frames, files.records = zip(*map(_read_record, stored.spans), strict=True)
+        pairs = map(_read_stored_record, stored.spans)
+        files.serialized_records, files.records = zip(*pairs, strict=True)
         files._sha256 = stored.row["sha256"] or ""
     return files
 
 
-def _read_record(span: Span) -> tuple[bytes, Record]:
-    frame = containers.read(span.path, span.start, span.end, span.version)
+def _read_stored_record(span: Span) -> tuple[bytes, Record]:
+    """Returns the record at a span, both serialized and parsed."""
+    serialized = containers.read(span.path, span.start, span.end, span.version)
     with contextlib.suppress(framing.FramingError):
-        return frame, Record(example.parse(containers.of(span.path).framing.payload(frame)))
+        payload = containers.of(span.path).framing.payload(serialized)
+        return serialized, Record(example.parse(payload))
     raise span.damaged()
 
 
 def with_hashes(
     rows: pa.Table, options: FetchOptions, wanted: np.ndarray | bool = True
 ) -> pa.Table:
-    """Fills in the `sha256` of the wanted rows. It stays null for a file that cannot be read."""
-    if (is_stored := is_from_data_set(rows) & wanted).any():
-        rows = tables.set_where(rows, is_stored, sha256=rows[f"{STORED}sha256"])
-    # A file without a version is not there.
-    is_unread = wanted & tables.is_known(rows["source_version"]) & ~tables.is_known(rows["sha256"])
-    # The reason for dropping a row is no problem of its file.
-    unread = tables.set_where(rows, ~manifest.is_pending(rows), reason=None).filter(is_unread)
+    """Fills in the `sha256` of the wanted rows, and reads the files whose hash is not yet known.
 
-    def sha256(sample: Sample) -> dict[str, Any]:
+    The hash stays null for a file that is missing, or that `fetch` rejects.
+    """
+    is_stored = is_from_data_set(rows) & wanted
+    if is_stored.any():
+        rows = tables.set_where(rows, is_stored, sha256=rows[f"{STORED}sha256"])
+    file_exists = tables.is_known(rows["source_version"])
+    must_read = wanted & file_exists & ~tables.is_known(rows["sha256"])
+    # The reason for dropping a row must not look to `fetch` like a problem of its file.
+    to_read = tables.set_where(rows, ~manifest.is_pending(rows), reason=None).filter(must_read)
+
+    def read_hash(sample: Sample) -> dict[str, Any]:
         sample.class_mask = None
         files = fetch(sample, options)
-        return {} if isinstance(files, Reject) else {"sha256": files.sha256}
+        if isinstance(files, Reject):
+            return {}
+        return {"sha256": files.sha256}
 
-    hashes = storage.parallel_map(sha256, to_samples(unread))
-    return manifest.filled(rows, [next(hashes) if each else {} for each in is_unread.tolist()])
+    hashes = storage.parallel_map(read_hash, to_samples(to_read))
+    updates = [next(hashes) if is_read else {} for is_read in must_read.tolist()]
+    return manifest.filled(rows, updates)
 
 
 def mask_digest(sample: Sample, mask: bytes) -> str:
-    """Returns a digest of a sample's annotations that its mask file's version does not change."""
-    others = sample.objects, sample.captions, sample.columns, sample.declared
-    return hashing.digest(*others, hashlib.sha256(mask).hexdigest())
+    """Returns a digest of a sample's annotations, including the bytes of its class mask.
+
+    It does not depend on the mask file's version, so rewriting the same bytes leaves it the same.
+    """
+    mask_hash = hashlib.sha256(mask).hexdigest()
+    return hashing.digest(
+        sample.objects, sample.captions, sample.columns, sample.declared, mask_hash
+    )
 
 
 def read_mask_digest(sample: Sample, options: FetchOptions) -> str | None:
+    """Reads a sample's class mask and returns its `mask_digest`, or None if `fetch` rejects it."""
     assert sample.class_mask
     uri, size, version = sample.class_mask
     files = fetch(Sample(sample.id, uri, size=size, version=version), options)
-    return None if isinstance(files, Reject) else mask_digest(sample, files.image)
+    if isinstance(files, Reject):
+        return None
+    return mask_digest(sample, files.image)
 
 
-def _embedded(data: bytes) -> bytes:
-    """A LabelMe file stands for the image that it holds."""
+def _embedded_image(data: bytes) -> bytes:
+    """Returns the image inside a LabelMe JSON file, or the data as it is if there is none."""
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         return base64.b64decode(json.loads(text.preview(data))["imageData"])
     return data
 
 
-def _read(file: Blob, options: FetchOptions) -> bytes:
-    if not file.size or not members.is_member(file.version):
-        return storage.read(file.uri, version=file.version) if file.size else b""
-    at = Locator.of(*file)
-    if at.packing not in (PICTURE, CLASS_MASK):
-        return MemberReader(options.unpacked).read(file.uri, at)
-    record = read_record(at)
-    return record.image if at.packing == PICTURE else record.values(keys.CLASS_MASK)[0]
+def _read_file(file: Blob, options: FetchOptions) -> bytes:
+    """Reads a plain file, a member of a container, or an image or mask in a data set's record."""
+    if not file.size:
+        return b""
+    if not members.is_member(file.version):
+        return storage.read(file.uri, version=file.version)
+    locator = Locator.of(*file)
+    if locator.packing == PICTURE:
+        return read_record(locator).image
+    if locator.packing == CLASS_MASK:
+        return read_record(locator).values(keys.CLASS_MASK)[0]
+    return MemberReader(options.unpacked).read(file.uri, locator)

@@ -1,4 +1,4 @@
-"""A file's bytes to the stored image of each size: all of a record's work on its pixels."""
+"""Does all the pixel work for one sample: from a file's bytes to the stored image of each size."""
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -20,166 +20,195 @@ from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample
 from beam_pipeline.sample.geometry import Geometry, Size, fit_geometry
 
-# How the keys of `_source_counts` start.
-_OF_THE_FILE: tuple[str, ...] = (
+# The prefixes of all keys that `_source_counts` can return.
+_SOURCE_COUNT_PREFIXES = (
     "source/bytes",
     "source/copied",
     "format/",
     "mode/",
     "side_bits/",
     f"{FOUND}/",
+    *(f"repair/{name}" for name in REPAIRS),
 )
-_OF_THE_FILE += tuple(f"repair/{name}" for name in REPAIRS)
 
 
 class StoredImage(NamedTuple):
-    where: Geometry
+    """One image at one stored size, with its channel statistics."""
+
+    geometry: Geometry
     encoded: bytes
     moments: Moments
 
 
 class Converted(NamedTuple):
-    """What is left of a file once its pixels are gone."""
+    """The encoded images and the metadata of one source file."""
 
     sha256: str
+    # The bytes of the sample's class mask file, which are not decoded yet.
     class_mask: bytes
+    # The source file's format and EXIF orientation.
     format: str
     orientation: int
-    # For `WriteStats`.
+    # What the source file adds to `WriteStats`.
     counts: dict[str, int]
+    # One for each stored size.
     images: list[StoredImage]
-    # A sketch, until `with_metrics`.
+    # A sketch at first. `with_metrics` replaces it with the metrics that it yields.
     metrics: ImageMetrics | Sketch
-    # From the user's transform.
+    # The features for the columns that the user's transform returned.
     columns: Mapping[str, Any] = MappingProxyType({})
-    # For each size, the record that was the source, if the pictures are kept from an input.
+    # If the images are kept from an input data set: that input's record for each size.
     passthrough: Sequence[Record] = ()
 
 
 def convert_file(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) -> Converted:
-    """`number` is the sample's place in the data set, from 1. Raises RejectedError."""
+    """Returns a sample's encoded image of each size, with the metadata of its source file.
+
+    If `files` has existing records, their images are kept. `number` is the sample's position in
+    the data set, from 1. Raises RejectedError for an image that cannot be stored.
+    """
     if not files.stored:
         return _from_source(sample, number, files, spec)
+
     row = files.stored.row
-    if files.stored.knows_its_source:
-        known = _from_row(files, row, spec)
+    if files.stored.has_source_stats:
+        converted = _from_row(files, row, spec)
     else:
-        known = _from_source(sample, number, files, spec)
-    records = files.records
-    images = [i._replace(encoded=r.image) for i, r in zip(known.images, records, strict=True)]
+        converted = _from_source(sample, number, files, spec)
+    images = [
+        image._replace(encoded=record.image)
+        for image, record in zip(converted.images, files.records, strict=True)
+    ]
+    # Only a row of an input data set has a `fit`. Otherwise the records are the base's.
     if not row.get("fit"):
-        return known._replace(images=images)
+        return converted._replace(images=images)
+
     if row["source_width"] and row["source_height"]:
-        source = Size(row["source_width"], row["source_height"])
+        source_size = Size(row["source_width"], row["source_height"])
+        target_sizes = spec.options.image_size or (None,)
         images = [
-            image._replace(where=fit_geometry(source, size, row["fit"]))
-            for image, size in zip(images, spec.options.image_size or (None,), strict=True)
+            image._replace(geometry=fit_geometry(source_size, size, row["fit"]))
+            for image, size in zip(images, target_sizes, strict=True)
         ]
-    return known._replace(images=images, passthrough=records)
+    return converted._replace(images=images, passthrough=files.records)
 
 
 def with_metrics(files: list[Any]) -> list[Any]:
-    """Measures the sketches of those that are `Converted`. Others pass."""
-    sketched = {
-        place: file.metrics
-        for place, file in enumerate(files)
+    """Returns the list with the sketch of each `Converted` replaced by its image metrics.
+
+    All sketches are measured together. Other items, such as rejects, stay as they are.
+    """
+    sketch_by_index = {
+        index: file.metrics
+        for index, file in enumerate(files)
         if isinstance(file, Converted) and isinstance(file.metrics, Sketch)
     }
-    found = dict(zip(sketched, sketches.measure(list(sketched.values())), strict=True))
-    return [file._replace(metrics=found[n]) if n in found else file for n, file in enumerate(files)]
+    all_metrics = sketches.measure(list(sketch_by_index.values()))
+    results = list(files)
+    for index, metrics in zip(sketch_by_index, all_metrics, strict=True):
+        results[index] = files[index]._replace(metrics=metrics)
+    return results
 
 
 def _from_row(files: Fetched, row: dict[str, Any], spec: EncodeSpec) -> Converted:
-    source, sizes = (
-        Size(row["source_width"], row["source_height"]),
-        spec.options.image_size or (None,),
-    )
-    by_size = np.reshape(row["stat_moments"], (len(sizes), -1)).tolist()
+    """Rebuilds the metadata from a manifest row, without decoding. The images have no bytes."""
+    source_size = Size(row["source_width"], row["source_height"])
+    target_sizes = spec.options.image_size or (None,)
+    moments_by_size = np.reshape(row["stat_moments"], (len(target_sizes), -1)).tolist()
+    source_counts = {
+        key: count for key, count in row["stat_counts"] if key.startswith(_SOURCE_COUNT_PREFIXES)
+    }
     return Converted(
         sha256=files.sha256,
         class_mask=files.class_mask,
         format=row["source_format"],
         orientation=row["source_orientation"],
-        counts={key: count for key, count in row["stat_counts"] if key.startswith(_OF_THE_FILE)},
+        counts=source_counts,
         images=[
-            StoredImage(fit_geometry(source, size, spec.schema.fit), b"", its_moments)
-            for size, its_moments in zip(sizes, by_size, strict=True)
+            StoredImage(fit_geometry(source_size, size, spec.schema.fit), b"", size_moments)
+            for size, size_moments in zip(target_sizes, moments_by_size, strict=True)
         ],
         metrics=ImageMetrics(*(row[name] for name in ImageMetrics._fields)),
     )
 
 
 def _from_source(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) -> Converted:
+    # The work is a function of its own, so that its pixels are freed before the reservation ends.
     with budget.MemoryReservation(spec.options.max_pixels) as reservation:
-        return _decoded(sample, number, files, spec, reservation)
+        return _decode_and_encode(sample, number, files, spec, reservation)
 
 
-def _decoded(
+def _decode_and_encode(
     sample: Sample,
     number: int,
     files: Fetched,
     spec: EncodeSpec,
     reservation: budget.MemoryReservation,
 ) -> Converted:
-    """Its pixels are gone when it returns, which is before the loan ends."""
-    options, fit, columns = spec.options, spec.schema.fit, dict[str, Any]()
-    picture = decode(files.image, options, fit, reservation.set)
-    orientation = picture.orientation
+    options = spec.options
+    fit = spec.schema.fit
+    decoded = decode(files.image, options, fit, reservation.set)
+    # A transform returns upright pixels, but annotations may still need the file's orientation.
+    source_orientation = decoded.orientation
+    columns: dict[str, Any] = {}
     if options.transform:
-        picture, columns = user_transform.apply(options.transform, picture, sample, options)
-    sizes = [
-        fit_geometry(picture.upright_size, size, fit) for size in options.image_size or (None,)
-    ]
-    for where in sizes:
-        encode.check_storable(where.stored, options.channels)
-    sketch = Sketch.of(picture.pixels, picture.orientation)
+        decoded, columns = user_transform.apply(options.transform, decoded, sample, options)
+    target_sizes = options.image_size or (None,)
+    geometries = [fit_geometry(decoded.upright_size, size, fit) for size in target_sizes]
+    for geometry in geometries:
+        encode.check_storable(geometry.stored, options.channels)
+    sketch = Sketch.of(decoded.pixels, decoded.orientation)
     return Converted(
-        files.sha256,
-        files.class_mask,
-        picture.format,
-        orientation,
-        _source_counts(picture, len(files.image)),
-        [_stored_image(picture, where, number, spec) for where in sizes],
-        sketch,
-        columns,
+        sha256=files.sha256,
+        class_mask=files.class_mask,
+        format=decoded.format,
+        orientation=source_orientation,
+        counts=_source_counts(decoded, len(files.image)),
+        images=[_resize_and_encode(decoded, geometry, number, spec) for geometry in geometries],
+        metrics=sketch,
+        columns=columns,
     )
 
 
-def _source_counts(picture: DecodedImage, size: int) -> dict[str, int]:
+def _source_counts(decoded: DecodedImage, file_size: int) -> dict[str, int]:
+    """Returns what the source file adds to `WriteStats`."""
     counts = {
-        "source/bytes": size,
-        "source/copied": int(picture.copy is not None),
-        f"format/{picture.format}": 1,
-        f"mode/{picture.mode}": 1,
-        f"side_bits/{min(picture.upright_size).bit_length()}": 1,
+        "source/bytes": file_size,
+        "source/copied": int(decoded.copy is not None),
+        f"format/{decoded.format}": 1,
+        f"mode/{decoded.mode}": 1,
+        f"side_bits/{min(decoded.upright_size).bit_length()}": 1,
     }
-    for name in picture.repairs:
+    for name in decoded.repairs:
         counts[f"repair/{name}"] = 1
-    for name in picture.notices:
+    for name in decoded.notices:
         counts[f"{FOUND}/{name}"] = 1
     return counts
 
 
-def _stored_image(
-    picture: DecodedImage, where: Geometry, number: int, spec: EncodeSpec
+def _resize_and_encode(
+    decoded: DecodedImage, geometry: Geometry, number: int, spec: EncodeSpec
 ) -> StoredImage:
     options = spec.options
-    pixels, encoded = picture.pixels, picture.copy
+    pixels = decoded.pixels
+    encoded = decoded.copy
     if encoded is None:
         pixels = resize.transform(
             pixels,
-            where,
+            geometry,
             options.interpolation,
-            orientation=picture.orientation,
-            shrink=picture.shrink,
+            orientation=decoded.orientation,
+            shrink=decoded.shrink,
             has_alpha=options.has_alpha,
         )
         encoded = encode.encode(pixels, options.stored_format, options.quality)
     if options.stored_format == "png":
-        return StoredImage(where, encoded, moments.measure(pixels))
-    count = where.stored.width * where.stored.height
-    sums = moments.estimate(pixels, count, number, spec.audit_every)
+        return StoredImage(geometry, encoded, moments.measure(pixels))
+
+    # JPEG changes the pixels, so its statistics are estimated. See `EncodeSpec.audit_every`.
+    pixel_count = geometry.stored.width * geometry.stored.height
+    sums = moments.estimate(pixels, pixel_count, number, spec.audit_every)
     if number % spec.audit_every == 0:
         exact = moments.measure(encode.decode_stored(encoded, "jpeg", options.channels))
         sums = moments.corrected(sums, exact, spec.audit_every)
-    return StoredImage(where, encoded, sums)
+    return StoredImage(geometry, encoded, sums)

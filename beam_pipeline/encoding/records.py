@@ -1,4 +1,4 @@
-"""One sample and its converted file to a framed record of each size."""
+"""Builds a sample's serialized record for each size, and its columns of the manifest."""
 
 import functools
 import json
@@ -19,79 +19,96 @@ from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample
 from beam_pipeline.sample.geometry import Geometry
 
+# Cached, because nearly all records have the same keys.
+_to_json = functools.lru_cache(maxsize=64)(functools.partial(json.dumps, separators=(",", ":")))
+
 
 def build_records(
     sample: Sample, number: int, file: Converted, spec: EncodeSpec
 ) -> tuple[list[bytes], dict[str, Any]]:
-    """Returns the framed record of each size, and the columns that encoding fills in."""
-    options, sizes = spec.options, [image.where for image in file.images]
-    annotations, counts = (
-        passthrough_features(sample, file.passthrough, sizes, spec)
-        if file.passthrough
-        else annotation_features(sample, file.orientation, sizes, file.class_mask, spec)
-    )
+    """Returns the serialized record of each size, and the manifest columns that encoding fills in.
+
+    `number` is the sample's position in the data set, from 1. It becomes the source id, unless
+    the schema keeps the samples' own. Raises RejectedError for a mask that cannot be used.
+    """
+    options = spec.options
+    geometries = [image.geometry for image in file.images]
+    if file.passthrough:
+        annotations, counts = passthrough_features(sample, file.passthrough, geometries, spec)
+    else:
+        annotations, counts = annotation_features(
+            sample, file.orientation, geometries, file.class_mask, spec
+        )
     counts = file.counts | counts
-    annotations = (
-        [{**each, **file.columns} for each in annotations] if file.columns else annotations
-    )
-    frames, source_id = [], str(sample.source_id if spec.schema.keep_source_ids else number)
-    frame = containers.named(options.container).framing.frame
-    every_feature: dict[str, Any] = {}
+    if file.columns:
+        annotations = [{**features, **file.columns} for features in annotations]
+
+    source_id = str(sample.source_id if spec.schema.keep_source_ids else number)
+    serialize = containers.named(options.container).framing.frame
+    records: list[bytes] = []
+    features_of_all_sizes: dict[str, Any] = {}
     odd_boxes = 0
-    for (where, encoded, _), annotated in zip(file.images, annotations, strict=True):
+    for image, size_annotations in zip(file.images, annotations, strict=True):
         if options.layout == "kaggle":
-            features = _kaggle_features(sample, encoded, spec)
+            features = _kaggle_features(sample, image.encoded, spec)
         else:
-            features = _image_features(encoded, where, options)
-            features |= _sample_features(sample, source_id, file.sha256, spec) | annotated
-        if not every_feature and sample.objects:
+            features = _image_features(image.encoded, image.geometry, options)
+            features |= _sample_features(sample, source_id, file.sha256, spec)
+            features |= size_annotations
+        is_first_size = not records
+        if is_first_size and sample.objects:
             odd_boxes = count_odd_boxes(features, counts)
-        every_feature |= features
-        frames.append(frame(features, spec.schema))
-        if min(where.scale) > 1:
+        features_of_all_sizes |= features
+        records.append(serialize(features, spec.schema))
+        if min(image.geometry.scale) > 1:
             counts["source/upscaled"] = 1
+
+    encoded_images = [image.encoded for image in file.images]
     row = file.metrics._asdict() | {
         "status": WRITTEN,
         "source_id": source_id,
-        "source_width": sizes[0].source.width,
-        "source_height": sizes[0].source.height,
+        "source_width": geometries[0].source.width,
+        "source_height": geometries[0].source.height,
         "source_format": file.format,
         "source_orientation": file.orientation,
-        "picture_checksums": picture_checksums(
-            options.size_names, [i.encoded for i in file.images]
-        ),
-        "record_keys": _as_json(tuple(example.describe(every_feature))),
+        "picture_checksums": picture_checksums(options.size_names, encoded_images),
+        "record_keys": _to_json(tuple(example.describe(features_of_all_sizes))),
         "stat_counts": counts,
-        "stat_moments": [number for image in file.images for number in image.moments],
+        "stat_moments": [value for image in file.images for value in image.moments],
     }
     if annotations[0]:
         row["stored_annotations_digest"] = stored_annotations_digest(annotations[0])
     if sample.objects:
-        counts[MOST_OBJECTS] = max(len(each.get(keys.OBJECT_LABEL, ())) for each in annotations)
-        classes = annotations[0].get(keys.OBJECT_TEXT, ())
-        row |= {"object_labels": classes, "objects": len(classes), "odd_boxes": odd_boxes}
+        counts[MOST_OBJECTS] = max(
+            len(features.get(keys.OBJECT_LABEL, ())) for features in annotations
+        )
+        object_labels = annotations[0].get(keys.OBJECT_TEXT, ())
+        row["object_labels"] = object_labels
+        row["objects"] = len(object_labels)
+        row["odd_boxes"] = odd_boxes
     for key, value in file.columns.items():
-        # Adding 0 makes a number of True or False, as the record has it.
+        # Adding 0 turns True and False into 1 and 0, as the record stores them.
         row[key] = value if isinstance(value, str) else repr(value + 0)
-    return frames, row
+    return records, row
 
 
-_as_json = functools.lru_cache(maxsize=64)(functools.partial(json.dumps, separators=(",", ":")))
-
-
-def _image_features(encoded: bytes, where: Geometry, options: EncodeOptions) -> dict[str, Any]:
-    return {keys.ENCODED: encoded, keys.FORMAT: options.stored_format, **_geometry_features(where)}
+def _image_features(encoded: bytes, geometry: Geometry, options: EncodeOptions) -> dict[str, Any]:
+    return {
+        keys.ENCODED: encoded,
+        keys.FORMAT: options.stored_format,
+        **_geometry_features(geometry),
+    }
 
 
 @functools.lru_cache(maxsize=1024)
-def _geometry_features(where: Geometry) -> dict[str, Any]:
+def _geometry_features(geometry: Geometry) -> dict[str, Any]:
     return {
-        keys.WIDTH: where.stored.width,
-        keys.HEIGHT: where.stored.height,
-        keys.SOURCE_WIDTH: where.source.width,
-        keys.SOURCE_HEIGHT: where.source.height,
-        keys.SOURCE_SCALE: where.scale,
-        keys.SOURCE_OFFSET: where.offset,
+        keys.WIDTH: geometry.stored.width,
+        keys.HEIGHT: geometry.stored.height,
+        keys.SOURCE_WIDTH: geometry.source.width,
+        keys.SOURCE_HEIGHT: geometry.source.height,
+        keys.SOURCE_SCALE: geometry.scale,
+        keys.SOURCE_OFFSET: geometry.offset,
     }
 
 

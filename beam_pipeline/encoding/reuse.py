@@ -1,8 +1,11 @@
-"""Encodes rows with as little work as the records that exist already allow.
+"""Encodes rows, and reuses existing records wherever that gives the same result.
 
-Such a record is the image's own in the base, that of an identical file there, or the image's source
-in an input that is a data set. It is copied whole if it would come out the same. Otherwise its
-picture is kept, if that can be done, and the record is built around it.
+An existing record can be the image's own in the base, that of an identical file in the base, or
+the image's source in an input that is a data set. Each row is handled in one of three ways:
+
+1. If the record would come out the same, the row only points at it, and it is copied later.
+2. Otherwise, if the stored image is still right, a new record is built around that image.
+3. Otherwise, the source file is encoded.
 """
 
 from dataclasses import dataclass
@@ -19,27 +22,39 @@ from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.fetch import StoredRecords
 from beam_pipeline.encoding.parts import AddRecords
 from beam_pipeline.encoding.spec import EncodeSpec
-from beam_pipeline.encoding.user_transform import DROPPED_BY_IT
+from beam_pipeline.encoding.user_transform import DROPPED_BY_TRANSFORM
 from beam_pipeline.sample import tables
 from beam_pipeline.selection.lineage import is_from_data_set
 from beam_pipeline.selection.units import UnitNumbers
 
-# A row whose record is copied has these columns from the input, and all others from the stored row.
-_OF_THE_INPUT = {"split", "source", "source_version", "source_bytes", "annotations_digest"}
-_OF_THE_INPUT |= {"excluded_as", "change", "records"}
+# A row whose record is copied keeps these columns, and takes all others from the stored row.
+_COLUMNS_NOT_COPIED = {
+    "split",
+    "source",
+    "source_version",
+    "source_bytes",
+    "annotations_digest",
+    "excluded_as",
+    "change",
+    "records",
+}
 
 
 @dataclass(frozen=True)
 class Reuse:
-    """What of the base is still good under this run's options and schema."""
+    """The parts of a base that are still valid under this run's options and schema."""
 
-    # This tells the base from any other, and from its own later versions.
+    # Tells the base from any other, and from its own later versions.
     base_digest: str = ""
+    # Whether the base's encoded images can be kept.
     images: bool = False
+    # Whether its records can be copied whole, for samples that have not changed.
     records: bool = False
+    # Whether the files that it rejected would be rejected again.
     rejects: bool = False
-    # New images are numbered on from this, unless they can have the input's own numbers.
+    # New images are numbered on from this source id, unless `own_source_ids` is set.
     last_source_id: int = 0
+    # Whether new images can take the source ids that the input gives them.
     own_source_ids: bool = True
 
 
@@ -49,74 +64,98 @@ _NO_BASE = Reuse()
 def encode_rows(
     encoder: Encoder,
     rows: pa.Table,
-    add: AddRecords = lambda frames: None,
+    add: AddRecords = lambda records: None,
     numbers: UnitNumbers = UnitNumbers(1),  # noqa: B008
     reuse: Reuse | None = None,
 ) -> pa.Table:
-    """Returns pending rows with what became of them. It gives each new record to `add`."""
+    """Encodes pending rows, and returns them with their status and encoding's other columns.
+
+    The new records of each image are passed to `add`, in order. `reuse` is None without a base.
+    """
     if reuse:
-        rows = tables.with_columns(rows, {"input_id": _source_ids(rows, numbers, reuse)})
-    stored, has_picture, is_copied = _find_stored(rows, encoder.spec, reuse or _NO_BASE)
-    records = StoredRecords.of(stored.filter(has_picture & ~is_copied))
-    by_id = dict(
-        zip(tables.values(rows["id"].filter(has_picture & ~is_copied)), records, strict=True)
-    )
-    own = manifest.without(rows, OLD, STORED)
-    results = encoder.encode(to_samples(tables.keep(own, ~is_copied)), numbers.first, by_id)
-    found: list[dict] = [{}] * len(rows)
-    for row, (columns, frames) in zip(np.flatnonzero(~is_copied).tolist(), results, strict=True):
-        found[row] = columns
-        add(frames)
-    # A file that is there has a hash only if it was read. That of a missing one is remembered.
-    own = tables.set_where(own, tables.is_known(rows["source_version"]), sha256=None)
-    made = _with_copies(manifest.filled(own, found), stored, is_copied)
-    return with_changes(made, manifest.riding_along(rows, OLD)) if reuse else made
+        rows = tables.with_columns(rows, {"input_id": _assign_source_ids(rows, numbers, reuse)})
+    stored, can_keep_image, is_copied = _find_stored(rows, encoder.spec, reuse or _NO_BASE)
+    is_rebuilt = can_keep_image & ~is_copied
+    stored_records = StoredRecords.from_rows(stored.filter(is_rebuilt))
+    rebuilt_ids = tables.values(rows["id"].filter(is_rebuilt))
+    stored_by_id = dict(zip(rebuilt_ids, stored_records, strict=True))
+
+    new_rows = manifest.without(rows, OLD, STORED)
+    samples = to_samples(tables.keep(new_rows, ~is_copied))
+    results = encoder.encode(samples, numbers.first, stored_by_id)
+    updates: list[dict] = [{}] * len(rows)
+    for index, result in zip(np.flatnonzero(~is_copied).tolist(), results, strict=True):
+        updates[index] = result.row
+        add(result.records)
+
+    # A file that exists gets a hash only by being read. A missing file keeps its earlier hash.
+    new_rows = tables.set_where(new_rows, tables.is_known(rows["source_version"]), sha256=None)
+    new_rows = manifest.filled(new_rows, updates)
+    new_rows = _fill_copied_rows(new_rows, stored, is_copied)
+    if reuse:
+        return with_changes(new_rows, manifest.riding_along(rows, OLD))
+    return new_rows
 
 
-def _source_ids(rows: pa.Table, numbers: UnitNumbers, reuse: Reuse) -> tables.Column:
+def _assign_source_ids(rows: pa.Table, numbers: UnitNumbers, reuse: Reuse) -> tables.Column:
+    """Returns each row's source id: the base's, or else the input's or the next unused number."""
     if reuse.own_source_ids:
         return compute.coalesce(rows["source_id"], rows["input_id"])
-    new = reuse.last_source_id + numbers.new_before + np.cumsum(~tables.is_known(rows["source_id"]))
-    return compute.coalesce(rows["source_id"], pa.array(new).cast(pa.string()))
+    needs_id = ~tables.is_known(rows["source_id"])
+    new_ids = reuse.last_source_id + numbers.new_before + np.cumsum(needs_id)
+    return compute.coalesce(rows["source_id"], pa.array(new_ids).cast(pa.string()))
 
 
 def _find_stored(
     rows: pa.Table, spec: EncodeSpec, reuse: Reuse
 ) -> tuple[pa.Table, np.ndarray, np.ndarray]:
-    """Returns each row's stored row, which rows keep its picture, and which are copies of it."""
-    old, other = manifest.riding_along(rows, OLD), manifest.riding_along(rows, STORED)
-    has_own, is_input = _has_picture(old, rows, spec.options, reuse), is_from_data_set(rows)
+    """Finds the existing record that serves each row best.
+
+    Returns the manifest row of that record, which rows can keep its image, and which rows can be
+    copied from it whole.
+    """
+    old = manifest.riding_along(rows, OLD)
+    # The row of an identical file in the base, or of the image in an input data set.
+    other = manifest.riding_along(rows, STORED)
+    old_has_image = _has_usable_image(old, rows, spec.options, reuse)
+    other_has_image = _has_usable_image(other, rows, spec.options, reuse)
+    is_passthrough = is_from_data_set(rows)
+
     was_rejected = manifest.has_status(old, REJECTED) & tables.is_known(old["sha256"])
-    has_record = has_own & tables.is_known(old["stat_moments"])
-    was_left_out = tables.is_in(old["reason"], [DROPPED_BY_IT])
-    is_final = (was_rejected & reuse.rejects) | ((has_record | was_left_out) & reuse.records)
-    is_final &= tables.mask(rows["is_same"])
-    # What a transform makes of a picture may depend on all of its sample.
-    has_picture = (has_own | _has_picture(other, rows, spec.options, reuse)) & (
-        not spec.options.transform
-    )
+    has_record = old_has_image & tables.is_known(old["stat_moments"])
+    was_dropped = tables.is_in(old["reason"], [DROPPED_BY_TRANSFORM])
+    old_is_valid = (was_rejected & reuse.rejects) | ((has_record | was_dropped) & reuse.records)
+    old_is_valid &= tables.mask(rows["is_same"])
+
+    can_keep_image = is_passthrough
+    # What a transform makes of an image may depend on any part of its sample.
+    if not spec.options.transform:
+        can_keep_image = is_passthrough | old_has_image | other_has_image
+
     stored = old
     if tables.is_known(other["id"]).any():
-        stored = tables.choose(is_final | (has_own & ~is_input), old, other)
-    return stored, has_picture | is_input, is_final | _is_as_in_input(rows, spec)
+        prefers_old = old_is_valid | (old_has_image & ~is_passthrough)
+        stored = tables.choose(prefers_old, old, other)
+    is_copied = old_is_valid | _can_copy_from_input(rows, spec)
+    return stored, can_keep_image, is_copied
 
 
-def _has_picture(
+def _has_usable_image(
     stored: pa.Table, rows: pa.Table, options: EncodeOptions, reuse: Reuse
 ) -> np.ndarray:
-    """Returns which rows of the base have the picture that the new rows' files would give."""
+    """Returns which `stored` rows of the base have the image that the new row's file would give."""
     if not reuse.images:
         return np.zeros(len(rows), bool)
     pixels = tables.numbers(stored["source_width"]) * tables.numbers(stored["source_height"])
-    is_allowed = pixels <= options.max_pixels
-    is_allowed &= tables.numbers(rows["source_bytes"]) <= options.max_file_bytes
-    return changes.is_same_file(stored, rows) & is_allowed & spans.has_spans(stored)
+    is_within_limits = pixels <= options.max_pixels
+    is_within_limits &= tables.numbers(rows["source_bytes"]) <= options.max_file_bytes
+    return changes.is_same_file(stored, rows) & is_within_limits & spans.has_spans(stored)
 
 
-def _is_as_in_input(rows: pa.Table, spec: EncodeSpec) -> np.ndarray:
+def _can_copy_from_input(rows: pa.Table, spec: EncodeSpec) -> np.ndarray:
     """Returns which records of an input that is a data set would come out just as they are."""
-    is_same, options, schema = is_from_data_set(rows), spec.options, spec.schema
-    if not (is_same.any() and schema.keep_source_ids and spec.record_format):
+    is_same = is_from_data_set(rows)
+    if not (is_same.any() and spec.schema.keep_source_ids and spec.record_format):
         return np.zeros(len(rows), bool)
     stored = tables.section(rows, STORED)
     for name in ("id", "labels", "group"):
@@ -127,14 +166,16 @@ def _is_as_in_input(rows: pa.Table, spec: EncodeSpec) -> np.ndarray:
         & tables.is_in(stored["record_format"], [spec.record_format])
         & tables.is_known(stored["stat_moments"])
         & ~tables.is_known(stored["stored_annotations_digest"])
-        & (tables.numbers(rows["source_bytes"]) <= options.max_file_bytes)
+        & (tables.numbers(rows["source_bytes"]) <= spec.options.max_file_bytes)
     )
 
 
-def _with_copies(rows: pa.Table, stored: pa.Table, is_copied: np.ndarray) -> pa.Table:
+def _fill_copied_rows(rows: pa.Table, stored: pa.Table, is_copied: np.ndarray) -> pa.Table:
+    """Gives the rows whose records are copied the columns of their stored rows."""
     if not is_copied.any():
         return rows
-    columns = {n: stored[n] for n in (*manifest.SCHEMA.names, "spans") if n not in _OF_THE_INPUT}
+    names = (*manifest.SCHEMA.names, "spans")
+    columns = {name: stored[name] for name in names if name not in _COLUMNS_NOT_COPIED}
     for name in manifest.user_columns(stored):
         columns[name] = stored[name]
         if name in rows.column_names:
@@ -143,9 +184,13 @@ def _with_copies(rows: pa.Table, stored: pa.Table, is_copied: np.ndarray) -> pa.
 
 
 def with_changes(rows: pa.Table, old: pa.Table) -> pa.Table:
-    """Fills in how each row differs from its old one. A reject is unchanged if it was one."""
+    """Fills in the `change` column, which says how each row differs from its row in the base.
+
+    A rejected row counts as unchanged if the base rejected it too, and otherwise has no change.
+    """
     is_rejected = manifest.has_status(rows, REJECTED)
-    found = compute.coalesce(rows["change"], changes.between(old, rows))
-    rows = tables.set_where(tables.with_columns(rows, {"change": found}), is_rejected, change=None)
-    is_known = is_rejected & manifest.has_status(old, REJECTED)
-    return tables.set_where(rows, is_known, change=changes.UNCHANGED)
+    change = compute.coalesce(rows["change"], changes.between(old, rows))
+    rows = tables.with_columns(rows, {"change": change})
+    rows = tables.set_where(rows, is_rejected, change=None)
+    is_rejected_again = is_rejected & manifest.has_status(old, REJECTED)
+    return tables.set_where(rows, is_rejected_again, change=changes.UNCHANGED)

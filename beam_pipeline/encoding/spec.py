@@ -1,4 +1,4 @@
-"""Everything that a record depends on, beside its own sample."""
+"""Describes everything that a record depends on, apart from its own sample."""
 
 import dataclasses
 import functools
@@ -22,30 +22,42 @@ _RECORDS_TO_AUDIT = 1000
 
 @dataclass(frozen=True)
 class EncodeSpec:
+    """The options and the schema with which all records of a run are encoded."""
+
     options: EncodeOptions
     schema: Schema
-    # Channel statistics are taken from some rows before encoding, which is cheap but misses what
-    # JPEG changes. One record in this many is decoded again, and measured whole, to correct that.
+    # Channel statistics are estimated from some pixel rows before encoding, which is cheap but
+    # misses what JPEG changes. To correct that, one record in this many is *audited*: it is decoded
+    # again and measured in full.
     audit_every: int = 1
-    # The folder of the containers' work files. No record depends on it.
+    # The folder for the work files of input containers, such as archives. No record depends on it.
     unpacked: str = ""
 
     @classmethod
     def of(cls, options: EncodeOptions, schema: Schema, images: int, unpacked: str = "") -> Self:
-        return cls(options, schema, max(1, images // _RECORDS_TO_AUDIT), unpacked)
+        """Returns the spec for a run, with `audit_every` chosen to suit its number of images."""
+        audit_every = max(1, images // _RECORDS_TO_AUDIT)
+        return cls(options=options, schema=schema, audit_every=audit_every, unpacked=unpacked)
 
     @functools.cached_property
     def fetching(self) -> FetchOptions:
+        """Returns the options for reading source files."""
         return FetchOptions(self.options.max_file_bytes, self.unpacked)
 
     @functools.cached_property
     def record_format(self) -> str | None:
-        options, schema = self.options, self.schema
-        labelling = schema.classes, options.label_offset, schema.multi_label
-        return spans.record_format(options.container, options.layout, *labelling)
+        """Returns this run's `spans.record_format`, which a record must share to be copied."""
+        return spans.record_format(
+            self.options.container,
+            self.options.layout,
+            self.schema.classes,
+            self.options.label_offset,
+            self.schema.multi_label,
+        )
 
     @functools.cached_property
     def digest(self) -> str:
+        """Returns a hash of all settings and library versions that affect a record's bytes."""
         return hashing.digest(
             self.options,
             dataclasses.asdict(self.schema),
@@ -56,6 +68,7 @@ class EncodeSpec:
 
 @functools.cache
 def library_versions() -> dict[str, str]:
+    """Returns the version of each installed library that can affect a record's bytes."""
     versions = {
         "shardwright": beam_pipeline.__version__,
         "pillow": PIL.__version__,

@@ -1,4 +1,7 @@
-"""Looks at a sample of the files before encoding, for what must hold for the whole set."""
+"""Inspects a sample of the files before encoding, to settle what must be the same for all images.
+
+That is the value range of images with more than 8 bits, and whether masks are black and white.
+"""
 
 import dataclasses
 from collections import Counter
@@ -21,103 +24,123 @@ from beam_pipeline.sample import RejectedError, Sample, hashing, image_formats, 
 from beam_pipeline.selection.units import with_versions
 from beam_pipeline.storage import members
 
-_SAMPLE_SIZE, _DECODED_AT_ONCE = 100, 4
+_SAMPLE_SIZE = 100
+_DECODED_AT_ONCE = 4
 # Only these formats can have more than 8 bits or more than 4 bands.
 RASTER_FORMATS = {"PNG", "TIFF", "PPM", "JPEG2000"}
-_NEVER_RASTERS = r"\.(jpe?g|webp|gif|bmp)$"
+# Matches the names of files that are in none of those formats.
+_EIGHT_BIT_SUFFIX = r"\.(jpe?g|webp|gif|bmp)$"
 
 
 @dataclasses.dataclass
 class Survey:
-    """Holds the rows whose ids have the lowest hashes, which are the same on every runner."""
+    """Two small samples of the pending rows.
 
-    # The first are images that may be of more than 8 bits. The others have a class mask.
+    Each has the rows whose ids have the lowest hashes, and so is the same on every runner.
+    """
+
+    # Images that may have more than 8 bits, judged by their names.
     images: pa.Table = dataclasses.field(default_factory=lambda: manifest.new_rows(0, {}))
+    # Images that have a class mask.
     masked: pa.Table = dataclasses.field(default_factory=lambda: manifest.new_rows(0, {}))
 
     def add(self, rows: pa.Table) -> None:
+        """Considers the pending rows for both samples."""
         is_pending = manifest.is_pending(rows)
         names = rows["id"].cast(pa.binary())
-        is_photo = tables.mask(
-            compute.match_substring_regex(names, _NEVER_RASTERS, ignore_case=True)
+        is_eight_bit = tables.mask(
+            compute.match_substring_regex(names, _EIGHT_BIT_SUFFIX, ignore_case=True)
         )
-        self.images = _lowest(self.images, rows.filter(is_pending & ~is_photo))
-        self.masked = _lowest(
-            self.masked, rows.filter(is_pending & tables.mask(rows["has_class_mask"]))
-        )
+        has_mask = tables.mask(rows["has_class_mask"])
+        self.images = _keep_lowest_hashes(self.images, rows.filter(is_pending & ~is_eight_bit))
+        self.masked = _keep_lowest_hashes(self.masked, rows.filter(is_pending & has_mask))
 
     def merge(self, other: Self) -> None:
-        self.images, self.masked = (
-            _lowest(self.images, other.images),
-            _lowest(self.masked, other.masked),
-        )
+        """Considers the rows of another survey for both samples."""
+        self.images = _keep_lowest_hashes(self.images, other.images)
+        self.masked = _keep_lowest_hashes(self.masked, other.masked)
 
 
-def _lowest(rows: pa.Table, more: pa.Table) -> pa.Table:
-    if not len(more):
+def _keep_lowest_hashes(rows: pa.Table, more_rows: pa.Table) -> pa.Table:
+    if not len(more_rows):
         return rows
-    rows = tables.concat([rows, more.select(rows.column_names)])
-    return rows.take(
-        np.argsort(hashing.positions("survey", 0, tables.as_bytes(rows["id"])))[:_SAMPLE_SIZE]
-    )
+    rows = tables.concat([rows, more_rows.select(rows.column_names)])
+    sort_keys = hashing.positions("survey", 0, tables.as_bytes(rows["id"]))
+    return rows.take(np.argsort(sort_keys)[:_SAMPLE_SIZE])
 
 
-class SeenImage(NamedTuple):
-    """What one image of the sample showed."""
+class SurveyedImage(NamedTuple):
+    """What decoding revealed about one surveyed image."""
 
+    # Names from the `raster` module.
     notices: Sequence[str] = ()
-    # Some of its values, if it has more than 8 bits.
+    # A sample of the image's values, if it has more than 8 bits.
     values: np.ndarray | None = None
 
 
 def look_at_images(
     survey: Survey, options: EncodeOptions, fetching: FetchOptions
-) -> list[SeenImage]:
-    """Decodes the sample's images. The run itself reports those that cannot be decoded."""
+) -> list[SurveyedImage]:
+    """Decodes the survey's images, and returns a `SurveyedImage` for each.
 
-    def look(sample: Sample) -> SeenImage:
+    It is empty for a file that is in no raster format or cannot be decoded. The run itself reports
+    the files that it rejects.
+    """
+
+    def fetch_and_inspect(sample: Sample) -> SurveyedImage:
         files = fetch(sample, fetching)
         if not isinstance(files, Fetched):
-            return SeenImage()
+            return SurveyedImage()
         if image_formats.format_of(files.image) not in RASTER_FORMATS:
-            return SeenImage()
+            return SurveyedImage()
         try:
-            return _look_at(files.image, sample, options)
+            return _inspect(files.image, sample, options)
         except RejectedError:
-            return SeenImage()
+            return SurveyedImage()
 
-    return list(
-        storage.parallel_map(look, to_samples(with_versions(survey.images)), _DECODED_AT_ONCE)
-    )
+    samples = to_samples(with_versions(survey.images))
+    return list(storage.parallel_map(fetch_and_inspect, samples, _DECODED_AT_ONCE))
 
 
-def _look_at(data: bytes, sample: Sample, options: EncodeOptions) -> SeenImage:
+def _inspect(data: bytes, sample: Sample, options: EncodeOptions) -> SurveyedImage:
     with budget.MemoryReservation(options.max_pixels) as reservation:
-        picture = decode.decode(data, options, "crop", reservation.set)
+        decoded = decode.decode(data, options, "crop", reservation.set)
         if options.transform:
-            picture, _ = user_transform.apply(options.transform, picture, sample, options)
-        if picture.full_depth and picture.full_depth.is_deep:
-            return SeenImage(picture.notices, raster.sampled_values(picture.full_depth))
-        return SeenImage(picture.notices)
+            decoded, _ = user_transform.apply(options.transform, decoded, sample, options)
+        if decoded.full_depth and decoded.full_depth.is_deep:
+            return SurveyedImage(decoded.notices, raster.sampled_values(decoded.full_depth))
+        return SurveyedImage(decoded.notices)
 
 
-def range_of(images: Iterable[SeenImage]) -> tuple[float, float] | None:
-    """Returns the range for `--value_range auto`, or None if no image has more than 8 bits."""
-    parts = [image.values for image in images if image.values is not None and image.values.size]
-    if not parts:
+def range_of(images: Iterable[SurveyedImage]) -> tuple[float, float] | None:
+    """Returns the range for `--value_range auto`.
+
+    Returns None if no image has more than 8 bits, or if all their values are 0.
+    """
+    values = [image.values for image in images if image.values is not None and image.values.size]
+    if not values:
         return None
-    low, high = raster.usual_range(np.concatenate(parts))
+    low, high = raster.usual_range(np.concatenate(values))
     if low == high:
-        low, high = min(0.0, low), max(0.0, high)
+        # There is only one value, so the range runs between it and 0.
+        low = min(0.0, low)
+        high = max(0.0, high)
     return (low, high) if low < high else None
 
 
-def count_notices(images: Iterable[SeenImage]) -> Counter[str]:
-    return Counter(name for image in images for name in image.notices)
+def count_notices(images: Iterable[SurveyedImage]) -> Counter[str]:
+    """Returns how many of the images have each notice."""
+    counts: Counter[str] = Counter()
+    for image in images:
+        counts.update(image.notices)
+    return counts
 
 
 def has_binary_masks(survey: Survey, options: EncodeOptions, fetching: FetchOptions) -> bool:
-    """Returns whether the sample's masks are black and white. One mask of ids ends the search."""
+    """Reads the survey's masks, and returns whether they are black and white.
+
+    That is so if none holds class ids and at least one is not blank. Unreadable masks are skipped.
+    """
     kinds = set()
     for sample in to_samples(survey.masked):
         mask = sample.class_mask

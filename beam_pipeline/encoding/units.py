@@ -1,4 +1,4 @@
-"""One work unit to one part file."""
+"""Encodes one work unit into one part file."""
 
 import functools
 from collections.abc import Callable
@@ -20,61 +20,78 @@ from beam_pipeline.selection.units import UnitNumbers, WorkUnit, needs_hash
 
 @dataclass(frozen=True)
 class EncodeContext:
-    """What all units of a run share."""
+    """The settings and totals that all units of a run share."""
 
     spec: EncodeSpec
     parts: PartsFolder
+    # Totals over all units that are to be encoded. They decide between threads and processes.
     images: int
     source_bytes: int
     objects: int
     is_remote: bool
-    # The next stage gives these. One says which of a unit's rows are dropped for what they show.
-    # The other returns what it needs of the rows to find copies, given the unit's number.
+    # These two functions come from `curation`, which this stage may not import.
+    # Returns which of a unit's encoded rows to drop for their quality.
     unwanted: Callable[[pa.Table], Dropped]
+    # Given a unit's rows and its index, returns the columns that the search for duplicates needs.
     to_compare: Callable[[pa.Table, int], pa.Table]
+    # None unless the run updates a base.
     reuse: Reuse | None = None
     # How many images need no work but copying.
     copied: int = 0
 
     def reusing(self, reuse: Reuse, copied: int) -> Self:
-        """It gives each sample its source id."""
-        spec = replace(self.spec, schema=replace(self.spec.schema, keep_source_ids=True))
+        """Returns the context for an update of a base.
+
+        Its schema keeps the samples' source ids, because `encode_rows` then assigns them.
+        """
+        schema = replace(self.spec.schema, keep_source_ids=True)
+        spec = replace(self.spec, schema=schema)
         return replace(self, spec=spec, reuse=reuse, copied=copied)
 
 
 class EncodedUnit(NamedTuple):
+    """The result of encoding one work unit."""
+
     part: Part
     totals: WriteStats
-    # This is None for a unit of rows that are left out.
+    # The input for the search for duplicates. None for a unit of rows that are left out.
     to_compare: pa.Table | None
     rejects: list[Reject]
+    # Whether the part file existed already, from an earlier run or attempt.
     reused: bool
 
 
 def encode_unit(
     encoder: Encoder, context: EncodeContext, unit: WorkUnit, numbers: UnitNumbers
 ) -> EncodedUnit:
-    spec, key = context.spec, unit.summary.key
+    """Writes a unit's part file unless it exists, applies the quality filters, and sums it up."""
+    spec = context.spec
+    key = unit.summary.key
+    split, unit_index = key
+    # All that the part's bytes depend on.
     origin = [spec.digest, unit.summary.digest, numbers.first]
     if context.reuse:
         origin += [astuple(context.reuse), numbers.new_before]
     path = context.parts.path_of(*origin)
-    fill = functools.partial(_fill, encoder, context, unit, numbers)
+    fill = functools.partial(_fill_part, encoder, context, unit, numbers)
     footer, reused = context.parts.ensure(path, len(spec.options.size_names), fill)
     if unit.summary.is_left_out:
-        return EncodedUnit(Part.of(path, key, footer), WriteStats(), None, [], reused)
+        part = Part.of(path, key, footer)
+        return EncodedUnit(
+            part=part, totals=WriteStats(), to_compare=None, rejects=[], reused=reused
+        )
     dropped = context.unwanted(footer.rows)
-    rows = footer.rows_without(dropped)
+    rows = footer.rows_with_dropped(dropped)
     return EncodedUnit(
         part=Part.of(path, key, footer, dropped),
-        totals=WriteStats.of(key[0], rows),
-        to_compare=context.to_compare(rows, key[1]),
+        totals=WriteStats.of(split, rows),
+        to_compare=context.to_compare(rows, unit_index),
         rejects=rejects_of(rows),
         reused=reused,
     )
 
 
-def _fill(
+def _fill_part(
     encoder: Encoder, context: EncodeContext, unit: WorkUnit, numbers: UnitNumbers, add: AddRecords
 ) -> pa.Table:
     if unit.summary.is_left_out:

@@ -1,4 +1,4 @@
-"""Runs the user's function on a decoded image."""
+"""Loads the user's --transform function, and runs it on a decoded image."""
 
 import base64
 import copy
@@ -25,91 +25,126 @@ from beam_pipeline.sample import RejectedError, Sample
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.resampling import to_image
 
-DROPPED_BY_IT = "transform"
-_loading = threading.Lock()
+# The manifest's reason for an image for which the function returned None.
+DROPPED_BY_TRANSFORM = "transform"
+# A record stores whole numbers as int64.
+_INT64_LIMIT = 2**63
+_load_lock = threading.Lock()
 
 
 def function_of(transform: UserTransform) -> Callable[..., Any]:
-    """Its file is run once in each process."""
-    with _loading:
-        return _loaded(transform)
+    """Returns the user's function. Its source file is run once in each process.
+
+    Raises UsageError if the file fails, or does not define the function.
+    """
+    with _load_lock:
+        return _load(transform)
 
 
 @functools.lru_cache(maxsize=4)
-def _loaded(transform: UserTransform) -> Callable[..., Any]:
+def _load(transform: UserTransform) -> Callable[..., Any]:
     module = types.ModuleType(f"shardwright_transform_{transform.digest}")
-    module.__file__, sys.modules[module.__name__] = transform.file, module
+    module.__file__ = transform.file
+    sys.modules[module.__name__] = module
     try:
         if transform.pickled:
             return pickle.loads(base64.b64decode(transform.pickled))
         exec(compile(transform.source, transform.file, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        raise UsageError(f"--transform cannot be loaded. {_explained(error, transform)}") from None
-    if not callable(function := getattr(module, transform.name, None)):
+        cause = _describe_error(error, transform)
+        raise UsageError(f"--transform cannot be loaded. {cause}") from None
+    function = getattr(module, transform.name, None)
+    if not callable(function):
         raise UsageError(f"{transform.file} has no function {transform.name}.\nCheck --transform.")
     return function
 
 
-def _explained(error: BaseException, transform: UserTransform) -> str:
-    steps = traceback.extract_tb(error.__traceback__)
-    numbers = [each.lineno for each in steps if each.filename == transform.file]
-    number = error.lineno if isinstance(error, SyntaxError) else numbers[-1] if numbers else None
+def _describe_error(error: BaseException, transform: UserTransform) -> str:
+    """Returns an error's type and message, with the line of the user's file that raised it."""
+    line_number = None
+    if isinstance(error, SyntaxError):
+        line_number = error.lineno
+    else:
+        for entry in traceback.extract_tb(error.__traceback__):
+            if entry.filename == transform.file:
+                line_number = entry.lineno
     cause = f"{type(error).__name__}: {error}"
-    if not number:
+    if not line_number:
         return cause
-    line = "".join(transform.source.split("\n")[number - 1 : number]).strip()
-    return f"{cause}\n  {transform.file}, line {number}: {line}"
+    lines = transform.source.split("\n")
+    # This is empty if the source has no such line.
+    line = "".join(lines[line_number - 1 : line_number]).strip()
+    return f"{cause}\n  {transform.file}, line {line_number}: {line}"
 
 
 def apply(
-    transform: UserTransform, picture: DecodedImage, sample: Sample, options: EncodeOptions
+    transform: UserTransform, decoded: DecodedImage, sample: Sample, options: EncodeOptions
 ) -> tuple[DecodedImage, dict[str, Any]]:
-    """Also gives the features of its columns. Raises RejectedError if it drops the image."""
-    function, source = function_of(transform), picture.full_depth
-    if source:
-        source = source._replace(values=resize.turned_upright(source.values, picture.orientation))
-        given = raster.for_transform(source)
-    else:
-        upright = resize.turned_upright(picture.pixels, picture.orientation)
-        given = to_image(np.ascontiguousarray(upright))
-        given = given.copy() if given.readonly else given
+    """Calls the user's function with the upright image and a copy of the sample.
 
-    def failure(cause: str) -> DataError:
-        return DataError(f"--transform failed on {sample.id} ({sample.uri}): {cause}")
+    Returns the resulting image, and the record features for any columns that the function
+    returned. Raises RejectedError if the function drops the image by returning None, and DataError
+    if it fails or returns something unusable.
+    """
+    function = function_of(transform)
+    if decoded.full_depth:
+        upright = resize.turn_upright(decoded.full_depth.values, decoded.orientation)
+        argument = raster.to_transform_input(decoded.full_depth._replace(values=upright))
+    else:
+        upright = resize.turn_upright(decoded.pixels, decoded.orientation)
+        argument = to_image(np.ascontiguousarray(upright))
+        if argument.readonly:
+            argument = argument.copy()
 
     try:
-        result = function(given, copy.copy(sample))
+        result = function(argument, copy.copy(sample))
     except MemoryError:
         raise
     except (Exception, SystemExit) as error:
-        fix = "Correct it, or let it return None to drop such an image."
-        if isinstance(given, np.ndarray):
-            fix += f" This one came as a numpy array of {given.dtype}, to keep all its values."
-        raise failure(f"{_explained(error, transform)}\n{fix}") from None
+        fix = "Correct the function, or let it return None to drop such an image."
+        if isinstance(argument, np.ndarray):
+            fix += f" This image came as a numpy array of {argument.dtype}, to keep all its values."
+        raise _failure(sample, f"{_describe_error(error, transform)}\n{fix}") from None
     if result is None:
-        raise RejectedError(DROPPED_BY_IT, "the function gave None")
-    image, columns = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        raise RejectedError(DROPPED_BY_TRANSFORM, "the function gave None")
+
+    if isinstance(result, tuple) and len(result) == 2:
+        image, columns = result
+    else:
+        image = result
+        columns = {}
     size = _size_of(image)
     if not (size and all(size) and isinstance(columns, Mapping)):
-        raise failure(f"it gave {result!r:.80}.\nGive an image, an image and a dict, or None.")
-    if size != picture.upright_size and (sample.objects or sample.class_mask):
-        raise failure(
-            f"it made {size} of {picture.upright_size}, where its boxes and masks would not fit.\n"
-            "Keep the size, and resize with --image_size."
+        raise _failure(
+            sample, f"it gave {result!r:.80}.\nReturn an image, an image and a dict, or None."
         )
+    if size != decoded.upright_size and (sample.objects or sample.class_mask):
+        raise _failure(
+            sample,
+            f"it changed the size from {decoded.upright_size} to {size}, so the image's boxes and "
+            "masks would not fit.\nKeep the size, and resize with --image_size.",
+        )
+
     features = {}
     for name, value in columns.items():
-        value = value.item() if isinstance(value, np.generic) else value
-        if type(value) in (str, float, bool) or (type(value) is int and abs(value) < 2**63):
+        if isinstance(value, np.generic):
+            value = value.item()
+        if type(value) in (str, float, bool) or (type(value) is int and abs(value) < _INT64_LIMIT):
             features[f"{keys.COLUMN_PREFIX}{name}"] = value
         elif value is not None:
-            raise failure(f"its column {name} is {value!r:.80}.\nGive a number or a text.")
-    made = dataclasses.replace(picture, upright_size=size, orientation=1)
-    return _with_pixels_of(image, made, options), features
+            raise _failure(
+                sample, f"its column {name} is {value!r:.80}.\nReturn a number or a string."
+            )
+    transformed = dataclasses.replace(decoded, upright_size=size, orientation=1)
+    return _replace_pixels(transformed, image, options), features
+
+
+def _failure(sample: Sample, cause: str) -> DataError:
+    return DataError(f"--transform failed on {sample.id} ({sample.uri}): {cause}")
 
 
 def _size_of(image: object) -> Size | None:
-    """Returns None for what is neither a Pillow image nor an array that could be an image."""
+    """Returns the size of a Pillow image or of an array that could be an image, or else None."""
     if isinstance(image, Image.Image):
         return Size(*image.size)
     if not isinstance(image, np.ndarray) or image.dtype.kind not in "buif":
@@ -119,21 +154,25 @@ def _size_of(image: object) -> Size | None:
     return Size(image.shape[1], image.shape[0])
 
 
-def _with_pixels_of(
-    image: Image.Image | np.ndarray, picture: DecodedImage, options: EncodeOptions
+def _replace_pixels(
+    decoded: DecodedImage, image: Image.Image | np.ndarray, options: EncodeOptions
 ) -> DecodedImage:
-    """The findings about the source's values give way to those about the result's."""
-    source, made = picture.full_depth, None
-    notices = picture.notices
-    if source:
+    """Returns `decoded` with the pixels of the function's result, converted to 8 bits.
+
+    Notices about the source's values are replaced by notices about the result's.
+    """
+    source_raster = decoded.full_depth
+    result_raster = None
+    notices = decoded.notices
+    if source_raster:
         notices = [name for name in notices if name == raster.MORE_PAGES]
     if isinstance(image, np.ndarray) or raster.is_deep_image(image):
-        made = raster.from_transform(image, source)
-        notices = notices + raster.notices(made, options.fixed_range)
-        if picture.format == "TIFF" and source:
-            notices += raster.alpha_notices(made)
-        image = raster.to_eight_bits(made, options.fixed_range)
-    pixels = colour.in_bands(
-        image, lambda band: colour.to_channels(band, options.channels, options.background)
+        result_raster = raster.from_transform_result(image, source_raster)
+        notices = notices + raster.notices(result_raster, options.fixed_range)
+        if decoded.format == "TIFF" and source_raster:
+            notices += raster.alpha_notices(result_raster)
+        image = raster.to_eight_bits(result_raster, options.fixed_range)
+    pixels = colour.convert_in_strips(
+        image, lambda strip: colour.to_channels(strip, options.channels, options.background)
     )
-    return dataclasses.replace(picture, pixels=pixels, notices=notices, full_depth=made)
+    return dataclasses.replace(decoded, pixels=pixels, notices=notices, full_depth=result_raster)

@@ -29,9 +29,9 @@ def record_of(data, objects=(), fit="pad", image_size=None, **fields):
     options = {"image_size": image_size, "image_format": "png", "interpolation": "bilinear"}
     schema = Schema(("cat",), False, fit, False, (1,), masks=True, keypoint_names=("nose",))
     spec = EncodeSpec(encode_options(**options), schema)
-    frames, row = make_records(Sample("a", "a", objects=tuple(objects), **fields), data, spec)
+    records, row = make_records(Sample("a", "a", objects=tuple(objects), **fields), data, spec)
     repairs = {key[7:]: n for key, n in row["stat_counts"].items() if key.startswith("repair/")}
-    return example.parse(frames[0][12:-4]), repairs
+    return example.parse(records[0][12:-4]), repairs
 
 
 def pixels(data):

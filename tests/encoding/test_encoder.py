@@ -29,24 +29,23 @@ def test_a_slow_mount_gets_read_ahead(tmp_path, monkeypatch):
 def test_read_ahead_is_bounded_in_bytes(tmp_path, fake_bucket, fake_gcs, monkeypatch, workers):
     for number in range(40):
         write(tmp_path / f"in/{number}.jpg", encoded(photo(number)) + bytes(1_100_000))
-    source, make, made, ahead = (
-        fake_bucket.upload(tmp_path / "in", "in"),
-        encoder.convert_file,
-        [],
-        [],
-    )
+    source = fake_bucket.upload(tmp_path / "in", "in")
+    convert_file = encoder.convert_file
+    converted = []
+    ahead = []
 
-    def slow_make(*arguments, **named):
+    def slow_convert(*arguments, **named):
         time.sleep(0.02)
-        ahead.append(sum(request.action == "read" for request in fake_gcs.requests) - len(made))
-        made.append(arguments[1])
-        return make(*arguments, **named)
+        reads = sum(request.action == "read" for request in fake_gcs.requests)
+        ahead.append(reads - len(converted))
+        converted.append(arguments[1])
+        return convert_file(*arguments, **named)
 
     monkeypatch.setattr(encoder, "_READ_AHEAD_BYTES", 2_500_000)
-    monkeypatch.setattr(encoder, "convert_file", slow_make)
+    monkeypatch.setattr(encoder, "convert_file", slow_convert)
     convert(source, tmp_path / "out", workers=workers)
     # Two files fit the bound, in each of the two units in flight.
-    assert len(made) == 40 and max(ahead) <= 4
+    assert len(converted) == 40 and max(ahead) <= 4
 
 
 @pytest.mark.slow

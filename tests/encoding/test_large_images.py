@@ -1,4 +1,4 @@
-"""Large images take turns, and are converted in pieces that change no pixel."""
+"""Large images take turns, and are converted in strips that change no pixel."""
 
 import shutil
 import threading
@@ -31,22 +31,22 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("interpolation", ["lanczos", "nearest"])
 @pytest.mark.parametrize("channels", [1, 3, 4])
-def test_pieces_give_the_pixels_of_the_whole(name, interpolation, channels, monkeypatch):
+def test_strips_give_the_pixels_of_the_whole(name, interpolation, channels, monkeypatch):
     options = {"image_size": "50x40", "channels": channels, "interpolation": interpolation}
     whole = stored_pixels(FILES[name], color="srgb", **options)
-    monkeypatch.setattr(budget, "ORDINARY", 0)
-    monkeypatch.setattr(colour, "_BAND_PIXELS", 5000)
+    monkeypatch.setattr(budget, "MAX_ORDINARY_PIXELS", 0)
+    monkeypatch.setattr(colour, "_STRIP_PIXELS", 5000)
     monkeypatch.setattr(resize, "_STRIP_PIXELS", 5000)
 
-    pieces = stored_pixels(FILES[name], color="srgb", **options)
+    strips = stored_pixels(FILES[name], color="srgb", **options)
 
     # Colours are divided by alpha once more. Pillow, the stand-in, takes the passes the other way.
     is_exact = (channels != 4 or name in ("rgb", "16 bits", "cmyk")) and resampling.simd
-    assert np.array_equal(pieces, whole) if is_exact else psnr(pieces, whole) > 45
+    assert np.array_equal(strips, whole) if is_exact else psnr(strips, whole) > 45
 
 
 @pytest.mark.parametrize(
-    ("data", "held"),
+    ("data", "expected"),
     [
         (encoded(photo(0, (800, 400))), 100 * 50),
         (encoded(photo(0, (800, 400)), progressive=True), 800 * 400),
@@ -54,10 +54,10 @@ def test_pieces_give_the_pixels_of_the_whole(name, interpolation, channels, monk
     ],
     ids=["baseline", "progressive", "bmp"],
 )
-def test_an_image_asks_for_the_pixels_that_its_decoder_holds(data, held):
+def test_an_image_asks_for_the_pixels_that_its_decoder_holds(data, expected):
     asked = []
     decode.decode(data, encode_options(image_size=8), "crop", asked.append)
-    assert asked == [held]
+    assert asked == [expected]
 
 
 def test_a_tiff_over_pillows_own_limit_is_loaded(monkeypatch):
@@ -69,18 +69,18 @@ def test_a_tiff_over_pillows_own_limit_is_loaded(monkeypatch):
 def test_a_larger_image_is_not_overtaken():
     pixels, order = budget.PixelBudget(), []
 
-    def borrow(count):
-        pixels.take(count, 10)
+    def reserve(count):
+        pixels.acquire(count, 10)
         order.append(count)
-        pixels.give_back(count)
+        pixels.release(count)
 
-    pixels.take(4, 10)
-    threads = [threading.Thread(target=borrow, args=[count], daemon=True) for count in (10, 3)]
+    pixels.acquire(4, 10)
+    threads = [threading.Thread(target=reserve, args=[count], daemon=True) for count in (10, 3)]
     for thread in threads:
         thread.start()
         time.sleep(0.2)
     assert order == []
-    pixels.give_back(4)
+    pixels.release(4)
     for thread in threads:
         thread.join(30)
     assert order == [10, 3]

@@ -87,10 +87,12 @@ def test_runs_are_bounded_and_sampled_as_their_pixels_would_be(seed, monkeypatch
     mask = masks.from_runs(size, coco_masks.encode(np.asfortranarray(dense))["counts"].decode())
     assert masks.bounds(mask) == (Image.fromarray(dense).getbbox() or (0, 0, 0, 0))
     orientation = seed % 8 + 1
-    where = fit_geometry(geometry.turned(size, orientation), Size(11, 7), ("pad", "crop")[seed % 2])
-    monkeypatch.setattr(drawing, "_MOST_UNPACKED", 0)
-    sampled = drawing.place(drawing.draw(mask, Frame(size), False), orientation, where)
-    assert sampled.tolist() == drawing.place(dense, orientation, where).tolist()
+    placement = fit_geometry(
+        geometry.turned(size, orientation), Size(11, 7), ("pad", "crop")[seed % 2]
+    )
+    monkeypatch.setattr(drawing, "_MAX_UNPACKED_PIXELS", 0)
+    sampled = drawing.fit_to_image(drawing.draw(mask, Frame(size), False), orientation, placement)
+    assert sampled.tolist() == drawing.fit_to_image(dense, orientation, placement).tolist()
 
 
 def test_masks_declared_far_larger_than_their_image(tmp_path):

@@ -29,7 +29,7 @@ def stored(folder, name):
 
 
 @pytest.mark.parametrize(
-    ("found", "accept", "offered"),
+    ("notices", "accept", "offered"),
     [
         ({"deep": 100, "narrow": 100}, "", "--value_range=0,4095"),
         ({"deep": 100, "narrow": 30}, "", "--value_range=auto"),
@@ -48,9 +48,9 @@ def stored(folder, name):
         ({"more_pages": 10}, "", None),
     ],
 )
-def test_which_notices_in_a_hundred_images_stop(found, accept, offered):
+def test_which_notices_in_a_hundred_images_stop(notices, accept, offered):
     options = Config(input="in", output="out", accept=accept).view(WriteOptions)
-    counts = Counter({"high_bits/12": 1, "low_bits/0": 1} | found)
+    counts = Counter({"high_bits/12": 1, "low_bits/0": 1} | notices)
     error = stop_for_images(DecoderNotices(100, counts, {}), options)
     assert offered in error.message if offered else error is None
 

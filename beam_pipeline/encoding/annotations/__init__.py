@@ -1,1 +1,1 @@
-"""Boxes, masks and keypoints on their way from an annotation's coordinates to a record."""
+"""Maps boxes, masks and keypoints onto the stored image, and turns them into record features."""

@@ -10,14 +10,23 @@ from PIL import Image
 
 # The section of `WriteStats` that counts the kinds.
 SECTION = "mask_kind"
-# A mask holds only 0; only 0 and 255; or those, with shades of grey along its edges.
-BLANK, WHITE, SOFT = "blank", "white", "soft"
-# A mask holds class ids, without or with 255.
-IDS, IDS_AND_255 = "ids", "ids_and_255"
+# The mask holds only 0.
+BLANK = "blank"
+# The mask holds 255, and otherwise only 0.
+WHITE = "white"
+# The mask is black and white, with shades of grey along its edges.
+SOFT = "soft"
+# The mask holds class ids, and no 255.
+IDS = "ids"
+# The mask holds class ids, and also 255.
+IDS_AND_255 = "ids_and_255"
 
+# In a black and white mask, this value and all above it belong to the object.
 LOWEST_WHITE = 128
 # The --mask_values that a set of black and white masks gets and records.
 BINARY = {"1-127": 0, "128-255": 1}
+# Greys form areas if more than this share of them equal their right and lower neighbours.
+_FLAT_SHARE_OF_AREAS = 0.4
 
 
 def kind_of(values: np.ndarray) -> str:
@@ -32,8 +41,13 @@ def kind_of(values: np.ndarray) -> str:
 
 
 def _has_grey_areas(values: np.ndarray) -> bool:
-    """A class fills areas with one value. Anti-aliasing and JPEG noise change at every pixel."""
+    """Returns whether the values from 1 to 254 fill areas, as class ids do.
+
+    Anti-aliasing and JPEG noise change from each pixel to the next.
+    """
     is_grey = (values > 0) & (values < 255)
-    corner = values[:-1, :-1]
-    is_flat = (corner == values[1:, :-1]) & (corner == values[:-1, 1:])
-    return bool(np.count_nonzero(is_flat & is_grey[:-1, :-1]) > 0.4 * np.count_nonzero(is_grey))
+    pixel = values[:-1, :-1]
+    below = values[1:, :-1]
+    right = values[:-1, 1:]
+    is_flat_grey = (pixel == below) & (pixel == right) & is_grey[:-1, :-1]
+    return bool(np.count_nonzero(is_flat_grey) > _FLAT_SHARE_OF_AREAS * np.count_nonzero(is_grey))

@@ -1,4 +1,8 @@
-"""The `image/object/` features of one record. Every list has one entry for each object kept."""
+"""Builds the `image/object/` features of one record: boxes, labels, masks and keypoints.
+
+Boxes are plain tuples of left, top, right and bottom, as fractions of the upright source image
+or of the stored image. The *window* is the part of the source image that the crop keeps.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,74 +18,103 @@ from beam_pipeline.sample.geometry import Geometry
 from beam_pipeline.sample.masks import segment_of
 from beam_pipeline.sample.schema import Schema
 
-_WHOLE = 0.0, 0.0, 1.0, 1.0
+_WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+# The features that have one value for each object, in the order of a row in `object_features`.
 _OBJECT_KEYS = (
     *keys.BOX_CORNERS,
-    *(keys.OBJECT_LABEL, keys.OBJECT_TEXT, keys.OBJECT_AREA),
-    *(keys.OBJECT_IS_CROWD, keys.OBJECT_DIFFICULT),
+    keys.OBJECT_LABEL,
+    keys.OBJECT_TEXT,
+    keys.OBJECT_AREA,
+    keys.OBJECT_IS_CROWD,
+    keys.OBJECT_DIFFICULT,
 )
-# Less than this share of a side is rounding: in a label file's six digits, or in a float32.
+# Less than this share of a side is a rounding error, of a label file's six digits or of a float32.
 _ROUNDING = 2e-6
 
 
 def object_features(
     instances: tuple[Box, ...],
     frame: Frame,
-    where: Geometry,
+    geometry: Geometry,
     schema: Schema,
     segments: np.ndarray | None = None,
 ) -> tuple[dict[str, Sequence[Any]], Counter[str]]:
-    """The features, and counts for `WriteStats`. `segments` are those of a panoptic PNG."""
+    """Returns the features of the objects that the stored image shows, and counts for `WriteStats`.
+
+    Boxes are clipped to the crop, and objects outside it are left out. `segments` has the segment
+    id of each pixel, if the objects' masks come from a panoptic PNG.
+    """
     counts = Counter({"boxes/read": len(instances)})
-    window, to_stored = where.window, where.to_stored()
-    rows, pngs, points = [], [], []
+    window = geometry.window
+    to_stored = geometry.to_stored()
+    # The rows are plain tuples, because named ones would cost a call for each box.
+    rows = []
+    mask_pngs = []
+    keypoints = []
     for instance in instances:
-        whole = frame.box(instance)
-        if frames.is_implausible(instance, frame, whole):
+        full_box = frame.box(instance)
+        if frames.is_implausible(instance, frame, full_box):
             counts["boxes/implausible"] += 1
-        if (shown := _shown_part(instance, whole, window, counts)) is None:
+        visible_box = _visible_part(instance, full_box, window, counts)
+        if visible_box is None:
             continue
         counts[f"object/{instance.label}"] += 1
-        box = to_stored(*shown[:2]) + to_stored(*shown[2:])
-        area = _stored_area(instance, frame, box, where, window, _area(shown) / _area(whole))
+        left, top, right, bottom = visible_box
+        stored_box = to_stored(left, top) + to_stored(right, bottom)
+        visible_share = _area(visible_box) / _area(full_box)
+        area = _stored_area(instance, frame, stored_box, geometry, window, visible_share)
         if schema.masks:
-            mask = _stored_mask(instance, frame, where, segments)
-            counts["repair/object_without_mask"] += not instance.mask
-            counts["held/masks"] += bool(instance.mask)
-            if instance.mask and (instance.area is None or shown != whole):
+            mask = _stored_mask(instance, frame, geometry, segments)
+            counts["repair/object_without_mask"] += 0 if instance.mask else 1
+            counts["held/masks"] += 1 if instance.mask else 0
+            if instance.mask and (instance.area is None or visible_box != full_box):
                 area = float(np.count_nonzero(mask))
-            pngs.append(masks.as_png(mask))
+            mask_pngs.append(masks.as_png(mask))
         if schema.keypoints:
-            points += _keypoints(instance, frame, window, to_stored, schema.keypoints, counts)
-        label = schema.object_ids[schema.class_index[instance.label]]
-        flags = int(instance.crowd), int(instance.difficult)
-        rows.append((*box, label, instance.label, area, *flags))
-    features = _columns(_OBJECT_KEYS, rows) | _columns(keys.KEYPOINTS, points)
-    return features | ({keys.OBJECT_MASK: pngs} if pngs else {}), counts
+            keypoints += _keypoints(instance, frame, window, to_stored, schema.keypoints, counts)
+        class_id = schema.object_ids[schema.class_index[instance.label]]
+        is_crowd = int(instance.crowd)
+        is_difficult = int(instance.difficult)
+        rows.append((*stored_box, class_id, instance.label, area, is_crowd, is_difficult))
+
+    features = _transpose(_OBJECT_KEYS, rows) | _transpose(keys.KEYPOINTS, keypoints)
+    if mask_pngs:
+        features[keys.OBJECT_MASK] = mask_pngs
+    return features, counts
 
 
-def _columns(names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> dict[str, Sequence[Any]]:
-    return dict(zip(names, zip(*rows, strict=True), strict=True)) if rows else {}
+def _transpose(names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> dict[str, Sequence[Any]]:
+    """Returns the columns of the rows under the given names, or nothing if there are no rows."""
+    if not rows:
+        return {}
+    columns = zip(*rows, strict=True)
+    return dict(zip(names, columns, strict=True))
 
 
-def _shown_part(
-    instance: Box, whole: Corners, window: Corners, counts: Counter[str]
+def _visible_part(
+    instance: Box, full_box: Corners, window: Corners, counts: Counter[str]
 ) -> Corners | None:
-    """What the stored image shows of a box, in fractions of the source."""
-    shown = _overlap(whole, window)
-    if _is_empty(shown):
-        reason = "outside_image" if _is_empty(_overlap(whole, _WHOLE)) else "cropped"
-        counts[f"repair/object_left_out_{'without_area' if _is_empty(whole) else reason}"] += 1
+    """Returns the part of a box inside the window, or None. Adds any repair to `counts`."""
+    visible_box = _intersection(full_box, window)
+    if _is_empty(visible_box):
+        if _is_empty(full_box):
+            reason = "without_area"
+        elif _is_empty(_intersection(full_box, _WHOLE_IMAGE)):
+            reason = "outside_image"
+        else:
+            reason = "cropped"
+        counts[f"repair/object_left_out_{reason}"] += 1
         return None
     left, top, right, bottom = instance.box
     if left > right or top > bottom:
         counts["repair/box_corners_swapped"] += 1
-    if shown != whole and (min(whole) < -_ROUNDING or max(whole) > 1 + _ROUNDING):
+    if visible_box != full_box and (min(full_box) < -_ROUNDING or max(full_box) > 1 + _ROUNDING):
         counts["repair/box_clipped"] += 1
-    return shown
+    return visible_box
 
 
-def _overlap(a: Corners, b: Corners) -> Corners:
+def _intersection(a: Corners, b: Corners) -> Corners:
+    # Most boxes lie inside the window, and are spared the four calls.
     if a[0] >= b[0] and a[1] >= b[1] and a[2] <= b[2] and a[3] <= b[3]:
         return a
     return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
@@ -96,24 +129,33 @@ def _area(box: Corners) -> float:
 
 
 def _stored_area(
-    instance: Box, frame: Frame, box: Corners, where: Geometry, window: Corners, share_shown: float
+    instance: Box,
+    frame: Frame,
+    stored_box: Corners,
+    geometry: Geometry,
+    window: Corners,
+    visible_share: float,
 ) -> float:
+    """Returns an object's area in stored pixels: its annotated area scaled, or else its box's."""
     if instance.area is None:
-        return _area(box) * where.stored.width * where.stored.height
+        return _area(stored_box) * geometry.stored.width * geometry.stored.height
     share_of_image = instance.area / (frame.size.width * frame.size.height)
-    image = where.content.width * where.content.height / _area(window)
-    return share_of_image * image * share_shown
+    uncropped_pixels = geometry.content.width * geometry.content.height / _area(window)
+    return share_of_image * uncropped_pixels * visible_share
 
 
 def _stored_mask(
-    instance: Box, frame: Frame, where: Geometry, segments: np.ndarray | None
+    instance: Box, frame: Frame, geometry: Geometry, segments: np.ndarray | None
 ) -> np.ndarray:
+    """Returns an object's mask at the stored size. It is all zero if the object has none."""
     if not instance.mask:
-        return np.zeros((where.stored.height, where.stored.width), np.uint8)
-    if segments is not None and (number := segment_of(instance.mask)) is not None:
-        return masks.place(segments == number, frame.orientation, where)
+        return np.zeros((geometry.stored.height, geometry.stored.width), np.uint8)
+    if segments is not None:
+        segment_id = segment_of(instance.mask)
+        if segment_id is not None:
+            return masks.fit_to_image(segments == segment_id, frame.orientation, geometry)
     drawn = masks.draw(instance.mask, frame, instance.relative)
-    return masks.place(drawn, frame.orientation, where)
+    return masks.fit_to_image(drawn, frame.orientation, geometry)
 
 
 def _keypoints(
@@ -124,6 +166,7 @@ def _keypoints(
     length: int,
     counts: Counter[str],
 ) -> list[tuple[float, float, int]]:
+    """Returns `length` triples of x, y and visibility. Absent or cropped keypoints are all zero."""
     points = [(0.0, 0.0, 0)] * length
     left, top, right, bottom = window
     for index in range(len(instance.keypoints) // 3):

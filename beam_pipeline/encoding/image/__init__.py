@@ -1,1 +1,1 @@
-"""From a file's bytes to stored pixels: decode, resize, encode."""
+"""Decodes, resizes and encodes the pixels of one image."""

@@ -1,53 +1,69 @@
-"""Bounds the pixels of large images that are decoded at one time, however many cores there are."""
+"""Limits how many pixels of large images are decoded at one time, however many cores there are."""
 
 import threading
 from typing import Protocol, Self
 
-# An image of up to this many decoded pixels, as nearly every photo is, never waits.
-ORDINARY = 2**25
+# An image of up to this many decoded pixels needs no reservation, and so never waits. That covers
+# nearly every photograph.
+MAX_ORDINARY_PIXELS = 2**25
 
 
-class Lender(Protocol):
-    def take(self, pixels: int, limit: int) -> None: ...
-    def give_back(self, pixels: int) -> None: ...
+class Budget(Protocol):
+    """A shared count of the pixels that are being decoded."""
+
+    def acquire(self, pixels: int, limit: int) -> None:
+        """Waits until `pixels` more fit within `limit`, and then reserves them."""
+
+    def release(self, pixels: int) -> None:
+        """Frees pixels that `acquire` reserved."""
 
 
 class PixelBudget:
-    """Lends pixels in the order of asking, so that smaller images cannot starve a larger one."""
+    """A `Budget` for the threads of one process.
+
+    It serves requests in their order, so that smaller images cannot starve a larger one.
+    """
 
     def __init__(self) -> None:
-        self._lent = 0
+        self._reserved = 0
         self._first_in_line = threading.Lock()
-        self._returned = threading.Condition()
+        self._released = threading.Condition()
 
-    def take(self, pixels: int, limit: int) -> None:
-        with self._first_in_line, self._returned:
-            self._returned.wait_for(lambda: not self._lent or self._lent + pixels <= limit)
-            self._lent += pixels
+    def acquire(self, pixels: int, limit: int) -> None:
+        """Reserves `pixels` once they fit within `limit`, or once nothing else is reserved."""
+        with self._first_in_line, self._released:
+            self._released.wait_for(lambda: not self._reserved or self._reserved + pixels <= limit)
+            self._reserved += pixels
 
-    def give_back(self, pixels: int) -> None:
-        with self._returned:
-            self._lent -= pixels
-            self._returned.notify()
+    def release(self, pixels: int) -> None:
+        """Frees reserved pixels, and wakes the thread that is first in line."""
+        with self._released:
+            self._reserved -= pixels
+            self._released.notify()
 
 
-# One for the process, whose memory it guards. A pool's child borrows from its parent instead.
-lender: Lender = PixelBudget()
+# The budget that guards this process's memory. A worker process of `encoding.pool` replaces it
+# with one that asks the parent process.
+process_budget: Budget = PixelBudget()
 
 
 class MemoryReservation:
-    """One image's share of `limit` pixels, until the block ends."""
+    """One image's share of a budget of `limit` pixels, which is held until the block ends."""
 
     def __init__(self, limit: int) -> None:
-        self._limit, self._pixels = limit, 0
+        self._limit = limit
+        self._pixels = 0
 
     def set(self, pixels: int) -> None:
-        """Waits until there is room. It holds nothing meanwhile, or two could wait for ever."""
+        """Changes the reservation to `pixels`, and waits until the budget has room for them.
+
+        The previous amount is released first, or two images could wait for each other for ever.
+        """
         if self._pixels:
-            lender.give_back(self._pixels)
+            process_budget.release(self._pixels)
             self._pixels = 0
-        if pixels > ORDINARY:
-            lender.take(pixels, self._limit)
+        if pixels > MAX_ORDINARY_PIXELS:
+            process_budget.acquire(pixels, self._limit)
             self._pixels = pixels
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""Converts any 8-bit Pillow mode to grey, RGB or RGBA."""
+"""Converts any 8-bit Pillow mode to grey, RGB or RGBA, and applies ICC profiles."""
 
 import functools
 import io
@@ -9,49 +9,75 @@ from PIL import Image, ImageCms
 
 from beam_pipeline.sample.resampling import to_array
 
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_BAND_PIXELS = 2**20
+_MODE_BY_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
+# The mode in which a profile is applied to an image of each mode. For all others it is RGB.
+_PROFILE_MODES = {"CMYK": "CMYK", "L": "L", "LA": "L", "1": "L"}
+_STRIP_PIXELS = 2**20
 
 
-def in_bands(image: Image.Image, convert: Callable[[Image.Image], np.ndarray]) -> np.ndarray:
-    """`convert(image)`, for one that treats each pixel alone. Its copies are then of a few rows."""
-    bands = _bands(image)
-    first = convert(next(bands))
-    if len(first) == image.height:
+def convert_in_strips(
+    image: Image.Image, convert: Callable[[Image.Image], np.ndarray]
+) -> np.ndarray:
+    """Returns `convert(image)`, computed a strip of rows at a time to keep the copies small.
+
+    `convert` must treat each pixel independently of all others.
+    """
+    strips = _strips(image)
+    first = convert(next(strips))
+    strip_height = len(first)
+    if strip_height == image.height:
         return first
     pixels = np.empty((image.height, *first.shape[1:]), first.dtype)
-    pixels[: (rows := len(first))] = first
-    for number, band in enumerate(bands, 1):
-        pixels[number * rows : (number + 1) * rows] = convert(band)
+    pixels[:strip_height] = first
+    for index, strip in enumerate(strips, 1):
+        top = index * strip_height
+        pixels[top : top + strip_height] = convert(strip)
     return pixels
 
 
-def _bands(image: Image.Image) -> Iterator[Image.Image]:
+def _strips(image: Image.Image) -> Iterator[Image.Image]:
     width, height = image.size
-    rows = max(1, _BAND_PIXELS // width)
-    for top in range(0, height, rows):
-        yield image if rows >= height else image.crop((0, top, width, min(height, top + rows)))
+    strip_height = max(1, _STRIP_PIXELS // width)
+    for top in range(0, height, strip_height):
+        if strip_height >= height:
+            yield image
+        else:
+            yield image.crop((0, top, width, min(height, top + strip_height)))
 
 
 def to_channels(image: Image.Image, channels: int, background: tuple[int, int, int]) -> np.ndarray:
+    """Returns the image as an array of 1 (grey), 3 (RGB) or 4 (RGBA) channels.
+
+    With fewer than 4 channels, transparent areas show the `background` colour.
+    """
     if image.has_transparency_data:
-        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        if image.mode != "RGBA":
+            image = image.convert("RGBA")
         if channels != 4:
             canvas = Image.new("RGB", image.size, background)
             canvas.paste(image, mask=image)
             image = canvas
     if image.mode not in ("L", "RGB", "RGBA"):
         image = image.convert("RGB")
-    return to_array(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
+    if image.mode != _MODE_BY_CHANNELS[channels]:
+        image = image.convert(_MODE_BY_CHANNELS[channels])
+    return to_array(image)
 
 
 def to_srgb(image: Image.Image, profile: bytes) -> Image.Image | None:
-    """None if the profile is unreadable, or is not one for this image's colour space."""
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    mode = {"CMYK": "CMYK", "L": "L", "LA": "L", "1": "L"}.get(image.mode, "RGB")
-    opaque = (image.convert("RGBA") if alpha else image).convert(mode)
+    """Returns the image converted from its ICC profile to sRGB, with any alpha kept.
+
+    Returns None if the profile is unreadable, or is meant for another colour space.
+    """
+    mode = _PROFILE_MODES.get(image.mode, "RGB")
+    alpha = None
+    if image.has_transparency_data:
+        alpha = image.convert("RGBA").getchannel("A")
+        opaque = image.convert("RGBA").convert(mode)
+    else:
+        opaque = image.convert(mode)
     try:
-        converted = _transform(profile, mode).apply(opaque)
+        converted = _srgb_transform(profile, mode).apply(opaque)
     except (ImageCms.PyCMSError, OSError, ValueError):
         return None
     if alpha:
@@ -60,8 +86,8 @@ def to_srgb(image: Image.Image, profile: bytes) -> Image.Image | None:
 
 
 @functools.lru_cache(maxsize=8)
-def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
+def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
     source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-    # The one-pixel cache is not safe to share between threads.
+    # LittleCMS's one-pixel cache is not safe to share between threads.
     flags = ImageCms.Flags.NOCACHE
     return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)

@@ -1,4 +1,4 @@
-"""A file's bytes to checked pixels, decoded once and no larger than the output needs."""
+"""Decodes and checks a file's bytes, once and no larger than the output needs."""
 
 import contextlib
 import functools
@@ -17,28 +17,41 @@ from beam_pipeline.sample import RejectedError, geometry, image_formats
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.resampling import to_array, to_image
 
-REPAIRS = _JUNK, _BAD_PROFILE = "jpeg_junk_skipped", "icc_profile_unusable"
+_JUNK_SKIPPED = "jpeg_junk_skipped"
+_PROFILE_UNUSABLE = "icc_profile_unusable"
+# All names that can appear in `DecodedImage.repairs`.
+REPAIRS = (_JUNK_SKIPPED, _PROFILE_UNUSABLE)
+
+# Pillow's and simplejpeg's names for each number of channels.
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+# The factors by which a JPEG decoder can cheaply reduce each side (DCT scaling), largest first.
+_SHRINK_FACTORS = (8, 4, 2)
+# The offset of the byte that gives a PNG file's bit depth.
+PNG_BIT_DEPTH_OFFSET = 24
 
-# Is told how many pixels are about to be decoded, and may wait for room.
+# A callback that gets the number of pixels about to be decoded, and may wait for memory.
 _Reserve = Callable[[int], None]
 
 
 @dataclass(slots=True)
 class DecodedImage:
-    """`pixels` are in the file's own orientation, at 1/`shrink` of the size."""
+    """The 8-bit pixels of a file, with what decoding learned about it."""
 
+    # Height x width x channels, in the file's own orientation, with each side reduced by `shrink`.
     pixels: np.ndarray
+    # The full size, after the EXIF orientation is applied.
     upright_size: Size
     orientation: int
+    # The file's format and colour mode, such as "JPEG" and "RGB".
     format: str
     mode: str
     shrink: int = 1
-    # A JPEG that can be stored as it is. `pixels` are then only a preview.
+    # A JPEG that can be stored without encoding it again. `pixels` are then only a preview.
     copy: bytes | None = None
+    # The flaws that decoding worked around, from `REPAIRS`.
     repairs: list[str] = field(default_factory=list)
-    # What could make `pixels` a wrong image, by the names in `raster`.
+    # Signs that `pixels` may misrepresent the file. The `raster` module defines the names.
     notices: list[str] = field(default_factory=list)
     # The file's own values, if `pixels` lack some of their bits or bands.
     full_depth: Raster | None = None
@@ -47,158 +60,219 @@ class DecodedImage:
 def decode(
     data: bytes, options: EncodeOptions, fit: str, reserve: _Reserve = lambda pixels: None
 ) -> DecodedImage:
-    """Raises RejectedError for whatever cannot be stored."""
+    """Decodes an image file of any supported format to `options.channels` channels of 8 bits.
+
+    `reserve` is called with the number of pixels before they are decoded. Raises RejectedError
+    for a file that is no image, or is damaged, unsupported or too large.
+    """
     if not data:
         raise RejectedError("empty", "the file has no bytes")
-    name = image_formats.format_of(data)
-    if name is None:
+    format_name = image_formats.format_of(data)
+    if format_name is None:
         raise RejectedError("not_an_image", f"no known image format starts with {data[:12]!r}")
-    if name == "JPEG":
+    if format_name == "JPEG":
         with contextlib.suppress(jpeg.UnusualSamplingError):
             return _decode_jpeg(data, options, fit, reserve)
-    return _decode_other(data, name, options, reserve)
+    return _decode_other(data, format_name, options, reserve)
 
 
 def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserve) -> DecodedImage:
     header = jpeg.read_header(data)
-    _check_pixels(header.size, options)
+    _check_pixel_count(header.size, options)
 
-    def decoded(data: bytes, colorspace: str, shrink: int) -> tuple[np.ndarray, bool]:
-        reserve(header.pixels_held(shrink))
+    def reserve_and_decode(data: bytes, colorspace: str, shrink: int) -> tuple[np.ndarray, bool]:
+        reserve(header.pixels_in_memory(shrink))
         return jpeg.decode(data, header, colorspace, shrink)
 
     if header.components == 4:
-        decoded(data, "CMYK", shrink=8 if header.is_common else 1)
+        # Pillow decodes CMYK files. This first decode only checks for damage.
+        reserve_and_decode(data, "CMYK", shrink=8 if header.is_widely_supported else 1)
         return _decode_other(data, "JPEG", options, reserve)
-    orientation = _orientation(lambda: _exif(header.exif)) if header.exif else 1
-    upright = geometry.turned(header.size, orientation)
+
+    orientation = 1
+    if header.exif:
+        orientation = _read_orientation(lambda: _parse_exif(header.exif))
+    upright_size = geometry.turned(header.size, orientation)
     profile = header.icc_profile if options.color == "srgb" else b""
-    picture = functools.partial(
+    make_result = functools.partial(
         DecodedImage,
-        upright_size=upright,
+        upright_size=upright_size,
         orientation=orientation,
-        format="MPO" if header.multi_picture else "JPEG",
+        format="MPO" if header.is_mpo else "JPEG",
         mode=_JPEG_MODES[header.components],
     )
+
     if _can_copy(header, options) and orientation == 1 and not profile:
         stripped = jpeg.strip(data, header)
-        shrink = next((n for n in (8, 4, 2) if header.size.width >= n * SHARPNESS_WIDTH), 1)
-        preview, had_junk = decoded(stripped, "RGB", shrink)
+        shrink = _shrink_for_preview(header.size.width)
+        preview, had_junk = reserve_and_decode(stripped, "RGB", shrink)
         if not had_junk:
-            return picture(preview, shrink=shrink, copy=stripped)
-    may_shrink = header.is_common and not options.transform and options.interpolation != "nearest"
-    shrink = _shrink(upright, options.image_size, fit) if may_shrink and options.image_size else 1
+            return make_result(preview, shrink=shrink, copy=stripped)
+
+    shrink = 1
+    needs_every_pixel = options.transform or options.interpolation == "nearest"
+    if header.is_widely_supported and options.image_size and not needs_every_pixel:
+        shrink = _shrink_for_resize(upright_size, options.image_size, fit)
     colorspace = _COLORSPACES[header.components if profile else options.channels]
-    pixels, had_junk = decoded(data, colorspace, shrink)
-    repairs = [_JUNK] if had_junk else []
+    pixels, had_junk = reserve_and_decode(data, colorspace, shrink)
+    repairs = [_JUNK_SKIPPED] if had_junk else []
     if profile:
         image = to_image(pixels)
         del pixels
-        pixels = _finish(image, profile, options, repairs)
-    return picture(pixels, shrink=shrink, repairs=repairs)
+        pixels = _convert_colours(image, profile, options, repairs)
+    return make_result(pixels, shrink=shrink, repairs=repairs)
 
 
 def _can_copy(header: jpeg.Header, options: EncodeOptions) -> bool:
-    as_stored = options.stored_format == "jpeg" and options.channels == header.components == 3
-    return as_stored and header.is_common and not (options.image_size or options.transform)
+    """Returns whether the JPEG already has the format, channels and size that are to be stored."""
+    has_stored_form = options.stored_format == "jpeg" and options.channels == header.components == 3
+    changes_pixels = options.image_size or options.transform
+    return has_stored_form and header.is_widely_supported and not changes_pixels
+
+
+def _shrink_for_preview(width: int) -> int:
+    """Returns the largest shrink factor that leaves enough pixels to measure sharpness."""
+    for factor in _SHRINK_FACTORS:
+        if width >= factor * SHARPNESS_WIDTH:
+            return factor
+    return 1
 
 
 @functools.lru_cache(maxsize=1024)
-def _shrink(upright: Size, sizes: tuple[Size, ...], fit: str) -> int:
-    """The largest DCT scaling that leaves three times the pixels needed on each side.
+def _shrink_for_resize(upright_size: Size, sizes: tuple[Size, ...], fit: str) -> int:
+    """Returns the largest shrink factor that leaves three times the pixels needed on each side.
 
-    Twice is not enough: detailed photos then fall to 42 dB against a full decode.
+    Twice is not enough: detailed photographs then fall to 42 dB against a full decode.
     """
-    scale = max(max(geometry.fit_geometry(upright, size, fit).scale) for size in sizes)
-    # On a side this short, two scalings can round to one size, and the decoder may take either.
-    return next((n for n in (8, 4, 2) if 3 * scale * n <= 1 and max(upright) >= 16), 1)
+    scale = max(max(geometry.fit_geometry(upright_size, size, fit).scale) for size in sizes)
+    for factor in _SHRINK_FACTORS:
+        # Below 16 pixels, two factors can round to one size, and the decoder may take either.
+        if 3 * scale * factor <= 1 and max(upright_size) >= 16:
+            return factor
+    return 1
 
 
 def _decode_other(
-    data: bytes, name: str, options: EncodeOptions, reserve: _Reserve
+    data: bytes, format_name: str, options: EncodeOptions, reserve: _Reserve
 ) -> DecodedImage:
-    if name == "HEIF" and not pillow.heif_version():
+    """Decodes a file with `raster_files` if Pillow would lose data, and otherwise with Pillow."""
+    if format_name == "HEIF" and not pillow.heif_version():
         raise RejectedError("unsupported", "HEIC needs the heic extra: pip install pillow-heif")
 
     def admit(size: Size, bands: int, bytes_per_value: int) -> None:
-        _check_pixels(size, options, bands)
+        _check_pixel_count(size, options, bands)
         # The budget counts in pixels of four bytes.
         reserve(size.width * size.height * math.ceil(bands * bytes_per_value / 4))
 
-    with _rejecting_failures(name):
-        file = raster_files.read(data, name, options.bands, admit)
+    with _reject_on_failure(format_name):
+        file = raster_files.read(data, format_name, options.bands, admit)
         if file.raster:
-            picture = _from_raster(file.raster, name, file.orientation, file.icc_profile, options)
+            decoded = _from_raster(
+                file.raster, format_name, file.orientation, file.icc_profile, options
+            )
         else:
-            image = pillow.guarded(lambda: pillow.open_image(data, name), options.max_pixels)
-            is_deep_png = name == "PNG" and data[24] == 16
-            # Not within `guarded`, whose lock the holder of the pixels may need.
+            image = pillow.call_with_pixel_limit(
+                lambda: pillow.open_image(data, format_name), options.max_pixels
+            )
+            is_deep_png = format_name == "PNG" and data[PNG_BIT_DEPTH_OFFSET] == 16
+            # This may wait for another thread's memory. It must not do so inside
+            # `call_with_pixel_limit`, whose lock that thread may need in order to finish.
             admit(Size(*image.size), len(image.getbands()), 2 if is_deep_png else 1)
-            picture = pillow.guarded(lambda: _load(image, data, name, options), options.max_pixels)
-    picture.notices += file.notices
-    return picture
+            decoded = pillow.call_with_pixel_limit(
+                lambda: _load(image, data, format_name, options), options.max_pixels
+            )
+    decoded.notices += file.notices
+    return decoded
 
 
-def _load(image: Image.Image, data: bytes, name: str, options: EncodeOptions) -> DecodedImage:
-    if name == "PNG":
-        # Loading skips the checksums of the pixel data.
-        pillow.open_image(data, name).verify()
-        _scale_transparent_grey(image, bit_depth=data[24])
+def _load(
+    image: Image.Image, data: bytes, format_name: str, options: EncodeOptions
+) -> DecodedImage:
+    """Loads and converts the pixels of an image that Pillow has opened from `data`."""
+    if format_name == "PNG":
+        # Loading alone would skip the checksums of the pixel data.
+        pillow.open_image(data, format_name).verify()
+        _scale_transparent_grey(image, bit_depth=data[PNG_BIT_DEPTH_OFFSET])
     image.load()
-    orientation = _orientation(image.getexif)
+    orientation = _read_orientation(image.getexif)
     profile = image.info.get("icc_profile")
-    is_plain_grey = raster.is_deep_image(image) and "transparency" not in image.info
-    if is_plain_grey:
-        return _from_raster(Raster.of(to_array(image)), name, orientation, profile, options)
-    if name == "PNG" and data[24] == 16:
-        return _from_raster(raster_files.read_png(data), name, orientation, profile, options)
-    return _from_image(image, name, orientation, profile, options)
+    is_deep_opaque_grey = raster.is_deep_image(image) and "transparency" not in image.info
+    if is_deep_opaque_grey:
+        values = Raster.from_array(to_array(image))
+        return _from_raster(values, format_name, orientation, profile, options)
+    if format_name == "PNG" and data[PNG_BIT_DEPTH_OFFSET] == 16:
+        values = raster_files.read_png(data)
+        return _from_raster(values, format_name, orientation, profile, options)
+    return _from_image(image, format_name, orientation, profile, options)
 
 
 def _scale_transparent_grey(image: Image.Image, bit_depth: int) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the level that stands for transparent."""
-    key = image.info.get("transparency")
-    if key is not None and image.mode == "L" and key < 2**bit_depth:
-        image.info["transparency"] = key * 255 // (2**bit_depth - 1)
+    """Scales the grey level that stands for transparent to 8 bits, as Pillow does the pixels."""
+    level = image.info.get("transparency")
+    if level is not None and image.mode == "L" and level < 2**bit_depth:
+        image.info["transparency"] = level * 255 // (2**bit_depth - 1)
 
 
 def _from_raster(
-    values: Raster, name: str, orientation: int, profile: bytes | None, options: EncodeOptions
+    source: Raster,
+    format_name: str,
+    orientation: int,
+    profile: bytes | None,
+    options: EncodeOptions,
 ) -> DecodedImage:
-    image = raster.to_eight_bits(values, options.fixed_range)
-    picture = _from_image(image, name, orientation, profile, options)
-    picture.notices = raster.notices(values, options.fixed_range)
-    if values.is_deep or not values.has_colours:
-        picture.mode = f"{values.values.dtype.name}x{values.bands}"
-        picture.full_depth = values
-    return picture
+    image = raster.to_eight_bits(source, options.fixed_range)
+    decoded = _from_image(image, format_name, orientation, profile, options)
+    decoded.notices = raster.notices(source, options.fixed_range)
+    if source.is_deep or not source.has_colours:
+        decoded.mode = f"{source.values.dtype.name}x{source.bands}"
+        decoded.full_depth = source
+    return decoded
 
 
 def _from_image(
-    image: Image.Image, name: str, orientation: int, profile: bytes | None, options: EncodeOptions
+    image: Image.Image,
+    format_name: str,
+    orientation: int,
+    profile: bytes | None,
+    options: EncodeOptions,
 ) -> DecodedImage:
+    if options.color != "srgb":
+        profile = None
     repairs: list[str] = []
-    pixels = _finish(image, profile if options.color == "srgb" else None, options, repairs)
-    upright = geometry.turned(Size(*image.size), orientation)
-    return DecodedImage(pixels, upright, orientation, name, image.mode, repairs=repairs)
+    pixels = _convert_colours(image, profile, options, repairs)
+    return DecodedImage(
+        pixels=pixels,
+        upright_size=geometry.turned(Size(*image.size), orientation),
+        orientation=orientation,
+        format=format_name,
+        mode=image.mode,
+        repairs=repairs,
+    )
 
 
-def _finish(
+def _convert_colours(
     image: Image.Image, profile: bytes | None, options: EncodeOptions, repairs: list[str]
 ) -> np.ndarray:
-    def convert(band: Image.Image) -> np.ndarray:
-        if profile:
-            converted = colour.to_srgb(band, profile)
-            if converted is None and _BAD_PROFILE not in repairs:
-                repairs.append(_BAD_PROFILE)
-            band = converted or band
-        return colour.to_channels(band, options.channels, options.background)
+    """Applies the ICC profile, if any, and returns the pixels with the stored number of channels.
 
-    return colour.in_bands(image, convert)
+    A profile that cannot be used is skipped, and noted in `repairs`.
+    """
+
+    def convert(strip: Image.Image) -> np.ndarray:
+        if profile:
+            converted = colour.to_srgb(strip, profile)
+            if converted is not None:
+                strip = converted
+            elif _PROFILE_UNUSABLE not in repairs:
+                repairs.append(_PROFILE_UNUSABLE)
+        return colour.to_channels(strip, options.channels, options.background)
+
+    return colour.convert_in_strips(image, convert)
 
 
 @contextlib.contextmanager
-def _rejecting_failures(name: str) -> Iterator[None]:
+def _reject_on_failure(format_name: str) -> Iterator[None]:
+    """Turns any error of a decoder, other than MemoryError, into a RejectedError."""
     try:
         yield
     except (RejectedError, MemoryError):
@@ -206,32 +280,37 @@ def _rejecting_failures(name: str) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise RejectedError("too_many_pixels", f"{error} See --max_pixels.") from None
     except Image.UnidentifiedImageError:
-        raise RejectedError("damaged", f"its {name} header cannot be read") from None
+        raise RejectedError("damaged", f"its {format_name} header cannot be read") from None
     # Decoders raise anything from SyntaxError to struct.error. They read from memory here, so no
     # storage fault can be among these.
     except Exception as error:
         reason = "unsupported" if "unsupported" in str(error).lower() else "damaged"
-        raise RejectedError(reason, f"{name}: {error}") from None
+        raise RejectedError(reason, f"{format_name}: {error}") from None
 
 
-def _check_pixels(size: Size, options: EncodeOptions, bands: int = 1) -> None:
-    """Each four bands count as one image, or a small file could ask for any amount of memory."""
+def _check_pixel_count(size: Size, options: EncodeOptions, bands: int = 1) -> None:
+    """Raises RejectedError for an image over --max_pixels.
+
+    Every four bands count as one image, or a small file could ask for any amount of memory.
+    """
     if size.width * size.height * math.ceil(bands / 4) > options.max_pixels:
-        what = f"{size} with {bands} bands" if bands > 4 else size
+        shape = f"{size} with {bands} bands" if bands > 4 else size
         raise RejectedError(
-            "too_many_pixels", f"{what} is over --max_pixels {options.max_pixels}; raise that"
+            "too_many_pixels", f"{shape} is over --max_pixels {options.max_pixels}; raise that"
         )
 
 
-def _exif(block: bytes) -> Image.Exif:
+def _parse_exif(block: bytes) -> Image.Exif:
     exif = Image.Exif()
     exif.load(block)
     return exif
 
 
-def _orientation(read_exif: Callable[[], Image.Exif]) -> int:
-    # Unreadable EXIF is common, and viewers show such a photo as it is stored.
-    with contextlib.suppress(Exception), pillow.quiet():
+def _read_orientation(read_exif: Callable[[], Image.Exif]) -> int:
+    """Returns the EXIF orientation, or 1 (upright) if it is absent or unreadable."""
+    # Unreadable EXIF is common, and viewers show such an image as it is stored.
+    with contextlib.suppress(Exception), pillow.ignore_warnings():
         value = read_exif().get(ExifTags.Base.Orientation)
-        return value if isinstance(value, int) and 1 <= value <= 8 else 1
+        if isinstance(value, int) and 1 <= value <= 8:
+            return value
     return 1

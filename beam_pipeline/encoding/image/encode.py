@@ -1,4 +1,4 @@
-"""Pixels to the bytes of `image/encoded`, and back."""
+"""Encodes pixels as the bytes of a record's `image/encoded`, and decodes those bytes again."""
 
 import functools
 import io
@@ -24,7 +24,10 @@ def _is_storable(size: Size, channels: int) -> bool:
 
 
 def check_image_size(sizes: Iterable[Size], fit: str | None, channels: int) -> None:
-    """Refuses one that would reject every image. Only `longer` can store fewer pixels."""
+    """Raises UsageError for an --image_size so large that every image would be rejected.
+
+    `--fit longer` is exempt, because it alone can store fewer pixels than the size asks for.
+    """
     for size in sizes:
         if fit != "longer" and not _is_storable(size, channels):
             raise UsageError(
@@ -35,6 +38,7 @@ def check_image_size(sizes: Iterable[Size], fit: str | None, channels: int) -> N
 
 
 def check_storable(size: Size, channels: int) -> None:
+    """Raises RejectedError if an image of this size is too large for JPEG or for TensorFlow."""
     if not _is_storable(size, channels):
         raise RejectedError(
             "too_large_to_store", f"TensorFlow cannot decode {size} pixels; set an --image_size"
@@ -42,22 +46,25 @@ def check_storable(size: Size, channels: int) -> None:
 
 
 def encode(pixels: np.ndarray, image_format: str, quality: int) -> bytes:
+    """Returns the pixels as a PNG file if `image_format` is "png", and otherwise as a JPEG file."""
     if image_format == "png":
         buffer = io.BytesIO()
         to_image(pixels).save(buffer, "PNG")
         return buffer.getvalue()
-    # Unlike Pillow's, this encoder lets other threads run.
-    colorspace, chroma = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
-    return simplejpeg.encode_jpeg(pixels, quality, colorspace, chroma, fastdct=False)
+    # Unlike Pillow's JPEG encoder, simplejpeg lets other threads run.
+    if pixels.shape[2] == 1:
+        return simplejpeg.encode_jpeg(pixels, quality, "GRAY", "Gray", fastdct=False)
+    return simplejpeg.encode_jpeg(pixels, quality, "RGB", "420", fastdct=False)
 
 
 def open_stored(data: bytes) -> Image.Image:
+    """Opens a record's JPEG or PNG with Pillow, even if it is over Pillow's own pixel limit."""
     opener = functools.partial(Image.open, io.BytesIO(data), formats=["JPEG", "PNG"])
-    return pillow.guarded(opener, _TOO_MANY_VALUES)
+    return pillow.call_with_pixel_limit(opener, _TOO_MANY_VALUES)
 
 
 def decode_stored(data: bytes, image_format: str, channels: int) -> np.ndarray:
-    """Raises ValueError or OSError on damage."""
+    """Returns the pixels of a record's image. Raises ValueError or OSError if it is damaged."""
     if image_format == "png":
         return to_array(open_stored(data))
     return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB")

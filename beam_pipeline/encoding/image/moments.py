@@ -1,4 +1,8 @@
-"""Per-channel sums, kept as integers so that they merge to the same value in any order."""
+"""Computes the sums from which a data set's mean and standard deviation per channel follow.
+
+`Moments` are a list of the pixel count, each channel's sum, and each channel's sum of squares.
+They are integers, so that they add up to the same value in any order.
+"""
 
 import functools
 import math
@@ -7,48 +11,66 @@ import numpy as np
 
 from beam_pipeline.dataset.manifest import Moments
 
-_BAND_VALUES = 2**19
+_VALUES_PER_STRIP = 2**19
+# A float32 sum of this many squared bytes is still exact.
+_MAX_STRIP_HEIGHT = 256
 _ROWS_FOR_AN_ESTIMATE = 32
+
+_cached_ones = functools.lru_cache(maxsize=64)(np.ones)
 
 
 def measure(pixels: np.ndarray, stands_for: int | None = None) -> Moments:
-    """`stands_for` is the pixel count of the image that `pixels` are a preview or some rows of."""
+    """Returns the moments of height x width x channels pixels.
+
+    If the pixels are only a preview or some rows of an image, pass that image's pixel count as
+    `stands_for`, and the sums are scaled up to it.
+    """
     height, width, channels = pixels.shape
     rows = pixels.reshape(height, -1)
-    # Summing down the rows vectorises. A float32 sum of 256 squared bytes is still exact.
-    step = max(1, min(256, _BAND_VALUES // rows.shape[1]))
-    totals = np.zeros((2, rows.shape[1]))
-    for top in range(0, height, step):
-        band = rows[top : top + step].astype(np.float32)
-        totals[0] += np.add.reduce(band)
-        band *= band
-        totals[1] += np.add.reduce(band)
-    sums = (_ones(width) @ totals.reshape(2, width, channels)).astype(np.int64).ravel().tolist()
+    strip_height = max(1, min(_MAX_STRIP_HEIGHT, _VALUES_PER_STRIP // rows.shape[1]))
+    # The sums and the sums of squares of each column. Summing down the rows vectorises well.
+    column_totals = np.zeros((2, rows.shape[1]))
+    for top in range(0, height, strip_height):
+        strip = rows[top : top + strip_height].astype(np.float32)
+        column_totals[0] += np.add.reduce(strip)
+        strip *= strip
+        column_totals[1] += np.add.reduce(strip)
+    channel_totals = _cached_ones(width) @ column_totals.reshape(2, width, channels)
+    sums = channel_totals.astype(np.int64).ravel().tolist()
     count = height * width
     if stands_for is None:
         return [count, *sums]
     return [stands_for, *[value * stands_for // count for value in sums]]
 
 
-_ones = functools.lru_cache(maxsize=64)(np.ones)
-
-
 def estimate(pixels: np.ndarray, stands_for: int, number: int, audit_every: int) -> Moments:
-    """From evenly spaced rows. The records take turns at the first row, and so do the audited."""
+    """Estimates the moments of an image of `stands_for` pixels from evenly spaced rows.
+
+    The first row depends on the record's `number`, so that no row is favoured. It varies from one
+    record to the next, and also from one audited record (see `EncodeSpec.audit_every`) to the next.
+    """
     step = max(1, len(pixels) // _ROWS_FOR_AN_ESTIMATE)
-    return measure(pixels[sum(divmod(number, audit_every)) % step :: step], stands_for)
+    first_row = (number // audit_every + number % audit_every) % step
+    return measure(pixels[first_row::step], stands_for)
 
 
-def corrected(estimate: Moments, exact: Moments, weight: int) -> Moments:
-    """Lets one record carry the estimate's error for `weight` records, itself among them."""
-    return [rough + weight * (true - rough) for rough, true in zip(estimate, exact, strict=True)]
+def corrected(estimated: Moments, exact: Moments, weight: int) -> Moments:
+    """Returns one record's estimate plus `weight` times its error.
+
+    That corrects the total of `weight` records, including this one, whose errors are similar.
+    """
+    return [rough + weight * (true - rough) for rough, true in zip(estimated, exact, strict=True)]
 
 
 def mean_and_deviation(moments: Moments) -> tuple[list[float], list[float]]:
-    count, channels = moments[0], len(moments) // 2
-    means = [total / count for total in moments[1 : 1 + channels]]
+    """Returns each channel's mean and each channel's standard deviation, to three decimals."""
+    count = moments[0]
+    channels = len(moments) // 2
+    sums = moments[1 : 1 + channels]
+    sums_of_squares = moments[1 + channels :]
+    means = [total / count for total in sums]
     deviations = [
         math.sqrt(max(0.0, squares / count - mean**2))
-        for mean, squares in zip(means, moments[1 + channels :], strict=True)
+        for mean, squares in zip(means, sums_of_squares, strict=True)
     ]
     return [round(mean, 3) for mean in means], [round(value, 3) for value in deviations]

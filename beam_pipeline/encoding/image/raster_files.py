@@ -1,6 +1,6 @@
 """Reads the files of which Pillow would lose bits or bands.
 
-tifffile and imagecodecs are imported only when such a file is met.
+tifffile and imagecodecs are imported only when a file needs them.
 """
 
 import contextlib
@@ -17,39 +17,54 @@ from beam_pipeline.encoding.image import raster
 from beam_pipeline.encoding.image.raster import Raster
 from beam_pipeline.sample.geometry import Size
 
-# This is told an image's size, its bands and the bytes of one value, before it is decoded.
+# A callback that gets an image's size, its number of bands and the bytes of one value, before the
+# image is decoded. It may reject the image, or wait until there is memory for it.
 Admit = Callable[[Size, int, int], None]
 
-# These are values of TIFF tags.
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
-_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2
+# Values of the TIFF tag PhotometricInterpretation.
+_WHITE_IS_ZERO = 0
+_BLACK_IS_ZERO = 1
+_RGB = 2
+_YCBCR = 6
+# Values of the TIFF tag ExtraSamples.
+_PREMULTIPLIED_ALPHA = 1
+_STRAIGHT_ALPHA = 2
+# A value of the TIFF tag Compression.
 _JPEG_COMPRESSION = 7
-# A stack whose last axis is this long is one of narrow images.
-_MOST_BANDS_LAST = 32
+# If the last axis of a stack of pages is at least this long, it is a width and not the bands.
+_BANDS_LAST_LIMIT = 32
 
+# White space and comments.
 _PPM_GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
+# The groups are the kind of file, the width, the height and the value of white.
 _PPM_HEADER = re.compile(rb"P([2356])%s(\d+)%s(\d+)%s(\d+)\s" % (_PPM_GAP, _PPM_GAP, _PPM_GAP))
+_PPM_COLOUR_KINDS = (3, 6)
+_PPM_TEXT_KINDS = (2, 3)
+# The markers that start a codestream and its SIZ segment, which describes the image.
 _JPEG2000_HEADER = b"\xff\x4f\xff\x51"
 
 
 class RasterFile(NamedTuple):
-    """What was read of a file."""
+    """The values and the metadata that were read from a file."""
 
-    # This is None if Pillow reads the file without loss.
+    # None if Pillow can read the file without loss.
     raster: Raster | None = None
     notices: tuple[str, ...] = ()
     orientation: int = 1
     icc_profile: bytes | None = None
 
 
-def read(data: bytes, name: str, bands: tuple[int, ...], admit: Admit) -> RasterFile:
-    """Reads a TIFF, PPM or JPEG 2000 file, where Pillow cannot. `name` is the file's format."""
-    if name == "TIFF":
-        with _quiet("tifffile"):
+def read(data: bytes, format_name: str, bands: tuple[int, ...], admit: Admit) -> RasterFile:
+    """Reads a TIFF, PPM or JPEG 2000 file if Pillow would lose some of its bits or bands.
+
+    For any other file, the result has no raster. `bands` is the value of --bands.
+    """
+    if format_name == "TIFF":
+        with _silence_logger("tifffile"):
             return _read_tiff(data, bands, admit)
-    if name == "PPM":
+    if format_name == "PPM":
         return RasterFile(_read_ppm(data, admit))
-    if name == "JPEG2000":
+    if format_name == "JPEG2000":
         return RasterFile(_read_jpeg2000(data, admit))
     return RasterFile()
 
@@ -58,13 +73,13 @@ def read_png(data: bytes) -> Raster:
     """Reads a 16-bit PNG. A colour that stands for transparent becomes an alpha band."""
     import imagecodecs
 
-    with _quiet("imagecodecs"):
-        return Raster.of(imagecodecs.png_decode(data))
+    with _silence_logger("imagecodecs"):
+        return Raster.from_array(imagecodecs.png_decode(data))
 
 
 @contextlib.contextmanager
-def _quiet(library: str) -> Iterator[None]:
-    """Hides a library's remarks about odd tags. What matters ends in a listed reject."""
+def _silence_logger(library: str) -> Iterator[None]:
+    """Hides a library's remarks about odd tags. A real problem gets the image rejected anyway."""
 
     def hide(record: logging.LogRecord) -> bool:
         return False
@@ -77,32 +92,36 @@ def _quiet(library: str) -> Iterator[None]:
 
 
 def _read_ppm(data: bytes, admit: Admit) -> Raster | None:
+    """Reads a PPM or PGM file of 9 to 16 bits, and returns None for any other."""
     header = _PPM_HEADER.match(data)
     if not header or not 255 < int(header[4]) < 65536:
         return None
     kind, width, height, white = map(int, header.groups())
-    bands = 3 if kind in (3, 6) else 1
+    bands = 3 if kind in _PPM_COLOUR_KINDS else 1
     admit(Size(width, height), bands, 2)
     count = width * height * bands
-    if kind in (2, 3):
+    if kind in _PPM_TEXT_KINDS:
         words = re.sub(rb"#[^\r\n]*", b"", data[header.end() :]).split()
         values = np.array([int(word) for word in words[:count]], np.uint16)
     else:
         values = np.frombuffer(data, ">u2", count, header.end()).astype(np.uint16)
-    return Raster.of(values.reshape(height, width, bands), white)
+    return Raster.from_array(values.reshape(height, width, bands), white)
 
 
 def _read_jpeg2000(data: bytes, admit: Admit) -> Raster | None:
-    header = data[data.index(_JPEG2000_HEADER) :][:43]
+    """Reads a JPEG 2000 file of more than 8 bits, and returns None for any other."""
+    start = data.index(_JPEG2000_HEADER)
+    header = data[start : start + 43]
     bits = (header[42] & 0x7F) + 1
     if bits <= 8:
         return None
     import imagecodecs
 
-    right, bottom, left, top = np.frombuffer(header, ">u4", 4, 8).tolist()
+    right, bottom, left, top = np.frombuffer(header, ">u4", count=4, offset=8).tolist()
+    bands = int.from_bytes(header[40:42], "big")
     # The decoder holds each value in four bytes.
-    admit(Size(right - left, bottom - top), int.from_bytes(header[40:42], "big"), 4)
-    return Raster.of(imagecodecs.jpeg2k_decode(data, planar=False), 2**bits - 1)
+    admit(Size(right - left, bottom - top), bands, 4)
+    return Raster.from_array(imagecodecs.jpeg2k_decode(data, planar=False), 2**bits - 1)
 
 
 def _read_tiff(data: bytes, bands: tuple[int, ...], admit: Admit) -> RasterFile:
@@ -113,15 +132,18 @@ def _read_tiff(data: bytes, bands: tuple[int, ...], admit: Admit) -> RasterFile:
         has_more_pages = _has_more_pages(file)
         is_stack = has_more_pages and page.samplesperpixel == 1 and file.series[0].ndim == 3
         pages_are_bands = is_stack and bool(bands or _has_bands_last(file.series[0]))
-        notices = [raster.MORE_PAGES] if has_more_pages and not pages_are_bands else []
+        notices = []
+        if has_more_pages and not pages_are_bands:
+            notices = [raster.MORE_PAGES]
         if _suits_pillow(page, bands) and not pages_are_bands:
             return RasterFile(notices=tuple(notices))
+
         if page.dtype is None or page.dtype.kind not in "uif":
             raise ValueError("its type of values is unsupported")
         if pages_are_bands:
-            values = _pages_as_bands(file.series[0], admit)
+            values = _read_pages_as_bands(file.series[0], admit)
         else:
-            values = _page_values(page, admit)
+            values = _read_page(page, admit)
         image = _tiff_raster(values, page, bands)
         notices += raster.alpha_notices(image)
         if 8 < page.bitspersample < 16:
@@ -136,14 +158,15 @@ def _read_tiff(data: bytes, bands: tuple[int, ...], admit: Admit) -> RasterFile:
 
 
 def _has_more_pages(file: Any) -> bool:
-    """Thumbnails, the levels of a pyramid and transparency masks do not count as pages."""
-    for number, page in enumerate(file.pages):
-        if number and not (page.is_reduced or page.is_mask):
+    """Returns whether a TIFF has a second page that is no thumbnail, pyramid level or mask."""
+    for index, page in enumerate(file.pages):
+        if index > 0 and not (page.is_reduced or page.is_mask):
             return True
     return False
 
 
 def _suits_pillow(page: Any, bands: tuple[int, ...]) -> bool:
+    """Returns whether a TIFF page is better left to Pillow."""
     if page.photometric == _YCBCR and page.compression == _JPEG_COMPRESSION:
         return not bands
     if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
@@ -154,7 +177,8 @@ def _suits_pillow(page: Any, bands: tuple[int, ...]) -> bool:
     return page.dtype == np.uint8 and page.samplesperpixel == colours and not bands
 
 
-def _page_values(page: Any, admit: Admit) -> np.ndarray:
+def _read_page(page: Any, admit: Admit) -> np.ndarray:
+    """Returns a TIFF page's values as height x width x bands."""
     planes, depth, height, width, samples = page.shaped
     if depth > 1:
         raise ValueError("a volume is unsupported")
@@ -167,18 +191,23 @@ def _page_values(page: Any, admit: Admit) -> np.ndarray:
 
 
 def _check_complete(page: Any) -> None:
-    """tifffile fills in what is missing from a file with zeros."""
-    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-    if len(page.dataoffsets) < math.prod(page.chunked) or max(ends) > page.parent.filehandle.size:
+    """Raises ValueError for a truncated page, which tifffile would silently fill with zeros."""
+    chunk_ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+    lacks_chunks = len(page.dataoffsets) < math.prod(page.chunked)
+    if lacks_chunks or max(chunk_ends) > page.parent.filehandle.size:
         raise ValueError("it is cut short")
 
 
 def _has_bands_last(series: Any) -> bool:
-    """An array of height x width x bands that tifffile saved as it is has a page for each row."""
-    return series.kind == "shaped" and series.shape[2] < min(*series.shape[:2], _MOST_BANDS_LAST)
+    """Returns whether a stack of pages is an array of height x width x bands.
+
+    tifffile saves such an array with one page for each row of the image.
+    """
+    return series.kind == "shaped" and series.shape[2] < min(*series.shape[:2], _BANDS_LAST_LIMIT)
 
 
-def _pages_as_bands(series: Any, admit: Admit) -> np.ndarray:
+def _read_pages_as_bands(series: Any, admit: Admit) -> np.ndarray:
+    """Returns a stack of pages as one image of height x width x bands."""
     has_bands_last = _has_bands_last(series)
     if has_bands_last:
         height, width, bands = series.shape
@@ -186,12 +215,17 @@ def _pages_as_bands(series: Any, admit: Admit) -> np.ndarray:
         bands, height, width = series.shape
     admit(Size(width, height), bands, series.dtype.itemsize)
     values = series.asarray(maxworkers=1)
-    return values if has_bands_last else np.moveaxis(values, 0, -1)
+    if has_bands_last:
+        return values
+    return np.moveaxis(values, 0, -1)
 
 
 def _tiff_raster(values: np.ndarray, page: Any, bands: tuple[int, ...]) -> Raster:
-    is_packed = values.dtype.kind == "u" and page.bitspersample < 16
-    image = Raster.of(values, 2**page.bitspersample - 1 if is_packed else None)
+    """Returns the values as a raster, with the meaning that the tags or --bands give them."""
+    white = None
+    if values.dtype.kind == "u" and page.bitspersample < 16:
+        white = 2**page.bitspersample - 1
+    image = Raster.from_array(values, white)
     if "GDAL_NODATA" in page.tags:
         image = image._replace(no_data=page.nodata)
     if bands:
@@ -204,9 +238,9 @@ def _tiff_raster(values: np.ndarray, page: Any, bands: tuple[int, ...]) -> Raste
     if image.bands == colours:
         return image
     if image.bands == colours + 1 == page.samplesperpixel:
-        extra = page.extrasamples[0] if page.extrasamples else _STRAIGHT_ALPHA
-        if extra in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA):
-            return image._replace(is_premultiplied=extra == _PREMULTIPLIED_ALPHA)
+        extra_band = page.extrasamples[0] if page.extrasamples else _STRAIGHT_ALPHA
+        if extra_band in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA):
+            return image._replace(is_premultiplied=extra_band == _PREMULTIPLIED_ALPHA)
         if colours == 3:
             return image.with_bands((1, 2, 3))
     return image._replace(has_colours=False)

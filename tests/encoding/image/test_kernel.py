@@ -99,8 +99,8 @@ def test_grey_and_opaque_channels(image_format):
 
 def test_drone_photos_stay_on_the_fast_path(real_data):
     data = (real_data / "camera/drone/DJI_0018.JPG").read_bytes()
-    picture = decode.decode(data, encode_options(image_size=224), "crop")
-    assert (picture.format, picture.shrink) == ("MPO", 2)
+    decoded = decode.decode(data, encode_options(image_size=224), "crop")
+    assert (decoded.format, decoded.shrink) == ("MPO", 2)
 
 
 def test_a_profile_is_applied_only_on_request(real_data):

@@ -167,22 +167,22 @@ def transformed(tmp_path, data, body, **options):
     path = tmp_path / "user.py"
     path.write_text(f"import numpy as np\ndef f(image, sample):\n    return {body}\n")
     options = encode_options(transform=f"{path}:f", **options)
-    picture = decode.decode(data, options, "crop")
-    return user_transform.apply(options.transform, picture, Sample("a", "a"), options)[0]
+    decoded = decode.decode(data, options, "crop")
+    return user_transform.apply(options.transform, decoded, Sample("a", "a"), options)[0]
 
 
 @pytest.mark.parametrize("levels", [GREY, RGB], ids=["grey", "rgb"])
 def test_a_transform_gets_the_full_depth(tmp_path, levels):
     data, channels = WRITERS["png"](in_bits(levels, 12)), levels.shape[2]
-    own = "np.rint(np.asarray(image) / 4095 * 255).astype('uint8')"
-    picture = transformed(tmp_path, data, own, channels=channels)
-    assert np.array_equal(picture.pixels, levels) and not picture.notices
+    to_eight_bits = "np.rint(np.asarray(image) / 4095 * 255).astype('uint8')"
+    decoded = transformed(tmp_path, data, to_eight_bits, channels=channels)
+    assert np.array_equal(decoded.pixels, levels) and not decoded.notices
     assert "narrow" in transformed(tmp_path, data, "image").notices
-    picture = transformed(tmp_path, data, "image", channels=channels, value_range="0,4095")
-    assert np.array_equal(picture.pixels, levels)
+    decoded = transformed(tmp_path, data, "image", channels=channels, value_range="0,4095")
+    assert np.array_equal(decoded.pixels, levels)
 
 
 def test_a_transform_gets_all_bands(tmp_path):
-    picture = transformed(tmp_path, THIRTEEN["planar"], "image[..., 7:10]")
-    assert np.array_equal(picture.pixels, LEVELS[..., 7:10]) and not picture.notices
+    decoded = transformed(tmp_path, THIRTEEN["planar"], "image[..., 7:10]")
+    assert np.array_equal(decoded.pixels, LEVELS[..., 7:10]) and not decoded.notices
     assert transformed(tmp_path, THIRTEEN["planar"], "image").notices == ["bands/13"]
