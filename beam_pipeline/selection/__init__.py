@@ -1,1 +1,1 @@
-"""Stage 2, on metadata alone: the vocabulary, splits, caps, order and work units."""
+"""Stage 2: decides the classes, splits, caps, order and work units, from metadata alone."""

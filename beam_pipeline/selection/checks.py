@@ -1,4 +1,4 @@
-"""What can be refused before any image is read."""
+"""Refuses inputs and options that are wrong in a way that shows before any image is read."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,10 +12,11 @@ from beam_pipeline.sources.joining.losses import Doubt
 from beam_pipeline.sources.scan_result import IN_TWO_SPLITS, LABELLED_TWICE, Diagnostics, ScanResult
 
 # A set that is meant to be multi-label has several labels on more than this share of its images.
-_FEW_IMAGES = 0.05
+_MULTI_LABEL_SHARE = 0.05
 
 
 def check_input(stats: SampleStats, options: SelectionOptions) -> None:
+    """Raises DataError if the input lacks what a flag asks for, or has unusable boxes or splits."""
     if options.group_by and not stats.grouped:
         raise DataError(
             f"No image of {options.input} has a value for --group_by {options.group_by}.\n"
@@ -23,22 +24,25 @@ def check_input(stats: SampleStats, options: SelectionOptions) -> None:
         )
     check_boxes(stats.annotations["implausible"], stats.annotations["boxes"], options.input)
     _check_included(stats, options)
-    present = sorted(filter(None, stats.images), key=split_order)
-    if unknown := [split for split in present if not is_split(split)]:
+    splits = sorted(filter(None, stats.images), key=split_order)
+    unknown = [split for split in splits if not is_split(split)]
+    if unknown:
         raise DataError(
             f"A sample has the split {unknown[0]!r}, which readers would not find.\n"
             "Give it train, validation, test, a fold such as fold0, or None."
         )
-    if not stats.images[None] and options.splits.keys() - set(present):
+    all_have_splits = not stats.images[None]
+    asks_for_new_splits = bool(options.splits.keys() - set(splits))
+    if all_have_splits and asks_for_new_splits:
         raise DataError(
-            f"Every image of {options.input} has a split already ({', '.join(present)}), and "
+            f"Every image of {options.input} has a split already ({', '.join(splits)}), and "
             "--splits divides only those that have none.\n"
             "Drop --splits, use --folds, or point --input at the one folder to divide."
         )
 
 
 def check_notices(stats: SampleStats, scan_result: ScanResult, options: SelectionOptions) -> None:
-    """Stops a run that would lose much of its input, or misread it, unless that is accepted."""
+    """Raises a stop if the run would lose or misread much of its input, unless that is accepted."""
     diagnostics = scan_result.diagnostics
     doubts = [
         *losses.doubts(diagnostics, made_splits=options.splits.keys()),
@@ -53,14 +57,18 @@ def check_notices(stats: SampleStats, scan_result: ScanResult, options: Selectio
 def _overlapping_splits(
     stats: SampleStats, diagnostics: Diagnostics, options: SelectionOptions
 ) -> Iterator[Doubt]:
-    """An image in two splits goes to the held-out one, which may leave little to train on."""
+    """Yields a doubt if more images are listed in two splits than are left to train on.
+
+    Such an image goes to the held-out split.
+    """
     count = diagnostics.repairs[IN_TWO_SPLITS]
-    left = stats.images[TRAIN] + stats.images[None]
-    if count > left:
+    training_images = stats.images[TRAIN] + stats.images[None]
+    if count > training_images:
         yield Doubt(
             name="overlapping_splits",
             seen=f"{count:,} images of {options.input} are listed in two splits, such as "
-            f"{diagnostics.examples[IN_TWO_SPLITS]}. That leaves {left:,} to train on.",
+            f"{diagnostics.examples[IN_TWO_SPLITS]}. That leaves {training_images:,} to "
+            "train on.",
             if_accepted="To write each once, to test if it is listed there, else to validation",
             advice="Otherwise, list each image in one split.",
         )
@@ -69,9 +77,10 @@ def _overlapping_splits(
 def _several_labels(
     stats: SampleStats, diagnostics: Diagnostics, options: SelectionOptions
 ) -> Iterator[Doubt]:
-    """A few rows that contradict each other would make a whole data set multi-label."""
+    """Yields a doubt if a few contradictory rows would make the whole data set multi-label."""
     count = diagnostics.suspicious[LABELLED_TWICE]
-    if 0 < stats.with_several_labels <= count < _FEW_IMAGES * stats.total:
+    is_only_cause = 0 < stats.with_several_labels <= count
+    if is_only_cause and count < _MULTI_LABEL_SHARE * stats.total:
         yield Doubt(
             name="several_labels",
             seen=f"{count:,} of {stats.total:,} images of {options.input} are listed more than "
@@ -83,9 +92,9 @@ def _several_labels(
 
 
 def _check_included(stats: SampleStats, options: SelectionOptions) -> None:
-    counts = stats.annotations
-    held = {"masks": counts["masks"] + counts["class masks"], "keypoints": stats.most_keypoints}
-    for kind, count in held.items():
+    """Raises DataError if --include or --keep_columns asks for something that no image has."""
+    mask_count = stats.annotations["masks"] + stats.annotations["class masks"]
+    for kind, count in (("masks", mask_count), ("keypoints", stats.most_keypoints)):
         if kind in options.include and not count:
             raise DataError(
                 f"--include asks for {kind}, and {options.input} has none.\n"
@@ -99,6 +108,7 @@ def _check_included(stats: SampleStats, options: SelectionOptions) -> None:
 
 
 def check_boxes(implausible: int, boxes: int, input: str) -> None:
+    """Raises DataError if more than half of the boxes are implausible, as in the wrong units."""
     if 2 * implausible > boxes:
         raise DataError(
             f"{implausible:,} of {boxes:,} boxes in {input} lie far outside their image, or "
@@ -111,6 +121,10 @@ def check_boxes(implausible: int, boxes: int, input: str) -> None:
 
 
 def nothing_left(dropped: Counter[str], input: str, warnings: Iterable[str] = ()) -> DataError:
-    said = "".join(f"{each}\n" for each in sorted(warnings))
-    listed = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())
-    return DataError(f"No image of {input} is left: dropped are {listed}.\n{said}Leave out fewer.")
+    """Returns the error for a run that drops every image. `dropped` counts them by reason."""
+    warning_lines = "".join(f"{warning}\n" for warning in sorted(warnings))
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())
+    return DataError(
+        f"No image of {input} is left, because all were dropped: {reasons}.\n"
+        f"{warning_lines}Change the options so that they leave out fewer images."
+    )

@@ -23,124 +23,210 @@ from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout.class_names import read_names
 from beam_pipeline.sources.scan_result import Diagnostics, SourceMetadata
 
-# These columns change with an image's boxes.
-_OF_BOXES = ["annotations", "annotations_digest", "object_labels", "objects", "implausible_boxes"]
-_OF_BOXES += ["masks", "keypoints", "has_class_mask"]
-_MOST_WARNINGS = 5
-# Two swapped letters in a name of three are this alike.
-_LEAST_LIKENESS = 0.65
-_OLD, _NEW = {"old", "from", "source", "original"}, {"new", "to", "target"}
-# Excel's.
-_SEP_LINE = re.compile("sep=.?")
+# The columns that change with an image's boxes.
+_BOX_COLUMNS = [
+    "annotations",
+    "annotations_digest",
+    "object_labels",
+    "objects",
+    "implausible_boxes",
+    "masks",
+    "keypoints",
+    "has_class_mask",
+]
+_MAX_UNKNOWN_NAMES_PER_FLAG = 5
+# A name of three letters with two of them swapped is this similar to the original.
+_MIN_SIMILARITY = 0.65
+# In a table of renames, the titles of the two columns start with one of these words.
+_OLD_NAME_TITLES = {"old", "from", "source", "original"}
+_NEW_NAME_TITLES = {"new", "to", "target"}
+# The line with which Excel states a file's separator.
+_EXCEL_SEPARATOR_LINE = re.compile("sep=.?")
 
 
 class UnknownName(NamedTuple):
+    """A name that a flag gives as a class, but that no class of the input has."""
+
+    # The flag, without its dashes.
     flag: str
     name: str
-    # The class that it may be a misspelling of.
+    # The class that the name may be a misspelling of.
     nearest: str | None
 
 
 def are_asked_for(options: SelectionOptions) -> bool:
+    """Returns whether the user gave any of the three flags that edit classes."""
     return bool(options.rename_classes or options.keep_classes or options.drop_classes)
 
 
 def read_edits(options: SelectionOptions) -> ClassEdits:
-    def names(given: tuple[str, ...] | str) -> dict[str, None]:
-        listed = read_names(TextFile(given, options.encoding)) if isinstance(given, str) else given
-        if given and not listed:
-            raise DataError(f"{given} names no class.\nWrite one on each line.")
-        return dict.fromkeys(spelling for name in listed for spelling in _spellings(name))
+    """Returns the edits that the flags ask for, and reads any files that the flags name."""
+    pairs = options.rename_classes
+    if isinstance(pairs, str):
+        pairs = _read_pairs(TextFile(pairs, options.encoding))
+    renames = {}
+    for old_name, new_name in pairs.items():
+        for spelling in _spellings(old_name):
+            renames[spelling] = new_name
+    keep = _read_class_list(options.keep_classes, options)
+    drop = _read_class_list(options.drop_classes, options)
+    return ClassEdits(renames, keep, drop)
 
-    given = options.rename_classes
-    pairs = _read_pairs(TextFile(given, options.encoding)) if isinstance(given, str) else given
-    renames = {spelling: new for old, new in pairs.items() for spelling in _spellings(old)}
-    return ClassEdits(renames, names(options.keep_classes), names(options.drop_classes))
+
+def _read_class_list(value: tuple[str, ...] | str, options: SelectionOptions) -> dict[str, None]:
+    """Returns all spellings of a flag's names as an ordered set. A string is a file of names."""
+    names = read_names(TextFile(value, options.encoding)) if isinstance(value, str) else value
+    if value and not names:
+        raise DataError(f"{value} names no class.\nWrite one class name on each line.")
+    spellings = []
+    for name in names:
+        spellings += _spellings(name)
+    return dict.fromkeys(spellings)
 
 
 def _spellings(name: str) -> list[str]:
-    """A folder's name may have its accents either way."""
+    """Returns a name with its two Unicode forms, because a folder's accents may be in either."""
     return [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
 
 
 def _read_pairs(file: TextFile) -> dict[str, str]:
-    lines = [(n, text) for n, line in enumerate(file.lines(), 1) if (text := line.strip())]
-    lines = [(n, text) for n, text in lines if text.strip("\t;,") and not _SEP_LINE.fullmatch(text)]
+    """Reads renames from lines of `old=new`, or from a table that may have a header."""
+    lines = _lines_with_content(file)
     if not lines:
         raise DataError(f"{file.path} is empty.\nWrite old=new on each line.")
-    mark = "=" if "=" in lines[0][1] else delimited.separator_of(lines[0][1])
-    rows = [(number, delimited.cells_of(text, mark)) for number, text in lines]
-    titles = [re.split("[ _]", cell.strip().lower())[0] for cell in rows[0][1]]
-    places = [n for names in (_OLD, _NEW) for n, title in enumerate(titles) if title in names]
-    has_header, pairs = len(places) == 2 and mark != "=", []
-    for number, cells in rows[has_header:]:
-        chosen = [cells[n] for n in places if cells[n:]] if has_header else cells
-        if len(pair := [cell for cell in chosen if cell.strip()]) != 2:
+    _, first_line = lines[0]
+    separator = "=" if "=" in first_line else delimited.separator_of(first_line)
+    rows = [(line_number, delimited.cells_of(text, separator)) for line_number, text in lines]
+    _, first_cells = rows[0]
+    columns = _find_name_columns(first_cells)
+    has_header = len(columns) == 2 and separator != "="
+    if has_header:
+        rows = rows[1:]
+
+    pairs = []
+    for line_number, cells in rows:
+        if has_header:
+            cells = [cells[column] for column in columns if column < len(cells)]
+        names = [cell for cell in cells if cell.strip()]
+        if len(names) != 2:
             raise DataError(
-                f"{file.path}, line {number}: it is no pair.\nWrite old=new, or old,new."
+                f"{file.path}, line {line_number}: this is not a pair of class names.\n"
+                "Write old=new, or old,new."
             )
-        pairs.append((pair[0], pair[1]))
+        pairs.append((names[0], names[1]))
     try:
         return as_renames(pairs)
     except ValueError as error:
         raise DataError(f"{file.path}: {error}.\nGive each class one new name.") from None
 
 
+def _lines_with_content(file: TextFile) -> list[tuple[int, str]]:
+    """Returns the number and the stripped text of each line that holds more than separators."""
+    lines = []
+    for line_number, line in enumerate(file.lines(), 1):
+        text = line.strip()
+        if text.strip("\t;,") and not _EXCEL_SEPARATOR_LINE.fullmatch(text):
+            lines.append((line_number, text))
+    return lines
+
+
+def _find_name_columns(header: list[str]) -> list[int]:
+    """Returns the indices of the titles that mean the old name, and then of those for the new."""
+    first_words = [re.split("[ _]", title.strip().lower())[0] for title in header]
+    old_columns = [index for index, word in enumerate(first_words) if word in _OLD_NAME_TITLES]
+    new_columns = [index for index, word in enumerate(first_words) if word in _NEW_NAME_TITLES]
+    return old_columns + new_columns
+
+
 def edit(rows: pa.Table, edits: ClassEdits) -> tuple[pa.Table, Diagnostics]:
-    """Returns the rows with their new classes. One that loses all of its labels is dropped."""
+    """Returns the rows with edited labels and boxes, and a count of the boxes that were dropped.
+
+    A row that loses all of its labels is marked as dropped, and otherwise stays as it was.
+    """
+    # Each distinct list of labels is edited only once.
     codes, _ = tables.codes(tables.as_key(rows["labels"]))
-    distinct = tables.values(rows["labels"].take(np.unique(codes, return_index=True)[1]))
-    labels = tables.array(list(map(edits.of_names, distinct)), rows["labels"].type).take(codes)
-    is_lost = (manifest.list_lengths(rows["labels"]) > 0) & (manifest.list_lengths(labels) == 0)
-    edited, diagnostics = {"labels": labels}, Diagnostics()
+    _, first_rows = np.unique(codes, return_index=True)
+    label_lists = tables.values(rows["labels"].take(first_rows))
+    edited_lists = tables.array(list(map(edits.of_names, label_lists)), rows["labels"].type)
+    labels = edited_lists.take(codes)
+    had_labels = manifest.list_lengths(rows["labels"]) > 0
+    is_dropped = had_labels & (manifest.list_lengths(labels) == 0)
+
+    edited_columns = {"labels": labels}
+    diagnostics = Diagnostics()
     if tables.mask(rows["had_boxes"]).any():
-        samples = to_samples(rows)
-        for sample in samples:
-            objects = edits.of_objects(sample.objects)
-            if masks.is_panoptic(sample.objects) and not objects:
-                sample.class_mask = None
-            sample.objects = objects
-        made = to_rows(samples)
-        edited |= {name: made[name] for name in _OF_BOXES}
-        dropped = (tables.numbers(rows["objects"]) - tables.numbers(made["objects"]))[~is_lost]
-        diagnostics.repairs += Counter(object_of_dropped_class=int(dropped.sum()))
-    lost = tables.set_where(rows, is_lost, status=DROPPED, reason=CLASS_DROPPED, detail=None)
-    return tables.choose(is_lost, lost, tables.with_columns(rows, edited)), diagnostics
+        edited_rows = _edit_boxes(rows, edits)
+        edited_columns |= {name: edited_rows[name] for name in _BOX_COLUMNS}
+        lost_boxes = tables.numbers(rows["objects"]) - tables.numbers(edited_rows["objects"])
+        diagnostics.repairs += Counter(object_of_dropped_class=int(lost_boxes[~is_dropped].sum()))
+    if_dropped = tables.set_where(
+        rows, is_dropped, status=DROPPED, reason=CLASS_DROPPED, detail=None
+    )
+    if_kept = tables.with_columns(rows, edited_columns)
+    return tables.choose(is_dropped, if_dropped, if_kept), diagnostics
+
+
+def _edit_boxes(rows: pa.Table, edits: ClassEdits) -> pa.Table:
+    samples = to_samples(rows)
+    for sample in samples:
+        objects = edits.of_objects(sample.objects)
+        # A panoptic mask means nothing without the objects that label its segments.
+        if masks.is_panoptic(sample.objects) and not objects:
+            sample.class_mask = None
+        sample.objects = objects
+    return to_rows(samples)
 
 
 def edit_metadata(metadata: SourceMetadata, edits: ClassEdits) -> None:
-    """A class that others merge into keeps its own category id."""
-    places = sorted(metadata.declared_classes.items(), key=lambda pair: -pair[1])
-    metadata.declared_classes = {new: at for name, at in places if (new := edits.of(name))}
-    staying = {name for name, _ in metadata.category_ids if edits.of(name) == name}
-    metadata.category_ids = {
-        (new, number)
-        for name, number in metadata.category_ids
-        if (new := edits.of(name)) and (new == name or new not in staying)
-    }
+    """Applies the edits to the metadata's declared classes and category ids, in place.
+
+    Merged classes take the earliest of their positions. A class that others merge into keeps its
+    own category id.
+    """
+    declared_classes = {}
+    last_first = sorted(metadata.declared_classes.items(), key=lambda item: -item[1])
+    for name, position in last_first:
+        new_name = edits.of(name)
+        if new_name:
+            declared_classes[new_name] = position
+    metadata.declared_classes = declared_classes
+
+    unchanged = {name for name, _ in metadata.category_ids if edits.of(name) == name}
+    category_ids = set()
+    for name, category_id in metadata.category_ids:
+        new_name = edits.of(name)
+        if new_name and (new_name == name or new_name not in unchanged):
+            category_ids.add((new_name, category_id))
+    metadata.category_ids = category_ids
 
 
-def unknown_names(seen: Collection[str], edits: ClassEdits) -> Iterator[UnknownName]:
-    """Yields each name in the edits that is no class of the input."""
-    renamed = {edits.renames.get(name, name) for name in seen}
-    checks: dict[str, tuple[Collection[str], Collection[str]]] = {
-        "rename_classes": (edits.renames, seen),
-        "keep_classes": (edits.keep, renamed),
-        "drop_classes": (edits.drop, renamed),
-    }
-    for flag, (given, classes) in checks.items():
-        absent = {
-            _spellings(name)[1]
-            for name in given
-            if not any(each in classes for each in _spellings(name))
-        }
-        unnamed = {each.casefold(): each for each in sorted(classes) if each not in given}
-        for name in sorted(absent)[:_MOST_WARNINGS]:
-            nearest = difflib.get_close_matches(name.casefold(), unnamed, 1, _LEAST_LIKENESS)
-            yield UnknownName(flag, name, unnamed[nearest[0]] if nearest else None)
+def unknown_names(input_classes: Collection[str], edits: ClassEdits) -> Iterator[UnknownName]:
+    """Yields the names in the edits that match no class, up to five for each flag.
+
+    `input_classes` are the classes before any edit. --keep_classes and --drop_classes are checked
+    against the names that those have after renaming.
+    """
+    renamed_classes = {edits.renames.get(name, name) for name in input_classes}
+    checks: list[tuple[str, Collection[str], Collection[str]]] = [
+        ("rename_classes", edits.renames, input_classes),
+        ("keep_classes", edits.keep, renamed_classes),
+        ("drop_classes", edits.drop, renamed_classes),
+    ]
+    for flag, names, classes in checks:
+        unknown = set()
+        for name in names:
+            if not any(spelling in classes for spelling in _spellings(name)):
+                unknown.add(unicodedata.normalize("NFC", name))
+        # A misspelt name can only mean a class that the flag does not name already.
+        candidates = {name.casefold(): name for name in sorted(classes) if name not in names}
+        for name in sorted(unknown)[:_MAX_UNKNOWN_NAMES_PER_FLAG]:
+            closest = difflib.get_close_matches(name.casefold(), candidates, 1, _MIN_SIMILARITY)
+            nearest = candidates[closest[0]] if closest else None
+            yield UnknownName(flag, name, nearest)
 
 
-def warnings(seen: Collection[str], edits: ClassEdits) -> Iterator[str]:
-    for flag, name, nearest in unknown_names(seen, edits):
+def warnings(input_classes: Collection[str], edits: ClassEdits) -> Iterator[str]:
+    """Yields a warning for each of the `unknown_names`."""
+    for flag, name, nearest in unknown_names(input_classes, edits):
         hint = f" The nearest is {nearest!r}." if nearest else ""
         yield f"--{flag} names {name!r}, and there is no such class.{hint}"

@@ -1,4 +1,4 @@
-"""Applies --exclude. It comes after the splits, so that all other images keep theirs.
+"""Applies --exclude. It runs after the splits, so that all other images keep theirs.
 
 An id in the list leaves out the image that has it. In an update, it also leaves out that image
 under any other id, and its copies. A row's `excluded_as` is the id in the list that applies to it.
@@ -32,140 +32,188 @@ from beam_pipeline.selection.base import Base
 from beam_pipeline.sources.formats import id_lists
 from beam_pipeline.sources.scan_result import Diagnostics
 
+# To suggest an id in place of an unknown one, fewer ids than this are all compared with it.
+_TOO_MANY_TO_COMPARE = 200
+# Otherwise the candidates are its neighbours on each side in sorted order, and ids with its stem.
 _NEIGHBOURS = 3
+_MAX_IDS_WITH_STEM = 100
 
 
 @dataclass
 class Exclusion:
-    """What a run leaves out. Each id is spelt as its `_key`."""
+    """The images that a run leaves out. Ids are in Unicode's NFC form, unless stated otherwise."""
 
-    # This has the ids in the file, each with its spelling there.
+    # The ids in the --exclude file, each mapped to its spelling there.
     listed: dict[str, str]
-    # These are the listed ids, and any that stay out because the base left them out.
-    wanted: set[str]
-    # This says whether the base was made with the same file. Its images may be gone by now.
-    is_familiar: bool = False
-    # This has the wanted id for the hash of each image that the base knows under one. For an image
-    # that the base has not hashed, it has its source.
-    by_file: dict[str, str] = field(default_factory=dict)
-    # Each of these ids has found its image, and so does not apply to another that takes its name.
-    bound: set[str] = field(default_factory=set)
+    # The ids to exclude: the listed ones, and any that stay out because the base left them out.
+    ids: set[str]
+    # Whether the base was made with the same file. If so, the listed images may be gone by now.
+    is_file_of_base: bool = False
+    # For each image that the base knows under one of `ids`: that id, by the image's hash. If the
+    # base has not hashed the image, the key is its source path.
+    id_by_file: dict[str, str] = field(default_factory=dict)
+    # The ids that have found their image, and so do not apply to another that takes its name.
+    resolved_ids: set[str] = field(default_factory=set)
 
     @property
     def digest(self) -> str:
+        """Returns a hash of the listed ids, whatever their order."""
         return hashing.digest(sorted(self.listed))
 
 
-def _key(image_id: str) -> str:
+def _normalise(image_id: str) -> str:
     return image_id if image_id.isascii() else unicodedata.normalize("NFC", image_id)
 
 
-def _keys(ids: tables.Column) -> list[str]:
-    return [_key(name or "") for name in tables.values(ids)]
+def _normalise_column(ids: tables.Column) -> list[str]:
+    return [_normalise(image_id or "") for image_id in tables.values(ids)]
 
 
 def read_exclusion(
-    options: SelectionOptions, padded: Collection[str], base: Base | None
+    options: SelectionOptions, padded_ids: Collection[str], base: Base | None
 ) -> Exclusion:
-    """Reads the --exclude file. `padded` are the input's ids with white space around them.
+    """Reads the --exclude file, and adds what the base knows about the excluded images.
 
-    An audit cannot list what is left out already, so its file adds to the base's exclusions.
+    `padded_ids` are the input's ids that have white space around them. The list normally replaces
+    the base's exclusions. They stay if the base's own file has been deleted, or if the file comes
+    from `audit`, which cannot list what is left out already.
     """
     path = str(options.exclude)
-    is_familiar = base is not None and _is_recorded(path, base)
-    is_gone = is_familiar and not storage.stat(path)
-    ids = [] if is_gone else id_lists.read_ids(path, options.encoding)
-    listed = {_key(each): each for each in id_lists.as_meant(ids, padded)}
-    exclusion = Exclusion(listed, set(listed), is_familiar)
+    is_file_of_base = base is not None and _is_recorded(path, base)
+    is_deleted = is_file_of_base and not storage.stat(path)
+    ids = [] if is_deleted else id_lists.read_ids(path, options.encoding)
+    listed = {_normalise(image_id): image_id for image_id in id_lists.as_meant(ids, padded_ids)}
+    exclusion = Exclusion(listed=listed, ids=set(listed), is_file_of_base=is_file_of_base)
     if base:
-        adds_to_base = is_gone or id_lists.has_column(path, "issue", options.encoding)
-        _recall(
-            exclusion, base, adds_to_base, is_gone or exclusion.digest == base.stats.exclude_digest
-        )
+        adds_to_base = is_deleted or id_lists.has_column(path, "issue", options.encoding)
+        is_unchanged = is_deleted or exclusion.digest == base.stats.exclude_digest
+        _add_from_base(exclusion, base, adds_to_base, is_unchanged)
     return exclusion
 
 
-def _recall(exclusion: Exclusion, base: Base, adds_to_base: bool, is_unchanged: bool) -> None:
-    """Adds what the base knows of the wanted ids."""
+def _add_from_base(
+    exclusion: Exclusion, base: Base, adds_to_base: bool, is_unchanged: bool
+) -> None:
+    """Fills in `id_by_file` and `resolved_ids` from the base's manifest.
+
+    With `adds_to_base`, the ids that the base excluded join `ids`. `is_unchanged` says that the
+    base was made with the same list.
+    """
     columns = ["id", "status", "excluded_as", "sha256", "source"]
-    named, earlier = [], []
+    listed_rows = []
+    excluded_rows = []
     for rows in manifest_files.read_manifest(base.folder, base.stats, columns):
-        is_listed = np.array([key in exclusion.listed for key in _keys(rows["id"])], bool)
-        named += tables.dicts(rows.filter(is_listed & ~manifest.has_status(rows, REMOVED)))
-        earlier += tables.dicts(rows.filter(tables.is_known(rows["excluded_as"])))
-    found = {_key(row["excluded_as"]) for row in earlier}
+        ids = _normalise_column(rows["id"])
+        is_listed = np.array([image_id in exclusion.listed for image_id in ids], bool)
+        listed_rows += tables.dicts(rows.filter(is_listed & ~manifest.has_status(rows, REMOVED)))
+        excluded_rows += tables.dicts(rows.filter(tables.is_known(rows["excluded_as"])))
+
+    excluded_in_base = {_normalise(row["excluded_as"]) for row in excluded_rows}
     if adds_to_base:
-        exclusion.wanted |= found
-    exclusion.bound = {
-        key for key in found & exclusion.wanted if is_unchanged or key not in exclusion.listed
-    }
-    pairs = [(row, _key(row["excluded_as"])) for row in earlier]
-    pairs += [(row, _key(row["id"])) for row in named if _key(row["id"]) not in exclusion.bound]
-    for row, key in pairs:
-        if key in exclusion.wanted and (row["sha256"] or row["source"]):
-            exclusion.by_file.setdefault(row["sha256"] or row["source"], key)
+        exclusion.ids |= excluded_in_base
+    exclusion.resolved_ids = excluded_in_base & exclusion.ids
+    if not is_unchanged:
+        # An id in a changed list means the image that has that id today.
+        exclusion.resolved_ids.difference_update(exclusion.listed)
+
+    rows_with_ids = [(row, _normalise(row["excluded_as"])) for row in excluded_rows]
+    for row in listed_rows:
+        image_id = _normalise(row["id"])
+        if image_id not in exclusion.resolved_ids:
+            rows_with_ids.append((row, image_id))
+    for row, image_id in rows_with_ids:
+        file_key = row["sha256"] or row["source"]
+        if file_key and image_id in exclusion.ids:
+            exclusion.id_by_file.setdefault(file_key, image_id)
 
 
 def _is_recorded(path: str, base: Base) -> bool:
-    """Returns whether the base names this file, perhaps at the place where its project was."""
-    recorded = base.stats.options.get("exclude")
-    if recorded == path:
+    """Returns whether the base was made with this --exclude file, even if its project has moved."""
+    recorded_path = base.stats.options.get("exclude")
+    if recorded_path == path:
         return True
-    recorded_way = base.stats.relative_paths.get(recorded or "")
-    return recorded_way in relative_paths.seen_from(base.folder, [path]).values()
+    recorded_relative_path = base.stats.relative_paths.get(recorded_path or "")
+    return recorded_relative_path in relative_paths.seen_from(base.folder, [path]).values()
 
 
 def apply(rows: pa.Table, exclusion: Exclusion) -> tuple[pa.Table, set[str]]:
-    """Returns the rows with the excluded ones dropped, and the wanted ids that found an image."""
-    old, wanted, by_file = manifest.riding_along(rows, OLD), exclusion.wanted, exclusion.by_file
-    is_known = tables.is_known(old["id"])
+    """Returns the rows with the excluded ones dropped, and the ids that matched an image."""
+    old = manifest.riding_along(rows, OLD)
+    is_in_base = tables.is_known(old["id"])
     # An audit lists the extra copies of a file, and the copy that was written must stay.
-    may_be_a_copy = ~is_known | tables.is_in(old["reason"], (DUPLICATE, NEAR_DUPLICATE, LEAK))
-    ids, earlier = _keys(rows["id"]), _keys(old["excluded_as"])
-    hashes, sources = tables.values(rows["sha256"]), tables.values(rows["source"])
-    entries: list[str | None] = [None] * len(rows)
-    is_present, found = ~manifest.has_status(rows, REMOVED), set()
-    for row in np.flatnonzero(is_present).tolist():
-        if earlier[row] in wanted:
-            entries[row] = earlier[row]
-        elif ids[row] in wanted and not (is_known[row] and ids[row] in exclusion.bound):
-            entries[row] = ids[row]
-        elif may_be_a_copy[row]:
-            entries[row] = by_file.get(hashes[row]) or by_file.get(sources[row])
-        found |= wanted & {entries[row], ids[row]}
-    rows = tables.set_where(rows, is_present, excluded_as=tables.array(entries, pa.string()))
-    is_out = manifest.is_pending(rows) & tables.is_known(rows["excluded_as"])
-    return tables.set_where(rows, is_out, status=DROPPED, reason=EXCLUDED, detail=None), found
+    may_be_a_copy = ~is_in_base | tables.is_in(old["reason"], (DUPLICATE, NEAR_DUPLICATE, LEAK))
+    is_present = ~manifest.has_status(rows, REMOVED)
+    ids = _normalise_column(rows["id"])
+    old_excluded_as = _normalise_column(old["excluded_as"])
+    hashes = tables.values(rows["sha256"])
+    sources = tables.values(rows["source"])
+    id_by_file = exclusion.id_by_file
+
+    excluded_as: list[str | None] = [None] * len(rows)
+    matched_ids = set()
+    for index in np.flatnonzero(is_present).tolist():
+        image_id = ids[index]
+        means_another_image = image_id in exclusion.resolved_ids and is_in_base[index]
+        if old_excluded_as[index] in exclusion.ids:
+            excluded_as[index] = old_excluded_as[index]
+        elif image_id in exclusion.ids and not means_another_image:
+            excluded_as[index] = image_id
+        elif may_be_a_copy[index]:
+            excluded_as[index] = id_by_file.get(hashes[index]) or id_by_file.get(sources[index])
+        matched_ids |= exclusion.ids & {excluded_as[index], image_id}
+
+    rows = tables.set_where(rows, is_present, excluded_as=tables.array(excluded_as, pa.string()))
+    is_excluded = manifest.is_pending(rows) & tables.is_known(rows["excluded_as"])
+    rows = tables.set_where(rows, is_excluded, status=DROPPED, reason=EXCLUDED, detail=None)
+    return rows, matched_ids
 
 
 def check_matches(
-    exclusion: Exclusion, found: set[str], ids: Iterable[pa.Table], options: SelectionOptions
+    exclusion: Exclusion,
+    matched_ids: set[str],
+    input_ids: Iterable[pa.Table],
+    options: SelectionOptions,
 ) -> Diagnostics:
-    """Warns of listed ids that no image has, and stops if that is true of all in a new list.
+    """Returns a warning about listed ids that no image has, if there are any.
 
-    `ids` are gone through only if an id matches nothing.
+    If no id of a new list matches, it raises the `unmatched_ids` stop instead. `input_ids` are read
+    only to suggest the nearest id to one that matches nothing.
     """
-    path = options.exclude
-    if not (absent := [name for key, name in exclusion.listed.items() if key not in found]):
+    unmatched = [spelling for key, spelling in exclusion.listed.items() if key not in matched_ids]
+    if not unmatched:
         return Diagnostics()
-    near = [name for rows in ids for name in _nearest(absent[0], tables.values(rows["id"]))]
-    hint = "".join(f" The nearest is {each}." for each in _nearest(absent[0], near))
-    matches_nothing = len(absent) == len(exclusion.listed) and not exclusion.is_familiar
+    example = unmatched[0]
+    candidates = []
+    for rows in input_ids:
+        candidate = _nearest_id(example, tables.values(rows["id"]))
+        if candidate is not None:
+            candidates.append(candidate)
+    nearest = _nearest_id(example, candidates)
+    hint = "" if nearest is None else f" The nearest is {nearest}."
+
+    path = options.exclude
+    matches_nothing = len(unmatched) == len(exclusion.listed) and not exclusion.is_file_of_base
     if matches_nothing and "unmatched_ids" not in options.accept:
         raise stops.stop(
             f"No id in {path} is an image of {options.input}, so nothing would be left out. The "
-            f"first is {absent[0]}.{hint}",
+            f"first is {example}.{hint}",
             stops.accepting("unmatched_ids", "If those images are not in the input"),
             advice="An id is an image's path within the input, as the manifest has it.",
         )
-    return Diagnostics(
-        warnings={f"Ids in {path} that no image has: {len(absent):,}, such as {absent[0]}.{hint}"}
-    )
+    warning = f"Ids in {path} that no image has: {len(unmatched):,}, such as {example}.{hint}"
+    return Diagnostics(warnings={warning})
 
 
-def _nearest(wanted: str, names: Iterable[str]) -> list[str]:
-    """One, or none. Of many, only those that sort beside it or hold its stem are compared."""
-    ids, stem = sorted(names), posixpath.splitext(posixpath.basename(wanted))[0].lower()
-    place, alike = bisect.bisect(ids, wanted), [name for name in ids if stem in name.lower()][:100]
-    around = ids if len(ids) < 200 else ids[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
-    return difflib.get_close_matches(wanted, {*alike, *around}, 1, 0)
+def _nearest_id(unknown_id: str, ids: Iterable[str]) -> str | None:
+    """Returns the id that looks most like `unknown_id`, or None if there are no ids."""
+    sorted_ids = sorted(ids)
+    if len(sorted_ids) < _TOO_MANY_TO_COMPARE:
+        candidates = set(sorted_ids)
+    else:
+        index = bisect.bisect(sorted_ids, unknown_id)
+        neighbours = sorted_ids[max(0, index - _NEIGHBOURS) : index + _NEIGHBOURS]
+        stem = posixpath.splitext(posixpath.basename(unknown_id))[0].lower()
+        with_stem = [image_id for image_id in sorted_ids if stem in image_id.lower()]
+        candidates = {*with_stem[:_MAX_IDS_WITH_STEM], *neighbours}
+    closest = difflib.get_close_matches(unknown_id, candidates, n=1, cutoff=0)
+    return closest[0] if closest else None

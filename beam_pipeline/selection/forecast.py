@@ -1,4 +1,7 @@
-"""What `plan` can count exactly from the selected rows, if reading them holds no surprise."""
+"""Predicts for `plan` what a run would write, from the selected rows and without reading images.
+
+The counts are exact unless reading the images holds a surprise, such as a damaged file.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,46 +17,66 @@ from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.sample import tables
 from beam_pipeline.selection.lineage import is_from_data_set
 
-_HELD = {"masks": "masks", "class_masks": "has_class_mask", "captions": "captions"}
+# For each annotation count of `WriteStats`, the column whose sum it holds.
+_ANNOTATION_COLUMNS = {
+    "held/masks": "masks",
+    "held/class_masks": "has_class_mask",
+    "held/captions": "captions",
+}
 
 
 @dataclass
 class Forecast:
-    # This has the images, the classes and the annotations of each split.
+    """The predicted totals of a run, which can be merged in any order."""
+
+    # The images, the classes and the annotations of each split.
     totals: WriteStats = field(default_factory=WriteStats)
-    # In an update, this counts each of `changes.between`, and all that would be `WRITTEN`.
+    # In an update: the number of images with each change, and under `WRITTEN` the number in all.
     changes: Counter[str] = field(default_factory=Counter)
 
     def add(self, rows: pa.Table) -> None:
+        """Counts the pending rows that have no known problem."""
         rows = tables.with_columns(rows, {"split": manifest.splits_of(rows)})
         rows = rows.filter(manifest.is_pending(rows) & ~tables.is_known(rows["reason"]))
         codes, splits = tables.codes(rows["split"])
-        for code, own in tables.partition(rows, codes):
-            split, counts = splits[code], self.totals.counts
-            self.totals.count_images(split, own)
-            for name, count in tables.counts(compute.list_flatten(own["object_labels"])).items():
-                counts[split, f"object/{name}"] += count
-            for name, column in _HELD.items():
-                counts[split, f"held/{name}"] += compute.sum(own[column]).as_py() or 0
+        for code, split_rows in tables.partition(rows, codes):
+            split = splits[code]
+            self.totals.count_images(split, split_rows)
+            object_labels = compute.list_flatten(split_rows["object_labels"])
+            for label, count in tables.counts(object_labels).items():
+                self.totals.counts[split, f"object/{label}"] += count
+            for key, column in _ANNOTATION_COLUMNS.items():
+                self.totals.counts[split, key] += compute.sum(split_rows[column]).as_py() or 0
         if f"{OLD}id" in rows.column_names:
-            self.changes.update(_changes(rows))
+            self.changes.update(_count_changes(rows))
 
     def merge(self, other: Self) -> None:
+        """Adds the forecast for other rows."""
         self.totals.merge(other.totals)
         self.changes.update(other.changes)
 
 
-def _changes(rows: pa.Table) -> dict[str, int]:
+def _count_changes(rows: pa.Table) -> dict[str, int]:
+    """Fills in the rows as encoding probably would, and counts how they differ from the base."""
     old = tables.section(rows, OLD)
-    is_same_file = changes.is_same_file(old, rows)
+    # A file that the base left out after reading it would be left out again.
     was_left_out = manifest.was_selected(old) & ~manifest.is_written(old)
-    is_written = ~(is_same_file & was_left_out & ~tables.is_in(old["reason"], [MISSING]))
-    # Where the old row cannot tell, annotations that are still there count as the same.
-    now, before = rows["annotations_digest"], old["annotations_digest"]
-    are_kept = tables.is_known(now) & (tables.are_equal(now, before) | ~tables.is_known(before))
-    stored = compute.if_else(are_kept, compute.coalesce(old["stored_annotations_digest"], now), now)
-    new = tables.set_where(rows, is_written, status=WRITTEN, stored_annotations_digest=stored)
-    pictures = manifest.riding_along(rows, STORED)["picture_checksums"]
-    new = tables.set_where(new, is_from_data_set(rows), picture_checksums=pictures)
-    counts = changes.count(changes.between(old, new).filter(is_written))
+    was_missing = tables.is_in(old["reason"], [MISSING])
+    stays_out = changes.is_same_file(old, rows) & was_left_out & ~was_missing
+    is_written = ~stays_out
+
+    # Where the old row has no digest to compare, annotations that are still there count as kept.
+    new_digests = rows["annotations_digest"]
+    old_digests = old["annotations_digest"]
+    may_be_same = tables.are_equal(new_digests, old_digests) | ~tables.is_known(old_digests)
+    keeps_annotations = tables.is_known(new_digests) & may_be_same
+    kept_digests = compute.coalesce(old["stored_annotations_digest"], new_digests)
+    stored_digests = compute.if_else(keeps_annotations, kept_digests, new_digests)
+
+    predicted = tables.set_where(
+        rows, is_written, status=WRITTEN, stored_annotations_digest=stored_digests
+    )
+    checksums = manifest.riding_along(rows, STORED)["picture_checksums"]
+    predicted = tables.set_where(predicted, is_from_data_set(rows), picture_checksums=checksums)
+    counts = changes.count(changes.between(old, predicted).filter(is_written))
     return counts | {WRITTEN: int(np.sum(is_written))}

@@ -1,6 +1,13 @@
-"""Splits, folds and caps: which images are ranked together, and what a rank decides.
+"""Assigns images to splits and folds, and applies --max_per_class and --limit.
 
-`thresholds` finds the hashes at which the ranks fall.
+Each of these is a rule, a `Partition` or a `Cap`, which the pipeline runs in three steps:
+
+1. `rank` gives each image a sort key (a salted hash of its id) and a *stratum*, which names the
+   images that it is compared with, such as those of its class.
+2. `thresholds.find` sorts the keys of each stratum, and cuts them at the counts from `ranks`.
+3. `apply` gives each image the outcome for its side of those cuts.
+
+An image is *pinned* if it keeps a split from the base, and *free* if its sort key decides.
 """
 
 import bisect
@@ -20,211 +27,311 @@ from beam_pipeline.dataset.manifest import DROPPED, LIMIT, MAX_PER_CLASS, OLD
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, fold_name
 from beam_pipeline.selection import thresholds
-from beam_pipeline.selection.thresholds import FREE, Ranked, Thresholds, ranked
+from beam_pipeline.selection.thresholds import FREE, Ranked, Thresholds, make_ranked
 from beam_pipeline.sources.scan_result import DIVIDED_GROUP, Diagnostics
 
 _IMAGES_PER_BUCKET = 50_000
 
+# In an update, a cap keeps images in this order. The priority takes the top bits of the sort key.
+_KEPT_BEFORE = 0
+_KEPT_BEFORE_BUT_MOVED = 1
+_NOT_KEPT_BEFORE = 2
+_PRIORITY_BITS = 2
+
 
 def _rarest_classes(rows: pa.Table, class_counts: Mapping[str, int]) -> pa.Array:
-    """Returns each row's rarest class, which is the one that chance would serve worst."""
+    """Returns each row's rarest class, or "" if it has none.
+
+    That class is the row's stratum, because a purely random split would serve it worst.
+    """
     classes = manifest.classes_of(rows)
-    by_rarity = sorted(classes.names, key=lambda name: (class_counts.get(name, 0), name))
-    rarity = {name: place for place, name in enumerate(by_rarity)}
-    of_codes = np.array([rarity[name] for name in classes.names], int)
-    rarest = np.full(len(rows), len(by_rarity))
-    np.minimum.at(rarest, classes.rows, of_codes[classes.codes])
-    return tables.array([*by_rarity, ""], pa.string()).take(rarest)
+    rarest_first = sorted(classes.names, key=lambda name: (class_counts.get(name, 0), name))
+    rank_by_name = {name: rank for rank, name in enumerate(rarest_first)}
+    rank_by_code = np.array([rank_by_name[name] for name in classes.names], int)
+    lowest_ranks = np.full(len(rows), len(rarest_first))
+    np.minimum.at(lowest_ranks, classes.rows, rank_by_code[classes.codes])
+    return tables.array([*rarest_first, ""], pa.string()).take(lowest_ranks)
 
 
 def _group_names(rows: pa.Table) -> tables.Column:
-    named = compute.binary_join_element_wise("group", rows["group"], " ")
-    return compute.coalesce(named, compute.binary_join_element_wise("image", rows["id"], " "))
+    """Returns a name for each row's group. A row without a group is a group of its own."""
+    by_group = compute.binary_join_element_wise("group", rows["group"], " ")
+    by_id = compute.binary_join_element_wise("image", rows["id"], " ")
+    return compute.coalesce(by_group, by_id)
 
 
-def _first_in_group(groups: np.ndarray, texts: tables.Column, where: np.ndarray) -> tables.Column:
-    """Returns, for each row, the text that sorts first among its group's rows that count."""
-    candidates = np.flatnonzero(where & tables.is_known(texts))
-    in_order = candidates[compute.sort_indices(texts.take(candidates)).to_numpy()]
-    firsts = np.full(len(groups), -1)
-    found, places = np.unique(groups[in_order], return_index=True)
-    firsts[found] = in_order[places]
-    return texts.take(pa.array(firsts[groups], mask=firsts[groups] < 0))
+def _first_in_group(
+    groups: np.ndarray, texts: tables.Column, is_eligible: np.ndarray
+) -> tables.Column:
+    """Returns, for each row, the text that sorts first among its group's eligible rows, or null.
+
+    `groups` has a number for each row's group.
+    """
+    candidates = np.flatnonzero(is_eligible & tables.is_known(texts))
+    sorted_rows = candidates[compute.sort_indices(texts.take(candidates)).to_numpy()]
+    groups_with_text, first_indices = np.unique(groups[sorted_rows], return_index=True)
+    first_row_by_group = np.full(len(groups), -1)
+    first_row_by_group[groups_with_text] = sorted_rows[first_indices]
+    first_rows = first_row_by_group[groups]
+    return texts.take(pa.array(first_rows, mask=first_rows < 0))
 
 
-def _commonest_in_group(groups: np.ndarray, texts: pa.Array, where: np.ndarray) -> tables.Column:
-    """Returns, for each row, the commonest text among its group's rows that count."""
-    codes, distinct = tables.codes(texts)
-    _, pairs = np.unique(groups * len(distinct) + codes, return_inverse=True)
-    counts, most = np.bincount(pairs, where)[pairs], np.zeros(len(groups))
-    np.maximum.at(most, groups, counts)
-    return _first_in_group(groups, texts, where & (counts == most[groups]))
+def _commonest_in_group(
+    groups: np.ndarray, texts: pa.Array, is_eligible: np.ndarray
+) -> tables.Column:
+    """Returns, for each row, the commonest text among its group's eligible rows, or null."""
+    text_codes, distinct_texts = tables.codes(texts)
+    # Each combination of a group and a text gets a number.
+    _, pair_codes = np.unique(groups * len(distinct_texts) + text_codes, return_inverse=True)
+    pair_counts = np.bincount(pair_codes, weights=is_eligible)[pair_codes]
+    highest_by_group = np.zeros(len(groups))
+    np.maximum.at(highest_by_group, groups, pair_counts)
+    is_commonest = pair_counts == highest_by_group[groups]
+    return _first_in_group(groups, texts, is_eligible & is_commonest)
 
 
 def keep_held_out(rows: pa.Table) -> pa.Table:
-    """With a base and no --splits, only what it held out has a split to keep."""
-    keeps = tables.is_in(rows["pinned"], (VALIDATION, TEST)) & ~tables.is_known(rows["split"])
-    return tables.set_where(rows, keeps, split=rows["pinned"])
+    """Gives rows without a split the validation or test split that they have in the base.
+
+    This serves an update without --splits, where no rule would otherwise apply the pinned splits.
+    """
+    was_held_out = tables.is_in(rows["pinned"], (VALIDATION, TEST))
+    has_no_split = ~tables.is_known(rows["split"])
+    return tables.set_where(rows, was_held_out & has_no_split, split=rows["pinned"])
 
 
 def partition_groups(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Brings the rows of each `--group_by` value together."""
+    """Divides rows among numbered buckets, so that each --group_by group is whole in one."""
     return tables.by_hash(rows, _group_names(rows), 1 + images // _IMAGES_PER_BUCKET)
 
 
 def divided_groups(rows: pa.Table) -> Diagnostics:
-    """Counts whole groups whose images keep several splits of the base.
+    """Counts the groups whose images keep different splits from the base.
 
-    An image can join another group, or a base be made without --group_by.
+    That happens if an image joins another group, or if the base was made without --group_by. Each
+    group must be whole in `rows`.
     """
     is_pinned = tables.is_known(rows["pinned"]) & tables.are_equal(rows["split"], rows["pinned"])
     rows = rows.filter(is_pinned & tables.is_known(rows["group"]) & manifest.is_pending(rows))
     pairs = set(zip(tables.values(rows["group"]), tables.values(rows["split"]), strict=True))
-    found = Diagnostics()
-    for group, splits in Counter(group for group, _ in pairs).items():
-        if splits > 1:
-            found.count(found.suspicious, DIVIDED_GROUP, group)
-    return found
+    splits_per_group = Counter(group for group, _ in pairs)
+    diagnostics = Diagnostics()
+    for group, split_count in splits_per_group.items():
+        if split_count > 1:
+            diagnostics.count(diagnostics.suspicious, DIVIDED_GROUP, group)
+    return diagnostics
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Divides the images of some splits among others, its targets, class by class."""
+    """A rule that divides images among target splits or folds, class by class."""
 
+    # "splits" or "folds". It salts the hashes, and names the rule's steps in the graph.
     purpose: str
     seed: int
-    takes: tuple[str | None, ...]
+    # The rule divides the images that are in these splits. None stands for no split yet.
+    source_splits: tuple[str | None, ...]
+    # The relative size of each target.
     shares: dict[str, float]
+    # Whether the images of a --group_by group stay together.
     by_group: bool = False
 
     def rank(self, rows: pa.Table, class_counts: Mapping[str, int]) -> Ranked:
-        """Ranks the rows that it takes. If it goes by group, each of their groups must be whole."""
-        names, strata = rows["id"], _rarest_classes(rows, class_counts)
-        pins = self._targets_of(rows["pinned"])
+        """Gives each row that the rule divides a stratum, a sort key and any pinned target.
+
+        With `by_group`, each group must be whole in `rows`, and its rows share one sort key.
+        """
+        names = rows["id"]
+        strata = _rarest_classes(rows, class_counts)
+        pins = self._pinned_targets(rows["pinned"])
         if self.by_group:
             names = _group_names(rows)
-            groups, is_member = tables.codes(names)[0], self._is_taken(rows)
+            groups, _ = tables.codes(names)
+            is_member = self._applies_to(rows)
             strata = _commonest_in_group(groups, strata, is_member)
             # If none of a group's images is pinned, those that are left out remember its split.
-            of_members = _first_in_group(groups, pins, is_member)
-            of_left_out = _first_in_group(groups, pins, ~manifest.is_pending(rows))
-            pins = compute.coalesce(pins, of_members, of_left_out)
-            # Folds divide only train.
-            if self.takes == (None,):
-                rows = _following_their_groups(rows, groups)
-        taken = np.flatnonzero(self._is_taken(rows))
-        places = hashing.positions(self.purpose, self.seed, tables.as_bytes(names.take(taken)))
-        pinned = tables.find(pins.take(taken), pa.array(self._targets))
-        return ranked(rows, taken, strata.take(taken), places, pinned)
+            pins_of_members = _first_in_group(groups, pins, is_member)
+            pins_of_left_out = _first_in_group(groups, pins, ~manifest.is_pending(rows))
+            pins = compute.coalesce(pins, pins_of_members, pins_of_left_out)
+            # Folds need no such step, because they divide only train.
+            if self._makes_splits:
+                rows = _inherit_group_split(rows, groups)
+        indices = np.flatnonzero(self._applies_to(rows))
+        sort_keys = hashing.positions(self.purpose, self.seed, tables.as_bytes(names.take(indices)))
+        pinned = tables.find(pins.take(indices), pa.array(self._targets))
+        return make_ranked(rows, indices, strata.take(indices), sort_keys, pinned)
 
-    def _is_taken(self, rows: pa.Table) -> np.ndarray:
-        return manifest.is_pending(rows) & tables.is_in(rows["split"], self.takes)
+    @property
+    def _makes_splits(self) -> bool:
+        """Returns True for the rule of --splits, and False for that of --folds."""
+        return self.source_splits == (None,)
+
+    def _applies_to(self, rows: pa.Table) -> np.ndarray:
+        return manifest.is_pending(rows) & tables.is_in(rows["split"], self.source_splits)
 
     @property
     def _targets(self) -> list[str]:
-        """A pinned image stays in its split, even if that has no share."""
-        return [*self.shares, *((TRAIN, VALIDATION, TEST) if self.takes == (None,) else ())]
+        """Returns the splits that an image can end up in, starting with those that have shares."""
+        if self._makes_splits:
+            # A pinned image stays in its split, even if that split has no share.
+            return [*self.shares, TRAIN, VALIDATION, TEST]
+        return list(self.shares)
 
-    def _targets_of(self, pins: tables.Column) -> tables.Column:
-        """Folds count as train."""
-        other = pa.scalar(TRAIN if self.takes == (None,) else None, pa.string())
-        return compute.if_else(tables.is_in(pins, [*self._targets, None]), pins, other)
+    def _pinned_targets(self, pins: tables.Column) -> tables.Column:
+        """Returns the target that each pinned split stands for.
+
+        For --splits, a fold counts as train. For --folds, any other split leaves the image free.
+        """
+        fallback = pa.scalar(TRAIN if self._makes_splits else None, pa.string())
+        return compute.if_else(tables.is_in(pins, [*self._targets, None]), pins, fallback)
 
     def ranks(self, stratum: str, free: int, pinned: Counter[int]) -> list[int]:
-        """Among the free images. They go to the targets that are furthest below their shares."""
-        held = [int(pinned[target]) for target in range(len(self.shares))]
-        ends = [0, *self._ends(stratum, total := free + sum(held)), total]
-        wanted = [end - start for start, end in itertools.pairwise(ends)]
-        short = [max(0, want - have) for want, have in zip(wanted, held, strict=True)]
+        """Returns, for each target but the first, how many of the `free` images come before it.
 
-        def given(level: int) -> list[int]:
-            return [max(0, each - level) for each in short]
+        `pinned` counts the stratum's other images by target index. The free images go to the
+        targets that are furthest below their shares.
+        """
+        pinned_counts = [int(pinned[target]) for target in range(len(self.shares))]
+        total = free + sum(pinned_counts)
+        boundaries = [0, *self._ideal_boundaries(stratum, total), total]
+        ideal_counts = [end - start for start, end in itertools.pairwise(boundaries)]
+        shortfalls = [
+            max(0, ideal - count) for ideal, count in zip(ideal_counts, pinned_counts, strict=True)
+        ]
 
-        level = bisect.bisect_left(range(total + 1), True, key=lambda n: sum(given(n)) <= free)
-        counts, next_in_line = given(level), [n for n, each in enumerate(short) if each >= level]
-        for target in next_in_line[: free - sum(counts)]:
+        def images_needed(level: int) -> list[int]:
+            """Returns how many images each target needs to fall short by at most `level`."""
+            return [max(0, shortfall - level) for shortfall in shortfalls]
+
+        # Find the lowest level to which the free images can reduce all shortfalls.
+        lowest_level = bisect.bisect_left(
+            range(total + 1), True, key=lambda level: sum(images_needed(level)) <= free
+        )
+        counts = images_needed(lowest_level)
+        # The remaining images go, one each, to the first targets that are at that level.
+        remaining = free - sum(counts)
+        neediest = [index for index, lack in enumerate(shortfalls) if lack >= lowest_level]
+        for target in neediest[:remaining]:
             counts[target] += 1
         return list(itertools.accumulate(counts[:-1]))
 
-    def _ends(self, stratum: str, total: int) -> list[int]:
-        """Each count is its exact share, rounded down or up.
+    def _ideal_boundaries(self, stratum: str, total: int) -> list[int]:
+        """Returns where each target but the last would end among `total` images, with no pins.
 
-        Each class rounds at its own point, so that many small classes add up to the shares too.
+        Each target gets its exact share, rounded down or up. Each stratum rounds at its own
+        pseudo-random point, so that many small classes add up to the shares too.
         """
         if total == 1 and TRAIN in self.shares:
+            # A class's only image goes to train, which is the first target.
             return [1] * (len(self.shares) - 1)
-        rounding = (
-            hashing.position(f"{self.purpose} rounding", self.seed, stratum) / 2**hashing.BITS
-        )
-        ends = list(itertools.accumulate(self.shares.values()))
-        return [math.floor(round(total * end / ends[-1], 6) + rounding) for end in ends[:-1]]
+        rounding_hash = hashing.position(f"{self.purpose} rounding", self.seed, stratum)
+        rounding = rounding_hash / 2**hashing.BITS
+        *running_shares, all_shares = itertools.accumulate(self.shares.values())
+        return [
+            math.floor(round(total * share / all_shares, 6) + rounding) for share in running_shares
+        ]
 
-    def apply(self, items: Ranked, found: Thresholds) -> pa.Table:
-        targets = np.full(len(items.rows), FREE)
-        targets[items.ranks["row"].to_numpy()] = thresholds.targets(items.ranks, found)
+    def apply(self, ranked: Ranked, cuts: Thresholds) -> pa.Table:
+        """Returns the rows, with the split of each ranked row set to its target."""
+        targets = np.full(len(ranked.rows), FREE)
+        targets[ranked.ranks["row"].to_numpy()] = thresholds.targets(ranked.ranks, cuts)
         splits = pa.array(self._targets).take(np.maximum(targets, 0))
-        return tables.set_where(items.rows, targets != FREE, split=splits)
+        return tables.set_where(ranked.rows, targets != FREE, split=splits)
 
 
-def _following_their_groups(rows: pa.Table, groups: np.ndarray) -> pa.Table:
+def _inherit_group_split(rows: pa.Table, groups: np.ndarray) -> pa.Table:
     """Puts each new image in the split that the input states for others of its group."""
     is_pending = manifest.is_pending(rows)
-    stated = _first_in_group(groups, rows["split"], is_pending)
+    stated_splits = _first_in_group(groups, rows["split"], is_pending)
     is_free = ~tables.is_known(rows["split"]) & ~tables.is_known(rows["pinned"])
-    return tables.set_where(rows, is_pending & is_free, split=stated)
+    return tables.set_where(rows, is_pending & is_free, split=stated_splits)
 
 
 @dataclass(frozen=True)
 class Cap:
-    """Keeps at most `most` images of each split, or of each class in each split."""
+    """A rule that keeps at most `max_images` of each split, or of each class in each split."""
 
+    # `LIMIT` or `MAX_PER_CLASS`. It salts the hashes, and is the reason of the dropped rows.
     purpose: str
     seed: int
-    most: int
+    max_images: int
 
     def rank(self, rows: pa.Table, class_counts: Mapping[str, int]) -> Ranked:
-        """Unlabelled images are no class, and have no cap as one."""
-        is_pending, splits = manifest.is_pending(rows), manifest.splits_of(rows)
-        places = hashing.positions(self.purpose, self.seed, tables.as_bytes(rows["id"]))
+        """Gives each pending row a sort key in its split, or in each of its classes there.
+
+        An image without a class is in no stratum of --max_per_class, and so is always kept.
+        """
+        is_pending = manifest.is_pending(rows)
+        splits = manifest.splits_of(rows)
+        sort_keys = hashing.positions(self.purpose, self.seed, tables.as_bytes(rows["id"]))
         if f"{OLD}id" in rows.column_names:
-            places = _keep_priority(rows) << np.uint64(hashing.BITS - 2) | places >> np.uint64(2)
+            top_bits = _keep_priority(rows) << np.uint64(hashing.BITS - _PRIORITY_BITS)
+            sort_keys = top_bits | (sort_keys >> np.uint64(_PRIORITY_BITS))
         if self.purpose == LIMIT:
-            numbers = np.flatnonzero(is_pending)
-            return ranked(rows, numbers, splits.take(numbers), places[numbers])
+            indices = np.flatnonzero(is_pending)
+            return make_ranked(rows, indices, splits.take(indices), sort_keys[indices])
+
+        # This has one entry for each class of each row.
         classes = manifest.classes_of(rows)
-        numbers, codes = (each[is_pending[classes.rows]] for each in (classes.rows, classes.codes))
-        names = tables.array(classes.names, pa.string()).take(codes)
-        return ranked(rows, numbers, tables.as_key(splits.take(numbers), names), places[numbers])
+        is_pending_entry = is_pending[classes.rows]
+        indices = classes.rows[is_pending_entry]
+        class_names = tables.array(classes.names, pa.string()).take(classes.codes[is_pending_entry])
+        strata = tables.as_key(splits.take(indices), class_names)
+        return make_ranked(rows, indices, strata, sort_keys[indices])
 
     def ranks(self, stratum: str, free: int, pinned: Counter[int]) -> list[int]:
-        return [self.most]
+        """Returns the one cut that every stratum gets, which is after `max_images` images."""
+        return [self.max_images]
 
-    def apply(self, items: Ranked, found: Thresholds) -> pa.Table:
-        is_over = np.zeros(len(items.rows), bool)
-        is_over[items.ranks["row"].to_numpy()[thresholds.targets(items.ranks, found) > 0]] = True
+    def apply(self, ranked: Ranked, cuts: Thresholds) -> pa.Table:
+        """Returns the rows, with those dropped that are beyond the cut in any of their strata."""
+        is_beyond_cut = thresholds.targets(ranked.ranks, cuts) > 0
+        is_dropped = np.zeros(len(ranked.rows), bool)
+        is_dropped[ranked.ranks["row"].to_numpy()[is_beyond_cut]] = True
         return tables.set_where(
-            items.rows, is_over, status=DROPPED, reason=self.purpose, detail=None
+            ranked.rows, is_dropped, status=DROPPED, reason=self.purpose, detail=None
         )
 
 
 def _keep_priority(rows: pa.Table) -> np.ndarray:
-    """What a cap kept comes first, and a newcomer to a class or a split displaces nothing."""
+    """Returns each row's priority under a cap, such that a newcomer displaces no image of the base.
+
+    An image that has moved to another class or split counts as a newcomer there, but comes before
+    the images that the base did not select at all.
+    """
     old = tables.section(rows, OLD)
     has_moved = ~tables.are_equal(rows["labels"], old["labels"])
     has_moved |= ~tables.are_equal(manifest.splits_of(rows), rows["pinned"])
-    return np.where(manifest.was_selected(old), has_moved, 2).astype(np.uint64)
+    if_kept_before = np.where(has_moved, _KEPT_BEFORE_BUT_MOVED, _KEPT_BEFORE)
+    return np.where(manifest.was_selected(old), if_kept_before, _NOT_KEPT_BEFORE).astype(np.uint64)
 
 
 def partitions(options: SelectionOptions) -> list[Partition]:
-    steps, by_group = [], bool(options.group_by)
+    """Returns the rules for --splits and --folds, if given, in the order in which they apply."""
+    by_group = bool(options.group_by)
+    rules = []
     if options.splits:
-        steps.append(Partition("splits", options.seed, (None,), options.splits, by_group))
+        splits_rule = Partition(
+            purpose="splits",
+            seed=options.seed,
+            source_splits=(None,),
+            shares=options.splits,
+            by_group=by_group,
+        )
+        rules.append(splits_rule)
     if options.folds:
-        folds = {fold_name(number): 1.0 for number in range(options.folds)}
-        steps.append(Partition("folds", options.seed, (None, TRAIN), folds, by_group))
-    return steps
+        folds_rule = Partition(
+            purpose="folds",
+            seed=options.seed,
+            source_splits=(None, TRAIN),
+            shares={fold_name(number): 1.0 for number in range(options.folds)},
+            by_group=by_group,
+        )
+        rules.append(folds_rule)
+    return rules
 
 
 def caps(options: SelectionOptions) -> list[Cap]:
-    asked = {MAX_PER_CLASS: options.max_per_class, LIMIT: options.limit}
-    return [Cap(name, options.seed, most) for name, most in asked.items() if most]
+    """Returns the rules for --max_per_class and --limit, if given, in the order of applying."""
+    limits = {MAX_PER_CLASS: options.max_per_class, LIMIT: options.limit}
+    return [Cap(purpose, options.seed, limit) for purpose, limit in limits.items() if limit]

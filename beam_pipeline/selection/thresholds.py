@@ -1,6 +1,8 @@
-"""Finds the k-th smallest hash of a class, so that exactly k of its images can go to one split.
+"""Finds the k-th smallest sort key of a class, so that exactly k of its images go to one split.
 
-The hashes of a class meet on one worker, at about 20 bytes an image. The rows stay where they are.
+A *stratum* is a set of images that are ranked together, such as a class. Its sort keys are gathered
+on one worker, at about 20 bytes an image, while the rows stay where they are. The thresholds cut
+the stratum into ranges of keys, and the index of a range is the *target* of the images in it.
 """
 
 from collections import Counter
@@ -13,70 +15,97 @@ import pyarrow as pa
 from beam_pipeline.sample import tables
 
 _IMAGES_PER_BUCKET = 500_000
+# Stands in place of a target for an image that is not pinned to one.
 FREE = -1
 
-# Given a stratum, the number of its free images and the number pinned to each target, this returns
-# the ranks at which the next target starts.
+# A function that takes a stratum, its number of free images, and the number pinned to each target.
+# It returns, for each target but the first, how many free images come before that target.
 RanksOf = Callable[[str, int, Counter[int]], list[int]]
 
 
 class Thresholds(dict[str, np.ndarray]):
-    """The thresholds of each stratum: of images that are ranked together, such as a class."""
+    """The sort keys at which a new target starts, for each stratum."""
 
     merge = dict.update
 
 
 class Ranked(NamedTuple):
-    """Rows, with the places that they have in their strata."""
+    """A table of rows, with a second table that places them in their strata."""
 
     rows: pa.Table
-    # Each `row` has none, one or several. The members of a group share a `place`. `pinned` is the
-    # number of a target that is settled already, or `FREE`.
+    # One entry for each stratum that a row is in, which may be none or several. The columns are:
+    #   row: the index in `rows`
+    #   stratum: the stratum's name
+    #   sort_key: a hash, which the members of a group share
+    #   pinned: the index of a target that is settled already, or `FREE`
     ranks: pa.Table
 
 
-def ranked(
+def make_ranked(
     rows: pa.Table,
-    numbers: np.ndarray,
+    indices: np.ndarray,
     strata: tables.Column,
-    places: np.ndarray,
+    sort_keys: np.ndarray,
     pinned: np.ndarray | int = FREE,
 ) -> Ranked:
-    targets = np.full(len(numbers), pinned, np.int32)
-    return Ranked(
-        rows, pa.table({"row": numbers, "stratum": strata, "place": places, "pinned": targets})
-    )
+    """Returns the rows with a `ranks` table that has the other arguments as its columns."""
+    columns = {
+        "row": indices,
+        "stratum": strata,
+        "sort_key": sort_keys,
+        "pinned": np.full(len(indices), pinned, np.int32),
+    }
+    return Ranked(rows, pa.table(columns))
 
 
-def partition(items: Ranked, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Divides ranks among buckets, so that each stratum is whole in one."""
-    ranks = items.ranks.drop_columns("row")
+def partition(ranked: Ranked, images: int) -> Iterator[tuple[int, pa.Table]]:
+    """Divides the `ranks` among numbered buckets, so that each stratum is whole in one.
+
+    `images` is the size of the whole input, which decides the number of buckets.
+    """
+    ranks = ranked.ranks.drop_columns("row")
     codes, strata = tables.codes(ranks["stratum"])
-    buckets = tables.quick_hashes(tables.array(strata, pa.string()))
+    stratum_hashes = tables.quick_hashes(tables.array(strata, pa.string()))
+    bucket_count = 1 + images // _IMAGES_PER_BUCKET
     ranks = tables.with_columns(ranks, {"stratum": ranks["stratum"].dictionary_encode()})
-    return tables.partition(ranks, buckets[codes] % (1 + images // _IMAGES_PER_BUCKET))
+    return tables.partition(ranks, stratum_hashes[codes] % bucket_count)
 
 
 def find(bucket: Iterable[pa.Table], ranks_of: RanksOf) -> Thresholds:
-    """Returns, for each rank, the place below which that many lie, as nearly as groups allow."""
-    ranks, found = tables.concat(bucket), Thresholds()
+    """Returns the thresholds of each stratum in one bucket from `partition`.
+
+    For each count from `ranks_of`, the threshold is the sort key that has that many free images
+    below it, or as nearly that many as whole groups allow.
+    """
+    ranks = tables.concat(bucket)
     strata = ranks["stratum"].combine_chunks()
-    places, pinned = ranks["place"].to_numpy(), ranks["pinned"].to_numpy()
-    names = tables.values(strata.dictionary)
-    for code, members in tables.group_rows(tables.numbers(strata.indices)):
-        counts = Counter(dict(zip(*np.unique(pinned[members], return_counts=True), strict=True)))
-        wanted = ranks_of(names[code], int(counts.pop(FREE, 0)), counts)
-        distinct, weights = np.unique(places[members[pinned[members] == FREE]], return_counts=True)
-        firsts = np.searchsorted(np.cumsum(weights) - weights / 2, wanted)
-        found[names[code]] = distinct[firsts[firsts < len(distinct)]]
-    return found
+    stratum_names = tables.values(strata.dictionary)
+    sort_keys = ranks["sort_key"].to_numpy()
+    pinned = ranks["pinned"].to_numpy()
+    thresholds = Thresholds()
+    for code, indices in tables.group_rows(tables.numbers(strata.indices)):
+        stratum = stratum_names[code]
+        pins = pinned[indices]
+        pin_values, pin_counts = np.unique(pins, return_counts=True)
+        count_by_target = Counter(dict(zip(pin_values, pin_counts, strict=True)))
+        free_count = int(count_by_target.pop(FREE, 0))
+        cut_ranks = ranks_of(stratum, free_count, count_by_target)
+
+        # Images with the same key are a group. It goes to the side of a cut that has its middle.
+        group_keys, group_sizes = np.unique(sort_keys[indices[pins == FREE]], return_counts=True)
+        group_middles = np.cumsum(group_sizes) - group_sizes / 2
+        first_groups = np.searchsorted(group_middles, cut_ranks)
+        # A cut after the last group needs no threshold.
+        thresholds[stratum] = group_keys[first_groups[first_groups < len(group_keys)]]
+    return thresholds
 
 
 def targets(ranks: pa.Table, thresholds: Thresholds) -> np.ndarray:
-    """Returns the number of the target of each rank: how many thresholds its place has reached."""
+    """Returns each entry's pinned target, or else how many thresholds its sort key has reached."""
     codes, strata = tables.codes(ranks["stratum"])
-    places, found = ranks["place"].to_numpy(), np.zeros(len(ranks), int)
-    for code, members in tables.group_rows(codes):
-        found[members] = np.searchsorted(thresholds[strata[code]], places[members], "right")
+    sort_keys = ranks["sort_key"].to_numpy()
+    reached = np.zeros(len(ranks), int)
+    for code, indices in tables.group_rows(codes):
+        reached[indices] = np.searchsorted(thresholds[strata[code]], sort_keys[indices], "right")
     pinned = ranks["pinned"].to_numpy()
-    return np.where(pinned == FREE, found, pinned)
+    return np.where(pinned == FREE, reached, pinned)

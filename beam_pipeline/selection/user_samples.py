@@ -1,4 +1,4 @@
-"""Checks samples that a user's own transforms made or changed."""
+"""Checks samples that a user's own Beam transforms made or changed."""
 
 import dataclasses
 import math
@@ -13,15 +13,19 @@ from beam_pipeline.sample import Box, Sample, tables
 
 
 def checked(sample: Any) -> Sample:
-    """With the types that the sources give: tuples for lists, and floats for numpy's numbers."""
+    """Returns a copy of the sample with the types that our own sources give.
+
+    Lists become tuples, and numpy's numbers become floats. Raises DataError if the value is no
+    `Sample`, or if its labels, captions or boxes are malformed.
+    """
     if not isinstance(sample, Sample):
         raise DataError(f"WriteDataset was given {sample!r}.\nGive it only Sample objects.")
     for field, kind in (("labels", str), ("captions", str), ("objects", Box)):
         value = getattr(sample, field)
         if isinstance(value, kind):
-            raise _wrong(sample, f"{field}={value!r}", f"Write {field}=({value!r},) for one.")
-        if not all(isinstance(each, kind) for each in value or ()):
-            raise _wrong(sample, f"{field}={value!r}", f"Give it a tuple of {kind.__name__}.")
+            raise _invalid(sample, f"{field}={value!r}", f"Write {field}=({value!r},) for one.")
+        if not all(isinstance(item, kind) for item in value or ()):
+            raise _invalid(sample, f"{field}={value!r}", f"Give it a tuple of {kind.__name__}.")
     return dataclasses.replace(
         sample,
         uri=os.fspath(sample.uri),
@@ -33,23 +37,25 @@ def checked(sample: Any) -> Sample:
 
 def _checked_box(box: Box, sample: Sample) -> Box:
     try:
-        corners, points = tuple(map(float, box.box)), tuple(map(float, box.keypoints))
+        corners = tuple(map(float, box.box))
+        keypoints = tuple(map(float, box.keypoints))
         area = None if box.area is None else float(box.area)
-        is_finite = all(map(math.isfinite, (*corners, *points, area or 0)))
-        if isinstance(box.label, str) and len(corners) == 4 and is_finite and not len(points) % 3:
-            return box._replace(label=str(box.label), box=corners, area=area, keypoints=points)
+        is_finite = all(map(math.isfinite, (*corners, *keypoints, area or 0)))
+        has_right_lengths = len(corners) == 4 and len(keypoints) % 3 == 0
+        if isinstance(box.label, str) and has_right_lengths and is_finite:
+            return box._replace(label=str(box.label), box=corners, area=area, keypoints=keypoints)
     except (TypeError, ValueError):
         pass
     fix = "Give it a class name and four finite numbers, and three for each keypoint."
-    raise _wrong(sample, repr(box), fix)
+    raise _invalid(sample, repr(box), fix)
 
 
-def _wrong(sample: Sample, value: str, fix: str) -> DataError:
+def _invalid(sample: Sample, value: str, fix: str) -> DataError:
     return DataError(f"The sample {sample.id!r} has {value}.\n{fix}")
 
 
 def refuse_repeats(bucket: Iterable[pa.Table]) -> None:
-    """Raises DataError if an id comes twice. All rows with one id must be in the bucket."""
+    """Raises DataError if two samples share an id. All rows with one id must be in the bucket."""
     rows = tables.concat(bucket)
     for image_id, count in sorted(tables.counts(rows["id"]).items()):
         if count > 1:

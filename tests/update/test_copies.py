@@ -1,4 +1,4 @@
-"""A copy of a data set follows the pictures that its original stores, not their source files."""
+"""A copy of a data set follows the images that its original stores, not their source files."""
 
 import pytest
 
@@ -18,8 +18,8 @@ def f(image, sample):
 KEEP = "def f(image, sample):\n    return image\n"
 
 
-def pictures(folder):
-    return {name: each.picture for name, each in stored(folder).items()}
+def stored_images(folder):
+    return {name: record.picture for name, record in stored(folder).items()}
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("flags", [{}, {"image_size": 24}, {"image_size": 20}], ids=str)
 @pytest.mark.slow
-def test_an_update_of_the_copy_takes_the_redacted_pictures(project, flags):
+def test_an_update_of_the_copy_takes_the_redacted_images(project, flags):
     convert("v1", "v2", **flags)
     convert("v1", "before", **flags)
     assert update("v1", transform="redact.py:f").changes.changed == 3
@@ -42,7 +42,7 @@ def test_an_update_of_the_copy_takes_the_redacted_pictures(project, flags):
     assert counts(update("v2").changes) == {"changed": 3, "unchanged": 3}
 
     convert("v1", "fresh", **flags)
-    assert pictures("v2") == pictures("fresh") != pictures("before")
+    assert stored_images("v2") == stored_images("fresh") != stored_images("before")
     assert diff("before", "v2").changed == 3 and diff("fresh", "v2").changed == 0
 
 
@@ -53,7 +53,7 @@ def test_the_copy_is_no_longer_up_to_date(project):
     with pytest.raises(ShardwrightError, match="made from other images"):
         convert("v1", "v2")
     convert("v1", "v2", overwrite=True)
-    assert pictures("v2") == pictures("v1")
+    assert stored_images("v2") == stored_images("v1")
 
 
 @pytest.mark.slow
@@ -74,5 +74,5 @@ def test_a_copy_that_a_release_made_follows_too(fake_gcs, tmp_path):
     update("gs://bucket/out")
 
     first, out = (lay_out(tmp_path / name, bucket.files(name)) for name in ("first", "out"))
-    assert pictures(out) == pictures(first) != pictures(old)
+    assert stored_images(out) == stored_images(first) != stored_images(old)
     assert diff(old, out).changed == 12

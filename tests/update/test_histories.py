@@ -92,13 +92,13 @@ def test_a_history(seed, tmp_path, work):
     contents = {f"{'bc'[n % 2]}/{n}.jpg": n for n in range(50)}
     for name, number in contents.items():
         write(source / name, jpeg(number))
-    dealing = [
+    split_options = [
         {"splits": "train:0.6,val:0.2,test:0.2"},
         {"splits": "train:0.8,test:0.2", "folds": 2},
         {},
     ]
     pixels = {"image_size": [16, 8][: 1 + seed % 2], "quality": 90}
-    convert(source, folder := tmp_path / "0", num_shards=3, **pixels, **dealing[seed])
+    convert(source, folder := tmp_path / "0", num_shards=3, **pixels, **split_options[seed])
     before, classes = stored(folder), ["b", "c"]
     used_ids = {each.source_id for each in before.values()}
 
@@ -127,7 +127,7 @@ def test_a_history(seed, tmp_path, work):
         if "quality" not in options:
             assert (read, decoded) == (week.written, week.new_pixels)
         if "quality" in options:
-            # Every stored picture is another one.
+            # Every stored image changes.
             week.expected["changed"] = len(week.was)
         else:
             differing = sum(week.expected[name] for name in ("added", "changed", "relabelled"))
@@ -147,7 +147,7 @@ def test_a_history(seed, tmp_path, work):
 
 
 class Memory:
-    """A model of what a data set must remember. Each image is a number, the seed of its picture."""
+    """A model of what a data set must remember. Each image is a number, the seed of its pixels."""
 
     def __init__(self, rng, source):
         self.rng, self.source, self.numbers = rng, source, itertools.count()
@@ -208,8 +208,8 @@ def test_a_history_of_images_that_go_and_come_back(seed, tmp_path):
     for _ in range(14):
         model.add()
     out, listed = tmp_path / "out", write(tmp_path / "excluded.txt", b"")
-    dealing = [{"splits": "train:0.4,val:0.3,test:0.3"}, {"folds": 3}][seed % 2]
-    convert(model.source, out, image_size=8, exclude=listed, **dealing)
+    split_options = [{"splits": "train:0.4,val:0.3,test:0.3"}, {"folds": 3}][seed % 2]
+    convert(model.source, out, image_size=8, exclude=listed, **split_options)
     steps = ["add", "leave", "come_back", "rename", "exclude", "readmit", "edit_classes"]
 
     for _ in range(10):

@@ -63,7 +63,7 @@ def test_an_image_whose_file_was_missing_comes_back_as_it_was(source, out):
     assert stored(out) == before
 
 
-def test_a_class_that_is_let_in_later_is_dealt_by_the_shares(source, out):
+def test_a_class_that_is_let_in_later_is_split_by_the_shares(source, out):
     convert(source, out, keep_classes="b,c", **SPLITS)
     before = stored(out)
     assert update(out, keep_classes="a,b,c").classes == ["b", "c", "a"]

@@ -1,4 +1,4 @@
-"""An update that would lose much stops, changes nothing, and offers ways on that work."""
+"""An update that would lose much stops, changes nothing, and offers commands that work."""
 
 import shutil
 
@@ -11,7 +11,7 @@ from tests.support.stops import way_with, ways_on
 from tests.support.versions import jpeg
 
 
-def photos(numbers):
+def image_files(numbers):
     return {f"{'ab'[n % 2]}/{n}.jpg": jpeg(n) for n in numbers}
 
 
@@ -27,10 +27,10 @@ def project(tmp_path, monkeypatch):
 
 
 def test_a_half_synced_folder_removes_nothing_until_it_is_accepted(project, cli):
-    lay_out("in", photos(range(30)))
+    lay_out("in", image_files(range(30)))
     convert("in", "out")
     before = published("out")
-    delete(project / "in", photos(range(11)))
+    delete(project / "in", image_files(range(11)))
 
     stopped = cli("update", "out", "--seed", "0")
 
@@ -40,10 +40,10 @@ def test_a_half_synced_folder_removes_nothing_until_it_is_accepted(project, cli)
     predicted = plan(base="out")
     assert predicted.would_fail and "--accept removals" in predicted.warnings[-1]
     assert cli(*way_with("removals", stopped.stderr)).returncode == 0
-    assert read_manifest("out").keys() == photos(range(11, 30)).keys()
+    assert read_manifest("out").keys() == image_files(range(11, 30)).keys()
 
     # The answer held for that run alone.
-    delete(project / "in", photos(range(11, 22)))
+    delete(project / "in", image_files(range(11, 22)))
     with pytest.raises(ShardwrightError, match="shardwright update out --accept removals"):
         update("out")
 
@@ -51,15 +51,15 @@ def test_a_half_synced_folder_removes_nothing_until_it_is_accepted(project, cli)
 @pytest.mark.parametrize(("total", "deleted"), [(30, 10), (120, 12)])
 @pytest.mark.slow
 def test_ten_images_or_a_tenth_may_go(project, total, deleted):
-    lay_out("in", photos(range(total)))
+    lay_out("in", image_files(range(total)))
     convert("in", "out")
-    delete(project / "in", photos(range(deleted)))
+    delete(project / "in", image_files(range(deleted)))
     assert update("out").changes.removed == deleted
 
 
 @pytest.mark.slow
 def test_renames_and_removals_that_flags_ask_for_do_not_count(project):
-    lay_out("in", photos(range(48)))
+    lay_out("in", image_files(range(48)))
     convert("in", "out")
     (project / "in/a").rename(project / "in/c")
     (project / "list.txt").write_text("\n".join(f"c/{n}.jpg" for n in range(0, 24, 2)))
@@ -68,10 +68,10 @@ def test_renames_and_removals_that_flags_ask_for_do_not_count(project):
 
 @pytest.mark.slow
 def test_files_that_a_table_still_names_have_left_too(project):
-    rows = "".join(f"{name},{name[0]}\n" for name in photos(range(20)))
-    lay_out("in", photos(range(20)) | {"rows.csv": f"file,label\n{rows}"})
+    rows = "".join(f"{name},{name[0]}\n" for name in image_files(range(20)))
+    lay_out("in", image_files(range(20)) | {"rows.csv": f"file,label\n{rows}"})
     convert("in", "out", input_format="table")
-    delete(project / "in", photos(range(12)))
+    delete(project / "in", image_files(range(12)))
     with pytest.raises(ShardwrightError, match="12 of the 20 images"):
         update("out", max_rejected="100%")
 
@@ -97,8 +97,8 @@ def test_absent_label_files_remove_no_boxes(project, cli):
 
 @pytest.mark.slow
 def test_a_weekly_delivery_is_added_and_read_by_later_updates(project, cli):
-    lay_out("week1", photos(range(8)))
-    lay_out("week2", photos(range(8, 12)))
+    lay_out("week1", image_files(range(8)))
+    lay_out("week2", image_files(range(8, 12)))
     convert("week1", "out", splits="train:0.5,test:0.5")
     before = read_manifest("out")
 
@@ -108,11 +108,11 @@ def test_a_weekly_delivery_is_added_and_read_by_later_updates(project, cli):
     assert way == ["update", "out", "--append", "--add", str(project / "week2")]
     assert cli(*way).returncode == 0
     # A folder of the same name as an earlier one renames nothing either.
-    lay_out("week2", photos([12]))
-    lay_out("late/week2", photos([13]))
+    lay_out("week2", image_files([12]))
+    lay_out("late/week2", image_files([13]))
     assert update("out", add="late/week2").changes.added == 2
     after = read_manifest("out")
-    added = {f"week2/{name}" for name in photos(range(8, 13))} | {"late_week2/b/13.jpg"}
+    added = {f"week2/{name}" for name in image_files(range(8, 13))} | {"late_week2/b/13.jpg"}
     assert after.keys() == before.keys() | added
     for name, row in before.items():
         assert (after[name]["split"], after[name]["source_id"]) == (row["split"], row["source_id"])
@@ -120,7 +120,7 @@ def test_a_weekly_delivery_is_added_and_read_by_later_updates(project, cli):
 
 
 def test_an_added_input_may_not_repeat_images_or_ids(project):
-    lay_out("in", photos(range(4)))
+    lay_out("in", image_files(range(4)))
     lay_out("other/a", {"0.jpg": jpeg(9)})
     convert("in", "out")
     with pytest.raises(ShardwrightError, match="read twice"):
@@ -131,10 +131,10 @@ def test_an_added_input_may_not_repeat_images_or_ids(project):
 
 @pytest.mark.slow
 def test_a_copy_of_a_project_reads_its_own_input(project, cli, monkeypatch):
-    lay_out("first/in", photos(range(4)))
+    lay_out("first/in", image_files(range(4)))
     convert("first/in", "first/out")
     shutil.copytree("first", "second")
-    lay_out("second/in", photos([4]))
+    lay_out("second/in", image_files([4]))
 
     assert f"Reading {project}/second/in." in cli("update", "second/out").stderr
     assert len(read_manifest("second/out")) == 5

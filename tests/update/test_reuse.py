@@ -103,7 +103,7 @@ def test_known_rejects_do_not_count_again(source, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_damaged_base_is_named_and_mended_from_the_sources(source, out):
+def test_a_damaged_base_is_named_and_repaired_from_the_sources(source, out):
     before, shard = stored(out), out / "16x16/train-00001-of-00002.tfrecord"
     write(source / "a/new.jpg", jpeg(99))
     shard.write_bytes(shard.read_bytes()[:-1] + b"?")
@@ -159,7 +159,7 @@ def coco(boxes, ids):
 
 
 @pytest.mark.slow
-def test_new_boxes_keep_the_picture_and_new_ids_do_not_collide(tmp_path, work):
+def test_new_boxes_keep_the_image_and_new_ids_do_not_collide(tmp_path, work):
     ids, boxes = {"a.jpg": 7, "b.jpg": 8}, [("a.jpg", 5, [1, 1, 6, 6]), ("b.jpg", 5, [2, 2, 6, 6])]
     files = {f"{name}.jpg": jpeg(n) for n, name in enumerate("abcd")}
     source = lay_out(tmp_path / "in", files | {"set.json": coco(boxes, ids)})
@@ -177,7 +177,7 @@ def test_new_boxes_keep_the_picture_and_new_ids_do_not_collide(tmp_path, work):
     records = by_name(read_records(out))
     assert [records[name]["image/object/class/label"] for name in ids] == [[1], [2]]
     assert records["b.jpg"]["image/object/bbox/xmax"] == [1]
-    # An export that numbers its images anew.
+    # An export that gives its images new numbers.
     lay_out(source, {"set.json": coco(boxes, {"d.jpg": 7, "a.jpg": 8, "b.jpg": 9, "c.jpg": 10})})
     update(out)
     assert {name[0]: each.source_id for name, each in stored(out).items()} == {

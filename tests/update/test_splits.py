@@ -40,7 +40,7 @@ def test_new_images_fill_what_each_class_lacks(source, out):
     assert [splits[name].class_counts for name in splits] == [{"a": 10, "b": 4}] * 2
 
 
-def test_free_images_are_dealt_as_near_to_the_shares_as_they_can_be():
+def test_free_images_are_assigned_as_near_to_the_shares_as_they_can_be():
     rng = random.Random(0)
     for _ in range(500):
         shares = {f"fold{n}": rng.randint(1, 9) for n in range(rng.randint(2, 5))}
@@ -70,15 +70,15 @@ def test_a_split_that_the_input_states_wins(source, out, work):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dealing", [{"splits": "train:0.5,test:0.5"}, {"folds": 3}])
-def test_a_new_image_joins_its_group(source, out, dealing):
+@pytest.mark.parametrize("split_options", [{"splits": "train:0.5,test:0.5"}, {"folds": 3}])
+def test_a_new_image_joins_its_group(source, out, split_options):
     def write_table(groups):
         add(source, groups)
         rows = "".join(f"{seed}.jpg,a,{group}\n" for seed, group in groups.items())
         write(source / "t.csv", f"file,label,patient\n{rows}".encode())
 
     write_table(groups := {seed: seed // 2 for seed in range(24)})
-    convert(source, out, group_by="patient", **dealing)
+    convert(source, out, group_by="patient", **split_options)
     before = stored(out)
     write_table(groups := groups | {100 + group: group for group in range(12)})
     assert not update(out).warnings[1:]
@@ -108,7 +108,7 @@ def test_a_cap_keeps_what_it_kept(source, out, cap, work):
 
 
 @pytest.mark.slow
-def test_a_dropped_duplicate_waits_for_its_twin_to_go(source, out, work):
+def test_a_dropped_duplicate_is_written_once_its_copy_is_gone(source, out, work):
     add(source / "a", range(3))
     convert(source, out, duplicates="drop")
     before = stored(out)
