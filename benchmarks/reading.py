@@ -74,8 +74,10 @@ def _million(work: Path) -> Path:
         stats.shards.append(shard.model_copy(update=sizes))
         with contextlib.suppress(FileExistsError):
             os.link(folder / "0.tfrecord", folder / f"{number}.tfrecord")
-        places = ShardStarts(shard.size, [f"{number}.tfrecord"], [0]).places(0, [length] * count)
-        table = manifest_files.with_places(row.take([0] * count), [places])
+        record_locations = ShardStarts(shard.size, [f"{number}.tfrecord"], [0]).record_locations(
+            0, [length] * count
+        )
+        table = manifest_files.with_record_locations(row.take([0] * count), [record_locations])
         (folder / stats.manifest[-1]).write_bytes(manifest_files.to_parquet([table], {}))
     stats.counts.found = stats.counts.written = stats.splits["train"].count = count * shards
     (folder / layout.STATS).write_bytes(stats.to_json())

@@ -16,7 +16,8 @@ INTRO = """\
 Generated from the option models by `scripts/regenerate.sh`.
 
 Flags take underscores or hyphens. A switch is `--overwrite`, `--overwrite=true` or
-`--overwrite=false`. A list is parted by `,`, or by `+` if it has no comma.
+`--overwrite=false`. Separate list items with commas. Where commas are awkward, as in gcloud
+parameters, use `+`.
 Paths are local or in a [bucket](buckets.md).
 
 `convert`, `update` and `plan` also take Beam's own flags, and `--config FILE`: a YAML

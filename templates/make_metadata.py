@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from beam_pipeline.cli.convert import Flags
 from beam_pipeline.cli.flags import choices, metavar
-from beam_pipeline.pipeline.dataflow.machines import MACHINE_TYPE, MOST_VCPUS
+from beam_pipeline.pipeline.dataflow.machines import MACHINE_TYPE, MAX_VCPUS
 
 # These mean nothing under a template.
 _LEFT_OUT = {"workers", "wait", "json", "quiet"}
@@ -19,7 +19,7 @@ _BESIDE_THE_MODEL = {
     "config": ("A YAML file of these options. Parameters win.", _BUCKET_PATH),
     "sdk_container_image": ("The workers' image. Default: the template's own.", None),
     "machine_type": (f"The workers' machines. Default: {MACHINE_TYPE}.", None),
-    "max_num_workers": (f"The most workers. Default: {MOST_VCPUS} vCPUs in all.", _WHOLE_NUMBER),
+    "max_num_workers": (f"The most workers. Default: {MAX_VCPUS} vCPUs in all.", _WHOLE_NUMBER),
     "billing_project": ("The project that pays for requests to requester-pays buckets.", None),
 }
 

@@ -62,7 +62,7 @@ def shared_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder of public data sets that docs/architecture.md lists."""
+    """The folder of public data sets that CONTRIBUTING.md lists."""
     folder = os.environ.get("SHARDWRIGHT_TEST_DATA")
     if not folder:
         pytest.skip("needs real photos: set SHARDWRIGHT_TEST_DATA")

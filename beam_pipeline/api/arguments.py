@@ -60,7 +60,7 @@ def open_request(
         stack.enter_context(runners.credentials_of(beam_args))
 
         values = with_config_file(options | paths)
-        beam_args, processes = runners.on_own_pool(beam_args)
+        beam_args, processes = runners.without_multi_processing(beam_args)
         if processes:
             values.setdefault("workers", processes)
         submit = SubmitOptions.pop_from(values)
@@ -112,7 +112,7 @@ def _inherit_from_base(values: dict[str, Any], base: str, command: str) -> dict[
         return values
     output = FolderOptions(folder=values["output"]).folder if "output" in values else ""
     if command != "plan" and output and storage.real_path(output) == storage.real_path(base):
-        commit.settle(base)
+        commit.finish_interrupted(base)
     stats = read_base_stats(base)
     # Inheriting a transform would let whoever wrote the data set choose what code runs here.
     transform = stats.options.get("transform")

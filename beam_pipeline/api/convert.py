@@ -180,7 +180,7 @@ def _run(request: Request, progress: Progress | None) -> _Result:
     # A missing library or a broken transform should fail before any work starts.
     containers.named(config.container).check_library()
     if config.transform:
-        user_transform.function_of(config.transform)
+        user_transform.load_function(config.transform)
     wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
     if runners.is_dataflow(beam_options):
         ignored_flags.warn(beam_options, config.workers)

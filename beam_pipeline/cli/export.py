@@ -20,12 +20,12 @@ def main(arguments: list[str]) -> None:
     parser = FlagParser("export", ExportOptions, _ABOUT, _EXAMPLES)
     options = ExportOptions(**parser.parse_values(arguments))
     card = model_folder.read_card(options.model_dir)
-    model_folder.check_one_answer(options.model_dir, card)
+    model_folder.check_folds_can_be_averaged(options.model_dir, card)
     with console.reporting():
         files.check(options, card)
         if options.data:
             # A problem with the data set should show before TensorFlow's slow import.
-            splits.early_stats(options.data)
+            splits.read_stats_without_tensorflow(options.data)
         # Both export formats need TensorFlow, whichever backend trained the model.
         backend.prepare("export", "tensorflow")
         from beam_pipeline.training.export.graph import export

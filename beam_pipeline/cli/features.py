@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
     parser = FlagParser("features", FeaturesOptions, _ABOUT, _EXAMPLES)
     options = FeaturesOptions(**parser.parse_values(arguments))
     # A problem with the data set should show before the backend's slow import.
-    splits.early_stats(options.data)
+    splits.read_stats_without_tensorflow(options.data)
     backend.prepare_for("features", options)
     with console.reporting() as progress:
         from beam_pipeline.training.features import extract
@@ -37,9 +37,9 @@ def main(arguments: list[str]) -> None:
 
 
 def _log_expected_size(features: FeatureMap, records: int) -> None:
-    from beam_pipeline.training.features import bytes_each
+    from beam_pipeline.training.features import bytes_per_image
 
-    total_bytes = records * bytes_each(features)
+    total_bytes = records * bytes_per_image(features)
     pooled_bytes = total_bytes // math.prod(features.shape[:-1])
     pooling_hint = ""
     if pooled_bytes < total_bytes:

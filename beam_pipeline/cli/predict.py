@@ -37,9 +37,9 @@ def run_model(
     if options.data:
         # A problem with the data set should show before the backend's slow import.
         tpu_paths.check_reachable(options, options.data)
-        stats = splits.early_stats(options.data)
+        stats = splits.read_stats_without_tensorflow(options.data)
         if stats:
-            splits.for_answers(options.data, stats, options.split)
+            splits.for_inference(options.data, stats, options.split)
     backend.prepare_for(command, options)
     with console.reporting() as progress:
         module = importlib.import_module(f"beam_pipeline.training.models.{card.kind}")

@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> None:
     options = _parse_options(name, arguments[1:])
     # A problem with the data set should show before the backend's slow import.
     tpu_paths.check_reachable(options, options.data, options.model_dir)
-    stats = splits.early_stats(options.data)
+    stats = splits.read_stats_without_tensorflow(options.data)
     if stats:
         splits.for_training(options.data, stats, options.fold)
     backend.prepare_for("train", options)
@@ -62,7 +62,9 @@ def main(arguments: list[str]) -> None:
         from beam_pipeline.training.loop import folds
 
         train = importlib.import_module(f"beam_pipeline.training.models.{name}").train
-        metrics = folds.train_each(options, train) if options.fold == ALL_FOLDS else train(options)
+        metrics = (
+            folds.train_all_folds(options, train) if options.fold == ALL_FOLDS else train(options)
+        )
     print(format_scores(metrics["validation"]))
     print(printable(f"The model is in {options.model_dir}."))
 

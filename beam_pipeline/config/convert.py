@@ -519,7 +519,7 @@ class Config(Options):
     @property
     def relative_paths(self) -> dict[str, str]:
         """Maps each path that the user gave as relative to the same path relative to the output."""
-        return relative_paths.seen_from(self.output, self._given_relative)
+        return relative_paths.relative_to_data_set(self.output, self._given_relative)
 
     @property
     def defaults(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def find_relative(given: Mapping[str, Any], config: Any) -> tuple[str, ...]:
     return tuple(paths)
 
 
-def seen_from(folder: str, paths: Iterable[str]) -> dict[str, str]:
+def relative_to_data_set(folder: str, paths: Iterable[str]) -> dict[str, str]:
     """Maps each local path to the same path relative to the data set's `folder`.
 
     The result is empty for a folder in a bucket, from which no relative path leads to a disk.
@@ -57,7 +57,7 @@ def relocate(
 ) -> dict[str, Any]:
     """Returns recorded options with their paths resolved from the data set's current `folder`.
 
-    `relative_paths` is the recorded result of `seen_from`. If nothing exists at the
+    `relative_paths` is the recorded result of `relative_to_data_set`. If nothing exists at the
     resolved path, as when the data set was moved without its input, the absolute path is kept.
     """
     relocated = dict(options)

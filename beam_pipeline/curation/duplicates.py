@@ -83,7 +83,7 @@ def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     bucket fits in memory.
     """
     rows = rows.select([name for name in rows.column_names if name not in ("phash", "colours")])
-    return tables.by_hash(rows, rows["sha256"], 1 + images // _IMAGES_PER_BUCKET)
+    return tables.partition_by_hash(rows, rows["sha256"], 1 + images // _IMAGES_PER_BUCKET)
 
 
 def find_groups(bucket: Iterable[pa.Table]) -> Iterator[Group]:
@@ -146,7 +146,7 @@ def partition_hashes(rows: pa.Table, images: int) -> Iterator[tuple[tuple[int, i
         start = band * _HEX_DIGITS_PER_BAND
         end = start + _HEX_DIGITS_PER_BAND
         band_values = compute.utf8_slice_codeunits(rows["phash"], start, end)
-        for bucket_number, bucket_rows in tables.by_hash(rows, band_values, bucket_count):
+        for bucket_number, bucket_rows in tables.partition_by_hash(rows, band_values, bucket_count):
             yield (band, bucket_number), bucket_rows
 
 
@@ -168,7 +168,7 @@ def find_near_groups(key: tuple[int, int], bucket: Iterable[pa.Table]) -> list[G
     return list(groups.values())
 
 
-def keeping_order(split: Any, is_added: Any, labels: Any, pixels: Any, name: Any) -> tuple:
+def keep_priority_keys(split: Any, is_added: Any, labels: Any, pixels: Any, name: Any) -> tuple:
     """Returns the sort keys that put the copy to keep first, with the most important key first.
 
     Each argument is either one image's value or an array of values.
@@ -186,7 +186,7 @@ def keeping_order(split: Any, is_added: Any, labels: Any, pixels: Any, name: Any
 def _keep_priority(copy: dict[str, Any]) -> tuple:
     rank = split_rank(copy["split"])
     label_count = len(copy["labels"])
-    return keeping_order(rank, copy["is_added"], label_count, copy["pixels"], copy["id"])
+    return keep_priority_keys(rank, copy["is_added"], label_count, copy["pixels"], copy["id"])
 
 
 def describe(group: Group, mode: str) -> DuplicateGroup:

@@ -16,7 +16,7 @@ from beam_pipeline.sample.geometry import Size
 MIN_SIDE = "min_side"
 
 
-def unwanted(rows: pa.Table, options: CurationOptions) -> Dropped:
+def rows_to_drop(rows: pa.Table, options: CurationOptions) -> Dropped:
     """Returns the reason and the detail for each written row to drop, by the row's index.
 
     An image that is both too small and flawed is dropped for its size.

@@ -210,7 +210,9 @@ def count(column: tables.Column) -> dict[str, int]:
     return counts
 
 
-def summed(counts: Mapping[str, int], written: int, classes: Sequence[str], old: Stats) -> Changes:
+def summarize(
+    counts: Mapping[str, int], written: int, classes: Sequence[str], old: Stats
+) -> Changes:
     """Returns the `changes` section of `stats.json`.
 
     Args:
@@ -226,7 +228,9 @@ def summed(counts: Mapping[str, int], written: int, classes: Sequence[str], old:
     return Changes.model_validate({**counts, REMOVED: removed, "new_classes": new_classes})
 
 
-def renumbered(old: Stats, classes: Sequence[str], offset: int, ids: Sequence[int]) -> list[str]:
+def renumbered_classes(
+    old: Stats, classes: Sequence[str], offset: int, ids: Sequence[int]
+) -> list[str]:
     """Returns the classes whose image label or object id differs from that in the old version.
 
     `classes`, `offset` and `ids` are the new version's classes, label offset and object ids.

@@ -177,7 +177,7 @@ def fill_from_shards(
         if not stats.feature_map:
             values["picture_checksums"] = _checksums(records, stats)
         new_values[index] = values
-    return manifest.filled(rows, new_values)
+    return manifest.with_values(rows, new_values)
 
 
 def records_of(rows: pa.Table, folder: str, stats: Stats, size: str) -> Iterator[Record]:

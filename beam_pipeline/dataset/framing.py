@@ -34,7 +34,7 @@ def _masked_crc(data: bytes) -> int:
     return (rotated + _MASK_DELTA) & 0xFFFFFFFF
 
 
-def frame(payload: bytes) -> bytes:
+def frame_payload(payload: bytes) -> bytes:
     """Returns a payload as one TFRecord, with its length and both checksums."""
     length = len(payload)
     header = _HEADER.pack(length, _masked_crc(length.to_bytes(_LENGTH_BYTES, "little")))

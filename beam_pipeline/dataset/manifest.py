@@ -166,10 +166,10 @@ def new_rows(count: int, columns: Mapping[str, Any]) -> pa.Table:
 
 def from_dicts(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     """Returns a table with all columns, from one dict per row that holds some of the columns."""
-    return filled(new_rows(len(rows), {}), rows)
+    return with_values(new_rows(len(rows), {}), rows)
 
 
-def filled(rows: pa.Table, new_values: Sequence[Mapping[str, Any]]) -> pa.Table:
+def with_values(rows: pa.Table, new_values: Sequence[Mapping[str, Any]]) -> pa.Table:
     """Returns the rows updated from `new_values`, which holds one dict of columns per row.
 
     Where a row's dict lacks a column, or has None for it, the row keeps its value.
@@ -186,12 +186,12 @@ def filled(rows: pa.Table, new_values: Sequence[Mapping[str, Any]]) -> pa.Table:
     return tables.with_columns(rows, columns)
 
 
-def riding_along(rows: pa.Table, prefix: str) -> pa.Table:
+def attached_rows(rows: pa.Table, prefix: str) -> pa.Table:
     """Returns the rows attached under the prefix `OLD` or `STORED`, with plain column names.
 
     The result is aligned with `rows`. Where a row has nothing attached, the result's id is null.
     """
-    attached = tables.section(rows, prefix)
+    attached = tables.select_prefixed(rows, prefix)
     if attached.num_columns:
         return attached
     return _null_rows(len(rows))
@@ -202,15 +202,17 @@ def _null_rows(count: int) -> pa.Table:
     return pa.table({name: pa.nulls(count, arrow_type) for name, arrow_type in _TYPES.items()})
 
 
-def with_riding(rows: pa.Table, prefix: str, others: pa.Table) -> pa.Table:
+def with_attached_rows(rows: pa.Table, prefix: str, others: pa.Table) -> pa.Table:
     """Returns the rows with the aligned table `others` attached under the prefix `OLD` or `STORED`.
 
     Whatever was attached under that prefix before is replaced.
     """
-    return tables.with_columns(without(rows, prefix), tables.with_prefix(others, prefix))
+    return tables.with_columns(
+        without_attached_rows(rows, prefix), tables.with_prefix(others, prefix)
+    )
 
 
-def without(rows: pa.Table, *prefixes: str) -> pa.Table:
+def without_attached_rows(rows: pa.Table, *prefixes: str) -> pa.Table:
     """Returns the rows without the columns that are attached under these prefixes."""
     return rows.select([name for name in rows.column_names if not name.startswith(prefixes)])
 
@@ -225,7 +227,7 @@ def user_columns(rows: pa.Table) -> list[str]:
     return [name for name in rows.column_names if name.startswith(keys.COLUMN_PREFIX)]
 
 
-def clashes(name: str) -> bool:
+def is_reserved_name(name: str) -> bool:
     """Returns whether a user's column has the name of a published column.
 
     Letter case does not count, because SQL ignores it.

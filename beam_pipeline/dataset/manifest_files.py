@@ -43,7 +43,7 @@ class ShardStarts(NamedTuple):
     # The byte offset of each shard, if the records of all the shards were concatenated.
     starts: list[int]
 
-    def places(self, first: int, lengths: Sequence[int] | np.ndarray) -> pa.Array:
+    def record_locations(self, first: int, lengths: Sequence[int] | np.ndarray) -> pa.Array:
         """Returns the `RECORD_LOCATION` of each of some consecutive records with these lengths.
 
         `first` is the byte offset of the first record, counted in the same way as `starts`.
@@ -59,7 +59,7 @@ class ShardStarts(NamedTuple):
         )
 
 
-def with_places(rows: pa.Table, locations_by_size: Sequence[pa.Array]) -> pa.Table:
+def with_record_locations(rows: pa.Table, locations_by_size: Sequence[pa.Array]) -> pa.Table:
     """Returns the rows with their `records` column filled in.
 
     `locations_by_size` has one array for each size, with a location for each written row. Any other
@@ -119,7 +119,7 @@ def _as_published(rows: pa.Table, user_columns: Mapping[str, str]) -> pa.Table:
     for name, type_name in user_columns.items():
         key = keys.COLUMN_PREFIX + name
         texts = rows[key] if key in rows.column_names else pa.nulls(len(rows), pa.string())
-        published_name = key if manifest.clashes(name) else name
+        published_name = key if manifest.is_reserved_name(name) else name
         columns[published_name] = _parse_column(texts, type_name)
     return pa.table({name: tables.escaped(column) for name, column in columns.items()})
 

@@ -39,7 +39,7 @@ def read_stats(folder: str, files: Any = storage) -> Stats:
     )
 
 
-def replaced(folder: str) -> DataError:
+def replaced_error(folder: str) -> DataError:
     """Returns the error for a data set that was replaced while it was being read."""
     return DataError(
         f"{folder} was replaced while it was being read, and two versions must not be mixed.\n"
@@ -62,7 +62,7 @@ def one_version(folder: str) -> Iterator[None]:
             return
         entry_after = storage.stat(path)
         if not (entry_after and entry_after.is_at(entry_before.version)):
-            raise replaced(folder)
+            raise replaced_error(folder)
 
     try:
         yield
@@ -133,7 +133,7 @@ def refuse_gzipped(path: str) -> None:
         )
 
 
-def is_sound(folder: str, shard: Shard) -> bool:
+def can_copy_records(folder: str, shard: Shard) -> bool:
     """Returns whether a shard's records can be copied without risk of copying unnoticed damage.
 
     That is always so for a container whose records have always had checksums, because damage shows

@@ -78,7 +78,7 @@ def _annotation_columns(sample: Sample) -> dict[str, Any]:
         "captions": len(sample.captions),
         "masks": len([box for box in sample.objects if box.mask]),
         "keypoints": most_keypoint_values // _VALUES_PER_KEYPOINT,
-        "implausible_boxes": frames.implausible_before_reading(sample) if objects else 0,
+        "implausible_boxes": frames.count_implausible_boxes(sample) if objects else 0,
         "has_class_mask": bool(mask),
         **{keys.COLUMN_PREFIX + name: text for name, text in sample.columns},
     }

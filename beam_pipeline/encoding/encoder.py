@@ -10,7 +10,7 @@ from beam_pipeline import storage
 from beam_pipeline.dataset.manifest import DROPPED, REJECTED
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched, StoredRecords, fetch, mask_digest
-from beam_pipeline.encoding.parts import own_spans
+from beam_pipeline.encoding.parts import spans_in_part
 from beam_pipeline.encoding.pixels import convert_file, with_metrics
 from beam_pipeline.encoding.records import build_records
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -173,7 +173,7 @@ def _make_result(
         row = {"status": status, "reason": built.reason, "detail": built.detail}
     else:
         records, row = built
-        row["spans"] = own_spans(records)
+        row["spans"] = spans_in_part(records)
     row["cpu_seconds"] = cpu_seconds
     if isinstance(files, Reject):
         return Encoded(row)

@@ -24,7 +24,7 @@ from beam_pipeline.encoding.parts import Span
 from beam_pipeline.errors import DamagedMemberError
 from beam_pipeline.sample import Blob, Reject, Sample, hashing, tables
 from beam_pipeline.selection.lineage import is_from_data_set
-from beam_pipeline.sources.containers.data_set import CLASS_MASK, PICTURE, read_record
+from beam_pipeline.sources.containers.data_set import CLASS_MASK_PART, IMAGE_PART, read_record
 from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.storage import members
 from beam_pipeline.storage.members import Locator, MemberReader
@@ -146,7 +146,7 @@ def with_hashes(
 
     hashes = storage.parallel_map(read_hash, to_samples(to_read))
     updates = [next(hashes) if is_read else {} for is_read in must_read.tolist()]
-    return manifest.filled(rows, updates)
+    return manifest.with_values(rows, updates)
 
 
 def mask_digest(sample: Sample, mask: bytes) -> str:
@@ -184,8 +184,8 @@ def _read_file(file: Blob, options: FetchOptions) -> bytes:
     if not members.is_member(file.version):
         return storage.read(file.uri, version=file.version)
     locator = Locator.of(*file)
-    if locator.packing == PICTURE:
+    if locator.packing == IMAGE_PART:
         return read_record(locator).image
-    if locator.packing == CLASS_MASK:
+    if locator.packing == CLASS_MASK_PART:
         return read_record(locator).values(keys.CLASS_MASK)[0]
     return MemberReader(options.unpacked).read(file.uri, locator)

@@ -85,7 +85,7 @@ class Span(NamedTuple):
         )
 
 
-def own_spans(records: Sequence[bytes]) -> list[dict[str, Any]]:
+def spans_in_part(records: Sequence[bytes]) -> list[dict[str, Any]]:
     """Returns the `spans` column of a row whose serialized records are in the part file itself."""
     return [{"path": "", "version": "", "length": len(record)} for record in records]
 
@@ -127,7 +127,7 @@ class Footer(NamedTuple):
         for index, (reason, detail) in dropped.items():
             updates[index] = {"status": DROPPED, "reason": reason, "detail": detail}
             is_dropped[index] = True
-        rows = manifest.filled(self.rows, updates)
+        rows = manifest.with_values(self.rows, updates)
         return tables.set_where(rows, is_dropped, change=None)
 
 

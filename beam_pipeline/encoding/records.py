@@ -44,7 +44,7 @@ def build_records(
         annotations = [{**features, **file.columns} for features in annotations]
 
     source_id = str(sample.source_id if spec.schema.keep_source_ids else number)
-    serialize = containers.named(options.container).framing.frame
+    serialize = containers.named(options.container).framing.serialize_record
     records: list[bytes] = []
     features_of_all_sizes: dict[str, Any] = {}
     odd_boxes = 0

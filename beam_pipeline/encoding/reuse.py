@@ -80,7 +80,7 @@ def encode_rows(
     rebuilt_ids = tables.values(rows["id"].filter(is_rebuilt))
     stored_by_id = dict(zip(rebuilt_ids, stored_records, strict=True))
 
-    new_rows = manifest.without(rows, OLD, STORED)
+    new_rows = manifest.without_attached_rows(rows, OLD, STORED)
     samples = to_samples(tables.keep(new_rows, ~is_copied))
     results = encoder.encode(samples, numbers.first, stored_by_id)
     updates: list[dict] = [{}] * len(rows)
@@ -90,10 +90,10 @@ def encode_rows(
 
     # A file that exists gets a hash only by being read. A missing file keeps its earlier hash.
     new_rows = tables.set_where(new_rows, tables.is_known(rows["source_version"]), sha256=None)
-    new_rows = manifest.filled(new_rows, updates)
+    new_rows = manifest.with_values(new_rows, updates)
     new_rows = _fill_copied_rows(new_rows, stored, is_copied)
     if reuse:
-        return with_changes(new_rows, manifest.riding_along(rows, OLD))
+        return with_changes(new_rows, manifest.attached_rows(rows, OLD))
     return new_rows
 
 
@@ -114,9 +114,9 @@ def _find_stored(
     Returns the manifest row of that record, which rows can keep its image, and which rows can be
     copied from it whole.
     """
-    old = manifest.riding_along(rows, OLD)
+    old = manifest.attached_rows(rows, OLD)
     # The row of an identical file in the base, or of the image in an input data set.
-    other = manifest.riding_along(rows, STORED)
+    other = manifest.attached_rows(rows, STORED)
     old_has_image = _has_usable_image(old, rows, spec.options, reuse)
     other_has_image = _has_usable_image(other, rows, spec.options, reuse)
     is_passthrough = is_from_data_set(rows)
@@ -157,7 +157,7 @@ def _can_copy_from_input(rows: pa.Table, spec: EncodeSpec) -> np.ndarray:
     is_same = is_from_data_set(rows)
     if not (is_same.any() and spec.schema.keep_source_ids and spec.record_format):
         return np.zeros(len(rows), bool)
-    stored = tables.section(rows, STORED)
+    stored = tables.select_prefixed(rows, STORED)
     for name in ("id", "labels", "group"):
         is_same &= tables.are_equal(rows[name], stored[name])
     return (

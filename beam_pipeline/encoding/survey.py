@@ -78,7 +78,7 @@ class SurveyedImage(NamedTuple):
     values: np.ndarray | None = None
 
 
-def look_at_images(
+def inspect_images(
     survey: Survey, options: EncodeOptions, fetching: FetchOptions
 ) -> list[SurveyedImage]:
     """Decodes the survey's images, and returns a `SurveyedImage` for each.
@@ -112,7 +112,7 @@ def _inspect(data: bytes, sample: Sample, options: EncodeOptions) -> SurveyedIma
         return SurveyedImage(decoded.notices)
 
 
-def range_of(images: Iterable[SurveyedImage]) -> tuple[float, float] | None:
+def auto_value_range(images: Iterable[SurveyedImage]) -> tuple[float, float] | None:
     """Returns the range for `--value_range auto`.
 
     Returns None if no image has more than 8 bits, or if all their values are 0.

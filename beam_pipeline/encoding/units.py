@@ -96,5 +96,5 @@ def _fill_part(
 ) -> pa.Table:
     if unit.summary.is_left_out:
         rows = with_hashes(unit.rows, context.spec.fetching, needs_hash(unit.rows))
-        return with_changes(rows, manifest.riding_along(rows, manifest.OLD))
+        return with_changes(rows, manifest.attached_rows(rows, manifest.OLD))
     return encode_rows(encoder, unit.rows, add, numbers, context.reuse)

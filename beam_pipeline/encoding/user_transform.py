@@ -32,7 +32,7 @@ _INT64_LIMIT = 2**63
 _load_lock = threading.Lock()
 
 
-def function_of(transform: UserTransform) -> Callable[..., Any]:
+def load_function(transform: UserTransform) -> Callable[..., Any]:
     """Returns the user's function. Its source file is run once in each process.
 
     Raises UsageError if the file fails, or does not define the function.
@@ -86,7 +86,7 @@ def apply(
     returned. Raises RejectedError if the function drops the image by returning None, and DataError
     if it fails or returns something unusable.
     """
-    function = function_of(transform)
+    function = load_function(transform)
     if decoded.full_depth:
         upright = resize.turn_upright(decoded.full_depth.values, decoded.orientation)
         argument = raster.to_transform_input(decoded.full_depth._replace(values=upright))

@@ -135,7 +135,9 @@ class _Router:
                 yield TO_HASH, ANYWHERE, rows
             else:
                 join_column = rows["id"] if route == BY_ID else rows["sha256"]
-                for bucket, bucket_rows in tables.by_hash(rows, join_column, self._bucket_count):
+                for bucket, bucket_rows in tables.partition_by_hash(
+                    rows, join_column, self._bucket_count
+                ):
                     yield route, bucket, bucket_rows
 
 
@@ -145,7 +147,7 @@ def _open_base(
     """Yields the `Base`, the `_Router`, and the pieces in which the base's manifest is read."""
     assert options.base
     if may_write and options.is_in_place:
-        commit.settle(options.output)
+        commit.finish_interrupted(options.output)
     base = Base.open(options.base)
     yield "base", base
     row_count = base.stats.counts.found + base.stats.remembered + stats.total
@@ -155,7 +157,7 @@ def _open_base(
 
 
 def _read_base(piece: list[str], base: Base, sizes: tuple[str, ...], router: _Router) -> Outputs:
-    return router.send((BY_ID, lineage.as_old(rows)) for rows in base.rows(piece, sizes))
+    return router.send((BY_ID, lineage.mark_as_old(rows)) for rows in base.rows(piece, sizes))
 
 
 def _partition_by_id(rows: pa.Table, router: _Router) -> Outputs:
@@ -167,4 +169,4 @@ def _join_bucket(_: int, bucket: Iterable[pa.Table], join: _Join, router: _Route
 
 
 def _hash_files(rows: pa.Table, options: FetchOptions, router: _Router) -> Outputs:
-    return router.send(lineage.sort_out(with_hashes(rows, options)))
+    return router.send(lineage.confirm_id_matches(with_hashes(rows, options)))

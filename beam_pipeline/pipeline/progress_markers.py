@@ -20,9 +20,9 @@ from beam_pipeline.writing.transaction import Transaction, work_folder
 _FOLDER = "done"
 _MARKER_NAME = re.compile(r".+-(?P<images>\d+)-of-(?P<total>\d+)")
 # The shortest pause between two listings of the markers.
-_SECONDS_BETWEEN_LOOKS = 1.0
+_MIN_POLL_SECONDS = 1.0
 # If listing is slow, the pause grows so that listing takes about this fraction of the time.
-_SHARE_OF_TIME = 0.05
+_POLLING_TIME_FRACTION = 0.05
 
 
 def write(transaction: Transaction, part: str, images: int, total: int) -> None:
@@ -47,13 +47,13 @@ def watched(output: str, progress: Progress) -> Iterator[None]:
 
     def watch() -> None:
         nonlocal total
-        pause = _SECONDS_BETWEEN_LOOKS
+        pause = _MIN_POLL_SECONDS
         while not stop.wait(pause):
             started = time.monotonic()
             new_names = _list_markers(output) - seen
             seen.update(new_names)
             listing_seconds = time.monotonic() - started
-            pause = max(_SECONDS_BETWEEN_LOOKS, listing_seconds / _SHARE_OF_TIME)
+            pause = max(_MIN_POLL_SECONDS, listing_seconds / _POLLING_TIME_FRACTION)
             markers = [match for match in map(_MARKER_NAME.fullmatch, new_names) if match]
             if markers:
                 total = int(markers[0]["total"])

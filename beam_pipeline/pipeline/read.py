@@ -28,7 +28,7 @@ from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
 from beam_pipeline.sources.joining import join, merging
-from beam_pipeline.sources.joining.join_buckets import RowPartitioner, by_name
+from beam_pipeline.sources.joining.join_buckets import RowPartitioner, group_by_key
 from beam_pipeline.sources.layout.read_plan import FileSorter
 from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.listing.inventory import Inventories, Inventory, ListingSize
@@ -324,7 +324,7 @@ def _tag_items(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> O
             for bucket, joinables in to_join.add(item):
                 yield "to_join", bucket, joinables
         elif isinstance(item, pa.Table):
-            yield "rows", merging.named(item, source.id_prefix)
+            yield "rows", merging.with_id_prefix(item, source.id_prefix)
         elif isinstance(item, Task | FileBatch):
             tag = "tasks" if isinstance(item, Task) else "files"
             yield tag, ANYWHERE, item
@@ -334,7 +334,7 @@ def _tag_items(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> O
         elif type(item) in _TAG_BY_TYPE:
             yield _TAG_BY_TYPE[type(item)], item
         else:
-            yield "scan_result", merging.in_turn(item, source.number)
+            yield "scan_result", merging.with_class_offset(item, source.number)
             if isinstance(item, Diagnostics) and item.ignored_files:
                 yield "ignored", item.ignored_files
     for bucket, joinables in to_join.flush():
@@ -378,7 +378,7 @@ def _join(_: int, bucket: Iterable[list[Joinable]], source: _Input) -> Outputs:
     """Joins the images and annotations that share a name, and yields tables of the rows."""
     batcher = RowBatcher()
     diagnostics = Diagnostics()
-    for items in by_name(bucket):
+    for items in group_by_key(bucket):
         for row in join.join(items, source.options, diagnostics):
             full_tables = batcher.add(row)
             if full_tables:

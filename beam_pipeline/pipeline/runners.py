@@ -171,7 +171,7 @@ def starts_workers_here(options: PipelineOptions) -> bool:
     return not is_dataflow(options)
 
 
-def on_own_pool(options: PipelineOptions) -> tuple[PipelineOptions, int]:
+def without_multi_processing(options: PipelineOptions) -> tuple[PipelineOptions, int]:
     """Replaces Beam's `multi_processing` mode by a plain local run, which uses our own pool.
 
     Beam would wait forever for a worker process that has died. Returns the options to run with,

@@ -126,7 +126,7 @@ class _CheckSamples(steps.Stateful):
         self._batcher = RowBatcher()
 
     def __call__(self, sample: Any, *_: Any) -> Outputs:
-        row = to_row(user_samples.checked(sample))
+        row = to_row(user_samples.validate_sample(sample))
         return self._outputs(self._batcher.add(row))
 
     def finish(self) -> Outputs:
@@ -136,7 +136,7 @@ class _CheckSamples(steps.Stateful):
         for rows in full_tables:
             yield "rows", rows
             ids = rows.select(["id", "source"])
-            for bucket, bucket_ids in tables.by_hash(ids, rows["id"], _ID_BUCKETS):
+            for bucket, bucket_ids in tables.partition_by_hash(ids, rows["id"], _ID_BUCKETS):
                 yield "ids", bucket, bucket_ids
 
 

@@ -334,7 +334,7 @@ def _encode_context(
         source_bytes=sum(unit.source_bytes for unit in to_encode),
         objects=sum(unit.objects for unit in to_encode),
         is_remote=storage.is_remote(wanted.options.input),
-        unwanted=functools.partial(quality.unwanted, options=curation),
+        unwanted=functools.partial(quality.rows_to_drop, options=curation),
         to_compare=functools.partial(duplicates.to_compare, mode=curation.duplicates),
     )
     if decision.update:

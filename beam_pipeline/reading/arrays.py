@@ -89,7 +89,7 @@ class Arrays:
         """Pads an array with `filler`. `widths` has a (before, after) pair for each axis."""
         return np.pad(values, widths, constant_values=filler)
 
-    def fill_up(self, values: Array, length: int, filler: Any = 0) -> Array:
+    def pad_first_axis(self, values: Array, length: int, filler: Any = 0) -> Array:
         """Pads the first axis with `filler` up to `length`.
 
         More than `length` values raise an error, so that none is silently lost.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.arrays import Array, Arrays, Example
-from beam_pipeline.reading.sides import mirror_places
+from beam_pipeline.reading.sides import mirror_indices
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def mirrored_keypoints(stats: Stats) -> list[int] | None:
     if stats.keypoint_mirrors:
         return stats.keypoint_mirrors
     names = stats.keypoint_names
-    mirrors = mirror_places(names)
+    mirrors = mirror_indices(names)
     has_no_pairs = mirrors == sorted(mirrors)
     if len(names) > 1 and has_no_pairs:
         _log.warning(

@@ -41,7 +41,7 @@ class Placement(NamedTuple):
     shift: Array
 
 
-def cut(image: Array, placement: Placement) -> Array:
+def crop_window(image: Array, placement: Placement) -> Array:
     """Returns the placement's window of a stored image."""
     start = placement.corner
     end = placement.corner + placement.window
@@ -79,7 +79,7 @@ class ImageDecoder(abc.ABC):
         """Resizes a decoded window to the placement's `scaled` size."""
 
     @abc.abstractmethod
-    def with_sides(self, image: Array) -> Array:
+    def finalize_image(self, image: Array) -> Array:
         """Returns the image in its final form, which for TensorFlow means with a static shape."""
 
     @abc.abstractmethod
@@ -108,19 +108,19 @@ class ImageDecoder(abc.ABC):
         else:
             image, placement = self.decode_window(example["image"], draws)
             image = self.resize(image, placement)
-            image = self.framed(image, placement, 0)
+            image = self.add_margins(image, placement, 0)
             example |= self._moved_annotations(example, placement)
-        image = self.with_sides(image)
+        image = self.finalize_image(image)
         example["image"] = self._convert_channels(image)
         sides = list(image.shape[:2])
         if "masks" in example:
             masks = self.masks(example["masks"], placement, sides, 0)
-            example["masks"] = xp.fill_up(masks, self.max_objects)
+            example["masks"] = xp.pad_first_axis(masks, self.max_objects)
         if "class_mask" in example:
             no_class = FILLERS["class_mask"]
             masks = self.masks(example["class_mask"], placement, sides, no_class)
             # An image without a class mask gets one in which no pixel has a class.
-            example["class_mask"] = xp.fill_up(masks, 1, no_class)[0]
+            example["class_mask"] = xp.pad_first_axis(masks, 1, no_class)[0]
         return example
 
     def place(self, stored: Array, draws: Array) -> Placement:
@@ -168,7 +168,7 @@ class ImageDecoder(abc.ABC):
         """Rounds lengths to whole numbers of at least 1."""
         return self.xp.maximum(1, self.xp.cast(self.xp.round(lengths), "int32"))
 
-    def framed(self, image: Array, placement: Placement, filler: int) -> Array:
+    def add_margins(self, image: Array, placement: Placement, filler: int) -> Array:
         """Pads a resized window with `filler` up to the output size, if the fit is "pad"."""
         if self.fit != "pad":
             return image

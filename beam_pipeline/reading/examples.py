@@ -39,6 +39,7 @@ class Prepare:
     finish: Callable[[Example, Array], Example]
 
     def __call__(self, record: Array, draws: Array) -> Example:
+        """Returns the decoded and augmented example of one serialized record."""
         return self.finish(self.parse(record), draws)
 
 

@@ -145,7 +145,7 @@ class Feed:
             for name in sorted(by_class)
         ]
 
-    def opened(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
+    def open_chunks(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
         """Reads the index, and returns a function `chunks(size, repetition, step)`.
 
         That function yields chunks of `size` rows, beginning at `step`, which may be `start_step`

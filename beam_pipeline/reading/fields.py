@@ -175,7 +175,7 @@ class FieldMaker:
     _difficult = _is_crowd
 
     def _pad_to_max_objects(self, values: Array, filler: int = 0) -> Array:
-        return self._xp.fill_up(values, self._vocabulary.max_objects, filler)
+        return self._xp.pad_first_axis(values, self._vocabulary.max_objects, filler)
 
     _area = _pad_to_max_objects
 
@@ -186,7 +186,7 @@ class FieldMaker:
         return self._pad_to_max_objects(by_object)
 
     def _captions(self, texts: Array) -> Array:
-        return self._xp.fill_up(texts, self._vocabulary.max_captions, "")
+        return self._xp.pad_first_axis(texts, self._vocabulary.max_captions, "")
 
     def _source_id(self, text: Array) -> Array:
         return self._xp.to_number(text)

@@ -11,7 +11,7 @@ from PIL import PngImagePlugin
 from beam_pipeline.dataset import example
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.arrays import Array, Arrays
-from beam_pipeline.reading.decoder import ImageDecoder, Placement, cut
+from beam_pipeline.reading.decoder import ImageDecoder, Placement, crop_window
 from beam_pipeline.sample.geometry import Rect, Size
 from beam_pipeline.sample.resampling import resample
 
@@ -54,7 +54,7 @@ class NumpyDecoder(ImageDecoder):
         """Decodes the whole image, and returns the chosen window with its placement."""
         image = self.decode(encoded)
         placement = self.place(np.array(image.shape[:2], np.int32), draws)
-        return cut(image, placement), placement
+        return crop_window(image, placement), placement
 
     def resize(self, image: Array, placement: Placement) -> Array:
         """Resizes a decoded window bilinearly to the placement's `scaled` size."""
@@ -62,7 +62,7 @@ class NumpyDecoder(ImageDecoder):
         new_height, new_width = placement.scaled.tolist()
         return resample(image, Rect(0, 0, width, height), Size(new_width, new_height), "bilinear")
 
-    def with_sides(self, image: Array) -> Array:
+    def finalize_image(self, image: Array) -> Array:
         """Returns the image as a contiguous, writable array, because PyTorch requires that."""
         return image if image.flags.carray else image.copy()
 
@@ -72,8 +72,8 @@ class NumpyDecoder(ImageDecoder):
         for index, mask in enumerate(map(_decode_png, encoded)):
             if placement:
                 rows, columns = map(_nearest_indices, placement.window, placement.scaled)
-                resized = cut(mask, placement)[rows][:, columns]
-                mask = self.framed(resized, placement, filler)
+                resized = crop_window(mask, placement)[rows][:, columns]
+                mask = self.add_margins(resized, placement, filler)
             masks[index] = mask[..., 0]
         return masks
 

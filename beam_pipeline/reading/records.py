@@ -413,7 +413,7 @@ class Records:
         feed = Feed(source, batch_size, training, seed, host, hosts, start_step, balance)
         read = _open_cache(cache, cache_size, source).read if cache else StoredSet.read
         decode_chunk = functools.partial(self._batch_rows, self._preparers(preparation))
-        read_chunks = feed.opened(read)
+        read_chunks = feed.open_chunks(read)
         chunks = read_chunks(size=batches.ROWS_IN_A_CHUNK, repetition=0, step=feed.start_step)
         examples = batches.decoded(chunks, decode_chunk, threads or _usable_cores(), batch_size)
         if pad and not training:
@@ -448,6 +448,6 @@ def _reopen(
     records = Records(*arguments)
     for stored, (digest, checked) in zip(records._source.sets, set_states, strict=True):
         if stored.digest != digest:
-            raise published.replaced(stored.folder)
+            raise published.replaced_error(stored.folder)
         stored.checked = checked
     return records

@@ -13,7 +13,7 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def mirror_places(names: Sequence[str]) -> list[int]:
+def mirror_indices(names: Sequence[str]) -> list[int]:
     """Returns, for each name, the index of the same name with left and right swapped.
 
     A name that has no such counterpart gets its own index.
@@ -33,7 +33,7 @@ def mirror_places(names: Sequence[str]) -> list[int]:
 
 def left_and_right(names: Sequence[str]) -> tuple[str, str] | None:
     """Returns two names that refer to opposite sides, or None if there are no such names."""
-    for index, mirror in enumerate(mirror_places(names)):
+    for index, mirror in enumerate(mirror_indices(names)):
         if mirror != index:
             return names[index], names[mirror]
     # People do not always word a pair alike, as in "left turn" and "turn right ahead".

@@ -127,7 +127,7 @@ class StoredSet:
         everything that was read so far belongs to this version.
         """
         if self._read_stats_file() != self.stats_file:
-            raise published.replaced(self.folder) from None
+            raise published.replaced_error(self.folder) from None
 
     @contextlib.contextmanager
     def _ensuring_unchanged(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ class ClassEdits(NamedTuple):
     keep: dict[str, None]
     drop: dict[str, None]
 
-    def of(self, name: str) -> str | None:
+    def apply_to_name(self, name: str) -> str | None:
         """Returns a class's name after renaming, or None if the class is left out."""
         name = self.renames.get(name, name)
         if name in self.drop:
@@ -24,15 +24,15 @@ class ClassEdits(NamedTuple):
             return None
         return name
 
-    def of_names(self, names: Iterable[str]) -> tuple[str, ...]:
+    def apply_to_names(self, names: Iterable[str]) -> tuple[str, ...]:
         """Returns the new names of the classes that are kept, in order and without repeats."""
-        return tuple(dict.fromkeys(filter(None, map(self.of, names))))
+        return tuple(dict.fromkeys(filter(None, map(self.apply_to_name, names))))
 
-    def of_objects(self, objects: Iterable[Box]) -> tuple[Box, ...]:
+    def apply_to_objects(self, objects: Iterable[Box]) -> tuple[Box, ...]:
         """Returns the objects whose classes are kept, with their labels renamed."""
         kept = []
         for box in objects:
-            new_name = self.of(box.label)
+            new_name = self.apply_to_name(box.label)
             if new_name:
                 kept.append(box._replace(label=new_name))
         return tuple(kept)

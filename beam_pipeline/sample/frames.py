@@ -95,7 +95,7 @@ def frame_of(sample: Sample, upright: Size, orientation: int) -> tuple[Frame, st
     declared = Size(sample.declared.width, sample.declared.height)
     if declared == upright:
         return upright_frame, None
-    size_in_file = geometry.turned(upright, orientation)
+    size_in_file = geometry.oriented_size(upright, orientation)
     if declared == size_in_file:
         return Frame(declared, orientation), "annotations_turned_upright"
     if sample.declared.binding and _all_boxes_fit(Frame(declared), sample):
@@ -112,7 +112,7 @@ def _all_boxes_fit(frame: Frame, sample: Sample) -> bool:
     return not any(is_far_outside(frame.box(instance)) for instance in sample.objects)
 
 
-def implausible_before_reading(sample: Sample) -> int:
+def count_implausible_boxes(sample: Sample) -> int:
     """Returns how many of a sample's boxes are known to be implausible without reading the image.
 
     Boxes in pixels can be judged only if the annotation declares a binding size.

@@ -41,7 +41,7 @@ ORIENTATIONS = {
 }
 
 
-def turned(size: Size, orientation: int) -> Size:
+def oriented_size(size: Size, orientation: int) -> Size:
     """Returns the size with its sides swapped if the EXIF orientation swaps the axes.
 
     This converts the size of a file's pixels to the upright size, and also back.

@@ -54,7 +54,7 @@ def from_pixel_polygons(polygons: Sequence[Sequence[float]]) -> str:
     return b" ".join(packed).decode()
 
 
-def shape_of(mask: str) -> list | dict:
+def parse_mask(mask: str) -> list | dict:
     """Parses mask text into a list of polygons, or into a dict with `size` and `counts`.
 
     The text must not be empty, and must not name a panoptic segment.
@@ -72,13 +72,13 @@ def from_runs(size: Size, counts: str | list[int]) -> str:
 
     Raises ValueError unless the runs cover exactly `size`.
     """
-    runs = runs_of(counts)
+    runs = decode_runs(counts)
     if min(runs, default=0) < 0 or sum(runs) != size.width * size.height:
         raise ValueError(f"its runs do not add up to its size of {size} pixels")
     return orjson.dumps({"size": tuple(size), "counts": counts}).decode()
 
 
-def runs_of(counts: str | list[int]) -> list[int]:
+def decode_runs(counts: str | list[int]) -> list[int]:
     """Returns the run lengths in COCO's `counts`, decoding them if they are a compressed string.
 
     Raises ValueError for an invalid character. pycocotools is not used for this, because it trusts
@@ -113,13 +113,13 @@ def bounds(mask: str) -> tuple[float, ...]:
 
     They are all 0 for a run-length mask that covers no pixel.
     """
-    shape = shape_of(mask)
+    shape = parse_mask(mask)
     if isinstance(shape, list):
         points = np.concatenate(shape).reshape(-1, 2)
         return tuple(map(float, (*points.min(axis=0), *points.max(axis=0))))
 
     # Runs alternate between background and object, and go down one column after another.
-    runs = np.array(runs_of(shape["counts"]), np.int64)
+    runs = np.array(decode_runs(shape["counts"]), np.int64)
     height = shape["size"][1]
     lengths = runs[1::2]
     ends = np.cumsum(runs)[1::2]

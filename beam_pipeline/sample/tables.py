@@ -258,7 +258,7 @@ def with_prefix(table: pa.Table, prefix: str) -> dict[str, Column]:
     return {prefix + name: table[name] for name in table.column_names}
 
 
-def section(table: pa.Table, prefix: str) -> pa.Table:
+def select_prefixed(table: pa.Table, prefix: str) -> pa.Table:
     """Returns the columns whose names start with `prefix`, with the prefix removed."""
     names = [name for name in table.column_names if name.startswith(prefix)]
     return table.select(names).rename_columns([name.removeprefix(prefix) for name in names])
@@ -301,7 +301,9 @@ def quick_hashes(column: Column, seed: int = 0) -> np.ndarray:
     return (mixed >> np.uint64(32)).astype(np.int64)
 
 
-def by_hash(table: pa.Table, column: Column, buckets: int) -> Iterator[tuple[int, pa.Table]]:
+def partition_by_hash(
+    table: pa.Table, column: Column, buckets: int
+) -> Iterator[tuple[int, pa.Table]]:
     """Yields (bucket number, rows) pairs, where rows that are equal in `column` share a bucket."""
     keys = quick_hashes(column) % buckets if buckets > 1 else np.zeros(len(table), int)
     return partition(table, keys)

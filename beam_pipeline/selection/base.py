@@ -90,7 +90,9 @@ class Base:
             for shard in stats.shards
             if shard.path in files and files[shard.path].size == shard.bytes
         ]
-        is_sound = storage.parallel_map(functools.partial(published.is_sound, folder), full_shards)
+        is_sound = storage.parallel_map(
+            functools.partial(published.can_copy_records, folder), full_shards
+        )
         usable_paths = [shard.path for shard in itertools.compress(full_shards, is_sound)]
         versions = {name: files[name].version for name in (layout.STATS, *usable_paths)}
         return cls(folder=folder, stats=stats, commit=commit, versions=versions)
@@ -145,4 +147,4 @@ class Base:
     def _check_unchanged(self) -> None:
         entry = storage.stat(storage.join(self.folder, layout.STATS))
         if not (entry and entry.is_at(self.versions[layout.STATS])):
-            raise published.replaced(self.folder)
+            raise published.replaced_error(self.folder)

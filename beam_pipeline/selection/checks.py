@@ -41,7 +41,9 @@ def check_input(stats: SampleStats, options: SelectionOptions) -> None:
         )
 
 
-def check_notices(stats: SampleStats, scan_result: ScanResult, options: SelectionOptions) -> None:
+def stop_if_input_is_doubtful(
+    stats: SampleStats, scan_result: ScanResult, options: SelectionOptions
+) -> None:
     """Raises a stop if the run would lose or misread much of its input, unless that is accepted."""
     diagnostics = scan_result.diagnostics
     doubts = [
@@ -120,7 +122,7 @@ def check_boxes(implausible: int, boxes: int, input: str) -> None:
         )
 
 
-def nothing_left(dropped: Counter[str], input: str, warnings: Iterable[str] = ()) -> DataError:
+def all_dropped_error(dropped: Counter[str], input: str, warnings: Iterable[str] = ()) -> DataError:
     """Returns the error for a run that drops every image. `dropped` counts them by reason."""
     warning_lines = "".join(f"{warning}\n" for warning in sorted(warnings))
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())

@@ -147,7 +147,7 @@ def edit(rows: pa.Table, edits: ClassEdits) -> tuple[pa.Table, Diagnostics]:
     codes, _ = tables.codes(tables.as_key(rows["labels"]))
     _, first_rows = np.unique(codes, return_index=True)
     label_lists = tables.values(rows["labels"].take(first_rows))
-    edited_lists = tables.array(list(map(edits.of_names, label_lists)), rows["labels"].type)
+    edited_lists = tables.array(list(map(edits.apply_to_names, label_lists)), rows["labels"].type)
     labels = edited_lists.take(codes)
     had_labels = manifest.list_lengths(rows["labels"]) > 0
     is_dropped = had_labels & (manifest.list_lengths(labels) == 0)
@@ -169,7 +169,7 @@ def edit(rows: pa.Table, edits: ClassEdits) -> tuple[pa.Table, Diagnostics]:
 def _edit_boxes(rows: pa.Table, edits: ClassEdits) -> pa.Table:
     samples = to_samples(rows)
     for sample in samples:
-        objects = edits.of_objects(sample.objects)
+        objects = edits.apply_to_objects(sample.objects)
         # A panoptic mask means nothing without the objects that label its segments.
         if masks.is_panoptic(sample.objects) and not objects:
             sample.class_mask = None
@@ -186,15 +186,15 @@ def edit_metadata(metadata: SourceMetadata, edits: ClassEdits) -> None:
     declared_classes = {}
     last_first = sorted(metadata.declared_classes.items(), key=lambda item: -item[1])
     for name, position in last_first:
-        new_name = edits.of(name)
+        new_name = edits.apply_to_name(name)
         if new_name:
             declared_classes[new_name] = position
     metadata.declared_classes = declared_classes
 
-    unchanged = {name for name, _ in metadata.category_ids if edits.of(name) == name}
+    unchanged = {name for name, _ in metadata.category_ids if edits.apply_to_name(name) == name}
     category_ids = set()
     for name, category_id in metadata.category_ids:
-        new_name = edits.of(name)
+        new_name = edits.apply_to_name(name)
         if new_name and (new_name == name or new_name not in unchanged):
             category_ids.add((new_name, category_id))
     metadata.category_ids = category_ids

@@ -82,7 +82,10 @@ def read_exclusion(
     is_file_of_base = base is not None and _is_recorded(path, base)
     is_deleted = is_file_of_base and not storage.stat(path)
     ids = [] if is_deleted else id_lists.read_ids(path, options.encoding)
-    listed = {_normalise(image_id): image_id for image_id in id_lists.as_meant(ids, padded_ids)}
+    listed = {
+        _normalise(image_id): image_id
+        for image_id in id_lists.strip_unless_existing(ids, padded_ids)
+    }
     exclusion = Exclusion(listed=listed, ids=set(listed), is_file_of_base=is_file_of_base)
     if base:
         adds_to_base = is_deleted or id_lists.has_column(path, "issue", options.encoding)
@@ -133,12 +136,14 @@ def _is_recorded(path: str, base: Base) -> bool:
     if recorded_path == path:
         return True
     recorded_relative_path = base.stats.relative_paths.get(recorded_path or "")
-    return recorded_relative_path in relative_paths.seen_from(base.folder, [path]).values()
+    return (
+        recorded_relative_path in relative_paths.relative_to_data_set(base.folder, [path]).values()
+    )
 
 
 def apply(rows: pa.Table, exclusion: Exclusion) -> tuple[pa.Table, set[str]]:
     """Returns the rows with the excluded ones dropped, and the ids that matched an image."""
-    old = manifest.riding_along(rows, OLD)
+    old = manifest.attached_rows(rows, OLD)
     is_in_base = tables.is_known(old["id"])
     # An audit lists the extra copies of a file, and the copy that was written must stay.
     may_be_a_copy = ~is_in_base | tables.is_in(old["reason"], (DUPLICATE, NEAR_DUPLICATE, LEAK))

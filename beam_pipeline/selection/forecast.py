@@ -58,7 +58,7 @@ class Forecast:
 
 def _count_changes(rows: pa.Table) -> dict[str, int]:
     """Fills in the rows as encoding probably would, and counts how they differ from the base."""
-    old = tables.section(rows, OLD)
+    old = tables.select_prefixed(rows, OLD)
     # A file that the base left out after reading it would be left out again.
     was_left_out = manifest.was_selected(old) & ~manifest.is_written(old)
     was_missing = tables.is_in(old["reason"], [MISSING])
@@ -76,7 +76,7 @@ def _count_changes(rows: pa.Table) -> dict[str, int]:
     predicted = tables.set_where(
         rows, is_written, status=WRITTEN, stored_annotations_digest=stored_digests
     )
-    checksums = manifest.riding_along(rows, STORED)["picture_checksums"]
+    checksums = manifest.attached_rows(rows, STORED)["picture_checksums"]
     predicted = tables.set_where(predicted, is_from_data_set(rows), picture_checksums=checksums)
     counts = changes.count(changes.between(old, predicted).filter(is_written))
     return counts | {WRITTEN: int(np.sum(is_written))}

@@ -3,7 +3,7 @@
 The match takes the three steps that `dataset.changes` describes:
 
 1. `join_by_id` matches files with the same id and the same content. Files whose hashes are not
-   known are read first, and `sort_out` then completes the step for them.
+   known are read first, and `confirm_id_matches` then completes the step for them.
 2. `join_by_content` matches the same content under another id, which is a rename.
 3. `join_by_id_again` matches the same id with other content, which is an edit.
 
@@ -35,7 +35,7 @@ from beam_pipeline.selection import units
 _ROWS_PER_BUCKET = 30_000
 _FILES_TO_HASH_AT_ONCE = 500
 
-# The route of new rows whose files must be hashed, and then go to `sort_out`.
+# The route of new rows whose files must be hashed, and then go to `confirm_id_matches`.
 TO_HASH = "to_hash"
 # The route to `join_by_content`.
 BY_CONTENT = "by_content"
@@ -70,12 +70,12 @@ def bucket_count(rows: int) -> int:
     return 1 + rows // _ROWS_PER_BUCKET
 
 
-def as_old(rows: pa.Table, has_left: np.ndarray | bool = True) -> pa.Table:
+def mark_as_old(rows: pa.Table, has_left: np.ndarray | bool = True) -> pa.Table:
     """Marks rows as old rows, so that they can share a bucket with new ones."""
     return tables.with_columns(rows, {_HAS_LEFT: np.full(len(rows), has_left)})
 
 
-def new_and_old(bucket: Iterable[pa.Table]) -> tuple[pa.Table, pa.Table]:
+def split_new_and_old(bucket: Iterable[pa.Table]) -> tuple[pa.Table, pa.Table]:
     """Returns a bucket's new rows and its old rows, as two tables that may be empty."""
     new_tables = []
     old_tables = []
@@ -88,14 +88,14 @@ def new_and_old(bucket: Iterable[pa.Table]) -> tuple[pa.Table, pa.Table]:
         new_tables = [manifest.new_rows(0, {})]
     if not old_tables:
         empty = manifest.new_rows(0, {"position": pa.nulls(0, pa.float64())})
-        old_tables = [as_old(empty.select([*manifest.SCHEMA.names, "spans", "position"]))]
+        old_tables = [mark_as_old(empty.select([*manifest.SCHEMA.names, "spans", "position"]))]
     return tables.concat(new_tables), tables.concat(old_tables)
 
 
 def _attach_old(rows: pa.Table, old: pa.Table, matches: np.ndarray) -> pa.Table:
     """Attaches to each row the old row whose index is in `matches`, or nulls for -1."""
     markers = [name for name in (_HAS_LEFT, _IS_UNPROVEN) if name in old.column_names]
-    return manifest.with_riding(rows, OLD, tables.take(old.drop_columns(markers), matches))
+    return manifest.with_attached_rows(rows, OLD, tables.take(old.drop_columns(markers), matches))
 
 
 def _has_old(rows: pa.Table) -> np.ndarray:
@@ -108,7 +108,7 @@ def join_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     A file that still has the version that the base read is not read again. Other files take the
     route `TO_HASH`.
     """
-    rows, old = new_and_old(bucket)
+    rows, old = split_new_and_old(bucket)
     is_removed = manifest.has_status(old, REMOVED)
     matchable_ids = tables.set_where(old, is_removed, id=None)["id"]
     matches = tables.find(rows["id"], matchable_ids)
@@ -124,7 +124,7 @@ def join_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     for start in range(0, len(to_hash), _FILES_TO_HASH_AT_ONCE):
         yield TO_HASH, to_hash.slice(start, _FILES_TO_HASH_AT_ONCE)
     rows = tables.keep(rows, ~must_read)
-    yield from sort_out(rows)
+    yield from confirm_id_matches(rows)
     yield from _route_old_rows(old)
 
 
@@ -133,7 +133,7 @@ def with_known_hashes(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
 
     Returns the rows, and which of them therefore need not be read.
     """
-    old = manifest.riding_along(rows, OLD)
+    old = manifest.attached_rows(rows, OLD)
     is_unchanged = tables.is_known(old["source_version"])
     for name in ("source", "source_version"):
         is_unchanged &= tables.are_equal(rows[name], old[name])
@@ -150,18 +150,18 @@ def _route_old_rows(old: pa.Table) -> Iterator[Routed]:
     yield BY_ID, old.filter(~has_hash & tables.mask(old[_HAS_LEFT]))
 
 
-def sort_out(rows: pa.Table) -> Iterator[Routed]:
+def confirm_id_matches(rows: pa.Table) -> Iterator[Routed]:
     """Confirms or undoes the matches of `join_by_id` by their hashes, and routes the rows onwards.
 
     A row keeps its old row only if the content is the same. Even a matched old row goes on to the
     join by content, because a new file may be a copy of its image.
     """
-    old = tables.section(rows, OLD)
+    old = tables.select_prefixed(rows, OLD)
     has_old = _has_old(rows)
     has_hash = tables.is_known(rows["sha256"])
     is_unproven = has_hash & ~tables.is_known(old["sha256"])
     is_confirmed = has_old & ~is_unproven & ~changes.has_other_bytes(old, rows)
-    marked_old = as_old(old, has_left=~is_confirmed)
+    marked_old = mark_as_old(old, has_left=~is_confirmed)
     marked_old = marked_old.append_column(_IS_UNPROVEN, pa.array(is_unproven))
     yield from _route_old_rows(tables.keep(marked_old, has_old))
 
@@ -177,7 +177,7 @@ def sort_out(rows: pa.Table) -> Iterator[Routed]:
 
 def join_by_content(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     """Matches renamed files to their old rows by content hash, and finds copies of old images."""
-    rows, old = new_and_old(bucket)
+    rows, old = split_new_and_old(bucket)
     unmatched_old = old.filter(old[_HAS_LEFT])
     if len(rows):
         rows = _attach_content_matches(rows, old)
@@ -211,14 +211,14 @@ def _attach_content_matches(rows: pa.Table, old: pa.Table) -> pa.Table:
     old = old.take(best_first)
     content_matches = tables.take(old, tables.find(rows["sha256"], old["sha256"]))
     rows = tables.with_columns(rows, {"pinned": content_matches["split"]})
-    from_input = manifest.riding_along(rows, STORED)
+    from_input = manifest.attached_rows(rows, STORED)
     stored = tables.choose(tables.is_known(from_input["id"]), from_input, content_matches)
-    return manifest.with_riding(rows, STORED, stored)
+    return manifest.with_attached_rows(rows, STORED, stored)
 
 
 def join_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     """Matches edited files to their old rows by id, and marks all other old rows as removed."""
-    rows, old = new_and_old(bucket)
+    rows, old = split_new_and_old(bucket)
     # Of several old rows with one id, that of the image that was there last comes first.
     old = old.sort_by("sha256")
     old = old.take(np.argsort(manifest.has_status(old, REMOVED), kind="stable"))
@@ -248,7 +248,7 @@ def settle(rows: pa.Table) -> pa.Table:
     if f"{OLD}id" not in rows.column_names:
         # These are the rows of removed images, which remember their own split.
         return tables.with_columns(rows, {"pinned": rows["split"]})
-    old = tables.section(rows, OLD)
+    old = tables.select_prefixed(rows, OLD)
     is_pending = manifest.is_pending(rows)
     # While an image had no record, the input may have given its source id to another image.
     is_renumbered = ~manifest.is_written(old) & tables.is_known(rows["input_id"])
@@ -261,15 +261,15 @@ def settle(rows: pa.Table) -> pa.Table:
     is_unread = ~is_pending | ~tables.is_known(rows["source_version"])
     keeps_old_hash = is_unread & ~tables.is_known(rows["sha256"]) & tables.is_known(old["sha256"])
     rows = tables.set_where(rows, keeps_old_hash, sha256=old["sha256"], source_version=None)
-    return tables.with_columns(rows, {"is_same": is_as_it_was(rows) & ~has_other_images(rows)})
+    return tables.with_columns(rows, {"is_same": matches_old_row(rows) & ~has_other_images(rows)})
 
 
-def is_as_it_was(rows: pa.Table) -> np.ndarray:
+def matches_old_row(rows: pa.Table) -> np.ndarray:
     """Returns which rows have the id, content, annotations and problem of their old rows.
 
     The split is not compared. A row that the base did not select never counts as the same.
     """
-    old = manifest.riding_along(rows, OLD)
+    old = manifest.attached_rows(rows, OLD)
     is_same = manifest.was_selected(old)
     for name in ("id", "sha256", "labels", "group", "annotations_digest"):
         is_same &= tables.are_equal(rows[name], old[name])
@@ -298,7 +298,7 @@ def has_other_images(rows: pa.Table) -> np.ndarray:
     The `sha256` cannot show that, because it is the hash of the original file, whatever was done
     to the image since. So this compares the images' checksums, or else the files' versions.
     """
-    old = manifest.riding_along(rows, OLD)
+    old = manifest.attached_rows(rows, OLD)
     is_comparable = is_from_data_set(rows) & manifest.is_written(old)
     if not is_comparable.any():
         return is_comparable

@@ -37,7 +37,7 @@ _KEPT_KIND = "kept its {}"
 def count_losses(rows: pa.Table) -> Diagnostics:
     """Counts the base's images that are gone, and those that keep or lose their annotations."""
     diagnostics = Diagnostics()
-    old = manifest.riding_along(rows, OLD)
+    old = manifest.attached_rows(rows, OLD)
     is_pending = manifest.is_pending(rows)
 
     def count(key: str, ids: tables.Column) -> None:

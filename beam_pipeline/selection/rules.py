@@ -102,7 +102,7 @@ def keep_held_out(rows: pa.Table) -> pa.Table:
 
 def partition_groups(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Divides rows among numbered buckets, so that each --group_by group is whole in one."""
-    return tables.by_hash(rows, _group_names(rows), 1 + images // _IMAGES_PER_BUCKET)
+    return tables.partition_by_hash(rows, _group_names(rows), 1 + images // _IMAGES_PER_BUCKET)
 
 
 def divided_groups(rows: pa.Table) -> Diagnostics:
@@ -299,7 +299,7 @@ def _keep_priority(rows: pa.Table) -> np.ndarray:
     An image that has moved to another class or split counts as a newcomer there, but comes before
     the images that the base did not select at all.
     """
-    old = tables.section(rows, OLD)
+    old = tables.select_prefixed(rows, OLD)
     has_moved = ~tables.are_equal(rows["labels"], old["labels"])
     has_moved |= ~tables.are_equal(manifest.splits_of(rows), rows["pinned"])
     if_kept_before = np.where(has_moved, _KEPT_BEFORE_BUT_MOVED, _KEPT_BEFORE)

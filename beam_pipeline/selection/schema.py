@@ -52,7 +52,7 @@ def decide_schema(
         class_edits.edit_metadata(metadata, edits)
         # --class_names may list the names from before the edits, or those from after them.
         if not set(given_classes) >= stats.classes.keys():
-            given_classes = edits.of_names(given_classes)
+            given_classes = edits.apply_to_names(given_classes)
     classes = _vocabulary(stats, metadata, base_classes, given_classes)
 
     counts = stats.annotations
@@ -80,7 +80,7 @@ def _check_has_images(
     dropped = diagnostics.dropped
     # Images of a dropped class are not in `stats.total`, because class edits precede the count.
     if dropped and dropped.total() - dropped[CLASS_DROPPED] == stats.total:
-        raise checks.nothing_left(dropped, options.input, diagnostics.warnings)
+        raise checks.all_dropped_error(dropped, options.input, diagnostics.warnings)
     if stats.total:
         return
     ignored = diagnostics.ignored.most_common(_IGNORED_KINDS_TO_SHOW)

@@ -138,7 +138,7 @@ class SelectedCounts:
         kept_ids = rows["source_id"]
         has_other_id = tables.is_known(kept_ids) & ~tables.are_equal(kept_ids, rows["input_id"])
         self.with_other_source_id += int((is_pending & has_other_id).sum())
-        used_ids = compute.coalesce(kept_ids, manifest.riding_along(rows, OLD)["source_id"])
+        used_ids = compute.coalesce(kept_ids, manifest.attached_rows(rows, OLD)["source_id"])
         highest_id = compute.max(used_ids.cast(pa.int64())).as_py() or 0
         self.last_source_id = max(self.last_source_id, highest_id)
 
@@ -247,7 +247,7 @@ def make_units(
 
 def _make_unit(key: UnitKey, rows: pa.Table) -> WorkUnit:
     if f"{STORED}id" in rows.column_names and rows[f"{STORED}id"].null_count == len(rows):
-        rows = manifest.without(rows, STORED)
+        rows = manifest.without_attached_rows(rows, STORED)
     rows = with_versions(rows, manifest.is_pending(rows) | needs_hash(rows))
     # A column of nulls must not affect the digest: whether a table has one depends on the rows that
     # it travelled with.
@@ -297,7 +297,7 @@ def with_versions(rows: pa.Table, wanted: np.ndarray | bool = True) -> pa.Table:
             updates[index] = {"source_bytes": entry.size, "source_version": entry.version}
         elif is_pending[index]:
             updates[index] = {"reason": MISSING, "detail": f"there is no file {path}"}
-    return manifest.filled(rows, updates)
+    return manifest.with_values(rows, updates)
 
 
 def first_numbers(summaries: Iterable[UnitSummary]) -> dict[UnitKey, UnitNumbers]:

@@ -12,7 +12,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Box, Sample, tables
 
 
-def checked(sample: Any) -> Sample:
+def validate_sample(sample: Any) -> Sample:
     """Returns a copy of the sample with the types that our own sources give.
 
     Lists become tuples, and numpy's numbers become floats. Raises DataError if the value is no

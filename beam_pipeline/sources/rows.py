@@ -92,7 +92,7 @@ class FileEntry(NamedTuple):
     file: Blob
     # The reason to report for ignoring the file if no row names it. It is empty for a file that is
     # not part of the user's input, and such a file is not reported.
-    if_unnamed: str = ""
+    ignore_reason: str = ""
     # The split that the file's folders name.
     split: str | None = None
     # Whether the user asked for the image, so that it counts as a loss if no row names it.
@@ -126,7 +126,7 @@ class RecordRow(NamedTuple):
 Joinable = AnnotationRow | FileEntry | RecordRow
 
 
-def size_of(row: AnnotationRow) -> int:
+def count_annotations(row: AnnotationRow) -> int:
     """Returns how many objects, captions and labels the row has in all."""
     return len(row.objects) + len(row.captions) + len(row.labels)
 

@@ -15,7 +15,7 @@ from beam_pipeline.sources.formats import detect
 from beam_pipeline.sources.joining import join_buckets
 from beam_pipeline.sources.layout import masks, sidecars
 from beam_pipeline.sources.layout.probe import InputProbe
-from beam_pipeline.sources.layout.read_plan import FileSorter, Sorted
+from beam_pipeline.sources.layout.read_plan import FileSorter, SortListedFiles
 from beam_pipeline.sources.listing import FileBatch, ListFiles, ScanInput, inventory, paths
 from beam_pipeline.sources.listing.inventory import Inventories
 from beam_pipeline.sources.scan_result import ScanNote
@@ -117,4 +117,4 @@ def find_layout(
     yield sorter
     yield from (plan.metadata, plan.diagnostics, *probe.included)
     for task in tasks:
-        yield Sorted(task, sorter)
+        yield SortListedFiles(task, sorter)

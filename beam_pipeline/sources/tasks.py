@@ -36,7 +36,7 @@ def exhaust(task: Task) -> Iterator[Any]:
             yield item
 
 
-def exhaust_at_once(task: Task) -> Iterator[Any]:
+def exhaust_in_parallel(task: Task) -> Iterator[Any]:
     """Runs a task and all its follow-up tasks on many threads, and yields their results.
 
     The tasks run in rounds, and the results of one round must fit in memory.

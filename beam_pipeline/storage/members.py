@@ -90,7 +90,7 @@ def is_refused(version: str) -> bool:
     return version.startswith(_REFUSED_PREFIX)
 
 
-def refused(reason: str, detail: str) -> str:
+def refused_version(reason: str, detail: str) -> str:
     """Returns a version that marks a member as not to be read, with a reject reason and detail."""
     return f"{_REFUSED_PREFIX}{reason}: {detail}"
 

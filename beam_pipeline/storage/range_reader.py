@@ -68,6 +68,7 @@ class ReadAhead:
         self._pool = ThreadPoolExecutor(_BLOCKS_AHEAD, "ahead")
 
     def __call__(self, start: int, end: int) -> bytes:
+        """Returns a range of bytes, and starts to fetch the next blocks if reads are sequential."""
         if end - start != BLOCK:
             return self._read(start, end)
         current, offset = divmod(start, BLOCK)

@@ -18,7 +18,7 @@ _PERSISTENT_TEMP = "/var/tmp"
 _ENDPOINT_VARIABLES = ("STORAGE_EMULATOR_HOST", "AWS_ENDPOINT_URL")
 
 
-def stand_in(folder: str, *, create: bool = False) -> str | None:
+def local_folder_for(folder: str, *, create: bool = False) -> str | None:
     """Returns the path of the local scratch folder that stands in for a bucket's folder.
 
     All of a user's scratch folders share one private parent folder, which `create` creates. Returns
@@ -45,7 +45,7 @@ def _default_base() -> str:
     return tempfile.gettempdir()
 
 
-def least_free(folder: str) -> int:
+def bytes_to_keep_free(folder: str) -> int:
     """Returns how many bytes must stay free on the disk of a scratch folder.
 
     That is half of the space that would be free without the folder's files, so work files never
@@ -62,22 +62,24 @@ def least_free(folder: str) -> int:
 class ForOneMachine(str):
     """The path of a bucket's work folder that no other machine reads.
 
-    The type tells `place` that the folder's files may be kept on this machine.
+    The type tells `path_for_new_file` that the folder's files may be kept on this machine.
     """
 
 
-def place(folder: str, name: str, size: int) -> str:
+def path_for_new_file(folder: str, name: str, size: int) -> str:
     """Returns the path at which to write a work file of up to about `size` bytes.
 
     The path is in the scratch folder if `folder` is a `ForOneMachine` and the disk has room.
     Otherwise it is in `folder`, and any scratch file of that name is deleted.
     """
     may_be_local = isinstance(folder, ForOneMachine)
-    scratch_folder = stand_in(folder, create=may_be_local)
+    scratch_folder = local_folder_for(folder, create=may_be_local)
     if scratch_folder:
         scratch_path = f"{scratch_folder}/{name}"
         disk.remove_dead_drafts(scratch_folder)
-        if may_be_local and disk.free_bytes(scratch_folder) - size > least_free(scratch_folder):
+        if may_be_local and disk.free_bytes(scratch_folder) - size > bytes_to_keep_free(
+            scratch_folder
+        ):
             return scratch_path
         # `find` would prefer an earlier run's scratch file to the new file in the bucket.
         with contextlib.suppress(OSError):
@@ -87,7 +89,7 @@ def place(folder: str, name: str, size: int) -> str:
 
 def find(folder: str, name: str) -> str:
     """Returns a work file's path: in the scratch folder if it is there, or else in `folder`."""
-    scratch_folder = stand_in(folder)
+    scratch_folder = local_folder_for(folder)
     if scratch_folder and os.path.exists(f"{scratch_folder}/{name}"):
         return f"{scratch_folder}/{name}"
     return f"{folder}/{name}"

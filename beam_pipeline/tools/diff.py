@@ -83,9 +83,11 @@ def compare(old_folder: str, new_folder: str) -> tuple[Diff, list[ImageChange]]:
     images = map(ImageChange, kinds, rows_before, rows_after)
 
     summary = Diff(
-        **changes.summed(counts, new.counts.written, new.classes, old).model_dump(),
+        **changes.summarize(counts, new.counts.written, new.classes, old).model_dump(),
         removed_classes=sorted(set(old.classes) - set(new.classes)),
-        renumbered_classes=changes.renumbered(old, new.classes, new.label_offset, new.object_ids),
+        renumbered_classes=changes.renumbered_classes(
+            old, new.classes, new.label_offset, new.object_ids
+        ),
         options=_changed_options(old, new),
     )
     return summary, sorted(images, key=lambda image: image.id)

@@ -113,7 +113,7 @@ class Estimate:
         """
         base_stats = update.base.stats
         written = change_counts.pop(WRITTEN, 0)
-        self.changes = changes.summed(change_counts, written, self.schema.classes, base_stats)
+        self.changes = changes.summarize(change_counts, written, self.schema.classes, base_stats)
         if update.reuse.images and base_stats.manifest:
             self.decoded = self.changes.added + self.changes.changed
         else:
@@ -123,7 +123,7 @@ class Estimate:
         self.seconds -= encoding_seconds * reused_share
 
     @property
-    def notes(self) -> Diagnostics:
+    def diagnostics(self) -> Diagnostics:
         """Returns what the scan of the input dropped, repaired and ignored."""
         return self.scan_result.diagnostics
 

@@ -47,7 +47,7 @@ def describe(plan: Estimate) -> Iterator[RenderableType]:
 
 def as_json(plan: Estimate) -> dict[str, Any]:
     """Returns the value that `plan --json` prints, with the key names of `stats.json` if shared."""
-    diagnostics = plan.notes
+    diagnostics = plan.diagnostics
     return {
         "input_format": "+".join(sorted(plan.scan_result.metadata.input_formats)),
         "found": plan.images + diagnostics.dropped.total(),
@@ -68,7 +68,7 @@ def as_json(plan: Estimate) -> dict[str, Any]:
 
 def _input_lines(plan: Estimate) -> Iterator[str]:
     """Yields the lines that say what was found in the input."""
-    diagnostics = plan.notes
+    diagnostics = plan.diagnostics
     formats = " and ".join(sorted(plan.scan_result.metadata.input_formats))
     yield f"Format: {formats}, in {' and '.join(plan.config.inputs)}"
     for reading in plan.scan_result.metadata.readings:

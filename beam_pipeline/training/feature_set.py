@@ -19,7 +19,7 @@ from beam_pipeline.dataset import (
 )
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import FORMAT_VERSION, Feature, FeatureMap, ImageSize, Shard, Stats
-from beam_pipeline.encoding.parts import AddRecords, Part, own_spans
+from beam_pipeline.encoding.parts import AddRecords, Part, spans_in_part
 from beam_pipeline.writing.manifest import shard_starts
 from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
@@ -47,9 +47,9 @@ def fill_part(items: Iterable[tuple[ParsedRecord, bytes]], add: AddRecords) -> p
     rows = []
     for record, features in items:
         payload = example.serialize(_without_image(record) | {keys.FEATURES: features})
-        serialized = [framing.frame(payload)]
+        serialized = [framing.frame_payload(payload)]
         add(serialized)
-        rows.append({"status": manifest.WRITTEN, "spans": own_spans(serialized)})
+        rows.append({"status": manifest.WRITTEN, "spans": spans_in_part(serialized)})
     return manifest.from_dicts(rows)
 
 
@@ -112,10 +112,12 @@ def stage_manifest(
         if len(written):
             group = written["split"][0].as_py()
             lengths = list(itertools.islice(lengths_by_split[group], len(written)))
-            locations = [shard_starts(plans[group])[0].places(next_offset[group], lengths)]
+            locations = [
+                shard_starts(plans[group])[0].record_locations(next_offset[group], lengths)
+            ]
             next_offset[group] += sum(lengths)
         data = manifest_files.to_parquet(
-            [manifest_files.with_places(table, locations)], column_types
+            [manifest_files.with_record_locations(table, locations)], column_types
         )
         yield transaction.stage(layout.manifest_path(group, next_file_number[group]), data)
         next_file_number[group] += 1

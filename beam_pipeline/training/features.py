@@ -189,7 +189,7 @@ def _feature_settings(
     }
 
 
-def bytes_each(features: FeatureMap) -> int:
+def bytes_per_image(features: FeatureMap) -> int:
     """Returns the number of bytes that the features of one image take."""
     return math.prod(features.shape) * np.dtype(features.dtype).itemsize
 
@@ -209,7 +209,7 @@ class _PartWriter:
     def write_parts(self, split: str, folder: PartsFolder, content_digest: str) -> Iterator[Part]:
         """Yields the part files of a split, and writes those that no earlier run finished."""
         batches = self._batches(split)
-        max_records = min(_PART_RECORDS, _PART_BYTES // bytes_each(self.features))
+        max_records = min(_PART_RECORDS, _PART_BYTES // bytes_per_image(self.features))
         batches_per_part = max(1, max_records // self.batch_size)
         records_per_part = batches_per_part * self.batch_size
         for first in range(0, self.source.splits[split].count, records_per_part):

@@ -149,7 +149,7 @@ def _rewrite_policy(source: str, target: str, old: str, new: str) -> None:
             rewritten.writestr(name, data)
 
 
-def check_one_answer(folder: str, card: ModelCard) -> None:
+def check_folds_can_be_averaged(folder: str, card: ModelCard) -> None:
     """Raises `UsageError` if the folder has a model for each fold and they cannot be averaged."""
     if card.members and card.kind != "classifier":
         raise UsageError(

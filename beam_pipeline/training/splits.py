@@ -13,7 +13,7 @@ from beam_pipeline.errors import DataError, StorageError, UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, fold_name
 
 
-def early_stats(data: str) -> Stats | None:
+def read_stats_without_tensorflow(data: str) -> Stats | None:
     """Reads a data set's `stats.json` without TensorFlow, or returns None if that may need it.
 
     TensorFlow may know a scheme, or have credentials for a bucket, that `storage` does not.
@@ -59,7 +59,7 @@ def for_training(data: str, stats: Stats, fold: int | str | None) -> tuple[list[
     return training, held_out
 
 
-def for_answers(data: str, stats: Stats, split: str | None) -> str:
+def for_inference(data: str, stats: Stats, split: str | None) -> str:
     """Returns the split that `predict` or `evaluate` reads, or raises an error if it is missing.
 
     The default is `validation`, or `test` if the data set has only that of the two.

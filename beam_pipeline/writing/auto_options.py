@@ -60,8 +60,8 @@ def resolve(
     if encode_options.value_range == "auto":
         value_range = _range_of_base(base)
         if not value_range:
-            inspected = survey.look_at_images(surveyed, encode_options, fetch_options)
-            value_range = survey.range_of(inspected)
+            inspected = survey.inspect_images(surveyed, encode_options, fetch_options)
+            value_range = survey.auto_value_range(inspected)
         if value_range:
             _log.info("The values %g to %g become 0 to 255.", *value_range)
             encode_options = encode_options._replace(value_range=value_range)
@@ -104,7 +104,7 @@ def _is_misread(
         return False
     if survey.RASTER_FORMATS.isdisjoint(old.sources.formats) and not old.rejects:
         return False
-    counts = survey.count_notices(survey.look_at_images(surveyed, encode_options, fetch_options))
+    counts = survey.count_notices(survey.inspect_images(surveyed, encode_options, fetch_options))
     notices = pixel_stops.DecoderNotices(len(surveyed.images), counts, examples={})
     stop = pixel_stops.stop_for_images(notices, options._replace(accept=()))
     return bool(stop or counts[raster.PACKED])

@@ -95,7 +95,7 @@ def ask_about_mask_numbers(
     # For each index into the old classes: the new index, or None if the class is dropped.
     new_indices = {}
     for old_index, name in enumerate(old_classes):
-        new_name = schema.class_edits.of(name)
+        new_name = schema.class_edits.apply_to_name(name)
         new_indices[old_index] = schema.class_index.get(new_name or "")
     if old_classes and all(old == new for old, new in new_indices.items()):
         return

@@ -73,7 +73,7 @@ def begin(
         return dataclasses.replace(transaction, state="up_to_date")
 
 
-def settle(output: str) -> None:
+def finish_interrupted(output: str) -> None:
     """Finishes a commit that a killed run has left, if any, so that the folder can be read."""
     last = commits.last(output)
     if last:
@@ -318,7 +318,7 @@ def delete_unpacked(folder: str) -> None:
     They belong to no commit, and every run makes them again.
     """
     with _warning_of_leftovers():
-        local_folder = scratch.stand_in(folder)
+        local_folder = scratch.local_folder_for(folder)
         if local_folder:
             _delete_folder(local_folder)
         had_files = _delete_folder(folder)
@@ -368,7 +368,7 @@ def _delete_work(output: str, up_to: int) -> None:
     """
     work = storage.join(output, layout.WORK)
     _delete_numbered_folders(work, up_to)
-    local_work = scratch.stand_in(work)
+    local_work = scratch.local_folder_for(work)
     if local_work:
         _delete_numbered_folders(local_work, up_to)
 

@@ -17,7 +17,7 @@ from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.schema import decide_schema
 from beam_pipeline.selection.size_sampler import SizeSampler
 from beam_pipeline.selection.units import SelectedCounts
-from beam_pipeline.sources.joining.warnings import of_reading
+from beam_pipeline.sources.joining.warnings import input_warnings
 from beam_pipeline.sources.scan_result import Diagnostics, ScanResult
 from beam_pipeline.writing import auto_options, questions, validation
 from beam_pipeline.writing.identity import WantedDataset
@@ -83,7 +83,9 @@ class Decision(NamedTuple):
         formats = " and ".join(sorted(self.scan_result.metadata.input_formats)) or "samples"
         classes = len(self.wanted.spec.schema.classes)
         _log.info("Found %s images and %d classes (%s).", f"{images:,}", classes, formats)
-        validation.refuse_warnings(of_reading(self.scan_result.diagnostics), self.wanted.options)
+        validation.refuse_warnings(
+            input_warnings(self.scan_result.diagnostics), self.wanted.options
+        )
 
 
 def make_decision(
@@ -110,7 +112,7 @@ def make_decision(
 
     schema = decide_schema(stats, scan_result, selection_options, base_stats, edits)
     checks.check_input(stats, selection_options)
-    checks.check_notices(stats, scan_result, selection_options)
+    checks.stop_if_input_is_doubtful(stats, scan_result, selection_options)
     resolved = auto_options.resolve(
         options, encode_options, measures.survey, schema, scan_result, base_stats
     )

@@ -197,7 +197,9 @@ def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Divides selected rows, or a candidate's, by id into buckets for `count_matching_rows`."""
     # Each image has two rows: the selected one and the candidate's.
     bucket_count = lineage.bucket_count(2 * images)
-    return tables.by_hash(manifest.without(rows, OLD), rows["id"], bucket_count)
+    return tables.partition_by_hash(
+        manifest.without_attached_rows(rows, OLD), rows["id"], bucket_count
+    )
 
 
 def read_candidate_rows(candidate: Candidate, piece: list[str]) -> Iterator[pa.Table]:
@@ -211,7 +213,7 @@ def read_candidate_rows(candidate: Candidate, piece: list[str]) -> Iterator[pa.T
         for rows in manifest_files.read_manifest(
             candidate.folder, candidate.stats, columns, files=piece
         ):
-            yield lineage.as_old(rows.filter(manifest.was_selected(rows)))
+            yield lineage.mark_as_old(rows.filter(manifest.was_selected(rows)))
 
 
 def count_matching_rows(bucket: Iterable[pa.Table], wanted: WantedDataset) -> int:
@@ -220,18 +222,18 @@ def count_matching_rows(bucket: Iterable[pa.Table], wanted: WantedDataset) -> in
     A file whose version has changed is read and hashed, because a mere `chmod` changes the version
     just as an edit does.
     """
-    rows, old = lineage.new_and_old(bucket)
+    rows, old = lineage.split_new_and_old(bucket)
     old = tables.take(old, changes.by_id(old, rows))
     if not _have_same_metadata(rows, old, wanted).all():
         return 0
-    rows, has_hash = lineage.with_known_hashes(manifest.with_riding(rows, OLD, old))
+    rows, has_hash = lineage.with_known_hashes(manifest.with_attached_rows(rows, OLD, old))
     rows = with_hashes(rows, wanted.spec.fetching, ~has_hash)
     rows = _with_touched_masks_checked(rows, old, wanted.spec)
 
     # An input data set without image checksums was made without a transform, so the hashes of its
     # sources are enough to compare it.
-    has_checksums = tables.is_known(manifest.riding_along(rows, STORED)["picture_checksums"])
-    differs = ~lineage.is_as_it_was(rows) | (lineage.has_other_images(rows) & has_checksums)
+    has_checksums = tables.is_known(manifest.attached_rows(rows, STORED)["picture_checksums"])
+    differs = ~lineage.matches_old_row(rows) | (lineage.has_other_images(rows) & has_checksums)
     # An old row may lack the digest of its mask, or the path of its source. It can then seem to
     # differ when it does not, and only encoding the image again can tell.
     is_doubtful = tables.mask(rows["has_class_mask"]) & ~tables.is_known(old["mask_digest"])
@@ -278,7 +280,7 @@ def _encode_to_same_records(rows: pa.Table, spec: EncodeSpec) -> bool:
     with contextlib.closing(Encoder(spec, cores=1)) as encoder:
         for start in range(0, len(rows), _IMAGES_TO_ENCODE_AT_ONCE):
             batch = rows.slice(start, _IMAGES_TO_ENCODE_AT_ONCE)
-            old = tables.section(batch, OLD)
+            old = tables.select_prefixed(batch, OLD)
             new = encode_rows(encoder, batch)
             has_same_image = tables.are_equal(old["picture_checksums"], new["picture_checksums"])
             has_same_record = tables.are_equal(

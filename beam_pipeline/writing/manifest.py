@@ -99,6 +99,6 @@ def _rows_with_locations(transaction: Transaction, plan: ManifestPlan) -> Iterat
         lengths = spans.lengths(rows, len(parts[0].spans))
         locations = []
         for size_index, shards in enumerate(plan.shards):
-            locations.append(shards.places(offsets[size_index], lengths[:, size_index]))
+            locations.append(shards.record_locations(offsets[size_index], lengths[:, size_index]))
             offsets[size_index] += int(lengths[:, size_index].sum())
-        yield manifest_files.with_places(rows, locations)
+        yield manifest_files.with_record_locations(rows, locations)

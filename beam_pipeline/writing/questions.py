@@ -54,7 +54,7 @@ def ask_before_encoding(wanted: WantedDataset, scan_result: ScanResult) -> None:
 def ask_about_columns(names: Iterable[str], wanted: WantedDataset) -> None:
     """Raises a stop if a user's new column has the name of one of the manifest's own columns."""
     base_features = wanted.base.stats.features if wanted.base else {}
-    for name in filter(manifest.clashes, names):
+    for name in filter(manifest.is_reserved_name, names):
         key = keys.COLUMN_PREFIX + name
         if key not in base_features and "column_clash" not in wanted.options.accept:
             raise stops.stop(

@@ -22,7 +22,9 @@ _COMPARED_COLUMNS = ["id", "sha256", "split"]
 def count_renumbered(old: Stats, spec: EncodeSpec) -> int:
     """Returns how many of the old data set's classes get another number under the new spec."""
     schema = spec.schema
-    names = changes.renumbered(old, schema.classes, spec.options.label_offset, schema.object_ids)
+    names = changes.renumbered_classes(
+        old, schema.classes, spec.options.label_offset, schema.object_ids
+    )
     return len(names)
 
 
@@ -35,7 +37,7 @@ def partition_old_rows(folder: str, old: Stats) -> Iterator[tuple[int, pa.Table]
     with contextlib.suppress(DataError, NotFoundError):
         for rows in manifest_files.read_manifest(folder, old, [*_COMPARED_COLUMNS, "status"]):
             for bucket, bucket_rows in partition(rows.filter(manifest.is_written(rows)), old):
-                yield bucket, lineage.as_old(bucket_rows)
+                yield bucket, lineage.mark_as_old(bucket_rows)
 
 
 def partition(written: pa.Table, old: Stats) -> Iterator[tuple[int, pa.Table]]:
@@ -46,12 +48,12 @@ def partition(written: pa.Table, old: Stats) -> Iterator[tuple[int, pa.Table]]:
     # Without a manifest, records in the Kaggle layout have no hashes, so ids are compared.
     if not old.manifest and old.layout == "kaggle":
         rows = tables.with_columns(rows, {"sha256": rows["id"]})
-    return tables.by_hash(rows, rows["sha256"], lineage.bucket_count(old.counts.written))
+    return tables.partition_by_hash(rows, rows["sha256"], lineage.bucket_count(old.counts.written))
 
 
 def count_moved(bucket: Iterable[pa.Table]) -> int:
     """Returns how many images of a bucket were in another split in the old data set."""
-    new, old = lineage.new_and_old(bucket)
+    new, old = lineage.split_new_and_old(bucket)
     matches = changes.by_content(old, new)
     has_old_row = matches >= 0
     has_same_split = tables.are_equal(tables.take(old, matches)["split"], new["split"])

@@ -167,7 +167,7 @@ def _with_local_parts(transaction: Transaction, work: Workload, folder: str) -> 
     """Returns a transaction that writes parts to a local folder, while its disk has room."""
     disk.remove_dead_drafts(folder)
     options = work.options
-    half_of_room = scratch.least_free(folder)
+    half_of_room = scratch.bytes_to_keep_free(folder)
     record_bytes = work.record_bytes(2 * half_of_room).most
     part_bytes = record_bytes * work.share_to_encode
     shard_bytes = record_bytes / options.num_shards if options.num_shards else options.shard_size

@@ -115,7 +115,7 @@ class Transaction:
 
     def local_folder(self) -> str | None:
         """Returns the local stand-in for a work folder in a bucket, or None if there is none."""
-        local_work = scratch.stand_in(storage.join(self.output, layout.WORK), create=True)
+        local_work = scratch.local_folder_for(storage.join(self.output, layout.WORK), create=True)
         if not local_work:
             return None
         return storage.join(local_work, str(self.number))

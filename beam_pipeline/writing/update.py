@@ -95,14 +95,14 @@ class Update:
             last_source_id=self.reuse.last_source_id,
         )
         counts = totals.section(WRITTEN)
-        stats.changes = changes.summed(counts, totals.written(), stats.classes, self.base.stats)
+        stats.changes = changes.summarize(counts, totals.written(), stats.classes, self.base.stats)
         stats.warnings += self.warnings(spec)
 
     def warnings(self, spec: EncodeSpec) -> Iterator[str]:
         """Yields warnings about renumbered classes, changed split options and lost shards."""
         old = self.base.stats
         schema = spec.schema
-        names = changes.renumbered(
+        names = changes.renumbered_classes(
             old, schema.classes, spec.options.label_offset, schema.object_ids
         )
         if names:

@@ -13,7 +13,7 @@ from beam_pipeline.dataset.manifest import REJECTED
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.errors import DataError
-from beam_pipeline.selection.checks import check_boxes, nothing_left
+from beam_pipeline.selection.checks import all_dropped_error, check_boxes
 from beam_pipeline.writing import pixel_stops, warnings
 
 # Writes a file that lists all rejects, and returns its path. It is None if no file may be written.
@@ -63,7 +63,7 @@ def validate(
 def _check_what_is_left(totals: WriteStats, options: WriteOptions) -> None:
     """Raises DataError if no image was written, or if a user's column has several types."""
     if not totals.written():
-        raise nothing_left(totals.section("drop"), options.input)
+        raise all_dropped_error(totals.section("drop"), options.input)
     type_counts = Counter(key for key, _, _ in totals.features)
     for key, type_count in type_counts.items():
         if type_count > 1 and key.startswith(keys.COLUMN_PREFIX):

@@ -9,7 +9,7 @@ from beam_pipeline.dataset.write_stats import FOUND, WriteStats
 from beam_pipeline.encoding.annotations.class_masks import PADDING
 from beam_pipeline.encoding.image import raster
 from beam_pipeline.sample.split_names import TEST
-from beam_pipeline.sources.joining.warnings import of_reading
+from beam_pipeline.sources.joining.warnings import input_warnings
 from beam_pipeline.sources.scan_result import Diagnostics
 from beam_pipeline.writing.pixel_stops import mask_values_in
 
@@ -35,7 +35,7 @@ def find_warnings(
     stats: Stats, totals: WriteStats, diagnostics: Diagnostics, options: WriteOptions
 ) -> Iterator[str]:
     """Yields the warnings for `stats.json`: about reading, annotations, pixels, classes, shards."""
-    yield from of_reading(diagnostics)
+    yield from input_warnings(diagnostics)
     yield from _annotation_warnings(stats, options)
     is_by_folder = stats.input_format == "folders" and not options.recorded["label_pattern"]
     if options.input_format == "auto" and is_by_folder and len(stats.classes) == 1:

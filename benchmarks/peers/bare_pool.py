@@ -26,7 +26,7 @@ def write_shard(number: int, paths: list[Path]) -> None:
             where = fit_geometry(picture.upright_size, OPTIONS.image_size[0], "crop")
             pixels = resize.transform(picture.pixels, where, "lanczos", shrink=picture.shrink)
             features = {"image": encode.encode(pixels, FORMAT, 90), "name": path.name}
-            shard.write(framing.frame(example.serialize(features)))
+            shard.write(framing.frame_payload(example.serialize(features)))
 
 
 if __name__ == "__main__":

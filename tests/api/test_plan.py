@@ -51,7 +51,7 @@ def test_counts_and_shards_are_those_of_convert(tmp_path):
     beam_pipeline.convert(images, tmp_path / "out", **options)
     stats = read_stats(tmp_path / "out")
     assert {name: split.model_dump() for name, split in planned.splits.items()} == stats["splits"]
-    assert planned.notes.dropped == stats["drops"]
+    assert planned.diagnostics.dropped == stats["drops"]
     for split, size, count, total in planned.shards:
         real = [s["bytes"] for s in stats["shards"] if (s["split"], s["size"]) == (split, size)]
         assert count == len(real) and total == pytest.approx(sum(real), rel=0.05)

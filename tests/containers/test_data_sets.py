@@ -9,7 +9,7 @@ from PIL import Image
 import beam_pipeline
 from beam_pipeline.encoding import pixels as encoding
 from beam_pipeline.errors import DataError, UsageError
-from beam_pipeline.sources.joining.merging import names_of
+from beam_pipeline.sources.joining.merging import input_names
 from tests.support.containers import jpeg, pack, write_parquet
 from tests.support.images import draw_folders, psnr, write
 from tests.support.kinds import SETS, make
@@ -142,7 +142,7 @@ def test_two_data_sets_merge_with_their_images_kept(tmp_path):
     ],
 )
 def test_each_input_gets_a_name_of_its_own(inputs, names):
-    assert names_of(inputs.split()) == names.split()
+    assert input_names(inputs.split()) == names.split()
 
 
 def test_a_template_passes_several_inputs_in_one_string():

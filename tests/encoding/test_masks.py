@@ -88,7 +88,7 @@ def test_runs_are_bounded_and_sampled_as_their_pixels_would_be(seed, monkeypatch
     assert masks.bounds(mask) == (Image.fromarray(dense).getbbox() or (0, 0, 0, 0))
     orientation = seed % 8 + 1
     placement = fit_geometry(
-        geometry.turned(size, orientation), Size(11, 7), ("pad", "crop")[seed % 2]
+        geometry.oriented_size(size, orientation), Size(11, 7), ("pad", "crop")[seed % 2]
     )
     monkeypatch.setattr(drawing, "_MAX_UNPACKED_PIXELS", 0)
     sampled = drawing.fit_to_image(drawing.draw(mask, Frame(size), False), orientation, placement)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 from beam_pipeline import convert
-from beam_pipeline.dataset.framing import frame
+from beam_pipeline.dataset.framing import frame_payload
 from beam_pipeline.encoding import parts
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.parts import filled_with
@@ -65,7 +65,9 @@ def test_images(tmp_path, options):
 
 def test_part_files(tmp_path):
     rng, path = random.Random(0), tmp_path / "a.part"
-    items = filled_with([[frame(rng.randbytes(90)), frame(rng.randbytes(40))] for _ in range(5)])
+    items = filled_with(
+        [[frame_payload(rng.randbytes(90)), frame_payload(rng.randbytes(40))] for _ in range(5)]
+    )
     footer, _ = parts.PartsFolder(str(tmp_path), has_parts=False).ensure(str(path), 2, items)
     original, refused = path.read_bytes(), 0
     for _ in range(1000):

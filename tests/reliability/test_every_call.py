@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from beam_pipeline.dataset.framing import frame
+from beam_pipeline.dataset.framing import frame_payload
 from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.parts import Part
@@ -44,7 +44,9 @@ def plain_run(output, size, overwrite):
             return
         parts, staged = [], [transaction.stage("rejected/rejected-00000.jsonl", size.encode())]
         for unit in range(2):
-            records = filled_with([[frame(f"{size} {unit} {n}".encode())] for n in range(2)])
+            records = filled_with(
+                [[frame_payload(f"{size} {unit} {n}".encode())] for n in range(2)]
+            )
             path = transaction.parts.path_of(size, unit)
             parts.append(
                 Part.of(path, ("train", unit), transaction.parts.ensure(path, 1, records)[0])

@@ -8,7 +8,7 @@ from PIL import Image
 
 from beam_pipeline import convert
 from beam_pipeline.errors import DataError
-from beam_pipeline.sources.joining.warnings import of_reading
+from beam_pipeline.sources.joining.warnings import input_warnings
 from beam_pipeline.stops import StopError
 from tests.support.annotated import (
     checked,
@@ -181,7 +181,7 @@ def test_a_large_loss_stops_unless_it_is_accepted(tmp_path, case):
 @pytest.mark.parametrize("case", ORDINARY)
 def test_an_ordinary_input_does_not_stop(tmp_path, case):
     _, scan_result = checked(lay_out(tmp_path, ORDINARY[case]))
-    assert "without an annotation file" not in " ".join(of_reading(scan_result.diagnostics))
+    assert "without an annotation file" not in " ".join(input_warnings(scan_result.diagnostics))
 
 
 def test_what_the_user_did_not_ask_for_is_no_loss(tmp_path):

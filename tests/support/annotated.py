@@ -90,7 +90,7 @@ def checked(source, output="/nowhere/records", **options):
     if samples:
         stats.add(to_rows(list(samples.values())))
     view = Config(input=source, output=output, **options).view(SelectionOptions)
-    checks.check_notices(stats, scan_result, view)
+    checks.stop_if_input_is_doubtful(stats, scan_result, view)
     return samples, scan_result
 
 

@@ -82,6 +82,6 @@ if __name__ == "__main__":
         server, address.replace("[::]", "127.0.0.1")
     )
     # These runs are too short for the usual pace.
-    progress_markers._SECONDS_BETWEEN_LOOKS, progress_markers._SHARE_OF_TIME = 0.02, 1
+    progress_markers._MIN_POLL_SECONDS, progress_markers._POLLING_TIME_FRACTION = 0.02, 1
     console._Reporter.show_progress = lambda _, done, total: print(f"Progress: {done} of {total}")
     run()

@@ -1,7 +1,7 @@
 """Part files of made-up records."""
 
 from beam_pipeline.dataset import manifest
-from beam_pipeline.encoding.parts import own_spans
+from beam_pipeline.encoding.parts import spans_in_part
 
 
 def filled_with(records):
@@ -10,7 +10,7 @@ def filled_with(records):
     def fill(add):
         for frames in records:
             add(frames)
-        rows = [{"status": "written", "spans": own_spans(frames)} for frames in records]
+        rows = [{"status": "written", "spans": spans_in_part(frames)} for frames in records]
         return manifest.from_dicts(rows)
 
     return fill

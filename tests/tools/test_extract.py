@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from beam_pipeline import Config, Sample, WriteDataset, convert
 from beam_pipeline.pipeline import runners
-from beam_pipeline.sources.formats.id_lists import as_meant, read_ids
+from beam_pipeline.sources.formats.id_lists import read_ids, strip_unless_existing
 from beam_pipeline.tools.extract import names
 from tests.support.annotated import coco, images, lay_out
 from tests.support.containers import files_of, jpeg
@@ -227,4 +227,4 @@ def test_any_id_gets_a_path_of_its_own():
 )
 def test_lists_of_ids(content, tmp_path):
     listed = read_ids(str(write(tmp_path / "ids.txt", content.encode())))
-    assert as_meant(listed, existing=()) == ["a,b.jpg", "-c.jpg"]
+    assert strip_unless_existing(listed, existing=()) == ["a,b.jpg", "-c.jpg"]

@@ -17,7 +17,7 @@ def write_shards(folder, count, shards, payload):
     for number in range(shards):
         inside = ids[count * number // shards : count * (number + 1) // shards]
         features = ({"image/filename": name, "image/encoded": payload()} for name in inside)
-        data = b"".join(framing.frame(example.serialize(each)) for each in features)
+        data = b"".join(framing.frame_payload(example.serialize(each)) for each in features)
         (folder / str(number)).write_bytes(data)
         sizes = {"count": len(inside), "bytes": len(data)}
         listed.append(Shard(path=str(number), split="train", size="", crc32c="", **sizes))

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from beam_pipeline.reading.sides import left_and_right, mirror_places
+from beam_pipeline.reading.sides import left_and_right, mirror_indices
 from tests.support.handmade import record, write_set
 
 
@@ -45,7 +45,7 @@ def test_other_classes_have_no_sides(names):
 
 def test_keypoints_are_paired_however_their_sides_are_spelled():
     names = ["nose", "LEye", "REye", "l_ear", "r_ear", "RIGHT_HIP", "LEFT_HIP", "left_tail"]
-    assert mirror_places(names) == [0, 2, 1, 4, 3, 6, 5, 7]
+    assert mirror_indices(names) == [0, 2, 1, 4, 3, 6, 5, 7]
 
 
 @pytest.mark.slow

@@ -18,9 +18,7 @@ import importlib
 import io
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, NamedTuple, Protocol
-
-import numpy as np
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import example, framing, layout
@@ -29,6 +27,9 @@ from beam_pipeline.dataset.stats import Feature, Stats
 from beam_pipeline.errors import RESTORE, ChangedError, DataError, NotFoundError
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.storage.range_reader import RangeReader
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # A function that returns a file's bytes from a start offset up to an end offset.
 ReadRange = Callable[[int, int], bytes]
@@ -70,7 +71,7 @@ class Framing(NamedTuple):
     """
 
     # Turns a record's features into a serialized record.
-    frame: Callable[[example.Features, Schema], bytes]
+    serialize_record: Callable[[example.Features, Schema], bytes]
     # Returns the payload of exactly one serialized record.
     payload: Callable[[Any], bytes]
     # Yields the payloads in a buffered stream. At each yield, the stream is at that record's end.
@@ -83,7 +84,7 @@ class RowFile(Protocol):
     """An open shard that is read by row. Opening or reading a damaged one raises FramingError."""
 
     # The length of each row's payload.
-    lengths: np.ndarray
+    lengths: "np.ndarray"
 
     def read_rows(self, start: int, stop: int) -> list[bytes]:
         """Returns the payloads of the rows from `start` up to, but not including, `stop`."""
@@ -170,6 +171,9 @@ class _RowIndex:
     """A view of a `RowFile` as a sequence of TFRecords, at the offsets that the manifest gives."""
 
     def __init__(self, file: RowFile) -> None:
+        # This import is lazy, so that `inspect` starts without numpy.
+        import numpy as np
+
         self._file = file
         # The offset of each row, followed by the total length.
         self._starts = np.concatenate([[0], np.cumsum(file.lengths + framing.OVERHEAD)])
@@ -177,7 +181,7 @@ class _RowIndex:
     def read(self, start: int, end: int) -> bytes:
         first_row = int(self._starts.searchsorted(start, "right")) - 1
         stop_row = int(self._starts[:-1].searchsorted(end))
-        data = b"".join(map(framing.frame, self._file.read_rows(first_row, stop_row)))
+        data = b"".join(map(framing.frame_payload, self._file.read_rows(first_row, stop_row)))
         data_offset = self._starts[first_row]
         return data[start - data_offset : end - data_offset]
 

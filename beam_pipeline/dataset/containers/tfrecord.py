@@ -19,7 +19,7 @@ _WINDOW_BYTES = 2**14
 
 
 def _serialize(features: example.Features, schema: Schema) -> bytes:
-    return framing.frame(example.serialize(features))
+    return framing.frame_payload(example.serialize(features))
 
 
 def _seek_to_record(stream: IO[bytes], offset: int) -> None:
@@ -41,7 +41,7 @@ def _seek_to_record(stream: IO[bytes], offset: int) -> None:
 
 
 FRAMING = Framing(
-    frame=_serialize,
+    serialize_record=_serialize,
     payload=framing.checked_payload,
     payloads=framing.read_payloads,
     find=_seek_to_record,

@@ -220,7 +220,7 @@ def _side_files(stats: Stats) -> dict[str, str]:
 
 FORMAT = ShardFormat(
     framing=Framing(
-        frame=_serialize,
+        serialize_record=_serialize,
         payload=_single_payload,
         payloads=_read_payloads,
         find=_seek_to_record,

@@ -12,7 +12,7 @@ from beam_pipeline.encoding.annotations import mask_kinds
 from beam_pipeline.encoding.image import budget, colour, pillow
 from beam_pipeline.encoding.image.decode import PNG_BIT_DEPTH_OFFSET
 from beam_pipeline.sample import Blob, Box, RejectedError, frames, image_formats, masks
-from beam_pipeline.sample.geometry import Geometry, Size, turned
+from beam_pipeline.sample.geometry import Geometry, Size, oriented_size
 from beam_pipeline.sample.schema import Schema
 
 # The class id of the padding around an image. Segmentation losses ignore it.
@@ -206,7 +206,7 @@ def find_orientation(
     height, width = ids.shape
     size = Size(width, height)
     for orientation in (1, image_orientation):
-        expected_size = turned(upright_size, orientation)
+        expected_size = oriented_size(upright_size, orientation)
         if frames.same_shape(size, expected_size):
             if size != expected_size:
                 counts["repair/class_mask_rescaled"] += 1

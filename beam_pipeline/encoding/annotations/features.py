@@ -93,7 +93,7 @@ def passthrough_features(
     for record, geometry in zip(records, geometries, strict=True):
         boxes = stored_objects(record.features, included) if sample.objects else ()
         if schema.class_edits:
-            boxes = schema.class_edits.of_objects(boxes)
+            boxes = schema.class_edits.apply_to_objects(boxes)
         mask_data = b"".join(record.values(keys.CLASS_MASK))
         identity = fit_geometry(geometry.stored, None, "")
         size_features, size_counts = annotation_features(

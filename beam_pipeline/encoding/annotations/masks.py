@@ -36,10 +36,10 @@ def draw(mask: str, frame: Frame, relative: bool) -> np.ndarray | _RunLengthMask
 
     `relative` says whether polygons are in fractions of the frame, rather than in pixels.
     """
-    shape = masks.shape_of(mask)
+    shape = masks.parse_mask(mask)
     if isinstance(shape, list):
         shape = _polygons_to_run_lengths(shape, frame.size, relative)
-    runs = masks.runs_of(shape["counts"])
+    runs = masks.decode_runs(shape["counts"])
     size = Size(*shape["size"])
     if size.width * size.height > _MAX_UNPACKED_PIXELS:
         return _RunLengthMask(runs, size)

@@ -92,7 +92,7 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserv
     orientation = 1
     if header.exif:
         orientation = _read_orientation(lambda: _parse_exif(header.exif))
-    upright_size = geometry.turned(header.size, orientation)
+    upright_size = geometry.oriented_size(header.size, orientation)
     profile = header.icc_profile if options.color == "srgb" else b""
     make_result = functools.partial(
         DecodedImage,
@@ -242,7 +242,7 @@ def _from_image(
     pixels = _convert_colours(image, profile, options, repairs)
     return DecodedImage(
         pixels=pixels,
-        upright_size=geometry.turned(Size(*image.size), orientation),
+        upright_size=geometry.oriented_size(Size(*image.size), orientation),
         orientation=orientation,
         format=format_name,
         mode=image.mode,

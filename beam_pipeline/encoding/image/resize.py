@@ -5,7 +5,14 @@ import functools
 import numpy as np
 
 from beam_pipeline.encoding.image import budget
-from beam_pipeline.sample.geometry import ORIENTATIONS, Geometry, Rect, Size, to_file_axes, turned
+from beam_pipeline.sample.geometry import (
+    ORIENTATIONS,
+    Geometry,
+    Rect,
+    Size,
+    oriented_size,
+    to_file_axes,
+)
 from beam_pipeline.sample.resampling import resample
 
 _STRIP_PIXELS = 2**22
@@ -64,7 +71,7 @@ def _crop_and_size_in_file(geometry: Geometry, orientation: int, shrink: int) ->
     """Returns the crop in the decoded pixels, and its size when resized but not yet turned."""
     full_size_crop = to_file_axes(geometry.crop, geometry.source, orientation)
     crop = Rect(*(edge / shrink for edge in full_size_crop))
-    return crop, turned(geometry.content, orientation)
+    return crop, oriented_size(geometry.content, orientation)
 
 
 def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from apache_beam.options.pipeline_options import (
 _log = logging.getLogger(__name__)
 MACHINE_TYPE = "n2d-standard-4"
 # With small images, this many vCPUs reach the 5,000 reads a second that a new bucket allows.
-MOST_VCPUS = 32
+MAX_VCPUS = 32
 # This is assumed for a machine type whose name gives no count.
 _USUAL_VCPUS = 4
 # With any of these service options or experiments, the service or the user picks the machine.
@@ -32,7 +32,7 @@ def set_defaults(options: PipelineOptions) -> None:
         workers.machine_type = MACHINE_TYPE
         chosen.append(f"--machine_type {MACHINE_TYPE}")
     if not workers.max_num_workers and workers.autoscaling_algorithm != "NONE":
-        worker_limit = MOST_VCPUS // _vcpus(workers.machine_type or "")
+        worker_limit = MAX_VCPUS // _vcpus(workers.machine_type or "")
         workers.max_num_workers = max(1, worker_limit, workers.num_workers or 0)
         chosen.append(f"--max_num_workers {workers.max_num_workers}")
     if chosen:

@@ -39,8 +39,8 @@ from beam_pipeline.storage.members import Locator
 
 # Values for the `packing` of a `Locator` that points to a serialized record. They say which part of
 # the record is meant.
-PICTURE = "picture"
-CLASS_MASK = "class mask"
+IMAGE_PART = "picture"
+CLASS_MASK_PART = "class mask"
 _ROWS_AT_ONCE = 2000
 # The manifest's columns from which a sample is made.
 _SAMPLE_COLUMNS = [
@@ -155,7 +155,7 @@ class _ReadRows(Task):
         rows = to_rows(list(samples))
         if not self._kept_sizes:
             return rows
-        return manifest.with_riding(rows, manifest.STORED, self._stored_rows(published_rows))
+        return manifest.with_attached_rows(rows, manifest.STORED, self._stored_rows(published_rows))
 
     def _stored_rows(self, published_rows: pa.Table) -> pa.Table:
         """Returns the rows with their records' byte ranges, and with how those were encoded."""
@@ -209,7 +209,9 @@ class _ReadRows(Task):
                 published.refuse_gzipped(path)
                 cause = "it has another size" if entry else "it is missing"
                 raise published.damaged_shard(path, cause)
-            if not (self.options.is_preview or published.is_sound(self.folder, shards[name])):
+            if not (
+                self.options.is_preview or published.can_copy_records(self.folder, shards[name])
+            ):
                 raise published.damaged_shard(path, "it does not match its checksum")
             return entry
 
@@ -220,7 +222,7 @@ class _ReadRows(Task):
         record = next(record for record in row["records"] if record["size"] == self._size_to_read)
         entry = self._checked_shard(record["shard"])
         path = storage.join(self.folder, record["shard"])
-        locator = Locator(path, entry.version, record["offset"], record["length"], PICTURE)
+        locator = Locator(path, entry.version, record["offset"], record["length"], IMAGE_PART)
         uri = f"{self.folder}/{record['shard']}#{record['offset']}"
         split = self._new_splits.get(row["split"])
         labels = tuple(row["labels"]) if "labels" in self.options.include else ()
@@ -265,7 +267,7 @@ class _ReadRows(Task):
         sample.columns = tuple(sorted((name, cells[name]) for name in cells if name in kept))
         sample.group = cells.get(options.group_by or "", sample.group)
         for mask in values.get(keys.CLASS_MASK, ()):
-            version = locator._replace(packing=CLASS_MASK).as_version()
+            version = locator._replace(packing=CLASS_MASK_PART).as_version()
             sample.class_mask = Blob(f"{sample.uri}/mask", len(mask), version)
 
 

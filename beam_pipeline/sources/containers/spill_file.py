@@ -59,7 +59,7 @@ class SpillFile(contextlib.ExitStack):
     def _prepare_path(self, name: str) -> str:
         """Returns the path for a new work file, after making room for it on a local disk."""
         if storage.is_remote(self._folder):
-            return scratch.place(self._folder, name, _BYTES_PER_FILE)
+            return scratch.path_for_new_file(self._folder, name, _BYTES_PER_FILE)
         disk.remove_dead_drafts(self._folder)
         path = storage.join(self._folder, name)
         earlier = storage.stat(path)

@@ -59,7 +59,7 @@ class AnnotationFormat(NamedTuple):
     is_last_resort: bool = False
 
 
-def signed(sign: re.Pattern[str], *extensions: str) -> FileTest:
+def has_signature(sign: re.Pattern[str], *extensions: str) -> FileTest:
     """Returns a test for files that have one of these extensions and a signature near their start.
 
     Args:

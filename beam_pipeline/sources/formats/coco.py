@@ -102,7 +102,7 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
         read_plan.excused.add(path)
         if kinds[path] in ("panoptic", "stuff"):
             cause = "its classes are a set of their own. To read it, give it as --input"
-            read_plan.pass_over(path, cause)
+            read_plan.skip_file(path, cause)
     used_panoptic_files = sorted(read_plan.used & panoptic_files)
     if used_panoptic_files:
         read_plan.masks = _find_panoptic_pngs(probe, used_panoptic_files, read_plan.image_folders)
@@ -186,7 +186,7 @@ def _parse_items(
     for index, (line, item) in enumerate(items):
         try:
             if type(item) is not _PlainBox:
-                item = fields.mapping(item, "it")
+                item = fields.as_dict(item, "it")
             yield parse(item, line)
         except ParseError as error:
             # The whole file is often one line, so the line number alone would not help.
@@ -239,7 +239,7 @@ class _FileParser:
         if "keypoints" not in self._options.include:
             return
 
-        raw_names = fields.listed(category.get("keypoints"), "keypoints")
+        raw_names = fields.as_list(category.get("keypoints"), "keypoints")
         names = [fields.name(raw_name, "a keypoint's name") for raw_name in raw_names]
         if len(set(names)) < len(names):
             raise ParseError("two of its keypoints have the same name")
@@ -275,7 +275,7 @@ class _FileParser:
         """Returns the wanted objects, captions or labels, as arguments for `AnnotationRow`."""
         options = self._options
         if "segments_info" in annotation:
-            segments = fields.listed(annotation["segments_info"], "`segments_info`")
+            segments = fields.as_list(annotation["segments_info"], "`segments_info`")
             if not options.wants_objects:
                 return {}
             return {"objects": tuple(map(self._parse_segment, segments))}
@@ -311,7 +311,7 @@ class _FileParser:
 
     def _parse_segment(self, item: Any) -> Box:
         """Returns the object of a panoptic segment, whose mask is an id in the image's PNG."""
-        segment = fields.mapping(item, "a segment")
+        segment = fields.as_dict(item, "a segment")
         if not segment.get("bbox"):
             raise ParseError("a segment has no `bbox`")
         segment_id = round(fields.number(segment.get("id"), "a segment's `id`"))
@@ -345,7 +345,7 @@ class _FileParser:
         raw_area = annotation.get("area")
         if raw_area not in (None, "") and options.box_units != "fractions":
             area = fields.number(raw_area, "`area`")
-        is_crowd = fields.truth(annotation.get("iscrowd"), "`iscrowd`")
+        is_crowd = fields.boolean(annotation.get("iscrowd"), "`iscrowd`")
         box = self._make_box(label, numbers, area, is_crowd, box_format)
         return box._replace(
             difficult=annotation.get("difficult") in (1, "1"),
@@ -372,7 +372,7 @@ class _FileParser:
         """Returns the mask for a `segmentation`: run lengths, or one or more polygons."""
         if isinstance(segmentation, dict):
             return _parse_run_lengths(segmentation, self._options.max_pixels)
-        raw_polygons = fields.listed(segmentation, "`segmentation`")
+        raw_polygons = fields.as_list(segmentation, "`segmentation`")
         if raw_polygons and not isinstance(raw_polygons[0], list):
             raw_polygons = [raw_polygons]
         polygons = [fields.numbers(polygon, "a polygon") for polygon in raw_polygons]

@@ -18,7 +18,7 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sources.formats import shapes
-from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
+from beam_pipeline.sources.formats.base import AnnotationFormat, has_signature, read_with
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.json_stream import json_rows
 from beam_pipeline.sources.formats.parsing.text import TextFile
@@ -45,23 +45,23 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Sca
         annotations = item.get("annotations", item.get("annotation"))
 
         objects = []
-        for annotation in fields.listed(annotations, "`annotations`"):
-            annotation = fields.mapping(annotation, "a box")
+        for annotation in fields.as_list(annotations, "`annotations`"):
+            annotation = fields.as_dict(annotation, "a box")
             label = fields.class_name(annotation.get("label"), "`label`")
             coordinates = annotation.get("coordinates")
-            centre_and_size = fields.members(coordinates, "x", "y", "width", "height")
+            centre_and_size = fields.named_numbers(coordinates, "x", "y", "width", "height")
             corners = fields.corners(centre_and_size, "cxcywh")
             # This adds one box, or none if the user did not ask for objects.
             objects += drawing.outlined(label, shapes.rectangle(*corners))
         return AnnotationRow(uri=image_path, objects=tuple(objects))
 
     # `each_row` adds the file and the line to every row, and to the message of any ParseError.
-    return annotation_files.each_row(file.path, json_rows(file), parse_image)
+    return annotation_files.parse_rows(file.path, json_rows(file), parse_image)
 
 
 FORMAT = AnnotationFormat(
     plan=read_with(read),
     looks_for="JSON list of images with `coordinates`",
-    describes_many=signed(_SIGNATURE, ".json"),
+    describes_many=has_signature(_SIGNATURE, ".json"),
     is_last_resort=True,
 )

@@ -14,7 +14,7 @@ from beam_pipeline.sample import Box, DeclaredSize
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.formats import shapes
-from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
+from beam_pipeline.sources.formats.base import AnnotationFormat, has_signature, read_with
 from beam_pipeline.sources.formats.parsing import fields, text, xml_tree
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
@@ -122,7 +122,7 @@ def _group_of(element: Element, index: int) -> str:
 def _is_crowd(element: Element) -> bool:
     for attribute in element.findall("attribute"):
         is_crowd_flag = attribute.get("name", "").lower() in _CROWD_ATTRIBUTES
-        if is_crowd_flag and fields.truth(attribute.text, "`is_crowd`"):
+        if is_crowd_flag and fields.boolean(attribute.text, "`is_crowd`"):
             return True
     return False
 
@@ -150,13 +150,15 @@ def _parse_shape(element: Element, size: DeclaredSize | None, drawing: Drawing) 
     degrees = fields.number(attributes.get("rotation", 0), "`rotation`")
     match element.tag:
         case "box":
-            outline = shapes.rectangle(*fields.members(attributes, "xtl", "ytl", "xbr", "ybr"))
+            outline = shapes.rectangle(
+                *fields.named_numbers(attributes, "xtl", "ytl", "xbr", "ybr")
+            )
         case "ellipse":
-            outline = shapes.ellipse(*fields.members(attributes, "cx", "cy", "rx", "ry"))
+            outline = shapes.ellipse(*fields.named_numbers(attributes, "cx", "cy", "rx", "ry"))
         case "polygon":
             outline = fields.numbers(re.split("[;,]", attributes.get("points", "")), "`points`")
         case "mask" if size:
-            left, top = map(round, fields.members(attributes, "left", "top"))
+            left, top = map(round, fields.named_numbers(attributes, "left", "top"))
             patch = _decode_mask(attributes, drawing.options)
             return drawing.painted(label, patch, left, top, Size(size.width, size.height))
         case _:
@@ -169,7 +171,7 @@ def _decode_mask(attributes: dict[str, str], options: SourceOptions) -> np.ndarr
 
     CVAT's run lengths go along the rows of the box, and the first run is outside the object.
     """
-    width, height = map(round, fields.members(attributes, "width", "height"))
+    width, height = map(round, fields.named_numbers(attributes, "width", "height"))
     runs = [round(run) for run in fields.numbers(attributes.get("rle", "").split(","), "`rle`")]
     pixels = width * height
     has_negative = min(width, height, *runs) < 0
@@ -182,6 +184,6 @@ def _decode_mask(attributes: dict[str, str], options: SourceOptions) -> np.ndarr
 FORMAT = AnnotationFormat(
     plan=read_with(read),
     looks_for="XML file with <annotations>",
-    describes_many=signed(_SIGNATURE, ".xml"),
+    describes_many=has_signature(_SIGNATURE, ".xml"),
     is_last_resort=True,
 )

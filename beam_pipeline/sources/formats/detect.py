@@ -75,7 +75,7 @@ def choose_plan(probe: InputProbe) -> ReadPlan:
         plan.masks = masks.find_masks(probe, options.class_masks, plan.image_folders)
     if choice and not plan.masks:
         # Files that look like masks must not be taken for images, even if they are not read.
-        plan.masks = masks.seeming_masks(probe)
+        plan.masks = masks.guess_masks(probe)
     plan.wants_all_images = not probe.is_file
 
     if is_auto:
@@ -160,7 +160,7 @@ def _choose_for_folder(
 
     without_masks = probe
     if not options.class_masks:
-        without_masks = probe.without(masks.seeming_masks(probe).is_mask)
+        without_masks = probe.without(masks.guess_masks(probe).is_mask)
     rule = folders.find_rule(without_masks)
     choice = _most_likely_format(probe, readable, rule)
     if choice:
@@ -187,7 +187,9 @@ def _choose_for_folder(
 def _without_far_files(probe: InputProbe, evidence: Evidence) -> Evidence:
     """Drops the files in folders such as `backup`, unless the format has no other evidence."""
     near_files = [
-        path for path in evidence.files if probe.roles.place(posixpath.dirname(path)).is_near
+        path
+        for path in evidence.files
+        if probe.roles.parse_path(posixpath.dirname(path)).is_usual_location
     ]
     if near_files or evidence.groups:
         return Evidence(near_files, evidence.groups)
@@ -207,8 +209,10 @@ def _most_likely_format(
         evidence = readable[name]
         locations = [posixpath.dirname(path) for path in evidence.files]
         locations += [group.folder for group in evidence.groups]
-        is_near = any(probe.roles.place(folder).is_near for folder in locations)
-        return _Rank(is_far=not is_near, is_last_resort=FORMATS[name].is_last_resort)
+        is_usual_location = any(
+            probe.roles.parse_path(folder).is_usual_location for folder in locations
+        )
+        return _Rank(is_far=not is_usual_location, is_last_resort=FORMATS[name].is_last_resort)
 
     ranked = sorted((name for name in FORMATS if name in readable), key=rank_of)
     for rank, names in itertools.groupby(ranked, key=rank_of):

@@ -17,8 +17,8 @@ _MAX_HEADER_LINE = 10
 def read_ids(given: tuple[str, ...] | str, encoding: str | None = None) -> list[str]:
     """Returns the distinct ids in the file at the path `given`, or else the given ids themselves.
 
-    Spaces around an id are kept, and `as_meant` decides whether they count. Raises DataError if the
-    file is a table that is not valid, or that has several columns and none called `id`.
+    Spaces around an id are kept, and `strip_unless_existing` decides whether they count. Raises
+    DataError if the file is an invalid table, or a table with several columns and none called `id`.
     """
     if not isinstance(given, str):
         return list(given)
@@ -38,7 +38,7 @@ def read_ids(given: tuple[str, ...] | str, encoding: str | None = None) -> list[
     return list(dict.fromkeys(unguarded(image_id) for image_id in ids if image_id.strip()))
 
 
-def as_meant(listed: Iterable[str], existing: Container[str]) -> list[str]:
+def strip_unless_existing(listed: Iterable[str], existing: Container[str]) -> list[str]:
     """Returns the ids without surrounding spaces, except where an existing id has those spaces."""
     return [image_id if image_id in existing else image_id.strip() for image_id in listed]
 

@@ -16,7 +16,7 @@ import numpy as np
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box, image_formats
 from beam_pipeline.sources.formats import shapes
-from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, has_signature
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.json_stream import json_rows
 from beam_pipeline.sources.formats.parsing.text import TextFile
@@ -57,7 +57,7 @@ def read(
     """
     drawing = Drawing(options)
     parse_task = functools.partial(_parse_task, drawing)
-    for row in annotation_files.each_row(file.path, json_rows(file), parse_task):
+    for row in annotation_files.parse_rows(file.path, json_rows(file), parse_task):
         if use_original_names:
             row = row._replace(uri=_UPLOAD_PREFIX.sub("", row.uri))
         yield row
@@ -76,14 +76,14 @@ class _Result(NamedTuple):
 
 
 def _parse_result(item: Any) -> _Result:
-    raw = fields.mapping(item, "a result")
+    raw = fields.as_dict(item, "a result")
     kind = fields.text(raw.get("type"), "`type`")
     if not kind:
         raise fields.ParseError("a result has no `type`")
     return _Result(
         id=str(raw["id"]) if raw.get("id") is not None else None,
         kind=kind,
-        value=fields.mapping(raw.get("value", {}), "`value`"),
+        value=fields.as_dict(raw.get("value", {}), "`value`"),
         raw=raw,
     )
 
@@ -94,7 +94,7 @@ def _parse_task(drawing: Drawing, task: dict[str, Any]) -> AnnotationRow:
     if annotation is None:
         return AnnotationRow(image_path, optional=True, left_out=TASK_NOT_ANNOTATED)
 
-    results = [_parse_result(item) for item in fields.listed(annotation.get("result"), "`result`")]
+    results = [_parse_result(item) for item in fields.as_list(annotation.get("result"), "`result`")]
     region_ids = {result.id for result in results if result.kind not in _ANSWER_KINDS} - {None}
     # With a separate <Labels> tag, a shape comes twice under one id. Only one copy has the class.
     labelled_ids = {result.id for result in results if result.kind == "labels"} - {None}
@@ -109,10 +109,10 @@ def _parse_task(drawing: Drawing, task: dict[str, Any]) -> AnnotationRow:
         elif result.id in region_ids or not _GEOMETRY_KEYS.isdisjoint(result.value):
             drawing.count_repair("answer_about_region_left_out")
         elif result.kind == "choices":
-            choices = fields.listed(result.value.get("choices"), "choices")
+            choices = fields.as_list(result.value.get("choices"), "choices")
             labels += [fields.class_name(choice, "a choice") for choice in choices]
         elif result.kind == "textarea":
-            texts = fields.listed(result.value.get("text"), "`text`")
+            texts = fields.as_list(result.value.get("text"), "`text`")
             captions += [fields.text(text, "a text") for text in texts]
         else:
             drawing.count_repair(f"{result.kind}_left_out")
@@ -128,7 +128,7 @@ def _parse_task(drawing: Drawing, task: dict[str, Any]) -> AnnotationRow:
 
 def _image_path(task: dict[str, Any]) -> str:
     """Returns `image` from the task's data, or else the first value with an image's extension."""
-    data = fields.mapping(task.get("data"), "`data`")
+    data = fields.as_dict(task.get("data"), "`data`")
     image_names = (
         value
         for value in data.values()
@@ -146,8 +146,8 @@ def _choose_annotation(task: dict[str, Any], drawing: Drawing) -> dict[str, Any]
 
     Several people may annotate one task. Their boxes together would count each object twice.
     """
-    items = fields.listed(task.get("annotations"), "`annotations`")
-    annotations = [fields.mapping(item, "an annotation") for item in items]
+    items = fields.as_list(task.get("annotations"), "`annotations`")
+    annotations = [fields.as_dict(item, "an annotation") for item in items]
     finished = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
     if not finished:
         return None
@@ -160,7 +160,7 @@ def _parse_shape(result: _Result, drawing: Drawing) -> list[Box]:
     """Returns one box for each of a shape's classes. A shape without a class is an "object"."""
     kind = result.kind
     value = result.value
-    classes = fields.listed(value.get(kind), f"`{kind}`") if kind.endswith("labels") else []
+    classes = fields.as_list(value.get(kind), f"`{kind}`") if kind.endswith("labels") else []
     shape_kind = kind.removesuffix("labels")
     if shape_kind not in ("", "rectangle", "polygon", "ellipse"):
         return drawing.left_out(shape_kind)
@@ -169,9 +169,9 @@ def _parse_shape(result: _Result, drawing: Drawing) -> list[Box]:
     if "points" in value:
         outline = fields.points(value["points"], "`points`")
     elif "radiusX" in value:
-        outline = shapes.ellipse(*fields.members(value, "x", "y", "radiusX", "radiusY"))
+        outline = shapes.ellipse(*fields.named_numbers(value, "x", "y", "radiusX", "radiusY"))
     elif "height" in value:
-        box = fields.members(value, "x", "y", "width", "height")
+        box = fields.named_numbers(value, "x", "y", "width", "height")
         outline = shapes.rectangle(*fields.corners(box, "xywh"))
     else:
         return drawing.left_out("other")
@@ -180,8 +180,10 @@ def _parse_shape(result: _Result, drawing: Drawing) -> list[Box]:
     degrees = fields.number(value.get("rotation") or 0, "`rotation`")
     if degrees:
         # The shape rotates about its x and y. That must be done in pixels, or it would be skewed.
-        sides = np.array(fields.members(result.raw, "original_width", "original_height")).clip(1)
-        pivot = (sides * fields.members(value, "x", "y") / 100).tolist()
+        sides = np.array(
+            fields.named_numbers(result.raw, "original_width", "original_height")
+        ).clip(1)
+        pivot = (sides * fields.named_numbers(value, "x", "y") / 100).tolist()
         in_pixels = shapes.rotated((points * sides).ravel().tolist(), degrees, pivot)
         points = np.reshape(in_pixels, (-1, 2)) / sides
     outline = points.ravel().tolist()
@@ -196,6 +198,6 @@ def _parse_shape(result: _Result, drawing: Drawing) -> list[Box]:
 FORMAT = AnnotationFormat(
     plan=plan,
     looks_for="JSON list of Label Studio's tasks",
-    describes_many=signed(_SIGNATURE, ".json"),
+    describes_many=has_signature(_SIGNATURE, ".json"),
     is_last_resort=True,
 )

@@ -16,7 +16,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, Box
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources.formats import shapes
-from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, has_signature
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import parse_json
@@ -46,7 +46,7 @@ def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
         if _EMBEDDED_IMAGE.search(probe.head(first_file)):
             resolver = path_resolver.resolver_at(probe, group.folder)
             resolver = replace(resolver, example=("", first_file))
-            split = probe.roles.place(group.folder).split
+            split = probe.roles.parse_path(group.folder).split
             mappings[key] = SidecarMapping(
                 folder=group.folder, is_deep=group.is_deep, resolver=resolver, split=split
             )
@@ -66,7 +66,7 @@ def _parse_file(
         return
     drawing = Drawing(options)
     try:
-        document = fields.mapping(parse_json(content, file.uri), "it")
+        document = fields.as_dict(parse_json(content, file.uri), "it")
         yield _parse_document(document, file, drawing)
     except ParseError as error:
         raise error.at(file.uri, 1) from None
@@ -78,8 +78,8 @@ def _parse_document(document: dict[str, Any], file: Blob, drawing: Drawing) -> A
     objects: list[Box] = []
     # An object that is partly hidden is drawn as several shapes with the same label and group.
     outlines_by_object: dict[tuple[str, str], list[shapes.Outline]] = {}
-    for index, shape in enumerate(fields.listed(document.get("shapes"), "`shapes`")):
-        shape = fields.mapping(shape, "a shape")
+    for index, shape in enumerate(fields.as_list(document.get("shapes"), "`shapes`")):
+        shape = fields.as_dict(shape, "a shape")
         label = fields.class_name(shape.get("label"), "`label`")
         kind = fields.text(shape.get("shape_type"), "`shape_type`") or "polygon"
         points = fields.points(shape.get("points"), "`points`")
@@ -101,7 +101,7 @@ def _parse_document(document: dict[str, Any], file: Blob, drawing: Drawing) -> A
         objects += drawing.outlined(label, *outlines)
 
     # The flags that are set label the whole image.
-    flags = fields.mapping(document.get("flags") or {}, "`flags`")
+    flags = fields.as_dict(document.get("flags") or {}, "`flags`")
     labels = [
         fields.class_name(flag, "a flag")
         for flag in flags
@@ -154,6 +154,6 @@ def _image_named_in(content: str) -> str | None:
 FORMAT = AnnotationFormat(
     plan=_plan,
     looks_for="JSON file with `shapes`",
-    describes_one=signed(_SIGNATURE, ".json"),
+    describes_one=has_signature(_SIGNATURE, ".json"),
     is_last_resort=True,
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
+from beam_pipeline.sources.formats.base import AnnotationFormat, has_signature, read_with
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import json_entries
@@ -55,7 +55,7 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Sca
         return AnnotationRow(uri=fields.path(image_path, "the image"), labels=labels)
 
     entries = json_entries(file) if is_json_map else _text_entries(file)
-    return annotation_files.each_row(file.path, entries, parse_entry)
+    return annotation_files.parse_rows(file.path, entries, parse_entry)
 
 
 def _text_entries(file: TextFile) -> Iterator[tuple[int, str, str | None]]:
@@ -89,6 +89,6 @@ def repeats_folders(probe: InputProbe, files: list[str]) -> bool:
 FORMAT = AnnotationFormat(
     plan=read_with(read),
     looks_for="list of images and their labels",
-    describes_many=signed(_SIGNATURE, ".txt", ".json", ".csv"),
+    describes_many=has_signature(_SIGNATURE, ".txt", ".json", ".csv"),
     is_last_resort=True,
 )

@@ -131,7 +131,7 @@ def _candidates_for_many_images(probe: InputProbe, groups: list[FileGroup]) -> l
     for group in groups:
         if group.kind == OTHER or not paths.is_inside(group.folder, probe.root):
             continue
-        is_far = not probe.roles.place(group.folder).is_near
+        is_far = not probe.roles.parse_path(group.folder).is_usual_location
         for file in group.files:
             if not file.size:
                 continue

@@ -60,7 +60,7 @@ def union(parts: list[str]) -> str:
     polygons = []
     painted = []
     for part in parts:
-        shape = masks.shape_of(part)
+        shape = masks.parse_mask(part)
         if isinstance(shape, list):
             polygons += shape
         elif isinstance(shape, dict):

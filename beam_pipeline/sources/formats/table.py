@@ -25,7 +25,7 @@ from beam_pipeline.sources.formats.parsing.json_stream import is_json, is_list, 
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.class_names import given_class_names
-from beam_pipeline.sources.layout.columns import matching, plain, spelled
+from beam_pipeline.sources.layout.columns import find_column, matching, plain
 from beam_pipeline.sources.layout.columns.cells import Declared, Values, flattened
 from beam_pipeline.sources.layout.columns.first_rows import FirstRows
 from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
@@ -118,7 +118,7 @@ def _find_image_column(first_rows: FirstRows, options: SourceOptions) -> str:
     Raises NotATableError if no column fits, and DataError if several do or --image_column is wrong.
     """
     if options.image_column:
-        column = spelled(options.image_column, first_rows.names)
+        column = find_column(options.image_column, first_rows.names)
         if column not in first_rows.names:
             raise first_rows.error(f"it has no column {column!r}", "Correct --image_column.")
         return column

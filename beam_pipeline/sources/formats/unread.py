@@ -63,7 +63,7 @@ def refuse_tables(probe: InputProbe) -> None:
     tables = [
         file.uri
         for file in probe.files(".csv", ".tsv")
-        if probe.roles.place(paths.parent(file.uri)).is_near
+        if probe.roles.parse_path(paths.parent(file.uri)).is_usual_location
     ]
     for path in tables[:_MAX_FILES_TO_CHECK]:
         # Kaggle's sample submission names the test images, but holds no labels.
@@ -202,7 +202,9 @@ def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
     """
     input = probe.options.input
     for split, path in _unread_held_out_lists(probe, plan, plan.used | plan.excused):
-        if probe.roles.place(paths.parent(path)).is_near and _images_named_in(probe, path):
+        if probe.roles.parse_path(paths.parent(path)).is_usual_location and _images_named_in(
+            probe, path
+        ):
             plan.diagnostics.tally(input, UNREAD_LIST, split, example=path)
 
     mappings = plan.sidecars.mappings if plan.sidecars else {}
@@ -211,8 +213,8 @@ def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
     for group in probe.groups:
         if group.kind not in sidecar_kinds:
             continue
-        folder = probe.roles.place(group.folder)
-        is_annotation_folder = folder.is_near and roles.ANNOTATIONS in folder.kinds
+        folder = probe.roles.parse_path(group.folder)
+        is_annotation_folder = folder.is_usual_location and roles.ANNOTATIONS in folder.kinds
         if is_annotation_folder and folder.split not in present_splits:
             plan.diagnostics.tally(input, SPLIT_WITHOUT_IMAGES, folder.split, example=group.folder)
 
@@ -239,7 +241,7 @@ def tally_annotations(probe: InputProbe, plan: ReadPlan) -> None:
         has_many_files = 2 * group.count > image_count or group.count > _MANY_IMAGES
         if has_many_files and _pairs_with_images(probe, group, plan.used):
             plan.diagnostics.tally(input, UNREAD_FILE, example=group.files[0].uri)
-        elif group.kind in TEXT_KINDS and probe.roles.place(group.folder).is_near:
+        elif group.kind in TEXT_KINDS and probe.roles.parse_path(group.folder).is_usual_location:
             largest = sorted(group.files, key=lambda file: -file.size)[:_MAX_FILES_TO_CHECK]
             for file in largest:
                 is_suspect = file.uri not in plan.used and _may_annotate(probe, file.uri)

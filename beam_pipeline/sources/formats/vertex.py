@@ -33,16 +33,16 @@ def _normalize(name: str) -> str:
 
 
 def _with_normalized_keys(value: Any, what: str) -> dict[str, Any]:
-    return {_normalize(key): member for key, member in fields.mapping(value, what).items()}
+    return {_normalize(key): member for key, member in fields.as_dict(value, what).items()}
 
 
 def _parse_image(
     item: dict[str, Any], path: str, line: int, options: SourceOptions
 ) -> AnnotationRow:
-    classes = fields.listed(item.get("classificationannotations"), "`classificationAnnotations`")
+    classes = fields.as_list(item.get("classificationannotations"), "`classificationAnnotations`")
     if item.get("classificationannotation"):
         classes = [item["classificationannotation"], *classes]
-    boxes = fields.listed(item.get("boundingboxannotations"), "`boundingBoxAnnotations`")
+    boxes = fields.as_list(item.get("boundingboxannotations"), "`boundingBoxAnnotations`")
     resource_labels = _with_normalized_keys(
         item.get("dataitemresourcelabels") or {}, "`dataItemResourceLabels`"
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sources.formats import shapes
-from beam_pipeline.sources.formats.base import AnnotationFormat, read_with, signed
+from beam_pipeline.sources.formats.base import AnnotationFormat, has_signature, read_with
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import json_entries
@@ -31,7 +31,7 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Sca
     """Yields one row for each image in a VIA file, then diagnostics."""
     drawing = Drawing(options)
     parse_image = functools.partial(_parse_image, drawing)
-    yield from annotation_files.each_row(file.path, _image_entries(file), parse_image)
+    yield from annotation_files.parse_rows(file.path, _image_entries(file), parse_image)
     yield from drawing.diagnostics()
 
 
@@ -49,17 +49,19 @@ def _image_entries(file: TextFile) -> Iterator[tuple[int, Any]]:
 
 
 def _parse_image(drawing: Drawing, image: Any) -> AnnotationRow:
-    image = fields.mapping(image, "it")
+    image = fields.as_dict(image, "it")
     image_path = fields.path(image.get("filename"), "`filename`")
     # Version 1 has a map of regions, and version 2 a list.
     regions = image.get("regions")
-    regions = regions.values() if isinstance(regions, dict) else fields.listed(regions, "`regions`")
+    regions = (
+        regions.values() if isinstance(regions, dict) else fields.as_list(regions, "`regions`")
+    )
 
     objects = []
     for region in regions:
-        region = fields.mapping(region, "a region")
+        region = fields.as_dict(region, "a region")
         classes = _classes_in(region.get("region_attributes"), allow_any_name=True)
-        shape = fields.mapping(region.get("shape_attributes"), "`shape_attributes`")
+        shape = fields.as_dict(region.get("shape_attributes"), "`shape_attributes`")
         outline = _outline(shape)
         for label in classes or ["object"]:
             if outline:
@@ -79,7 +81,7 @@ def _classes_in(attributes: Any, allow_any_name: bool) -> list[str]:
     With `allow_any_name`, a lone attribute is the class whatever it is called. Raises ParseError if
     several attributes may be the class.
     """
-    attributes = fields.mapping(attributes or {}, "a set of attributes")
+    attributes = fields.as_dict(attributes or {}, "a set of attributes")
     names = [name for name in attributes if _CLASS_ATTRIBUTE.fullmatch(name)]
     if not names and allow_any_name:
         names = list(attributes)
@@ -101,13 +103,13 @@ def _outline(shape: dict[str, Any]) -> shapes.Outline | None:
     """Returns a shape's outline, or None for a shape without area, such as a point or open line."""
     match shape.get("name"):
         case "rect":
-            box = fields.members(shape, "x", "y", "width", "height")
+            box = fields.named_numbers(shape, "x", "y", "width", "height")
             return shapes.rectangle(*fields.corners(box, "xywh"))
         case "circle":
-            return shapes.ellipse(*fields.members(shape, "cx", "cy", "r", "r"))
+            return shapes.ellipse(*fields.named_numbers(shape, "cx", "cy", "r", "r"))
         case "ellipse":
             radians = fields.number(shape.get("theta", 0), "`theta`")
-            upright = shapes.ellipse(*fields.members(shape, "cx", "cy", "rx", "ry"))
+            upright = shapes.ellipse(*fields.named_numbers(shape, "cx", "cy", "rx", "ry"))
             return shapes.rotated(upright, math.degrees(radians))
         case "polygon" | "polyline" as kind:
             xs = fields.numbers(shape.get("all_points_x"), "a polygon")
@@ -131,6 +133,6 @@ def _is_closed(points: list[tuple[float, float]]) -> bool:
 FORMAT = AnnotationFormat(
     plan=read_with(read),
     looks_for="JSON file with VIA's `regions`",
-    describes_many=signed(_SIGNATURE, ".json"),
+    describes_many=has_signature(_SIGNATURE, ".json"),
     is_last_resort=True,
 )

@@ -107,7 +107,7 @@ def _parse_object(element: Element, drawing: Drawing) -> list[Box]:
             boxes += drawing.outlined(label, outline) or [Box(label, (0.0, 0.0, 0.0, 0.0))]
     if not boxes:
         raise ParseError("the object has no <bndbox>")
-    difficult = fields.truth(element.findtext("difficult"), "<difficult>")
+    difficult = fields.boolean(element.findtext("difficult"), "<difficult>")
     relative = drawing.options.box_units == "fractions"
     return [box._replace(relative=relative, difficult=difficult) for box in boxes]
 

@@ -154,7 +154,9 @@ def _check_split_names(probe: InputProbe, evidence: Evidence) -> None:
     A shard such as `holdout-000.tar` appears here as a folder of that name.
     """
     files = [
-        split_files.SplitFile(folder, probe.roles.place(folder).split, probe.roles.relative(folder))
+        split_files.SplitFile(
+            folder, probe.roles.parse_path(folder).split, probe.roles.relative(folder)
+        )
         for folder in sorted({group.folder for group in evidence.groups})
     ]
     # If no folder is named for a split, the folders may be named for anything, such as classes.

@@ -16,7 +16,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, masks
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.formats import yolo_images, yolo_yaml
-from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, signed
+from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, has_signature
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.shapes import MIN_POLYGON_VALUES
@@ -42,7 +42,7 @@ _FOLDERS_TO_SEARCH_FOR_CLASSES = 8
 # How many text files of a folder are looked at to tell whether the folder holds labels.
 _FILES_TO_CHECK = 3
 
-_is_label_file = signed(_LABEL_SIGNATURE, ".txt")
+_is_label_file = has_signature(_LABEL_SIGNATURE, ".txt")
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
@@ -305,7 +305,7 @@ def _parse_keypoints(values: list[float], values_per_keypoint: int) -> tuple[flo
 FORMAT = AnnotationFormat(
     plan=plan,
     looks_for="YAML file with `names`, or label file",
-    describes_many=signed(_YAML_SIGNATURE, *_YAML_EXTENSIONS),
+    describes_many=has_signature(_YAML_SIGNATURE, *_YAML_EXTENSIONS),
     describes_one=_is_label_file,
     is_default_for=lambda path: extension(path) in _YAML_EXTENSIONS,
 )

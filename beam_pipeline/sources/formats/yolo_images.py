@@ -125,7 +125,7 @@ class YoloImages:
         is_like_labelled = any(pattern[: len(start)] == start for start in self.labelled_patterns)
         if not (is_like_labelled and row.id_start and self.needs_no_list(uri)):
             return None
-        folder_split = self.roles.place(folder).split
+        folder_split = self.roles.parse_path(folder).split
         if folder_split not in self.written_splits:
             return None
         return row._replace(split=self.written_splits[folder_split])

@@ -102,7 +102,7 @@ def splits_with_folders(probe: InputProbe, root: str) -> set[str | None]:
         folders = [group.folder for group in probe.images]
     else:
         folders = list(path_resolver.folders_near(probe, root))
-    return {probe.roles.place(folder).split for folder in folders}
+    return {probe.roles.parse_path(folder).split for folder in folders}
 
 
 def _load(source: TextFile) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def _parse_names(names: Any) -> dict[int, str]:
     if isinstance(names, str) and re.search(r"^$|\.(txt|names)$", names):
         return {}
     if not isinstance(names, dict):
-        names = dict(enumerate(fields.listed(names, "`names`")))
+        names = dict(enumerate(fields.as_list(names, "`names`")))
     names_by_number = {}
     for key, name in names.items():
         if not re.fullmatch("[0-9]{1,9}", str(key)):

@@ -22,9 +22,9 @@ from beam_pipeline.sources.rows import (
     FileEntry,
     RecordRow,
     check_size,
+    count_annotations,
     folded,
     key_of,
-    size_of,
     stem,
 )
 from beam_pipeline.sources.scan_result import (
@@ -105,11 +105,11 @@ def _separate_rows_and_files(
     for item in items:
         if isinstance(item, FileEntry):
             # A file may be listed twice. The entry from the user's input knows more, so it wins.
-            if item.if_unnamed or item.file.uri not in files_by_uri:
+            if item.ignore_reason or item.file.uri not in files_by_uri:
                 files_by_uri[item.file.uri] = item
             continue
         rows.append(item)
-        annotation_counts[item.uri, item.origin] += size_of(item)
+        annotation_counts[item.uri, item.origin] += count_annotations(item)
         check_size(item, annotation_counts[item.uri, item.origin], options)
     rows.sort(key=lambda row: (row.origin, row.row, row.split or "", row.uri))
     return rows, files_by_uri
@@ -170,7 +170,7 @@ def _closest_files(
     if len(matches) <= 1:
         return matches
 
-    matches = [entry for entry in matches if entry.if_unnamed != UNUSED_MASK] or matches
+    matches = [entry for entry in matches if entry.ignore_reason != UNUSED_MASK] or matches
     split = row.split or row.folder_split
     return [entry for entry in matches if entry.split == split] or matches
 
@@ -227,7 +227,7 @@ def _split_from_folders(
 
     Returns None if that name is really the image's class, or if --splits must divide `train`.
     """
-    split = image.split if image.if_unnamed else paths.split_of_folders(image_id)
+    split = image.split if image.ignore_reason else paths.split_of_folders(image_id)
     if not split:
         split = _first_set(row.folder_split for row in rows)
     if any(split_named(label) == split for label in rows[0].labels):
@@ -347,9 +347,9 @@ def _record_ignored(
             diagnostics.ignore(row.left_out, image.file.uri if image else row.uri)
             return
 
-    if image and image.if_unnamed:
+    if image and image.ignore_reason:
         is_annotated = any(not row.class_mask for row in rows)
-        reason = NOT_LISTED if is_annotated else image.if_unnamed
+        reason = NOT_LISTED if is_annotated else image.ignore_reason
         diagnostics.ignore(reason, image.file.uri)
         # Sets such as Pascal VOC have class masks for only a few of their images.
         is_usable = not options.class_masks or any(row.class_mask for row in rows)

@@ -55,7 +55,7 @@ class RowPartitioner:
         return buffered.items()
 
 
-def by_name(bucket: Iterable[list[Joinable]]) -> Iterable[list[Joinable]]:
+def group_by_key(bucket: Iterable[list[Joinable]]) -> Iterable[list[Joinable]]:
     """Regroups the lists of one bucket into one list for each join key."""
     items_by_key = defaultdict(list)
     for items in bucket:

@@ -17,7 +17,7 @@ from beam_pipeline.sources.scan_result import ScanNote, SourceMetadata
 _CLASS_POSITIONS_PER_INPUT = 10**20
 
 
-def names_of(inputs: Sequence[str]) -> list[str]:
+def input_names(inputs: Sequence[str]) -> list[str]:
     """Returns a short name for each input: as much of the end of its path as tells it apart.
 
     `a/train` and `b/train` give `a_train` and `b_train`. Extensions are dropped unless they make
@@ -54,12 +54,12 @@ def id_prefixes(first: Sequence[str], added: Sequence[str]) -> list[str]:
     added input's name depends only on the inputs before it, so adding one renames no image.
     Raises UsageError if an added folder lies inside another input, or the other way round.
     """
-    names = names_of(first) if len(first) > 1 else [""]
+    names = input_names(first) if len(first) > 1 else [""]
     inputs = list(first)
     for path in added:
         _refuse_nesting(path, inputs)
         inputs.append(path)
-        name = names_of(inputs)[-1]
+        name = input_names(inputs)[-1]
         names.append(f"{name}_{len(inputs)}" if name in names else name)
     return names
 
@@ -101,7 +101,7 @@ def _stem(name: str) -> str:
     return posixpath.splitext(name)[0]
 
 
-def named(rows: pa.Table, name: str) -> pa.Table:
+def with_id_prefix(rows: pa.Table, name: str) -> pa.Table:
     """Returns the rows with their input's name and a slash before each id, if there is a name."""
     if not name:
         return rows
@@ -109,7 +109,7 @@ def named(rows: pa.Table, name: str) -> pa.Table:
     return tables.with_columns(rows, {"id": tables.array(ids, pa.string())})
 
 
-def in_turn(note: ScanNote, number: int) -> ScanNote:
+def with_class_offset(note: ScanNote, number: int) -> ScanNote:
     """Moves the classes that input `number` declares behind the classes of all earlier inputs.
 
     Returns a copy of the metadata with the new positions. Diagnostics are returned unchanged.

@@ -65,7 +65,7 @@ _WARNING_TEXTS = {
 }
 
 
-def of_reading(diagnostics: Diagnostics) -> Iterator[str]:
+def input_warnings(diagnostics: Diagnostics) -> Iterator[str]:
     """Yields the text of each warning that the diagnostics of the inputs call for."""
     yield from sorted(diagnostics.warnings)
     yield from losses.warnings(diagnostics)

@@ -18,7 +18,7 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.listing import ListFiles, ListVersions, paths
 from beam_pipeline.sources.listing.ranges import NameRange
-from beam_pipeline.sources.rows import AnnotationRow, check_size, folded, size_of
+from beam_pipeline.sources.rows import AnnotationRow, check_size, count_annotations, folded
 from beam_pipeline.sources.scan_result import SPLIT_WITHOUT_IMAGES, ScanNote, SourceMetadata
 from beam_pipeline.sources.tasks import Result, Task
 
@@ -163,7 +163,7 @@ class _RowsOfImage:
         self._captions += row.captions
         if row.labels:
             self._labels.append(row.labels)
-        size = size_of(row)
+        size = count_annotations(row)
         if size:
             self._annotated_rows += 1
         # This rough check stops a flood of rows early. The join counts exactly.
@@ -191,7 +191,7 @@ def split_of_file(probe: InputProbe, path: str) -> str | None:
     if split:
         return split
     if not probe.is_file:
-        return probe.roles.place(paths.parent(path)).split
+        return probe.roles.parse_path(paths.parent(path)).split
     # The input is the file itself. Its folder, such as `~/dev`, is a split only if the folder of
     # another split lies beside it.
     split = split_named(posixpath.basename(probe.root))
@@ -290,7 +290,7 @@ def _find_resolvers(
     if not resolvers:
         raise next(iter(errors.values()))
     for path in errors:
-        plan.pass_over(path, "none of its images is there")
+        plan.skip_file(path, "none of its images is there")
     return resolvers
 
 
@@ -300,7 +300,7 @@ def _is_split_absent(probe: InputProbe, split: str | None) -> bool:
     return split is not None and split not in present and bool(present - {None})
 
 
-def each_row(
+def parse_rows(
     path: str, items: Iterable[tuple[Any, ...]], parse: Callable[..., AnnotationRow]
 ) -> Iterator[AnnotationRow]:
     """Parses each item of the file at `path` into a row that knows its position in the file.

@@ -314,7 +314,7 @@ def without_masks(probe: InputProbe) -> tuple[InputProbe, masks.MaskFinder | Non
     elif options.input_format in ("folders", "flat"):
         return probe, None
     else:
-        finder = masks.seeming_masks(probe)
+        finder = masks.guess_masks(probe)
     return probe.without(finder.is_mask), finder
 
 

@@ -90,10 +90,10 @@ class MaskFinder:
         return mapping.resolve(AnnotationRow(name, file.uri, optional=True, class_mask=file))
 
 
-def seeming_masks(probe: InputProbe) -> MaskFinder:
+def guess_masks(probe: InputProbe) -> MaskFinder:
     """Returns a finder for the files that look like masks, by their folder or by a marker."""
     has_images_folder = any(
-        roles.IMAGES in probe.roles.place(group.folder).kinds for group in probe.images
+        roles.IMAGES in probe.roles.parse_path(group.folder).kinds for group in probe.images
     )
     folders = set()
     by_name = False
@@ -141,7 +141,7 @@ def without_class_masks(probe: InputProbe) -> InputProbe:
     root = probe.options.class_masks
     if not root:
         return probe
-    finder = _finder_for_root(probe, root, seeming_masks(probe))
+    finder = _finder_for_root(probe, root, guess_masks(probe))
     return probe.without(finder.is_mask)
 
 
@@ -152,7 +152,7 @@ def find_masks(probe: InputProbe, root: str, image_folders: list[str]) -> MaskFi
     """
     # This undoes any earlier `without`, so that the probe shows the masks again.
     probe = probe.without()
-    finder = _finder_for_root(probe, root, seeming_masks(probe))
+    finder = _finder_for_root(probe, root, guess_masks(probe))
     return paired_masks(probe, finder, root, image_folders)
 
 
@@ -164,7 +164,7 @@ def paired_masks(
     `root` is the folder of the masks, and `image_folders` are further folders to look for the
     images in. Raises DataError if there are no masks, or if none is named after an image.
     """
-    seeming = seeming_masks(probe)
+    seeming = guess_masks(probe)
     mask_parts = (group.part(finder.is_mask) for group in probe.images)
     groups = [part for part in mask_parts if part.files]
     if not groups:
@@ -220,8 +220,8 @@ def _same_folder_in_other_splits(probe: InputProbe, root: str, folders: Iterable
         return roles.read_name(posixpath.basename(folder))._replace(split=None)
 
     namesakes = [path for path in folders if name_without_split(path) == name_without_split(root)]
-    split = probe.roles.place(root).split
-    return [path for path in namesakes if probe.roles.place(path).split != split]
+    split = probe.roles.parse_path(root).split
+    return [path for path in namesakes if probe.roles.parse_path(path).split != split]
 
 
 def _find_mappings(

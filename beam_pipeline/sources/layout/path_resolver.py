@@ -175,7 +175,7 @@ def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | Non
     resolver = best_resolver(probe, start, folders, names, origin, has_splits)
     if not resolver:
         raise _no_images(probe, row_by_name[names[0]], start, list(folders))
-    is_in_split_folder = has_splits and probe.roles.place(resolver.folder).split
+    is_in_split_folder = has_splits and probe.roles.parse_path(resolver.folder).split
     if resolver.anywhere or (is_in_split_folder and _uses_bare_names(resolver, names)):
         return replace(resolver, folder=options.image_root or probe.root, anywhere=True)
     return resolver
@@ -185,7 +185,7 @@ def _folders_for_file(
     probe: InputProbe, origin: str, origin_folder: str, split: str | None, names: list[str]
 ) -> dict[str, Distance]:
     """Returns the `ranked_folders` for an annotation file, without other splits' top folders."""
-    origin_path = probe.roles.place(paths.parent(origin))._replace(split=split)
+    origin_path = probe.roles.parse_path(paths.parent(origin))._replace(split=split)
     folders = {}
     for folder, distance in ranked_folders(probe, origin_folder, origin_path, names).items():
         # A validation file often names some of the training images. A test file has its own.
@@ -275,7 +275,7 @@ def ranked_folders(
     if image_root:
         candidates = {folder for folder in candidates if paths.is_inside(folder, image_root)}
     distances = {
-        folder: roles.distance(origin_path, probe.roles.place(folder))
+        folder: roles.distance(origin_path, probe.roles.parse_path(folder))
         for folder in {*candidates, *bases, *hints}
     }
 
@@ -340,7 +340,7 @@ def best_resolver(
         if are_spread_out and _uses_bare_names(resolver, names):
             return replace(resolver, anywhere=True)
         # If the rows name their splits, those tell the folders of the splits apart.
-        is_settled_by_rows = has_splits and probe.roles.place(best).split
+        is_settled_by_rows = has_splits and probe.roles.parse_path(best).split
         if folders[best].extra and not is_settled_by_rows:
             rivals = [path for path in image_folders if folders[path] == folders[best]]
             _check_no_tie(best, rivals, hits, origin)

@@ -18,7 +18,7 @@ from beam_pipeline.sources.listing import FileBatch, paths
 from beam_pipeline.sources.listing.inventory import IMAGE, OTHER, FileGroup, Inventories, Inventory
 from beam_pipeline.sources.rows import folded, key_of
 from beam_pipeline.sources.scan_result import Diagnostics
-from beam_pipeline.sources.tasks import exhaust_at_once
+from beam_pipeline.sources.tasks import exhaust_in_parallel
 from beam_pipeline.storage.base import is_hidden
 
 # The number of names on one page of a bucket's listing.
@@ -117,7 +117,7 @@ class InputProbe:
         folders = defaultdict(list)
         for group in self.images:
             if paths.is_inside(group.folder, root):
-                parsed = self.roles.place(group.folder)
+                parsed = self.roles.parse_path(group.folder)
                 folders[parsed.split, parsed.names].append(group.folder)
         return dict(folders)
 
@@ -125,7 +125,7 @@ class InputProbe:
     def splits(self) -> set[str | None]:
         """Returns the splits that the image folders name, with None for a folder without one."""
         folders = set().union(*self.folders_by_key.values())
-        return {self.roles.place(folder).split for folder in folders}
+        return {self.roles.parse_path(folder).split for folder in folders}
 
     @property
     def image_count(self) -> int:
@@ -150,7 +150,7 @@ class InputProbe:
             return
         task = listing.ScanInput(folder, (*self.options.data_sets, *self._listed.by_root))
         self._listed.add(Inventory(folder))
-        for item in exhaust_at_once(task):
+        for item in exhaust_in_parallel(task):
             if isinstance(item, Inventory):
                 self._listed.add(item)
             elif isinstance(item, FileBatch | Diagnostics):

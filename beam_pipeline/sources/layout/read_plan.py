@@ -60,7 +60,7 @@ class ReadPlan:
     # About how many records such an input has.
     expected_rows: int = 0
 
-    def pass_over(self, path: str, cause: str) -> None:
+    def skip_file(self, path: str, cause: str) -> None:
         """Records that a file is skipped on purpose, and adds a warning with the cause."""
         self.excused.add(path)
         self.diagnostics.warnings.add(f"{path} was not read: {cause}.")
@@ -158,10 +158,10 @@ class FileSorter(NamedTuple):
                 if row:
                     yield row
                     continue
-            split = self.roles.place(posixpath.dirname(file.uri)).split
+            split = self.roles.parse_path(posixpath.dirname(file.uri)).split
             yield FileEntry(
                 file,
-                if_unnamed=UNUSED_MASK if is_mask else NOT_ANNOTATED,
+                ignore_reason=UNUSED_MASK if is_mask else NOT_ANNOTATED,
                 split=split,
                 is_wanted=plan.wants_all_images and not is_mask,
                 needs_sidecar=plan.needs_sidecars,
@@ -210,7 +210,7 @@ class FileSorter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sorted(Task):
+class SortListedFiles(Task):
     """A wrapper that passes the files that a task lists through a `FileSorter`."""
 
     task: Task
@@ -222,6 +222,6 @@ class Sorted(Task):
             if isinstance(item, FileBatch):
                 yield from self.sorter.sort_out(item)
             elif isinstance(item, Task):
-                yield Sorted(item, self.sorter)
+                yield SortListedFiles(item, self.sorter)
             else:
                 yield item

@@ -119,7 +119,7 @@ class ParsedPath(NamedTuple):
     starts_plainly: bool
 
     @property
-    def is_near(self) -> bool:
+    def is_usual_location(self) -> bool:
         """Tells whether data sets keep their own files at such a path.
 
         That is so if the path has only keywords and numbers, unlike `backup` for example.
@@ -150,7 +150,7 @@ class Roles(NamedTuple):
             splits |= splits_among(names, are_splits).items()
         return cls(tuple(roots), top, tuple(sorted(splits)))
 
-    def place(self, folder: str) -> ParsedPath:
+    def parse_path(self, folder: str) -> ParsedPath:
         """Returns the split, the kinds of file and the other names that a folder's path states."""
         return _parse_path(self, folder)
 

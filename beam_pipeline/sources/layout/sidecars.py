@@ -69,7 +69,7 @@ def find_mapping(
     `names` are the images' names, and `hints` are further folders to try. If several folders have
     such images, the one whose path has most in common with the group's wins.
     """
-    sidecar_path = probe.roles.place(group.folder)
+    sidecar_path = probe.roles.parse_path(group.folder)
     sample = path_resolver.names_to_try(probe, names)
     start = path_resolver.resolver_at(probe, probe.options.image_root or group.folder)
     for tier in _candidate_tiers(probe, start.folder, sidecar_path, sample, hints):
@@ -101,7 +101,7 @@ def _candidate_tiers(
     if sidecar_path.names:
         namesakes = probe.folders_by_names.get((sidecar_path.split, sidecar_path.names), [])
         if len(set(namesakes)) == 1:
-            distance = roles.distance(sidecar_path, probe.roles.place(namesakes[0]))
+            distance = roles.distance(sidecar_path, probe.roles.parse_path(namesakes[0]))
             if not distance.holds_no_images:
                 yield {namesakes[0]: distance}
 
@@ -139,11 +139,11 @@ def _serves_more_folders(
     image_count = sum(images.count for images in probe.images if images.folder == image_folder)
     if not 0 < image_count < group.count:
         return False
-    sidecar_path = probe.roles.place(group.folder)
+    sidecar_path = probe.roles.parse_path(group.folder)
     for images in probe.images:
         if images.folder == image_folder:
             continue
-        if roles.distance(sidecar_path, probe.roles.place(images.folder)).ties_with(distance):
+        if roles.distance(sidecar_path, probe.roles.parse_path(images.folder)).ties_with(distance):
             return True
     return False
 
@@ -159,8 +159,8 @@ def closest_mappings(
 
     def unshared_names(candidate: tuple[FileGroup, SidecarMapping]) -> int:
         group, mapping = candidate
-        sidecar_names = probe.roles.place(group.folder).names
-        image_names = probe.roles.place(mapping.resolver.folder).names
+        sidecar_names = probe.roles.parse_path(group.folder).names
+        image_names = probe.roles.parse_path(mapping.resolver.folder).names
         return len(set(sidecar_names) - set(image_names))
 
     mappings = {}
@@ -205,7 +205,7 @@ def _without_strays(
     probe: InputProbe, groups: list[FileGroup], declared: Collection[str]
 ) -> list[FileGroup]:
     """Drops folders such as `runs/detect/labels`, if the input has a usual annotation folder."""
-    parsed = {group.folder: probe.roles.place(group.folder) for group in groups}
+    parsed = {group.folder: probe.roles.parse_path(group.folder) for group in groups}
     if not any(path.starts_plainly and roles.ANNOTATIONS in path.kinds for path in parsed.values()):
         return groups
     kept = []

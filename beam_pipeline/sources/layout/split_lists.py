@@ -108,8 +108,8 @@ def _data_set_key(probe: InputProbe, folder: str) -> str | None:
     above_image_sets = re.sub("(?i)/imagesets(/.*)?$", "", folder)
     if above_image_sets != folder:
         return above_image_sets
-    parsed = probe.roles.place(folder)
-    return str(parsed.split) if parsed.is_near else None
+    parsed = probe.roles.parse_path(folder)
+    return str(parsed.split) if parsed.is_usual_location else None
 
 
 def add_lists(plan: ReadPlan, probe: InputProbe, lists: list[SplitList]) -> None:
@@ -140,4 +140,5 @@ class Unlisted:
         return cls(tuple(split_list.folder for split_list in training_lists))
 
     def __call__(self, uri: str) -> bool:
+        """Returns whether an image lies outside every folder that a training list covers."""
         return not any(paths.is_inside(uri, folder) for folder in self.chosen_by_list)

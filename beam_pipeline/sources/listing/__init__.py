@@ -92,7 +92,7 @@ class ListFiles(Task):
 
     def run(self) -> Iterator[Any]:
         """Yields batches of files, diagnostics, and tasks for the rest of a long listing."""
-        return self.go_through(self.entries())
+        return self.emit_then_split(self.entries())
 
     def entries(self) -> Iterator[Entry]:
         """Returns a lazy listing of the task's range, without the excluded folders."""
@@ -105,7 +105,7 @@ class ListFiles(Task):
             return iter(entries)
         return (entry for entry in entries if not entry.name.startswith(prefixes))
 
-    def go_through(self, entries: Iterator[Entry]) -> Iterator[Any]:
+    def emit_then_split(self, entries: Iterator[Entry]) -> Iterator[Any]:
         """Emits the entries up to this task's quota, then yields tasks that list the rest."""
         yield from self.emit(itertools.islice(entries, self._quota()))
         first_unlisted = next(entries, None)

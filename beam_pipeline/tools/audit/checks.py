@@ -7,7 +7,7 @@ import numpy as np
 from pyarrow import compute
 
 from beam_pipeline.curation import near
-from beam_pipeline.curation.duplicates import TRAINING, keeping_order
+from beam_pipeline.curation.duplicates import TRAINING, keep_priority_keys
 from beam_pipeline.dataset import image_metrics
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.sample.geometry import Size
@@ -119,7 +119,7 @@ def _pair_with_originals(rows: AuditRows, groups: np.ndarray) -> tuple[np.ndarra
     )
     is_added = np.zeros(len(members), bool)
     split_ranks = numbers["split_rank"][members]
-    sort_keys = keeping_order(split_ranks, is_added, label_counts, pixels, id_ranks)
+    sort_keys = keep_priority_keys(split_ranks, is_added, label_counts, pixels, id_ranks)
     # `lexsort` sorts by its last key first. This orders by group, with the best image first.
     members = members[np.lexsort((*sort_keys[::-1], groups[members]))]
 

@@ -17,7 +17,7 @@ from beam_pipeline.progress import Progress
 from beam_pipeline.reading.stored import StoredSet
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import TRAIN, split_named
-from beam_pipeline.sources.formats.id_lists import as_meant, read_ids
+from beam_pipeline.sources.formats.id_lists import read_ids, strip_unless_existing
 from beam_pipeline.storage.base import is_hidden
 from beam_pipeline.tools.extract import names
 from beam_pipeline.tools.extract.files import FileWriter
@@ -133,7 +133,9 @@ def _select_records(stored_splits: list[StoredSet], options: ExtractOptions) -> 
     if not options.ids:
         return [(stored, np.arange(stored.count)) for stored in stored_splits]
     ids_by_split = [stored.column("id") for stored in stored_splits]
-    wanted = as_meant(read_ids(options.ids), set(itertools.chain.from_iterable(ids_by_split)))
+    wanted = strip_unless_existing(
+        read_ids(options.ids), set(itertools.chain.from_iterable(ids_by_split))
+    )
     # Each id is removed from here when its record is found.
     missing = dict.fromkeys(wanted, True)
     selections = []

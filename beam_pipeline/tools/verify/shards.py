@@ -65,7 +65,7 @@ def _check(
     with containers.open_records(path, shard.record_bytes) as stream:
         for payload in container.framing.payloads(stream):
             if running_crc:
-                running_crc.update(framing.frame(payload))
+                running_crc.update(framing.frame_payload(payload))
             end = stream.tell()
             span = (start, end - start)
             start = end

@@ -28,7 +28,7 @@ class _StepFetcher:
     """A source of each step's records, which continues an open iterator where it can."""
 
     def __init__(self, feed: Feed) -> None:
-        self._open_chunks = feed.opened()
+        self._open_chunks = feed.open_chunks()
         self._batch_size = feed.batch_size
         # The open iterators, keyed by the repetition and the step that each would give next.
         self._iterators: dict[tuple[int, int], Iterator[Chunk]] = {}

@@ -116,7 +116,7 @@ def _assert_unchanged(stored: StoredSet, records: tf.Tensor) -> tf.Tensor:
     path = tf.data.Dataset.from_tensors(storage.join(stored.folder, layout.STATS))
     current_stats = path.map(tf.io.read_file).ignore_errors()
     is_same = current_stats.reduce(False, lambda _, content: tf.equal(content, stored.stats_file))
-    message = published.replaced(stored.folder).message
+    message = published.replaced_error(stored.folder).message
     with tf.control_dependencies([tf.debugging.Assert(is_same, [message])]):
         return tf.identity(records)
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.arrays import Array, Arrays
-from beam_pipeline.reading.decoder import ImageDecoder, Placement, cut
+from beam_pipeline.reading.decoder import ImageDecoder, Placement, crop_window
 
 # Plain bilinear sampling is several times faster, and skips no pixel up to this reduction.
 _MAX_SHRINK_WITHOUT_ANTIALIAS = 1.5
@@ -47,7 +47,7 @@ class Tensors(Arrays):
         """Pads each axis with `filler`, by the (before, after) pair that `widths` has for it."""
         return tf.pad(values, widths, constant_values=filler)
 
-    def fill_up(self, values: Array, length: int, filler: Any = 0) -> Array:
+    def pad_first_axis(self, values: Array, length: int, filler: Any = 0) -> Array:
         """Pads the end of the first axis with `filler`, up to the static length `length`."""
         widths = [[0, length - tf.shape(values)[0]]] + [[0, 0]] * (values.shape.rank - 1)
         return tf.ensure_shape(self.pad(values, widths, filler), [length, *values.shape[1:]])
@@ -89,7 +89,7 @@ class TensorDecoder(ImageDecoder):
         if self.stats.image_format == "png":
             image = self.decode(encoded)
             placement = self.place(tf.shape(image)[:2], draws)
-            return cut(image, placement), placement
+            return crop_window(image, placement), placement
         # Sides that are known while tracing turn most of the geometry into constants.
         if self.stored:
             stored_sides = tf.constant([self.stored.height, self.stored.width])
@@ -117,7 +117,7 @@ class TensorDecoder(ImageDecoder):
         # The cast truncates, so adding a half rounds.
         return tf.cast(resized + 0.5, tf.uint8)
 
-    def with_sides(self, image: Array) -> Array:
+    def finalize_image(self, image: Array) -> Array:
         """Returns the image with its static shape set to the output size."""
         return tf.ensure_shape(image, [*self.sides, self.stats.channels])
 
@@ -127,8 +127,10 @@ class TensorDecoder(ImageDecoder):
         def decode(png: tf.Tensor) -> tf.Tensor:
             mask = tf.io.decode_png(png, channels=1)
             if placement:
-                mask = tf.image.resize(cut(mask, placement), placement.scaled, method="nearest")
-                mask = self.framed(mask, placement, filler)
+                mask = tf.image.resize(
+                    crop_window(mask, placement), placement.scaled, method="nearest"
+                )
+                mask = self.add_margins(mask, placement, filler)
             return tf.ensure_shape(mask[..., 0], sides)
 
         masks = tf.map_fn(decode, encoded, fn_output_signature=tf.TensorSpec(sides, tf.uint8))

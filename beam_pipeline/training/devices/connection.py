@@ -65,7 +65,7 @@ def explaining_read_errors() -> Iterator[None]:
     except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:
         match = re.search(r"assertion failed: \[(.*) was replaced while ", error.message)
         if match:
-            raise published.replaced(match[1]) from None
+            raise published.replaced_error(match[1]) from None
         match = _RAISED_IN_PYTHON.search(error.message)
         if match:
             error_class = getattr(errors, match[1])

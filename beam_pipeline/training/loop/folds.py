@@ -19,7 +19,9 @@ from beam_pipeline.training.loop import checkpoints, fit
 _log = logging.getLogger(__name__)
 
 
-def train_each(options: TrainOptions, train: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+def train_all_folds(
+    options: TrainOptions, train: Callable[[Any], dict[str, Any]]
+) -> dict[str, Any]:
     """Calls `train` for each fold, and writes the parent folder's card and `metrics.json`.
 
     Returns the content of that `metrics.json`, which has each score's mean over the folds.

@@ -82,7 +82,7 @@ class EventFiles:
             event = tf.compat.v1.Event(wall_time=time.time(), step=step)
             event.summary.value.add(tag=name.removeprefix("val_"), simple_value=value)
             run = "validation" if name.startswith("val_") else "train"
-            self._pending[run].append(framing.frame(event.SerializeToString()))
+            self._pending[run].append(framing.frame_payload(event.SerializeToString()))
 
     def flush(self) -> None:
         """Writes the buffered events to a new file for each TensorBoard run."""

@@ -17,6 +17,7 @@ class WarmUpThenDecay(keras.optimizers.schedules.LearningRateSchedule):
     steps_per_epoch: int
 
     def __call__(self, step: Any) -> Any:
+        """Returns the learning rate for a step, counted from zero."""
         # Time is counted to the end of the step, so that the first step's rate is not zero.
         epoch = (ops.cast(step, "float32") + 1) / self.steps_per_epoch
         warmup_factor = 1.0

@@ -84,6 +84,7 @@ class Backbone:
         return keras.layers.Rescaling(self.pixels.scale, self.pixels.offset)(images)
 
     def __call__(self, images: Any) -> Any:
+        """Returns the network's output for a batch of uint8 RGB images."""
         return self.model(self.preprocess(images))
 
 

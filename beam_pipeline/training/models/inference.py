@@ -162,7 +162,7 @@ def start_inference(
     with connect(options) as devices:
         arguments = devices.load_arguments(options.batch_size)
         if isinstance(options, PredictOptions) and options.input:
-            model_folder.check_one_answer(options.model_dir, card)
+            model_folder.check_folds_can_be_averaged(options.model_dir, card)
             image_files = ImageFiles(options.input, card, **arguments)
             task = InferenceTask(options.model_dir, card, image_files)
             yield InferenceRun(
@@ -172,7 +172,7 @@ def start_inference(
 
         data = options.data or ""
         stats = files.read_stats(data)
-        split = splits.for_answers(data, stats, options.split)
+        split = splits.for_inference(data, stats, options.split)
         suitability.check_preparation(data, stats, card, options.accept)
         groups = suitability.choose_image_groups(options, card, stats, split)
         arguments |= card.load_arguments() | {"fields": [card.input_field, "id", *fields]}
@@ -180,7 +180,7 @@ def start_inference(
         for group in groups:
             # Each fold's model needs its own card, because a detector's anchors differ by fold.
             group_card = model_folder.read_card(group.model_dir)
-            model_folder.check_one_answer(group.model_dir, group_card)
+            model_folder.check_folds_can_be_averaged(group.model_dir, group_card)
             images: EvaluationBatches = load(
                 data, group.split, training=False, pad=True, **arguments
             )

@@ -232,7 +232,7 @@ def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter)
                     yield [name, *(f"{number:.6g}" for number in row)]
 
     # The codes of different folds' models have nothing in common, so they cannot share a file.
-    model_folder.check_one_answer(options.model_dir, card)
+    model_folder.check_folds_can_be_averaged(options.model_dir, card)
     columns = ["id", "mse", *(f"z{index}" for index in range(card.details["latent_size"]))]
     with start_inference(options, card, progress) as run:
         run.write_rows(columns, rows(run))

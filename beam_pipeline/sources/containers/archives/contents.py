@@ -160,7 +160,7 @@ class ArchiveContents:
 
         if member.refusal:
             # A size of 1 keeps the member from being taken for an empty file.
-            return Blob(name, 1, members.refused(*member.refusal))
+            return Blob(name, 1, members.refused_version(*member.refusal))
         if opened.locator:
             packing = (member.packing, size, member.crc) if member.packing else ()
             version = opened.locator.part(member.offset, member.length, *packing).as_version()

@@ -85,7 +85,7 @@ def list_folder(task: ScanInput, options: SourceOptions) -> Iterator[Any]:
     if file_counts.are_in_containers and not _is_usable_without_archives(task.root, seen, options):
         yield from _list_archives(task.root, seen, options)
     else:
-        yield from task.go_through(itertools.chain(seen, entries))
+        yield from task.emit_then_split(itertools.chain(seen, entries))
 
 
 def _is_usable_without_archives(root: str, entries: list[Entry], options: SourceOptions) -> bool:

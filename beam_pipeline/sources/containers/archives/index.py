@@ -22,7 +22,7 @@ STOP_NAME = "repeated_files"
 _FILES_PER_BUCKET = 4000
 _LARGEST_TO_COMPARE = 16_000_000
 # The version of an image whose path is repeated in its archive. It makes the image a reject.
-_REPEATED_IMAGE = members.refused(
+_REPEATED_IMAGE = members.refused_version(
     "repeated_name", "its archive has several members of this name; repack it"
 )
 

@@ -23,7 +23,7 @@ from beam_pipeline.sources.layout.columns.cells import Declared, UnreadImage, Va
 from beam_pipeline.sources.layout.columns.labels import MeasurementCheck
 from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.columns.splits import IGNORE_COLUMN
-from beam_pipeline.sources.rows import RecordRow, check_size, size_of
+from beam_pipeline.sources.rows import RecordRow, check_size, count_annotations
 from beam_pipeline.sources.scan_result import Diagnostics, SourceMetadata
 from beam_pipeline.sources.tasks import Result, Task
 from beam_pipeline.storage import members
@@ -281,7 +281,7 @@ class _RecordConverter:
         annotations = reader.annotations(values, f"{task.file.uri}, record {row.number}")
         annotations = annotations._replace(uri=uri, origin=task.file.uri)
         self._check_labels(reader.labels, annotations.labels)
-        check_size(annotations, size_of(annotations), task.options)
+        check_size(annotations, count_annotations(annotations), task.options)
         image = self._store_image(uri, row, image_key)
         split = self._choose_split(annotations.split, reader.split, row)
 

@@ -44,7 +44,7 @@ class Naming:
             # Written as a shard's name, it is compared with the names of the other splits.
             return SplitFile(path, roles.read_name(card_split).split, f"{card_split}-0-of-1")
         folder, name = posixpath.split(path)
-        split = roles.read_name(name).split or self.roles.place(folder).split
+        split = roles.read_name(name).split or self.roles.parse_path(folder).split
         return SplitFile(path, split, self.roles.relative(path))
 
 

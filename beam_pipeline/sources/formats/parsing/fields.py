@@ -82,7 +82,7 @@ def number(value: Any, what: str, decimal_comma: bool = False) -> float:
 
 def numbers(values: Any, what: str) -> Sequence[float]:
     """Returns a list of finite numbers, which may be ints. None counts as an empty list."""
-    values = listed(values, what)
+    values = as_list(values, what)
     # One test for the whole list is many times faster, and COCO has 40 million numbers.
     if set(map(type, values)) <= {int, float} and _are_within_limit(values):
         return values
@@ -96,14 +96,14 @@ def _are_within_limit(values: list[float]) -> bool:
         return False
 
 
-def listed(value: Any, what: str) -> list[Any]:
+def as_list(value: Any, what: str) -> list[Any]:
     """Returns the value after checking that it is a list. None counts as an empty list."""
     if not isinstance(value, list | None):
         raise ParseError(f"{what} is {show(value)}, not a list")
     return value or []
 
 
-def mapping(value: Any, what: str) -> dict[str, Any]:
+def as_dict(value: Any, what: str) -> dict[str, Any]:
     """Returns the value after checking that it is a dict, which is an object in JSON."""
     if not isinstance(value, dict):
         raise ParseError(f"{what} is {show(value)}, not an object in braces")
@@ -161,7 +161,7 @@ def class_name(value: Any, what: str) -> str:
     return unicodedata.normalize("NFC", name(value, what)).replace("\xa0", " ")
 
 
-def whole(cell: str) -> str:
+def normalize_integer(cell: str) -> str:
     """Returns "1" for the "1.0" or "1E+00" that pandas and spreadsheets make of a whole number.
 
     Any other cell is returned unchanged.
@@ -192,11 +192,11 @@ def declared_size(given: Sequence[Any], binding: bool = True) -> DeclaredSize | 
     return DeclaredSize(width, height, binding)
 
 
-def truth(value: Any, what: str) -> bool:
+def boolean(value: Any, what: str) -> bool:
     """Returns the meaning of a flag such as 1, "0", "yes" or "false". A missing flag is false."""
     if value in (None, 0, 1):
         return bool(value)
-    word = whole(text(value, what)).lower()
+    word = normalize_integer(text(value, what)).lower()
     if word in _TRUE_WORDS:
         return True
     if word in _FALSE_WORDS:
@@ -258,15 +258,15 @@ def class_by_number(index: int, names: Sequence[str] | dict[int, str]) -> str:
     return names[index]
 
 
-def members(value: Any, *names: str) -> list[float]:
+def named_numbers(value: Any, *names: str) -> list[float]:
     """Returns the numbers that a dict has under these keys, in the order of the keys."""
-    shape = mapping(value, "a shape")
+    shape = as_dict(value, "a shape")
     return [number(shape.get(key), f"`{key}`") for key in names]
 
 
 def points(value: Any, what: str) -> list[float]:
     """Returns a list of points [[x, y], [x, y]] as the flat list [x, y, x, y]."""
-    pairs = [numbers(point, f"a point of {what}") for point in listed(value, what)]
+    pairs = [numbers(point, f"a point of {what}") for point in as_list(value, what)]
     if any(len(pair) != 2 for pair in pairs):
         raise ParseError(f"a point of {what} is not an x and a y")
     return list(map(float, itertools.chain.from_iterable(pairs)))

@@ -38,7 +38,7 @@ def matching(names: Collection[str], *patterns: str) -> list[str]:
     return []
 
 
-def spelled(wanted: str, names: Collection[str]) -> str:
+def find_column(wanted: str, names: Collection[str]) -> str:
     """Returns the file's spelling of a column that a flag names, or `wanted` if it is absent.
 
     An exact match comes first. After that, case, spaces and punctuation are ignored.

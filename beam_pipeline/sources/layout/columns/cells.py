@@ -80,7 +80,7 @@ class Declared:
             return fields.class_name(name, what)
         name = fields.class_name("".join(texts([value], what)), what)
         # A table has no types, so its `1.0` is the number that pandas wrote.
-        return fields.whole(name) if self.is_table else name
+        return fields.normalize_integer(name) if self.is_table else name
 
     @functools.cached_property
     def _lists_numbers(self) -> bool:

@@ -11,7 +11,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.formats.parsing import delimited, fields
-from beam_pipeline.sources.layout.columns import boxes, labels, matching, plain, spelled, splits
+from beam_pipeline.sources.layout.columns import boxes, find_column, labels, matching, plain, splits
 from beam_pipeline.sources.layout.columns.cells import Declared, Values
 from beam_pipeline.sources.layout.columns.reader import RowReader
 
@@ -128,7 +128,7 @@ class FirstRows:
         return ()
 
     def _holds_bits(self, name: str) -> bool:
-        cells = {fields.whole(cell).lower() for cell in self.texts(name)}
+        cells = {fields.normalize_integer(cell).lower() for cell in self.texts(name)}
         return bool(cells) and cells <= _BITS
 
     def _holds_numbers(self, name: str) -> bool:
@@ -158,7 +158,7 @@ class FirstRows:
         }
         for flag, wanted in columns_by_flag.items():
             for name in filter(None, wanted):
-                if spelled(name, self.names) not in self.names:
+                if find_column(name, self.names) not in self.names:
                     raise self.error(f"it has no column {name!r}", f"Correct --{flag}.")
 
     def check_meanings(self, reader: RowReader) -> None:

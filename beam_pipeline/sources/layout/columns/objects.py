@@ -17,7 +17,7 @@ from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.layout.columns import boxes as box_columns
-from beam_pipeline.sources.layout.columns import matching, spelled
+from beam_pipeline.sources.layout.columns import find_column, matching
 from beam_pipeline.sources.layout.columns.cells import Declared, Values, first_of, texts
 
 # The names of a single column that holds all four numbers of a box.
@@ -74,7 +74,7 @@ class ObjectReader:
         """Returns the columns of a box, and fills in `possible_boxes`."""
         options = self._options
         if options.box_columns:
-            return tuple(spelled(name, names) for name in options.box_columns)
+            return tuple(find_column(name, names) for name in options.box_columns)
         if keys.BOX_XMIN in names:
             return keys.BOX_CORNERS
         named = box_columns.find_columns(names) if self._declared.is_table else None
@@ -191,8 +191,8 @@ class ObjectReader:
                 box,
                 self._is_relative(box),
                 fields.number(area, "an area") if area else None,
-                fields.truth(crowd, "is_crowd"),
-                fields.truth(difficult, "difficult"),
+                fields.boolean(crowd, "is_crowd"),
+                fields.boolean(difficult, "difficult"),
                 _mask_from_png(png, options.max_pixels) if png else "",
                 fields.keypoints(fields.numbers(points, "the keypoints")) if points else (),
             )
@@ -255,7 +255,7 @@ def _whole_boxes(cells: list[Any]) -> list[list[Any]]:
         boxes = (re.findall(r"[^\s,;\[(]+", part) for part in re.split(r"[\])]", text))
         return list(filter(None, boxes))
     if cells and isinstance(cells[0], list):
-        return [fields.listed(cell, "a box") for cell in cells]
+        return [fields.as_list(cell, "a box") for cell in cells]
     if len(cells) % 4:
         # The caller reports this as one box with the wrong count of numbers.
         return [cells]

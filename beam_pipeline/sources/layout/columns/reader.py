@@ -8,7 +8,14 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.sample import Box
 from beam_pipeline.sources.formats.parsing import fields
-from beam_pipeline.sources.layout.columns import CAPTIONS, LABELS, matching, plain, spelled, splits
+from beam_pipeline.sources.layout.columns import (
+    CAPTIONS,
+    LABELS,
+    find_column,
+    matching,
+    plain,
+    splits,
+)
 from beam_pipeline.sources.layout.columns.cells import Declared, Values, first_of, texts
 from beam_pipeline.sources.layout.columns.labels import given_separator, hot_classes, label_values
 from beam_pipeline.sources.layout.columns.objects import ObjectReader
@@ -57,7 +64,7 @@ class RowReader:
         names = [name for name in names if name not in declared.image_columns]
         # This maps each name in --keep_columns and --group_by to the file's spelling of it.
         wanted = filter(None, (*options.keep_columns, options.group_by))
-        self._kept = {name: spelled(name, names) for name in wanted}
+        self._kept = {name: find_column(name, names) for name in wanted}
         self.id = None
         if not declared.is_table:
             image_path = re.escape(f"{image}/path")
@@ -96,11 +103,11 @@ class RowReader:
         flag = self._options.split_column
         if not flag:
             return splits.find_columns(names, self._declared.split_keys.__contains__)
-        return [] if flag == "none" else [spelled(flag, names)]
+        return [] if flag == "none" else [find_column(flag, names)]
 
     def _find_captions(self, names: list[str]) -> tuple[str, ...]:
         if self._options.caption_column:
-            return tuple(spelled(name, names) for name in self._options.caption_column)
+            return tuple(find_column(name, names) for name in self._options.caption_column)
         tensorflow_key = first_of(_TENSORFLOW_CAPTIONS, names)
         if tensorflow_key:
             return (tensorflow_key,)
@@ -108,7 +115,9 @@ class RowReader:
         return tuple(matching([name for name in names if name not in labels], *CAPTIONS))
 
     def _labels_from_flag(self, names: list[str]) -> tuple[str, ...]:
-        return tuple(spelled(name, names) for name in self._options.label_column if name != "none")
+        return tuple(
+            find_column(name, names) for name in self._options.label_column if name != "none"
+        )
 
     def _find_labels(self, names: list[str]) -> list[str]:
         """Returns the columns that may hold the label of the whole image."""
@@ -199,7 +208,7 @@ class RowReader:
     def _read_labels(self, values: Values) -> tuple[str, ...]:
         # Open Images lists the classes that are absent too, with a confidence of 0.
         confidence = values.get(self._confidence or "")
-        if not self.labels or (confidence and fields.whole(str(confidence[0])) == "0"):
+        if not self.labels or (confidence and fields.normalize_integer(str(confidence[0])) == "0"):
             return ()
         declared = self._declared
         if declared.hot_width:
@@ -300,4 +309,6 @@ class RowReader:
 
 def _is_set(values: Sequence[Any], column: str) -> bool:
     """Tells whether a column of 0 and 1 says yes, where CelebA's -1 also means no."""
-    return any(str(value) not in ("-1", "-1.0") and fields.truth(value, column) for value in values)
+    return any(
+        str(value) not in ("-1", "-1.0") and fields.boolean(value, column) for value in values
+    )

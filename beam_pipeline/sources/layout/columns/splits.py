@@ -45,7 +45,7 @@ def read_split(value: Any, column: str, location: str) -> str | None:
     """
     try:
         if plain(column) == _IS_VALID:
-            return VALIDATION if fields.truth(value, column) else TRAIN
+            return VALIDATION if fields.boolean(value, column) else TRAIN
         return fields.split(value, column)
     except fields.ParseError as error:
         raise stops.stop(
