@@ -1,4 +1,4 @@
-"""The guides for contributors are true of the code."""
+"""The example format in CONTRIBUTING.md works as that page says."""
 
 import re
 import shutil
