@@ -85,6 +85,7 @@ class Encoder:
         """
 
         def start(batch: _Batch) -> Future[list[Encoded]]:
+            """Starts to read and encode a batch, and returns the future of its results."""
             reads = [
                 self._start_reading(sample, (stored or {}).get(sample.id))
                 for sample in batch.samples
@@ -119,7 +120,10 @@ class Encoder:
         return functools.partial(self._timed_read, read)
 
     def _timed_read(self, read: _Read) -> Fetched | Reject:
-        """Calls `read`, and counts slow reads. Once the disk counts as slow, it stays so."""
+        """Returns the result of `read`, and counts the slow reads in a row.
+
+        Once the disk counts as slow, it stays so.
+        """
         started = time.perf_counter()
         files = read()
         if self._slow_reads_in_a_row < _SLOW_READS_IN_A_ROW:
@@ -132,15 +136,18 @@ class Encoder:
     def _encode_batch(
         self, samples: list[Sample], first_number: int, reads: list[_Read]
     ) -> list[Encoded]:
-        """Takes the whole batch through one step before it starts the next.
+        """Reads, converts and serializes a batch, and returns the result for each sample.
 
-        That is faster than one image at a time, whose pixels would push the code of the other
-        steps out of the CPU's cache.
+        It takes the whole batch through one step before it starts the next. That is faster than one
+        image at a time, whose pixels would push the code of the other steps out of the CPU's cache.
         """
         started = time.thread_time()
 
         def run_step(step: Callable[[Sample, int, Any], Any], inputs: list[Any]) -> list[Any]:
-            """Applies `step` to each sample's input. A sample that was rejected stays so."""
+            """Returns the result of `step`, or a `Reject`, for each sample's input.
+
+            A sample that was rejected stays so.
+            """
             results = list(inputs)
             for index, sample in enumerate(samples):
                 try:
@@ -166,6 +173,10 @@ def _make_result(
     built: tuple[list[bytes], dict[str, Any]] | Reject,
     cpu_seconds: float,
 ) -> Encoded:
+    """Returns a sample's manifest columns and new records, whether or not it was rejected.
+
+    If the built records equal the stored ones, the result only points at those.
+    """
     records: Sequence[bytes] = ()
     row: dict[str, Any]
     if isinstance(built, Reject):
@@ -199,7 +210,7 @@ def _as_reject(error: RejectedError | MemoryError, sample: Sample) -> Reject:
 
 
 def _make_batches(samples: list[Sample], first_number: int) -> Iterator[_Batch]:
-    """Groups small files into batches for a decoding thread. A large file is a batch of its own."""
+    """Yields the samples in batches for a decoding thread. A large file is a batch of its own."""
     start = 0
     batch_bytes = 0
     for index, sample in enumerate(samples):

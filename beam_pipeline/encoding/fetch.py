@@ -125,9 +125,10 @@ def _read_stored_record(span: Span) -> tuple[bytes, Record]:
 def with_hashes(
     rows: pa.Table, options: FetchOptions, wanted: np.ndarray | bool = True
 ) -> pa.Table:
-    """Fills in the `sha256` of the wanted rows, and reads the files whose hash is not yet known.
+    """Returns the rows with the `sha256` of the wanted ones filled in.
 
-    The hash stays null for a file that is missing, or that `fetch` rejects.
+    It reads the files whose hash is not yet known. The hash stays null for a file that is missing,
+    or that `fetch` rejects.
     """
     is_stored = is_from_data_set(rows) & wanted
     if is_stored.any():
@@ -178,7 +179,7 @@ def _embedded_image(data: bytes) -> bytes:
 
 
 def _read_file(file: Blob, options: FetchOptions) -> bytes:
-    """Reads a plain file, a member of a container, or an image or mask in a data set's record."""
+    """Returns the bytes of a plain file, a container's member, or a record's image or mask."""
     if not file.size:
         return b""
     if not members.is_member(file.version):

@@ -148,7 +148,7 @@ class Part:
 
     @classmethod
     def of(cls, path: str, key: UnitKey, footer: Footer, dropped: Dropped | None = None) -> "Part":
-        """Summarises a part file from its footer, without the records of the `dropped` rows."""
+        """Returns the `Part` that a footer describes, without the `dropped` rows' records."""
         dropped = dropped or {}
         written_rows = np.flatnonzero(manifest.is_written(footer.rows))
         is_kept = ~np.isin(written_rows, list(dropped))
@@ -190,7 +190,7 @@ class Part:
         return self._read_footer().rows_with_dropped(self.dropped)
 
     def read_lengths(self, size: int) -> list[int]:
-        """Reads the length of each record that goes into shards, at the size with this index."""
+        """Returns the length of each record that goes into shards, at the size with this index."""
         return spans.lengths(self.read_rows(), len(self.spans))[:, size].tolist()
 
     def _read_footer(self) -> Footer:
@@ -200,7 +200,7 @@ class Part:
 def _merge_adjacent(
     locations: pa.StructArray, is_kept: np.ndarray, part_path: str, first_offset: int
 ) -> list[Span]:
-    """Returns a span for each run of kept records that directly follow one another in a file.
+    """Returns a list of spans, one for each run of kept records that are adjacent in a file.
 
     A location without a path is in the part file, where such records begin at `first_offset`.
     """

@@ -111,7 +111,10 @@ def with_metrics(files: list[Any]) -> list[Any]:
 
 
 def _from_row(files: Fetched, row: dict[str, Any], spec: EncodeSpec) -> Converted:
-    """Rebuilds the metadata from a manifest row, without decoding. The images have no bytes."""
+    """Returns a `Converted` that is rebuilt from a manifest row, without decoding.
+
+    Its images have their metadata, but no bytes.
+    """
     source_size = Size(row["source_width"], row["source_height"])
     target_sizes = spec.options.image_size or (None,)
     moments_by_size = np.reshape(row["stat_moments"], (len(target_sizes), -1)).tolist()
@@ -145,6 +148,10 @@ def _decode_and_encode(
     spec: EncodeSpec,
     reservation: budget.MemoryReservation,
 ) -> Converted:
+    """Decodes a file, applies --transform, and returns the encoded images with their metadata.
+
+    There is one image for each size. The result's `metrics` is still a `Sketch`.
+    """
     options = spec.options
     fit = spec.schema.fit
     decoded = decode(files.image, options, fit, reservation.set)
@@ -189,6 +196,10 @@ def _source_counts(decoded: DecodedImage, file_size: int) -> dict[str, int]:
 def _resize_and_encode(
     decoded: DecodedImage, geometry: Geometry, number: int, spec: EncodeSpec
 ) -> StoredImage:
+    """Returns the image encoded at one size, with the moments of its pixels.
+
+    A JPEG that can be copied is neither resized nor encoded again.
+    """
     options = spec.options
     pixels = decoded.pixels
     encoded = decoded.copy

@@ -122,7 +122,11 @@ class _ChildProcesses:
         return child
 
     def encode_unit(self, unit: WorkUnit, numbers: UnitNumbers) -> EncodedUnit:
-        """Has this thread's child encode a unit. Raises DataError if the child dies."""
+        """Has this thread's child process encode a unit, and returns the result.
+
+        Meanwhile it reserves the memory that the child asks for. It raises any error that the child
+        reports, and DataError if the child dies.
+        """
         try:
             child = self._child()
             _send(child.stdin, (unit, numbers))
@@ -152,11 +156,13 @@ class _ChildProcesses:
 
 
 def _send(pipe: Any, message: Any) -> None:
+    """Packs and pickles a message, and writes it to the pipe at once."""
     pipe.write(pickle.dumps(tables.pack(message)))
     pipe.flush()
 
 
 def _receive(pipe: Any) -> Any:
+    """Waits for the next message that `_send` wrote to the pipe, and returns it."""
     return tables.unpack(pickle.load(pipe))
 
 

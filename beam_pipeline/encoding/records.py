@@ -102,6 +102,7 @@ def _image_features(encoded: bytes, geometry: Geometry, options: EncodeOptions) 
 
 @functools.lru_cache(maxsize=1024)
 def _geometry_features(geometry: Geometry) -> dict[str, Any]:
+    """Returns the record's features for the stored size, source size, scale and offset."""
     return {
         keys.WIDTH: geometry.stored.width,
         keys.HEIGHT: geometry.stored.height,
@@ -115,6 +116,7 @@ def _geometry_features(geometry: Geometry) -> dict[str, Any]:
 def _sample_features(
     sample: Sample, source_id: str, sha256: str, spec: EncodeSpec
 ) -> dict[str, Any]:
+    """Returns the record's features for the file name, source id, hash and any labels."""
     schema = spec.schema
     features: dict[str, Any] = {
         keys.FILENAME: sample.id,

@@ -184,7 +184,7 @@ def _fill_copied_rows(rows: pa.Table, stored: pa.Table, is_copied: np.ndarray) -
 
 
 def with_changes(rows: pa.Table, old: pa.Table) -> pa.Table:
-    """Fills in the `change` column, which says how each row differs from its row in the base.
+    """Returns the rows with a `change` column, which says how each differs from its old row.
 
     A rejected row counts as unchanged if the base rejected it too, and otherwise has no change.
     """

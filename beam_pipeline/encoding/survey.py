@@ -88,6 +88,7 @@ def inspect_images(
     """
 
     def fetch_and_inspect(sample: Sample) -> SurveyedImage:
+        """Inspects one file. Returns an empty result for a reject or a non-raster format."""
         files = fetch(sample, fetching)
         if not isinstance(files, Fetched):
             return SurveyedImage()
@@ -103,6 +104,10 @@ def inspect_images(
 
 
 def _inspect(data: bytes, sample: Sample, options: EncodeOptions) -> SurveyedImage:
+    """Decodes an image, and returns its notices and, if it has over 8 bits, sampled values.
+
+    It applies --transform first, if there is one.
+    """
     with budget.MemoryReservation(options.max_pixels) as reservation:
         decoded = decode.decode(data, options, "crop", reservation.set)
         if options.transform:
@@ -113,7 +118,7 @@ def _inspect(data: bytes, sample: Sample, options: EncodeOptions) -> SurveyedIma
 
 
 def auto_value_range(images: Iterable[SurveyedImage]) -> tuple[float, float] | None:
-    """Returns the range for `--value_range auto`.
+    """Returns the low and the high end of the range for `--value_range auto`.
 
     Returns None if no image has more than 8 bits, or if all their values are 0.
     """

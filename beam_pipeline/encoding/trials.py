@@ -35,7 +35,7 @@ class Trial(NamedTuple):
         return self.band.source_bytes.total() or self.weight * self._sampled_source_bytes
 
     def stored_bytes(self, split: str, size: int) -> float:
-        """Estimates the bytes of the band's records in one split, at the size with this index."""
+        """Returns the estimated bytes of the band's records in a split, at this size index."""
         lengths = self.record_bytes[:, size]
         if self.weight == 1:
             # Every image of the band was encoded, so the sum is exact.

@@ -64,7 +64,10 @@ class EncodedUnit(NamedTuple):
 def encode_unit(
     encoder: Encoder, context: EncodeContext, unit: WorkUnit, numbers: UnitNumbers
 ) -> EncodedUnit:
-    """Writes a unit's part file unless it exists, applies the quality filters, and sums it up."""
+    """Writes a unit's part file unless it exists, and returns its summary as an `EncodedUnit`.
+
+    The part, the totals and the rows to compare reflect the quality filters.
+    """
     spec = context.spec
     key = unit.summary.key
     split, unit_index = key

@@ -43,6 +43,10 @@ def load_function(transform: UserTransform) -> Callable[..., Any]:
 
 @functools.lru_cache(maxsize=4)
 def _load(transform: UserTransform) -> Callable[..., Any]:
+    """Returns the user's function, by unpickling it or by running its source as a module.
+
+    Raises UsageError if that fails, or if the source has no such function.
+    """
     module = types.ModuleType(f"shardwright_transform_{transform.digest}")
     module.__file__ = transform.file
     sys.modules[module.__name__] = module
@@ -140,6 +144,7 @@ def apply(
 
 
 def _failure(sample: Sample, cause: str) -> DataError:
+    """Returns the error that says that --transform failed on this sample."""
     return DataError(f"--transform failed on {sample.id} ({sample.uri}): {cause}")
 
 

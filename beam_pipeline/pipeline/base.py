@@ -120,7 +120,10 @@ class _Router:
         self._keeps_held_out = keeps_held_out
 
     def send(self, routed: Iterable[lineage.Routed]) -> Outputs:
-        """Yields each table under the tag of its route, with the key that the next step needs."""
+        """Yields each table under the tag of its route, with the key that the next step needs.
+
+        For `SETTLED` rows, it also yields the counts of their losses under `scan_result`.
+        """
         for route, rows in routed:
             if len(rows) == 0:
                 continue
@@ -144,7 +147,11 @@ class _Router:
 def _open_base(
     options: WriteOptions, may_write: bool, stats: SampleStats, keeps_held_out: bool
 ) -> Outputs:
-    """Yields the `Base`, the `_Router`, and the pieces in which the base's manifest is read."""
+    """Opens the base, and yields it under `base` and a `_Router` under `router`.
+
+    Under `pieces`, it yields the pieces in which the base's manifest is read. With `may_write`, an
+    update in place first finishes a commit that a killed run left.
+    """
     assert options.base
     if may_write and options.is_in_place:
         commit.finish_interrupted(options.output)
@@ -157,16 +164,28 @@ def _open_base(
 
 
 def _read_base(piece: list[str], base: Base, sizes: tuple[str, ...], router: _Router) -> Outputs:
+    """Yields the old rows of one piece of the base under `BY_ID`, keyed by bucket."""
     return router.send((BY_ID, lineage.mark_as_old(rows)) for rows in base.rows(piece, sizes))
 
 
 def _partition_by_id(rows: pa.Table, router: _Router) -> Outputs:
+    """Yields the input's rows under `BY_ID`, keyed by bucket."""
     return router.send([(BY_ID, rows)])
 
 
 def _join_bucket(_: int, bucket: Iterable[pa.Table], join: _Join, router: _Router) -> Outputs:
+    """Runs `join` on one bucket, and yields each table of rows under the tag of its route.
+
+    The tags are `SETTLED` and, depending on the join, `TO_HASH`, `BY_CONTENT` and `BY_ID`. For the
+    settled rows, it also yields the counts of their losses under `scan_result`.
+    """
     return router.send(join(bucket))
 
 
 def _hash_files(rows: pa.Table, options: FetchOptions, router: _Router) -> Outputs:
+    """Hashes the rows' files, confirms or undoes their matches by id, and yields the rows.
+
+    The tags are `SETTLED`, `BY_CONTENT` and `BY_ID`. For the settled rows, it also yields the
+    counts of their losses under `scan_result`.
+    """
     return router.send(lineage.confirm_id_matches(with_hashes(rows, options)))

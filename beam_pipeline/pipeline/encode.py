@@ -108,6 +108,11 @@ class EncodeUnits(Stateful):
                 yield from self._outputs_of(encoded)
 
     def _outputs_of(self, encoded: EncodedUnit) -> Outputs:
+        """Yields a finished unit's `parts`, `totals` and `to_list` values, and reports progress.
+
+        The class's docstring describes them. Rows to compare are held back until enough units have
+        finished.
+        """
         part = encoded.part
         split, unit_number = part.key
         if self._conversion.wanted.options.curation.duplicates == "report":
@@ -126,7 +131,7 @@ class EncodeUnits(Stateful):
             yield from self._flush_rows_to_compare()
 
     def _flush_rows_to_compare(self) -> Outputs:
-        """Partitions the collected rows into buckets, once for each kind of comparison."""
+        """Yields the collected rows under `to_list`, in buckets for each kind of comparison."""
         if not self._to_compare:
             return
         rows = tables.concat(self._to_compare)
@@ -144,6 +149,11 @@ class EncodeUnits(Stateful):
                 yield "to_list", (kind, bucket), bucket_rows
 
     def _report_progress(self, encoded: EncodedUnit) -> None:
+        """Adds a unit's images to Beam's counters, and tells the caller that they are done.
+
+        It uses the relay if that is connected. Otherwise it writes a progress marker, unless the
+        caller can read the counters.
+        """
         images = encoded.part.rows
         counters.add(counters.IMAGES_DONE, images)
         if encoded.reused:
@@ -157,6 +167,7 @@ class EncodeUnits(Stateful):
 
     @contextlib.contextmanager
     def _closing_pool_on_failure(self) -> Iterator[None]:
+        """Closes the pool if the `with` block raises an exception, and passes the exception on."""
         try:
             yield
         except BaseException as error:

@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 def _flags(*option_classes: type[PipelineOptions]) -> set[str]:
+    """Returns the names of all options that these option classes of Beam define."""
     names = set()
     for option_class in option_classes:
         names |= runners.names_in(option_class)

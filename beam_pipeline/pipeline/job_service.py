@@ -50,6 +50,7 @@ def run_and_wait(pipeline: beam.Pipeline) -> Iterator[Any]:
 
 
 def _wait_or_cancel(result: Any) -> None:
+    """Waits for the job to finish. On Ctrl-C, it tries to cancel the job and raises again."""
     try:
         result.wait_until_finish()
     except KeyboardInterrupt:
@@ -84,6 +85,7 @@ def _connect(
 
 
 def _check_endpoint(endpoint: str, seconds: int) -> None:
+    """Raises ShardwrightError if nothing answers at the endpoint within this many seconds."""
     with grpc.insecure_channel(endpoint) as channel:
         ready = grpc.channel_ready_future(channel)
         try:
@@ -99,7 +101,7 @@ def _check_endpoint(endpoint: str, seconds: int) -> None:
 def _start_service(
     runner: Any, options: PipelineOptions, given: dict[str, Any], stack: contextlib.ExitStack
 ) -> Any:
-    """Starts the runner's own job service, which stops when `stack` closes."""
+    """Starts and returns the runner's own job service, which stops when `stack` closes."""
     name = type(runner).__name__
     if name == "PortableRunner":
         raise UsageError(f"{name} needs a --job_endpoint.\nAdd one, or use --runner PrismRunner.")

@@ -50,7 +50,10 @@ def partition_ignored(files: list[IgnoredFile], conversion: Conversion, total: i
 
 
 def read_replaced(conversion: Conversion) -> Outputs:
-    """Yields the rows of the data set that --overwrite replaces, and counts renumbered classes."""
+    """Yields the rows of the data set that --overwrite replaces, if any, under `to_list`.
+
+    It also adds the number of renumbered classes to a counter.
+    """
     old = conversion.replaced
     if not old:
         return
@@ -84,6 +87,11 @@ def make_list(key: tuple[str, Any], values: Iterable[Any], conversion: Conversio
 
 
 def _list_copies(number: int, bucket: Iterable[pa.Table], conversion: Conversion) -> Outputs:
+    """Finds the groups of identical files in one bucket, and stages their list.
+
+    It yields each group's description under `duplicates`, the copies to drop under `skips`, and the
+    list's file under `staged`. A bucket without copies yields nothing.
+    """
     mode = conversion.wanted.options.curation.duplicates
     lines = []
     for group in duplicates.find_groups(bucket):
@@ -96,6 +104,7 @@ def _list_copies(number: int, bucket: Iterable[pa.Table], conversion: Conversion
 
 
 def _skips(group: duplicates.Group, mode: str, is_near: bool) -> Outputs:
+    """Yields `(row, (reason, detail))` under `skips` for each duplicate to drop, keyed by unit."""
     for unit, row, reason_and_detail in duplicates.drops(group, mode, is_near):
         yield "skips", unit, (row, reason_and_detail)
 
@@ -109,7 +118,7 @@ def _stage_list(folder: str, number: int, lines: list[bytes], conversion: Conver
 
 
 def skip_copies(key: UnitKey, values: Iterable[tuple[Any, Any]], conversion: Conversion) -> Outputs:
-    """Yields a unit's part and totals, with the dropped duplicates left out of both.
+    """Yields a unit's `parts` and `totals` values, with the dropped duplicates left out of both.
 
     `values` holds the unit's one `(part, totals)`, and any number of `skips` from `make_list`.
     """

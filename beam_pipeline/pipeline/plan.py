@@ -70,6 +70,7 @@ def _credentials_only(options: PipelineOptions) -> PipelineOptions:
 
 
 def _forecast(rows: pa.Table) -> steps.Outputs:
+    """Yields the rows under `forecast`, whose sum is a `Forecast`."""
     yield "forecast", rows
 
 

@@ -88,12 +88,22 @@ def decide(selected: Selected, config: Config, may_write: bool) -> steps.Results
 
 
 def _measure(rows: pa.Table, has_old_groups: bool) -> Outputs:
+    """Yields the rows under `measures`, whose sum is a `Measures`.
+
+    With `has_old_groups`, it also yields under `scan_result` the count of the groups whose images
+    keep different splits from the base.
+    """
     yield "measures", rows
     if has_old_groups:
         yield "scan_result", rules.divided_groups(rows)
 
 
 def _decide(may_write: bool, *decision_arguments: Any) -> Outputs:
+    """Makes the run's decision, and yields it under `decided` and its `_Target` under `target`.
+
+    If the output holds a candidate, it yields the pieces of that manifest under `pieces`. With
+    `may_write`, it first logs what it found, raises any stop, and finishes a killed run's commit.
+    """
     decision = make_decision(*decision_arguments)
     wanted = decision.wanted
     has_resumed = False
@@ -111,7 +121,7 @@ def _decide(may_write: bool, *decision_arguments: Any) -> Outputs:
 
 
 def order(rows: PCollection, decisions: steps.Results, seed: int) -> Ordered:
-    """Adds the steps that shuffle the rows into work units, by a hash of their ids.
+    """Adds the steps that shuffle rows into work units by id hash, and returns their outputs.
 
     `decisions` is the result of `decide`. If that found a candidate in the output, the steps also
     count the rows that the candidate already has.
@@ -141,13 +151,19 @@ def order(rows: PCollection, decisions: steps.Results, seed: int) -> Ordered:
 
 
 def _partition_blocks(rows: pa.Table, target: _Target, seed: int) -> Outputs:
-    """Yields the rows by block, which is a range of consecutive work units."""
+    """Yields the rows under `blocks`, keyed by block, a range of consecutive work units."""
     wanted = target.wanted
     for block, block_rows in units.partition(rows, wanted.counts, seed, wanted.options.append):
         yield "blocks", block, block_rows
 
 
 def _make_units(block: UnitKey, block_tables: Iterable[pa.Table], target: _Target) -> Outputs:
+    """Cuts one block into work units, and yields the units, their summaries and rows to compare.
+
+    Each `WorkUnit` goes under `units`, and one list of their summaries under `summaries`. If the
+    output holds a candidate, the rows also go under `to_compare`, keyed by bucket, unless the block
+    is one of left-out rows.
+    """
     work_units = list(units.make_units(block, block_tables, target.wanted.counts))
     for unit in work_units:
         yield "units", ANYWHERE, unit
@@ -158,15 +174,18 @@ def _make_units(block: UnitKey, block_tables: Iterable[pa.Table], target: _Targe
 
 
 def _read_output(piece: list[str], target: _Target) -> Outputs:
+    """Yields one piece of the candidate's rows under `to_compare`, keyed by bucket."""
     assert target.candidate
     for rows in identity.read_candidate_rows(target.candidate, piece):
         yield from _partition_to_compare(rows, target.wanted)
 
 
 def _partition_to_compare(rows: pa.Table, wanted: WantedDataset) -> Outputs:
+    """Yields the rows under `to_compare`, keyed by a bucket that depends on their ids."""
     for bucket, bucket_rows in identity.partition(rows, wanted.counts.images):
         yield "to_compare", bucket, bucket_rows
 
 
 def _compare(_: int, bucket: Iterable[pa.Table], target: _Target) -> Outputs:
+    """Yields under `matching` the number of selected rows, or 0 if the candidate lacks one."""
     yield "matching", identity.count_matching_rows(bucket, target.wanted)

@@ -46,6 +46,7 @@ def watched(output: str, progress: Progress) -> Iterator[None]:
     total = 0
 
     def watch() -> None:
+        """Polls for new markers until `stop` is set, and adds their images to the progress."""
         nonlocal total
         pause = _MIN_POLL_SECONDS
         while not stop.wait(pause):

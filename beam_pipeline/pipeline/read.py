@@ -198,7 +198,10 @@ def read_upstream(samples: PCollection) -> ReadOutputs:
 
 
 def _add_input(pipeline: beam.Pipeline, source: _Input, label: str) -> ReadOutputs:
-    """Adds all the steps that read one input. Their names start with `label`."""
+    """Adds all the steps that read one input, and returns their outputs.
+
+    The steps' names start with `label`.
+    """
     listings = _add_listing(pipeline, source, label)
     members = _add_member_index(listings, source, label)
     layout = steps.once(
@@ -257,7 +260,7 @@ def _add_listing(pipeline: beam.Pipeline, source: _Input, label: str) -> list[st
 
 
 def _add_member_index(listings: list[steps.Results], source: _Input, label: str) -> steps.Results:
-    """Adds the steps that write the index of the archives' members."""
+    """Adds the steps that index the archives' members, and returns the last step's outputs."""
     partitioned = steps.for_each(
         _with_tag("unpacked", listings),
         f"{label}PartitionMembers",
@@ -298,7 +301,10 @@ def _add_reading(
 
 
 def _add_taken_ids(first_rows: list[PCollection], later_prefixes: list[str]) -> SideInput:
-    """Adds a step that finds the first input's ids that start like those of a later input."""
+    """Returns a placeholder for the first input's ids that start like those of a later input.
+
+    It adds the step that finds them.
+    """
     results = steps.for_each(first_rows, "TakenIds", _find_taken_ids, later_prefixes, tags=["ids"])
     return steps.all_items(results["ids"])
 
@@ -306,7 +312,7 @@ def _add_taken_ids(first_rows: list[PCollection], later_prefixes: list[str]) -> 
 def _add_id_check(
     rows: list[PCollection], taken_ids: SideInput, path: str, label: str
 ) -> PCollection:
-    """Adds a step that passes a later input's rows on, and fails if one has a taken id."""
+    """Adds a step that fails if a later input has a taken id, and returns the checked rows."""
     results = steps.for_each(rows, f"{label}CheckIds", _check_ids, taken_ids, path, tags=["rows"])
     return results["rows"]
 
@@ -317,7 +323,11 @@ def _with_tag(tag: str, all_results: list[steps.Results]) -> list[PCollection]:
 
 
 def _tag_items(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> Outputs:
-    """Turns what the `sources` package yields into step outputs, with a tag for each type."""
+    """Turns what the `sources` package yields into step outputs, with a tag for each type.
+
+    The tags are `rows`, `to_join`, `tasks`, `files`, `unpacked`, `indexed`, `sorter`,
+    `inventories`, `file_count`, `scan_result` and `ignored`.
+    """
     to_join = RowPartitioner(join_buckets)
     for item in items:
         if isinstance(item, Joinable):
@@ -342,20 +352,37 @@ def _tag_items(items: Iterable[Any], source: _Input, join_buckets: int = 1) -> O
 
 
 def _list(task: Task, source: _Input, is_last_round: bool) -> Outputs:
+    """Runs a listing task, and yields the `files`, `unpacked` members and further `tasks` it finds.
+
+    It also yields `ignored` files, the `rows` of members that are rejected for their names, and
+    values for the sums `inventories`, `file_count` and `scan_result`. The last round runs the
+    further tasks itself.
+    """
     items = tasks.exhaust(task) if is_last_round else task.run()
     return _tag_items(items, source)
 
 
 def _partition_members(batch: UnpackedBatch, listing_size: ListingSize) -> Outputs:
+    """Yields a batch's archive members under `members`, keyed by their bucket of the index."""
     for bucket, members in index.partition(batch, listing_size).items():
         yield "members", bucket, members
 
 
 def _write_index(key: tuple[int, int], members: Iterable[Any], source: _Input) -> Outputs:
+    """Writes one bucket of the members' index, and yields its `Indexed` under `indexed`.
+
+    It yields the members that are input under `files`, and diagnostics under `scan_result` and
+    `ignored`.
+    """
     return _tag_items(index.write(key, members, source.options.unpacked), source)
 
 
 def _find_layout(source: _Input, inventories: Inventories, indexed: Iterable[Indexed]) -> Outputs:
+    """Decides how the input is laid out, and yields its `FileSorter` under `sorter`.
+
+    It also yields the `tasks` that read the input, any `files` that it listed on the way, and
+    metadata and diagnostics under `scan_result` and `ignored`.
+    """
     mount = index.mounted(indexed, source.options.unpacked)
     items = mount.serving(lambda: stages.find_layout(inventories, source.options, mount))
     return _tag_items(items, source)
@@ -364,7 +391,12 @@ def _find_layout(source: _Input, inventories: Inventories, indexed: Iterable[Ind
 def _read(
     work: Task | FileBatch, source: _Input, is_last_round: bool, sorter: FileSorter
 ) -> Outputs:
-    """Classifies a batch of listed files, or runs a task, with the archives' members mounted."""
+    """Classifies a batch of listed files, or runs a task, with the archives' members mounted.
+
+    It yields finished `rows`, images and annotations under `to_join`, further `tasks`, and metadata
+    and diagnostics under `scan_result` and `ignored`. The last round runs a task's further tasks
+    itself.
+    """
     if isinstance(work, FileBatch):
         run = functools.partial(sorter.sort_out, work)
     elif is_last_round:
@@ -375,7 +407,10 @@ def _read(
 
 
 def _join(_: int, bucket: Iterable[list[Joinable]], source: _Input) -> Outputs:
-    """Joins the images and annotations that share a name, and yields tables of the rows."""
+    """Joins the images and annotations that share a name, and yields tables under `rows`.
+
+    It yields the diagnostics under `scan_result`, and any ignored files under `ignored`.
+    """
     batcher = RowBatcher()
     diagnostics = Diagnostics()
     for items in group_by_key(bucket):
@@ -387,14 +422,17 @@ def _join(_: int, bucket: Iterable[list[Joinable]], source: _Input) -> Outputs:
 
 
 def _find_taken_ids(rows: pa.Table, prefixes: list[str]) -> Outputs:
+    """Yields under `ids` a list of the ids that start with one of the prefixes and a slash."""
     yield "ids", merging.ids_under(rows, prefixes)
 
 
 def _check_ids(rows: pa.Table, taken_ids: list[str], path: str) -> Outputs:
+    """Yields the table unchanged under `rows`, or raises an error if it has a taken id."""
     merging.refuse_taken_ids(rows, taken_ids, path)
     yield "rows", rows
 
 
 def _to_samples(rows: pa.Table) -> Outputs:
+    """Yields a `Sample` for each row under `samples`, not packed, so that a user can read it."""
     for sample in to_samples(rows):
         yield "samples", steps.Plain(sample)

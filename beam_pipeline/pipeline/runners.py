@@ -45,7 +45,7 @@ _FLAGS_OF_ONE_JOB = ("template_location", "job_name", "labels", "beam_plugins")
 
 
 def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
-    """Parses Beam's flags, and raises UsageError for an unknown flag or a stray value.
+    """Returns Beam's parsed flags, and raises UsageError for an unknown flag or a stray value.
 
     Beam itself only logs an unknown flag, and accepts any prefix of a known one. This function
     also accepts hyphens in place of underscores, and `=true` or `=false` after a switch. If

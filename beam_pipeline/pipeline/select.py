@@ -55,6 +55,8 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
 
     `samples` is the output of `ReadRows` or `ReadSamples`, or any collection of `Sample`s. With
     `may_write`, an update in place first finishes a commit that a killed run left in the base.
+
+    The result holds the rows, and the scan results and side inputs that later steps need.
     """
     pipeline = samples.pipeline
     options = config.view(SelectionOptions)
@@ -130,9 +132,11 @@ class _CheckSamples(steps.Stateful):
         return self._outputs(self._batcher.add(row))
 
     def finish(self) -> Outputs:
+        """Yields the `rows` and `ids` of the samples that are still in the batcher."""
         return self._outputs(self._batcher.flush())
 
     def _outputs(self, full_tables: list[pa.Table]) -> Outputs:
+        """Yields each table under `rows`, and its ids and sources under `ids`, keyed by bucket."""
         for rows in full_tables:
             yield "rows", rows
             ids = rows.select(["id", "source"])
@@ -145,11 +149,16 @@ def _check_ids(_: int, bucket: Iterable[pa.Table]) -> None:
 
 
 def _count(rows: pa.Table) -> Outputs:
+    """Yields the rows under `stats`, whose sum is a `SampleStats`."""
     yield "stats", rows
 
 
 def _edit(rows: pa.Table, edits: ClassEdits) -> Outputs:
-    """Renames and drops classes, and counts the edited rows."""
+    """Renames and drops classes, and yields the edited table under `rows`.
+
+    Under `stats`, it yields the classes' old names and the edited rows, to be counted. It yields
+    the diagnostics of the edits under `scan_result`.
+    """
     # `SampleStats` takes a set as the names that the classes had before the edits.
     yield "stats", set(manifest.classes_of(rows).names)
     rows, diagnostics = class_edits.edit(rows, edits)
@@ -159,23 +168,25 @@ def _edit(rows: pa.Table, edits: ClassEdits) -> Outputs:
 
 
 def _add_grouping(rows: PCollection, stats: SideInput) -> PCollection:
-    """Adds a shuffle after which all rows with one value of --group_by are in the same table."""
+    """Adds a shuffle, and returns the rows with each --group_by group whole in one table."""
     partitioned = steps.for_each(rows, "PartitionGroups", _partition_groups, stats, tags=["rows"])
     gathered = steps.for_each_key(partitioned["rows"], "Groups", _gather_groups, tags=["rows"])
     return gathered["rows"]
 
 
 def _partition_groups(rows: pa.Table, stats: SampleStats) -> Outputs:
+    """Yields the rows under `rows`, keyed by a bucket that holds whole --group_by groups."""
     for bucket, bucket_rows in rules.partition_groups(rows, stats.total):
         yield "rows", bucket, bucket_rows
 
 
 def _gather_groups(_: int, bucket: Iterable[pa.Table]) -> Outputs:
+    """Yields all the rows of one bucket as a single table under `rows`."""
     yield "rows", tables.concat(bucket)
 
 
 def _add_rule(rows: PCollection, rule: Partition | Cap, stats: SideInput) -> PCollection:
-    """Adds the three steps that apply a rule for splits, folds or a cap.
+    """Adds the three steps that apply a rule for splits, folds or a cap, and returns the rows.
 
     Rank gives each row a sort key. Cut shuffles only those keys, and finds the thresholds between
     which the wanted numbers of rows lie. Apply compares each row's key with the thresholds.
@@ -193,6 +204,10 @@ def _add_rule(rows: PCollection, rule: Partition | Cap, stats: SideInput) -> PCo
 
 
 def _rank(rows: pa.Table, rule: Partition | Cap, stats: SampleStats) -> Outputs:
+    """Yields the rows with their ranks under `ranked`, and the ranks alone under `sort_keys`.
+
+    The sort keys are keyed by a bucket that holds whole strata.
+    """
     ranked = rule.rank(rows, stats.classes)
     yield "ranked", ranked
     for bucket, sort_keys in thresholds.partition(ranked, stats.total):
@@ -200,10 +215,12 @@ def _rank(rows: pa.Table, rule: Partition | Cap, stats: SampleStats) -> Outputs:
 
 
 def _find_thresholds(_: int, bucket: Iterable[pa.Table], rule: Partition | Cap) -> Outputs:
+    """Yields under `thresholds` the sort keys at which the rule cuts one bucket's strata."""
     yield "thresholds", thresholds.find(bucket, rule.ranks)
 
 
 def _apply_rule(ranked: Ranked, rule: Partition | Cap, all_thresholds: Thresholds) -> Outputs:
+    """Yields the rows under `rows`, with the split, fold or cap that the thresholds give them."""
     yield "rows", rule.apply(ranked, all_thresholds)
 
 
@@ -235,6 +252,11 @@ def _read_exclusion(options: SelectionOptions, stats: SampleStats, base: Base | 
 
 
 def _apply_exclusion(rows: pa.Table, excluded: Exclusion) -> Outputs:
+    """Yields the table under `rows`, with the images that --exclude lists marked as dropped.
+
+    For `_check_exclusion`, it yields the ids of all rows that were pending under `ids`, and the set
+    of excluded ids that matched an image under `matched`.
+    """
     yield "ids", rows.select(["id"]).filter(manifest.is_pending(rows))
     rows, matched = exclusion.apply(rows, excluded)
     yield "rows", rows
@@ -247,5 +269,9 @@ def _check_exclusion(
     ids: Iterable[pa.Table],
     options: SelectionOptions,
 ) -> Outputs:
+    """Yields diagnostics under `scan_result`, which warn of any listed ids that match no image.
+
+    If no id of a new list matches, it raises the `unmatched_ids` stop instead.
+    """
     all_matched = set().union(*matched)
     yield "scan_result", exclusion.check_matches(excluded, all_matched, ids, options)

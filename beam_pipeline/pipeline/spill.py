@@ -53,6 +53,7 @@ class _SpillFile:
         return data
 
     def _create(self) -> None:
+        """Opens a nameless temporary file, which is closed when this object is collected."""
         with tempfile.TemporaryFile() as file:
             self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)

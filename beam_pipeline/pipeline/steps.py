@@ -167,6 +167,7 @@ def _merge_sums(new_sum: Callable[[], Any], partial_sums: Iterator[Any]) -> Any:
 
 
 def _yield_result(function: Callable[..., Any], *arguments: Any) -> Outputs:
+    """Yields the result of `function(*arguments)` under `result`."""
     yield "result", function(*arguments)
 
 
@@ -178,7 +179,7 @@ def once(
     tags: Sequence[str] = (),
     sums: Sums | None = None,
 ) -> Results:
-    """Adds a step that calls `function(*arguments)` once."""
+    """Adds a step that calls `function(*arguments)` once, and returns its outputs by tag."""
     impulse = pipeline | f"{name}/Start" >> beam.Impulse()
     return _add_step("once", impulse, name, function, arguments, tags, sums)
 
@@ -191,7 +192,10 @@ def for_each(
     tags: Sequence[str] = (),
     sums: Sums | None = None,
 ) -> Results:
-    """Adds a step that calls `function(value, *arguments)` for each value, with no shuffle."""
+    """Adds a step that calls `function(value, *arguments)` for each value, with no shuffle.
+
+    Returns the step's outputs by tag.
+    """
     return _add_step("for_each", flatten(inputs, name), name, function, arguments, tags, sums)
 
 
@@ -203,7 +207,10 @@ def for_each_plain(
     tags: Sequence[str] = (),
     sums: Sums | None = None,
 ) -> Results:
-    """Adds a step like `for_each` for a user's collection, whose elements are not packed."""
+    """Adds a step like `for_each` for a user's collection, whose elements are not packed.
+
+    Returns the step's outputs by tag.
+    """
     return _add_step("for_each_plain", flatten(inputs, name), name, function, arguments, tags, sums)
 
 
@@ -219,6 +226,8 @@ def for_each_shuffled(
 
     The values must have been yielded with the key `ANYWHERE`. Without the shuffle, Beam would
     process them all on the worker that yielded them.
+
+    Returns the step's outputs by tag.
     """
     groups = _group_by_key(inputs, name)
     return _add_step("for_each_shuffled", groups, name, function, arguments, tags, sums)
@@ -235,6 +244,8 @@ def for_each_key(
     """Adds a step that groups values by key and calls `function(key, values, *arguments)`.
 
     `values` is an iterator, and its order is not defined.
+
+    Returns the step's outputs by tag.
     """
     groups = _group_by_key(inputs, name)
     return _add_step("for_each_key", groups, name, function, arguments, tags, sums)
@@ -310,7 +321,7 @@ class _Step(beam.DoFn):
             self._declared_arguments.append(argument)
 
     def default_type_hints(self) -> IOTypeHints:
-        """Declares no types, because Beam would take longer to infer them than to run the step."""
+        """Returns no hints, because Beam would take longer to infer types than to run the step."""
         return IOTypeHints.empty()
 
     def infer_output_type(self, input_type: Any) -> Any:
@@ -331,6 +342,7 @@ class _Step(beam.DoFn):
             yield from self._emit(outputs or ())
 
     def finish_bundle(self) -> Iterator[Any]:
+        """Yields a `Stateful` function's remaining outputs, and then the bundle's partial sums."""
         # Beam requires a window on every element that is emitted here.
         add_window = GlobalWindows.windowed_value
         if isinstance(self._function, Stateful):
@@ -351,6 +363,7 @@ class _Step(beam.DoFn):
                 yield argument
 
     def _unpack(self, element: bytes) -> Any:
+        """Returns the value in a packed element, which may have to be read from the spill file."""
         return tables.unpack(self._spill.get(element))
 
     def _calls_for(self, element: Any) -> Iterable[tuple[Any, ...]]:
@@ -387,6 +400,7 @@ class _Step(beam.DoFn):
                 yield self._tagged(tag, wrap(element))
 
     def _tagged(self, tag: str, element: Any) -> Any:
+        """Returns the element as a `TaggedOutput`, or unchanged if `tag` is the main output's."""
         # Beam would silently drop an element with an unknown tag.
         assert tag in self._tags, f"the step has no output {tag}"
         if tag == self._tags[0]:

@@ -293,7 +293,10 @@ def _begin(
 
 
 def _open_output(decided: Decided, units: list[UnitSummary], matching_rows: int) -> Transaction:
-    """Begins a transaction on the output. Raises OutputError if the run may not write there."""
+    """Begins and returns a transaction on the output, whose `state` says if work remains.
+
+    Raises OutputError if the run may not write there.
+    """
     wanted = decided.decision.wanted
     options = wanted.options
     base = wanted.base
@@ -324,6 +327,7 @@ def _open_output(decided: Decided, units: list[UnitSummary], matching_rows: int)
 def _encode_context(
     decision: Decision, units: list[UnitSummary], transaction: Transaction
 ) -> EncodeContext:
+    """Returns what the workers need to encode units, including what an update may reuse."""
     wanted = decision.wanted
     curation = wanted.options.curation
     to_encode = [unit for unit in units if not unit.is_left_out]
@@ -411,6 +415,7 @@ def _publish(
     options = wanted.options
 
     def build_and_check_stats(shards: list[Shard]) -> Stats:
+        """Returns the data set's stats, unless a last stop or --strict refuses them."""
         scan_result = decided.decision.scan_result
         stats = summary.build_stats(wanted, scan_result, totals, duplicate_stats.summary, shards)
         if conversion.update:

@@ -27,7 +27,7 @@ from beam_pipeline.sample import tables
 
 
 def read_base_stats(folder: str) -> Stats:
-    """Reads a base's `stats.json`. Raises DataError if the folder is a feature set."""
+    """Returns the stats in a base's `stats.json`. Raises DataError for a feature set."""
     stats = published.read_stats(folder)
     if stats.feature_map:
         raise DataError(
@@ -73,9 +73,10 @@ class Base:
 
     @classmethod
     def open(cls, folder: str) -> Self:
-        """Reads a data set's stats, checks its manifest, and finds out which shards are usable.
+        """Returns the data set in `folder` as a base, with its stats and its usable shards.
 
-        A manifest that lacks a file is ignored, and the rows are then derived from the records.
+        It also checks the manifest. A manifest that lacks a file is ignored, and the rows are then
+        derived from the records.
         """
         with published.one_version(folder):
             commit = commits.last_number(folder)

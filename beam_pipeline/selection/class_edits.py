@@ -90,7 +90,11 @@ def _spellings(name: str) -> list[str]:
 
 
 def _read_pairs(file: TextFile) -> dict[str, str]:
-    """Reads renames from lines of `old=new`, or from a table that may have a header."""
+    """Returns the new name for each old class name that a file lists.
+
+    The file holds lines of `old=new`, or a table that may have a header. Raises DataError if it is
+    empty, if a line is not a pair, or if a class gets several new names.
+    """
     lines = _lines_with_content(file)
     if not lines:
         raise DataError(f"{file.path} is empty.\nWrite old=new on each line.")
@@ -167,6 +171,10 @@ def edit(rows: pa.Table, edits: ClassEdits) -> tuple[pa.Table, Diagnostics]:
 
 
 def _edit_boxes(rows: pa.Table, edits: ClassEdits) -> pa.Table:
+    """Returns the rows with the class edits applied to their objects.
+
+    A row that loses all its panoptic objects also loses its class mask.
+    """
     samples = to_samples(rows)
     for sample in samples:
         objects = edits.apply_to_objects(sample.objects)

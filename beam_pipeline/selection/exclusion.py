@@ -62,6 +62,7 @@ class Exclusion:
 
 
 def _normalise(image_id: str) -> str:
+    """Returns the id in Unicode's composed form (NFC)."""
     return image_id if image_id.isascii() else unicodedata.normalize("NFC", image_id)
 
 
@@ -72,7 +73,7 @@ def _normalise_column(ids: tables.Column) -> list[str]:
 def read_exclusion(
     options: SelectionOptions, padded_ids: Collection[str], base: Base | None
 ) -> Exclusion:
-    """Reads the --exclude file, and adds what the base knows about the excluded images.
+    """Returns the ids in the --exclude file, with what the base knows about those images.
 
     `padded_ids` are the input's ids that have white space around them. The list normally replaces
     the base's exclusions. They stay if the base's own file has been deleted, or if the file comes

@@ -57,7 +57,10 @@ class Forecast:
 
 
 def _count_changes(rows: pa.Table) -> dict[str, int]:
-    """Fills in the rows as encoding probably would, and counts how they differ from the base."""
+    """Returns the number of images with each change from the base, and the number `WRITTEN`.
+
+    It first fills in the rows as encoding probably would.
+    """
     old = tables.select_prefixed(rows, OLD)
     # A file that the base left out after reading it would be left out again.
     was_left_out = manifest.was_selected(old) & ~manifest.is_written(old)

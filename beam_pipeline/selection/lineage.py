@@ -71,7 +71,7 @@ def bucket_count(rows: int) -> int:
 
 
 def mark_as_old(rows: pa.Table, has_left: np.ndarray | bool = True) -> pa.Table:
-    """Marks rows as old rows, so that they can share a bucket with new ones."""
+    """Returns the rows marked as old rows, so that they can share a bucket with new ones."""
     return tables.with_columns(rows, {_HAS_LEFT: np.full(len(rows), has_left)})
 
 
@@ -93,7 +93,7 @@ def split_new_and_old(bucket: Iterable[pa.Table]) -> tuple[pa.Table, pa.Table]:
 
 
 def _attach_old(rows: pa.Table, old: pa.Table, matches: np.ndarray) -> pa.Table:
-    """Attaches to each row the old row whose index is in `matches`, or nulls for -1."""
+    """Returns the rows, each with the old row at its index in `matches`, or nulls for -1."""
     markers = [name for name in (_HAS_LEFT, _IS_UNPROVEN) if name in old.column_names]
     return manifest.with_attached_rows(rows, OLD, tables.take(old.drop_columns(markers), matches))
 
@@ -103,10 +103,10 @@ def _has_old(rows: pa.Table) -> np.ndarray:
 
 
 def join_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
-    """Matches new rows to the old rows with the same id, and routes all rows onwards.
+    """Matches new rows to the old rows with the same id, and yields `(route, rows)` pairs.
 
     A file that still has the version that the base read is not read again. Other files take the
-    route `TO_HASH`.
+    route `TO_HASH`. The remaining rows take the route `SETTLED`, `BY_CONTENT` or `BY_ID`.
     """
     rows, old = split_new_and_old(bucket)
     is_removed = manifest.has_status(old, REMOVED)
@@ -144,17 +144,18 @@ def with_known_hashes(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
 
 
 def _route_old_rows(old: pa.Table) -> Iterator[Routed]:
-    """Sends old rows to the join by content, or to the last join if unmatched and without hash."""
+    """Yields old rows with a hash as `BY_CONTENT`, and unmatched ones without as `BY_ID`."""
     has_hash = tables.is_known(old["sha256"])
     yield BY_CONTENT, tables.keep(old, has_hash)
     yield BY_ID, old.filter(~has_hash & tables.mask(old[_HAS_LEFT]))
 
 
 def confirm_id_matches(rows: pa.Table) -> Iterator[Routed]:
-    """Confirms or undoes the matches of `join_by_id` by their hashes, and routes the rows onwards.
+    """Confirms or undoes the matches of `join_by_id` by hash, and yields `(route, rows)` pairs.
 
-    A row keeps its old row only if the content is the same. Even a matched old row goes on to the
-    join by content, because a new file may be a copy of its image.
+    The routes are `SETTLED`, `BY_CONTENT` and `BY_ID`. A row keeps its old row only if the content
+    is the same. Even a matched old row goes on to the join by content, because a new file may be a
+    copy of its image.
     """
     old = tables.select_prefixed(rows, OLD)
     has_old = _has_old(rows)
@@ -176,7 +177,11 @@ def confirm_id_matches(rows: pa.Table) -> Iterator[Routed]:
 
 
 def join_by_content(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
-    """Matches renamed files to their old rows by content hash, and finds copies of old images."""
+    """Matches renamed files to their old rows by content hash, and finds copies of old images.
+
+    It yields `(route, rows)` pairs. New rows that have an old row are `SETTLED`. The unmatched
+    rows, new and old, take the route `BY_ID`.
+    """
     rows, old = split_new_and_old(bucket)
     unmatched_old = old.filter(old[_HAS_LEFT])
     if len(rows):
@@ -193,10 +198,10 @@ def join_by_content(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
 
 
 def _attach_content_matches(rows: pa.Table, old: pa.Table) -> pa.Table:
-    """Pins each row to the split of an old row with the same content, and attaches that row.
+    """Returns the rows, each pinned to the split of an old row with the same content, if any.
 
-    It goes in the `STORED` columns, so that its encoded image can be reused, unless the row has a
-    stored row from the input already.
+    That old row is attached in the `STORED` columns, so that its encoded image can be reused,
+    unless the row has a stored row from the input already.
     """
     old = old.filter(tables.find(old["sha256"], rows["sha256"]) >= 0)
     if not len(old):
@@ -217,7 +222,10 @@ def _attach_content_matches(rows: pa.Table, old: pa.Table) -> pa.Table:
 
 
 def join_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
-    """Matches edited files to their old rows by id, and marks all other old rows as removed."""
+    """Matches edited files to their old rows by id, and marks all other old rows as removed.
+
+    It yields the new rows and the rows of removed images, both with the route `SETTLED`.
+    """
     rows, old = split_new_and_old(bucket)
     # Of several old rows with one id, that of the image that was there last comes first.
     old = old.sort_by("sha256")
@@ -241,7 +249,7 @@ def join_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
 
 
 def settle(rows: pa.Table) -> pa.Table:
-    """Gives `SETTLED` rows the pinned split and the source id of their old rows.
+    """Returns `SETTLED` rows with the pinned split and the source id of their old rows.
 
     It also keeps the old hash of a file that was not read, and fills in the column `is_same`.
     """

@@ -35,7 +35,7 @@ _KEPT_KIND = "kept its {}"
 
 
 def count_losses(rows: pa.Table) -> Diagnostics:
-    """Counts the base's images that are gone, and those that keep or lose their annotations."""
+    """Returns counts of the base's images that are gone, or that keep or lose annotations."""
     diagnostics = Diagnostics()
     old = manifest.attached_rows(rows, OLD)
     is_pending = manifest.is_pending(rows)

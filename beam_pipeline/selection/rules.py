@@ -101,12 +101,12 @@ def keep_held_out(rows: pa.Table) -> pa.Table:
 
 
 def partition_groups(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Divides rows among numbered buckets, so that each --group_by group is whole in one."""
+    """Yields `(bucket, rows)` pairs, so that each --group_by group is whole in one bucket."""
     return tables.partition_by_hash(rows, _group_names(rows), 1 + images // _IMAGES_PER_BUCKET)
 
 
 def divided_groups(rows: pa.Table) -> Diagnostics:
-    """Counts the groups whose images keep different splits from the base.
+    """Returns diagnostics that count the groups whose images keep different splits from the base.
 
     That happens if an image joins another group, or if the base was made without --group_by. Each
     group must be whole in `rows`.
@@ -240,7 +240,7 @@ class Partition:
 
 
 def _inherit_group_split(rows: pa.Table, groups: np.ndarray) -> pa.Table:
-    """Puts each new image in the split that the input states for others of its group."""
+    """Returns the rows, with each new image in the split that the input states for its group."""
     is_pending = manifest.is_pending(rows)
     stated_splits = _first_in_group(groups, rows["split"], is_pending)
     is_free = ~tables.is_known(rows["split"]) & ~tables.is_known(rows["pinned"])

@@ -76,6 +76,7 @@ class SampleStats:
         self._note_source_ids(rows)
 
     def _count_classes(self, rows: pa.Table) -> None:
+        """Adds the rows to the count of each class, with the lowest id as the class's example."""
         rows = rows.select(["id", "labels", "object_labels"]).sort_by("id")
         classes = manifest.classes_of(rows)
         codes, firsts, counts = np.unique(classes.codes, return_index=True, return_counts=True)
@@ -84,6 +85,7 @@ class SampleStats:
             self._count_class(classes.names[code], count, example)
 
     def _note_source_ids(self, rows: pa.Table) -> None:
+        """Sets a bit in `_source_id_bits` for each `input_id` from 0 to below `ID_LIMIT`."""
         given_ids = map(int, tables.values(rows["input_id"].drop_null()))
         usable_ids = [number for number in given_ids if 0 <= number < ID_LIMIT]
         if not usable_ids:
@@ -113,6 +115,10 @@ class SampleStats:
         self.column_types[name] = column_types.wider(type_name, current_type)
 
     def _count_class(self, name: str, count: int, example: str) -> None:
+        """Adds to a class's count, and keeps the lowest id as its example.
+
+        Raises DataError if there are then more than `MOST_CLASSES` classes.
+        """
         self.classes[name] += count
         self.examples[name] = min(example, self.examples.get(name, example))
         if len(self.classes) > MOST_CLASSES:

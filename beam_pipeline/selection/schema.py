@@ -77,6 +77,7 @@ def decide_schema(
 def _check_has_images(
     stats: SampleStats, diagnostics: Diagnostics, options: SelectionOptions
 ) -> None:
+    """Raises DataError if the input has no images, or if all of them were dropped."""
     dropped = diagnostics.dropped
     # Images of a dropped class are not in `stats.total`, because class edits precede the count.
     if dropped and dropped.total() - dropped[CLASS_DROPPED] == stats.total:
@@ -136,6 +137,7 @@ def _classes_of_base(
 
 
 def _check_kaggle(stats: SampleStats, options: SelectionOptions) -> None:
+    """Raises DataError for what --layout kaggle cannot hold: several labels, boxes or captions."""
     if stats.multi_label:
         raise DataError(
             f"{options.input} has images with several labels, and --layout kaggle holds one.\n"
@@ -155,7 +157,11 @@ def _object_ids(
     options: SelectionOptions,
     base: Stats | None,
 ) -> tuple[int, ...]:
-    """Returns the label that each class's boxes get: 1, 2, 3 and so on, or its COCO category id."""
+    """Returns the labels that boxes get, one for each class and in the order of `classes`.
+
+    They are 1, 2, 3 and so on, or the COCO category ids with --keep_category_ids. That flag raises
+    DataError unless each class has exactly one id, and shares it with no other.
+    """
     if not options.keep_category_ids:
         return tuple(range(1, len(classes) + 1))
     ids_by_class: dict[str, list[str]] = {}
@@ -227,7 +233,7 @@ def _vocabulary(
 
 
 def _sort_names(names: set[str]) -> list[str]:
-    """Sorts class names by value if all are whole numbers, and otherwise as text."""
+    """Returns the class names sorted by value if all are whole numbers, and otherwise as text."""
     are_numbers = all(
         name.removeprefix("-").isdecimal() and len(name) < _TOO_LONG_FOR_A_NUMBER for name in names
     )

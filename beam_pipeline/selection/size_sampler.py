@@ -132,6 +132,7 @@ class SizeSampler:
             return [(band, band.take(total_images)) for band in bands]
 
         def sample_size(band: SizeBand) -> int:
+            """Returns how many images to sample from a band, by its share of images and bytes."""
             share_of_images = band.images.total() / total_images
             share_of_bytes = band.weight / total_weight
             share = (share_of_images + share_of_bytes) / 2

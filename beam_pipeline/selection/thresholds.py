@@ -59,7 +59,7 @@ def make_ranked(
 
 
 def partition(ranked: Ranked, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Divides the `ranks` among numbered buckets, so that each stratum is whole in one.
+    """Yields the `ranks` as `(bucket, table)` pairs, so that each stratum is whole in one bucket.
 
     `images` is the size of the whole input, which decides the number of buckets.
     """

@@ -246,6 +246,10 @@ def make_units(
 
 
 def _make_unit(key: UnitKey, rows: pa.Table) -> WorkUnit:
+    """Returns the work unit of these rows, with a summary that holds their counts and digest.
+
+    It first looks up the files' sizes and versions where they are needed and not yet known.
+    """
     if f"{STORED}id" in rows.column_names and rows[f"{STORED}id"].null_count == len(rows):
         rows = manifest.without_attached_rows(rows, STORED)
     rows = with_versions(rows, manifest.is_pending(rows) | needs_hash(rows))
@@ -279,7 +283,7 @@ def needs_hash(rows: pa.Table) -> np.ndarray:
 
 
 def with_versions(rows: pa.Table, wanted: np.ndarray | bool = True) -> pa.Table:
-    """Looks up and fills in the size and the version of each wanted file that no listing saw.
+    """Returns the rows with the size and version of each wanted file that no listing saw.
 
     A pending row whose file does not exist gets the reason `MISSING`.
     """

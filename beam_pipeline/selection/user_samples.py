@@ -36,6 +36,7 @@ def validate_sample(sample: Any) -> Sample:
 
 
 def _checked_box(box: Box, sample: Sample) -> Box:
+    """Returns the box with its numbers as floats. Raises DataError if it is malformed."""
     try:
         corners = tuple(map(float, box.box))
         keypoints = tuple(map(float, box.keypoints))
@@ -51,6 +52,7 @@ def _checked_box(box: Box, sample: Sample) -> Box:
 
 
 def _invalid(sample: Sample, value: str, fix: str) -> DataError:
+    """Returns the error that says that a sample has a bad `value`, and how to fix it."""
     return DataError(f"The sample {sample.id!r} has {value}.\n{fix}")
 
 

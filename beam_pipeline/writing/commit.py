@@ -263,6 +263,7 @@ def _finish(output: str, commit: Commit) -> bool:
 
 
 def _unfinished_error(output: str, commit: Commit, cause: StorageError) -> UnfinishedCommit:
+    """Returns the error that says that a commit is not yet published, and how to go on."""
     work = storage.join(output, work_folder(commit.number))
     return UnfinishedCommit(
         f"{cause.message}\n"
@@ -374,6 +375,10 @@ def _delete_work(output: str, up_to: int) -> None:
 
 
 def _delete_numbered_folders(work: str, up_to: int) -> None:
+    """Deletes the work folders of all commits up to and including the number `up_to`.
+
+    If there are no other folders, it also prunes `work` itself.
+    """
     folders = storage.children(work).folders
     finished = [name for name in folders if name.isdecimal() and int(name) <= up_to]
     for name in finished:

@@ -41,7 +41,7 @@ _IMAGES_TO_ENCODE_AT_ONCE = 200
 def describe_changed_option(
     options: WriteOptions, stats: Stats | None, fit: str | None = None
 ) -> str | None:
-    """Describes the first option whose value differs from the one that `stats` records.
+    """Returns a text about the first option that differs from its value in `stats`.
 
     The result reads like "made with --quality 90, not 95". It is None if all options agree, or if
     there are no stats. `fit` is the fit that the run has chosen for itself, if that is known yet.
@@ -119,6 +119,7 @@ class WantedDataset:
         """
 
         def describe_difference(last: Commit, stats: Stats | None) -> str | None:
+            """Returns how the output's data set differs, or None if it is the wanted one."""
             if stats:
                 changed_setting = self._describe_changed_setting(stats)
                 if changed_setting:
@@ -194,7 +195,10 @@ class WantedDataset:
 
 
 def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Divides selected rows, or a candidate's, by id into buckets for `count_matching_rows`."""
+    """Yields `(bucket, rows)` pairs, divided by a hash of the id, for `count_matching_rows`.
+
+    `rows` are selected rows, or a candidate's. Their attached old rows are left out.
+    """
     # Each image has two rows: the selected one and the candidate's.
     bucket_count = lineage.bucket_count(2 * images)
     return tables.partition_by_hash(

@@ -51,7 +51,7 @@ def shard_starts(plans: Iterable[ShardPlan]) -> list[ShardStarts]:
 def plan_manifest(
     split: str, parts: Iterable[Part], plans: Sequence[ShardPlan]
 ) -> Iterator[ManifestPlan]:
-    """Divides a split's parts among manifest files of about `ROWS_PER_FILE` rows each."""
+    """Yields a plan for each of a split's manifest files, of about `ROWS_PER_FILE` rows each."""
     ordered = sorted(parts, key=lambda part: part.key)
     starts_by_size = shard_starts(plans)
     rows_before = [0, *itertools.accumulate(part.rows for part in ordered)]
@@ -82,7 +82,7 @@ def _shards_between(shards: ShardStarts, start: int, end: int) -> ShardStarts:
 def stage_manifest(
     transaction: Transaction, plan: ManifestPlan, user_columns: Mapping[str, str]
 ) -> StagedFile:
-    """Writes one planned manifest file as Parquet into the transaction's work folder."""
+    """Writes one planned manifest file as Parquet, and returns the staged work file."""
     data = manifest_files.to_parquet(_rows_with_locations(transaction, plan), user_columns)
     return transaction.stage(plan.path, data)
 

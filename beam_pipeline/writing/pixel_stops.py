@@ -77,7 +77,7 @@ def _counts_by_number(notices: DecoderNotices, prefix: str) -> Counter[int]:
 
 
 def _with_auto_range(ways: list[Way], notices: DecoderNotices, options: WriteOptions) -> list[Way]:
-    """Adds `--value_range auto` to each way, if the run would otherwise stop for that next."""
+    """Returns the ways, with `--value_range auto` added if the run would next stop for that."""
     if not _range_stop(notices, options):
         return ways
     return [Way(meaning, {**flags, "value_range": "auto"}) for meaning, flags in ways]

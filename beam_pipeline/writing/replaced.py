@@ -41,7 +41,7 @@ def partition_old_rows(folder: str, old: Stats) -> Iterator[tuple[int, pa.Table]
 
 
 def partition(written: pa.Table, old: Stats) -> Iterator[tuple[int, pa.Table]]:
-    """Divides rows into buckets by content hash, so that a renamed image joins its old row."""
+    """Yields `(bucket, rows)` pairs by content hash, so that a renamed image joins its old row."""
     rows = written.select(_COMPARED_COLUMNS).append_column(
         "status", pa.repeat(WRITTEN, len(written))
     )

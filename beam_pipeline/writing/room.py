@@ -76,7 +76,7 @@ class Workload:
         return 1 - self.context.copied / self.context.images
 
     def record_bytes(self, free: int) -> ByteEstimate:
-        """Estimates the bytes of all records, no more precisely than `free` bytes make necessary.
+        """Returns an estimate of all records' bytes, only as precise as `free` bytes require.
 
         If the worst case fits easily, that is the estimate. Otherwise the estimate comes from the
         base's records, or from encoding a sample of the images.
@@ -96,6 +96,7 @@ class Workload:
         return ByteEstimate(least=likely - margin, likely=likely, most=most)
 
     def _worst_case_bytes(self) -> float:
+        """Returns a generous estimate of the bytes of all records, without reading any image."""
         context = self.context
         encode_options = context.spec.options
         pixels_per_image = sum(size.width * size.height for size in encode_options.image_size)
@@ -130,6 +131,11 @@ def make_room(transaction: Transaction, work: Workload, on_one_machine: bool) ->
 
 
 def _make_room_in_output(transaction: Transaction, work: Workload) -> None:
+    """Raises OutputError if the output's disk is too small, and warns if it may fill.
+
+    If room may run short, it first deletes the work files of other commands, unless the run would
+    be refused even then.
+    """
     reusable_bytes, other_files = _find_earlier_work(transaction.folder, work, transaction)
     room = disk.free_bytes(transaction.output) + reusable_bytes
     # The three shares are fractions of the bytes of all records.

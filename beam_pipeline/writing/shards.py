@@ -122,6 +122,7 @@ def plan_shards(
 
 
 def _pieces(parts: list[Part], size_index: int) -> Iterator[_Piece]:
+    """Yields a `_Piece` for each span of each part, at the size with this index."""
     for part in parts:
         first_record = 0
         for span in part.spans[size_index]:
@@ -144,7 +145,7 @@ def _group_into_runs(pieces: Iterable[_Piece], keep: Mapping[str, Shard]) -> lis
 
 
 def _shard_counts(runs: list[_Run], sharding: Sharding, keep: Mapping[str, Shard]) -> list[int]:
-    """Returns the number of shards to cut each run into."""
+    """Returns a list with the number of shards to cut each run into."""
     kept = next((run.same_as for run in runs if run.same_as), None)
     if not kept:
         # With no shard to keep, all records form a single run.

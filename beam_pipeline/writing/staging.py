@@ -89,6 +89,7 @@ def _copy(
     payload_lengths: list[int] = []
 
     def write(file: Any) -> None:
+        """Writes the shard's records to `file`, and verifies them on the way."""
         # The transaction may call this function twice.
         payload_lengths.clear()
         if container.write and kinds:

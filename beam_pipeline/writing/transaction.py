@@ -150,14 +150,15 @@ class Transaction:
         return {storage.join(self.output, entry.name) for entry in self.left_staged.values()}
 
     def stage(self, name: str, data: bytes) -> StagedFile:
-        """Writes the bytes to a work file that is to be published as `name`."""
+        """Writes the bytes to a work file that is to be published as `name`, and returns it."""
         return self.stage_written(name, lambda file: file.write(data))
 
     def stage_written(self, name: str, write: Callable[[Any], object]) -> StagedFile:
-        """Stages what `write` writes to the stream that it is given, to be published as `name`.
+        """Returns a staged file with what `write` writes to the stream that it is given.
 
-        If an earlier attempt staged that name, `write` first runs only to compute a checksum. It
-        is called a second time if the earlier file turns out to have other bytes.
+        The file is to be published as `name`. If an earlier attempt staged that name, `write` first
+        runs only to compute a checksum. It is called a second time if the earlier file turns out to
+        have other bytes.
         """
         with self.watching_for_conflict():
             reused = self._reuse(name, write)

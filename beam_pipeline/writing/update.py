@@ -37,7 +37,7 @@ class Update:
 
     @classmethod
     def of(cls, base: Base, wanted: WantedDataset) -> Self:
-        """Compares the wanted options and schema with the base's, to see what can be reused."""
+        """Returns the update of `base`, which reuses what the wanted options and schema allow."""
         old = base.stats
         spec = wanted.spec
         counts = wanted.counts

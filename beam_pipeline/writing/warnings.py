@@ -54,6 +54,11 @@ def find_warnings(
 
 
 def _annotation_warnings(stats: Stats, options: WriteOptions) -> Iterator[str]:
+    """Yields a warning for each sign that annotations are missing or will be misread.
+
+    The signs are a kind that --include names and the input lacks, a category with the id 0, and a
+    split other than the test split that has no captions while another has.
+    """
     asked = [kind for kind in _KEY_BY_KIND if kind in options.include]
     absent = [kind for kind in asked if _KEY_BY_KIND[kind] not in stats.features]
     # The default asks for all kinds, which does not mean that the user expects all of them.
@@ -74,6 +79,7 @@ def _annotation_warnings(stats: Stats, options: WriteOptions) -> Iterator[str]:
 
 
 def _mask_warnings(stats: Stats) -> Iterator[str]:
+    """Yields a warning if the class masks hold values that belong to no class."""
     # Masks may count their classes from 0 or from 1, or use the category ids.
     expected = {*range(len(stats.classes) + 1), *stats.object_ids, PADDING}
     unexpected = sorted(mask_values_in(stats) - expected)
@@ -93,6 +99,7 @@ def _decoder_warnings(totals: WriteStats) -> Iterator[str]:
 
 
 def _class_warnings(splits: dict[str, Split], classes: list[str]) -> Iterator[str]:
+    """Yields warnings about the splits that lack a class or have unlabelled images."""
     has_labels = any(split.class_counts for split in splits.values())
     for name, split in splits.items():
         missing = []

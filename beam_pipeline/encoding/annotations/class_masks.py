@@ -104,6 +104,7 @@ def _decode_mask(
 
 
 def _open_and_verify(data: bytes, format_name: str, options: EncodeOptions) -> Image.Image:
+    """Returns the opened mask. Raises an error if it is damaged or over --max_pixels."""
     image = pillow.open_image(data, format_name)
     if image.width * image.height > options.max_pixels:
         raise ValueError("it has more pixels than --max_pixels")
@@ -126,6 +127,10 @@ def _grey_gif_as_levels(image: Image.Image) -> Image.Image:
 
 
 def _class_ids(image: Image.Image, bit_depth: int, options: EncodeOptions) -> np.ndarray:
+    """Returns the 8-bit class id of each pixel, after --mask_values is applied.
+
+    Raises ValueError for a colour that is not mapped, or for an id over 255.
+    """
     values = _pixel_values(image, bit_depth)
     ids = _apply_mask_values(image, values, options.mask_values)
     if ids.min() <= _COLOURED:
@@ -189,7 +194,7 @@ def _value_range(key: str) -> range:
 
 
 def count_pixels(stored: np.ndarray, geometry: Geometry) -> dict[str, int]:
-    """Counts a stored mask's pixels under the keys "pixels/<class id>", without the padding."""
+    """Returns a stored mask's pixel counts by the key "pixels/<class id>", without the padding."""
     counts = np.bincount(stored.ravel(), minlength=PADDING + 1)
     counts[PADDING] -= stored.size - geometry.content.width * geometry.content.height
     return {f"pixels/{value}": int(counts[value]) for value in np.flatnonzero(counts)}

@@ -48,6 +48,11 @@ def draw(mask: str, frame: Frame, relative: bool) -> np.ndarray | _RunLengthMask
 
 
 def _polygons_to_run_lengths(polygons: list[list[float]], size: Size, relative: bool) -> dict:
+    """Returns the union of the polygons as one mask in COCO's compressed run-length format.
+
+    With `relative`, the coordinates are fractions of `size`. Raises RejectedError if the outlines
+    are too long to draw.
+    """
     from pycocotools import mask as coco
 
     sides = np.array(size, float)

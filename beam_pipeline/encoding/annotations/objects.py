@@ -114,6 +114,7 @@ def _visible_part(
 
 
 def _intersection(a: Corners, b: Corners) -> Corners:
+    """Returns the overlap of two boxes. Its corners are out of order if the boxes lie apart."""
     # Most boxes lie inside the window, and are spared the four calls.
     if a[0] >= b[0] and a[1] >= b[1] and a[2] <= b[2] and a[3] <= b[3]:
         return a

@@ -36,6 +36,7 @@ def convert_in_strips(
 
 
 def _strips(image: Image.Image) -> Iterator[Image.Image]:
+    """Yields the image from top to bottom, in strips of about `_STRIP_PIXELS` pixels."""
     width, height = image.size
     strip_height = max(1, _STRIP_PIXELS // width)
     for top in range(0, height, strip_height):

@@ -77,6 +77,11 @@ def decode(
 
 
 def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserve) -> DecodedImage:
+    """Returns a JPEG's pixels, decoded at a reduced size if the options allow that.
+
+    If the file can be stored without encoding it again, the result has its stripped bytes in
+    `copy`, and the pixels are only a preview.
+    """
     header = jpeg.read_header(data)
     _check_pixel_count(header.size, options)
 
@@ -188,7 +193,7 @@ def _decode_other(
 def _load(
     image: Image.Image, data: bytes, format_name: str, options: EncodeOptions
 ) -> DecodedImage:
-    """Loads and converts the pixels of an image that Pillow has opened from `data`."""
+    """Loads an image that Pillow has opened from `data`, and returns its converted pixels."""
     if format_name == "PNG":
         # Loading alone would skip the checksums of the pixel data.
         pillow.open_image(data, format_name).verify()
@@ -220,6 +225,10 @@ def _from_raster(
     profile: bytes | None,
     options: EncodeOptions,
 ) -> DecodedImage:
+    """Returns a raster as an 8-bit `DecodedImage`, with the notices about its values.
+
+    The result keeps the raster in `full_depth` if the pixels lack some of its bits or bands.
+    """
     image = raster.to_eight_bits(source, options.fixed_range)
     decoded = _from_image(image, format_name, orientation, profile, options)
     decoded.notices = raster.notices(source, options.fixed_range)
@@ -236,6 +245,10 @@ def _from_image(
     profile: bytes | None,
     options: EncodeOptions,
 ) -> DecodedImage:
+    """Returns a Pillow image as a `DecodedImage`, with the stored number of channels.
+
+    The ICC profile is applied only with --color srgb.
+    """
     if options.color != "srgb":
         profile = None
     repairs: list[str] = []
@@ -259,6 +272,7 @@ def _convert_colours(
     """
 
     def convert(strip: Image.Image) -> np.ndarray:
+        """Returns a strip's pixels with the profile applied and the stored number of channels."""
         if profile:
             converted = colour.to_srgb(strip, profile)
             if converted is not None:

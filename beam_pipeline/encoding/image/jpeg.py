@@ -84,6 +84,7 @@ class Header:
 
 
 def _damaged(detail: str) -> RejectedError:
+    """Returns the error that rejects a file as damaged."""
     return RejectedError("damaged", detail)
 
 
@@ -207,6 +208,7 @@ def decode(data: bytes, header: Header, colorspace: str, shrink: int) -> tuple[n
     """
 
     def attempt(jpeg: bytes, strict: bool = True) -> np.ndarray:
+        """Decodes the bytes once, and returns the pixels with each side reduced by `shrink`."""
         min_size = {}
         if shrink > 1:
             # The decoder picks the smallest scale that reaches this size, whatever `shrink` was.

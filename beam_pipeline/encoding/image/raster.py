@@ -135,6 +135,10 @@ def to_eight_bits(raster: Raster, value_range: tuple[float, float] | None) -> Im
 
 
 def _convert_strip(raster: Raster, value_range: tuple[float, float] | None) -> np.ndarray:
+    """Returns a strip's values from 0 to 255, with its alpha band last if it has one.
+
+    Inverted values and premultiplied alpha are undone.
+    """
     colours = _scale_to_bytes(raster.colour_values, raster, value_range)
     if raster.is_inverted:
         colours = 255 - colours
@@ -149,6 +153,11 @@ def _convert_strip(raster: Raster, value_range: tuple[float, float] | None) -> n
 def _scale_to_bytes(
     values: np.ndarray, raster: Raster, value_range: tuple[float, float] | None
 ) -> np.ndarray:
+    """Returns the values scaled from `value_range`, or from 0 to the raster's white, to 8 bits.
+
+    Values outside the range are clipped, and missing ones become 0. The values of an ordinary 8-bit
+    raster are returned unchanged.
+    """
     if not raster.is_deep and raster.white == 255:
         return values
     if value_range is None and raster.white == 65535:
@@ -176,6 +185,7 @@ def sampled_values(raster: Raster) -> np.ndarray:
 
 
 def _subsample(values: np.ndarray) -> np.ndarray:
+    """Returns about `_PIXELS_TO_SAMPLE` evenly spaced pixels, or all of a small image."""
     height, width = values.shape[:2]
     step = max(1, math.isqrt(height * width // _PIXELS_TO_SAMPLE))
     return values[::step, ::step]
@@ -201,6 +211,10 @@ def notices(raster: Raster, value_range: tuple[float, float] | None) -> list[str
 
 
 def _depth_notices(raster: Raster, value_range: tuple[float, float] | None) -> list[str]:
+    """Returns the notices on how a deep image's values fit `value_range`, or their type's range.
+
+    The list is empty if no sampled value differs from 0, and otherwise starts with `DEEP`.
+    """
     values = sampled_values(raster)
     if not values.any():
         return []

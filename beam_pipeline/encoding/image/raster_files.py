@@ -55,7 +55,7 @@ class RasterFile(NamedTuple):
 
 
 def read(data: bytes, format_name: str, bands: tuple[int, ...], admit: Admit) -> RasterFile:
-    """Reads a TIFF, PPM or JPEG 2000 file if Pillow would lose some of its bits or bands.
+    """Returns the raster of a TIFF, PPM or JPEG 2000 file of which Pillow would lose bits or bands.
 
     For any other file, the result has no raster. `bands` is the value of --bands.
     """
@@ -70,7 +70,7 @@ def read(data: bytes, format_name: str, bands: tuple[int, ...], admit: Admit) ->
 
 
 def read_png(data: bytes) -> Raster:
-    """Reads a 16-bit PNG. A colour that stands for transparent becomes an alpha band."""
+    """Returns the raster of a 16-bit PNG, with a transparent colour turned into an alpha band."""
     import imagecodecs
 
     with _silence_logger("imagecodecs"):
@@ -125,6 +125,10 @@ def _read_jpeg2000(data: bytes, admit: Admit) -> Raster | None:
 
 
 def _read_tiff(data: bytes, bands: tuple[int, ...], admit: Admit) -> RasterFile:
+    """Returns a TIFF's raster and metadata, or only its notices if Pillow can read it.
+
+    The raster is the first page, unless the file is a stack whose pages stand for bands.
+    """
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(data)) as file:

@@ -87,7 +87,7 @@ def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def _reduce_height_in_strips(
     pixels: np.ndarray, crop: Rect, height: int, interpolation: str
 ) -> np.ndarray:
-    """Resizes the cropped rows to `height`, and keeps the full width.
+    """Returns the cropped rows resized to `height`, at their full width.
 
     This is the resizer's own first pass. Doing it a strip of columns at a time saves memory,
     because the resizer makes two copies of its input.

@@ -107,6 +107,7 @@ def _explaining_refusal(cloud: GoogleCloudOptions) -> Iterator[None]:
 
 
 def _suggest_fix(error: Exception, cloud: GoogleCloudOptions) -> str:
+    """Returns the advice to show the user for an error from Google Cloud."""
     if isinstance(error, exceptions.Unauthorized | GoogleAuthError):
         return credentials.current().fix()
     if "requester pays" in str(error):
@@ -178,6 +179,7 @@ class Watch:
             time.sleep(POLL_SECONDS)
 
     def _show_progress(self, progress: Progress | None) -> None:
+        """Reads the job's counters, logs the total once it is known, and calls `progress`."""
         before = self._counts
         # The union keeps the larger of two values, so progress never goes backwards.
         self._counts = before | self._read_counters()
@@ -214,6 +216,7 @@ class Watch:
                 _log.warning("Dataflow says: %s", line)
 
     def _messages(self, importance: str, pages: int) -> Iterator[str]:
+        """Yields the job's message texts of at least this importance, up to `pages` pages."""
         token = None
         for _ in range(pages):
             messages, token = self._client.list_messages(
@@ -241,6 +244,7 @@ class Watch:
         return JobError(f"The job failed: {cause}\n{fix}")
 
     def _error_reports(self) -> list[str]:
+        """Polls for the job's error messages, and returns them, or one line that says none came."""
         for _ in range(_POLLS_FOR_A_REASON):
             reports = list(self._messages("JOB_MESSAGE_ERROR", _MAX_MESSAGE_PAGES))
             if reports:

@@ -79,6 +79,10 @@ def _check_s3(config: Config, has_own_image: bool) -> None:
 
 
 def _check_beam_folders(folders: dict[str, str], input: str) -> None:
+    """Raises UsageError unless Beam has folders in Cloud Storage, all outside the input.
+
+    `folders` has each path by its flag. A whole bucket does not count as a folder.
+    """
     # Without a folder, or with a bucket that names no folder, Beam would create its own bucket.
     if not folders:
         raise UsageError(

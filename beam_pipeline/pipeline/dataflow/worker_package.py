@@ -68,6 +68,7 @@ def build_wheel(folder: Path) -> Path:
 
 
 def _digest(data: bytes) -> str:
+    """Returns the SHA-256 of the bytes in URL-safe Base64, without padding."""
     return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
 
 
