@@ -221,7 +221,11 @@ def _run_on_dataflow(
     check_buckets: bool,
     progress: Progress | None,
 ) -> _Result:
-    """Checks and submits a Dataflow job, and waits for it if `wait` is set."""
+    """Checks and submits a Dataflow job, and waits for it if `wait` is set.
+
+    Returns the data set's stats once the job is done. Returns the job instead if `wait` is off, or
+    if the stats cannot be read and `check_buckets` is off. Returns None if no job was submitted.
+    """
     # This import is lazy, so that a local run does not load Google's clients.
     from beam_pipeline.pipeline.dataflow import job, preflight
 

@@ -111,6 +111,10 @@ def _exit_interrupted() -> NoReturn:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    """Runs the command that the first argument names, or prints the help or the version.
+
+    Raises `UsageError` for any other first argument, or for none.
+    """
     name = arguments[0] if arguments else ""
     if name in ("-h", "--help", "help"):
         print(_overview())
@@ -142,6 +146,7 @@ def _suggestion(name: str) -> str:
 
 
 def _overview() -> str:
+    """Returns the text of `shardwright --help`: the usage, the commands and some examples."""
     commands = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
     return (
         "usage: shardwright COMMAND [options]\n\n"

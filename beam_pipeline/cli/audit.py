@@ -67,6 +67,7 @@ def _issue_table(audit: "Audit") -> "Table":
 
 
 def _summary_lines(audit: "Audit", suspect_count: int, options: AuditOptions) -> list[str]:
+    """Returns lines that count the suspects and label conflicts, and say what to run next."""
     from beam_pipeline.tools.text import counted
 
     images = counted(audit.images, "image")

@@ -76,7 +76,10 @@ def split_arguments(
 
 
 def parse(parser: FlagParser, arguments: list[str], **defaults: str) -> tuple[dict, list[str]]:
-    """Splits the arguments like `split_arguments`, and validates the values if that needs no Beam.
+    """Returns the option values and Beam's flags, which it splits as `split_arguments` does.
+
+    The values are also validated, if that needs no Beam. In that case they include those of the
+    config file.
 
     `defaults` stand in for required options during the validation only.
     """

@@ -37,6 +37,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _log_expected_size(features: FeatureMap, records: int) -> None:
+    """Logs how many bytes the features will take, and how many with pooling if that is less."""
     from beam_pipeline.training.features import bytes_per_image
 
     total_bytes = records * bytes_per_image(features)

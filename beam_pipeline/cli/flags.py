@@ -76,6 +76,7 @@ class FlagParser(argparse.ArgumentParser):
             self._add_field(name, fields[name], title, name in self._positional)
 
     def _add_field(self, name: str, field: FieldInfo, title: str, positional: bool) -> None:
+        """Adds an option's flag or positional argument to the help group `title`."""
         if title not in self.groups:
             self.groups[title] = self.add_argument_group(title)
         text = meaning(field)

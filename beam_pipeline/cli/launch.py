@@ -32,6 +32,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _launch(arguments: Sequence[str]) -> None:
+    """Runs `convert` with a template's arguments, which may hold blank or unknown flags."""
     # A form field that was left blank can arrive as `--name=`.
     filled_in = [argument for argument in arguments if not _is_blank_flag(argument)]
     parser = config_parser("convert", "", "")

@@ -70,6 +70,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _parse_options(name: str, arguments: list[str]) -> Any:
+    """Returns the options of the kind of model `name`, parsed from the arguments."""
     kind = _KINDS[name]
     module_name, _, class_name = kind.options_class.partition(".")
     module = importlib.import_module(f"beam_pipeline.config.{module_name}")
@@ -100,6 +101,7 @@ def format_scores(validation: dict[str, Any]) -> str:
 
 
 def _overview() -> str:
+    """Returns the text of `shardwright train --help`, which lists the kinds of model."""
     kinds = "\n".join(f"  {name:<12}{kind.about}" for name, kind in _KINDS.items())
     return (
         f"usage: shardwright train {'|'.join(_KINDS)} --data DIR --model_dir DIR [options]\n\n"

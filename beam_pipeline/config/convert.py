@@ -391,6 +391,7 @@ class Config(Options):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        """Raises ValueError if options contradict each other, or a needed one is missing."""
         if self.output in self.inputs:
             raise ValueError("--output is the same as --input. Choose a folder of its own.")
         if self.base in self.inputs:
@@ -428,6 +429,7 @@ class Config(Options):
         return self
 
     def _check_kaggle(self) -> None:
+        """Raises a ValueError that lists every unmet requirement of `--layout kaggle`, if any."""
         needs = {
             "an --image_size": self.image_size,
             "--fit crop, pad or stretch": self.fit not in ("shorter", "longer"),
@@ -498,7 +500,7 @@ class Config(Options):
 
     @property
     def size_names(self) -> tuple[str, ...]:
-        """Returns the name of each stored size, such as "224x224", or else just "original"."""
+        """Returns the names of the stored sizes, such as ("224x224",), or else ("original",)."""
         return tuple(map(str, self.image_size)) or (ORIGINAL,)
 
     @property

@@ -53,6 +53,7 @@ class ExportOptions(Options):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        """Raises ValueError if a flag does not suit `--format`, or `full_int8` lacks `--data`."""
         for name in ("quantize", "metadata"):
             if getattr(self, name) != "none" and self.format != "litert":
                 raise ValueError(f"--{name} is for --format litert. Leave it out.")

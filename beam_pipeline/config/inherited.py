@@ -80,6 +80,7 @@ def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[s
 
 
 def _shared_record_options(inputs: list[Stats]) -> dict[str, Any]:
+    """Returns the record options that have the same value in all of these data sets."""
     first, *others = [stats.options for stats in inputs]
     shared = {}
     for name in _RECORD_OPTIONS:

@@ -68,6 +68,11 @@ def relocate(
 
 
 def _relocate_value(value: Any, folder: str, relative_paths: Mapping[str, str]) -> Any:
+    """Returns an option's value with each recorded relative path resolved against `folder`.
+
+    A resolved path is given relative to the working directory. A path stays as it is if `folder` is
+    remote, or if nothing exists at the resolved path.
+    """
     if isinstance(value, list):
         return [_relocate_value(item, folder, relative_paths) for item in value]
     if not isinstance(value, str) or value not in relative_paths or storage.is_remote(folder):

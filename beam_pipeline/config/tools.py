@@ -140,6 +140,7 @@ class AuditOptions(PrintOptions, FolderOptions):
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
+        """Raises ValueError if `--output` is not a CSV file, or `--against` is this data set."""
         if not self.output.lower().endswith(".csv"):
             raise ValueError("--output must name a .csv file, as in suspects.csv.")
         if self.against == self.folder:

@@ -119,6 +119,7 @@ class DeviceOptions(Options):
 
     @model_validator(mode="after")
     def _check_device_flags_agree(self) -> Self:
+        """Raises ValueError if `--tpu`, `--device`, `--backend` and `--cpu_devices` conflict."""
         if self.tpu and self.backend == "jax":
             raise ValueError("--tpu NAME runs on TensorFlow. For JAX, use --device tpu.")
         if self.tpu and self.device not in ("auto", "tpu"):
@@ -323,6 +324,10 @@ class PredictOptions(ModelOptions):
 
     @model_validator(mode="after")
     def _check_one_source(self) -> Self:
+        """Raises ValueError unless exactly one of `--input` and `--data` is given.
+
+        It also refuses `--split` and `--true_labels` with `--input`.
+        """
         if bool(self.input) == bool(self.data):
             raise ValueError("Give either --input, for image files, or --data, for a data set.")
         if self.input:

@@ -62,6 +62,10 @@ def parse_transform(value: Any) -> UserTransform | None:
 
 
 def _pickle_callable(function: Any) -> UserTransform:
+    """Returns a `UserTransform` that holds the pickled function, its name and its source code.
+
+    Raises ValueError if the function cannot be pickled.
+    """
     import cloudpickle
 
     # Look through `functools.partial` and decorators for the function that the user wrote.

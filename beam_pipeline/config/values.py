@@ -160,6 +160,7 @@ def _parse_count_or_share(value: Any) -> str:
 
 
 def _parse_colour(value: Any) -> tuple[int, ...]:
+    """Returns (red, green, blue) for a name, `#rrggbb` or `R,G,B`, or raises ValueError."""
     from PIL import ImageColor
 
     items = [str(item) for item in split_list(value)]
@@ -236,6 +237,7 @@ def as_renames(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
 
 
 def _parse_encoding(value: Any) -> str:
+    """Returns Python's own name for a text encoding, or raises ValueError if it is not one."""
     try:
         # Unlike `codecs.lookup`, this refuses codecs that are not text encodings, such as base64.
         io.TextIOWrapper(io.BytesIO(), str(value))
@@ -279,6 +281,10 @@ def _parse_stop_names(value: Any) -> tuple[str, ...]:
 
 
 def _parse_value_range(value: Any) -> tuple[float, float] | str | None:
+    """Returns (low, high) for two rising numbers, and None or "auto" unchanged.
+
+    Raises ValueError for anything else.
+    """
     if value is None or value == "auto":
         return value
     try:

@@ -76,6 +76,10 @@ def _written_rows(folder: str, stats: Stats, split: str, with_metrics: bool) -> 
 def _located_records(
     folder: str, stats: Stats, split: str, size: str
 ) -> Iterator[tuple[Record, _Location]]:
+    """Yields each record of a split at one size, with its size, shard, offset and length.
+
+    Raises an error if a shard does not have as many bytes as the stats say.
+    """
     for shard in stats.shards_of(split, size):
         path = storage.join(folder, shard.path)
         published.check_older_shard(folder, shard)
@@ -117,10 +121,15 @@ def _first_or_none(values: list[_Item]) -> _Item | None:
 
 
 def _checksums(records: Iterable[Record], stats: Stats) -> str:
+    """Returns the `picture_checksums` value of one image, given its record at each stored size."""
     return manifest.picture_checksums(stats.sizes, [record.image for record in records])
 
 
 def _with_metrics(row: Row, record: Record) -> Row:
+    """Returns the row with the image metrics added, as measured on the record's stored image.
+
+    It also sets `odd_boxes`, and any unknown source width or height, in the given row itself.
+    """
     pixels = pixels_of(record)
     height, width, _ = pixels.shape
     row["source_width"] = row["source_width"] or width
@@ -189,6 +198,7 @@ def records_of(rows: pa.Table, folder: str, stats: Stats, size: str) -> Iterator
             published.check_older_shard(folder, shard)
 
     def read(byte_range: _Location) -> list[Record]:
+        """Returns the records in a byte range of a shard, or raises an error if it is cut short."""
         path = storage.join(folder, byte_range["shard"])
         start = byte_range["offset"]
         data = containers.read(path, start, start + byte_range["length"])
@@ -238,6 +248,7 @@ def read_list(
 
 
 def _rejected_rows(line: dict[str, Any]) -> Iterator[Row]:
+    """Yields the one manifest row for a line of the list of rejected images."""
     yield {
         "id": str(line["id"]),
         "status": REJECTED,
@@ -248,6 +259,7 @@ def _rejected_rows(line: dict[str, Any]) -> Iterator[Row]:
 
 
 def _dropped_rows(line: dict[str, Any]) -> Iterator[Row]:
+    """Yields a manifest row for each unwritten copy in a line of the list of duplicates."""
     group = DuplicateGroup.model_validate(line)
     detail = f"it is the same file as {group.copies[0].id}"
     for copy in group.copies:

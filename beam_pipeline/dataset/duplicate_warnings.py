@@ -23,6 +23,7 @@ def duplicate_warnings(stats: Stats) -> Iterator[str]:
 
 
 def _warning(count: int, problem: str, advice: str, examples: list[DuplicateGroup]) -> str:
+    """Returns a warning about `count` images, with a line for each of the first few examples."""
     noun = "image" if count == 1 else "images"
     lines = [f"the input has {count:,} {noun} {problem}. {advice}"]
     for group in examples[:_MAX_EXAMPLES]:

@@ -47,7 +47,7 @@ class ImageMetrics(NamedTuple):
 
 
 def _none_to_nan(value: Any) -> Any:
-    """Replaces None by NaN, for which every comparison is false."""
+    """Returns the value, or NaN in place of None, because NaN is neither less nor greater."""
     return math.nan if value is None else value
 
 

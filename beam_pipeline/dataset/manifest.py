@@ -295,7 +295,7 @@ def picture_checksums(sizes: Iterable[str], images: Iterable[bytes]) -> str:
 
 
 def checksums_by_size(checksums: str | None) -> dict[str, str]:
-    """Parses a value of the `picture_checksums` column into `{size: checksum}`."""
+    """Returns `{size: checksum}` for a value of the `picture_checksums` column, or {} for None."""
     return dict(pair.split(":") for pair in (checksums or "").split())
 
 

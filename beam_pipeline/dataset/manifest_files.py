@@ -125,6 +125,10 @@ def _as_published(rows: pa.Table, user_columns: Mapping[str, str]) -> pa.Table:
 
 
 def _parse_column(texts: tables.Column, type_name: str) -> tables.Column:
+    """Returns a column of text as numbers if `type_name` is numeric, and otherwise unchanged.
+
+    Text that is not a number becomes null.
+    """
     if type_name not in _NUMERIC_ARROW_TYPES:
         return texts
 
@@ -189,6 +193,11 @@ def _read_file(
     columns: Sequence[str] | None,
     complete: Collection[str],
 ) -> pa.Table:
+    """Returns the rows of one manifest file in the current schema.
+
+    `read_manifest` describes `columns` and `complete`. The table has all columns if `complete` is
+    not empty, or if the file needs an upgrade.
+    """
     from pyarrow import parquet
 
     path = storage.join(folder, file_name)

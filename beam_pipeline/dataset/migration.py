@@ -71,7 +71,7 @@ def _parse_image_stats(text: str | None) -> dict[str, Any]:
 
 
 def _with_rechecked_sharpness(rows: pa.Table, folder: str, stats: Stats) -> pa.Table:
-    """Measures the sharpness of the images that seemed blurry again.
+    """Returns the rows with the sharpness measured again for the images that seemed blurry.
 
     The earlier formats measured only along rows of pixels, which makes plain drawings seem blurry.
     """

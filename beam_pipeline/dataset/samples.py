@@ -60,6 +60,10 @@ def to_row(sample: Sample) -> dict[str, Any]:
 
 
 def _annotation_columns(sample: Sample) -> dict[str, Any]:
+    """Returns a sample's annotation columns by name.
+
+    They hold the pickled annotations, their digest, some counts and the user's columns.
+    """
     # Plain tuples pickle several times faster than named ones.
     objects = tuple(map(tuple, sample.objects))
     mask = sample.class_mask and tuple(sample.class_mask)
@@ -85,7 +89,7 @@ def _annotation_columns(sample: Sample) -> dict[str, Any]:
 
 
 def to_samples(rows: pa.Table) -> list[Sample]:
-    """Returns a sample for each row. This is the inverse of `to_rows`."""
+    """Returns a list with one sample for each row. This is the inverse of `to_rows`."""
     columns = [tables.values(rows[name]) for name in _SAMPLE_COLUMNS]
     return list(map(_build_sample, *columns))
 
@@ -103,6 +107,7 @@ def _build_sample(
     detail: str | None,
     annotations: bytes | None,
 ) -> Sample:
+    """Returns the `Sample` for one row's values, with its annotations unpickled."""
     sample = Sample(image_id, source, split, tuple(labels), size=size or 0, version=version or "")
     sample.group = group
     sample.source_id = int(input_id) if input_id else None

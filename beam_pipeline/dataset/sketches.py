@@ -55,7 +55,10 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, pixels: np.ndarray, orientation: int = 1) -> Self:
-        """Shrinks an image of shape (height, width, channels), and measures its sharpness."""
+        """Returns the sketch of an image of shape (height, width, channels), with its sharpness.
+
+        The sharpness is None if the image is narrower than `SHARPNESS_WIDTH`.
+        """
         height, width, _ = pixels.shape
         rows = pixels[_evenly_spaced_rows(height)] if height > _MAX_ROWS else pixels
         if width < SHARPNESS_WIDTH:
@@ -90,7 +93,7 @@ def measure(sketches: Sequence[Sketch]) -> list[ImageMetrics]:
 def _measure_stack(
     stack: np.ndarray, orientation: int, sharpness: list[float | None]
 ) -> Iterator[ImageMetrics]:
-    """Measures sketches that are stacked in the shape (count, height, width, channels)."""
+    """Returns the metrics of each sketch in a stack of shape (count, height, width, channels)."""
     count, _, width, channels = stack.shape
 
     # Make upright, square RGB planes. Transparent parts count as white.
@@ -125,6 +128,7 @@ def _split_evenly(text: str, count: int) -> list[str]:
 
 
 def _upright(planes: np.ndarray, orientation: int) -> np.ndarray:
+    """Returns the planes with an EXIF orientation applied to their last two axes."""
     swap_axes, mirror_x, mirror_y = geometry.ORIENTATIONS[orientation]
     if swap_axes:
         planes = planes.swapaxes(-2, -1)
@@ -166,7 +170,7 @@ def recheck_sharpness(sharpness: float, pixels: np.ndarray) -> float:
 
 
 def _edge_sharpness(pixels: np.ndarray) -> float:
-    """Measures as `_sharpness_along_rows` does, but in all directions and all channels.
+    """Returns the sharpness like `_sharpness_along_rows`, but in all directions and channels.
 
     The image is shrunk with its aspect ratio kept.
     """

@@ -270,6 +270,11 @@ class Stats(_Section):
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
+        """Raises ValueError if there is no shard, or if the fields do not fit together.
+
+        Any object ids must match the classes in number, and each shard's split and size must be
+        declared.
+        """
         if not self.shards:
             raise ValueError("it lists no shard")
         if len(self.object_ids) not in (0, len(self.classes)):
@@ -294,7 +299,7 @@ class Stats(_Section):
         return [shard for shard in self.shards if (shard.split, shard.size) == (split, size)]
 
     def miscounts(self) -> list[str]:
-        """Returns a message for each way in which the counts contradict one another."""
+        """Returns a list of messages about counts that contradict one another, or [] if none do."""
         counts = self.counts
         problems = []
         if counts.found != counts.written + counts.rejected + counts.dropped:
@@ -319,7 +324,7 @@ class Stats(_Section):
 
     @classmethod
     def from_json(cls, data: bytes, path: str) -> "Stats":
-        """Parses the contents of a `stats.json`. `path` is used only in error messages.
+        """Returns the `Stats` in the bytes of a `stats.json`. `path` serves only error messages.
 
         Raises DataError if the contents are damaged. A format version that is newer than this
         release can read is refused too.

@@ -19,7 +19,7 @@ _MOST_CHANNELS = 4
 
 
 def _gather(values: np.ndarray, indices: Array, axis: int = 0) -> np.ndarray:
-    """Selects indices along an axis, as `np.take` does.
+    """Returns the values at these indices along an axis, as `np.take` does.
 
     `np.take` releases the GIL, which for a few values costs more than the work itself.
     """
@@ -28,7 +28,11 @@ def _gather(values: np.ndarray, indices: Array, axis: int = 0) -> np.ndarray:
 
 
 def _contiguous_copy(view: np.ndarray) -> np.ndarray:
-    """Copies an image channel by channel, which is five times as fast as pixel by pixel."""
+    """Returns a contiguous copy of an image.
+
+    An image with few channels is copied channel by channel, which is five times as fast as pixel by
+    pixel.
+    """
     if view.shape[-1] > _MOST_CHANNELS:
         return view.copy()
     copy = np.empty(view.shape, view.dtype)
@@ -74,7 +78,7 @@ class Arrays:
         return _contiguous_copy(flipped)
 
     def add_saturating(self, image: Array, change: Array) -> Array:
-        """Adds a whole number to a uint8 image, and limits the result to the range 0 to 255."""
+        """Returns a uint8 image plus a whole number, limited to the range 0 to 255."""
         increase = max(0, int(change))
         decrease = max(0, -int(change))
         # In uint8, a decrease is an addition that wraps around.
@@ -86,11 +90,11 @@ class Arrays:
         return if_true() if test else if_false()
 
     def pad(self, values: Array, widths: Array, filler: Any) -> Array:
-        """Pads an array with `filler`. `widths` has a (before, after) pair for each axis."""
+        """Returns the array padded with `filler`. `widths` has a (before, after) pair per axis."""
         return np.pad(values, widths, constant_values=filler)
 
     def pad_first_axis(self, values: Array, length: int, filler: Any = 0) -> Array:
-        """Pads the first axis with `filler` up to `length`.
+        """Returns the array with its first axis padded with `filler` up to `length`.
 
         More than `length` values raise an error, so that none is silently lost.
         """
@@ -99,7 +103,7 @@ class Arrays:
         return filled
 
     def from_bytes(self, raw: Array, dtype: str, shape: Sequence[int]) -> Array:
-        """Copies raw bytes into an array of this type and shape."""
+        """Returns a copy of raw bytes as an array of this type and shape."""
         return np.frombuffer(raw, dtype).reshape(shape).copy()
 
     def to_number(self, text: Array) -> Array:

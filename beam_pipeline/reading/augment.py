@@ -86,7 +86,7 @@ class Augmenter:
         return self.xp.cond(condition, lambda: change(example), lambda: example)
 
     def _mirrored(self, example: Example, axis: int) -> Example:
-        """Mirrors an example. Axis 0 swaps top and bottom, and axis 1 swaps left and right."""
+        """Returns the example mirrored. Axis 0 swaps top and bottom, and axis 1 left and right."""
         xp = self.xp
         pixel_fields = _ROW_AXES.keys() & example.keys()
         changed = {name: xp.mirror(example[name], _ROW_AXES[name] + axis) for name in pixel_fields}
@@ -108,7 +108,7 @@ class Augmenter:
         return example | changed
 
     def _transposed(self, example: Example) -> Example:
-        """Swaps x and y, which mirrors an example along its diagonal."""
+        """Returns the example with x and y swapped, which mirrors it along its diagonal."""
         xp = self.xp
         pixel_fields = _TRANSPOSED_AXES.keys() & example.keys()
         changed = {
@@ -127,6 +127,7 @@ class Augmenter:
         return self.xp.gather(keypoints, self.keypoint_mirrors, axis=1)
 
     def _brightened(self, image: Array, draw: Array) -> Array:
+        """Returns the image made darker or brighter, as `draw` goes from 0 to 1."""
         xp = self.xp
         change = xp.round((2 * draw - 1) * _MAX_BRIGHTNESS_CHANGE)
         brightened = xp.add_saturating(image, change)

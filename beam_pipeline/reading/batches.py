@@ -130,7 +130,7 @@ def _blank_like(value: Any, filler: int) -> Any:
 
 
 def batched(examples: Iterator[Example], size: int) -> Iterator[dict[str, np.ndarray]]:
-    """Stacks the examples into batches of `size` rows. The last batch may be shorter.
+    """Yields the examples stacked into batches of `size` rows. The last batch may be shorter.
 
     Raises a `UsageError` if the values of a field differ in shape.
     """
@@ -139,6 +139,7 @@ def batched(examples: Iterator[Example], size: int) -> Iterator[dict[str, np.nda
 
 
 def _stack_field(name: str, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    """Returns one field of all rows as an array, or raises `UsageError` if the shapes differ."""
     try:
         values = np.array([row[name] for row in rows])
     except ValueError:

@@ -76,7 +76,7 @@ class ImageDecoder(abc.ABC):
 
     @abc.abstractmethod
     def resize(self, image: Array, placement: Placement) -> Array:
-        """Resizes a decoded window to the placement's `scaled` size."""
+        """Returns a decoded window resized to the placement's `scaled` size."""
 
     @abc.abstractmethod
     def finalize_image(self, image: Array) -> Array:
@@ -124,7 +124,7 @@ class ImageDecoder(abc.ABC):
         return example
 
     def place(self, stored: Array, draws: Array) -> Placement:
-        """Chooses the window to keep of an image of size `stored`, and where that window lands.
+        """Returns which window to keep of an image of size `stored`, and where that window lands.
 
         For a random crop, the three `draws` choose the window's size, its y and its x. Otherwise
         the window is centred.
@@ -165,11 +165,14 @@ class ImageDecoder(abc.ABC):
         )
 
     def _whole_pixels(self, lengths: Array) -> Array:
-        """Rounds lengths to whole numbers of at least 1."""
+        """Returns the lengths rounded to int32 values of at least 1."""
         return self.xp.maximum(1, self.xp.cast(self.xp.round(lengths), "int32"))
 
     def add_margins(self, image: Array, placement: Placement, filler: int) -> Array:
-        """Pads a resized window with `filler` up to the output size, if the fit is "pad"."""
+        """Returns a resized window padded with `filler` up to the output size.
+
+        If the fit is not "pad", the window is returned unchanged.
+        """
         if self.fit != "pad":
             return image
         xp = self.xp
@@ -218,7 +221,7 @@ class ImageDecoder(abc.ABC):
         return moved
 
     def _convert_channels(self, image: Array) -> Array:
-        """Converts an image to the requested number of channels, by way of RGB."""
+        """Returns the image converted to the requested number of channels, by way of RGB."""
         xp = self.xp
         stored_channels = image.shape[-1]
         if stored_channels == self.channels:

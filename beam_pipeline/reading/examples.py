@@ -97,13 +97,18 @@ class Preparation:
             )
 
     def for_each_set(self, parse: _Parse, decoder: type[ImageDecoder]) -> list[Prepare]:
-        """Returns the function that prepares examples, for each data set of the source.
+        """Returns a list with one `Prepare` for each data set of the source, to make its examples.
 
         `parse` and `decoder` decide whether the work is done in numpy or in TensorFlow.
         """
         return [self._for_set(stored, parse, decoder) for stored in self.source.sets]
 
     def _for_set(self, stored: StoredSet, parse: _Parse, decoder: type[ImageDecoder]) -> Prepare:
+        """Returns the two functions that turn one data set's records into examples.
+
+        The first parses a record into fields. The second decodes and augments the image as
+        requested, and keeps only the requested fields.
+        """
         source = self.source
         stats = stored.stats
         names = self.names

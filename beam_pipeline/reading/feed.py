@@ -85,6 +85,7 @@ class Feed:
             )
 
     def _check_arguments(self) -> None:
+        """Raises `UsageError` for an argument out of range, or for `balance` in evaluation."""
         if self.batch_size < 1:
             raise UsageError(f"batch_size must be at least 1, not {self.batch_size}.")
         if not 0 <= self.host < self.hosts:
@@ -133,7 +134,10 @@ class Feed:
         return groups
 
     def _class_groups(self, set_indices: Iterable[int], weight: float) -> list[RecordGroup]:
-        """Returns a group for each class of these data sets. They share the weight equally."""
+        """Returns a list with one group for each class of these data sets.
+
+        The groups share `weight` equally.
+        """
         by_class = collections.defaultdict(list)
         for set_index in set_indices:
             column = self.source.sets[set_index].column("labels")
@@ -168,6 +172,7 @@ class Feed:
             shuffled = ShuffledOrder(groups, self.count, global_batch_size, window_size)
 
         def rows(key: int, step: int) -> Iterator[tuple[bytes, int, np.ndarray]]:
+            """Yields each record from `step` on, with its data set's index and its random draws."""
             windows: Iterator[_Window]
             if shuffled:
                 windows = map(self._host_rows, shuffled.windows(key, step * global_batch_size))
@@ -210,6 +215,10 @@ def _read_ahead(
     threads = _REQUESTS_AT_ONCE if is_remote else _LOCAL_READS_AT_ONCE
 
     def start_reads(window: _Window) -> _StartedWindow:
+        """Starts a window's reads, and returns its positions, data set indices and records.
+
+        The records are an iterator that waits for each read.
+        """
         positions, numbers = window
         # The read that holds each record, by the index of its data set and its number in that set.
         reads: dict[tuple[int, int], tuple[ByteRange, Future[bytes]]] = {}

@@ -142,11 +142,16 @@ class FieldMaker:
         return example
 
     def _features(self, raw: Array) -> Array:
+        """Returns the stored feature map as an array of the dtype and shape that the stats give."""
         feature_map = self._stats.feature_map
         assert feature_map
         return self._xp.from_bytes(raw, feature_map.dtype, feature_map.shape)
 
     def _label(self, labels: Array) -> Array:
+        """Returns the first label's class index, or -1 if there is no label.
+
+        With a multi-label vocabulary, it returns a 0 or 1 for each class instead.
+        """
         xp = self._xp
         offset = 0 if self._stats.layout == "kaggle" else self._stats.label_offset
         indices = xp.gather(self._class_indices, labels - offset)
@@ -158,9 +163,11 @@ class FieldMaker:
         return xp.concat([indices, no_label], axis=0)[0]
 
     def _boxes(self, *corners: Array) -> Array:
+        """Returns a row (ymin, xmin, ymax, xmax) for each box, padded to `max_objects` rows."""
         return self._pad_to_max_objects(self._xp.stack(corners, axis=-1))
 
     def _box_labels(self, labels: Array) -> Array:
+        """Returns the class index of each object, padded with -1 to `max_objects` values."""
         xp = self._xp
         # Each label matches one object id. The other columns get a value above any class index,
         # so a row's minimum is the index of the matching class.
@@ -180,12 +187,14 @@ class FieldMaker:
     _area = _pad_to_max_objects
 
     def _keypoints(self, x: Array, y: Array, visibility: Array) -> Array:
+        """Returns (y, x, visibility) for each keypoint of each object, padded to `max_objects`."""
         xp = self._xp
         points = xp.stack([y, x, xp.floats(visibility)], axis=-1)
         by_object = xp.reshape(points, [-1, len(self._stats.keypoint_names), 3])
         return self._pad_to_max_objects(by_object)
 
     def _captions(self, texts: Array) -> Array:
+        """Returns the captions, padded with empty strings to `max_captions` values."""
         return self._xp.pad_first_axis(texts, self._vocabulary.max_captions, "")
 
     def _source_id(self, text: Array) -> Array:
@@ -195,6 +204,7 @@ class FieldMaker:
         return self._xp.cast(self._xp.reshape(sides, [2]), "int32")
 
     def _scale(self, pair: Array) -> Array:
+        """Returns a pair of values with the fixed shape [2]."""
         return self._xp.reshape(pair, [2])
 
     _offset = _scale

@@ -85,6 +85,10 @@ def shard_lengths(folder: str, shards: Sequence[Shard], files: Any) -> np.ndarra
 
 
 def _lengths_in_shard(folder: str, files: Any, shard: Shard) -> np.ndarray:
+    """Returns the framed length of each record, from the shard's index file or else by a scan.
+
+    Raises an error if the scan finds the shard damaged.
+    """
     lengths = _lengths_from_index_file(folder, files, shard)
     if lengths is not None:
         return lengths

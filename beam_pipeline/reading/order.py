@@ -60,7 +60,7 @@ def window_size(record_bytes: int, batch_size: int) -> int:
 
 
 def _hash(*values: np.ndarray | int) -> np.ndarray:
-    """Hashes the broadcast values, element by element, to uint64 with SplitMix64's finaliser."""
+    """Returns a uint64 hash for each element of the broadcast values, by SplitMix64's finaliser."""
     state = np.zeros(1, np.uint64)
     for value in values:
         state = state + np.asarray(value).astype(np.uint64) + np.uint64(_SPLITMIX_INCREMENT)

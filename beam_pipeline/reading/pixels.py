@@ -57,7 +57,7 @@ class NumpyDecoder(ImageDecoder):
         return crop_window(image, placement), placement
 
     def resize(self, image: Array, placement: Placement) -> Array:
-        """Resizes a decoded window bilinearly to the placement's `scaled` size."""
+        """Returns a decoded window resized bilinearly to the placement's `scaled` size."""
         height, width = image.shape[:2]
         new_height, new_width = placement.scaled.tolist()
         return resample(image, Rect(0, 0, width, height), Size(new_width, new_height), "bilinear")
@@ -67,7 +67,10 @@ class NumpyDecoder(ImageDecoder):
         return image if image.flags.carray else image.copy()
 
     def masks(self, encoded: Array, placement: Placement | None, sides: Any, filler: int) -> Array:
-        """Decodes PNG masks, and places them like the image with nearest-neighbour sampling."""
+        """Returns PNG masks as uint8 [count, *sides], placed like the image.
+
+        They are resized with nearest-neighbour sampling.
+        """
         masks = np.empty((len(encoded), *sides), np.uint8)
         for index, mask in enumerate(map(_decode_png, encoded)):
             if placement:

@@ -100,7 +100,10 @@ def open_dataset(
 
 
 def _absolute(folders: Any) -> Folders:
-    """Makes local paths absolute, because a worker process may have another working directory."""
+    """Returns a folder, a list of them or a dict keyed by them, with local paths made absolute.
+
+    A worker process may have another working directory.
+    """
     if isinstance(folders, str | os.PathLike):
         return _parse_folder(folders)
     paths = [_parse_folder(folder) for folder in folders]
@@ -193,9 +196,11 @@ class Records:
         self.class_weights = source.class_weights()
 
     def _preparation(self, augment: Any) -> Preparation:
+        """Returns a `Preparation` with these records' fields, channels and fit, and `augment`."""
         return Preparation(self._source, self._field_names, self._channels, self._fit, augment)
 
     def _preparers(self, preparation: Preparation) -> list[Prepare]:
+        """Returns a `Prepare` for each data set, which makes its examples with numpy."""
         return preparation.for_each_set(pixels.parse, pixels.NumpyDecoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -311,7 +316,7 @@ class Records:
         return dict(zip(self.ids[::-1], range(len(self))[::-1], strict=True))
 
     def _items(self, set_preparers: list[Prepare], chunk: Chunk) -> list[Any]:
-        """Turns a chunk's serialized records into items.
+        """Returns a chunk's serialized records as items: parsed, decoded and transformed.
 
         Each step runs for the whole chunk before the next step starts. Record by record, the pixels
         would drive the code of the other steps out of the CPU's cache.
@@ -444,7 +449,7 @@ def _open_cache(folder: Any, size: int | str, source: RecordSource) -> PageCache
 def _reopen(
     arguments: tuple[Any, ...], set_states: list[tuple[str, set[tuple[int, str]]]]
 ) -> Records:
-    """Unpickles `Records`, and raises an error if a data set has been replaced meanwhile."""
+    """Returns the unpickled `Records`, or raises an error if a data set has been replaced."""
     records = Records(*arguments)
     for stored, (digest, checked) in zip(records._source.sets, set_states, strict=True):
         if stored.digest != digest:

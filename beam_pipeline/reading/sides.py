@@ -10,6 +10,7 @@ _OPPOSITE_SIDE = {"left": "right", "right": "left"}
 
 
 def _words(name: str) -> list[str]:
+    """Returns the words of a name in lower case, as in ["left", "eye"] for "leftEye"."""
     return [word.lower() for word in _WORD.findall(name)]
 
 

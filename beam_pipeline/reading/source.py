@@ -165,6 +165,7 @@ class RecordSource:
 
 
 def _parse_size(value: Any) -> Size | None:
+    """Returns an `image_size` argument as a `Size` or None, or raises `UsageError`."""
     if value is None:
         return None
     text = "x".join(map(str, value)) if isinstance(value, tuple | list) else value

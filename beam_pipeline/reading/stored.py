@@ -102,6 +102,7 @@ class StoredSet:
 
     @property
     def _framing(self) -> containers.Framing:
+        """Returns the way in which this data set's container frames its records."""
         return containers.named(self.stats.container).framing
 
     @property
@@ -201,6 +202,7 @@ class StoredSet:
 
     @property
     def _manifest_paths(self) -> list[str]:
+        """Returns the paths of the manifest files of the chosen splits, split by split."""
         paths = []
         for split in self.splits:
             for name in self.stats.manifest:

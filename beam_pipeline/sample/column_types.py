@@ -33,7 +33,7 @@ def wider(first: str, second: str) -> str:
 
 
 def typed(value: str, type_name: str) -> int | float | str | None:
-    """Converts a cell's text to its column's type, or to None for a missing number.
+    """Returns a cell's text converted to its column's type, or None for a missing number.
 
     Only numeric columns have missing values. In a text column, "NA" may well mean Namibia.
     """

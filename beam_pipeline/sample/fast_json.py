@@ -19,7 +19,7 @@ def dumps(values: Any) -> bytes:
 
 
 def loads(data: bytes | str) -> Any:
-    """Parses JSON that `dumps` wrote, which must hold no integer of more than 64 bits."""
+    """Returns the value of JSON that `dumps` wrote, which must hold no integer over 64 bits."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:  # A file name that is not UTF-8.

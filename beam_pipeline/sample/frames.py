@@ -27,7 +27,7 @@ class Frame(NamedTuple):
     orientation: int = 1
 
     def point(self, x: float, y: float, relative: bool) -> tuple[float, float]:
-        """Returns a point in fractions of the upright image.
+        """Returns a point as (x, y) in fractions of the upright image.
 
         `relative` says whether the given point is in fractions of this frame, and not in pixels.
         """

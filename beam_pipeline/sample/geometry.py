@@ -51,7 +51,7 @@ def oriented_size(size: Size, orientation: int) -> Size:
 
 
 def to_file_axes(rect: Rect, upright: Size, orientation: int) -> Rect:
-    """Converts a rectangle from pixels of the upright image to pixels as the file stores them."""
+    """Returns a rectangle of the upright image in the pixels of the image as its file stores it."""
     swap, mirror_x, mirror_y = ORIENTATIONS[orientation]
     left, top, right, bottom = rect
     if mirror_x:
@@ -66,7 +66,7 @@ def to_file_axes(rect: Rect, upright: Size, orientation: int) -> Rect:
 
 
 def to_upright(x: float, y: float, orientation: int) -> tuple[float, float]:
-    """Converts a point from fractions of the file's pixels to fractions of the upright image."""
+    """Returns (x, y) in fractions of the upright image, given fractions of the file's pixels."""
     swap, mirror_x, mirror_y = ORIENTATIONS[orientation]
     if swap:
         x, y = y, x

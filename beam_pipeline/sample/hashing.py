@@ -34,6 +34,7 @@ def positions(purpose: str, seed: int, names: Iterable[bytes]) -> "np.ndarray":
 
 
 def _digests(purpose: str, seed: int, names: Iterable[bytes]) -> bytes:
+    """Returns the BLAKE2b digests of the names, salted with `purpose` and `seed`, end to end."""
     salt = f"{purpose}\0{seed}\0".encode()
     size = BITS // 8
     return b"".join([hashlib.blake2b(salt + name, digest_size=size).digest() for name in names])

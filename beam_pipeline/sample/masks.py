@@ -55,7 +55,7 @@ def from_pixel_polygons(polygons: Sequence[Sequence[float]]) -> str:
 
 
 def parse_mask(mask: str) -> list | dict:
-    """Parses mask text into a list of polygons, or into a dict with `size` and `counts`.
+    """Returns mask text parsed into a list of polygons, or into a dict with `size` and `counts`.
 
     The text must not be empty, and must not name a panoptic segment.
     """

@@ -67,6 +67,7 @@ def _plan_resize(
 
 @functools.cache
 def _algorithm(interpolation: str) -> object:
+    """Returns the SIMD library's resize algorithm: Lanczos for "lanczos", or else bilinear."""
     kernel = simd.FilterType.lanczos3 if interpolation == "lanczos" else simd.FilterType.bilinear
     return simd.ResizeAlg.convolution(kernel)
 
@@ -78,7 +79,7 @@ def _whole_image_options(channels: int) -> object:
 
 
 def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """Resizes the whole image with a bilinear filter, without the work that a crop needs."""
+    """Returns the whole image resized bilinearly, without the work that a crop needs."""
     height, width, channels = pixels.shape
     if simd is None:
         return to_array(to_image(pixels).resize(size, Image.Resampling.BILINEAR))
@@ -97,7 +98,7 @@ def _resize_bytes(
 
 
 def _filter_range(start: float, end: float, stored: int, side: int) -> tuple[int, int]:
-    """Returns the range of source pixels that the filter reads along one axis.
+    """Returns the (start, end) of the source pixels that the filter reads along one axis.
 
     The crop from `start` to `end` is resized to `stored` pixels, and the source has `side` pixels.
     """

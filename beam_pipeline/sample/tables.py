@@ -79,7 +79,10 @@ def escaped(column: Column) -> Column:
 
 
 def _convert_nested(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    """Applies `convert` to each value of the type `kind`, at any depth of lists and dicts."""
+    """Returns `value` with `convert` applied to each item of the type `kind`.
+
+    Items are found at any depth of lists, tuples and dicts.
+    """
     if isinstance(value, kind):
         return convert(value)
     if isinstance(value, dict):
@@ -132,7 +135,10 @@ def is_in(column: Column, wanted: Iterable[str | None]) -> np.ndarray:
 
 
 def are_equal(first: Column, second: Column) -> np.ndarray:
-    """Compares two columns of strings, or of lists of strings, row by row. Two nulls are equal."""
+    """Returns a boolean for each row that says whether the two columns are equal there.
+
+    The columns hold strings, or lists of strings. Two nulls are equal.
+    """
     first = escaped(as_key(first))
     second = escaped(as_key(second))
     is_equal = mask(compute.equal(first, second))
@@ -141,7 +147,7 @@ def are_equal(first: Column, second: Column) -> np.ndarray:
 
 
 def as_key(*columns: Column) -> Column:
-    """Joins columns into one string for each row, so that rows can be compared or hashed.
+    """Returns a column that joins each row's values into one string, to compare or hash rows by.
 
     With a single column, a null stays null. With several, a null counts as an empty string.
     """
@@ -265,7 +271,7 @@ def select_prefixed(table: pa.Table, prefix: str) -> pa.Table:
 
 
 def concat(tables: Iterable[pa.Table]) -> pa.Table:
-    """Joins tables end to end. A column that only some of them have is null for the others."""
+    """Returns the tables joined end to end. A column that only some have is null for the others."""
     joined = pa.concat_tables(list(tables), promote_options="default")
     contiguous = _drop_null_columns(joined).combine_chunks()
     return _restore_null_columns(contiguous, joined.schema, len(joined))
@@ -310,7 +316,7 @@ def partition_by_hash(
 
 
 def to_bytes(table: pa.Table) -> bytes:
-    """Serializes a table as its schema, followed by its columns in Arrow's stream format.
+    """Returns a table's serialized schema, followed by its columns in Arrow's stream format.
 
     The all-null columns of a large table are left out, and `from_bytes` restores them.
     """
@@ -340,7 +346,7 @@ class _Pickler(pickle.Pickler):
 
 
 def pack(value: Any) -> bytes:
-    """Pickles and compresses any value, which may hold tables, to send it to another worker."""
+    """Returns any value, which may hold tables, pickled and compressed for another worker."""
     buffer = io.BytesIO()
     _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
     return zstandard.compress(buffer.getbuffer(), 1)

@@ -58,14 +58,14 @@ def is_remote(path: str) -> bool:
 
 
 def join(folder: str, *names: str) -> str:
-    """Joins a folder and names with slashes, for local paths and URLs alike."""
+    """Returns the folder and the names joined with slashes, for local paths and URLs alike."""
     return "/".join((folder.rstrip("/"), *names))
 
 
 def _dispatch_by_path(
     method: Callable[Concatenate[Backend, str, _Arguments], _Result],
 ) -> Callable[Concatenate[str, _Arguments], _Result]:
-    """Turns a `Backend` method into a function that picks the backend from its first argument.
+    """Returns a function that calls a `Backend` method on the backend of its first argument.
 
     An active mount takes the call in place of the backend, if it has a method of that name.
     """

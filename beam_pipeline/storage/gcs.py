@@ -71,6 +71,7 @@ class _PiecewiseAdapter(requests.adapters.HTTPAdapter):
     """
 
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        """Sends a request, with a large body cut into pieces, and returns the response."""
         if isinstance(request.body, bytes) and len(request.body) > _BODY_PIECE_BYTES:
             body = memoryview(request.body)
             starts = range(0, len(body), _BODY_PIECE_BYTES)
@@ -87,6 +88,7 @@ class _Connection(NamedTuple):
 
 
 def _connect(emulator_host: str | None, identity: credentials.Identity) -> _Connection:
+    """Returns a new client for Cloud Storage, and a `Shortcut` that shares its HTTP session."""
     if emulator_host and identity == credentials.Identity():
         client_credentials = None  # An emulator needs none.
     else:
@@ -120,6 +122,7 @@ class CloudStorage:
         self._connections: dict[tuple[int, str | None, credentials.Identity], _Connection] = {}
 
     def _connection(self) -> _Connection:
+        """Returns the connection for this process, identity and emulator, creating it once."""
         emulator_host = os.environ.get("STORAGE_EMULATOR_HOST")
         identity = credentials.current()
         # Each process gets its own, because a forked child must not share its parent's sockets.
@@ -130,12 +133,15 @@ class CloudStorage:
             return self._connections[key]
 
     def _bucket(self, path: str) -> Any:
+        """Returns the client's `Bucket` for a `gs://` path, with the billing project set."""
         return self._connection().client.bucket(_split(path)[0], credentials.billing_project())
 
     def _blob(self, path: str, chunk_size: int | None = None) -> Any:
+        """Returns the client's `Blob` for a `gs://` path, which need not exist."""
         return self._bucket(path).blob(_split(path)[1], chunk_size)
 
     def _list(self, folder: str, **arguments: Any) -> Any:
+        """Returns the client's iterator over the objects under a folder."""
         return self._bucket(folder).list_blobs(
             prefix=_prefix(folder), fields=_LIST_FIELDS, retry=RETRY, **arguments
         )
@@ -200,7 +206,7 @@ class CloudStorage:
                         yield entry
 
     def read(self, path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
-        """Downloads an object or a byte range of it, as `Backend.read` describes.
+        """Returns the bytes of an object or of a range of it, as `Backend.read` describes.
 
         `gzip_encoding` explains how an object with `Content-Encoding: gzip` is read.
         """
@@ -213,6 +219,11 @@ class CloudStorage:
         return data
 
     def _download(self, path: str, start: int, end: int | None, version: str) -> StoredBytes:
+        """Returns an object's bytes, or a range of them, as stored and with its content encoding.
+
+        A range past the end gives no bytes. Raises `ChangedError` if a version is given and the
+        object has another version or is gone.
+        """
         is_whole = not start and end is None
         # Every image is read at a known version, so this case is worth a faster way.
         if version and (is_whole or end is not None):

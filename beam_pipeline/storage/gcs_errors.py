@@ -116,6 +116,7 @@ def fix_beyond_roles(reason: str) -> str | None:
 
 
 def _fix(action: str, status: int, reason: str) -> str:
+    """Returns the advice for a failed request, such as which role to give the account."""
     if not is_lasting(status):
         return AFTER_AN_OUTAGE
     known_fix = fix_beyond_roles(reason)

@@ -71,6 +71,7 @@ def read(
 
 
 def _decompress_whole(path: str, stored: bytes) -> bytes:
+    """Returns all of the gzip data decompressed, or raises StorageError if it expands too far."""
     stream = open_decompressed(path, io.BytesIO(stored))
     decompressed = io.BytesIO()
     while chunk := stream.read(_CHUNK_BYTES):
@@ -103,6 +104,7 @@ class _DecompressingReader(io.RawIOBase):
         return self._call_reporting_damage(self._file.readinto, buffer)
 
     def _call_reporting_damage(self, call: Callable[..., int], *arguments: Any) -> int:
+        """Returns `call(*arguments)`, or raises StorageError if the gzip data is damaged."""
         try:
             return call(*arguments)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:

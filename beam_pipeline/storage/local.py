@@ -49,6 +49,10 @@ def _storage_error(error: OSError, action: str, path: str) -> StorageError:
 
 
 def _stat_or_none(path: str) -> os.stat_result | None:
+    """Returns `os.stat(path)`, or None if there is no such file.
+
+    Any other failure raises a storage error.
+    """
     try:
         return os.stat(path)
     except ValueError:  # No file can have this name, for example because it holds a null byte.
@@ -60,6 +64,10 @@ def _stat_or_none(path: str) -> os.stat_result | None:
 
 
 def _entry(name: str, status: os.stat_result | None) -> Entry:
+    """Returns a file's `Entry`, whose version is made of its size and its times.
+
+    Without a `status`, the entry has the size 0 and no version.
+    """
     if status is None:
         return Entry(name, 0, "")
     # Pipes and devices count as empty, so that no reader blocks on them.
@@ -71,13 +79,13 @@ def _entry(name: str, status: os.stat_result | None) -> Entry:
 
 
 def _open_without_blocking(path: str, flags: int) -> int:
-    """Opens a file descriptor without waiting for a writer, as opening a named pipe would."""
+    """Returns a new file descriptor without waiting for a writer, as opening a named pipe would."""
     # Windows has no O_NONBLOCK.
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def _open_refusing_pipes(path: str, flags: int) -> int:
-    """Opens a file descriptor, or raises StorageError for an unintended pipe or device."""
+    """Returns a new file descriptor, or raises StorageError for an unintended pipe or device."""
     if path.startswith(_INTENDED_PIPES):
         return os.open(path, flags)
     descriptor = _open_without_blocking(path, flags)

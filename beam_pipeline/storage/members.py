@@ -150,6 +150,7 @@ class MemberReader:
         return io.BufferedReader(RangeReader(read, length), length + 1)
 
     def _open_zip_member(self, path: str, locator: Locator) -> io.BufferedReader:
+        """Returns a seekable stream that unpacks a zip's member as it is read."""
         info = zipfile.ZipInfo()
         is_deflated = locator.packing == ZIP_DEFLATED
         info.compress_type = zipfile.ZIP_DEFLATED if is_deflated else zipfile.ZIP_STORED
@@ -160,6 +161,7 @@ class MemberReader:
         unpacked = zipfile.ZipExtFile(packed, "r", info)
 
         def read_unpacked(start: int, end: int) -> bytes:
+            """Returns a range of the unpacked bytes, or raises DamagedMemberError."""
             try:
                 unpacked.seek(start)
                 data = unpacked.read(end - start)
@@ -203,5 +205,6 @@ def _local_header_length(path: str, locator: Locator, data: bytes) -> int:
 
 
 def _damaged(path: str, locator: Locator, cause: str) -> DamagedMemberError:
+    """Returns the error, for the caller to raise, that says how an archive's member is damaged."""
     archive = locator.file if locator.version else "its zip"
     return DamagedMemberError(path, "damaged", f"in {archive}, it {cause}")

@@ -104,6 +104,7 @@ class Mount:
         return storage.backend(path).open(path)
 
     def _indexed_entry(self, path: str) -> Entry | None:
+        """Returns the entry that the mount's index has for a path, or None if it has none."""
         index_name = self.indexes.get(bucket_of(path, self.buckets))
         if not index_name:
             return None

@@ -145,6 +145,7 @@ def _copy_in_parts(source: str, target: str) -> None:
     upload_arguments = {**target_arguments, "UploadId": upload_id}
 
     def copy_part(start: int) -> dict[str, Any]:
+        """Copies the part that begins at byte `start`, and returns its number and ETag."""
         number = start // part_size + 1
         response = client.upload_part_copy(
             **upload_arguments,
@@ -185,6 +186,7 @@ def _creating(path: str) -> Iterator[None]:
 
 
 def _put(path: str, data: bytes, replace: bool) -> None:
+    """Uploads an object in one request. Without `replace`, the object must not exist yet."""
     with _creating(path):
         mode: Any = "overwrite" if replace else "create"
         obstore.put(*_store_and_key(path), data, mode=mode, use_multipart=False)
@@ -246,7 +248,7 @@ class S3:
                     yield entry
 
     def read(self, path: str, start: int = 0, end: int | None = None, version: str = "") -> bytes:
-        """Downloads an object or a byte range of it, as `Backend.read` describes.
+        """Returns the bytes of an object or of a range of it, as `Backend.read` describes.
 
         `gzip_encoding` explains how an object with `Content-Encoding: gzip` is read.
         """

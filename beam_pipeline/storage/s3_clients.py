@@ -76,7 +76,7 @@ def clients_of(bucket: str) -> Clients:
 
 @functools.lru_cache(maxsize=16)
 def _connect(bucket: str, is_anonymous: bool, settings: tuple, process_id: int) -> Clients:
-    """Creates the clients of a bucket, or raises StorageError if there are no valid credentials.
+    """Returns the clients of a bucket, or raises StorageError if there are no valid credentials.
 
     `settings` and `process_id` serve only as cache keys. A forked child needs clients of its own,
     because it must not share its parent's sockets.
@@ -119,6 +119,10 @@ def _connect(bucket: str, is_anonymous: bool, settings: tuple, process_id: int) 
 
 
 def _credential_provider(session: Any) -> Any:
+    """Returns a provider that gives obstore the credentials of a boto3 session.
+
+    Raises boto3's error if the credentials are missing or have expired.
+    """
     if session.get_credentials() is None:
         raise botocore.exceptions.NoCredentialsError
     provider = Boto3CredentialProvider(session, ttl=_KEY_LIFETIME)
@@ -178,6 +182,7 @@ def _storage_error(heading: str, reason: str, status: int, response_text: str) -
 
 
 def _fix(status: int, response_text: str) -> str:
+    """Returns the advice for a failed request, chosen by the response's text or else its status."""
     for pattern, fix in _FIXES.items():
         if re.search(pattern, response_text):
             return fix

@@ -34,6 +34,7 @@ def balance_warnings(splits: Mapping[str, Split]) -> Iterator[str]:
 
 
 def _missing_object_warnings(splits: Mapping[str, Split]) -> Iterator[str]:
+    """Yields a warning for each split that has no object of a class that another split has."""
     totals: Counter[str] = Counter()
     for split in splits.values():
         totals.update(split.object_counts)
@@ -49,6 +50,10 @@ def _missing_object_warnings(splits: Mapping[str, Split]) -> Iterator[str]:
 
 
 def _imbalance_warnings(splits: Mapping[str, Split]) -> Iterator[str]:
+    """Yields a warning each for images and objects whose classes are strongly imbalanced.
+
+    The validation and test splits are not counted.
+    """
     images: Counter[str] = Counter()
     objects: Counter[str] = Counter()
     for name, split in splits.items():

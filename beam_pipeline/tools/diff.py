@@ -102,7 +102,7 @@ def _changed_options(old: Stats, new: Stats) -> dict[str, tuple[Any, Any]]:
 
 
 def _read_rows(folder: str, stats: Stats, complete: list[str]) -> pa.Table:
-    """Reads the compared columns of a manifest, without the rows of removed images."""
+    """Returns the compared columns of a manifest, without the rows of removed images."""
     parts = manifest_files.read_manifest(folder, stats, _COMPARED_COLUMNS, complete=complete)
     rows = tables.concat(parts)
     return rows.filter(~manifest.has_status(rows, manifest.REMOVED))

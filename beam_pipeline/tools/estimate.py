@@ -142,7 +142,10 @@ class Estimate:
         return [(row, weight) for row, weight in self.tried if row["status"] == WRITTEN]
 
     def share_where(self, test: Callable[[Row], object]) -> float:
-        """Estimates the share of all images that would be written and whose row passes `test`."""
+        """Returns the estimated share of all images that would be written and pass `test`.
+
+        `test` is called with an image's row.
+        """
         return sum(weight for row, weight in self.written_rows() if test(row)) / self.images
 
     @property
@@ -155,7 +158,7 @@ class Estimate:
 def estimate(
     config: Config, decision: Decision, forecast: Forecast, listing_seconds: float
 ) -> Estimate:
-    """Encodes a sample of the images, and scales the results up to the whole input.
+    """Encodes a sample of the images, and returns the results scaled up to the whole input.
 
     `listing_seconds` is how long the scan of the input took, which a real run would repeat.
     """
@@ -210,6 +213,7 @@ def estimate(
 def _planned_shards(
     decision: Decision, trials: list[Trial], splits: dict[str, Split]
 ) -> list[PlannedShards]:
+    """Returns the predicted number of shards and of bytes for each stored size and split."""
     record_options = decision.wanted.spec.options
     sharding = Sharding.of(decision.wanted.options, record_options)
     shards = []
@@ -231,12 +235,12 @@ def _writing_seconds(shards: list[PlannedShards], output: str) -> float:
 
 
 def _cpu_seconds(tried: WeightedRows) -> float:
-    """Estimates the CPU time to encode the whole input."""
+    """Returns the estimated CPU seconds to encode the whole input."""
     return sum(weight * (row["cpu_seconds"] or 0) for row, weight in tried)
 
 
 def _predicted_totals(exact: WriteStats, trials: list[Trial], tried: WeightedRows) -> WriteStats:
-    """Adds the sample's counts, scaled up by its weights, to the exact counts of the metadata."""
+    """Returns the sample's counts, scaled up by its weights, plus the metadata's exact counts."""
     totals = WriteStats.of(TRAIN, tables.concat(trial.rows for trial in trials))
     scaled: defaultdict[tuple[str, str], float] = defaultdict(float)
     for row, weight in tried:

@@ -98,6 +98,7 @@ def _splits_in_turn(stats: Stats, rounds: int) -> Iterator[str]:
 
 
 def _shard_table(stats: Stats) -> Table:
+    """Returns a table of the images, shards, bytes and shard balance of each size and split."""
     grid = table("Split", "Size", "Images", "Shards", "Bytes", "Largest/mean", text_columns=2)
     for size in stats.sizes:
         for name, split in stats.splits.items():
@@ -148,6 +149,11 @@ def _record_table(stats: Stats, shown: _ShownRecords) -> Table:
 
 
 def _record_lines(record: Record, stats: Stats) -> Iterator[str]:
+    """Yields lines that describe a record.
+
+    The first has its labels, its sides and its bytes. Its objects and its first caption follow, if
+    it has any.
+    """
     labels = shortened(" + ".join(record.labels(stats)))
     sides = "x".join(map(str, record.values(keys.WIDTH) + record.values(keys.HEIGHT)))
     size = byte_size(len(record.image) + sum(map(len, record.values(keys.FEATURES))))

@@ -73,6 +73,7 @@ def _parse_ignored_line(line: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _unknown_image_error(folder: str, stats: Stats, name: str, similar_ids: list[str]) -> DataError:
+    """Returns the error for an image that the data set does not know, with any similar ids."""
     suggestions = difflib.get_close_matches(name, similar_ids, _MOST_SUGGESTED, cutoff=0)
     if suggestions:
         fix = f"Did you mean {' or '.join(suggestions)}?"
@@ -101,6 +102,7 @@ def describe(row: dict[str, Any], folder: str) -> Iterator[RenderableType]:
 
 
 def _outcome(row: dict[str, Any]) -> str:
+    """Returns a sentence that says what became of an image, and why if it was not written."""
     outcome = f"{row['id']} was {row['status']}"
     if row["status"] == WRITTEN:
         return f"{outcome}."
@@ -111,6 +113,7 @@ def _outcome(row: dict[str, Any]) -> str:
 
 
 def _column_table(row: dict[str, Any]) -> Table:
+    """Returns a table of a manifest row's columns, except empty ones and `_NOT_IN_THE_TABLE`."""
     grid = table("Column", "Value", text_columns=2)
     for column, value in row.items():
         if column not in _NOT_IN_THE_TABLE and value not in (None, []):
@@ -127,6 +130,7 @@ def _record_table(folder: str, image_id: str, location: dict[str, Any]) -> Table
 
 
 def _read_record(folder: str, image_id: str, location: dict[str, Any]) -> Record:
+    """Returns the record at a manifest location, or raises an error if it has another id."""
     path = storage.join(folder, location["shard"])
     for shard in published.read_stats(folder).shards:
         if shard.path == location["shard"]:

@@ -125,7 +125,7 @@ class Peek:
 
 
 def _read_within_budget(path: str, budget: Budget, start: int, end: int) -> bytes:
-    """Reads as much of a byte range as the budget grants.
+    """Returns as much of a byte range as the budget grants, which may be no bytes.
 
     `storage.open_stream` is no use here, because it reads megabytes ahead and does not count them.
     """

@@ -97,7 +97,7 @@ def _input_lines(plan: Estimate) -> Iterator[str]:
 
 
 def _annotation_kinds(plan: Estimate) -> list[str]:
-    """Returns a phrase for each kind of annotation that the data set would have."""
+    """Returns a list of phrases, one for each kind of annotation that the data set would have."""
     boxes = sum(split.objects for split in plan.splits.values())
     record_keys = {key for key, _, _ in plan.totals.features}
     is_present = {
@@ -112,6 +112,7 @@ def _annotation_kinds(plan: Estimate) -> list[str]:
 
 
 def _shard_table(plan: Estimate) -> Table:
+    """Returns a table of the images, shards and bytes that each split would have at each size."""
     grid = tables.table("Split", "Size", "Images", "Shards", "Bytes", "Each", text_columns=2)
     for planned in plan.shards:
         tables.add_row(

@@ -64,7 +64,7 @@ def _add_failure(plan: Estimate, warning: str) -> None:
 
 
 def _predicted_stats(plan: Estimate, decision: Decision) -> Stats:
-    """Builds the `stats.json` that the run would write, with placeholders for the shards."""
+    """Returns the `Stats` that the run would write, with placeholders for the shards."""
     shards = []
     for split, size, shard_count, _ in plan.shards:
         for _ in range(shard_count):
@@ -135,6 +135,7 @@ def _source_size(row: Row) -> Size:
 
 
 def _upscaling_warnings(plan: Estimate) -> Iterator[str]:
+    """Yields a warning for each stored size to which many of the images would be upscaled."""
     for size in plan.config.image_size:
         factors = [
             (min(fit_geometry(_source_size(row), size, plan.schema.fit).scale), weight)
@@ -158,6 +159,7 @@ def _is_sprite(row: Row) -> bool:
 
 
 def _sprite_warnings(plan: Estimate) -> Iterator[str]:
+    """Yields a warning if many of the images look like sprites and would be stored as JPEG."""
     share = plan.share_where(_is_sprite)
     if plan.config.stored_format == "jpeg" and share >= _MANY_SPRITES:
         yield (
@@ -167,6 +169,7 @@ def _sprite_warnings(plan: Estimate) -> Iterator[str]:
 
 
 def _growth_warnings(plan: Estimate) -> Iterator[str]:
+    """Yields a warning if the output would be far larger than the input and a flag could help."""
     config = plan.config
     if not plan.bytes_in or plan.bytes_out < _FAR_LARGER * plan.bytes_in:
         return
@@ -190,6 +193,7 @@ def _growth_warnings(plan: Estimate) -> Iterator[str]:
 
 
 def _reject_warnings(plan: Estimate) -> Iterator[str]:
+    """Yields one warning, with reasons and examples, if any images would be rejected."""
     reasons = plan.totals.section("reject")
     if not reasons:
         return

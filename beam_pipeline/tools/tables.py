@@ -54,7 +54,7 @@ def class_table(
 
 
 def annotation_table(splits: Mapping[str, Split]) -> list[RenderableType]:
-    """Returns a table of each split's annotation counts, followed by a blank line.
+    """Returns a list of a table of each split's annotation counts and a blank line, or [].
 
     The list is empty if the data set has only images and labels.
     """

@@ -8,7 +8,7 @@ _MOST_NAMES_LISTED = 5
 
 
 def printable(text: str) -> str:
-    """Escapes every unprintable character except the newline.
+    """Returns the text with every unprintable character escaped, except the newline.
 
     File and class names may hold escape codes, which a terminal would obey.
     """
@@ -19,7 +19,7 @@ def printable(text: str) -> str:
 
 
 def byte_size(count: float) -> str:
-    """Formats a number of bytes with three significant digits, such as "12.3 MB"."""
+    """Returns a number of bytes as text with three significant digits, such as "12.3 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < _ROUNDS_TO_THOUSAND:
             return f"{count:.3g} {unit}"
@@ -30,7 +30,7 @@ def byte_size(count: float) -> str:
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    """Formats a count with its noun, such as "1,200 images". The default plural adds an "s"."""
+    """Returns a count with its noun, such as "1,200 images". The default plural adds an "s"."""
     if count == 1:
         return f"{count:,} {noun}"
     plural = plural or f"{noun}s"
@@ -38,7 +38,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def by_reason(counts: dict[str, int]) -> str:
-    """Lists named counts with the largest first, such as "3 damaged, 1 empty"."""
+    """Returns named counts as text with the largest first, such as "3 damaged, 1 empty"."""
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     return ", ".join(f"{count:,} {reason}" for reason, count in ordered)
 
@@ -57,7 +57,7 @@ def shortened(text: str, max_length: int = 60) -> str:
 
 
 def first_few(names: list[str]) -> str:
-    """Lists the first five names and counts the rest, such as "a, b, c, d, e and 2 more"."""
+    """Returns the first five names and a count of the rest, such as "a, b, c, d, e and 2 more"."""
     text = ", ".join(names[:_MOST_NAMES_LISTED])
     if len(names) > _MOST_NAMES_LISTED:
         text += f" and {len(names) - _MOST_NAMES_LISTED:,} more"
@@ -65,7 +65,7 @@ def first_few(names: list[str]) -> str:
 
 
 def describe_changes(changes: Changes) -> str:
-    """Summarizes an update in one line, such as "2 added, 9 unchanged; new class: owl"."""
+    """Returns a one-line summary of an update, such as "2 added, 9 unchanged; new class: owl"."""
     counts = changes.model_dump(exclude={"new_classes", "renamed"})
     text = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     if changes.renamed:

@@ -80,7 +80,7 @@ def feature_stats(
 
 
 def stage_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
-    """Stages a copy of the source's JSON Lines lists, such as the list of rejected images."""
+    """Stages and yields a copy of each JSON Lines list of the source, such as its rejects."""
     for folder in layout.LISTS:
         for entry in storage.walk(storage.join(source, folder)):
             if entry.name.endswith(".jsonl"):
@@ -95,7 +95,7 @@ def stage_manifest(
     plans: dict[str, list[ShardPlan]],
     transaction: Transaction,
 ) -> Iterator[StagedFile]:
-    """Stages a copy of the source's manifest in which each row points at its new record.
+    """Stages and yields a copy of each manifest file, with each row pointing at its new record.
 
     The new records are in the same order as the source's.
     """

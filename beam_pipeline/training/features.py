@@ -121,6 +121,11 @@ def _stage_files(
 
 
 def _begin_transaction(options: FeaturesOptions, content_digest: str) -> Transaction:
+    """Begins the transaction that writes the feature set, and returns it.
+
+    Its fingerprint covers the content and the sharding, so that an existing output that was made
+    from other images or options is recognized.
+    """
     fingerprint = hashing.digest(
         content_digest, options.num_shards, options.shard_size, options.hosts
     )
@@ -134,6 +139,11 @@ def _begin_transaction(options: FeaturesOptions, content_digest: str) -> Transac
 
 
 def _read_source(options: FeaturesOptions) -> Stats:
+    """Returns the stats of `--data`.
+
+    Raises an error if that folder is also `--output`, is out of the TPU's reach, or already holds
+    features.
+    """
     if storage.real_path(options.data) == storage.real_path(options.output):
         raise UsageError("--output is the same folder as --data.\nChoose another --output.")
     tpu_paths.check_reachable(options, options.data)
@@ -147,6 +157,7 @@ def _read_source(options: FeaturesOptions) -> Stats:
 
 
 def _input_size(options: FeaturesOptions, source: Stats) -> Size:
+    """Returns `--image_size`, or else the stored size, or a default if the images' sizes vary."""
     size = options.image_size or fixed_size(source, stored_size(source, None))
     if size:
         return size
@@ -158,6 +169,10 @@ def _input_size(options: FeaturesOptions, source: Stats) -> Size:
 
 
 def _build_extractor(backbone: Backbone, size: Size, pooling: str) -> keras.Model:
+    """Returns a model from uint8 images to the backbone's features, pooled if `pooling` is "avg".
+
+    Raises `UsageError` if the backbone does not give one array of a fixed shape.
+    """
     images = keras.Input((size.height, size.width, 3), dtype="uint8")
     features = backbone(images)
     if not isinstance(features, keras.KerasTensor) or None in features.shape[1:]:
@@ -252,6 +267,7 @@ class _PartWriter:
                 yield record, numbers.tobytes()
 
     def _check_dtype_holds(self, maps: np.ndarray) -> None:
+        """Raises `DataError` if a feature is NaN, or is too large for the stored dtype."""
         largest = float(np.abs(maps).max())
         limit = float(np.finfo(self.features.dtype).max)
         if math.isnan(largest) or largest > limit:

@@ -115,7 +115,7 @@ def _seen_by_each_model(model_dirs: list[str], data: str, stats: Stats, split: s
 def group_by_model(
     model_dir: str, members: list[str], data: str, stats: Stats, split: str
 ) -> list[ImageGroup]:
-    """Divides the images of a split into groups, by the model that should predict for them.
+    """Returns the images of a split in groups, by the model that should predict for them.
 
     `members` names the folds' models of a `--fold all` run, and is empty for a single model. An
     image of a fold goes to the model that held it out. Any other image goes to `model_dir` as a

@@ -74,7 +74,7 @@ class ModelCard(BaseModel):
 
 
 def read_card(folder: str) -> ModelCard:
-    """Reads a model's card, or raises `DataError` if it is missing or damaged."""
+    """Returns a model's card, or raises `DataError` if it is missing or damaged."""
     path = storage.join(folder, CARD)
     if not storage.stat(path):
         subfolders = storage.children(folder, limit=1000).folders
@@ -177,7 +177,10 @@ def load_model(folder: str, card: ModelCard) -> Any:
 
 
 def _load_single_model(folder: str) -> Any:
-    """Loads `model.keras` in Keras's safe mode, in which the file can run no code of its own."""
+    """Returns the model in `model.keras`, or raises `DataError` if Keras cannot load it.
+
+    It is loaded in Keras's safe mode, in which the file can run no code of its own.
+    """
     import keras
 
     path = storage.join(folder, MODEL)

@@ -188,6 +188,11 @@ class _RowIndex:
 
 @functools.lru_cache(maxsize=1024)
 def _row_index(path: str, version: str, files: Any) -> _RowIndex:
+    """Opens a shard for reading by row, and returns the index of its rows.
+
+    Raises `ChangedError` if the file is gone or is not at `version`, or if its container has no
+    rows.
+    """
     open_rows = of(path).open_rows
     entry = files.stat(path)
     if not (open_rows and entry and entry.is_at(version)):

@@ -54,6 +54,7 @@ _CHECKSUM_BYTES = 5
 
 
 def _import_writer_class() -> Any:
+    """Returns `ArrayRecordWriter`, or raises `UsageError` if its package is not installed."""
     try:
         from array_record.python.array_record_module import ArrayRecordWriter
     except ImportError:
@@ -108,6 +109,7 @@ def _lacks_checksums(head: bytes) -> bool:
 
 
 def _write(file: IO[bytes], payloads: Iterable[bytes], kinds: RecordKinds) -> None:
+    """Writes the payloads as an ArrayRecord shard, each behind a checksum and a prefix."""
     prefix = _prefix(kinds)
     # The library writes only to a path, so it is given the /dev/fd path of a temporary file. That
     # file has no name of its own, so nothing is left behind if the process is killed.
@@ -219,6 +221,7 @@ class _RowFile:
         self.lengths = self._stored_lengths - checksum_length - self._prefix_length
 
     def read_rows(self, start: int, stop: int) -> list[bytes]:
+        """Returns the payloads of the rows from `start` up to `stop`, read as one byte range."""
         bounds = self._offsets[start : stop + 1].tolist()
         data_offset = bounds[0]
         data = self._read(data_offset, bounds[-1])

@@ -64,6 +64,7 @@ def _yaml_fields(types: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _yaml_type(column_type: Any) -> dict[str, Any]:
+    """Returns a column's type in the form that the YAML of a Hugging Face data set card uses."""
     if isinstance(column_type, dict):
         return {"struct": _yaml_fields(column_type)}
     if isinstance(column_type, list):

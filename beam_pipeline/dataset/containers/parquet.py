@@ -55,6 +55,7 @@ _MAX_BYTES_BETWEEN_COLUMNS = 256
 
 
 def _arrow_type(column_type: Any) -> Any:
+    """Returns the Arrow type in which a column, which may be nested, is stored."""
     if isinstance(column_type, dict):
         return pa.struct({name: _arrow_type(field) for name, field in column_type.items()})
     if isinstance(column_type, list):
@@ -67,6 +68,7 @@ def _arrow_type(column_type: Any) -> Any:
 
 
 def _hugging_face_type(column_type: Any) -> Any:
+    """Returns a column's type in the JSON form of Hugging Face's `features`."""
     if isinstance(column_type, dict):
         return {name: _hugging_face_type(field) for name, field in column_type.items()}
     if isinstance(column_type, list):
@@ -79,6 +81,10 @@ def _hugging_face_type(column_type: Any) -> Any:
 
 
 def _write(file: IO[bytes], payloads: Iterable[bytes], kinds: RecordKinds) -> None:
+    """Writes the payloads to `file` as a Parquet shard, with one row for each.
+
+    The file's metadata holds the Hugging Face features, the image format and the records' lengths.
+    """
     types = rows.column_types(kinds)
     class_numbers = rows.class_numbers(kinds.classes)
     metadata = {"huggingface": json.dumps({"info": {"features": _hugging_face_type(types)}})}
@@ -169,6 +175,10 @@ class _RowFile:
             raise FramingError("its footer cannot be read")
 
     def read_rows(self, start: int, stop: int) -> list[bytes]:
+        """Returns the payloads that are rebuilt from the rows from `start` up to `stop`.
+
+        Raises `FramingError` if the rows are damaged, or do not give the recorded lengths.
+        """
         payloads = []
         try:
             first_group = self._group_starts.searchsorted(start, "right") - 1

@@ -84,6 +84,7 @@ def column_types(kinds: RecordKinds) -> dict[str, Any]:
 
 
 def _object_types(dtypes: Mapping[str, str], class_names: tuple[str, ...]) -> dict[str, Any]:
+    """Returns the type of each per-object field, such as `bbox`, that these records have."""
     types: dict[str, Any] = {"bbox": [["float64"]], "category": [ClassLabel(class_names)]}
     for name, (key, item_type) in _OBJECT_FIELDS.items():
         if key in dtypes:

@@ -37,6 +37,7 @@ def side_files(stats: Stats) -> dict[str, str]:
 
 
 def _files_for_size(stats: Stats, size: str) -> dict[str, str]:
+    """Returns the text of each TFDS metadata file for one stored size, by file name."""
     splits = [
         {
             "name": split,
@@ -70,6 +71,7 @@ def _files_for_size(stats: Stats, size: str) -> dict[str, str]:
 
 
 def _tfds_feature(stats: Stats, size: str, key: str, feature: Feature) -> dict[str, Any]:
+    """Returns the entry of TFDS's `features.json` that describes one record key."""
     if key == keys.ENCODED:
         image_size = stats.sizes[size]
         # -1 stands for a side that differs from image to image.

@@ -19,6 +19,7 @@ _WINDOW_BYTES = 2**14
 
 
 def _serialize(features: example.Features, schema: Schema) -> bytes:
+    """Returns the features as a serialized `tf.train.Example` in TFRecord framing."""
     return framing.frame_payload(example.serialize(features))
 
 

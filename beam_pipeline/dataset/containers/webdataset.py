@@ -98,6 +98,7 @@ def _json_member(row: rows.Row, schema: Schema) -> bytes:
 
 
 def _member(name: bytes, data: bytes) -> bytes:
+    """Returns the bytes of one tar member: its header, its data and the padding to a full block."""
     header = _header(name, len(data), _data_checksum(data))
     padding = bytes(-len(data) % _BLOCK)
     return b"".join((header, data, padding))
@@ -118,6 +119,7 @@ def _header(name: bytes, size: int, data_checksum: bytes) -> bytes:
 
 
 def _name(header: bytes) -> bytes:
+    """Returns the member's name from a tar header."""
     return header[_NAME_FIELD].rstrip(b"\0")
 
 
@@ -156,6 +158,10 @@ def _add_checksums(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yields a payload for each record of a tar stream, rebuilt from that record's members.
+
+    Raises `FramingError` if a record is invalid or cut short.
+    """
     members: dict[str, bytes] = {}
     for name, data in _read_members(stream):
         members[_extension(name)] = data

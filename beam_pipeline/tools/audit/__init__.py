@@ -76,7 +76,7 @@ class Audit:
 
 
 def run_audit(folder: str, against: str | None = None, features: str | None = None) -> Audit:
-    """Audits the data set in `folder`.
+    """Audits the data set in `folder`, and returns the ranked suspects and their counts.
 
     `against` is another data set, and copies of its images count as leaks. `features` is a feature
     set of the same images, with which likely wrong labels are found.
@@ -86,7 +86,7 @@ def run_audit(folder: str, against: str | None = None, features: str | None = No
 
 
 def audit_rows(rows: AuditRows, features: str | None) -> Audit:
-    """Runs every check on rows that are already read, and ranks the suspects."""
+    """Runs every check on rows that are already read, and returns ranked suspects and counts."""
     results = [*checks.find_copies(rows), *checks.find_flaws(rows)]
     label_conflicts = sum(len(flagged.rows) for flagged in results if flagged.issue == WRONG_LABEL)
     if features:
@@ -109,6 +109,10 @@ def audit_rows(rows: AuditRows, features: str | None) -> Audit:
 
 
 def _suspects(flagged: FlaggedRows, rows: AuditRows) -> Iterator[Suspect]:
+    """Yields a `Suspect` for each row that a check flagged.
+
+    Its `other` is the id of the original, or the likelier class, or empty.
+    """
     if flagged.originals is not None:
         others = rows.values("id", flagged.originals)
     else:

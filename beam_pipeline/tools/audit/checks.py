@@ -105,7 +105,7 @@ def _group_alike_images(rows: AuditRows) -> np.ndarray:
 
 
 def _pair_with_originals(rows: AuditRows, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the index of each audited image that is a copy, and the index of its original."""
+    """Returns two arrays of indices: the audited images that are copies, and their originals."""
     numbers = rows.numbers
     group_sizes = np.bincount(groups)
     members = np.flatnonzero(group_sizes[groups] > 1)

@@ -46,7 +46,7 @@ class AuditRows(NamedTuple):
 
     @classmethod
     def read(cls, folders: Sequence[str]) -> Self:
-        """Reads the data set to audit, followed by any data sets to compare it against.
+        """Returns the rows of the data set to audit, followed by those of any to compare it with.
 
         Raises a `DataError` if a manifest does not have as many written rows as `stats.json` says.
         """
@@ -125,10 +125,15 @@ def _short_file_hashes(table: pa.Table) -> np.ndarray:
 
 
 def _texts(table: pa.Table, column: str, default: str) -> list[str]:
+    """Returns a column's values as a list, with `default` in place of each null."""
     return tables.values(compute.fill_null(table[column], default))
 
 
 def _written_rows(folder: str, stats: Stats) -> Iterator[pa.Table]:
+    """Yields the manifest rows of the written images, one table at a time.
+
+    Raises a `DataError` for a feature set that has no manifest.
+    """
     if stats.feature_map and not stats.manifest:
         raise DataError(
             f"{folder} holds features.\n"

@@ -47,6 +47,8 @@ def extract(options: ExtractOptions, progress: Progress) -> Extracted:
 
     Without `--image_size`, the largest stored size is used. The output folder must be new or empty,
     or this raises an `OutputError`.
+
+    Returns the number of images, the format, and a command that converts the output again.
     """
     stats = published.read_stats(options.folder)
     output_format = _choose_format(options, stats)
@@ -125,7 +127,9 @@ def _check_output(output: str) -> None:
 
 
 def _select_records(stored_splits: list[StoredSet], options: ExtractOptions) -> list[_Selection]:
-    """Selects all records, or those that `--ids` lists, sorted by the split to write under.
+    """Returns pairs of a stored split and its record numbers, sorted by the split to write under.
+
+    All records are selected, or only those that `--ids` lists.
 
     Listed ids without a record cause a warning, or a `DataError` if no id has a record.
     """

@@ -90,6 +90,7 @@ class CocoFiles:
             yield annotation
 
     def _append(self, list_name: str, item: dict[str, Any]) -> None:
+        """Appends an item as JSON to the file that holds one of the lists."""
         separator = b",\n" if self._list_lengths[list_name] else b""
         self._list_files[list_name].write(separator + json.dumps(item).encode())
         self._list_lengths[list_name] += 1
@@ -108,6 +109,7 @@ class CocoFiles:
             list_file.close()
 
     def _categories(self) -> list[dict[str, Any]]:
+        """Returns COCO's `categories` list, with each class's id, name and any keypoint names."""
         categories = []
         for category_id, name in zip(self._category_ids, self._index_by_class, strict=True):
             category = {"id": category_id, "name": name}
@@ -119,6 +121,7 @@ class CocoFiles:
     def _write_file(
         self, folder: str, split: str, annotation_list: str, categories: list[dict[str, Any]]
     ) -> None:
+        """Writes `<annotation_list>_<split>.json` with the categories, images and annotations."""
         with storage.writer(storage.join(folder, f"{annotation_list}_{split}.json")) as file:
             header = json.dumps({"info": {}, "categories": categories})
             # The object stays open, so that the two long lists can be copied into it.

@@ -22,7 +22,7 @@ _UNSAFE_CHARACTER = re.compile(r"[\x00-\x1f\x7f/\\:]")
 
 
 def safe_part(name: str) -> str:
-    """Makes any text into a folder or file name that is valid, short enough and not hidden."""
+    """Returns any text as a folder or file name that is valid, short enough and not hidden."""
     part = _UNSAFE_CHARACTER.sub("_", name)
     encoded = part.encode()
     if len(encoded) > _LONGEST_PART:
@@ -34,7 +34,7 @@ def safe_part(name: str) -> str:
 
 
 def safe_parts(image_id: str) -> list[str]:
-    """Splits an id into safe path parts. An id that is too long for a path becomes one part."""
+    """Returns an id split into safe path parts. An id too long for a path becomes one part."""
     parts = [safe_part(name) for name in image_id.split("/") if name] or ["_"]
     if len("/".join(parts).encode()) >= _LONGEST_PATH:
         return [safe_part(image_id)]
@@ -48,7 +48,7 @@ def class_folders(classes: Iterable[str]) -> dict[str, str]:
 
 
 def _as_folder(part: str) -> str:
-    """Appends "_" to a folder name that could clash with the name of a file."""
+    """Returns a folder name, with "_" appended if it could clash with the name of a file."""
     return f"{part}_" if part.lower().endswith(_FILE_SUFFIXES) else part
 
 
@@ -99,7 +99,7 @@ class Paths:
         self._stems = _UniqueNames()
 
     def new(self, parts: list[str]) -> str:
-        """Joins the parts into an unused path that ends in a suffix of the stored format.
+        """Reserves and returns an unused path of these parts, with a suffix of the stored format.
 
         Paths also differ without their suffixes, because masks are paired with images by stem.
         """

@@ -70,6 +70,11 @@ def balances(stats: Stats) -> Iterator[Balance]:
 
 
 def _balance(noun: str, columns: dict[str, dict[str, int]], stats: Stats) -> Balance:
+    """Returns the chart of the counts by class, given each column's counts by class name.
+
+    Too many columns are summed into one. With too many classes, only the largest and the smallest
+    are shown at first.
+    """
     if len(columns) > _MOST_SPLIT_COLUMNS:
         columns = {"": sum(map(Counter, columns.values()), Counter())}
     rows = []
@@ -112,7 +117,7 @@ class ShardRow(NamedTuple):
 
 
 def shard_rows(stats: Stats) -> list[ShardRow]:
-    """Returns a chart for each split and stored size, or for a sample of them if there are many."""
+    """Returns a list of charts, one per split and stored size, or a sample if there are many."""
     groups: dict[tuple[str, str], list[int]] = {}
     for shard in stats.shards:
         groups.setdefault((shard.split, shard.size), []).append(shard.bytes)

@@ -69,10 +69,12 @@ def draw_evaluation(scores: dict[str, Any], model_dir: str, data: str) -> bytes:
 
 
 def _title(key: str) -> str:
+    """Returns the title that the report shows for a metric's key."""
     return _METRIC_TITLES.get(key, key.replace("_", " "))
 
 
 def _weakest_first(by_class: dict[str, dict[str, Any]]) -> list[ClassScores]:
+    """Returns a row of scores for each class, with the lowest first metric at the top."""
     rows = []
     for name, values in by_class.items():
         support, *metrics = values.values()
@@ -82,7 +84,7 @@ def _weakest_first(by_class: dict[str, dict[str, Any]]) -> list[ClassScores]:
 
 
 def _confusion_table(matrix: np.ndarray, classes: list[str]) -> ConfusionTable:
-    """Keeps the rows and columns of the classes with the most mistakes.
+    """Returns the confusion table of the classes with the most mistakes.
 
     A detector's matrix has one more row and column, for "no object". Those are always kept.
     """

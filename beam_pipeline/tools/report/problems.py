@@ -98,6 +98,7 @@ def find_duplicates(
     seed = stats.options.get("seed", 0)
 
     def find_record(group: DuplicateGroup) -> Record | None:
+        """Returns the record of a written copy, or None if there is none or it is not found."""
         written = [copy for copy in group.copies if copy.written]
         if not written:
             return None

@@ -114,6 +114,7 @@ def shapes_of(
 
 
 def _boxes(record: Record, width: float, height: float) -> Iterator[DrawnBox]:
+    """Yields each of a record's boxes, scaled to an image that is drawn at `width` by `height`."""
     edges = map(record.values, keys.BOX_CORNERS)
     labels = record.values(keys.OBJECT_LABEL)
     names = record.texts(keys.OBJECT_TEXT)

@@ -97,7 +97,10 @@ def evenly_spaced(items: Sequence[_Item], most: int) -> list[_Item]:
 
 
 def choose_records(folder: str, stats: Stats, size: str, most_bytes: int) -> list[SplitSheets]:
-    """Fills the sheets of each split from its first records, and reads at most `most_bytes`."""
+    """Returns each split's sheets, filled from its first records, reading at most `most_bytes`.
+
+    If there are many splits, only a sample of them gets sheets.
+    """
     names = evenly_spaced(list(stats.splits), _MOST_SPLITS)
     images_per_split = grid_for(stats).most_images // len(names)
     most_records = _MOST_RECORDS // len(names)
@@ -135,7 +138,10 @@ def _classes_by_size(stats: Stats) -> list[str]:
 def _empty_sheets(
     split_name: str, stats: Stats, classes: set[str], most_images: int
 ) -> SplitSheets:
-    """Makes a sheet for each of `classes` that the split has, and one for images of no class."""
+    """Returns a split's empty sheets, one for each of `classes` that it has.
+
+    One more sheet is for images of no class, if the split may have any.
+    """
     split = stats.splits[split_name]
     columns = grid_for(stats).columns
     present = {name: count for name, count in _counts_by_class(split).items() if count}

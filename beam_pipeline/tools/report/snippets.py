@@ -79,6 +79,7 @@ def without_shardwright(folder: str, stats: Stats, size: str) -> Snippet:
 
 
 def _with_tensorflow(folder: str, stats: Stats, size: str) -> str:
+    """Returns example code that reads the first split at one size with TensorFlow alone."""
     split = next(iter(stats.splits))
     shard_filter = f'(s["split"], s["size"]) == ({_literal(split)}, {_literal(size)})'
     feature_lines = ""
@@ -110,6 +111,7 @@ def _feature_spec(feature: Feature, stats: Stats) -> str:
 
 
 def _decoding_line(stats: Stats) -> str:
+    """Returns the line of example code that decodes a record's image or features."""
     feature_map = stats.feature_map
     if feature_map:
         raw = f'tf.io.decode_raw(example.pop("{keys.FEATURES}"), {_literal(feature_map.dtype)})'

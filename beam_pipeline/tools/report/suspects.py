@@ -110,6 +110,7 @@ def count_leaks(stats: Stats, sheets: list[IssueSheet] | None) -> int:
 def _read_images(
     folder: str, stats: Stats, size: str, number_by_id: dict[str, int], budget: Budget
 ) -> Iterator[ShownImage]:
+    """Yields each image with its record, or with None if the budget does not cover the read."""
     if not number_by_id:
         return
     wanted_size = None if size == layout.ORIGINAL else parse_size(size)

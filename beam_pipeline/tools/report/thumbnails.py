@@ -48,7 +48,7 @@ class LegendEntry(NamedTuple):
 
 
 def mask_legend(stats: Stats) -> list[LegendEntry]:
-    """Returns an entry for each value in the class masks, with the commonest first."""
+    """Returns a list with one entry for each value in the class masks, the commonest first."""
     splits = stats.splits.values()
     pixel_counts: Counter[str] = Counter()
     for split in splits:

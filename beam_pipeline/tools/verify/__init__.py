@@ -41,7 +41,10 @@ def find_problems(folder: str, stats: Stats, decode: bool = False) -> list[str]:
 def _check_shards(
     folder: str, stats: Stats, manifest: ManifestCheck, decode: bool
 ) -> Iterator[shards.ShardResult]:
-    """Checks the shards on threads, and reads the manifest only as far ahead as they need."""
+    """Checks the shards on threads, and yields the result of each in order.
+
+    The manifest is read only as far ahead as the threads need.
+    """
     threads = min(_MOST_THREADS, 2 * (os.cpu_count() or 1))
     with ThreadPoolExecutor(threads) as pool:
 

@@ -36,6 +36,7 @@ def find_problems(folder: str, stats: Stats) -> Iterator[str]:
 
 
 def _compare_with_commit(folder: str, stats: Stats, commit: Commit) -> Iterator[str]:
+    """Yields a message for each file of the commit that is missing or has another checksum."""
     # Each shard has already been checked against its checksum in the stats, so it is not read here.
     shard_checksums = {shard.path: shard.crc32c for shard in stats.shards}
     for file in commit.files:

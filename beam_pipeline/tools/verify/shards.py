@@ -46,6 +46,10 @@ def check(
 def _check(
     folder: str, shard: Shard, stats: Stats, rows: ShardRows | None, decode: bool
 ) -> ShardResult:
+    """Does the work of `check`, but raises an error if the shard itself is damaged.
+
+    The result holds the shard's contents, and any mismatch with the manifest or the index file.
+    """
     path = storage.join(folder, shard.path)
     _check_size(path, shard)
     container = containers.of(path)
@@ -96,6 +100,7 @@ def _check(
 
 
 def _check_size(path: str, shard: Shard) -> None:
+    """Raises `_DamagedShardError` if a shard is missing or does not have its recorded size."""
     entry = storage.stat(path)
     if entry is None:
         raise _DamagedShardError("missing")
@@ -113,6 +118,7 @@ def _check_checksum(checksum: str, shard: Shard) -> None:
 
 
 def _index_problems(folder: str, index: str, lengths: list[int]) -> list[str]:
+    """Returns a list of one message if a shard's index file is missing or wrong, or else []."""
     path = storage.join(folder, index)
     if not storage.stat(path):
         return [f"{index}: missing"]

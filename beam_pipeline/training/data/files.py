@@ -36,6 +36,7 @@ class TensorFlowFiles:
 
 @contextlib.contextmanager
 def _translating_errors(path: str) -> Iterator[None]:
+    """Turns TensorFlow's errors within the block into `NotFoundError` or `StorageError`."""
     try:
         yield
     except tf.errors.OpError as error:
@@ -76,5 +77,5 @@ def files_for(folder: str) -> Any:
 
 
 def read_stats(folder: str) -> Stats:
-    """Reads a data set's `stats.json` with whichever library can open the folder."""
+    """Returns a data set's `Stats`, read with whichever library can open the folder."""
     return published.read_stats(folder, files_for(folder))

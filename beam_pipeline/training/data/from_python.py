@@ -68,6 +68,7 @@ def rows(feed: Feed, is_repeatable: bool) -> tf.data.Dataset:
         end_step = feed.start_step + math.ceil(len(feed.share) / feed.batch_size)
 
     def fetch(repetition: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Returns the records, data set indices and random draws of one step."""
         records, set_indices, draws = tf.numpy_function(
             fetcher.fetch, [repetition, step], (tf.string, tf.int32, tf.float32)
         )

@@ -61,6 +61,7 @@ class ImageFiles:
         return batches.batched(examples, self._batch_size)
 
     def _decode_and_resize(self, data: bytes) -> tuple[Geometry, np.ndarray]:
+        """Decodes an image to the model's size and fit, and returns the geometry and the pixels."""
         size = self._card.size
         fit = self._card.fit
         with budget.MemoryReservation(self._options.max_pixels) as reservation:
@@ -119,7 +120,10 @@ def _check_needs_no_flag(notices: list[str]) -> None:
 
 
 def _list_images(path: str) -> tuple[str, list[str]]:
-    """Returns the folder of the images at `path`, and their names within that folder."""
+    """Returns the folder of the images at `path`, and their names within that folder.
+
+    Raises a `DataError` if `path` is a data set, or holds no images.
+    """
     if storage.stat(path):
         return posixpath.dirname(path) or ".", [posixpath.basename(path)]
     names = []

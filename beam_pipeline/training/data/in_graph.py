@@ -109,7 +109,7 @@ def _read_slice(
 
 
 def _assert_unchanged(stored: StoredSet, records: tf.Tensor) -> tf.Tensor:
-    """Passes the records on, but fails if `stats.json` has changed since it was first read.
+    """Returns the records unchanged, but fails if `stats.json` differs from when it was first read.
 
     This is `StoredSet.check_unchanged` in TensorFlow's operations.
     """
@@ -124,6 +124,7 @@ def _assert_unchanged(stored: StoredSet, records: tf.Tensor) -> tf.Tensor:
 def _shuffle_and_repeat(
     shards: tf.data.Dataset, read: Callable[..., tf.data.Dataset], buffer_size: int, seed: int
 ) -> tf.data.Dataset:
+    """Returns an endless stream of records, with shards and records shuffled anew in each epoch."""
     shard_count = shards.cardinality()
 
     def one_epoch(epoch_seed: tf.Tensor) -> tf.data.Dataset:
@@ -137,7 +138,7 @@ def _shuffle_and_repeat(
 
 
 def _shuffle(dataset: tf.data.Dataset, buffer_size: int, seed: tf.Tensor) -> tf.data.Dataset:
-    """Shuffles like `Dataset.shuffle`, which does not accept a tensor as its seed."""
+    """Returns the dataset shuffled as by `Dataset.shuffle`, which takes no tensor as its seed."""
     specs = tf.nest.flatten(dataset.element_spec)
     shuffled = tf.raw_ops.ShuffleDataset(
         input_dataset=tf.data.experimental.to_variant(dataset),

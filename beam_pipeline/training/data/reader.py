@@ -46,7 +46,7 @@ def load(
     transform: Callable[[Example], Example] | None = None,
     in_graph: bool | None = None,
 ) -> tf.data.Dataset:
-    """Builds the tf.data pipeline.
+    """Returns a tf.data pipeline of batches, which is endless for training.
 
     `beam_pipeline.training.load` documents the arguments.
     """
@@ -189,7 +189,7 @@ def _prepare_by_set(preparers: list[Prepare]) -> Callable[..., Example]:
 
 
 def _append_padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
-    """Marks the examples as `valid`, and appends blank ones that are not."""
+    """Returns the examples marked as `valid`, followed by blank ones that are not."""
     fillers = feed.source.vocabulary.fillers
     blank = {}
     for name, spec in examples.element_spec.items():
@@ -202,6 +202,7 @@ def _append_padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
 
 
 def _warn_of_zero_weights(feed: Feed) -> None:
+    """Logs a warning if an evaluation has rows that are padding or have no label."""
     source = feed.source
     unlabelled = 0 if source.vocabulary.multi_label else source.unlabelled()
     padding = feed.steps * feed.batch_size * feed.hosts - source.count
@@ -231,6 +232,7 @@ def _to_supervised(input_field: str, batch: Example) -> tuple[tf.Tensor, ...]:
 
 
 def _pipeline_options() -> tf.data.Options:
+    """Returns tf.data options that turn off automatic sharding and tuning."""
     options = tf.data.Options()
     # The records are already divided among hosts.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

@@ -27,11 +27,11 @@ class Tensors(Arrays):
         return tf.cast(values, dtype)
 
     def mirror(self, values: Array, axis: int) -> Array:
-        """Reverses the values along an axis."""
+        """Returns the values reversed along an axis."""
         return tf.reverse(values, [axis])
 
     def add_saturating(self, image: Array, change: Array) -> Array:
-        """Adds a whole number to a uint8 image, and clamps the result to 0..255."""
+        """Returns a uint8 image plus a whole number, limited to the range 0 to 255."""
         step = tf.cast(tf.abs(change), tf.uint8)
         return tf.cond(
             change > 0,
@@ -44,11 +44,11 @@ class Tensors(Arrays):
         return tf.cond(test, if_true, if_false)
 
     def pad(self, values: Array, widths: Array, filler: Any) -> Array:
-        """Pads each axis with `filler`, by the (before, after) pair that `widths` has for it."""
+        """Returns the tensor padded with `filler`. `widths` has a (before, after) pair per axis."""
         return tf.pad(values, widths, constant_values=filler)
 
     def pad_first_axis(self, values: Array, length: int, filler: Any = 0) -> Array:
-        """Pads the end of the first axis with `filler`, up to the static length `length`."""
+        """Returns the tensor with its first axis padded with `filler` to the static `length`."""
         widths = [[0, length - tf.shape(values)[0]]] + [[0, 0]] * (values.shape.rank - 1)
         return tf.ensure_shape(self.pad(values, widths, filler), [length, *values.shape[1:]])
 
@@ -79,7 +79,7 @@ class TensorDecoder(ImageDecoder):
     xp = Tensors()
 
     def decode(self, encoded: Array) -> Array:
-        """Decodes a whole PNG or JPEG image."""
+        """Decodes a whole PNG or JPEG to uint8 [height, width, stored channels]."""
         if self.stats.image_format == "png":
             return tf.io.decode_png(encoded, self.stats.channels)
         return tf.io.decode_jpeg(encoded, self.stats.channels, dct_method=_DCT_METHOD)
@@ -103,7 +103,7 @@ class TensorDecoder(ImageDecoder):
         ), placement
 
     def resize(self, image: Array, placement: Placement) -> Array:
-        """Resizes a decoded window bilinearly, with antialiasing if it shrinks much."""
+        """Returns a decoded window resized bilinearly, with antialiasing if it shrinks much."""
 
         def resize(antialias: bool) -> tf.Tensor:
             return tf.image.resize(image, placement.scaled, antialias=antialias)
@@ -122,7 +122,10 @@ class TensorDecoder(ImageDecoder):
         return tf.ensure_shape(image, [*self.sides, self.stats.channels])
 
     def masks(self, encoded: Array, placement: Placement | None, sides: Any, filler: int) -> Array:
-        """Decodes PNG masks, and crops, resizes and pads them as their image was."""
+        """Decodes PNG masks to uint8 [count, *sides].
+
+        With a placement, they are cropped, resized and padded as their image was.
+        """
 
         def decode(png: tf.Tensor) -> tf.Tensor:
             mask = tf.io.decode_png(png, channels=1)

@@ -120,7 +120,7 @@ class Devices(abc.ABC):
 
     @abc.abstractmethod
     def stepper(self, learner: Learner, batches: tf.data.Dataset) -> Stepper:
-        """Compiles the learner's training step, to be fed from `batches`."""
+        """Returns a `Stepper` that runs the learner's compiled training step on `batches`."""
 
     def gather(self, values: list[Any]) -> list[Any]:
         """Returns the lists of all hosts, concatenated in the order of the hosts.

@@ -32,6 +32,7 @@ class _JaxDevices(Devices):
         return self.distribution.scope()
 
     def compiled(self, model: keras.Model) -> Callable[[Any], Any]:
+        """Returns a jitted function from this host's batch to the model's outputs for it."""
         row_sharding = self.distribution.get_data_layout([None]).backend_layout
 
         def infer(trainable: Any, non_trainable: Any, inputs: Any) -> Any:
@@ -54,6 +55,7 @@ class _JaxDevices(Devices):
         return _JaxStepper(learner, batches, row_sharding)
 
     def gather(self, values: list[Any]) -> list[Any]:
+        """Returns the lists of all hosts, concatenated in the order of the hosts."""
         if self.hosts == 1:
             return values
         text = json.dumps(values).encode()
@@ -87,10 +89,12 @@ class _JaxStepper(Stepper):
         self._step = step.lower(self._state, self._batch).compile()
 
     def _train_step(self, state: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
+        """Returns the state after training on one batch, and the batch's mean loss and metrics."""
         trainable, non_trainable, optimizer_state = state
         trainable_variables, non_trainable_variables, _ = self._groups
 
         def loss_of(weights: Any) -> tuple[Any, Any]:
+            """Returns the loss, and a pair of the metrics and the new non-trainable values."""
             variables = [*trainable_variables, *non_trainable_variables]
             pairs = zip(variables, [*weights, *non_trainable], strict=True)
             with keras.StatelessScope(list(pairs), collect_losses=True) as scope:
@@ -109,6 +113,7 @@ class _JaxStepper(Stepper):
         return [jax.make_array_from_process_local_data(self._row_sharding, rows) for rows in batch]
 
     def run(self, steps: int) -> StepTotals:
+        """Trains for `steps` steps, and returns the metrics' sums and the wait for data."""
         step_means = []
         waited = 0.0
         for _ in range(steps):
@@ -196,6 +201,7 @@ def _join_hosts() -> None:
 
 
 def _list_devices(kind: str) -> list[Any]:
+    """Returns JAX's devices of a kind, or raises `DeviceError` if it finds none."""
     try:
         return jax.devices(None if kind == "auto" else kind)
     except RuntimeError as error:

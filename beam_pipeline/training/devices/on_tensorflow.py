@@ -27,6 +27,7 @@ class _StrategyDevices(Devices):
         return self.strategy.scope()
 
     def compiled(self, model: keras.Model) -> Callable[[Any], Any]:
+        """Returns a function that splits a batch among the replicas and joins their outputs."""
         strategy = self.strategy
 
         @tf.function(autograph=False)
@@ -56,6 +57,7 @@ class _StrategyStepper(Stepper):
         self._execute = traced.get_concrete_function(self._batches, tf.TensorSpec([], tf.int32))
 
     def _train_step(self, batch: Any) -> dict[str, Any]:
+        """Trains on one replica's batch, and returns that batch's mean loss and metrics."""
         learner = self._learner
         with tf.GradientTape() as tape:
             means = learner.measure(*batch)
@@ -68,6 +70,7 @@ class _StrategyStepper(Stepper):
         """Runs `count` steps in one graph, and returns the metrics' sums and the seconds waited."""
 
         def one_step(done: Any, sums: Any, waited: Any) -> tuple[Any, ...]:
+            """Trains on the next batch, and returns the new step count, sums and waiting time."""
             requested_at = tf.timestamp()
             with tf.control_dependencies([requested_at]):
                 batch = next(batches)
@@ -135,6 +138,7 @@ def _single_device_strategy(name: str) -> tf.distribute.Strategy:
 
 
 def _tpu_strategy(name: str) -> tf.distribute.Strategy:
+    """Initializes the named TPU and returns its strategy, or raises `DeviceError`."""
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
         tf.config.experimental_connect_to_cluster(resolver)

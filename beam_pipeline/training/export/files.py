@@ -76,6 +76,10 @@ def _check_output(path: str, is_litert: bool) -> None:
 
 
 def _is_replaceable(path: str, is_litert: bool) -> bool:
+    """Returns whether `path` is absent, empty or an earlier export of the same format.
+
+    A LiteRT file never replaces a folder, and a SavedModel never replaces a file.
+    """
     file = storage.stat(path)
     if file:
         if not is_litert:

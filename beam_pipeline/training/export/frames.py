@@ -66,6 +66,10 @@ class StretchedFrames:
         return dict(zip(ids, sources, strict=True))
 
     def _read_source_file(self, example: Batch) -> np.ndarray:
+        """Returns an example's image, read from its source file at the model's size.
+
+        Raises `MissingFrameError` if that file is unknown, gone or unreadable.
+        """
         name = bytes(example["id"]).decode(errors="backslashreplace")
         source = self._source_by_id.get(name)
         try:

@@ -51,6 +51,7 @@ def convert(saved_model: str, options: ExportOptions, card: ModelCard) -> bytes:
 
 
 def _converter(saved_model: str) -> Any:
+    """Returns a LiteRT converter for the default serving signature of a SavedModel."""
     signature = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
     return tf.lite.TFLiteConverter.from_saved_model(saved_model, [signature])
 
@@ -70,7 +71,7 @@ def _calibration_images(data: str, card: ModelCard) -> list[np.ndarray]:
 
 
 def _convert_to_integers(saved_model: str, converter: Any, images: list[np.ndarray]) -> bytes:
-    """Quantizes weights and activations to int8, with ranges calibrated on the images.
+    """Returns the model with int8 weights and activations, with ranges calibrated on the images.
 
     A detector's last layers and its decoding stay in floats. Only the quantization debugger can
     leave nodes out, so it does the conversion.
@@ -105,6 +106,7 @@ def _nodes_to_keep_in_floats(saved_model: str) -> list[str]:
 
 @contextlib.contextmanager
 def _explaining_converter_errors(model_dir: str) -> Iterator[None]:
+    """Mutes the converter's logs within the block, and turns any error into a `DataError`."""
     try:
         with backend.native_logs_muted(), warnings.catch_warnings(action="ignore"):
             yield

@@ -152,6 +152,7 @@ def _split_to_score(model_dir: str, stats: Stats, card: ModelCard) -> str | None
 
 
 def _interpreter(exported: bytes) -> _Runner:
+    """Returns a function that runs a LiteRT model on images, after one call to warm it up."""
     # TensorFlow warns that this interpreter is moving to a package of its own.
     with backend.native_logs_muted(), warnings.catch_warnings(action="ignore"):
         runner = tf.lite.Interpreter(model_content=exported).get_signature_runner()
@@ -191,6 +192,7 @@ class _Scorer:
         return scores[self.measure], scores["count"]
 
     def _score_boxes(self, predictions: Iterator[tuple[Batch, Batch, Batch]]) -> tuple[float, int]:
+        """Returns a detector's AP50, which is 0 if it is undefined, and the number of images."""
         category_ids = range(len(self._card.classes))
         true_objects: coco.Objects = []
         detections: coco.Objects = []

@@ -70,6 +70,7 @@ class Checkpoint:
 
 
 def _path(model_dir: str, name: str) -> str:
+    """Returns the path of a file in the model's checkpoint folder."""
     return storage.join(model_dir, model_folder.CHECKPOINTS, name)
 
 
@@ -96,6 +97,7 @@ def clear(model_dir: str) -> None:
 
 
 def _write(path: str, arrays: list[np.ndarray], state: dict[str, Any]) -> None:
+    """Writes arrays and a JSON state to one `.npz` file, replacing any that is there."""
     state = state | {"format_version": model_folder.FORMAT_VERSION}
     buffer = io.BytesIO()
     np.savez(buffer, *arrays, state=np.array(json.dumps(state)))
@@ -103,6 +105,7 @@ def _write(path: str, arrays: list[np.ndarray], state: dict[str, Any]) -> None:
 
 
 def _read(path: str) -> Checkpoint:
+    """Returns the checkpoint in a `.npz` file, or raises `DataError` if it is damaged."""
     try:
         with np.load(io.BytesIO(storage.read(path))) as file:
             state = json.loads(file["state"].item())
@@ -161,5 +164,5 @@ def drop_former_best(model_dir: str, epoch: int) -> None:
 
 
 def best_weights(model_dir: str, epoch: int) -> list[np.ndarray]:
-    """Reads the weights that `save_best` wrote for an epoch."""
+    """Returns the weights that `save_best` wrote for an epoch."""
     return _read(_path(model_dir, _best_name(epoch))).arrays

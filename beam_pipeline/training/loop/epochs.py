@@ -97,6 +97,7 @@ class EpochLoop:
         return scores
 
     def _is_over(self) -> bool:
+        """Returns whether all epochs are done or `--patience` has run out, and logs the latter."""
         patience = self._options.patience
         epoch = self._state.epoch
         if epoch >= self._options.epochs:
@@ -144,7 +145,11 @@ class EpochLoop:
         return scores
 
     def _run_remaining_steps(self, stepper: Stepper) -> Throughput:
-        """Trains to the end of the current epoch, with progress lines and checkpoints as due."""
+        """Trains to the end of the current epoch, with progress lines and checkpoints as due.
+
+        Returns the throughput of those steps. If a preemption is announced, it saves a checkpoint
+        and raises an error instead.
+        """
         state = self._state
         devices = self._run.devices
         whole_epoch = Throughput()
@@ -191,6 +196,7 @@ class EpochLoop:
         state.sums = {name: state.sums.get(name, 0) + total for name, total in sums.items()}
 
     def _report_progress(self, throughput: Throughput) -> None:
+        """Logs the current step, loss and speed, and adds the figures to TensorBoard."""
         state = self._state
         figures = throughput.figures(self._batch_size)
         _log.info(

@@ -106,6 +106,7 @@ def fit(
 def _write_results(
     run: TrainingRun[Any], metrics: dict[str, Any], model: keras.Model, card: ModelCard
 ) -> None:
+    """Writes the metrics, the curves, any hashes of the training images, the model and its card."""
     folder = run.options.model_dir
     model_folder.write_json(folder, model_folder.METRICS, metrics)
     model_folder.write(folder, model_folder.CURVES, draw_curves(run.checkpoint.history))
@@ -115,6 +116,7 @@ def _write_results(
 
 
 def _assign(variables: list[keras.Variable], arrays: list[np.ndarray], folder: str) -> None:
+    """Loads a checkpoint's arrays into the variables, or raises `OutputError` if shapes differ."""
     if [tuple(variable.shape) for variable in variables] != [array.shape for array in arrays]:
         raise OutputError(
             f"The checkpoint in {folder} is of a different network.\n"
@@ -125,6 +127,7 @@ def _assign(variables: list[keras.Variable], arrays: list[np.ndarray], folder: s
 
 
 def _restore(learner: Learner, run: TrainingRun[Any]) -> None:
+    """Loads the run's checkpoint into the learner, and then frees the checkpoint's arrays."""
     checkpoint = run.checkpoint
     folder = run.options.model_dir
     _assign(learner.state, checkpoint.arrays, folder)

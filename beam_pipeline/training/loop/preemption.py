@@ -50,6 +50,7 @@ class Preemption:
             self._react = None
 
     def _handle_signal(self, *_: object) -> None:
+        """Notes that preemption is announced, and calls the registered callback at most once."""
         self.is_announced = True
         # The callback is cleared before it runs, so that a second signal does not run it again.
         react = self._react

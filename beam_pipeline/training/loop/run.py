@@ -103,6 +103,7 @@ class TrainingRun(Generic[_Options]):
         return self._load(self.train_splits, arguments | self._order_arguments(steps_done))
 
     def _order_arguments(self, step: int) -> dict[str, int]:
+        """Returns the arguments of `load` that set the order of the records from `step` on."""
         seed = self.options.seed
         if self.can_resume_exactly:
             return {"seed": seed, "start_step": step}
@@ -119,6 +120,7 @@ class TrainingRun(Generic[_Options]):
         return self._load(splits, {"training": False, "pad": True} | arguments)
 
     def _load(self, splits: list[str], arguments: dict[str, Any]) -> tf.data.Dataset:
+        """Returns batches of these splits. `arguments` override the run's defaults for `load`."""
         defaults = self.devices.load_arguments(self.options.batch_size)
         defaults["image_size"] = self.size
         return load(self.options.data, splits, **(defaults | arguments))
@@ -199,7 +201,10 @@ def _choose_splits(
 
 
 def _without_harmful_flip(options: _Options, classes: list[str]) -> _Options:
-    """Turns the default flip off where a mirror would show one class under another's label."""
+    """Returns the options without the default flip if a mirror would turn one class into another.
+
+    A flip that the user asked for stays, with a warning.
+    """
     pair = left_and_right(classes)
     if not pair or "flip" not in options.augment:
         return options

@@ -75,7 +75,7 @@ class Backbone:
     is_rescaled: bool = False
 
     def preprocess(self, images: Any) -> Any:
-        """Scales uint8 RGB images to the values and the channel order that the network expects.
+        """Returns uint8 RGB images in the values and the channel order that the network expects.
 
         It uses only Keras's own layers, so that a saved model loads without this package.
         """
@@ -113,7 +113,7 @@ def batch_normalizations(model: keras.Layer) -> list[keras.Layer]:
 def load_backbone(
     options: BackboneOptions, size: Size, run_version: int = FORMAT_VERSION
 ) -> Backbone:
-    """Loads the backbone that `--backbone` and `--weights` name, for images of the given size.
+    """Returns the backbone that `--backbone` and `--weights` name, for images of the given size.
 
     `run_version` is the format version with which the training run began. A run that began in
     version 1 gets the same network as then, without EfficientNet's added rescaling.
@@ -168,6 +168,7 @@ def _add_rescaling(model: keras.Model) -> keras.Model:
 
 @contextlib.contextmanager
 def _explaining_load_errors(options: BackboneOptions, size: Size) -> Iterator[None]:
+    """Turns any other library's error within the block into a `DataError` about the backbone."""
     try:
         yield
     except ShardwrightError:
@@ -203,6 +204,10 @@ def _application_pixels(name: str) -> PixelScaling:
 def _load_application(
     name: str, weights: str | None, size: Size
 ) -> tuple[keras.Model, PixelScaling | None]:
+    """Returns a Keras application without its top, and its pixel scaling if that is known.
+
+    Without `weights`, ImageNet's weights are downloaded.
+    """
     if not weights:
         _log.info("Fetching the weights of %s; they are downloaded once.", name)
     # Keras prints a bar, and warns that MobileNet's weights were trained at 224 px.
@@ -220,6 +225,7 @@ def _load_application(
 def _load_preset(
     name: str, weights: str | None, size: Size
 ) -> tuple[keras.Model, PixelScaling | None]:
+    """Returns a keras-hub preset's backbone, and its pixel scaling or None if it declares none."""
     backend.require("A keras-hub preset", ["keras_hub"])
     import keras_hub
 
@@ -249,6 +255,7 @@ def _load_preset(
 
 
 def _check_built_in(name: str, presets: list[str]) -> None:
+    """Raises `UsageError`, with a suggestion, if `name` is not one of keras-hub's `presets`."""
     if name not in presets:
         close = difflib.get_close_matches(name, [*_applications().values(), *presets], n=1)
         fix = f"Did you mean {close[0]}?" if close else "Try EfficientNetB0."
@@ -260,7 +267,10 @@ def _check_built_in(name: str, presets: list[str]) -> None:
 def _load_from_path(
     path: str, weights: str | None, size: Size, given_path: str
 ) -> tuple[keras.Model, PixelScaling | None]:
-    """Loads a preset's folder, a `.keras` model, or a weights file that is named for its network.
+    """Returns the model at a path, and its pixel scaling or None if that is unknown.
+
+    The path is a preset's folder, a `.keras` model, or a weights file that is named for its
+    network.
 
     `path` is local. `given_path` is the path as the user gave it, for messages.
     """

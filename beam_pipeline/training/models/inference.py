@@ -37,7 +37,7 @@ class InferenceTask(NamedTuple):
     images: EvaluationBatches
 
     def load_model(self) -> keras.Model:
-        """Reads the task's Keras model from its folder."""
+        """Returns the task's Keras model, which it reads from its folder."""
         return model_folder.load_model(self.model_dir, self.card)
 
 

@@ -56,6 +56,7 @@ class Mistakes:
         return [{"id": image_id, "text": text, "picture": uri} for _, image_id, text, uri in worst]
 
     def _thumbnail_uri(self, image: Image.Image | None) -> str:
+        """Shrinks the image in place and returns it as a WebP data URI, or returns "" for None."""
         if image is None:
             return ""
         image.thumbnail((self._thumbnail_side, self._thumbnail_side))

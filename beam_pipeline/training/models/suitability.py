@@ -127,6 +127,7 @@ def _held_out_splits(
 def _all_groups(
     options: PredictOptions | EvaluateOptions, card: ModelCard, stats: Stats, split: str
 ) -> list[ImageGroup]:
+    """Returns the images that `split` names, grouped by stored split and by predicting model."""
     assert options.data
     groups = []
     for name in splits.stored_splits(stats, split):

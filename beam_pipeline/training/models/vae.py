@@ -63,7 +63,7 @@ def train(options: VaeOptions) -> dict[str, Any]:
 
 
 def _layer_widths(card: ModelCard) -> list[int]:
-    """Returns the number of filters in each of the encoder's convolutions."""
+    """Returns a list of the numbers of filters in the encoder's convolutions."""
     halvings = max(1, math.ceil(math.log2(max(card.size) / _SMALLEST_SIDE)))
     return [min(_MAX_WIDTH, _FIRST_WIDTH * 2**level) for level in range(halvings)]
 
@@ -128,6 +128,7 @@ def _losses(images: Any, mean: Any, log_variance: Any, logits_model: keras.Model
 
 
 def _objective(terms: dict[str, Any], kl_weight: float) -> dict[str, Any]:
+    """Returns the weighted sum of the terms as "loss", and each term as "<name>_loss"."""
     loss = terms["reconstruction"] + kl_weight * terms["kl"]
     return {"loss": loss} | {f"{name}_loss": value for name, value in terms.items()}
 
@@ -139,11 +140,13 @@ def _squared_errors(batch: Batch, reconstructions: np.ndarray) -> np.ndarray:
 
 
 def _validator(run: TrainingRun[VaeOptions], scorer: keras.Model) -> Validate:
+    """Returns a function that scores the autoencoder on the validation split."""
     batches = run.validation_data(fields=["image"])
     compiled = run.devices.compiled(scorer)
     baseline = _mean_image_error(run, batches)
 
     def validate() -> dict[str, Any]:
+        """Returns the image count, the mean losses, and the MSE of the model and of a baseline."""
         sums = np.zeros(3)
         for batch, outputs in infer_batches(compiled, batches):
             errors = _squared_errors(batch, outputs["picture"])
@@ -221,6 +224,7 @@ def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter)
     """Writes a CSV file with each image's id, reconstruction error and latent code."""
 
     def rows(run: InferenceRun) -> Iterator[list[str]]:
+        """Yields each image's id, its reconstruction error and the numbers of its latent code."""
         for task in run.tasks:
             saved = task.load_model()
             images = keras.Input(saved.input.shape[1:], dtype="uint8")

@@ -115,6 +115,10 @@ class ClassificationMetrics:
         return float(np.mean(2 * hits[occurs] / mentions[occurs]))
 
     def _confusion_matrix(self) -> list[Any] | None:
+        """Returns the counts as nested lists by truth and prediction, or None for too many classes.
+
+        A multi-label model gets one 2x2 matrix for each class, however many there are.
+        """
         if self._multi_label:
             matrix = np.zeros((self._class_count, 2, 2), int)
         elif self._class_count <= _MAX_CLASSES_IN_MATRIX:

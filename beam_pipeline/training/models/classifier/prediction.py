@@ -38,6 +38,7 @@ def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter)
     min_score = _DEFAULT_MIN_SCORE if options.min_score is None else options.min_score
 
     def rows(run: InferenceRun) -> Iterator[list[str]]:
+        """Yields each image's id and predicted classes, and if asked its labels and scores."""
         class_indices = run.model_class_indices() if options.true_labels else None
         for batch, outputs in run.outputs():
             for row, (image_id, scores) in enumerate(zip(ids_of(batch), outputs, strict=True)):
@@ -148,6 +149,10 @@ def _collect_mistakes(
 
 
 def _check_labels(run: InferenceRun) -> None:
+    """Raises `DataError` if the split has no labels, or has several where the model gives one.
+
+    It logs a warning if some images are left out because they have no label.
+    """
     assert run.stats
     split = run.totals
     where = f"{run.split} of {run.options.data}"
@@ -170,7 +175,7 @@ def _check_labels(run: InferenceRun) -> None:
 def labels_and_logits(
     truths: list[list[int]], probabilities: np.ndarray, card: ModelCard
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Converts true classes and a saved model's probabilities to what `metrics.add` takes."""
+    """Returns the labels and logits for `metrics.add`, given true classes and probabilities."""
     logits = np.log(np.maximum(probabilities, _TINY))
     if not card.multi_label:
         labels = [truth[0] if truth else -1 for truth in truths]

@@ -80,6 +80,10 @@ def _check_flags_suit_features(options: ClassifierOptions) -> None:
 
 
 def _check_labels(run: _Run) -> None:
+    """Raises `DataError` if there are no training labels, or only one class to choose from.
+
+    It logs a warning for each split that has images without a label.
+    """
     stats = run.stats
     data = run.options.data
     counts = _class_counts(run)
@@ -134,6 +138,7 @@ def _build_features(run: _Run, images: Any) -> tuple[Any, float]:
 
 
 def _small_network(images: Any) -> Any:
+    """Returns the pooled features of a small convolutional network that it builds on `images`."""
     maps = layers.Rescaling(1 / 127.5, -1)(images)
     for width in _SMALL_NETWORK_WIDTHS:
         maps = layers.Conv2D(width, 3, strides=2, padding="same", use_bias=False)(maps)
@@ -156,7 +161,7 @@ def _multi_label_objective(logits: Any, labels: Any, weights: Any = 1.0) -> dict
 
 
 def _with_class_weights(batches: tf.data.Dataset, run: _Run) -> tf.data.Dataset:
-    """Adds a weight for each image to the batches, so that all classes count equally.
+    """Returns the batches with a weight for each image, so that all classes count equally.
 
     An image with several labels gets the mean of their weights. The weights in `stats.json` are not
     used, because they also count a fold that is held out.
@@ -176,6 +181,7 @@ def _with_class_weights(batches: tf.data.Dataset, run: _Run) -> tf.data.Dataset:
 
 
 def _validator(run: _Run, model: keras.Model, card: ModelCard) -> Validate:
+    """Returns a function that scores the model on the validation split, over all hosts."""
     batches = run.validation_data(fields=[card.input_field, "label"], **card.load_arguments())
     compiled = run.devices.compiled(model)
 

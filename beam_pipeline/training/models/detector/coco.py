@@ -99,6 +99,7 @@ def scores(true_objects: Objects, detections: Objects, names: dict[int, str]) ->
 
 
 def _build_coco_index(objects: Objects, images: list[int], names: dict[int, str]) -> COCO:
+    """Returns a `COCO` index of true or detected objects, for these images and category ids."""
     # `COCO.loadRes` is not used, because it fails for a model that finds nothing.
     coco = COCO()
     coco.dataset = {

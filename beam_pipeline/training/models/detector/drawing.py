@@ -54,5 +54,6 @@ def draw_detections(
 
 
 def _colour(index: int) -> tuple[int, ...]:
+    """Returns a bright (red, green, blue) for an index, with a hue far from its neighbours'."""
     channels = colorsys.hsv_to_rgb((0.15 + index * _GOLDEN_RATIO) % 1, 0.7, 1)
     return tuple(round(255 * channel) for channel in channels)

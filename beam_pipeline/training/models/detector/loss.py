@@ -66,6 +66,7 @@ class DetectionLoss:
 
 
 def _areas(boxes: Any) -> Any:
+    """Returns the area of each box, given its corners on the last axis."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
@@ -81,7 +82,7 @@ def _intersections(anchors: Any, boxes: Any) -> Any:
 
 
 def _match(overlaps: Any) -> tuple[Any, Any]:
-    """Returns the index of each anchor's best box, and their overlap.
+    """Returns two tensors: the index of each anchor's best box, and their overlap.
 
     Every box, whatever its shape, is matched to at least its best anchor, whose overlap is then
     reported as more than 1.
@@ -93,6 +94,7 @@ def _match(overlaps: Any) -> tuple[Any, Any]:
 
 
 def _focal(class_targets: Any, logits: Any) -> Any:
+    """Returns the sigmoid focal loss of each logit, without any reduction."""
     signed = logits * (1 - 2 * class_targets)
     balance = _ALPHA * class_targets + (1 - _ALPHA) * (1 - class_targets)
     return balance * ops.sigmoid(signed) ** _GAMMA * ops.softplus(signed)

@@ -73,6 +73,7 @@ def _find_feature_map(model: keras.Model, level: int) -> Any:
 
 
 def _require_feature_map(backbone: Backbone, level: int) -> Any:
+    """Returns the backbone's feature map at a level, or raises `UsageError` if it has none."""
     feature_map = _find_feature_map(backbone.model, level)
     if feature_map is None:
         raise UsageError(
@@ -83,6 +84,7 @@ def _require_feature_map(backbone: Backbone, level: int) -> Any:
 
 
 def _freeze(backbone: Backbone, which: str) -> None:
+    """Freezes the backbone's batch normalization, and its "early" or "all" layers if so asked."""
     model = backbone.model
     # Batch normalization is always frozen: a detector's batches are too small for its statistics.
     frozen = model.layers if which == "all" else batch_normalizations(model)

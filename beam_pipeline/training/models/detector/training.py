@@ -95,6 +95,7 @@ def _validator(
     loss: DetectionLoss,
     decoder: BoxDecoder,
 ) -> Callable[[], dict[str, Any]]:
+    """Returns a function that computes the loss and COCO scores on the validation split."""
     batches = run.validation_data(fields=[*coco.FIELDS, *OBJECT_FIELDS], channels=3)
     infer = run.devices.compiled(model)
     decode = decoder.compiled()
@@ -102,6 +103,7 @@ def _validator(
     gather = run.devices.gather
 
     def validate() -> dict[str, Any]:
+        """Returns the image count, the mean loss and the COCO scores, over all hosts."""
         losses: list[float] = []
         truths: coco.Objects = []
         results: coco.Objects = []
