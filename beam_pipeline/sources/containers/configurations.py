@@ -51,12 +51,14 @@ class Configuration:
         return next((split for glob, split in self.globs if self._matches(glob, path)), None)
 
     def _matches(self, glob: str, path: str) -> bool:
+        """Tells whether a path lies in the configuration's folder, where a glob matches it."""
         if not paths.is_inside(path, self.folder):
             return False
         return _glob_matches(_steps(glob), _steps(path[len(self.folder) :]))
 
 
 def _steps(path: str) -> list[str]:
+    """Returns the parts of a path between its slashes, without empty parts and `.`."""
     return [step for step in path.split("/") if step not in ("", ".")]
 
 
@@ -78,6 +80,10 @@ def _glob_matches(glob: list[str], steps: list[str]) -> bool:
 
 
 def _read_card(path: str) -> list[Configuration]:
+    """Returns the configurations in a data set card's YAML header, or [] if it has none.
+
+    Raises DataError if the header has `configs` that are not valid.
+    """
     content = storage.read(path, 0, _LARGEST_CARD).decode("utf-8-sig", errors="replace")
     header = _HEADER.match(content)
     if not header or not re.search(r"(?m)^configs\s*:", header[1]):
@@ -94,6 +100,7 @@ def _read_card(path: str) -> list[Configuration]:
 
 
 def _configuration(entry: dict[str, Any], folder: str) -> Configuration:
+    """Returns the configuration that one entry of a card's `configs` describes."""
     name = entry["config_name"].strip()
     is_default = name == "default" or entry.get("default", "").lower() in ("true", "yes")
     globs = tuple(_globs(entry))
@@ -101,6 +108,10 @@ def _configuration(entry: dict[str, Any], folder: str) -> Configuration:
 
 
 def _globs(entry: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Yields each glob in an entry's `data_files`, paired with its split or None.
+
+    The globs start with the entry's `data_dir`. Without `data_files`, the only glob is `**`.
+    """
     for item in _as_list(entry.get("data_files") or "**"):
         if isinstance(item, str):
             yield posixpath.join(entry.get("data_dir", ""), item), None

@@ -119,9 +119,10 @@ class Container(NamedTuple):
 
     @contextlib.contextmanager
     def opened(self, work_folder: str) -> Iterator[Opened]:
-        """Opens the container, and turns any Damage in the `with` block into a DataError.
+        """Opens the container, and yields its decompressed content to the `with` block.
 
-        `work_folder` holds the spill files, in one of which the container may lie.
+        Any Damage in that block becomes a DataError. `work_folder` holds the spill files, in one of
+        which the container may lie.
         """
         reader = MemberReader(work_folder)
         locator = self.locator
@@ -135,6 +136,7 @@ class Container(NamedTuple):
             raise DataError(f"Cannot read {self.path}: {cause}.\n{fix}") from None
 
     def _content_of(self, stream: io.BufferedReader, locator: Locator) -> Opened:
+        """Returns a stream's content as an `Opened`, undoing up to two layers of compression."""
         head = stream.raw.read(HEAD_BYTES) or b""
         stream.raw.seek(0, io.SEEK_SET)
         decompress = _decompressor_for(head)
@@ -166,9 +168,15 @@ class _Expanding(io.RawIOBase):
         return True
 
     def seekable(self) -> bool:
+        """Returns True so that a buffered reader passes seeks on, though they only go forward."""
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Skips forward by reading, and returns the new position.
+
+        A target behind the current position moves nothing, and one beyond the end stops at the end.
+        SEEK_END is not supported. Raises DataError if the target is over the container's allowance.
+        """
         target = offset
         if whence == io.SEEK_CUR:
             target += self._position
@@ -179,6 +187,11 @@ class _Expanding(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
+        """Reads decompressed bytes into `buffer`, and returns their count.
+
+        Raises Damage if the data is cut short or damaged, and DataError if it expands beyond the
+        container's allowance.
+        """
         from isal import isal_zlib
 
         try:

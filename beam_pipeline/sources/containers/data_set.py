@@ -57,7 +57,7 @@ _STATS_HEAD_BYTES = 2**10
 
 
 def read_record(locator: Locator) -> Record:
-    """Reads and parses the record that a locator points to in a published shard."""
+    """Returns the parsed record that a locator points to in a published shard."""
     return published.read_record(locator.file, locator.offset, locator.length, locator.version)
 
 
@@ -103,6 +103,7 @@ def plan(probe: InputProbe) -> ReadPlan | None:
 
 
 def _metadata_of(stats: Stats) -> SourceMetadata:
+    """Returns the classes, category ids and keypoints of a data set as an input's metadata."""
     metadata = SourceMetadata.declaring(stats.classes)
     metadata.input_formats.add("shardwright")
     numbered_classes = zip(stats.classes, stats.object_ids, strict=False)
@@ -129,6 +130,7 @@ class _ReadRows(Task):
     options: SourceOptions
 
     def run(self) -> Iterator[Result]:
+        """Yields tables of input rows, with one row for each image that was written to a shard."""
         # An earlier format has no checksums, so nothing else would show what a transform did.
         was_transformed = self._kept_sizes and self.stats.options.get("transform_digest")
         complete = ["sharpness"]
@@ -203,6 +205,10 @@ class _ReadRows(Task):
 
         @functools.cache
         def look_up(name: str) -> Entry:
+            """Returns a shard's storage entry, and raises an error if it is missing or changed.
+
+            A preview checks only the size, and not the checksum.
+            """
             path = storage.join(self.folder, name)
             entry = storage.stat(path)
             if not entry or name not in shards or entry.size != shards[name].bytes:

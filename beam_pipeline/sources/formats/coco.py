@@ -55,6 +55,7 @@ class _PlainBox(msgspec.Struct, gc=False):
 
 
 def _is_coco(probe: InputProbe, path: str) -> bool:
+    """Tells from its extension and its first characters whether a file is COCO JSON."""
     if extension(path) != ".json":
         return False
     head = probe.head(path)
@@ -117,7 +118,11 @@ def _is_panoptic(probe: InputProbe, path: str, kind: str) -> bool:
 def _find_panoptic_pngs(
     probe: InputProbe, files: list[str], image_folders: list[str]
 ) -> MaskFinder:
-    """Finds the PNGs of panoptic files, in --class_masks or else in the folder `x` for `x.json`."""
+    """Returns the finder of the PNGs that belong to panoptic files.
+
+    They lie in --class_masks, or else in the folder `x` for `x.json`. Raises DataError if masks are
+    wanted and such a folder is empty or missing.
+    """
     if probe.options.class_masks:
         return find_masks(probe, probe.options.class_masks, image_folders)
     folders = [path.removesuffix(extension(path)) for path in files]
@@ -387,7 +392,11 @@ class _FileParser:
         return masks.from_pixel_polygons(polygons)
 
     def _in_shared_order(self, keypoints: tuple[float, ...], category_id: str) -> tuple[float, ...]:
-        """Moves a category's keypoints to their indices in the list that all categories share."""
+        """Returns a category's keypoints at their indices in the list that all categories share.
+
+        Gaps are filled with zeros. If the category declares no keypoints, they are returned as they
+        are. Raises ParseError if it declares another number of them.
+        """
         indices = self._keypoint_indices.get(category_id)
         if not keypoints or not indices:
             return keypoints

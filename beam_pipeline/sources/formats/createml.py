@@ -38,6 +38,7 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Sca
     drawing = Drawing(options)
 
     def parse_image(item: dict[str, Any]) -> AnnotationRow:
+        """Returns the row for one image's entry, with its path and its boxes."""
         # Each function of `fields` checks one value, and raises ParseError if the value is bad. Its
         # second argument names the value in the error message.
         image_path = fields.path(item.get("image") or item.get("imagefilename"), "`image`")

@@ -67,6 +67,10 @@ def _load(file: TextFile, options: SourceOptions) -> Element:
 
 
 def _parse_image(image: Element, path: str, drawing: Drawing) -> AnnotationRow:
+    """Returns the row for an <image> element, whose tags become labels and shapes become objects.
+
+    Raises DataError with the line of any element that is not valid.
+    """
     labels = []
     # Shapes with the same label and group are the parts of one object.
     parts_by_object: dict[tuple[str, str], list[_Part]] = {}
@@ -104,6 +108,7 @@ def _parse_image(image: Element, path: str, drawing: Drawing) -> AnnotationRow:
 
 
 def _declared_classes(root: Element, path: str) -> list[str]:
+    """Returns the names of the labels that the file's <meta> element lists, in their order."""
     names = []
     for element in root.iterfind("meta//labels/label/name"):
         try:

@@ -185,7 +185,10 @@ def _choose_for_folder(
 
 
 def _without_far_files(probe: InputProbe, evidence: Evidence) -> Evidence:
-    """Drops the files in folders such as `backup`, unless the format has no other evidence."""
+    """Returns the evidence without the files in folders such as `backup`.
+
+    If the format has no other evidence, those files are kept.
+    """
     near_files = [
         path
         for path in evidence.files
@@ -206,6 +209,7 @@ def _most_likely_format(
     """
 
     def rank_of(name: str) -> _Rank:
+        """Returns a format's rank, from where its files lie and whether it is a last resort."""
         evidence = readable[name]
         locations = [posixpath.dirname(path) for path in evidence.files]
         locations += [group.folder for group in evidence.groups]
@@ -239,7 +243,12 @@ def _most_likely_format(
 def _judge(
     probe: InputProbe, name: str, evidence: Evidence, rule: FolderRule, rank: _Rank
 ) -> _Verdict:
-    """Compares reading the input in one format with reading it as plain folders by `rule`."""
+    """Returns a verdict on how likely the format `name` is, compared with plain folders.
+
+    The verdict is LESS_LIKELY, AS_LIKELY or MORE_LIKELY. `rule` says how the plain folders would be
+    read. If the case is not obvious, the format's plan is made on trial. A StopError from that
+    trial is raised, unless all of the format's files lie in folders such as `backup`.
+    """
     options = probe.options
     has_top_rank = not rank.is_far and not rank.is_last_resort
     # Whether class folders offer labels that compete with those of the annotation files.

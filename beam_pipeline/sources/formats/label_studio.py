@@ -76,6 +76,7 @@ class _Result(NamedTuple):
 
 
 def _parse_result(item: Any) -> _Result:
+    """Returns one item of an annotation's `result`, and raises ParseError if it is malformed."""
     raw = fields.as_dict(item, "a result")
     kind = fields.text(raw.get("type"), "`type`")
     if not kind:
@@ -89,6 +90,11 @@ def _parse_result(item: Any) -> _Result:
 
 
 def _parse_task(drawing: Drawing, task: dict[str, Any]) -> AnnotationRow:
+    """Returns the row for a task's image, with the labels, objects and captions that are wanted.
+
+    A task without a usable annotation gets a row that is marked as left out. Answers about a
+    region, and answers other than choices and text, are only counted.
+    """
     image_path = _image_path(task)
     annotation = _choose_annotation(task, drawing)
     if annotation is None:

@@ -74,6 +74,10 @@ def _parse_file(
 
 
 def _parse_document(document: dict[str, Any], file: Blob, drawing: Drawing) -> AnnotationRow:
+    """Returns the row for a LabelMe file, whose shapes become objects and flags become labels.
+
+    If the file holds the image's bytes too, the row names it as `embedded`.
+    """
     size = fields.declared_size([document.get("imageWidth"), document.get("imageHeight")])
     objects: list[Box] = []
     # An object that is partly hidden is drawn as several shapes with the same label and group.

@@ -45,6 +45,7 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Sca
         return label
 
     def parse_entry(image_path: str, value: Any) -> AnnotationRow:
+        """Returns the row for an image, where `value` is its label, a list of labels or None."""
         if value is None:
             if not is_json_map and not image_formats.has_image_name(image_path):
                 raise ParseError("it is not the path of an image, a space and a label")

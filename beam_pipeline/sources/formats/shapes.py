@@ -95,10 +95,13 @@ class Drawing:
     _objects_left_out: int = 0
 
     def outlined(self, label: str, *outlines: Outline, relative: bool = False) -> list[Box]:
-        """Returns the box of one object that consists of one or more polygons.
+        """Returns a list with the one box around an object's polygons, or an empty list.
 
-        Polygons with fewer than three points are left out. `relative` says whether the coordinates
-        are fractions of the image's size, rather than pixels.
+        Polygons with fewer than three points are counted and left out. The list is empty if no
+        polygon remains, or if the user did not ask for objects. If masks are wanted, the box has
+        the polygons as its mask. `relative` says whether the coordinates are fractions of the
+        image's size, rather than pixels. Raises ParseError if a polygon has an odd number of
+        values.
         """
         if any(len(outline) % 2 for outline in outlines):
             raise ParseError("a polygon has an odd number of values")
@@ -114,7 +117,10 @@ class Drawing:
         return [Box(label, box, relative, mask=mask)]
 
     def painted(self, label: str, patch: np.ndarray, left: int, top: int, image: Size) -> list[Box]:
-        """Returns the box of one object that is given as pixels.
+        """Returns a list with the one box around an object's pixels, or an empty list.
+
+        The list is empty if the user did not ask for objects. If masks are wanted, the box has the
+        pixels as its mask. Raises ParseError if the image is over --max_pixels.
 
         `patch` is true inside the object. Its top left corner lies at `left` and `top` in an image
         of the size `image`. Any part of the patch outside the image is cut off.

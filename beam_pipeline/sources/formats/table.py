@@ -305,6 +305,7 @@ def _refuse_measurements(
 def _read_first_rows(
     file: TextFile, dialect: delimited.Dialect | None, options: SourceOptions
 ) -> FirstRows:
+    """Returns a table's first rows, and raises DataError if one has too many columns."""
     rows = []
     for _, values in itertools.islice(_read_values(file, dialect), _ROWS_TO_LOOK_AT):
         if len(values) > _MAX_COLUMNS:

@@ -152,6 +152,7 @@ def warnings(probe: InputProbe, recognised: dict[str, Evidence], plan: ReadPlan)
 
 
 def _unread_format_warning(name: str, unread: Evidence, plan: ReadPlan) -> str:
+    """Returns a warning that counts a format's unread files, and gives advice or the reason."""
     count = len(unread.files) + sum(group.count for group in unread.groups)
     fact = f"Files in the {name} format were not read: {count:,}, such as {example_file(unread)}."
     if name in UNSUPPORTED_FORMATS:
@@ -166,6 +167,7 @@ def _unread_format_warning(name: str, unread: Evidence, plan: ReadPlan) -> str:
 def _suspect_files(
     probe: InputProbe, groups: list[FileGroup], accounted_files: set[str]
 ) -> list[str]:
+    """Returns the groups' example files that may hold annotations and are not accounted for."""
     suspects = []
     for group in groups:
         for file in group.files:

@@ -28,7 +28,10 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | Sca
 
 
 def _normalize(name: str) -> str:
-    """Drops case and underscores, because Protobuf's JSON may have either `xMin` or `x_min`."""
+    """Returns a key in lower case and without underscores.
+
+    Protobuf's JSON may have either `xMin` or `x_min`.
+    """
     return name.replace("_", "").lower()
 
 
@@ -39,6 +42,10 @@ def _with_normalized_keys(value: Any, what: str) -> dict[str, Any]:
 def _parse_image(
     item: dict[str, Any], path: str, line: int, options: SourceOptions
 ) -> AnnotationRow:
+    """Returns the row for one line, with the split and the labels and boxes that are wanted.
+
+    The keys of `item` must already be normalized.
+    """
     classes = fields.as_list(item.get("classificationannotations"), "`classificationAnnotations`")
     if item.get("classificationannotation"):
         classes = [item["classificationannotation"], *classes]

@@ -49,6 +49,10 @@ def _image_entries(file: TextFile) -> Iterator[tuple[int, Any]]:
 
 
 def _parse_image(drawing: Drawing, image: Any) -> AnnotationRow:
+    """Returns the row for one image, whose regions become objects and file attributes labels.
+
+    A region gives one object for each of its classes. Without a class, it is called `object`.
+    """
     image = fields.as_dict(image, "it")
     image_path = fields.path(image.get("filename"), "`filename`")
     # Version 1 has a map of regions, and version 2 a list.

@@ -48,6 +48,10 @@ def _load_object(content: str) -> dict[str, Any] | None:
 
 
 def _is_sidecar(probe: InputProbe, path: str) -> bool:
+    """Tells whether a file has an image's key and holds annotations as WebDataset writes them.
+
+    That is a .cls file, a .json file with a known key, or a .txt file beside one of those.
+    """
     stem = posixpath.splitext(path)[0]
     kind = extension(path)
     if key_of(posixpath.basename(stem)) not in probe.folders_by_key:

@@ -99,9 +99,10 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
 def _label_mappings(
     probe: InputProbe, evidence: Evidence, declared_folders: list[str]
 ) -> dict[tuple[str, str], SidecarMapping]:
-    """Pairs each folder of label files with the folder of their images.
+    """Returns the mapping to its images for each folder of label files, by folder and kind.
 
     With a YAML file, text files in the expected folders count as labels even if empty or damaged.
+    Raises NoImagesError if no label file has the stem of an image.
     """
 
     def holds_labels(group: FileGroup) -> bool:
@@ -124,6 +125,10 @@ def _label_mappings(
 
 
 def _may_hold_labels(probe: InputProbe, group: FileGroup, declared_folders: list[str]) -> bool:
+    """Tells whether a group may hold YOLO labels, judging by its folder or its first files.
+
+    It may if it lies in a `labels` folder or a declared one, or if one of those files has labels.
+    """
     is_called_labels = "labels" in probe.roles.relative(group.folder).lower().split("/")
     return (
         is_called_labels

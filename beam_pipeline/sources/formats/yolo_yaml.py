@@ -48,7 +48,10 @@ class YoloSettings:
 
 
 def read_settings(probe: InputProbe, path: str) -> YoloSettings:
-    """Reads a YAML file and looks up its paths. Raises DataError if the file is not valid."""
+    """Returns the settings in a YAML file, with the paths of its splits looked up.
+
+    Raises DataError if the file is not valid.
+    """
     document = _load(probe.text(path))
     settings = YoloSettings()
     try:
@@ -106,6 +109,10 @@ def splits_with_folders(probe: InputProbe, root: str) -> set[str | None]:
 
 
 def _load(source: TextFile) -> dict[str, Any]:
+    """Returns a YAML file's top-level map, in which every scalar is text.
+
+    Raises DataError if the file is too long, is nested too deeply, is not valid or is not a map.
+    """
     path = source.path
     with source.opened() as file:
         content = file.read(_MAX_YAML_LENGTH + 1)
@@ -127,6 +134,7 @@ def _load(source: TextFile) -> dict[str, Any]:
 
 
 def _check_nesting(content: str) -> None:
+    """Raises a YAML error if lists and maps are nested over _MAX_YAML_DEPTH deep."""
     depth = 0
     for event in yaml.parse(content, yaml.BaseLoader):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -156,6 +164,7 @@ def _parse_names(names: Any) -> dict[int, str]:
 
 
 def _parse_keypoint_shape(value: Any) -> tuple[int, int]:
+    """Returns the count of keypoints and the numbers in each, or (0, 0) without a `kpt_shape`."""
     shape = [int(number) for number in fields.numbers(value, "`kpt_shape`")]
     if not shape:
         return 0, 0
@@ -165,6 +174,10 @@ def _parse_keypoint_shape(value: Any) -> tuple[int, int]:
 
 
 def _parse_flip_idx(value: Any, keypoint_count: int) -> tuple[int, ...]:
+    """Returns the indices in `flip_idx`, or () if there are none.
+
+    Raises ParseError unless they name each keypoint once.
+    """
     order = tuple(map(int, fields.numbers(value or None, "`flip_idx`")))
     if order and sorted(order) != list(range(keypoint_count)):
         raise ParseError(

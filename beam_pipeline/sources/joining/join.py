@@ -178,7 +178,10 @@ def _closest_files(
 def _make_sample(
     image: FileEntry, rows: list[AnnotationRow], options: SourceOptions, diagnostics: Diagnostics
 ) -> Sample:
-    """Merges all rows about one image into a sample."""
+    """Returns the sample that merges all rows about one image.
+
+    If the rows disagree about the split or the labels, that is counted in `diagnostics`.
+    """
     class_mask = _first_set(row.class_mask for row in rows)
     rows = [row for row in rows if not row.class_mask and not row.parse_error]
     file = image.file

@@ -56,7 +56,7 @@ class RowPartitioner:
 
 
 def group_by_key(bucket: Iterable[list[Joinable]]) -> Iterable[list[Joinable]]:
-    """Regroups the lists of one bucket into one list for each join key."""
+    """Returns the items of one bucket, regrouped into one list for each join key."""
     items_by_key = defaultdict(list)
     for items in bucket:
         for item in items:

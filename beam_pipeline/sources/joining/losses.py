@@ -123,6 +123,7 @@ def doubts(diagnostics: Diagnostics, made_splits: Collection[str]) -> Iterator[D
 
 
 def _unread_annotations(tallies: _InputTallies) -> Iterator[Doubt]:
+    """Yields one doubt if what look like masks or an annotation file were not read."""
     if_accepted = "To write the images without labels"
     if tallies.total(UNUSED_MASK):
         folder = tallies.example(UNUSED_MASK)
@@ -145,6 +146,7 @@ def _unread_annotations(tallies: _InputTallies) -> Iterator[Doubt]:
 
 
 def _unread_lists(tallies: _InputTallies, made_splits: Collection[str]) -> Iterator[Doubt]:
+    """Yields a doubt for each split whose list was not read, and that gets no images otherwise."""
     for split in _named_splits(tallies.by_split(UNREAD_LIST)):
         if split not in made_splits and not tallies.by_split(IMAGE_KEPT)[split]:
             yield Doubt(
@@ -158,6 +160,7 @@ def _unread_lists(tallies: _InputTallies, made_splits: Collection[str]) -> Itera
 
 
 def _missing_sidecars(tallies: _InputTallies) -> Iterator[Doubt]:
+    """Yields a doubt for each split in which over half of the images have no annotation file."""
     missing = tallies.losses_by_split(NO_SIDECAR)
     kept = tallies.by_split(IMAGE_KEPT)
     for split in _named_splits(missing):
@@ -173,6 +176,7 @@ def _missing_sidecars(tallies: _InputTallies) -> Iterator[Doubt]:
 
 
 def _unannotated_images(tallies: _InputTallies) -> Iterator[Doubt]:
+    """Yields a doubt for each split, and for the input, if most of its images lack annotations."""
     for share, example in _mostly_left_out(tallies, NOT_ANNOTATED):
         yield Doubt(
             name="unannotated_images",
@@ -184,6 +188,7 @@ def _unannotated_images(tallies: _InputTallies) -> Iterator[Doubt]:
 
 
 def _unlisted_images(tallies: _InputTallies) -> Iterator[Doubt]:
+    """Yields a doubt for each split, and for the input, if most of its images are not listed."""
     for share, example in _mostly_left_out(tallies, NOT_LISTED):
         yield Doubt(
             name="unlisted_images",
@@ -211,6 +216,11 @@ def _mostly_left_out(tallies: _InputTallies, reason: str) -> Iterator[tuple[str,
 
 
 def _missing_images(tallies: _InputTallies) -> Iterator[Doubt]:
+    """Yields one doubt if too many annotated images are missing.
+
+    That is so if a split other than test has none of its images, or if more images are missing than
+    were found.
+    """
     problems = []
     for split in _named_splits(tallies.by_split(SPLIT_WITHOUT_IMAGES)):
         if split != TEST:
@@ -234,6 +244,10 @@ def _missing_images(tallies: _InputTallies) -> Iterator[Doubt]:
 
 
 def _unread_shapes(tallies: _InputTallies) -> Iterator[Doubt]:
+    """Yields one doubt if over two thirds of the shapes were left out.
+
+    A few lost shapes raise no doubt, as long as any shape was kept.
+    """
     lost = tallies.total(SHAPE_LEFT_OUT)
     kept = tallies.total(SHAPE_KEPT)
     # A sound data set may well have a line or two points for each of its boxes.

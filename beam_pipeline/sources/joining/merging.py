@@ -48,11 +48,11 @@ def _shortest_unique_ending(parts: list[str], others: list[list[str]]) -> list[s
 
 
 def id_prefixes(first: Sequence[str], added: Sequence[str]) -> list[str]:
-    """Returns the name that each input's ids start with. A lone first input gets "".
+    """Returns a list with the id prefix of each input, which is "" for a lone first input.
 
     `first` are the inputs that the data set was made from, and `added` came later with --add. An
-    added input's name depends only on the inputs before it, so adding one renames no image.
-    Raises UsageError if an added folder lies inside another input, or the other way round.
+    added input's name depends only on the inputs before it, so adding one renames no image. Raises
+    UsageError if an added folder lies inside another input, or the other way round.
     """
     names = input_names(first) if len(first) > 1 else [""]
     inputs = list(first)
@@ -65,6 +65,7 @@ def id_prefixes(first: Sequence[str], added: Sequence[str]) -> list[str]:
 
 
 def _refuse_nesting(added: str, earlier: Sequence[str]) -> None:
+    """Raises UsageError if an added folder lies inside an earlier input, or the other way round."""
     for other in earlier:
         for inner, outer in ((added, other), (other, added)):
             is_folder = _stem(posixpath.basename(inner)) == posixpath.basename(inner)

@@ -77,6 +77,7 @@ class ReadFile(Task):
         yield from self._list_images(lowest_uri, highest_uri, image_count, first_uris)
 
     def _resolve(self, row: AnnotationRow) -> AnnotationRow:
+        """Returns the row with its image's address, and with the file's split if it has none."""
         split = row.split or self.split
         if split is None and paths.is_absolute(row.uri):
             # The folders in an absolute name were not laid out as a data set, and name no split.
@@ -106,7 +107,7 @@ class ReadFile(Task):
 
 
 def _list_named_subfolders(whole_folder: ListFiles, uris: list[str]) -> Iterator[Any]:
-    """Lists the files in a folder, and only those of its subfolders that hold one of the `uris`.
+    """Yields the listing of a folder's own files, and of the subfolders that hold any of `uris`.
 
     A small table may lie among vast folders that it has nothing to do with.
     """
@@ -122,9 +123,10 @@ def _list_named_subfolders(whole_folder: ListFiles, uris: list[str]) -> Iterator
 def _merge_by_image(
     items: Iterable[AnnotationRow | ScanNote], options: SourceOptions
 ) -> Iterator[AnnotationRow | ScanNote]:
-    """Merges the rows about one image that lie near each other, and passes notes through.
+    """Yields one merged row for the nearby rows about each image, and passes notes through.
 
-    Fewer, larger rows make the shuffle several times cheaper.
+    Rows are merged only if their split, group and columns agree. Fewer, larger rows make the
+    shuffle several times cheaper.
     """
     waiting: dict[tuple[object, ...], _RowsOfImage] = {}
     waiting_size = 0
@@ -303,7 +305,7 @@ def _is_split_absent(probe: InputProbe, split: str | None) -> bool:
 def parse_rows(
     path: str, items: Iterable[tuple[Any, ...]], parse: Callable[..., AnnotationRow]
 ) -> Iterator[AnnotationRow]:
-    """Parses each item of the file at `path` into a row that knows its position in the file.
+    """Yields a row for each item of the file at `path`, with the item's position in the file.
 
     An item is a line number, followed by the arguments for `parse`. A ParseError becomes a
     DataError that names the line and the item.

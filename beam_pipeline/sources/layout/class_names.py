@@ -14,7 +14,7 @@ def given_class_names(options: SourceOptions | SelectionOptions) -> tuple[str, .
 
 
 def read_names(file: TextFile) -> tuple[str, ...]:
-    """Reads one name from each line that is not blank, and raises DataError at a repeated name."""
+    """Returns the name on each line that is not blank, and raises DataError at a repeated name."""
     # A dict keeps the order, which a set would not.
     names: dict[str, None] = {}
     for number, name in enumerate(map(str.strip, file.lines()), start=1):

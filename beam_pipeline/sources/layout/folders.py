@@ -128,6 +128,10 @@ class FolderRule:
         return row._replace(labels=(label,) if label else ())
 
     def _row_of_folder(self, folder: str) -> AnnotationRow | None:
+        """Returns the row with the split and class of a folder's images, or None outside the root.
+
+        If the input has split folders and this folder lies in none, the row has a `problem`.
+        """
         start = paths.id_start(folder, self.root)
         if not start:
             return None
@@ -201,7 +205,7 @@ def _is_clearly_a_class(name: str) -> bool:
 
 
 def find_rule(probe: InputProbe) -> FolderRule:
-    """Works out which of the input's folders are wrappers, splits and classes."""
+    """Returns the rule that says which of the input's folders are wrappers, splits and classes."""
     options = probe.options
     tree = _Tree(probe)
     may_have_classes = options.input_format != "flat" or bool(options.label_pattern)
@@ -346,6 +350,7 @@ def plan(probe: InputProbe, takes_classes: bool = True) -> ReadPlan:
 
 
 def _readable_lists(probe: InputProbe) -> list[split_lists.SplitList]:
+    """Returns the input's split lists, or [] after any DataError other than a StopError."""
     try:
         return split_lists.find_lists(probe.inside_only())
     except StopError:
@@ -366,6 +371,7 @@ def _explain_first_images(probe: InputProbe, rule: FolderRule) -> list[str]:
 
 
 def _explain_path(path: str, labels: tuple[str, ...], rule: FolderRule) -> str:
+    """Returns a line for the user that says which parts of a path give its split and its class."""
     folders_give_classes = rule.has_classes and not rule.pattern
     phrases = []
     for name, role, value in rule.steps(posixpath.dirname(path)):

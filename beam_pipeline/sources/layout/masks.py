@@ -44,7 +44,10 @@ class Affixes:
     image_suffix: str = ""
 
     def image_name(self, name: str) -> str | None:
-        """Turns a mask's path without extension into its image's, or None if it does not fit."""
+        """Returns the image's path for a mask's path, or None if the affixes do not fit the mask.
+
+        Both paths have no extension.
+        """
         folder, mask_stem = posixpath.split(name)
         lowered = mask_stem.lower()
         if not lowered.startswith(self.mask_prefix.lower()):
@@ -146,9 +149,9 @@ def without_class_masks(probe: InputProbe) -> InputProbe:
 
 
 def find_masks(probe: InputProbe, root: str, image_folders: list[str]) -> MaskFinder:
-    """Finds the masks in `root`, which may hold the images too, and pairs them with the images.
+    """Returns a finder of the masks in `root`, in which they are paired with the images.
 
-    `paired_masks` describes `image_folders` and the errors.
+    `root` may hold the images too. `paired_masks` describes `image_folders` and the errors.
     """
     # This undoes any earlier `without`, so that the probe shows the masks again.
     probe = probe.without()
@@ -257,6 +260,7 @@ def _possible_affixes(masks: FileGroup, probe: InputProbe) -> Iterator[Affixes]:
 
 
 def _prefixes(name: str) -> list[str]:
+    """Returns a list with a name's first word and its separator, such as `mask_`, or else []."""
     match = _PREFIX.match(name)
     return [match[0]] if match else []
 

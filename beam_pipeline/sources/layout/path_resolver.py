@@ -67,7 +67,7 @@ class PathResolver:
         return storage.join(self.folder, kept), dropped
 
     def split_name(self, name: str) -> tuple[str, str]:
-        """Splits a name into the leading folders that are dropped and the rest that is kept."""
+        """Returns the leading folders of a name that are dropped, and the rest that is kept."""
         parts = paths.parts(name)
         cut = len(parts) - 1
         if self.dropped != _DROP_ALL:
@@ -97,6 +97,10 @@ class PathResolver:
         )
 
     def _check_outside(self, uri: str, origin: str) -> None:
+        """Raises `_OutsideRoot` for a file outside the roots, unless that is allowed.
+
+        It is allowed with `may_leave_root`, and for a file in one of the `buckets`.
+        """
         if self.may_leave_root or _bucket_of(uri) in self.buckets:
             return
         if storage.is_address(uri):
@@ -111,6 +115,7 @@ class _OutsideRoot(fields.ParseError):
 
 
 def _outside_root(cause: str) -> stops.StopError:
+    """Returns the stop for an image outside the input, which offers --allow_outside_root."""
     return stops.stop(
         f"{cause}.",
         stops.Way(
@@ -234,7 +239,7 @@ def _name_key(name: str) -> bytes:
 
 
 def _data_set_above(folder: str) -> list[str]:
-    """Returns the parent of a folder such as `annotations`, and nothing for any other folder."""
+    """Returns a list with the parent of a folder such as `annotations`, or [] for any other."""
     if roles.read_name(posixpath.basename(folder)).kind == roles.ANNOTATIONS:
         return [paths.parent(folder)]
     return []
@@ -368,6 +373,7 @@ def _try_folders(
 def _check_no_tie(
     best: str, rivals: list[str], hits: dict[str, dict[str, str]], origin: str
 ) -> None:
+    """Raises DataError if a rival folder has the same score as `best`, and holds the same names."""
     for rival in rivals:
         if rival == best or _score(hits[rival]) != _score(hits[best]):
             continue

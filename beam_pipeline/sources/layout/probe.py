@@ -162,6 +162,10 @@ class InputProbe:
         self._clear_cached_properties()
 
     def _add_inventory(self, inventory: Inventory) -> None:
+        """Records an inventory's groups and folders, and which of the groups hold images.
+
+        For files without a known extension, that is judged by their content.
+        """
         groups = inventory.groups
         image_groups = [group for group in groups if group.kind == IMAGE]
         # Files without a known extension may be images too.
@@ -274,7 +278,10 @@ class InputProbe:
         return self._find_by_request(folder, file_name, is_image)
 
     def _find_by_request(self, folder: str, file_name: str, is_image: bool) -> str | None:
-        """Asks storage for a file. A name without an extension is tried with its neighbours'."""
+        """Asks storage for a file, and returns its path, or None if it is missing or is a mask.
+
+        An image's name without an extension is also tried with the extensions of its neighbours.
+        """
         extensions = {""}
         if is_image and not image_formats.has_image_name(file_name):
             neighbours = self.file_names(folder) or [group.files[0].uri for group in self.images]

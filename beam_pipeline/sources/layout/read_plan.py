@@ -217,7 +217,10 @@ class SortListedFiles(Task):
     sorter: FileSorter
 
     def run(self) -> Iterator[Task | Result]:
-        """Runs the task, sorts out each batch of files, and wraps each further task likewise."""
+        """Yields the task's results, with each batch of files replaced by what the sorter yields.
+
+        Each further task is wrapped in a `SortListedFiles` too.
+        """
         for item in self.task.run():
             if isinstance(item, FileBatch):
                 yield from self.sorter.sort_out(item)

@@ -45,7 +45,7 @@ class ParsedName(NamedTuple):
 
 @functools.lru_cache(maxsize=2**14)
 def read_name(name: str) -> ParsedName:
-    """Parses a name into its split, its kind of file and the remainder.
+    """Returns the split and the kind of file that a name stands for, and the rest of the name.
 
     A name with keywords for two different splits, such as `trainval`, has no split.
     """
@@ -161,6 +161,10 @@ class Roles(NamedTuple):
 
 @functools.lru_cache(maxsize=2**14)
 def _parse_path(roles: Roles, folder: str) -> ParsedPath:
+    """Returns the split, the kinds and the other names in a folder's path below its root.
+
+    Wrapper folders add no kind or name. Their split counts only if no folder inside has one.
+    """
     start = paths.id_start(folder, *roles.roots)
     steps = folder[start:].split("/") if start else []
     known_splits = dict(roles.splits)
@@ -215,7 +219,7 @@ class Distance(NamedTuple):
 
 
 def distance(annotations: ParsedPath, images: ParsedPath) -> Distance:
-    """Compares the path of a folder of annotations with the path of a folder of images."""
+    """Returns how badly a folder of images fits a folder of annotations, judging by their paths."""
     shared = len(set(annotations.names) & set(images.names))
     extra = len(set(images.names)) - shared
     has_extra_split = bool(images.split) and images.split != annotations.split

@@ -204,7 +204,11 @@ def pair(
 def _without_strays(
     probe: InputProbe, groups: list[FileGroup], declared: Collection[str]
 ) -> list[FileGroup]:
-    """Drops folders such as `runs/detect/labels`, if the input has a usual annotation folder."""
+    """Returns the groups without those in folders such as `runs/detect/labels`.
+
+    All groups are kept if the input has no usual annotation folder. So are those that lie in a
+    `declared` folder.
+    """
     parsed = {group.folder: probe.roles.parse_path(group.folder) for group in groups}
     if not any(path.starts_plainly and roles.ANNOTATIONS in path.kinds for path in parsed.values()):
         return groups
@@ -219,6 +223,10 @@ def _without_strays(
 def _find_mapping_by_content(
     probe: InputProbe, group: FileGroup, image_in: Callable[[str], str | None]
 ) -> SidecarMapping | None:
+    """Returns the mapping that fits the image names inside a group's first files, or None.
+
+    `image_in` takes the start of a file, and returns the name of the image in it or None.
+    """
     contents = (probe.head(file.uri) for file in group.files[:_FILES_TO_OPEN])
     names = list(filter(None, map(image_in, contents)))
     if not names:
@@ -306,6 +314,10 @@ class ParseFiles(Task):
             yield from results
 
     def _parse(self, file: Blob) -> Iterator[Result]:
+        """Reads one sidecar, and yields its notes and its rows with their images' addresses.
+
+        Raises DataError if the file is too large.
+        """
         if file.size > _LARGEST_FILE:
             raise DataError(
                 f"{file.uri} is over {_LARGEST_FILE // 10**6} MB, too large for the annotations "

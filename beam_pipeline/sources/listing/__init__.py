@@ -143,6 +143,7 @@ class ListFiles(Task):
                 yield diagnostics
 
     def _results(self, files: list[Blob]) -> Iterator[Any]:
+        """Yields the files as one `FileBatch`, to which a subclass may add other results."""
         yield FileBatch.of(files)
 
 
@@ -150,6 +151,7 @@ class ScanInput(ListFiles):
     """A listing that also yields an inventory of each batch, from which the layout is found."""
 
     def _results(self, files: list[Blob]) -> Iterator[Any]:
+        """Yields the files as one `FileBatch`, and then their `Inventory`."""
         yield from super()._results(files)
         yield Inventory.of(self.root, files)
 

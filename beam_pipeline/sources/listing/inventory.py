@@ -184,6 +184,10 @@ class Inventory:
             self._add(folder_parts, kind, group.files, group.count)
 
     def _add(self, folder_parts: tuple[str, ...], kind: str, files: list[Blob], count: int) -> None:
+        """Adds files and their count to the group of a folder and a kind, which is made if new.
+
+        A folder that lies deeper than `depth` counts as its ancestor at that depth.
+        """
         folder_parts = folder_parts[: self.depth]
         key = folder_parts, kind
         if key not in self._groups:

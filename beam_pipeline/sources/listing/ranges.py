@@ -41,7 +41,7 @@ class _Branch(NamedTuple):
 
 
 def divide(folder: str, names: NameRange) -> list[NameRange]:
-    """Cuts `names` into sorted ranges, by listing a few pages of the folder.
+    """Returns sorted ranges that divide `names`, found by listing a few pages of the folder.
 
     The ranges cover exactly `names` without overlap, whatever the bucket holds now or later.
     """
@@ -62,7 +62,10 @@ def divide(folder: str, names: NameRange) -> list[NameRange]:
 
 
 def _cut_at_fork(folder: str, names: NameRange) -> list[_Branch]:
-    """Cuts a range at the first fork after its first page. Small branches stay together."""
+    """Returns the branches from cutting a range at the first fork after its first page.
+
+    Small branches stay together. A range that cannot be cut gives one branch, without a weight.
+    """
     branches: list[_Branch] = []
     start, end = names
     fork_depth = None

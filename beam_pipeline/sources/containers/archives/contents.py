@@ -123,6 +123,10 @@ class ArchiveContents:
     def _add_members(
         self, archive_format: ArchiveFormat, opened: Opened, spill_file: SpillFile
     ) -> None:
+        """Adds every member of the archive, and packs the resulting files into batches.
+
+        Raises Damage if the archive has more than about MOST_MEMBERS members.
+        """
         files = (
             self._add_member(number, member, opened, spill_file)
             for number, member in enumerate(archive_format.members(opened.stream))

@@ -60,7 +60,10 @@ class Indexed(NamedTuple):
 def partition(
     batch: UnpackedBatch, listed: ListingSize
 ) -> dict[tuple[int, int], list[UnpackedFile]]:
-    """Divides a batch among the buckets. Each key is a bucket's number and the count of buckets."""
+    """Divides a batch among the buckets, and returns the files of each bucket that gets any.
+
+    Each key is a bucket's number and the count of buckets.
+    """
     count = 1 + listed.files // _FILES_PER_BUCKET
     buckets = defaultdict(list)
     for file in batch.files:

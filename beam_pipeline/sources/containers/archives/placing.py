@@ -52,7 +52,10 @@ def folder_names(names: list[str], may_be_parts: bool = True) -> list[str]:
 
 
 def _without_part_number(name: str, series_sizes: Counter[str]) -> str:
-    """Removes a trailing number from a stem, if it numbers a part and not a class."""
+    """Returns a stem without its trailing number, if that numbers a part and not a class.
+
+    Any other stem is returned as it is.
+    """
     number = _PART_NUMBER.search(name)
     if not number:
         return name

@@ -58,6 +58,11 @@ def _read_header(stream: IO[bytes]) -> tuple[tarfile.TarInfo, int]:
 
 
 def _members(stream: IO[bytes]) -> Iterator[Member]:
+    """Yields a member for each entry of a tar, and raises Damage at a bad header.
+
+    Folders and hard links to themselves are skipped. Other links, sparse files and special files
+    have a `refusal`, and a hard link also has its target.
+    """
     start = 0
     while _seek_to_header(stream, start):
         start = stream.tell()

@@ -175,6 +175,7 @@ def _shared_fields(names: list[_Name]) -> dict[str, dict[str, str]]:
     )
 
     def is_field(name: _Name) -> bool:
+        """Tells whether a name's `field` is a WebDataset field, and not part of a file name."""
         count = counts[name.kind, name.field]
         is_common = 2 * count > sample_count
         if name.kind != _IMAGE and name.field not in image_fields:

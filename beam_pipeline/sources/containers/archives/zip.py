@@ -47,6 +47,11 @@ def _is_zip(head: bytes) -> bool:
 
 
 def _members(stream: IO[bytes]) -> Iterator[Member]:
+    """Yields a member for each entry in a zip's directory that is not a folder.
+
+    Raises Damage if the directory is damaged, or if a member is encrypted or has an unsupported
+    compression.
+    """
     try:
         entries_left, start, end = _find_directory(stream)
         stream.seek(start)
@@ -88,7 +93,11 @@ def _find_directory(stream: IO[bytes]) -> tuple[int, int, int]:
 
 
 def _read_entry(stream: IO[bytes]) -> Member:
-    """Reads the directory's next entry, and raises `struct.error` if it is malformed."""
+    """Reads the directory's next entry, and returns the member that it describes.
+
+    Raises `struct.error` if the entry is malformed. Raises Damage if the member is encrypted or has
+    an unsupported compression.
+    """
     fields = _ENTRY.unpack(stream.read(_ENTRY.size))
     signature, system, flags, method, crc, length, size, *text_lengths, attributes, offset = fields
     if signature != _ENTRY_SIGNATURE:

@@ -14,6 +14,10 @@ _ROWS_AT_ONCE = 16
 
 
 def _rows(opened: Opened, *_: object) -> Iterator[Row]:
+    """Yields a row for each record of an ArrayRecord file.
+
+    Raises Damage if the file is damaged, or if the array_record extra is not installed.
+    """
     try:
         from array_record.python.array_record_module import ArrayRecordReader
     except ImportError:

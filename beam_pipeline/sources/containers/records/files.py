@@ -117,7 +117,7 @@ def with_outline(declared: Declared, outline: Outline) -> Declared:
 def choose_image_keys(
     path: str, rows: list[Row], declared: Declared, options: SourceOptions
 ) -> ImageKeys:
-    """Chooses the keys of the image and of the class mask, by a file's first records.
+    """Returns the keys of the image and of any class mask, judging by a file's first records.
 
     Raises NoImageColumnError if no key holds images, and DataError if the choice is not clear.
     """
@@ -223,6 +223,11 @@ class _ReadPiece(Task):
     piece: Any
 
     def run(self) -> Iterator[Result]:
+        """Yields a `RecordRow` for each record of the piece, and then the converter's notes.
+
+        Raises DataError if a record's values are not valid, or if the images add up to more than
+        the container's allowance.
+        """
         task = self.file_task
         origin = (self.container.locator, self.piece)
         with (
@@ -329,6 +334,10 @@ class _RecordConverter:
         return record_split
 
     def _check_labels(self, label_keys: tuple[str, ...], labels: tuple[str, ...]) -> None:
+        """Counts a record's labels, and stops if their key seems to hold measurements.
+
+        Labels that come from several keys are not checked.
+        """
         if len(label_keys) != 1:
             return
         if label_keys not in self._measurements:
@@ -337,6 +346,7 @@ class _RecordConverter:
         self._measurements[label_keys].add(labels)
 
     def _reader_for(self, values: Values) -> RowReader:
+        """Returns the reader for records with these keys, which is created on first use."""
         names = tuple(values)
         if names not in self._readers:
             task = self._task

@@ -39,6 +39,11 @@ def _open_parquet(opened: Opened) -> Iterator[Any]:
 
 
 def _outline(opened: Opened) -> Outline:
+    """Returns what a Parquet file's metadata says, without reading any row.
+
+    That is the image columns and class names that it declares, the pieces that can be read in
+    parallel, and the number of rows.
+    """
     with _open_parquet(opened) as file:
         pieces = _pieces(file)
         declared = Declared(image_columns=set(_image_columns(file).values()))

@@ -326,6 +326,10 @@ def _describe_keys(
 def _make_sorter(
     probe: InputProbe, groups: list[FileGroup], templates: _Templates, naming: Naming
 ) -> _Sorter:
+    """Returns the function that turns listed files of records into tasks that read them.
+
+    The groups' example files show which splits are named, and which of them --splits divides.
+    """
     options = probe.options
     sample = []
     for group in groups:

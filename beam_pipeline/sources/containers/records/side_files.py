@@ -132,7 +132,7 @@ def _parse_label_map(text: str, path: str) -> dict[int, str]:
 
 
 def _unquote(quoted: str) -> str:
-    """Removes a string's quotes, and decodes its escapes, which stand for UTF-8 bytes."""
+    """Returns a string without its quotes, with its escapes decoded as UTF-8 bytes."""
     return codecs.escape_decode(quoted[1:-1].encode())[0].decode()
 
 

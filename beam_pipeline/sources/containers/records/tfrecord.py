@@ -21,6 +21,10 @@ def parse_record(number: int, payload: bytes) -> Row:
 
 
 def _rows(opened: Opened, *_: object) -> Iterator[Row]:
+    """Yields a row for each record of a TFRecord file, and raises Damage if the framing is bad.
+
+    A record that does not match its checksum gets an empty row with a `parse_error`.
+    """
     try:
         payloads = framing.read_frames(opened.stream, LONGEST_RECORD)
         for number, (start, payload, is_sound) in enumerate(payloads):

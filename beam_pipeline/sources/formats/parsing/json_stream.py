@@ -34,6 +34,7 @@ class Unread(msgspec.Struct, gc=False):
 
 
 def _as_parse_error(error: Exception) -> ParseError:
+    """Returns a ParseError that explains an error of Python's JSON decoder to the user."""
     if isinstance(error, RecursionError):
         return ParseError(
             "its brackets are nested hundreds deep", "Check that it is the right file."
@@ -65,7 +66,10 @@ def json_entries(file: TextFile) -> Iterator[tuple[int, str, Any]]:
 
 
 def parse_json(content: str, path: str, line: int = 1) -> Any:
-    """Decodes a JSON text that starts at `line` of the file `path`, or raises DataError."""
+    """Returns the value of a JSON text that starts at `line` of the file `path`.
+
+    Raises DataError with the line of the mistake if the text is not valid.
+    """
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -211,6 +215,7 @@ class JsonStream:
         return char
 
     def _unexpected(self, expected: str) -> DataError:
+        """Returns the error for a next character that is none of those in `expected`."""
         char = self._peek()
         actual = repr(char) if char else "the end of the file"
         cause = f"expected {' or '.join(expected)} but found {actual}"

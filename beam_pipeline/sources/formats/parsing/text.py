@@ -66,7 +66,7 @@ def sure_encoding(data: bytes) -> str:
 
 @contextlib.contextmanager
 def _decoding(stream: IO[bytes], path: str, encoding: str) -> Iterator[IO[str]]:
-    """Wraps a binary stream as text, in which every kind of line end reads as a newline.
+    """Yields a binary stream as text, in which every kind of line end reads as a newline.
 
     A decoding error in the `with` block becomes a stop that offers the likely encodings.
     """
@@ -130,7 +130,7 @@ def decode(data: bytes, path: str, encoding: str) -> str:
 
 
 def preview(data: bytes, encoding: str | None = None) -> str:
-    """Decodes the start of a file, and replaces any bytes that cannot be decoded.
+    """Returns the start of a file as text, and replaces any bytes that cannot be decoded.
 
     The data may end in the middle of a character, or may not be text at all.
     """

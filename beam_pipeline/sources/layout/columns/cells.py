@@ -89,7 +89,7 @@ class Declared:
 
 
 def flattened(row: dict[str, Any]) -> Values:
-    """Turns a nested row into a list of values for each key, such as `objects/bbox`.
+    """Returns a nested row as a list of values for each key, such as `objects/bbox`.
 
     Such a key gets an entry for each object, whether the row has a list of dicts or a dict of
     lists. Empty cells get an empty list.
@@ -101,6 +101,10 @@ def flattened(row: dict[str, Any]) -> Values:
 
 
 def _add(flat: Values, key: str, value: Any, is_in_list: bool = False) -> None:
+    """Adds a value to `flat` under `key`, and the values in a dict under keys like `key/name`.
+
+    `is_in_list` says whether the value belongs to one item in a list of dicts.
+    """
     if isinstance(value, dict):
         for name, inner in value.items():
             # Hugging Face stores an image as a dict with `bytes` and `path`.

@@ -47,6 +47,7 @@ class FirstRows:
         return f"Its columns are: {', '.join(self.names[:_MOST_NAMES_SHOWN])}{more}."
 
     def _values(self, name: str) -> Iterator[Any]:
+        """Returns an iterator over all values of one column in the first rows."""
         return (value for values in self._rows for value in values.get(name, ()))
 
     def _is_filled(self, name: str) -> bool:
@@ -94,6 +95,7 @@ class FirstRows:
         return any(map(split_named, [*self.texts(name), *declared_names]))
 
     def _label_lists(self, name: str) -> list[list[Any]]:
+        """Returns the list of labels that a column holds in each of the first rows."""
         separator = labels.given_separator(self._options)
         lists = []
         for values in self._rows:
@@ -218,6 +220,7 @@ class FirstRows:
         return [f"{self.path}: the masks in {shown} were not read."]
 
     def _check_no_box_is_lost(self) -> None:
+        """Stops if columns that are named like a box, and are not kept, hold only numbers."""
         kept = self._options.keep_columns
         candidate = boxes.find_columns([name for name in self.names if name not in kept])
         if not candidate:
@@ -252,6 +255,11 @@ class FirstRows:
         return masks
 
     def _check_no_label_is_lost(self, unknown: list[str], declared: Declared) -> None:
+        """Raises an error if one of the `unknown` columns may hold the label.
+
+        In a table, any such column with a value counts. In records, a key counts if it has declared
+        classes, or if it is one of few unknown keys and its values look like classes.
+        """
         if declared.is_table:
             if any(map(self._is_filled, unknown)):
                 raise self.error(

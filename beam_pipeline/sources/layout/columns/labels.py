@@ -138,6 +138,7 @@ class MeasurementCheck:
             raise self._stop()
 
     def _stop(self) -> stops.StopError:
+        """Returns the stop that says that the labels look like measurements, and what to do."""
         ways = [stops.accepting("fractional_classes", "To make each number a class")]
         if self._column:
             kept = ",".join(dict.fromkeys([*self._options.keep_columns, self._column]))

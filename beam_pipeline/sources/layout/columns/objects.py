@@ -100,6 +100,7 @@ class ObjectReader:
         return max(numbers) <= box_columns.LARGEST_FRACTION
 
     def _readable_boxes(self, rows: Iterable[Values]) -> list[Sequence[float]]:
+        """Returns the four numbers of each box in the rows, and skips what cannot be parsed."""
         boxes = []
         for values in rows:
             # The error is reported later, with its location, when the row itself is read.
@@ -204,6 +205,11 @@ class ObjectReader:
         return parent if parent and not self._declared.is_table else "object"
 
     def _is_relative(self, box: Sequence[float]) -> bool:
+        """Tells whether a box is given in fractions of the image's size, rather than in pixels.
+
+        --box_units decides first, and then what is known of the file. The box's own numbers come
+        last.
+        """
         if self._options.box_units:
             return self._options.box_units == "fractions"
         if self.box == keys.BOX_CORNERS or self._declared.is_tfds:

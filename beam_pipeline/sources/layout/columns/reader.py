@@ -106,6 +106,7 @@ class RowReader:
         return [] if flag == "none" else [find_column(flag, names)]
 
     def _find_captions(self, names: list[str]) -> tuple[str, ...]:
+        """Returns the columns of --caption_column, or else those with a usual name for captions."""
         if self._options.caption_column:
             return tuple(find_column(name, names) for name in self._options.caption_column)
         tensorflow_key = first_of(_TENSORFLOW_CAPTIONS, names)
@@ -190,6 +191,10 @@ class RowReader:
         return cell
 
     def _read_split(self, values: Values, location: str) -> str | None:
+        """Returns the split that a row names, or None.
+
+        Stops if several columns may hold the split, or if the split is not known.
+        """
         key = splits.only_column(location, self.possible_splits)
         if not key:
             return None
@@ -206,6 +211,7 @@ class RowReader:
         return tuple(captions)
 
     def _read_labels(self, values: Values) -> tuple[str, ...]:
+        """Returns the names of a row's classes, or () if it has none or its confidence is 0."""
         # Open Images lists the classes that are absent too, with a confidence of 0.
         confidence = values.get(self._confidence or "")
         if not self.labels or (confidence and fields.normalize_integer(str(confidence[0])) == "0"):
@@ -219,6 +225,7 @@ class RowReader:
         return tuple(dict.fromkeys(self._classes(values, self.labels, declared.no_label)))
 
     def _read_objects(self, values: Values, location: str) -> tuple[Box, ...]:
+        """Returns a row's boxes with their classes, or () if there are no box columns."""
         if not self.objects.box:
             return ()
         self.objects.check_format(location, [values])
