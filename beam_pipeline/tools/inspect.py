@@ -16,7 +16,7 @@ from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.tools.balance import class_labels
-from beam_pipeline.tools.peek import Budget, Peek
+from beam_pipeline.tools.peek import Peek, ReadBudget
 from beam_pipeline.tools.tables import add_row, annotation_table, class_table, table, warning
 from beam_pipeline.tools.text import (
     by_reason,
@@ -81,7 +81,7 @@ def details(stats: Stats, folder: str, record_count: int) -> Iterator[Renderable
 def _first_records(stats: Stats, folder: str, count: int) -> Iterator[tuple[str, Record]]:
     """Yields up to `count` records from the starts of the splits, each after its split's name."""
     first_size = next(iter(stats.sizes))
-    budget = Budget(count * _MOST_BYTES_PER_RECORD)
+    budget = ReadBudget(count * _MOST_BYTES_PER_RECORD)
     count_by_split = Counter(itertools.islice(_splits_in_turn(stats, count), count))
     for split, wanted in count_by_split.items():
         records = Peek(folder, stats.shards_of(split, first_size), budget).first(wanted + 1)

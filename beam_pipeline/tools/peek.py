@@ -23,7 +23,7 @@ class _BudgetSpentError(Exception):
     pass
 
 
-class Budget:
+class ReadBudget:
     """A number of bytes that may still be read."""
 
     def __init__(self, size: int) -> None:
@@ -54,7 +54,7 @@ class Peek:
     the budget is spent.
     """
 
-    def __init__(self, folder: str, shards: list[Shard], budget: Budget) -> None:
+    def __init__(self, folder: str, shards: list[Shard], budget: ReadBudget) -> None:
         self._folder = folder
         self._shards = shards
         self._budget = budget
@@ -124,7 +124,7 @@ class Peek:
                 shard_start += shard.record_bytes
 
 
-def _read_within_budget(path: str, budget: Budget, start: int, end: int) -> bytes:
+def _read_within_budget(path: str, budget: ReadBudget, start: int, end: int) -> bytes:
     """Returns as much of a byte range as the budget grants, which may be no bytes.
 
     `storage.open_stream` is no use here, because it reads megabytes ahead and does not count them.

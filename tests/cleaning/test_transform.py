@@ -61,8 +61,8 @@ def test_a_closure_goes_to_another_process_without_its_module():
     sent = parse_transform(lambda image, sample: Image.new("RGB", (1, 1), colour))
     script = (
         "import pickle, sys; sys.modules['tests'] = None\n"
-        "from beam_pipeline.encoding.user_transform import function_of\n"
-        "print(function_of(pickle.load(sys.stdin.buffer))(0, 0).getpixel((0, 0)))"
+        "from beam_pipeline.encoding.user_transform import load_function\n"
+        "print(load_function(pickle.load(sys.stdin.buffer))(0, 0).getpixel((0, 0)))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], input=pickle.dumps(sent), capture_output=True

@@ -12,7 +12,7 @@ from beam_pipeline.dataset import containers, layout
 from beam_pipeline.dataset.stats import ContainerName
 from beam_pipeline.encoding import pixels
 from beam_pipeline.errors import DataError, UsageError
-from beam_pipeline.tools.peek import Budget, Peek
+from beam_pipeline.tools.peek import Peek, ReadBudget
 from tests.support.containers import jpeg
 from tests.support.images import draw_folders, write
 from tests.support.kinds import SETS, make
@@ -61,7 +61,9 @@ def test_every_command_works(converted, root, cli, tmp_path):
     stats = beam_pipeline.convert(root / "in", converted, container=converted.name, **OPTIONS)
     for name in beam_pipeline.open_dataset(converted, "train").ids[::20]:
         assert (
-            Peek(str(converted), stats.shards_of("train", "64x64"), Budget(10**7)).find(name, 0).id
+            Peek(str(converted), stats.shards_of("train", "64x64"), ReadBudget(10**7))
+            .find(name, 0)
+            .id
             == name
         )
 

@@ -13,7 +13,7 @@ import beam_pipeline
 from beam_pipeline import open_dataset, storage
 from beam_pipeline.dataset import published
 from beam_pipeline.errors import DataError, ShardwrightError
-from beam_pipeline.tools.peek import Budget, Peek
+from beam_pipeline.tools.peek import Peek, ReadBudget
 from beam_pipeline.training import load
 from tests.support import released
 from tests.support.images import draw_folders
@@ -72,7 +72,7 @@ def as_a_stream(folder):
 
 
 def by_peeking(folder):
-    peek = Peek(folder, published.read_stats(folder).shards, Budget(10**7))
+    peek = Peek(folder, published.read_stats(folder).shards, ReadBudget(10**7))
     return [record.features for record in peek.first(8)]
 
 

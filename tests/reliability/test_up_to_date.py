@@ -128,7 +128,7 @@ def test_a_new_decoder_is_a_change_where_images_lacked_one(tmp_path, upgrade):
 
 def test_a_new_option_counts_only_away_from_its_default(source, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(options_module, "_ABOUT_THE_RUN", options_module._ABOUT_THE_RUN | {"color"})
+        patch.setattr(options_module, "_RUN_OPTIONS", options_module._RUN_OPTIONS | {"color"})
         convert(source / "images", tmp_path / "out")
     before = published(tmp_path / "out")
     assert "color" not in json.loads(before["stats.json"])["options"]

@@ -5,7 +5,7 @@ import pytest
 from beam_pipeline.dataset import example, framing
 from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.sample import hashing
-from beam_pipeline.tools.peek import Budget, Peek
+from beam_pipeline.tools.peek import Peek, ReadBudget
 
 SEED = 3
 
@@ -33,7 +33,7 @@ def test_finds_every_record_however_uneven(tmp_path, count, shards):
         return bytes(rng.choices(b"\0\0\n\1", k=50)) + bytes(int(rng.lognormvariate(7, 2)))
 
     ids, listed = write_shards(tmp_path, count, shards, payload)
-    peek = Peek(str(tmp_path), listed, Budget(10**12))
+    peek = Peek(str(tmp_path), listed, ReadBudget(10**12))
     assert [record.id for record in peek.first(10)] == ids
     assert [peek.find(name, SEED).id for name in ids] == ids
     assert peek.find("absent", SEED) is None
@@ -44,11 +44,11 @@ def test_finding_one_of_many_reads_little(tmp_path):
     ids, listed = write_shards(tmp_path, 20_000, 8, lambda: rng.randbytes(rng.randint(500, 3000)))
     for name in rng.sample(ids, 50):
         # The shards hold 36 MB in all.
-        assert Peek(str(tmp_path), listed, Budget(300_000)).find(name, SEED).id == name
+        assert Peek(str(tmp_path), listed, ReadBudget(300_000)).find(name, SEED).id == name
 
 
 def test_a_spent_budget_ends_the_reading_quietly(tmp_path):
     ids, listed = write_shards(tmp_path, 50, 2, lambda: bytes(1000))
-    peek = Peek(str(tmp_path), listed, Budget(3500))
+    peek = Peek(str(tmp_path), listed, ReadBudget(3500))
     assert [record.id for record in peek.first(10)] == ids[:3]
     assert peek.find(ids[40], SEED) is None

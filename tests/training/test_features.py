@@ -190,15 +190,15 @@ def test_an_interrupted_run_is_finished_without_its_work_repeated(
     from beam_pipeline.training import feature_set
 
     assert features(output=tmp_path / "whole").returncode == 0
-    made, own_spans = [], feature_set.own_spans
+    made, spans_in_part = [], feature_set.spans_in_part
 
     def interrupted_once(*arguments):
         made.append(arguments)
         if len(made) == 20:
             raise KeyboardInterrupt
-        return own_spans(*arguments)
+        return spans_in_part(*arguments)
 
-    monkeypatch.setattr(feature_set, "own_spans", interrupted_once)
+    monkeypatch.setattr(feature_set, "spans_in_part", interrupted_once)
     assert features().returncode == 130
     assert not published(tmp_path / "out")
     assert features().returncode == 0

@@ -18,7 +18,7 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
 from beam_pipeline.tools import text
-from beam_pipeline.tools.peek import Budget
+from beam_pipeline.tools.peek import ReadBudget
 from beam_pipeline.tools.report import charts, problems, sheets, snippets, suspects, thumbnails
 
 # The bytes that thumbnails may take up in the page, as base64.
@@ -73,7 +73,7 @@ def _template_variables(options: ReportOptions, stats: Stats) -> dict[str, Any]:
     # The contact sheets may read whatever the suspects leave and the duplicates do not reserve.
     search_bytes = int(options.max_read * _SEARCH_SHARE)
     duplicate_bytes = search_bytes if stats.duplicates.groups else 0
-    suspect_budget = Budget(search_bytes)
+    suspect_budget = ReadBudget(search_bytes)
     issue_sheets = None
     if suspects.are_shown(options, stats):
         issue_sheets = suspects.find_worst(options, stats, size, suspect_budget)

@@ -9,7 +9,7 @@ from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import DuplicateGroup, Stats
 from beam_pipeline.tools.balance import balance_warnings
-from beam_pipeline.tools.peek import Budget, Peek
+from beam_pipeline.tools.peek import Peek, ReadBudget
 from beam_pipeline.tools.report.sheets import SplitSheets
 from beam_pipeline.tools.text import by_reason, counted
 
@@ -94,7 +94,7 @@ def find_duplicates(
     for split in splits:
         for sheet in split.sheets:
             already_read |= {record.id: record for record in sheet.records}
-    budget = Budget(most_bytes)
+    budget = ReadBudget(most_bytes)
     seed = stats.options.get("seed", 0)
 
     def find_record(group: DuplicateGroup) -> Record | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Split, Stats
-from beam_pipeline.tools.peek import Budget, Peek
+from beam_pipeline.tools.peek import Peek, ReadBudget
 
 _Item = TypeVar("_Item")
 _MOST_SPLITS = 12
@@ -115,7 +115,7 @@ def choose_records(folder: str, stats: Stats, size: str, most_bytes: int) -> lis
     bytes_left = most_bytes
     for splits_done, split in enumerate(smallest_first):
         share = bytes_left // (len(names) - splits_done)
-        budget = Budget(share)
+        budget = ReadBudget(share)
         peek = Peek(folder, stats.shards_of(split.name, size), budget)
         records = itertools.islice(peek.first(_RECORDS_PER_REQUEST), most_records)
         _fill_sheets(split, records, stats, fewest_records)

@@ -14,7 +14,7 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.stored import StoredSet
 from beam_pipeline.tools.audit import ISSUES, Suspect, audit_rows
 from beam_pipeline.tools.audit.rows import AuditRows
-from beam_pipeline.tools.peek import Budget
+from beam_pipeline.tools.peek import ReadBudget
 
 _MOST_SUSPECTS_PER_ISSUE = 24
 _MOST_IMAGES_TO_AUDIT = 200_000
@@ -55,7 +55,9 @@ def are_shown(options: ReportOptions, stats: Stats) -> bool:
     return stats.counts.written <= _MOST_IMAGES_TO_AUDIT or bool(options.features)
 
 
-def find_worst(options: ReportOptions, stats: Stats, size: str, budget: Budget) -> list[IssueSheet]:
+def find_worst(
+    options: ReportOptions, stats: Stats, size: str, budget: ReadBudget
+) -> list[IssueSheet]:
     """Runs an audit, and returns a sheet for each issue found, with records read within budget."""
     rows = AuditRows.read([options.folder])
     audit = audit_rows(rows, options.features)
@@ -108,7 +110,7 @@ def count_leaks(stats: Stats, sheets: list[IssueSheet] | None) -> int:
 
 
 def _read_images(
-    folder: str, stats: Stats, size: str, number_by_id: dict[str, int], budget: Budget
+    folder: str, stats: Stats, size: str, number_by_id: dict[str, int], budget: ReadBudget
 ) -> Iterator[ShownImage]:
     """Yields each image with its record, or with None if the budget does not cover the read."""
     if not number_by_id:
