@@ -54,6 +54,7 @@ NAMES = (
     "training_images",
     "unscored",
     "lower_score",
+    "class_folders",
 )
 # Accepting one of these stops holds for one run. Any other stop stays accepted in later updates.
 ASKED_EACH_TIME = ("removals",)
@@ -63,7 +64,7 @@ _PLACEHOLDER = "    shardwright ..."
 # In such a line, this word stands before a flag that must be removed from the user's command.
 _WITHOUT = "(without)"
 # These flags are given once for each value. Other lists are one value with commas.
-REPEATABLE = ("input", "add")
+REPEATABLE = ("input", "add", "table", "path_pattern")
 
 
 # The value of each flag, by its name. None removes the flag, and a list repeats it.

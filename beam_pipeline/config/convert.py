@@ -93,6 +93,32 @@ class Config(Options):
     input_format: Literal["auto", "folders", "flat", values.AnnotationFormatName] = _input(
         "auto", "The layout or annotation format of the input. table also reads AutoML CSV."
     )
+    path_pattern: values.PathPatterns = _input(
+        None,
+        "What each part of an image's path inside the input means, as in 'data/{split}/{label}/*'. "
+        "* matches within one name, and ** matches any number of folders. Any other name in braces "
+        "becomes a column. Images that do not match are ignored. Repeat the flag to give several "
+        "patterns, of which the first that matches applies.",
+        metavar="PATTERN",
+    )
+    table: values.Locations = _input(
+        None,
+        "Another table to join to the images, for any input format. It can supply splits, labels, "
+        "groups or columns. Repeat the flag to join several.",
+        metavar="FILE",
+    )
+    line_format: values.LineFormat = _input(
+        None,
+        "The fields of each line, where every image has a text file of boxes, as in "
+        "'x y w h _ label'. _ skips a field.",
+        metavar="FIELDS",
+    )
+    reader: Any = _input(
+        None,
+        "Your own generator of Sample objects, which is given the input's path. Use it for a "
+        "layout that no other flag can state.",
+        metavar="FILE.py:NAME",
+    )
     image_root: values.Location | None = _input(
         None,
         "The folder that holds an annotation file's images, if they are not next to that file. "
@@ -253,8 +279,9 @@ class Config(Options):
     )
     group_by: str | None = _splits(
         None,
-        "A table column. Rows with the same value in it stay in the same split or fold.",
-        metavar="COLUMN",
+        "A table's column, or a name in --path_pattern. Images with the same value in it stay in "
+        "the same split or fold.",
+        metavar="NAME",
     )
     max_per_class: int | None = _splits(
         None,
@@ -419,6 +446,11 @@ class Config(Options):
             raise ValueError("--image_root is for annotation files. Give the images as --input.")
         if self.label_pattern and self.input_format not in ("auto", "folders", "flat"):
             raise ValueError("--label_pattern is for images without annotations. Drop it.")
+        if self.label_pattern and self.path_pattern:
+            raise ValueError(
+                "--label_pattern and --path_pattern both say where the label is. Drop the first, "
+                "and write the file's name in the second, as in '**/{label}.*.jpg'."
+            )
         if self.index and self.container != "tfrecord":
             raise ValueError(
                 "--index is for TFRecords. For other containers, the manifest has each "

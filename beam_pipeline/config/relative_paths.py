@@ -14,6 +14,7 @@ from beam_pipeline import storage
 _PATH_OPTIONS = (
     "input",
     "add",
+    "table",
     "image_root",
     "class_masks",
     "exclude",

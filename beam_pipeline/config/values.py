@@ -16,6 +16,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, PlainSerializer
 
 from beam_pipeline import stops, storage
+from beam_pipeline.config.line_format import parse_line_format
+from beam_pipeline.config.path_pattern import parse_path_patterns
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import split_named, split_order
 
@@ -328,6 +330,8 @@ CountOrShare = Annotated[str, BeforeValidator(_parse_count_or_share)]
 Colour = Annotated[tuple[int, int, int], BeforeValidator(_parse_colour)]
 MaskValues = Annotated[dict[str, int], BeforeValidator(_parse_mask_values)]
 Encoding = Annotated[str, BeforeValidator(_parse_encoding)]
+PathPatterns = Annotated[tuple[str, ...], BeforeValidator(parse_path_patterns)]
+LineFormat = Annotated[str | None, BeforeValidator(parse_line_format)]
 LabelPattern = Annotated[str, BeforeValidator(_parse_label_pattern)]
 Kinds = Annotated[tuple[str, ...], BeforeValidator(_parse_annotation_kinds)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_parse_names)]

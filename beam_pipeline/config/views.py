@@ -45,6 +45,10 @@ class SourceOptions(NamedTuple):
     output: str
     data_sets: tuple[str, ...]
     input_format: str
+    path_pattern: tuple[str, ...]
+    table: tuple[str, ...]
+    line_format: str | None
+    reader: Any
     image_root: str | None
     allow_outside_root: bool
     include: tuple[str, ...]

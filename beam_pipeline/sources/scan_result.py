@@ -17,6 +17,7 @@ NOT_LISTED = "image in no list"
 NO_IMAGE = "annotation without image"
 UNUSED_MASK = "unused mask"
 IN_TWO_SPLITS = "image_in_two_splits"
+OUTSIDE_PATTERN = "outside the path pattern"
 LABELLED_TWICE = "labelled twice"
 OUTSIDE_ROOT = "outside the root"
 DIVIDED_GROUP = "divided group"
@@ -32,7 +33,6 @@ IMAGE_KEPT = "image kept"
 NO_SIDECAR = "image without annotation file"
 SHAPE_KEPT = "shape kept"
 SHAPE_LEFT_OUT = "shape left out"
-UNREAD_FILE = "unread annotation file"
 UNREAD_LIST = "unread list"
 SPLIT_WITHOUT_IMAGES = "annotated split without images"
 
@@ -52,6 +52,8 @@ class SourceMetadata:
     keypoint_mirrors: tuple[int, ...] = ()
     # Sentences that show how a few of the input's paths were understood. `plan` prints them.
     readings: list[str] = field(default_factory=list)
+    # For each input, the flags that would state its detected layout. `plan` prints them.
+    layouts: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def declaring(cls, classes: Iterable[str]) -> Self:
@@ -63,6 +65,7 @@ class SourceMetadata:
         """Adds the other metadata. A class that both declare keeps the lower position."""
         self.keypoint_mirrors = max(self.keypoint_mirrors, other.keypoint_mirrors)
         self.input_formats |= other.input_formats
+        self.layouts |= other.layouts
         self.readings = sorted({*self.readings, *other.readings})[:_MAX_READINGS]
         for name, position in other.declared_classes.items():
             self.declared_classes[name] = min(position, self.declared_classes.get(name, position))

@@ -9,11 +9,10 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import commits
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import listing
+from beam_pipeline.sources import listing, questions
 from beam_pipeline.sources.containers.archives import discovery
-from beam_pipeline.sources.formats import detect
 from beam_pipeline.sources.joining import join_buckets
-from beam_pipeline.sources.layout import masks, sidecars
+from beam_pipeline.sources.layout import sidecars
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import FileSorter, SortListedFiles
 from beam_pipeline.sources.listing import FileBatch, ListFiles, ScanInput, inventory, paths
@@ -92,14 +91,14 @@ def find_layout(
     metadata and diagnostics so far, any files that had to be listed on the way, and the tasks that
     read the rest. Raises DataError if the input is empty or missing.
     """
-    probe = masks.without_class_masks(InputProbe(options, listed))
+    probe = InputProbe(options, listed)
     exists = (
         probe.is_file or probe.holds_anything(probe.root) or any(storage.children(probe.root, 1))
     )
     if not exists:
         raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
 
-    plan = detect.choose_plan(probe)
+    plan = questions.plan_or_ask(probe)
     if plan.sidecars:
         plan.metadata.readings += sidecars.readings(probe, plan.sidecars.mappings, "annotations")
     if plan.masks:

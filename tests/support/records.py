@@ -74,3 +74,17 @@ def read_manifest(folder, removed=False):
     rows = [row for row in rows if (row["status"] == "removed") == removed]
     assert len({row["id"] for row in rows}) == len(rows)
     return {row["id"]: row for row in rows}
+
+
+def totals(folder):
+    """What a data set holds, counted from its records, and its classes and splits."""
+    records, stats = read_records(folder), read_stats(folder)
+    return {
+        "images": len(records),
+        "boxes": sum(len(each.get("image/object/bbox/xmin", ())) for each in records),
+        "masks": sum("image/segmentation/class/encoded" in each for each in records),
+        "captions": sum(len(each.get("image/caption", ())) for each in records),
+        "classes": stats["classes"],
+        "class_count": len(stats["classes"]),
+        "splits": {split: each["count"] for split, each in stats["splits"].items()},
+    }

@@ -7,22 +7,26 @@ should be read, or whether the input is better read as plain folders of images.
 import enum
 import itertools
 import posixpath
+import shlex
 from typing import NamedTuple
 
+from beam_pipeline.config.path_pattern import names_in
+from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sources.containers import data_set
 from beam_pipeline.sources.containers.records import plan as records
-from beam_pipeline.sources.formats import lists, recognition, table, unread
+from beam_pipeline.sources.formats import box_lines, extra_tables, lists, recognition, table, unread
 from beam_pipeline.sources.formats.base import Evidence
 from beam_pipeline.sources.formats.parsing.json_stream import is_json
 from beam_pipeline.sources.formats.recognition import FORMATS, UNSUPPORTED_FORMATS
-from beam_pipeline.sources.layout import folders, masks, roles
+from beam_pipeline.sources.layout import class_levels, folders, masks, patterns, roles
 from beam_pipeline.sources.layout.folders import FolderRule
 from beam_pipeline.sources.layout.path_resolver import NoImagesError
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
-from beam_pipeline.stops import StopError
+from beam_pipeline.sources.layout.unexplained import LayoutError
+from beam_pipeline.stops import StopError, Way
 
 # The values of --input_format that read images without any annotation files.
 _PLAIN_FORMATS = ("folders", "flat")
@@ -45,45 +49,137 @@ class _Rank(NamedTuple):
     is_last_resort: bool
 
 
-def choose_plan(probe: InputProbe) -> ReadPlan:
+class Layout(NamedTuple):
+    """How an input is read: what detection found, together with what the user's flags state."""
+
+    # The name of an annotation format, or "" for images that are labelled by their paths alone.
+    input_format: str
+    # The files that are read in that format.
+    annotations: Evidence
+    # What the parts of an image's path mean, as --path_pattern would state it. It is empty where
+    # no pattern is needed, or where the folders follow a rule that no pattern can state.
+    path_patterns: tuple[str, ...]
+    class_masks: str | None
+    line_format: str | None
+    tables: tuple[str, ...]
+
+    def __str__(self) -> str:
+        """Returns the flags that would state this layout, quoted for a shell."""
+        flags = [("input_format", self.input_format), ("line_format", self.line_format)]
+        flags += [("path_pattern", pattern) for pattern in self.path_patterns]
+        flags += [("class_masks", self.class_masks)]
+        flags += [("table", path) for path in self.tables]
+        return " ".join(f"--{name} {shlex.quote(value)}" for name, value in flags if value)
+
+
+def plan_reading(probe: InputProbe) -> ReadPlan:
     """Returns the plan for reading the input, with warnings about the files that it leaves unread.
 
-    Raises DataError if the input cannot be read, or if the user must choose between formats.
+    Raises DataError if the input cannot be read. That is a LayoutError if other flags might help.
     """
     options = probe.options
-    is_auto = options.input_format == "auto"
-    if is_auto:
-        container_plan = data_set.plan(probe) or records.plan(probe)
-        if container_plan:
-            return container_plan
+    probe = masks.without_class_masks(probe)
+    plan = _plan_container(probe)
+    if not plan:
+        recognised = _recognise(probe)
+        layout = find_layout(probe, recognised)
+        plan = _plan_layout(probe, layout, recognised)
+        plan.metadata.layouts[options.input] = str(layout)
+        if options.input_format == "auto":
+            plan.diagnostics.warnings |= set(unread.warnings(probe, recognised, plan))
+        if options.input_format not in _PLAIN_FORMATS:
+            unread.tally_splits(probe, plan)
+    return plan
 
-    recognised: dict[str, Evidence] = {}
-    choice: tuple[str, Evidence] | None
+
+def _plan_container(probe: InputProbe) -> ReadPlan | None:
+    """Returns the plan for an input that is a data set or files of records, and otherwise None."""
+    options = probe.options
+    if options.input_format != "auto":
+        return None
+    plan = data_set.plan(probe) or records.plan(probe)
+    if not plan:
+        return None
+    if (options.path_pattern or options.line_format) and not options.is_merged:
+        flag = "--path_pattern" if options.path_pattern else "--line_format"
+        raise DataError(
+            f"{flag} is for images that are files, and {options.input} holds records.\nDrop {flag}."
+        )
+    plan.is_container = True
+    if options.table:
+        extra_tables.add_tables(probe, plan)
+    return plan
+
+
+def _recognise(probe: InputProbe) -> dict[str, Evidence]:
+    """Returns the annotation files in a folder by their format, without those of --table."""
+    options = probe.options
+    is_stated = options.input_format in _PLAIN_FORMATS or options.label_pattern
+    if probe.is_file or is_stated or options.line_format:
+        return {}
+    recognised = {}
+    for name, evidence in recognition.recognise(probe).items():
+        files = [path for path in evidence.files if path not in options.table]
+        if files or evidence.groups:
+            recognised[name] = Evidence(files, evidence.groups)
+    return recognised
+
+
+def find_layout(probe: InputProbe, recognised: dict[str, Evidence]) -> Layout:
+    """Returns the layout of an input whose images are files."""
+    options = probe.options
+    choice = None
     if probe.is_file:
+        if options.path_pattern or options.line_format:
+            raise DataError(
+                f"--path_pattern and --line_format are for a folder or an archive, and "
+                f"{options.input} is a file.\nGive the folder as --input, or drop the flag."
+            )
         choice = _choose_for_file(probe)
-    else:
-        if options.input_format not in _PLAIN_FORMATS and not options.label_pattern:
-            recognised = recognition.recognise(probe)
+    elif not options.line_format:
         choice = _choose_for_folder(probe, recognised)
-    plan = _plan_format(probe, *choice, recognised) if choice else folders.plan(probe)
+    name, evidence = choice or ("", Evidence(files=[], groups=[]))
+    path_patterns = options.path_pattern
+    if not (path_patterns or name or options.line_format):
+        path_patterns = class_levels.detected_patterns(probe)
+    return Layout(
+        input_format=name,
+        annotations=evidence,
+        path_patterns=path_patterns,
+        class_masks=options.class_masks,
+        line_format=options.line_format,
+        tables=options.table,
+    )
 
-    format_name = min(plan.metadata.input_formats)
-    if format_name not in _FORMATS_WITH_COLUMNS and not options.is_merged:
+
+def _plan_layout(probe: InputProbe, layout: Layout, recognised: dict[str, Evidence]) -> ReadPlan:
+    """Returns the plan that reads an input by its layout. `recognised` only improves an error."""
+    options = probe.options
+    if layout.line_format:
+        plan = box_lines.plan(probe)
+    elif layout.input_format:
+        plan = _plan_format(probe, layout.input_format, layout.annotations, recognised)
+    else:
+        plan = folders.plan(probe)
+    if options.path_pattern:
+        patterns.apply_patterns(probe, plan)
+
+    if layout.input_format not in _FORMATS_WITH_COLUMNS and not (
+        layout.tables or options.is_merged
+    ):
+        if _flags_for_patterns(options):
+            options = options._replace(group_by=None)
+        format_name = min(plan.metadata.input_formats)
         table.check_no_column_flags(options, f"{options.input} is read as {format_name}")
 
-    if options.class_masks and not (plan.masks and plan.masks.mappings):
-        plan.masks = masks.find_masks(probe, options.class_masks, plan.image_folders)
-    if choice and not plan.masks:
+    if layout.class_masks and not (plan.masks and plan.masks.mappings):
+        plan.masks = masks.find_masks(probe, layout.class_masks, plan.image_folders)
+    if (layout.input_format or layout.line_format) and not plan.masks:
         # Files that look like masks must not be taken for images, even if they are not read.
         plan.masks = masks.guess_masks(probe)
     plan.wants_all_images = not probe.is_file
-
-    if is_auto:
-        plan.diagnostics.warnings |= set(unread.warnings(probe, recognised, plan))
-        if not (choice or options.class_masks or options.label_pattern):
-            unread.tally_annotations(probe, plan)
-    if options.input_format not in _PLAIN_FORMATS:
-        unread.tally_splits(probe, plan)
+    if layout.tables:
+        extra_tables.add_tables(probe, plan)
     return plan
 
 
@@ -96,10 +192,9 @@ def _plan_format(
     except NoImagesError as error:
         if probe.is_file or probe.options.input_format != "auto":
             raise
-        unread.refuse_unsupported(recognised)
+        unread.refuse_unsupported(probe, recognised)
         example = unread.example_file(evidence)
-        hint = f"To read the images without {example}, set --input_format folders."
-        raise DataError(f"{error.message}\n{hint}") from None
+        raise LayoutError(error.message, unread.images_alone(probe, example)) from None
     plan.metadata.input_formats.add(name)
     return plan
 
@@ -115,7 +210,7 @@ def _choose_for_file(probe: InputProbe) -> tuple[str, Evidence]:
         # Vertex AI imports AutoML's CSV too.
         name = "table"
     if name in UNSUPPORTED_FORMATS:
-        unread.refuse_unsupported({name: evidence})
+        unread.refuse_unsupported(probe, {name: evidence})
 
     is_readable = name in FORMATS and FORMATS[name].describes_many
     if not is_readable or image_formats.has_image_name(path):
@@ -155,7 +250,8 @@ def _choose_for_folder(
                 "Give the annotation file as --input, or choose another --input_format."
             )
         return requested, readable[requested]
-    if "table" in readable and table.column_flags(options):
+    has_own_table = "table" in readable and not options.table
+    if has_own_table and set(table.column_flags(options)) - _flags_for_patterns(options):
         return "table", readable["table"]
 
     without_masks = probe
@@ -178,10 +274,15 @@ def _choose_for_folder(
             for name, evidence in recognised.items()
             if not rule.has_classes_beside(unread.example_file(evidence))
         }
-        unread.refuse_unsupported(needed)
+        unread.refuse_unsupported(probe, needed)
         if not rule.has_class_folders:
             unread.refuse_tables(probe)
     return None
+
+
+def _flags_for_patterns(options: SourceOptions) -> set[str]:
+    """Returns the flags that name a part of --path_pattern, and so no column of a table."""
+    return {"group_by"} if options.group_by in names_in(options.path_pattern) else set()
 
 
 def _without_far_files(probe: InputProbe, evidence: Evidence) -> Evidence:
@@ -229,10 +330,10 @@ def _most_likely_format(
         if _Verdict.AS_LIKELY in verdicts.values():
             examples["folders"] = "class folders"
         if len(examples) > 1:
-            lines = "".join(f"  {name}: {example}\n" for name, example in examples.items())
-            raise DataError(
-                f"{probe.options.input} can be read in {len(examples)} ways:\n{lines}"
-                f"Choose with --input_format {' or --input_format '.join(examples)}."
+            shown = ", ".join(f"{name} ({example})" for name, example in examples.items())
+            raise LayoutError(
+                f"{probe.options.input} can be read in {len(examples)} ways: {shown}.",
+                [Way(f"As {name}", {"input_format": name}) for name in examples],
             )
         if examples:
             [name] = examples

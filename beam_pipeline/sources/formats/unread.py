@@ -8,7 +8,6 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from beam_pipeline.errors import DataError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources.formats import recognition
@@ -18,18 +17,17 @@ from beam_pipeline.sources.formats.recognition import UNSUPPORTED_FORMATS
 from beam_pipeline.sources.layout import folders, masks, roles
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
+from beam_pipeline.sources.layout.unexplained import LayoutError, Unexplained
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.listing.inventory import TEXT_KINDS, FileGroup
 from beam_pipeline.sources.rows import key_of
 from beam_pipeline.sources.scan_result import (
     SPLIT_WITHOUT_IMAGES,
-    UNREAD_FILE,
     UNREAD_LIST,
-    UNUSED_MASK,
 )
+from beam_pipeline.stops import Way
 
 _EXPORT_ADVICE = "Export the annotations as COCO, VOC, YOLO or a table."
-_IMAGES_ONLY_ADVICE = "To read the images alone, set --input_format folders."
 # The kinds of file that may hold annotations, including some that no format reads.
 _ANNOTATION_KINDS = (*TEXT_KINDS, ".mat", ".npy")
 _MAX_FILES_TO_CHECK = 10
@@ -47,19 +45,31 @@ def example_file(evidence: Evidence) -> str:
     return evidence.groups[0].files[0].uri
 
 
-def refuse_unsupported(recognised: dict[str, Evidence]) -> None:
-    """Raises DataError if any of the recognised formats is one that cannot be read."""
+def images_alone(probe: InputProbe, example: str) -> list[Way]:
+    """Returns the reading that ignores all annotation files, such as `example`.
+
+    There is none if the input has masks, because that reading would take them for images.
+    """
+    if probe.is_file or probe.without(masks.guess_masks(probe).is_mask).images != probe.images:
+        return []
+    input_format = "folders" if folders.find_rule(probe).has_class_folders else "flat"
+    return [Way(f"To read the images without {example}", {"input_format": input_format})]
+
+
+def refuse_unsupported(probe: InputProbe, recognised: dict[str, Evidence]) -> None:
+    """Raises LayoutError if any of the recognised formats is one that cannot be read."""
     unsupported = recognised.keys() & UNSUPPORTED_FORMATS.keys()
     if unsupported:
         name = min(unsupported)
-        raise DataError(
-            f"{example_file(recognised[name])} is in the {name} format, which is not read.\n"
-            f"{_EXPORT_ADVICE} {_IMAGES_ONLY_ADVICE}"
+        example = example_file(recognised[name])
+        raise LayoutError(
+            f"{example} is in the {name} format, which is not read.\n{_EXPORT_ADVICE}",
+            images_alone(probe, example),
         )
 
 
 def refuse_tables(probe: InputProbe) -> None:
-    """Raises DataError if a table seems to name the images in a column with an unusual name."""
+    """Raises LayoutError if a table seems to name the images in a column with an unusual name."""
     tables = [
         file.uri
         for file in probe.files(".csv", ".tsv")
@@ -71,9 +81,9 @@ def refuse_tables(probe: InputProbe) -> None:
             continue
         column = _column_of_image_stems(probe, path)
         if column:
-            raise DataError(
-                f"{path} seems to name the images in its column {column}.\n"
-                f"If so, set --image_column {column}. {_IMAGES_ONLY_ADVICE}"
+            raise LayoutError(
+                f"{path} seems to name the images in its column {column}.",
+                [Way("If so", {"image_column": column}), *images_alone(probe, path)],
             )
 
 
@@ -221,44 +231,29 @@ def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
             plan.diagnostics.tally(input, SPLIT_WITHOUT_IMAGES, folder.split, example=group.folder)
 
 
-def tally_annotations(probe: InputProbe, plan: ReadPlan) -> None:
-    """Tallies, in the plan's diagnostics, the masks and files that seem to annotate the images.
-
-    This is for an input that is read as plain folders. If those give classes, nothing is tallied.
-    """
-    input = probe.options.input
-    without_masks, mask_finder = folders.without_masks(probe)
+def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]:
+    """Yields files that seem to annotate the images, where the input is read as plain folders."""
+    options = probe.options
+    is_read_as_folders = plan.metadata.input_formats & {"folders", "flat"}
+    is_stated = options.input_format != "auto" or options.class_masks or options.label_pattern
+    if is_stated or not is_read_as_folders:
+        return
+    without_masks, _ = folders.without_masks(probe)
     if folders.find_rule(without_masks).has_class_folders:
         return
     image_count = without_masks.image_count
-    mask_count = probe.image_count - image_count
-    if mask_finder and 2 * mask_count > image_count:
-        mask_folder = _class_masks_folder(probe, mask_finder)
-        if mask_folder is not None:
-            plan.diagnostics.tally(input, UNUSED_MASK, count=mask_count, example=mask_folder)
-
     for group in probe.groups:
         if group.kind not in _ANNOTATION_KINDS:
             continue
         has_many_files = 2 * group.count > image_count or group.count > _MANY_IMAGES
         if has_many_files and _pairs_with_images(probe, group, plan.used):
-            plan.diagnostics.tally(input, UNREAD_FILE, example=group.files[0].uri)
+            yield Unexplained(f"{group.files[0].uri} seems to annotate the images.")
         elif group.kind in TEXT_KINDS and probe.roles.parse_path(group.folder).is_usual_location:
             largest = sorted(group.files, key=lambda file: -file.size)[:_MAX_FILES_TO_CHECK]
             for file in largest:
                 is_suspect = file.uri not in plan.used and _may_annotate(probe, file.uri)
                 if is_suspect and _describes_most_images(without_masks, file.uri):
-                    plan.diagnostics.tally(input, UNREAD_FILE, example=file.uri)
-
-
-def _class_masks_folder(probe: InputProbe, mask_finder: masks.MaskFinder) -> str | None:
-    """Returns the folder to suggest for --class_masks, or None if its masks match no images."""
-    folder = mask_finder.folders[0] if len(mask_finder.folders) == 1 else probe.root
-    try:
-        masks.find_masks(probe, folder, [])
-    except DataError:
-        return None
-    return folder
+                    yield Unexplained(f"{file.uri} seems to annotate the images.")
 
 
 def _images_named_in(probe: InputProbe, path: str) -> set[str]:

@@ -34,6 +34,7 @@ from beam_pipeline.sources.scan_result import (
     NO_IMAGE,
     NO_SIDECAR,
     NOT_LISTED,
+    OUTSIDE_PATTERN,
     SHAPE_KEPT,
     SHAPE_LEFT_OUT,
     UNUSED_MASK,
@@ -67,6 +68,9 @@ def join(
 
     for uri, rows in rows_by_image.items():
         image = files_by_uri.pop(uri, None)
+        if image and image.ignore_reason == OUTSIDE_PATTERN:
+            diagnostics.ignore(OUTSIDE_PATTERN, uri)
+            continue
         if image:
             for row in rows:
                 if row.parse_error:
@@ -170,7 +174,8 @@ def _closest_files(
     if len(matches) <= 1:
         return matches
 
-    matches = [entry for entry in matches if entry.ignore_reason != UNUSED_MASK] or matches
+    unwanted = (UNUSED_MASK, OUTSIDE_PATTERN)
+    matches = [entry for entry in matches if entry.ignore_reason not in unwanted] or matches
     split = row.split or row.folder_split
     return [entry for entry in matches if entry.split == split] or matches
 

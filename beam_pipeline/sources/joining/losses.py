@@ -19,9 +19,7 @@ from beam_pipeline.sources.scan_result import (
     SHAPE_KEPT,
     SHAPE_LEFT_OUT,
     SPLIT_WITHOUT_IMAGES,
-    UNREAD_FILE,
     UNREAD_LIST,
-    UNUSED_MASK,
     Diagnostics,
     Tally,
 )
@@ -113,36 +111,12 @@ def doubts(diagnostics: Diagnostics, made_splits: Collection[str]) -> Iterator[D
     `made_splits` are the splits that --splits asks for.
     """
     for tallies in _tallies_by_input(diagnostics):
-        yield from _unread_annotations(tallies)
         yield from _unread_lists(tallies, made_splits)
         yield from _missing_sidecars(tallies)
         yield from _unannotated_images(tallies)
         yield from _unlisted_images(tallies)
         yield from _missing_images(tallies)
         yield from _unread_shapes(tallies)
-
-
-def _unread_annotations(tallies: _InputTallies) -> Iterator[Doubt]:
-    """Yields one doubt if what look like masks or an annotation file were not read."""
-    if_accepted = "To write the images without labels"
-    if tallies.total(UNUSED_MASK):
-        folder = tallies.example(UNUSED_MASK)
-        yield Doubt(
-            name="unread_annotations",
-            seen=f"{folder} holds what look like the masks of the images. Without --class_masks "
-            "they are not read, and the images have no other labels.",
-            if_accepted=if_accepted,
-            other_ways=(stops.Way("To read them as class masks", {"class_masks": folder}),),
-        )
-    elif tallies.total(UNREAD_FILE):
-        yield Doubt(
-            name="unread_annotations",
-            seen=f"{tallies.example(UNREAD_FILE)} seems to annotate the images, and was not read. "
-            "The images have no other labels.",
-            if_accepted=if_accepted,
-            advice="If it is a table, give it as --input, with --image_column. Otherwise, export "
-            "the annotations as COCO, VOC, YOLO or a table.",
-        )
 
 
 def _unread_lists(tallies: _InputTallies, made_splits: Collection[str]) -> Iterator[Doubt]:

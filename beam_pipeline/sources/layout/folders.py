@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from beam_pipeline import storage
+from beam_pipeline.config.path_pattern import LABEL, names_in
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.layout import masks, roles, split_lists
@@ -333,7 +334,14 @@ def plan(probe: InputProbe, takes_classes: bool = True) -> ReadPlan:
     rule = find_rule(image_probe)
     if not takes_classes:
         rule.has_classes = False
-    read_plan = ReadPlan(masks=finder, row_of_image=rule.row, is_plain=not options.class_masks)
+    read_plan = ReadPlan(
+        masks=finder, row_of_image=rule.row, takes_all=True, is_plain=not options.class_masks
+    )
+    if options.path_pattern:
+        # `patterns.apply_patterns` replaces the rule.
+        has_labels = LABEL in names_in(options.path_pattern) and "labels" in options.include
+        read_plan.metadata.input_formats.add("folders" if has_labels else "flat")
+        return read_plan
 
     has_splits = rule.splits or rule.splits_in_classes or options.splits
     if options.input_format == "auto" and not has_splits:

@@ -78,6 +78,12 @@ class InputProbe:
         probe.follows_addresses = False
         return probe
 
+    def with_options(self, options: SourceOptions) -> "InputProbe":
+        """Returns a copy for trying other options, which shares what was read and listed."""
+        probe = self.without()
+        probe.options = options
+        return probe
+
     def without(self, is_mask: Callable[[str], bool] = lambda path: False) -> "InputProbe":
         """Returns a copy that treats the files for which `is_mask` is true as masks, not images.
 

@@ -21,6 +21,7 @@ from beam_pipeline.sources.listing import FileBatch, inventory
 from beam_pipeline.sources.rows import AnnotationRow, FileEntry
 from beam_pipeline.sources.scan_result import (
     NOT_ANNOTATED,
+    OUTSIDE_PATTERN,
     UNUSED_MASK,
     Diagnostics,
     SourceMetadata,
@@ -50,6 +51,10 @@ class ReadPlan:
     masks: MaskFinder | None = None
     # Returns the row that an image gets from its path alone. The row's `uri` is filled in later.
     row_of_image: Callable[[str], AnnotationRow | None] | None = None
+    # Whether that row is enough for an image to be written, as it is in plain folders.
+    takes_all: bool = False
+    # Returns whether --path_pattern leaves out an image, whatever annotates it.
+    excludes: Callable[[str], bool] | None = None
     # Whether that row is all there is to know, so that nothing needs the join.
     is_plain: bool = False
     # Where the images are expected, and which of these folders are yet to be listed.
@@ -59,6 +64,8 @@ class ReadPlan:
     read_records: Callable[[list[Blob]], Iterator[Task | Result]] | None = None
     # About how many records such an input has.
     expected_rows: int = 0
+    # Whether the input is records or a data set, whose images are not files.
+    is_container: bool = False
 
     def skip_file(self, path: str, cause: str) -> None:
         """Records that a file is skipped on purpose, and adds a warning with the cause."""
@@ -158,6 +165,9 @@ class FileSorter(NamedTuple):
                 if row:
                     yield row
                     continue
+            if plan.excludes and not is_mask and plan.excludes(file.uri):
+                yield FileEntry(file, ignore_reason=OUTSIDE_PATTERN)
+                continue
             split = self.roles.parse_path(posixpath.dirname(file.uri)).split
             yield FileEntry(
                 file,
@@ -185,7 +195,7 @@ class FileSorter(NamedTuple):
                 continue
             row = row_of_image(uri)
             if not row:
-                diagnostics.ignore(NOT_ANNOTATED, uri)
+                diagnostics.ignore(OUTSIDE_PATTERN if self.plan.excludes else NOT_ANNOTATED, uri)
                 continue
             kept.append(index)
             ids.append(listing.image_id(uri[row.id_start :]))
