@@ -24,9 +24,9 @@ _MAX_LOST_SHARE = 0.1
 # The options that decide how each kind of annotation is read. If the user changes one of them,
 # losing that kind counts as intended.
 _OPTIONS_BY_KIND = {
-    "labels": ("input_format", "label_column", "label_pattern"),
-    "boxes": ("input_format", "box_columns"),
-    "captions": ("input_format", "caption_column"),
+    "labels": ("input_format", "reader", "path_pattern", "table", "label_column", "label_pattern"),
+    "boxes": ("input_format", "reader", "line_format", "box_columns"),
+    "captions": ("input_format", "reader", "table", "caption_column"),
 }
 # Keys of `Diagnostics.suspicious`. The braces take a kind of annotation.
 _LEFT_INPUT = "left the input"

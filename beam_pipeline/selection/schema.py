@@ -92,7 +92,8 @@ def _check_has_images(
         cause = "Nothing there was read."
     raise DataError(
         f"No image found in {options.input}. {cause}\n"
-        "Point --input at a folder of images, or of class folders; unpack 7z and RAR first."
+        "Point --input at a folder of images, or of class folders; unpack 7z and RAR first. "
+        "For images that are stored in another way, see --reader."
     )
 
 

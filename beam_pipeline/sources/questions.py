@@ -90,11 +90,13 @@ def _readings_for(unexplained: Unexplained, probe: InputProbe) -> list[Way]:
 def _offer(probe: InputProbe, readings: Iterable[Way]) -> list[Way]:
     """Returns the readings that work, with their counts added to their meanings.
 
-    A reading is left out if an earlier one has the same meaning and gives the same counts.
+    A reading is left out if an earlier one gives the same counts, and has the same meaning or none.
     """
     ways: dict[str, Way] = {}
     for way, outcome in _working(probe, readings, _MOST_ANSWERS):
-        meaning = f"{way.meaning}, which gives {outcome}" if way.meaning else str(outcome)
+        if str(outcome) in ways:
+            continue
+        meaning = f"{way.meaning}, giving {outcome}" if way.meaning else str(outcome)
         ways.setdefault(meaning, Way(meaning, way.flags))
     offered = list(ways.values())
     # The last way keeps the detected layout, so it must not be cut off.

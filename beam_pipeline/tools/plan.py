@@ -50,6 +50,7 @@ def as_json(plan: Estimate) -> dict[str, Any]:
     diagnostics = plan.diagnostics
     return {
         "input_format": "+".join(sorted(plan.scan_result.metadata.input_formats)),
+        "layouts": plan.scan_result.metadata.layouts,
         "found": plan.images + diagnostics.dropped.total(),
         "classes": plan.schema.classes,
         "splits": {name: split.model_dump(mode="json") for name, split in plan.splits.items()},
@@ -71,6 +72,9 @@ def _input_lines(plan: Estimate) -> Iterator[str]:
     diagnostics = plan.diagnostics
     formats = " and ".join(sorted(plan.scan_result.metadata.input_formats))
     yield f"Format: {formats}, in {' and '.join(plan.config.inputs)}"
+    for flags in plan.scan_result.metadata.layouts.values():
+        if flags:
+            yield f"  Layout: {flags}"
     for reading in plan.scan_result.metadata.readings:
         yield f"  {reading}"
 

@@ -43,7 +43,8 @@ def ask_before_encoding(wanted: WantedDataset, scan_result: ScanResult) -> None:
     if options.recorded["class_names"]:
         return
     new_classes = set(classes) - set(base.stats.classes if base else ())
-    is_guessed = options.input_format == "auto" and not options.recorded["label_pattern"]
+    has_pattern = options.recorded["label_pattern"] or options.recorded["path_pattern"]
+    is_guessed = options.input_format == "auto" and not has_pattern
     if is_guessed and scan_result.metadata.input_formats == {"folders"}:
         _check_class_folders(sorted(new_classes), len(classes), options)
     if scan_result.metadata.input_formats != {"shardwright"}:

@@ -37,7 +37,8 @@ def find_warnings(
     """Yields the warnings for `stats.json`: about reading, annotations, pixels, classes, shards."""
     yield from input_warnings(diagnostics)
     yield from _annotation_warnings(stats, options)
-    is_by_folder = stats.input_format == "folders" and not options.recorded["label_pattern"]
+    has_pattern = options.recorded["label_pattern"] or options.recorded["path_pattern"]
+    is_by_folder = stats.input_format == "folders" and not has_pattern
     if options.input_format == "auto" and is_by_folder and len(stats.classes) == 1:
         yield (
             f"There is only one class, {stats.classes[0]}. If the classes are in the files' names, "

@@ -60,7 +60,9 @@ def test_a_file_that_was_not_read_is_mentioned(tmp_path):
 
 def test_class_folders_with_a_table_of_their_images_need_a_flag(tmp_path):
     lay_out(tmp_path, PETS | {"best.csv": "file,label\ncats/a.jpg,cute\n"})
-    with pytest.raises(DataError, match=r"(?s)best\.csv.*--input_format table or .* folders"):
+    with pytest.raises(
+        DataError, match=r"(?s)best\.csv.*--input_format=table.*--input_format=folders"
+    ):
         read(tmp_path)
     assert shown(read(tmp_path, input_format="table")[0], "labels") == {"cats/a.jpg": ("cute",)}
     assert len(read(tmp_path, input_format="folders")[0]) == 2
@@ -68,7 +70,7 @@ def test_class_folders_with_a_table_of_their_images_need_a_flag(tmp_path):
 
 def test_two_formats_or_two_tables_need_a_choice(tmp_path):
     box_set(tmp_path, "voc"), box_set(tmp_path, "table")
-    with pytest.raises(DataError, match="--input_format voc or --input_format table"):
+    with pytest.raises(DataError, match=r"2 ways: voc .* table"):
         read(tmp_path)
     lay_out(tmp_path, {"more.csv": "a.jpg,cat"})
     with pytest.raises(DataError, match=r"boxes\.csv, .*more\.csv"):

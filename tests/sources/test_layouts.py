@@ -62,7 +62,8 @@ FOLDERS = {
     ),
     "one class in a split": (
         {"train/a/x/1.jpg": "train a", "train/b/2.jpg": "train b"}
-        | {"val/a/x/3.jpg": "validation a", "val/a/y/4.jpg": "validation a"},
+        | {"val/a/x/3.jpg": "validation a", "val/a/y/4.jpg": "validation a"}
+        | {"train/b/5.jpg": "train b", "train/b/6.jpg": "train b"},
         {},
     ),
     "a new class in test": (
@@ -418,14 +419,14 @@ def test_a_yaml_file_leads_only_to_its_own_folders(tmp_path):
 )
 def test_a_format_that_is_not_read_is_named(tmp_path, name, file, content):
     lay_out(tmp_path, images("images/a.jpg") | {file: content})
-    with pytest.raises(DataError, match=f"{file} is in the {name} format.*\n.*--input_format"):
+    with pytest.raises(DataError, match=f"(?s){file} is in the {name} format.*--input_format=flat"):
         read(tmp_path)
     assert list(read(tmp_path, input_format="flat")[0]) == ["images/a.jpg"]
 
 
 def test_a_table_whose_image_column_has_an_unusual_name(tmp_path):
     lay_out(tmp_path, images("images/a.jpg") | {"t.csv": "patient,label\na,cat\n"})
-    with pytest.raises(DataError, match="--image_column patient"):
+    with pytest.raises(DataError, match="--image_column=patient"):
         read(tmp_path)
     assert read(tmp_path, image_column="patient")[0]["images/a.jpg"].labels == ("cat",)
 

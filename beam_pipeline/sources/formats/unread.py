@@ -1,26 +1,28 @@
 """Finds files that look like annotations, but that the chosen plan does not read.
 
-All such files cause a warning. Those that the data set seems to need are also tallied, so that
-`losses` can stop the run.
+All such files cause a warning. Those that the data set seems to need stop the run instead.
 """
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
 
+from beam_pipeline import storage
+from beam_pipeline.config.path_pattern import LABEL, names_in
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources.formats import recognition
 from beam_pipeline.sources.formats.base import Evidence
-from beam_pipeline.sources.formats.parsing import delimited
+from beam_pipeline.sources.formats.parsing import delimited, fields
 from beam_pipeline.sources.formats.recognition import UNSUPPORTED_FORMATS
 from beam_pipeline.sources.layout import folders, masks, roles
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.layout.unexplained import LayoutError, Unexplained
 from beam_pipeline.sources.listing import paths
-from beam_pipeline.sources.listing.inventory import TEXT_KINDS, FileGroup
-from beam_pipeline.sources.rows import key_of
+from beam_pipeline.sources.listing.inventory import OTHER, TEXT_KINDS, FileGroup
+from beam_pipeline.sources.rows import extension, key_of
 from beam_pipeline.sources.scan_result import (
     SPLIT_WITHOUT_IMAGES,
     UNREAD_LIST,
@@ -30,6 +32,22 @@ from beam_pipeline.stops import Way
 _EXPORT_ADVICE = "Export the annotations as COCO, VOC, YOLO or a table."
 # The kinds of file that may hold annotations, including some that no format reads.
 _ANNOTATION_KINDS = (*TEXT_KINDS, ".mat", ".npy")
+# Cameras, editors, maps and downloads leave these text files beside images. They annotate nothing.
+_COMPANION_KINDS = (
+    ".xmp",
+    ".aae",
+    ".pp3",
+    ".tfw",
+    ".jgw",
+    ".pgw",
+    ".prj",
+    ".md5",
+    ".sha256",
+    ".url",
+)
+_BOX_FILE = re.compile(r"(?i)(?<![a-z])(gt|truth|anno\w*|b?box(es)?)(?![a-z])")
+_BOX_NUMBERS = 4
+_BYTES_TO_TELL_TEXT = 1000
 _MAX_FILES_TO_CHECK = 10
 _MAX_FILES_IN_A_WARNING = 3
 # The start of a file that annotates a large data set names at least this many images.
@@ -83,7 +101,7 @@ def refuse_tables(probe: InputProbe) -> None:
         if column:
             raise LayoutError(
                 f"{path} seems to name the images in its column {column}.",
-                [Way("If so", {"image_column": column}), *images_alone(probe, path)],
+                [Way("To read that column", {"image_column": column}), *images_alone(probe, path)],
             )
 
 
@@ -137,8 +155,7 @@ def warnings(probe: InputProbe, recognised: dict[str, Evidence], plan: ReadPlan)
         count = sum(group.count for group in paired)
         yield (
             f"Files that have the stems of images were not read: {count:,}, such as "
-            f"{paired[0].files[0].uri}. If they are annotations, name their format with "
-            "--input_format, or export them as COCO, VOC, YOLO or a table."
+            f"{paired[0].files[0].uri}. If they are annotations, see --line_format and --reader."
         )
 
     is_read_as_folders = plan.metadata.input_formats <= {"folders", "flat"}
@@ -149,7 +166,7 @@ def warnings(probe: InputProbe, recognised: dict[str, Evidence], plan: ReadPlan)
             examples = ", ".join(suspects[:_MAX_FILES_IN_A_WARNING])
             yield (
                 f"Files not read as annotations or splits, such as {examples}. If they should be "
-                "read, give one as --input, or name their --input_format."
+                "read, see --table and --reader."
             )
     else:
         unread_lists = _unread_held_out_lists(probe, plan, accounted_files)
@@ -232,28 +249,95 @@ def tally_splits(probe: InputProbe, plan: ReadPlan) -> None:
 
 
 def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]:
-    """Yields files that seem to annotate the images, where the input is read as plain folders."""
+    """Yields unread files that seem to annotate the images of an input that is read as folders."""
     options = probe.options
     is_read_as_folders = plan.metadata.input_formats & {"folders", "flat"}
     is_stated = options.input_format != "auto" or options.class_masks or options.label_pattern
-    if is_stated or not is_read_as_folders:
+    if is_stated or options.table or not is_read_as_folders:
         return
-    without_masks, _ = folders.without_masks(probe)
-    if folders.find_rule(without_masks).has_class_folders:
+    image_probe, _ = folders.without_masks(probe)
+    if options.path_pattern:
+        has_classes = LABEL in names_in(options.path_pattern)
+    else:
+        has_classes = folders.find_rule(image_probe).has_class_folders
+    # A user who takes the labels from folders and leaves out boxes wants nothing from those files.
+    if has_classes and not options.wants_objects:
         return
-    image_count = without_masks.image_count
+
+    sidecar = _unread_sidecar(image_probe, plan)
+    if sidecar:
+        yield Unexplained(
+            f"Most images have a file with the same stem, such as {sidecar}. Those files may hold "
+            "annotations, and are in no format that is read."
+        )
+    if has_classes:
+        path = _unread_box_file(image_probe, plan)
+    else:
+        path = _unread_annotation_file(image_probe, plan)
+    if path:
+        yield Unexplained(f"{path} seems to annotate the images, and is in no format that is read.")
+
+
+def _unread_sidecar(probe: InputProbe, plan: ReadPlan) -> str | None:
+    """Returns an example if very many images, or most, have an unread file with their stem."""
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}
     for group in probe.groups:
-        if group.kind not in _ANNOTATION_KINDS:
+        if group.kind not in (*_ANNOTATION_KINDS, OTHER) or group in probe.images:
             continue
-        has_many_files = 2 * group.count > image_count or group.count > _MANY_IMAGES
-        if has_many_files and _pairs_with_images(probe, group, plan.used):
-            yield Unexplained(f"{group.files[0].uri} seems to annotate the images.")
-        elif group.kind in TEXT_KINDS and probe.roles.parse_path(group.folder).is_usual_location:
-            largest = sorted(group.files, key=lambda file: -file.size)[:_MAX_FILES_TO_CHECK]
-            for file in largest:
-                is_suspect = file.uri not in plan.used and _may_annotate(probe, file.uri)
-                if is_suspect and _describes_most_images(without_masks, file.uri):
-                    yield Unexplained(f"{file.uri} seems to annotate the images.")
+        for file in group.files:
+            kind = extension(file.uri)
+            is_unread = file.size and file.uri not in plan.used and kind not in _COMPANION_KINDS
+            if is_unread and recognition.is_paired(probe, file.uri.removesuffix(kind) + ".txt"):
+                counts[kind] += round(group.count / len(group.files))
+                examples.setdefault(kind, file.uri)
+    for kind, count in counts.most_common():
+        if 2 * count <= probe.image_count and count <= _MANY_IMAGES:
+            break
+        # A binary file of an unknown kind is a camera's raw file or a recording, most likely.
+        if kind in _ANNOTATION_KINDS or _is_text(examples[kind]):
+            return examples[kind]
+    return None
+
+
+def _is_text(path: str) -> bool:
+    return b"\0" not in storage.read(path, 0, _BYTES_TO_TELL_TEXT)
+
+
+def _unread_annotation_file(probe: InputProbe, plan: ReadPlan) -> str | None:
+    """Returns an unread file, where data sets keep theirs, that seems to describe most images."""
+    for group in probe.groups:
+        is_usual_location = probe.roles.parse_path(group.folder).is_usual_location
+        if group.kind not in TEXT_KINDS or not is_usual_location:
+            continue
+        for file in sorted(group.files, key=lambda file: -file.size)[:_MAX_FILES_TO_CHECK]:
+            is_suspect = file.uri not in plan.used and _may_annotate(probe, file.uri)
+            if is_suspect and _describes_most_images(probe, file.uri):
+                return file.uri
+    return _unread_box_file(probe, plan)
+
+
+def _unread_box_file(probe: InputProbe, plan: ReadPlan) -> str | None:
+    """Returns one of the unread files that are named for boxes, if they hold boxes for most images.
+
+    Class folders often have other files beside them, so the evidence must be strong here. A row
+    counts if it has four numbers or more, and either holds nothing else or belongs to a CSV file.
+    """
+    suspects = [
+        file.uri
+        for file in probe.files(".txt", ".csv", ".tsv")
+        if file.uri not in plan.used and _BOX_FILE.search(posixpath.basename(file.uri))
+    ]
+    rows_by_path: Counter[str] = Counter()
+    for path in suspects[:_MAX_FILES_TO_CHECK]:
+        for line in probe.head(path).splitlines():
+            words = _WORD.findall(line)
+            numbers = sum(map(fields.is_number, words))
+            if numbers >= _BOX_NUMBERS and (numbers == len(words) or extension(path) != ".txt"):
+                rows_by_path[path] += 1
+    if rows_by_path.total() > min(probe.image_count / 2, _MANY_IMAGES):
+        return min(rows_by_path)
+    return None
 
 
 def _images_named_in(probe: InputProbe, path: str) -> set[str]:
