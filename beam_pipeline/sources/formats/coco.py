@@ -18,6 +18,7 @@ from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import JsonStream, Unread, is_list
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.formats.shapes import MIN_POLYGON_VALUES
+from beam_pipeline.sources.formats.table import is_json_table
 from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.masks import MaskFinder, find_masks, paired_masks
 from beam_pipeline.sources.layout.probe import InputProbe
@@ -59,7 +60,7 @@ def _is_coco(probe: InputProbe, path: str) -> bool:
     if extension(path) != ".json":
         return False
     head = probe.head(path)
-    if not _SIGNATURE.match(head):
+    if not _SIGNATURE.match(head) or is_json_table(probe, path):
         return False
     if '"images"' in head or '"annotations"' in head:
         return True

@@ -1,5 +1,6 @@
 """Finds where the images of an annotation file are, by trying a few of the names in the file."""
 
+import itertools
 import math
 import posixpath
 from collections import Counter
@@ -16,7 +17,7 @@ from beam_pipeline.sources.layout import roles
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.roles import Distance, ParsedPath
 from beam_pipeline.sources.listing import paths
-from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
+from beam_pipeline.sources.rows import AnnotationRow, extension, key_of, stem
 
 # These bound the search, and with it the number of requests.
 _NAMES_TO_TRY = 16
@@ -52,11 +53,15 @@ class PathResolver:
     buckets: tuple[str, ...] = ()
     # Whether an image may lie in any folder below `folder`.
     anywhere: bool = False
+    # Names that are numbers get leading zeros up to this many digits, as their files have.
+    digits: int = 0
     # A name, and the file that was found for it.
     example: tuple[str, str] = field(default=("", ""), compare=False)
 
     def address(self, name: str) -> tuple[str, str]:
         """Returns the address that a name stands for, and the leading folders that were dropped."""
+        if self.digits:
+            name = _with_zeros(name, self.digits)
         if self.as_written and (storage.is_address(name) or name.startswith("/")):
             if name[0] == "/":
                 return posixpath.normpath(name), ""
@@ -149,9 +154,85 @@ def _usual_buckets(origin: str, names: Iterable[str]) -> tuple[str, ...]:
 def find_resolver(probe: InputProbe, rows: list[AnnotationRow], split: str | None) -> PathResolver:
     """Returns the resolver under which the names in an annotation file lead to images.
 
-    `rows` are the file's first rows, and `split` is the split that the file is named for. Absolute
-    names are tried first, then names that start with `..`, and then each likely folder. Raises
-    NoImagesError if none of them leads to an image.
+    `rows` are the file's first rows, and `split` is the split that the file is named for. Raises
+    NoImagesError if the names lead to no image.
+    """
+    return _resolver_with_zeros(probe, rows, split) or _resolver_for_names(probe, rows, split)
+
+
+def _resolver_with_zeros(
+    probe: InputProbe, rows: list[AnnotationRow], split: str | None
+) -> PathResolver | None:
+    """Returns the resolver for numbers that lack their files' leading zeros, as 1 for `001.bmp`.
+
+    Returns None if such a number leads to an image as it is, or with two amounts of zeros.
+    """
+    numbered = [row for row in rows if _number_in(row.uri)]
+    if not numbered:
+        return None
+    resolvers = []
+    for digits in _digits_of_files(probe, rows[0].origin):
+        short = [row for row in numbered if len(_number_in(row.uri)) < digits]
+        if not short or _try_names(probe, short, split):
+            continue
+        padded = [row._replace(uri=_with_zeros(row.uri, digits)) for row in short]
+        resolver = _try_names(probe, padded, split)
+        if resolver:
+            resolvers.append(replace(resolver, digits=digits))
+    if len(resolvers) > 1:
+        resolvers = [
+            resolver
+            for resolver in resolvers
+            if split and probe.roles.parse_path(resolver.folder).split == split
+        ]
+    return resolvers[0] if len(resolvers) == 1 else None
+
+
+def _digits_of_files(probe: InputProbe, origin: str) -> list[int]:
+    """Returns the lengths to which folders pad the numbers in all of their images' names."""
+    folders = {group.folder for group in probe.images}
+    base = probe.options.image_root or paths.parent(origin)
+    if not probe.is_listed(base):
+        folders.update([base], itertools.islice(folders_near(probe, base), _MOST_FOLDERS))
+    lengths = set()
+    for folder in folders:
+        names = filter(image_formats.has_image_name, probe.file_names(folder))
+        numbers = list(filter(None, map(_number_in, names)))
+        padded_lengths = {len(number) for number in numbers if number[0] == "0"}
+        if padded_lengths and padded_lengths == {min(map(len, numbers))}:
+            lengths |= padded_lengths
+    return sorted(lengths)
+
+
+def _number_in(name: str) -> str:
+    """Returns the stem of a file's name if it is a number, and else an empty string."""
+    number = stem(name.rpartition("/")[2])
+    return number if number.isdecimal() else ""
+
+
+def _with_zeros(name: str, digits: int) -> str:
+    number = _number_in(name)
+    if not number:
+        return name
+    folder, slash, file_name = name.rpartition("/")
+    return folder + slash + "0" * (digits - len(number)) + file_name
+
+
+def _try_names(
+    probe: InputProbe, rows: list[AnnotationRow], split: str | None
+) -> PathResolver | None:
+    try:
+        return _resolver_for_names(probe, rows, split)
+    except NoImagesError:
+        return None
+
+
+def _resolver_for_names(
+    probe: InputProbe, rows: list[AnnotationRow], split: str | None
+) -> PathResolver:
+    """Returns the resolver for the names as they are spelled, or raises NoImagesError.
+
+    Absolute names are tried first, then names that start with `..`, and then each likely folder.
     """
     options = probe.options
     origin = rows[0].origin

@@ -15,7 +15,7 @@ from typing import Any
 
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import DeclaredSize
-from beam_pipeline.sample.split_names import split_named
+from beam_pipeline.sample.split_names import TRAIN, split_named
 
 # The limit on any number. No image is this many pixels wide, and sums of such numbers stay finite.
 LARGEST = 1e15
@@ -207,7 +207,8 @@ def boolean(value: Any, what: str) -> bool:
 def split(value: Any, what: str) -> str | None:
     """Returns the standard name of a split, or None if the value is empty or "unassigned"."""
     spelling = text(value, what)
-    split_name = split_named(spelling)
+    # Karpathy's splits of COCO train on the rest of its validation images.
+    split_name = TRAIN if spelling == "restval" else split_named(spelling)
     if not split_name and spelling.lower() not in ("", "unassigned"):
         raise ParseError(f"{what} is {show(value)}, not train, validation, test or unassigned")
     return split_name

@@ -52,7 +52,9 @@ def find_columns(names: Collection[str]) -> BoxColumns | None:
     """
     by_last_part = {name.rpartition("/")[2]: name for name in names}
     for box_format, patterns in _COLUMN_PATTERNS:
-        matches = [matching(by_last_part, f"(b?box)({pattern})", pattern) for pattern in patterns]
+        matches = [
+            matching(by_last_part, f"(b?box|roi)({pattern})", pattern) for pattern in patterns
+        ]
         if all(len(candidates) == 1 for candidates in matches):
             columns = tuple(by_last_part[candidates[0]] for candidates in matches)
             return BoxColumns(columns, box_format)
