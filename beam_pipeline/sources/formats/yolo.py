@@ -8,8 +8,9 @@ import itertools
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
@@ -17,7 +18,7 @@ from beam_pipeline.sample import Blob, Box, masks
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.formats import yolo_images, yolo_yaml
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, has_signature
-from beam_pipeline.sources.formats.parsing import fields
+from beam_pipeline.sources.formats.parsing import box_line, fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.shapes import MIN_POLYGON_VALUES
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
@@ -27,44 +28,77 @@ from beam_pipeline.sources.layout.path_resolver import NoImagesError
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.layout.sidecars import SidecarMapping, Sidecars
+from beam_pipeline.sources.layout.unexplained import LayoutError
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.listing.inventory import FileGroup
 from beam_pipeline.sources.rows import AnnotationRow, check_size, extension
-from beam_pipeline.sources.scan_result import Diagnostics, SourceMetadata
+from beam_pipeline.sources.scan_result import Diagnostics, ScanNote, SourceMetadata
 
 _YAML_EXTENSIONS = (".yaml", ".yml")
 _YAML_SIGNATURE = re.compile(r"""^[ \t{]*["']?(names|nc)["']?\s*:""", re.MULTILINE)
-# Matches a class number followed by four more numbers.
-_LABEL_SIGNATURE = re.compile(r"\A\s*[0-9.]+([ \t,]+[-+0-9.,eE]+){4}")
+# Matches a line that starts with five numbers, which need not be valid YOLO.
+_NUMBERS_SIGNATURE = re.compile(r"\A\s*[0-9.]+([ \t,]+[-+0-9.,eE]+){4}")
 # The usual names of a file that lists the classes, in order of preference.
 _CLASS_FILES = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
 _FOLDERS_TO_SEARCH_FOR_CLASSES = 8
 # How many text files of a folder are looked at to tell whether the folder holds labels.
 _FILES_TO_CHECK = 3
+_LINES_TO_CHECK = 20
 
-_is_label_file = has_signature(_LABEL_SIGNATURE, ".txt")
+_starts_with_numbers = has_signature(_NUMBERS_SIGNATURE, ".txt")
+_is_yaml_file = has_signature(_YAML_SIGNATURE, *_YAML_EXTENSIONS)
+
+# Takes a label file and its text.
+Parser = Callable[[Blob, str], Iterable[AnnotationRow | ScanNote]]
+
+
+class LabelSet(NamedTuple):
+    """What is known of a set's label files before they are parsed."""
+
+    settings: YoloSettings
+    mappings: dict[tuple[str, str], SidecarMapping]
+    # For each folder of labels, the class names by number.
+    names_by_folder: dict[str, dict[int, str]]
 
 
 def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     """Returns the plan for reading a YOLO set from its label files, split lists and YAML file.
 
-    Raises DataError if there are several YAML files, and NoImagesError if no label file has the
-    stem of an image.
+    Raises NoImagesError if no label file has the stem of an image.
+    """
+
+    def make_parser(label_set: LabelSet) -> Parser:
+        return _LabelParser(probe.options, label_set.settings, label_set.names_by_folder).parse
+
+    find_mappings = functools.partial(_label_mappings, probe, evidence)
+    return plan_set(probe, evidence.files, find_mappings, make_parser)
+
+
+def plan_set(
+    probe: InputProbe,
+    yaml_files: list[str],
+    find_mappings: Callable[[list[str]], dict[tuple[str, str], SidecarMapping]],
+    make_parser: Callable[[LabelSet], Parser],
+) -> ReadPlan:
+    """Returns the plan for a set that is laid out as YOLO's are, whatever its lines hold.
+
+    `find_mappings` takes the folders that the YAML file declares, and finds the label files.
+    Raises DataError if there are several YAML files.
     """
     options = probe.options
     read_plan = ReadPlan()
     settings = YoloSettings()
-    if len(evidence.files) > 1:
-        first, second = evidence.files[:2]
+    if len(yaml_files) > 1:
+        first, second = yaml_files[:2]
         raise DataError(f"Both {first} and {second} describe a YOLO set.\nGive one as --input.")
-    if evidence.files:
-        [yaml_path] = evidence.files
+    if yaml_files:
+        [yaml_path] = yaml_files
         settings = yolo_yaml.read_settings(probe, yaml_path)
         read_plan.use(probe.text(yaml_path))
 
     # Find the label files, and the images that belong to the set.
     declared_folders, lists = yolo_images.list_declared_paths(probe, settings)
-    mappings = _label_mappings(probe, evidence, declared_folders)
+    mappings = find_mappings(declared_folders)
     folder_splits = yolo_yaml.splits_with_folders(probe, options.image_root or probe.root)
     if not settings.split_by_path and folder_splits.isdisjoint(settings.stale_paths):
         lists = split_lists.find_lists(probe)
@@ -77,9 +111,9 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     else:
         names_by_folder = _read_class_files(probe, label_folders, read_plan)
 
-    parser = _LabelParser(options, settings, names_by_folder)
+    parse = make_parser(LabelSet(settings, mappings, names_by_folder))
     read_plan.row_of_image = images.row_of
-    read_plan.add_sidecars(Sidecars(mappings, parser.parse, images.includes))
+    read_plan.add_sidecars(Sidecars(mappings, parse, images.includes))
     read_plan.needs_sidecars = options.wants_objects
     read_plan.metadata.keypoint_mirrors = settings.flip_idx
     if options.wants_objects:
@@ -96,45 +130,120 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     return read_plan
 
 
+def yaml_files_at_top(probe: InputProbe) -> list[str]:
+    """Returns the YAML files with class names that lie where data sets keep their own files."""
+    return sorted(
+        file.uri
+        for file in probe.files(*_YAML_EXTENSIONS)
+        if probe.roles.parse_path(posixpath.dirname(file.uri)).is_usual_location
+        and _is_yaml_file(probe, file.uri)
+    )
+
+
+def _is_label_file(probe: InputProbe, path: str) -> bool:
+    """Returns whether at least half of a text file's first lines are YOLO's.
+
+    If the user has named the format, any line of numbers will do, so that its fault is reported.
+    """
+    if extension(path) != ".txt":
+        return False
+    options = probe.options
+    if options.input_format == "yolo" and _starts_with_numbers(probe, path):
+        return True
+    first_lines = probe.head(path).lstrip().split("\n", _LINES_TO_CHECK)[:_LINES_TO_CHECK]
+    lines = filter(None, map(_split_line, first_lines))
+    verdicts = [_is_label_line(cells, options.box_units == "pixels") for cells in lines]
+    return any(verdicts) and 2 * sum(verdicts) >= len(verdicts)
+
+
+def _is_label_line(cells: list[str], in_pixels: bool) -> bool:
+    """Returns whether the cells are a class number, and a box, a pose or a polygon."""
+    if len(cells) < 5 or not all(map(fields.is_number, cells)):
+        return False
+    class_number, *values = (float(cell.replace(",", ".")) for cell in cells)
+    if class_number < 0 or not class_number.is_integer():
+        return False
+    if len(values) == 5 and not 0 <= values[4] <= 1:
+        return False
+    if in_pixels:
+        return len(values) <= 5 or len(values) % 2 == 0 or len(values) % 3 == 1
+    return max(values[:4]) <= box_line.LARGEST_FRACTION
+
+
+def _first_files(group: FileGroup) -> list[str]:
+    return [file.uri for file in group.files if file.size][:_FILES_TO_CHECK]
+
+
+def holds_labels(probe: InputProbe, group: FileGroup) -> bool:
+    """Returns whether any of a group's first files has YOLO's lines."""
+    return any(_is_label_file(probe, path) for path in _first_files(group))
+
+
+def nearest_folder(path: str, folders: Collection[str]) -> str:
+    """Returns the deepest of the folders that holds a file. One of them must."""
+    folder = posixpath.dirname(path)
+    while folder not in folders:
+        folder = posixpath.dirname(folder)
+    return folder
+
+
 def _label_mappings(
     probe: InputProbe, evidence: Evidence, declared_folders: list[str]
 ) -> dict[tuple[str, str], SidecarMapping]:
     """Returns the mapping to its images for each folder of label files, by folder and kind.
 
     With a YAML file, text files in the expected folders count as labels even if empty or damaged.
-    Raises NoImagesError if no label file has the stem of an image.
+    Raises NoImagesError if no label file has the stem of an image, and LayoutError if the files
+    hold boxes in another format.
     """
 
-    def holds_labels(group: FileGroup) -> bool:
+    def may_hold_labels(group: FileGroup) -> bool:
         if group in evidence.groups:
             return True
-        if group.kind != ".txt" or not evidence.files:
+        if group.kind != ".txt":
             return False
-        return _may_hold_labels(probe, group, declared_folders)
+        if evidence.files and _is_label_folder(probe, group, declared_folders):
+            return True
+        return any(_starts_with_numbers(probe, path) for path in _first_files(group))
 
-    groups = list(filter(holds_labels, probe.groups))
-    # If two folders have files for the same images, the one with "label" in its path comes first.
-    groups.sort(key=lambda group: "label" not in group.folder[len(probe.root) :].lower())
+    def rank(group: FileGroup) -> tuple[bool, bool]:
+        # If two folders have files for the same images, the one that ranks first is read.
+        is_called_label = "label" in group.folder[len(probe.root) :].lower()
+        return group not in evidence.groups, not is_called_label
+
+    groups = sorted(filter(may_hold_labels, probe.groups), key=rank)
     mappings = sidecars.pair(probe, groups, declared=declared_folders)
     if not mappings:
         raise NoImagesError(
             f"No YOLO label file in {probe.root} has the stem of an image.\nEach image's labels "
             "belong in a .txt file of its name, beside it or in a folder such as `labels`."
         )
+    mapped = [group for group in groups if (group.folder, group.kind) in mappings]
+    if not any(group in evidence.groups or holds_labels(probe, group) for group in mapped):
+        _refuse_other_boxes(probe, mapped)
     return mappings
 
 
-def _may_hold_labels(probe: InputProbe, group: FileGroup, declared_folders: list[str]) -> bool:
-    """Tells whether a group may hold YOLO labels, judging by its folder or its first files.
+def _is_label_folder(probe: InputProbe, group: FileGroup, declared_folders: list[str]) -> bool:
+    """Returns whether a group lies in a `labels` folder or in one that the YAML file declares."""
+    if "labels" in probe.roles.relative(group.folder).lower().split("/"):
+        return True
+    return any(paths.is_inside(group.folder, folder) for folder in declared_folders)
 
-    It may if it lies in a `labels` folder or a declared one, or if one of those files has labels.
-    """
-    is_called_labels = "labels" in probe.roles.relative(group.folder).lower().split("/")
-    return (
-        is_called_labels
-        or any(paths.is_inside(group.folder, folder) for folder in declared_folders)
-        or any(_is_label_file(probe, file.uri) for file in group.files[:_FILES_TO_CHECK])
-    )
+
+def _refuse_other_boxes(probe: InputProbe, groups: list[FileGroup]) -> None:
+    """Raises LayoutError if groups without YOLO's lines have other lines that may be boxes."""
+    options = probe.options
+    if options.input_format != "auto" or not options.wants_objects:
+        return
+    for path in itertools.chain(*map(_first_files, groups)):
+        line = next(box_line.split_lines(probe.head(path)), None)
+        if line and line.has_box:
+            raise LayoutError(
+                f"{path}, line {line.number}: {fields.show(line.separator.join(line.cells))} is "
+                "not YOLO's class number and fractions of the image. For other fields, give the "
+                "set's folder and --line_format."
+            )
 
 
 def _split_spelling_warnings(mappings: Iterable[SidecarMapping]) -> Iterator[str]:
@@ -209,10 +318,7 @@ class _LabelParser:
 
     def parse(self, file: Blob, content: str) -> Iterator[AnnotationRow | Diagnostics]:
         """Yields the row of one label file, and diagnostics if anything was repaired."""
-        folder = posixpath.dirname(file.uri)
-        while folder not in self.names_by_folder:
-            folder = posixpath.dirname(folder)
-        names = self.names_by_folder[folder]
+        names = self.names_by_folder[nearest_folder(file.uri, self.names_by_folder)]
 
         objects: list[Box] = []
         repairs: Counter[str] = Counter()
@@ -310,7 +416,7 @@ def _parse_keypoints(values: list[float], values_per_keypoint: int) -> tuple[flo
 FORMAT = AnnotationFormat(
     plan=plan,
     looks_for="YAML file with `names`, or label file",
-    describes_many=has_signature(_YAML_SIGNATURE, *_YAML_EXTENSIONS),
+    describes_many=_is_yaml_file,
     describes_one=_is_label_file,
     is_default_for=lambda path: extension(path) in _YAML_EXTENSIONS,
 )
