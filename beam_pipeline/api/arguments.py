@@ -114,14 +114,15 @@ def _inherit_from_base(values: dict[str, Any], base: str, command: str) -> dict[
     if command != "plan" and output and storage.real_path(output) == storage.real_path(base):
         commit.finish_interrupted(base)
     stats = read_base_stats(base)
-    # Inheriting a transform would let whoever wrote the data set choose what code runs here.
-    transform = stats.options.get("transform")
-    if transform and "transform" not in values:
-        raise UsageError(
-            f"{base} was made with --transform {transform}, and Shardwright never runs code just "
-            "because a data set names it.\nIf you trust that code, give --transform again. "
-            "To go on without it, give --transform= with no value."
-        )
+    # Inheriting a function would let whoever wrote the data set choose what code runs here.
+    for flag in ("reader", "transform"):
+        function = stats.options.get(flag)
+        if function and flag not in values:
+            raise UsageError(
+                f"{base} was made with --{flag} {function}, and Shardwright never runs code just "
+                f"because a data set names it.\nIf you trust that code, give --{flag} again. "
+                f"To go on without it, give --{flag}= with no value."
+            )
     return with_options_of_base(values, stats, base)
 
 

@@ -19,7 +19,6 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.dataset import containers
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.encoding import user_transform
 from beam_pipeline.errors import StorageError, UsageError
 from beam_pipeline.pipeline import counters, ignored_flags, progress_markers, runners
 from beam_pipeline.pipeline.read import ReadRows
@@ -141,8 +140,9 @@ def update(
         beam_args: Beam's own flags, as for `convert`.
         progress: A function that is called with the number of finished images and their total.
         **options: Any options of `convert`. Each overrides the recorded value, and an empty string
-            resets the option to its default. A recorded `transform` must be given again. For all
-            options, see `shardwright update --help` or docs/options.md. The most used are:
+            resets the option to its default. A recorded `transform` or `reader` must be given
+            again. For all options, see `shardwright update --help` or docs/options.md. The most
+            used are:
 
             - `append`: Whether to leave unaffected shards as they are, and to put new images in
               new shards.
@@ -177,10 +177,12 @@ def _run(request: Request, progress: Progress | None) -> _Result:
     config, submit, beam_options = request
     if config.base:
         _log.info("Reading %s.", " and ".join(config.inputs))
-    # A missing library or a broken transform should fail before any work starts.
+    # A missing library or a broken file of the user's code should fail before any work starts.
     containers.named(config.container).check_library()
     if config.transform:
-        user_transform.load_function(config.transform)
+        config.transform.load("--transform")
+    if config.reader:
+        config.reader.load("--reader")
     wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
     if runners.is_dataflow(beam_options):
         ignored_flags.warn(beam_options, config.workers)

@@ -82,6 +82,7 @@ def _needs_every_image(config: Config) -> bool:
     """Returns whether the options rule out a preview.
 
     Comparing with a data set takes every image. So does pairing the sampled images with their
-    masks, or choosing the value range that the real run would choose.
+    masks, or choosing the value range that the real run would choose. A --reader may open any
+    image.
     """
-    return bool(config.base or config.class_masks or config.value_range == "auto")
+    return bool(config.base or config.class_masks or config.reader or config.value_range == "auto")

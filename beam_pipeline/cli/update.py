@@ -6,7 +6,8 @@ _ABOUT = """\
 Brings a data set up to date with its input. Unchanged images are not read again, and they keep
 their splits, label numbers and stored pixels.
 This is the same as convert --base DIR, with the input and options that DIR recorded. A flag
-overrides the recorded option, and an empty value resets it. A --transform must be given again."""
+overrides the recorded option, and an empty value resets it. A --transform or a --reader must be
+given again."""
 _EXAMPLES = """\
   shardwright update records                       in place
   shardwright update records --output records-v2   as a new version

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, PlainSerializer, model_validator
 from beam_pipeline import storage
 from beam_pipeline.config import relative_paths, values
 from beam_pipeline.config.base import Options, group
-from beam_pipeline.config.transform import parse_transform
+from beam_pipeline.config.transform import parse_user_code
 from beam_pipeline.config.views import CurationOptions, ImageOptions
 from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
 from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET, ContainerName
@@ -26,12 +26,33 @@ _limits = group("Limits")
 _run = group("Run")
 
 _View = TypeVar("_View")
-
+_Function = Annotated[
+    Any,
+    BeforeValidator(parse_user_code),
+    PlainSerializer(lambda code: code.spelling if code else None),
+]
 
 # These options change no byte of the data set, so they are not among its recorded options.
 _RUN_OPTIONS = {"output", "overwrite", "workers", "max_rejected", "max_objects", "strict", "accept"}
 # `stats.json` records these options under `base`, and the next update does not inherit them.
 _BASE_OPTIONS = {"base", "append"}
+# These options say how to read the input, which is all up to a --reader if there is one.
+_REPLACED_BY_READER = (
+    "path_pattern",
+    "line_format",
+    "label_pattern",
+    "table",
+    "class_masks",
+    "image_root",
+    "image_column",
+    "label_column",
+    "label_separator",
+    "caption_column",
+    "split_column",
+    "box_columns",
+    "box_format",
+    "box_units",
+)
 
 
 class Config(Options):
@@ -113,7 +134,7 @@ class Config(Options):
         "'x y w h _ label'. _ skips a field.",
         metavar="FIELDS",
     )
-    reader: Any = _input(
+    reader: _Function = _input(
         None,
         "Your own generator of Sample objects, which is given the input's path. Use it for a "
         "layout that no other flag can state.",
@@ -332,11 +353,7 @@ class Config(Options):
         "image that only loses its boxes stays.",
         metavar="NAMES",
     )
-    transform: Annotated[
-        Any,
-        BeforeValidator(parse_transform),
-        PlainSerializer(lambda transform: transform.spelling if transform else None),
-    ] = _cleaning(
+    transform: _Function = _cleaning(
         None,
         "Your own function to run on each image. It receives the upright source image and its "
         "sample. It returns the image, or the image and a dict of columns, or None to drop the "
@@ -423,6 +440,8 @@ class Config(Options):
             raise ValueError("--output is the same as --input. Choose a folder of its own.")
         if self.base in self.inputs:
             raise ValueError("--base is the same as --input. Give it a data set's folder.")
+        if self.reader:
+            self._check_reader()
         if len(self.inputs) > 1 and (self.image_root or self.class_masks):
             raise ValueError(
                 "--image_root and --class_masks are for one input. Convert each input alone, and "
@@ -459,6 +478,18 @@ class Config(Options):
         if self.layout == "kaggle":
             self._check_kaggle()
         return self
+
+    def _check_reader(self) -> None:
+        """Raises ValueError if an option says how to read the input, which `--reader` does."""
+        stated = [name for name in _REPLACED_BY_READER if getattr(self, name)]
+        if self.input_format != "auto":
+            stated.append("input_format")
+        if stated:
+            raise ValueError(
+                f"--reader and --{stated[0]} both say how to read the input. Drop --{stated[0]}, "
+                "and let the reader give each Sample its labels, split and annotations. In an "
+                f"update, --{stated[0]}= with no value drops the recorded one."
+            )
 
     def _check_kaggle(self) -> None:
         """Raises a ValueError that lists every unmet requirement of `--layout kaggle`, if any."""

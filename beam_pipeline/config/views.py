@@ -7,7 +7,7 @@ documented.
 from typing import Any, NamedTuple
 
 from beam_pipeline import storage
-from beam_pipeline.config.transform import UserTransform
+from beam_pipeline.config.transform import UserCode
 from beam_pipeline.sample.geometry import Size
 
 
@@ -20,7 +20,7 @@ class ImageOptions(NamedTuple):
     stored_format: str
     quality: int
     channels: int
-    transform: UserTransform | None
+    transform: UserCode | None
 
 
 class CurationOptions(NamedTuple):
@@ -48,7 +48,7 @@ class SourceOptions(NamedTuple):
     path_pattern: tuple[str, ...]
     table: tuple[str, ...]
     line_format: str | None
-    reader: Any
+    reader: UserCode | None
     image_root: str | None
     allow_outside_root: bool
     include: tuple[str, ...]
@@ -130,7 +130,7 @@ class EncodeOptions(NamedTuple):
     max_pixels: int
     max_file_bytes: int
     container: str
-    transform: UserTransform | None
+    transform: UserCode | None
 
     @property
     def fixed_range(self) -> tuple[float, float] | None:

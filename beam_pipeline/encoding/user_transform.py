@@ -1,26 +1,19 @@
-"""Loads the user's --transform function, and runs it on a decoded image."""
+"""Runs the user's --transform function on a decoded image."""
 
-import base64
 import copy
 import dataclasses
-import functools
-import pickle
-import sys
-import threading
-import traceback
-import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from beam_pipeline.config.transform import UserTransform
+from beam_pipeline.config.transform import UserCode
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import keys
 from beam_pipeline.encoding.image import colour, raster, resize
 from beam_pipeline.encoding.image.decode import DecodedImage
-from beam_pipeline.errors import DataError, UsageError
+from beam_pipeline.errors import DataError
 from beam_pipeline.sample import RejectedError, Sample
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.resampling import to_image
@@ -29,60 +22,10 @@ from beam_pipeline.sample.resampling import to_image
 DROPPED_BY_TRANSFORM = "transform"
 # A record stores whole numbers as int64.
 _INT64_LIMIT = 2**63
-_load_lock = threading.Lock()
-
-
-def load_function(transform: UserTransform) -> Callable[..., Any]:
-    """Returns the user's function. Its source file is run once in each process.
-
-    Raises UsageError if the file fails, or does not define the function.
-    """
-    with _load_lock:
-        return _load(transform)
-
-
-@functools.lru_cache(maxsize=4)
-def _load(transform: UserTransform) -> Callable[..., Any]:
-    """Returns the user's function, by unpickling it or by running its source as a module.
-
-    Raises UsageError if that fails, or if the source has no such function.
-    """
-    module = types.ModuleType(f"shardwright_transform_{transform.digest}")
-    module.__file__ = transform.file
-    sys.modules[module.__name__] = module
-    try:
-        if transform.pickled:
-            return pickle.loads(base64.b64decode(transform.pickled))
-        exec(compile(transform.source, transform.file, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        cause = _describe_error(error, transform)
-        raise UsageError(f"--transform cannot be loaded. {cause}") from None
-    function = getattr(module, transform.name, None)
-    if not callable(function):
-        raise UsageError(f"{transform.file} has no function {transform.name}.\nCheck --transform.")
-    return function
-
-
-def _describe_error(error: BaseException, transform: UserTransform) -> str:
-    """Returns an error's type and message, with the line of the user's file that raised it."""
-    line_number = None
-    if isinstance(error, SyntaxError):
-        line_number = error.lineno
-    else:
-        for entry in traceback.extract_tb(error.__traceback__):
-            if entry.filename == transform.file:
-                line_number = entry.lineno
-    cause = f"{type(error).__name__}: {error}"
-    if not line_number:
-        return cause
-    lines = transform.source.split("\n")
-    # This is empty if the source has no such line.
-    line = "".join(lines[line_number - 1 : line_number]).strip()
-    return f"{cause}\n  {transform.file}, line {line_number}: {line}"
 
 
 def apply(
-    transform: UserTransform, decoded: DecodedImage, sample: Sample, options: EncodeOptions
+    transform: UserCode, decoded: DecodedImage, sample: Sample, options: EncodeOptions
 ) -> tuple[DecodedImage, dict[str, Any]]:
     """Calls the user's function with the upright image and a copy of the sample.
 
@@ -90,7 +33,7 @@ def apply(
     returned. Raises RejectedError if the function drops the image by returning None, and DataError
     if it fails or returns something unusable.
     """
-    function = load_function(transform)
+    function = transform.load("--transform")
     if decoded.full_depth:
         upright = resize.turn_upright(decoded.full_depth.values, decoded.orientation)
         argument = raster.to_transform_input(decoded.full_depth._replace(values=upright))
@@ -108,7 +51,7 @@ def apply(
         fix = "Correct the function, or let it return None to drop such an image."
         if isinstance(argument, np.ndarray):
             fix += f" This image came as a numpy array of {argument.dtype}, to keep all its values."
-        raise _failure(sample, f"{_describe_error(error, transform)}\n{fix}") from None
+        raise _failure(sample, f"{transform.describe(error)}\n{fix}") from None
     if result is None:
         raise RejectedError(DROPPED_BY_TRANSFORM, "the function gave None")
 

@@ -24,7 +24,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset.samples import RowBatcher, to_samples
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, SideInput
-from beam_pipeline.sources import stages, tasks
+from beam_pipeline.sources import stages, tasks, user_reader
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
 from beam_pipeline.sources.joining import join, merging
@@ -374,7 +374,10 @@ def _write_index(key: tuple[int, int], members: Iterable[Any], source: _Input) -
     It yields the members that are input under `files`, and diagnostics under `scan_result` and
     `ignored`.
     """
-    return _tag_items(index.write(key, members, source.options.unpacked), source)
+    items = index.write(key, members, source.options.unpacked)
+    if source.options.reader:
+        return _tag_items(user_reader.refusing_repeated_paths(items, source.options), source)
+    return _tag_items(items, source)
 
 
 def _find_layout(source: _Input, inventories: Inventories, indexed: Iterable[Indexed]) -> Outputs:

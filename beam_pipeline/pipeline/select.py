@@ -4,6 +4,7 @@ The `selection` package does the work. A step is added only if an option asks fo
 """
 
 import copy
+import uuid
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,14 +12,15 @@ import pyarrow as pa
 from apache_beam.pvalue import PCollection
 
 from beam_pipeline.config.convert import Config
-from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.config.views import SelectionOptions, SourceOptions
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.samples import RowBatcher, to_row
+from beam_pipeline.errors import DataError
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.base import join_base
 from beam_pipeline.pipeline.read import read_upstream
 from beam_pipeline.pipeline.steps import Outputs, SideInput
-from beam_pipeline.sample import tables
+from beam_pipeline.sample import Sample, tables
 from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.selection import class_edits, exclusion, rules, thresholds, user_samples
 from beam_pipeline.selection.base import Base
@@ -26,7 +28,9 @@ from beam_pipeline.selection.exclusion import Exclusion
 from beam_pipeline.selection.rules import Cap, Partition
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.thresholds import Ranked, Thresholds
+from beam_pipeline.sources.containers.spill_file import SpillFile
 from beam_pipeline.sources.scan_result import ScanResult
+from beam_pipeline.sources.user_samples import accept_sample
 
 _SCAN_RESULT_SUM = {"scan_result": ScanResult}
 # The ids of a user's own samples are checked for repeats in this many buckets.
@@ -65,7 +69,7 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
     if read.rows:
         rows = read.rows[0]
     else:
-        rows, id_check = _add_user_samples(samples)
+        rows, id_check = _add_user_samples(samples, config.view(SourceOptions))
         scan_results.append(id_check)
 
     edits = None
@@ -110,13 +114,16 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
     )
 
 
-def _add_user_samples(samples: PCollection) -> tuple[PCollection, PCollection]:
+def _add_user_samples(
+    samples: PCollection, options: SourceOptions
+) -> tuple[PCollection, PCollection]:
     """Adds the steps that check a user's own samples and turn them into tables of rows.
 
     Returns the rows, and an empty collection of scan results from the check for repeated ids. A
     step that reads the scan results therefore waits for that check.
     """
-    checked = steps.for_each_plain(samples, "CheckSamples", _CheckSamples(), tags=["rows", "ids"])
+    check = _CheckSamples(options)
+    checked = steps.for_each_plain(samples, "CheckSamples", check, tags=["rows", "ids"])
     id_check = steps.for_each_key(checked["ids"], "CheckIds", _check_ids, sums=_SCAN_RESULT_SUM)
     return checked["rows"], id_check["scan_result"]
 
@@ -124,15 +131,23 @@ def _add_user_samples(samples: PCollection) -> tuple[PCollection, PCollection]:
 class _CheckSamples(steps.Stateful):
     """A step function that checks samples, and yields tables of their `rows` and their `ids`."""
 
+    def __init__(self, options: SourceOptions) -> None:
+        self._options = options
+
     def start(self) -> None:
         self._batcher = RowBatcher()
+        # Nothing tells one bundle from another, so each spills to files of a random name.
+        self._spill_file = SpillFile(self._options, uuid.uuid4().hex)
 
     def __call__(self, sample: Any, *_: Any) -> Outputs:
-        row = to_row(user_samples.validate_sample(sample))
+        if not isinstance(sample, Sample):
+            raise DataError(f"WriteDataset was given {sample!r}.\nGive it only Sample objects.")
+        row = to_row(accept_sample(sample, self._spill_file))
         return self._outputs(self._batcher.add(row))
 
     def finish(self) -> Outputs:
         """Yields the `rows` and `ids` of the samples that are still in the batcher."""
+        self._spill_file.close()
         return self._outputs(self._batcher.flush())
 
     def _outputs(self, full_tables: list[pa.Table]) -> Outputs:

@@ -92,19 +92,22 @@ class Blob(NamedTuple):
 
 @dataclass(slots=True)
 class Sample:
-    """One image's address and annotations, without its pixels.
+    """One image's address, or its bytes, and its annotations.
 
     `ReadSamples` emits samples, and `WriteDataset` takes them. In between, your own Beam transforms
-    can filter them, change them with `dataclasses.replace`, or create new ones. All fields after
-    `labels` are keyword-only.
+    can filter them, change them with `dataclasses.replace`, or create new ones. The function of the
+    option `reader` yields samples too. All fields after `labels` are keyword-only.
 
     Attributes:
         id: A name that is unique in the data set, such as "cats/001.jpg".
         uri: The image's absolute path or bucket address. For an image inside an archive or another
-            container, only Shardwright can open it.
+            container, only Shardwright can open it. A `reader` may give a path that is relative
+            to the input.
         split: "train", "validation", "test", or a fold such as "fold0". With None, the option
             `splits` decides.
         labels: The names of the image's classes. A single label still needs a tuple.
+        data: The bytes of an image file, such as a PNG, for an image that has no file of its own.
+            `uri` may then be left out. `ReadSamples` never sets this field.
         size: The file's size in bytes, from the listing.
         version: The file's version, from the listing. If it is empty, the file is looked up before
             it is encoded. Replacing `uri` with `dataclasses.replace` resets `size` and `version`.
@@ -114,8 +117,9 @@ class Sample:
         objects: A `Box` for each annotated object.
         declared: The image size that the annotation states, if it states one.
         captions: The image's captions.
-        class_mask: The file of the image's per-pixel class mask, if it has one.
-        columns: A (name, text) pair for each table column that `keep_columns` keeps.
+        class_mask: The file of the image's per-pixel class mask, if it has one. Give its path,
+            or the bytes of a PNG.
+        columns: A (name, text) pair for each column to store. You may give a dict.
 
     Example:
         >>> import dataclasses
@@ -128,10 +132,11 @@ class Sample:
     """
 
     id: str
-    uri: str
+    uri: str = ""
     split: str | None = None
     labels: tuple[str, ...] = ()
     _: dataclasses.KW_ONLY
+    data: bytes | None = dataclasses.field(default=None, repr=False)
     size: int = 0
     version: str = ""
     group: str | None = None

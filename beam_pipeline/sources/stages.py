@@ -9,7 +9,7 @@ from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import commits
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
-from beam_pipeline.sources import listing, questions
+from beam_pipeline.sources import listing, questions, user_reader
 from beam_pipeline.sources.containers.archives import discovery
 from beam_pipeline.sources.joining import join_buckets
 from beam_pipeline.sources.layout import sidecars
@@ -98,7 +98,7 @@ def find_layout(
     if not exists:
         raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
 
-    plan = questions.plan_or_ask(probe)
+    plan = user_reader.plan(probe, mount) if options.reader else questions.plan_or_ask(probe)
     if plan.sidecars:
         plan.metadata.readings += sidecars.readings(probe, plan.sidecars.mappings, "annotations")
     if plan.masks:

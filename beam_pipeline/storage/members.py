@@ -51,7 +51,8 @@ class Locator(NamedTuple):
     offset: int
     length: int
     packing: str = PLAIN
-    # The size and the CRC-32 of a zip's member after unpacking.
+    # The size and the CRC-32 of a zip's member after unpacking. For bytes that the user's code
+    # made, `crc` is a longer hash, which only serves to change the version.
     size: int = 0
     crc: int = 0
 

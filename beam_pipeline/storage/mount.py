@@ -79,6 +79,12 @@ class Mount:
                 return
             yield item  # type: ignore[misc]
 
+    def files(self) -> Iterator[Entry]:
+        """Yields every file in the index, named by its whole path."""
+        for index_name in self.indexes.values():
+            for path, (size, version) in _read_index(storage.join(self.folder, index_name)).items():
+                yield Entry(path, size, version)
+
     def stat(self, path: str) -> Entry | None:
         """Returns a path's entry from the index, or else from its backend."""
         return self._indexed_entry(path) or storage.backend(path).stat(path)

@@ -1,12 +1,13 @@
 """Copies members that can only be read in sequence to work files, where each is a byte range."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterable
 from typing import IO
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
-from beam_pipeline.sample import hashing
+from beam_pipeline.sample import Blob, hashing
 from beam_pipeline.storage import disk, members, scratch
 from beam_pipeline.storage.members import Locator
 
@@ -42,6 +43,15 @@ class SpillFile(contextlib.ExitStack):
                 return members.UNREAD
             self._images_left -= 1
         return self.add(chunks).as_version()
+
+    def add_bytes(self, uri: str, data: bytes) -> Blob:
+        """Appends bytes that the user's code made, and returns them as a file called `uri`.
+
+        `origin` cannot vouch for such bytes, so their version includes a hash of them.
+        """
+        digest = int.from_bytes(hashlib.sha256(data).digest()[:12])
+        locator = self.add([data])._replace(crc=digest)
+        return Blob(uri, len(data), locator.as_version())
 
     def add(self, chunks: Iterable[bytes]) -> Locator:
         """Appends a member, in a new file if the current one is full, and returns where it lies."""
