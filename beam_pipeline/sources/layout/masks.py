@@ -2,62 +2,29 @@
 
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from beam_pipeline.config.path_pattern import compile_pattern
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob
-from beam_pipeline.sources.layout import roles, sidecars
+from beam_pipeline.sources.layout import mask_pairs, roles, sidecars
+from beam_pipeline.sources.layout.mask_pairs import LOSSLESS, Affixes
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.sidecars import SidecarMapping
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.listing.inventory import IMAGE, FileGroup
 from beam_pipeline.sources.rows import AnnotationRow, extension, stem
 
-_LOSSLESS = (".png", ".gif", ".tif", ".tiff", ".bmp")
 _MARKER_WORDS = "masks?|seg|segmentation|labels?|gt|gtfine|gtcoarse"
 # A marker, such as `_mask`, is what a mask's stem has before or after the stem of its image.
 _MARKER = re.compile(
     rf"^(?:{_MARKER_WORDS})[-_. ]|[-_. ](?:{_MARKER_WORDS})(?:[-_. ][a-z]+|[-_. ]?\d)?$", re.I
 )
-# The lookahead lets matches overlap, so `a_gtFine_labelIds` has two suffixes.
-_SUFFIX = re.compile(r"(?=([-_. ][^\W\d_]\w{0,30}$))")
-_PREFIX = re.compile(r"[^\W\d_]+[-_. ]")
-# The best comes first. Cityscapes has files of colours and of instance ids beside the class masks.
-_BEST_SUFFIXES = ("labeltrainids", "labelids", "mask", "seg", "segmentation", "label", "gt")
 # These bound the search for the way in which masks are named.
 _MARKED_FILES_TO_TRY = 3
 _MASK_GROUPS_TO_TRY = 3
 _IMAGE_GROUPS_TO_SAMPLE = 20
-_IMAGE_AFFIXES_TO_TRY = 3
-_MASK_SUFFIXES_TO_TRY = 8
-
-
-@dataclass(frozen=True)
-class Affixes:
-    """The prefixes and suffixes by which the stem of a mask differs from that of its image."""
-
-    mask_prefix: str = ""
-    mask_suffix: str = ""
-    image_prefix: str = ""
-    image_suffix: str = ""
-
-    def image_name(self, name: str) -> str | None:
-        """Returns the image's path for a mask's path, or None if the affixes do not fit the mask.
-
-        Both paths have no extension.
-        """
-        folder, mask_stem = posixpath.split(name)
-        lowered = mask_stem.lower()
-        if not lowered.startswith(self.mask_prefix.lower()):
-            return None
-        if not lowered.endswith(self.mask_suffix.lower()):
-            return None
-        core = mask_stem[len(self.mask_prefix) : len(mask_stem) - len(self.mask_suffix)]
-        if not core:
-            return None
-        return posixpath.join(folder, self.image_prefix + core + self.image_suffix)
 
 
 @dataclass(frozen=True)
@@ -70,13 +37,20 @@ class MaskFinder:
     by_name: bool = False
     # Whether every lossless image is a mask, as where PNG masks lie among JPEG images.
     as_png: bool = False
-    affixes: Affixes = Affixes()
+    # Matches the addresses of the files that `mask_pairs` found to be masks, in any format.
+    pattern: str = ""
+    # How the masks are named, by the folder of their mapping.
+    affixes: dict[str, Affixes] = field(default_factory=dict)
+    # The names of the class folders that have no masks, where masks are sorted by class.
+    classes_without_masks: frozenset[str] = frozenset()
     # Where the images are, by the folder and the kind of each group of masks.
     mappings: dict[tuple[str, str], SidecarMapping] = field(default_factory=dict)
 
     def is_mask(self, path: str) -> bool:
         """Tells from its path alone whether a file is a mask."""
-        if not path.lower().endswith(_LOSSLESS):
+        if self.pattern and re.fullmatch(self.pattern, path):
+            return True
+        if not path.lower().endswith(LOSSLESS):
             return False
         if self.as_png or (self.by_name and _MARKER.search(stem(posixpath.basename(path)))):
             return True
@@ -87,21 +61,41 @@ class MaskFinder:
         mapping = sidecars.find_mapping_of_file(self.mappings, file.uri, IMAGE)
         if not mapping:
             return None
-        name = self.affixes.image_name(sidecars.stem_of(file.uri, mapping.folder))
+        affixes = self.affixes[mapping.folder]
+        name = affixes.image_name(sidecars.stem_of(file.uri, mapping.folder))
         if not name:
             return None
         return mapping.resolve(AnnotationRow(name, file.uri, optional=True, class_mask=file))
 
+    def excuses(self, image: str) -> bool:
+        """Tells whether an image needs no mask, as the good parts in a set of defects do not."""
+        return image.rsplit("/", 2)[-2] in self.classes_without_masks
+
 
 def guess_masks(probe: InputProbe) -> MaskFinder:
-    """Returns a finder for the files that look like masks, by their folder or by a marker."""
+    """Returns a finder for the files that are masks by their pixels, or are named as masks."""
+    named = named_masks(probe)
+    found = mask_pairs.find(probe)
+    folders = {*named.folders, *(folder for masks in found for folder in masks.folders)}
+    return replace(named, folders=tuple(sorted(folders)), pattern=_pattern_of(found))
+
+
+def _pattern_of(found: Iterable[mask_pairs.Masks]) -> str:
+    return "|".join(masks.pattern for masks in found)
+
+
+def named_masks(probe: InputProbe) -> MaskFinder:
+    """Returns a finder for the files that are named as masks, by their folder or by a marker.
+
+    Names also tell of masks that mirror no image, such as one file for each object.
+    """
     has_images_folder = any(
         roles.IMAGES in probe.roles.parse_path(group.folder).kinds for group in probe.images
     )
     folders = set()
     by_name = False
     for group in probe.images:
-        lossless = [file.uri for file in group.files if extension(file.uri) in _LOSSLESS]
+        lossless = [file.uri for file in group.files if extension(file.uri) in LOSSLESS]
         by_name = by_name or _are_named_after_images(probe, lossless)
         if not lossless:
             continue
@@ -137,15 +131,21 @@ def _mask_folder(probe: InputProbe, folder: str) -> str | None:
 
 
 def without_class_masks(probe: InputProbe) -> InputProbe:
-    """Returns a probe that does not take the masks of --class_masks for images.
+    """Returns a probe that does not take the masks of --class_masks, or proven masks, for images.
 
     Masks have the stems of their images, so an annotation file could otherwise be matched to them.
     """
-    root = probe.options.class_masks
-    if not root:
+    options = probe.options
+    if options.class_masks:
+        finder = _finder_for_root(probe, options.class_masks, guess_masks(probe))
+    elif options.input_format in ("folders", "flat") or options.image_column:
         return probe
-    finder = _finder_for_root(probe, root, guess_masks(probe))
-    return probe.without(finder.is_mask)
+    else:
+        finder = MaskFinder()
+    pattern = _pattern_of(mask_pairs.find(probe))
+    if not (options.class_masks or pattern):
+        return probe
+    return probe.without(replace(finder, pattern=pattern).is_mask)
 
 
 def find_masks(probe: InputProbe, root: str, image_folders: list[str]) -> MaskFinder:
@@ -153,7 +153,6 @@ def find_masks(probe: InputProbe, root: str, image_folders: list[str]) -> MaskFi
 
     `root` may hold the images too. `paired_masks` describes `image_folders` and the errors.
     """
-    # This undoes any earlier `without`, so that the probe shows the masks again.
     probe = probe.without()
     finder = _finder_for_root(probe, root, guess_masks(probe))
     return paired_masks(probe, finder, root, image_folders)
@@ -167,32 +166,75 @@ def paired_masks(
     `root` is the folder of the masks, and `image_folders` are further folders to look for the
     images in. Raises DataError if there are no masks, or if none is named after an image.
     """
+    # This undoes any earlier `without`, so that the probe shows the masks again.
+    probe = probe.without()
     seeming = guess_masks(probe)
     mask_parts = (group.part(finder.is_mask) for group in probe.images)
-    groups = [part for part in mask_parts if part.files]
+    groups = [part for part in mask_parts if _has_lossless_files(part)]
     if not groups:
         raise DataError(
             f"{root} holds no PNG, GIF, TIFF or BMP that looks like a mask.\n"
             "Point --class_masks at the folder of masks."
         )
-    image_probe = probe.without(lambda path: finder.is_mask(path) or seeming.is_mask(path))
+    image_probe = probe.without(
+        lambda path: finder.is_mask(path) or seeming.is_mask(path) or is_left_out(probe, path)
+    )
     # The largest groups inside the root come first.
     groups.sort(key=lambda group: (not paths.is_inside(group.folder, root), -group.count))
-    for affixes in _possible_affixes(groups[0], image_probe):
-        trial = _find_mappings(image_probe, groups[:_MASK_GROUPS_TO_TRY], affixes, image_folders)
-        if next(trial, None):
-            candidates = _find_mappings(image_probe, groups, affixes, image_folders)
-            return replace(
-                finder,
-                folders=(*finder.folders, *seeming.folders),
-                affixes=affixes,
-                mappings=sidecars.closest_mappings(probe, candidates),
-            )
+    possible = _possible_affixes(groups[0], image_probe)
+    for affixes in possible:
+        trial = _find_mappings(image_probe, groups[:_MASK_GROUPS_TO_TRY], [affixes], image_folders)
+        if not next(trial, None):
+            continue
+        # The images of each split may have an ending of their own, such as `_training`.
+        variants = [
+            other
+            for other in possible
+            if affixes.image_suffix and other.mask_suffix == affixes.mask_suffix
+        ]
+        found = list(_find_mappings(image_probe, groups, [affixes, *variants], image_folders))
+        candidates = [(group, mapping) for group, mapping, _ in found]
+        mappings = sidecars.closest_mappings(probe, candidates)
+        return replace(
+            finder,
+            folders=(*finder.folders, *seeming.folders),
+            pattern=seeming.pattern,
+            affixes={group.folder: group_affixes for group, _, group_affixes in found},
+            classes_without_masks=_classes_without_masks(image_probe, mappings.values()),
+            mappings=mappings,
+        )
     raise DataError(
         f"{root} does not mirror the images: no image has the stem of a mask such as "
         f"{groups[0].files[0].uri}.\nPoint --class_masks at masks that are named after their "
         "images."
     )
+
+
+def _has_lossless_files(group: FileGroup) -> bool:
+    return any(extension(file.uri) in LOSSLESS for file in group.files)
+
+
+def is_left_out(probe: InputProbe, path: str) -> bool:
+    """Tells whether --path_pattern is given, and does not match a file."""
+    patterns = probe.options.path_pattern
+    matches = (compile_pattern(pattern).match(probe.roles.relative(path)) for pattern in patterns)
+    return bool(patterns) and all(match is None for match in matches)
+
+
+def _classes_without_masks(probe: InputProbe, mappings: Iterable[SidecarMapping]) -> frozenset[str]:
+    """Returns the names of the image folders that no folder of masks is named after.
+
+    There are none unless every folder of masks is named after the class folder of its images.
+    """
+    masked = set()
+    for mapping in mappings:
+        name = posixpath.basename(mapping.folder)
+        is_namesake = name == posixpath.basename(mapping.resolver.folder)
+        is_apart = mapping.folder != mapping.resolver.folder and not mapping.is_deep
+        if not (is_namesake and is_apart) or roles.read_name(name).split:
+            return frozenset()
+        masked.add(name)
+    return frozenset(posixpath.basename(group.folder) for group in probe.images) - masked
 
 
 def _finder_for_root(probe: InputProbe, root: str, seeming: MaskFinder) -> MaskFinder:
@@ -204,12 +246,17 @@ def _finder_for_root(probe: InputProbe, root: str, seeming: MaskFinder) -> MaskF
             files_inside += [file.uri for file in group.files]
         else:
             has_images_outside = True
-    lossless = [path for path in files_inside if extension(path) in _LOSSLESS]
+    lossless = [path for path in files_inside if extension(path) in LOSSLESS]
     is_mostly_lossless = 4 * len(lossless) > 3 * len(files_inside)
+    found = mask_pairs.find(probe)
+    # The root may hold images whose masks lie beside them, or in a folder of their own.
+    holds_images = any(
+        paths.is_inside(masks.image.uri, root) for masks in found
+    ) or _are_named_after_images(probe, lossless)
 
-    if has_images_outside and is_mostly_lossless and not _are_named_after_images(probe, lossless):
+    if has_images_outside and is_mostly_lossless and not holds_images:
         return MaskFinder((root, *_same_folder_in_other_splits(probe, root, seeming.folders)))
-    if seeming.folders:
+    if seeming.folders or seeming.pattern:
         return seeming
     if any(map(MaskFinder(by_name=True).is_mask, lossless)):
         return MaskFinder(by_name=True)
@@ -228,51 +275,23 @@ def _same_folder_in_other_splits(probe: InputProbe, root: str, folders: Iterable
 
 
 def _find_mappings(
-    probe: InputProbe, groups: list[FileGroup], affixes: Affixes, hints: list[str]
-) -> Iterator[tuple[FileGroup, SidecarMapping]]:
-    """Yields each group of masks whose images can be found with these affixes, and its mapping."""
+    probe: InputProbe, groups: list[FileGroup], choices: list[Affixes], hints: list[str]
+) -> Iterator[tuple[FileGroup, SidecarMapping, Affixes]]:
+    """Yields each group of masks whose images are found, with the first affixes that find them."""
     for group in groups:
-        image_names = list(filter(None, map(affixes.image_name, sidecars.stems_of(group))))
-        if not image_names:
-            continue
-        mapping = sidecars.find_mapping(probe, group, image_names, hints)
-        if mapping:
-            yield group, mapping
+        for affixes in choices:
+            names = list(filter(None, map(affixes.image_name, sidecars.stems_of(group))))
+            mapping = sidecars.find_mapping(probe, group, names, hints) if names else None
+            if mapping:
+                yield group, mapping, affixes
+                break
 
 
-def _possible_affixes(masks: FileGroup, probe: InputProbe) -> Iterator[Affixes]:
-    """Yields combinations of the affixes that many masks or images share, the likeliest first."""
+def _possible_affixes(masks: FileGroup, probe: InputProbe) -> list[Affixes]:
+    """Returns the ways in which a group of masks may be named, the likeliest first."""
     mask_stems = [posixpath.basename(name) for name in sidecars.stems_of(masks)]
     image_stems = []
     for group in probe.images[:_IMAGE_GROUPS_TO_SAMPLE]:
         image_stems += [stem(posixpath.basename(file.uri)) for file in group.files]
-
-    mask_suffixes = sorted(_common_affixes(mask_stems, _SUFFIX.findall), key=_suffix_rank)
-    image_suffixes = _common_affixes(image_stems, _SUFFIX.findall)
-    for image_suffix in ["", *image_suffixes[:_IMAGE_AFFIXES_TO_TRY]]:
-        for mask_suffix in ["", *mask_suffixes[:_MASK_SUFFIXES_TO_TRY]]:
-            yield Affixes(mask_suffix=mask_suffix, image_suffix=image_suffix)
-
-    for mask_prefix in filter(_MARKER.match, _common_affixes(mask_stems, _prefixes)):
-        image_prefixes = _common_affixes(image_stems, _prefixes)
-        for image_prefix in ["", *image_prefixes[:_IMAGE_AFFIXES_TO_TRY]]:
-            yield Affixes(mask_prefix=mask_prefix, image_prefix=image_prefix)
-
-
-def _prefixes(name: str) -> list[str]:
-    """Returns a list with a name's first word and its separator, such as `mask_`, or else []."""
-    match = _PREFIX.match(name)
-    return [match[0]] if match else []
-
-
-def _common_affixes(names: list[str], affixes_of: Callable[[str], Iterable[str]]) -> list[str]:
-    """Returns the affixes that at least a sixth of the names have, the commonest first."""
-    counts = Counter(affix for name in sorted(names) for affix in affixes_of(name))
-    return [affix for affix, count in counts.most_common() if 6 * count >= len(names)]
-
-
-def _suffix_rank(suffix: str) -> int:
-    for rank, best in enumerate(_BEST_SUFFIXES):
-        if suffix.lower().endswith(best):
-            return rank
-    return len(_BEST_SUFFIXES)
+    seen = [found.affixes for found in mask_pairs.find(probe)]
+    return [*mask_pairs.possible_affixes(mask_stems, image_stems), *seen]
