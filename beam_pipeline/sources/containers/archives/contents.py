@@ -54,7 +54,8 @@ class ArchiveContents:
         self._container = container
         self._options = options
         self._batches: list[bytes] = []
-        self._non_utf8_names: list[bytes] = []
+        # The names of files and folders that are not UTF-8, each without the rest of its path.
+        self._non_utf8_names: set[bytes] = set()
         # By the number of each hard link: its target's name, and its target's size and version.
         self._link_targets: dict[int, str] = {}
         self._resolved_links: dict[int, tuple[int, str]] = {}
@@ -116,7 +117,7 @@ class ArchiveContents:
                 opened = opened._replace(locator=None)
             self._add_members(archive_format, opened, spill_file)
         if self._non_utf8_names and archive_format.encodings:
-            sample = b"\n".join(self._non_utf8_names)
+            sample = b"\n".join(sorted(self._non_utf8_names))
             self.encoding = options.encoding or text.encoding_of(sample, archive_format.encodings)
         return None
 
@@ -158,7 +159,8 @@ class ArchiveContents:
                 top_name, slash, _ = path.partition("/")
                 self.top_names.add(top_name + slash)
         if listing.image_id(name) != name and len(self._non_utf8_names) < _NAMES_FOR_ENCODING:
-            self._non_utf8_names.append(_original_bytes(name))
+            steps = _original_bytes(name).split(b"/")
+            self._non_utf8_names.update(step for step in steps if not step.isascii())
         if member.link_target:
             self._link_targets[number] = _normalize(member.link_target)
 

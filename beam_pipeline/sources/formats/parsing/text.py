@@ -24,6 +24,7 @@ _UNICODE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 _COMMON_ENCODINGS = ("cp1252", "gb18030", "cp932", "cp1251", "cp949", "big5hkscs")
 _RARE_ENCODINGS = ("cp1250", "cp1254", "cp1253", "cp1255", "cp1256", "cp1257", "cp874")
 _LEGACY_ENCODINGS = _COMMON_ENCODINGS + _RARE_ENCODINGS
+_ENCODINGS = _UNICODE_ENCODINGS + _LEGACY_ENCODINGS
 _LIKELY_ENCODINGS_TO_OFFER = 3
 # A few accented words give chardet a confidence of up to 0.4, even for a wrong encoding.
 _MIN_CONFIDENCE = 0.5
@@ -33,25 +34,16 @@ _EXCERPT_LENGTH = 60
 
 def _detect(data: bytes, among: tuple[str, ...]) -> tuple[str, float]:
     """Returns the most likely of these encodings, and a confidence from 0 to 1."""
-    # Most files are plain ASCII, and a data set may have a million of them.
+    # A call takes 0.3 ms, and a data set may have a million label files in plain ASCII.
     if data.isascii() and b"\0" not in data:
         return "utf-8", 1.0
     guess = chardet.detect(data, include_encodings=among, no_match_encoding=among[0])
     return codecs.lookup(guess["encoding"] or "utf-8").name, guess["confidence"]
 
 
-def encoding_of(data: bytes, among: tuple[str, ...] = ()) -> str:
-    """Returns the most likely encoding of the data, however low the confidence is.
-
-    With `among`, the data is an archive's paths, one on each line, in one of those encodings.
-    """
-    if among:
-        # Thousands of paths repeat the few words that reveal the encoding, among numbers that would
-        # drown them out. So only the distinct words with bytes beyond ASCII are looked at.
-        words = dict.fromkeys(re.findall(rb"[A-Za-z]{0,20}[\x80-\xff][@-\xff]*", data))
-        encoding, _ = _detect(b" ".join(words), among)
-    else:
-        encoding, _ = _detect(data, _UNICODE_ENCODINGS + _LEGACY_ENCODINGS)
+def encoding_of(data: bytes, among: tuple[str, ...] = _ENCODINGS) -> str:
+    """Returns the most likely of these encodings for the data, however low the confidence is."""
+    encoding, _ = _detect(data, among)
     return encoding
 
 
@@ -60,7 +52,7 @@ def sure_encoding(data: bytes) -> str:
 
     Reading text in another encoding as UTF-8 fails, and the run then stops to ask the user.
     """
-    encoding, confidence = _detect(data, _UNICODE_ENCODINGS + _LEGACY_ENCODINGS)
+    encoding, confidence = _detect(data, _ENCODINGS)
     return encoding if confidence >= _MIN_CONFIDENCE else "utf-8"
 
 
