@@ -16,7 +16,7 @@ def shard(path, fields, count=3):
     for key in range(count):
         for number, field in enumerate(fields.split()):
             seed = 10 * key + number
-            is_text = field.endswith((".txt", "cls"))
+            is_text = field.endswith(("txt", "cls", "cap", "blurb"))
             text = f"{seed}" if field.endswith("cls") else f"Photo number {seed}"
             members[f"{key:03d}.{field}"] = (
                 text.encode() if is_text else jpeg(seed, (20 + seed, 20))
@@ -54,6 +54,37 @@ def test_the_samples_are_those_of_the_library(tmp_path, read, fields, options, c
     }
     samples, _ = read(source, **options)
     assert {name: (s.size, s.labels, s.captions) for name, s in samples.items()} == expected
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "fields", "image"),
+    [
+        ("a.tar", "img cap", "img.jpg"),
+        ("a.tar.gz", "photo txt", "photo.jpg"),
+        ("a.tar", "img cap cls", "img.jpg"),
+        ("a.tar", "image.jpg caption.txt", "image.jpg"),
+        ("a.tar", "jpg en.cap", "jpg"),
+    ],
+)
+def test_members_with_their_own_endings(tmp_path, read, name, fields, image, count):
+    samples, _ = read(shard(tmp_path / name, fields, count))
+    assert shown(samples, "captions") == {
+        f"{key:03d}.{image}": (f"Photo number {10 * key + 1}",) for key in range(count)
+    }
+    assert all(bool(sample.labels) == ("cls" in fields) for sample in samples.values())
+
+
+@pytest.mark.parametrize(
+    ("fields", "input_format"), [("pic blurb", "captions"), ("jpg blurb cls", "webdataset")]
+)
+def test_text_under_an_unknown_ending_is_asked_about(tmp_path, read, fields, input_format):
+    source = shard(tmp_path / "a.tar", fields, count=2)
+    with pytest.raises(StopError, match=f"2 captions:\n.*--input_format={input_format}"):
+        read(source)
+    samples, _ = read(source, input_format=input_format)
+    captions = sorted(shown(samples, "captions").values())
+    assert captions == [("Photo number 1",), ("Photo number 11",)]
 
 
 def test_what_is_left_out_is_listed(tmp_path, read):

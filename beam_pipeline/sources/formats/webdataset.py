@@ -1,9 +1,10 @@
-"""Reads a .cls, .json or .txt file for each image, as WebDataset and img2dataset write them.
+"""Reads a .cls, .json or caption file for each image, as WebDataset and img2dataset write them.
 
 The keys of the .json files are treated like the columns of a table, by `layout.columns`.
 """
 
 import functools
+import itertools
 import json
 import posixpath
 import re
@@ -13,6 +14,7 @@ from typing import Any
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob
+from beam_pipeline.sources import rows
 from beam_pipeline.sources.containers import split_files
 from beam_pipeline.sources.containers.archives.webdataset_members import without_member_flags
 from beam_pipeline.sources.containers.records import side_files
@@ -28,6 +30,7 @@ from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.layout.sidecars import Sidecars
+from beam_pipeline.sources.listing.inventory import CAPTION_KINDS
 from beam_pipeline.sources.rows import AnnotationRow, extension, key_of
 from beam_pipeline.sources.scan_result import ScanNote
 
@@ -36,6 +39,8 @@ _KNOWN_KEYS = {"caption", "captions", "label", "labels", "cls", "class", "object
 # img2dataset numbers its folders like this. They are shards, and not classes.
 _SHARD_NAME = re.compile("[0-9]{5}")
 _FILES_TO_LOOK_AT = 64
+# The kinds of file that hold values. Any other sidecar holds captions.
+_VALUE_KINDS = (".cls", ".json")
 
 
 def _load_object(content: str) -> dict[str, Any] | None:
@@ -50,8 +55,10 @@ def _load_object(content: str) -> dict[str, Any] | None:
 def _is_sidecar(probe: InputProbe, path: str) -> bool:
     """Tells whether a file has an image's key and holds annotations as WebDataset writes them.
 
-    That is a .cls file, a .json file with a known key, or a .txt file beside one of those.
+    That is a .cls file, a .json file with a known key, or a caption file beside one of those.
     """
+    if probe.options.input_format == "webdataset" and captions.lies_among_captions(probe, path):
+        return True
     stem = posixpath.splitext(path)[0]
     kind = extension(path)
     if key_of(posixpath.basename(stem)) not in probe.folders_by_key:
@@ -63,11 +70,12 @@ def _is_sidecar(probe: InputProbe, path: str) -> bool:
         if "objects" in document and '"bbox"' not in content:
             return False
         return not _KNOWN_KEYS.isdisjoint(document)
-    if kind == ".txt":
+    if kind in CAPTION_KINDS:
         # A text file without a .cls or .json file beside it is left to the `captions` format.
         folder, name = posixpath.split(stem)
-        for other_kind in (".cls", ".json"):
-            sibling = probe.find(folder, name + other_kind, is_image=False)
+        # `000.jpg.txt` may lie beside `000.jpg.cls` or `000.cls`.
+        for other_stem, other_kind in itertools.product({name, rows.stem(name)}, _VALUE_KINDS):
+            sibling = probe.find(folder, other_stem + other_kind, is_image=False)
             if sibling and _is_sidecar(probe, sibling):
                 return True
         return False
@@ -136,7 +144,7 @@ def _parse_file(
 ) -> Iterator[AnnotationRow | ScanNote]:
     """Yields the row of one sidecar. The row is optional, so a file without an image adds none."""
     kind = extension(file.uri)
-    if kind == ".txt":
+    if kind not in _VALUE_KINDS:
         yield from captions.parse(file, content if "captions" in options.include else "")
         return
     values = _parse_values(kind, content)
@@ -190,13 +198,8 @@ def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     The folders still give the splits, and the classes too unless .cls or .json files give them.
     """
     options = without_member_flags(probe.options)
-    mappings: dict[tuple[str, str], sidecars.SidecarMapping] = {}
     kinds = {group.kind for group in evidence.groups}
-    # An image may have a file of each kind, so the kinds must not compete for the images.
-    for kind in kinds:
-        mappings |= sidecars.pair(probe, [group for group in evidence.groups if group.kind == kind])
-    if not mappings:
-        raise sidecars.no_images(evidence.groups)
+    mappings = sidecars.pair_each_kind(probe, captions.caption_groups(probe, evidence.groups))
 
     label_kind = _choose_label_kind(probe, kinds, options)
     folders_give_labels = not label_kind
@@ -208,7 +211,7 @@ def _plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
 
     declared = side_files.declared_beside(probe, evidence.groups[0].folder, plan)
     # The kind that gives the labels comes last, so that no other kind overwrites what it shows.
-    for kind in sorted(kinds - {".txt"}, key=lambda kind: kind == label_kind):
+    for kind in sorted(kinds.intersection(_VALUE_KINDS), key=lambda kind: kind == label_kind):
         examples = _read_examples(probe, evidence, kind)
         if examples:
             kind_options = _options_for_kind(options, kind, label_kind)

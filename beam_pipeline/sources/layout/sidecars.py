@@ -39,26 +39,29 @@ class SidecarMapping(NamedTuple):
     split: str | None
     # Whether the files have other stems than their images, and name the images in their content.
     by_content: bool = False
+    # The kind of the sidecars. It may also be an extension that the inventory does not know.
+    kind: str = ""
 
     def resolve(self, row: AnnotationRow) -> AnnotationRow:
         """Returns the row with its image's address and the split of the sidecars' folder."""
         return self.resolver.apply(row._replace(folder_split=self.split), row.split)
 
 
-def stem_of(path: str, folder: str) -> str:
+def stem_of(path: str, folder: str, kind: str = "") -> str:
     """Returns a file's path relative to `folder`, without its extension.
 
-    A file of the kind OTHER has no known extension, and keeps its whole name.
+    A file of the kind OTHER has no known extension, and keeps its whole name. Without `kind`, the
+    kind is judged by the name.
     """
     name = path[paths.id_start(path, folder) :]
-    if inventory.kind_of(name) == inventory.OTHER:
+    if (kind or inventory.kind_of(name)) == inventory.OTHER:
         return name
-    return name[: -len(extension(name))]
+    return name.removesuffix(posixpath.splitext(name)[1])
 
 
 def stems_of(group: FileGroup) -> list[str]:
     """Returns the `stem_of` each known file of a group, relative to the group's folder."""
-    return [stem_of(file.uri, group.folder) for file in group.files]
+    return [stem_of(file.uri, group.folder, group.kind) for file in group.files]
 
 
 def find_mapping(
@@ -84,6 +87,7 @@ def find_mapping(
                     is_deep=group.is_deep,
                     resolver=_widen_if_needed(probe, group, resolver, candidates[resolver.folder]),
                     split=sidecar_path.split,
+                    kind=group.kind,
                 )
     return None
 
@@ -201,6 +205,21 @@ def pair(
     return closest_mappings(probe, candidates)
 
 
+def pair_each_kind(
+    probe: InputProbe, groups: list[FileGroup]
+) -> dict[tuple[str, str], SidecarMapping]:
+    """Works like `pair`, but lets an image have a sidecar of each kind.
+
+    Raises NoImagesError if no group has images.
+    """
+    mappings: dict[tuple[str, str], SidecarMapping] = {}
+    for kind in sorted({group.kind for group in groups}):
+        mappings |= pair(probe, [group for group in groups if group.kind == kind])
+    if not mappings:
+        raise no_images(groups)
+    return mappings
+
+
 def _without_strays(
     probe: InputProbe, groups: list[FileGroup], declared: Collection[str]
 ) -> list[FileGroup]:
@@ -274,7 +293,10 @@ class Sidecars(NamedTuple):
 
     def mapping_of(self, path: str, kind: str) -> SidecarMapping | None:
         """Returns the mapping that covers a file, or None if the file is not a sidecar."""
-        return find_mapping_of_file(self.mappings, path, kind)
+        mapping = find_mapping_of_file(self.mappings, path, kind)
+        if not mapping and kind == inventory.OTHER:
+            return find_mapping_of_file(self.mappings, path, extension(path))
+        return mapping
 
     def only_for(self, files: list[Blob]) -> "Sidecars":
         """Returns a copy with only the mappings that these files need, to keep a task small."""
@@ -341,7 +363,7 @@ class ParseFiles(Task):
         mapping = self.sidecars.mapping_of(file.uri, inventory.kind_of(file.uri))
         assert mapping
         names_its_image = mapping.by_content and row.uri
-        name = row.uri if names_its_image else stem_of(file.uri, mapping.folder)
+        name = row.uri if names_its_image else stem_of(file.uri, mapping.folder, mapping.kind)
         row = mapping.resolve(row._replace(uri=name, origin=file.uri, is_sidecar=True))
         check_size(row, len(row.objects), self.options)
         chooses = self.sidecars.chooses

@@ -13,8 +13,16 @@ from beam_pipeline.sources.rows import extension
 # A file's kind is one of these two, or else its extension.
 IMAGE = "image"
 OTHER = "other"
+# The kinds of file in which trainers and tagging tools keep the captions of one image.
+CAPTION_KINDS = (
+    *(".txt", ".text", ".caption", ".captions", ".cap", ".desc", ".description", ".prompt"),
+    *(".tags", ".wd14", ".wd14_cap"),
+)
 # The kinds of file that may hold annotations.
-TEXT_KINDS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".cls")
+TEXT_KINDS = (
+    *CAPTION_KINDS,
+    *(".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".cls"),
+)
 # Files with any other extension have the kind OTHER, so that there are only a few kinds.
 _KNOWN_EXTENSIONS = {
     *TEXT_KINDS,
@@ -55,6 +63,9 @@ def _example_sort_key(file: Blob) -> tuple[int, str]:
     """
     name = file.uri.rpartition("/")[2].lower()
     stem = name.rpartition(".")[0] or name
+    if "." in stem and stem.endswith(image_formats.SUFFIXES):
+        # `cat.jpg.txt` belongs to `cat.jpg`.
+        stem = stem.rpartition(".")[0]
     return zlib.crc32(stem.encode(errors="surrogatepass")), file.uri
 
 

@@ -157,16 +157,23 @@ class Unpack(Task):
     ) -> Iterator[Blob]:
         """Yields the archive's files. For a WebDataset, it drops and renames members by field."""
         fields = None
+        files = contents.files()
         if contents.is_tar:
-            first = itertools.islice(contents.files(), webdataset_members.MEMBERS_TO_LOOK_AT)
-            names = (file.uri for file in first if not is_hidden(file.uri))
+            start = itertools.islice(contents.files(), webdataset_members.MEMBERS_TO_LOOK_AT)
+            first = [file for file in start if not is_hidden(file.uri)]
+            extensions = webdataset_members.find_image_endings(first, self._head_of)
+            if extensions:
+                rename = webdataset_members.with_image_extension
+                first = [rename(file, extensions) for file in first]
+                files = (rename(file, extensions) for file in files)
+            names = [file.uri for file in first]
             fields = webdataset_members.find_fields(path, names, self.options)
         if fields and fields.unread_images:
             diagnostics.warnings.add(
                 f"A sample has one image, so members that end in {', '.join(fields.unread_images)} "
                 "were not read. --image_column chooses the image, and --class_masks reads masks."
             )
-        for file in contents.files():
+        for file in files:
             name = fields.path_for(file.uri) if fields else file.uri
             if name == file.uri:
                 yield file
@@ -174,6 +181,14 @@ class Unpack(Task):
                 yield file._replace(uri=name)
             elif paths.is_inside(f"{folder}/{file.uri}", self.root):
                 diagnostics.ignore(webdataset_members.OTHER_FIELD, f"{folder}/{file.uri}")
+
+    def _head_of(self, file: Blob) -> bytes:
+        """Returns the first bytes of a tar's member, or none if it may not be read."""
+        if members.is_refused(file.version) or not file.size:
+            return b""
+        locator = members.Locator.of(file.uri, file.size, file.version)
+        head = locator.part(0, min(file.size, image_formats.HEAD_BYTES))
+        return members.MemberReader(self.options.unpacked).read(file.uri, head)
 
 
 def _unsafe_sample(archive: str, name: str, root: str) -> Sample:

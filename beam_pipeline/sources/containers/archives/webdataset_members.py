@@ -3,26 +3,33 @@
 In WebDataset, a sample's key ends at the first dot, and the rest names a field. Everywhere else an
 annotation file shares its image's whole stem. So the annotations of each sample get the stem of its
 image here, and its other images are left out. An ordinary name such as `cat.12.jpg` has no field.
+
+Authors also choose their own endings, as in `000.img`. Such an image is recognised by its content,
+and is read as `000.img.jpg`.
 """
 
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import image_formats
+from beam_pipeline.sample import Blob, image_formats
 from beam_pipeline.sources import rows
+from beam_pipeline.sources.listing.inventory import CAPTION_KINDS, OTHER, kind_of
 
 MEMBERS_TO_LOOK_AT = 2000
 # The reason for which a member is ignored.
 OTHER_FIELD = "other field of a sample"
 _STOP_NAME = "every_image"
 _MOST_WAYS = 10
+_FILES_TO_SNIFF = 3
+# The extension for each of Pillow's formats that is not simply its name.
+_EXTENSIONS = {"JPEG": "jpg", "JPEG2000": "jp2"}
 # A member's kind is either this, or the extension of an annotation file.
 _IMAGE = "image"
 # The flag that chooses among several members of each kind.
@@ -30,7 +37,7 @@ _FLAGS = {
     _IMAGE: "image_column",
     ".cls": "label_column",
     ".json": "label_column",
-    ".txt": "caption_column",
+    **dict.fromkeys(CAPTION_KINDS, "caption_column"),
 }
 # A field starts with a letter. The `.rf.` and the hash in Roboflow's names are not a field.
 _FIELD = re.compile(r"(?i)(?!rf\.)[a-z][\w.-]*")
@@ -68,11 +75,63 @@ def _parse_name(path: str) -> _Name | None:
     return _Name(posixpath.join(folder, key), field, extension, kind)
 
 
+def _member_in_flag(value: str | None) -> _Name | None:
+    """Returns the parts of the member that a flag's value names, or None if it names a column."""
+    # A bare word such as `caption` or `text` is a usual name for a column.
+    if value != "txt" and f".{value}" in CAPTION_KINDS:
+        return None
+    return _parse_name(f"key.{value}")
+
+
+def _split_key(path: str) -> tuple[str, str]:
+    """Returns a member's path up to the first dot of its name, and the ending after that dot."""
+    folder, name = posixpath.split(path)
+    key, _, ending = name.partition(".")
+    return posixpath.join(folder, key), ending
+
+
+def _common_endings(paths: list[str]) -> set[str]:
+    """Returns the endings that most samples have."""
+    keys_and_endings = set(map(_split_key, paths))
+    sample_count = len({key for key, _ in keys_and_endings})
+    counts = Counter(ending for _, ending in keys_and_endings if ending)
+    return {ending for ending, count in counts.items() if 2 * count > sample_count}
+
+
+def find_image_endings(files: list[Blob], head_of: Callable[[Blob], bytes]) -> dict[str, str]:
+    """Maps each ending such as `img`, whose members are images, to their format's extension.
+
+    `files` are a tar's first members, and `head_of` reads the start of one. The result is empty
+    unless the samples have several members, of which none has the name of an image.
+    """
+    endings = _common_endings([file.uri for file in files])
+    if len(endings) < 2 or any(kind_of(f"key.{ending}") == _IMAGE for ending in endings):
+        return {}
+    extensions = {}
+    for ending in sorted(endings):
+        if kind_of(f"key.{ending}") != OTHER:
+            continue
+        examples = [file for file in files if _split_key(file.uri)[1] == ending]
+        formats = (image_formats.format_of(head_of(file)) for file in examples[:_FILES_TO_SNIFF])
+        image_format = next(filter(None, formats), None)
+        if image_format:
+            extensions[ending] = _EXTENSIONS.get(image_format, image_format.lower())
+    return extensions
+
+
+def with_image_extension(file: Blob, extensions: dict[str, str]) -> Blob:
+    """Returns the member with the extension added that `find_image_endings` gave it, if any."""
+    _, ending = _split_key(file.uri)
+    if ending not in extensions:
+        return file
+    return file._replace(uri=f"{file.uri}.{extensions[ending]}")
+
+
 def without_member_flags(options: SourceOptions) -> SourceOptions:
     """Returns the options without the values that name a member, such as `input.jpg`."""
 
     def is_column(value: str) -> bool:
-        return _parse_name(f"key.{value}") is None
+        return _member_in_flag(value) is None
 
     image_column = options.image_column
     if not image_column or not is_column(image_column):
@@ -94,21 +153,24 @@ class MemberFields:
     left_out: frozenset[tuple[str, str]]
     # The endings, such as `depth.png`, of the images that are left out.
     unread_images: tuple[str, ...]
+    # The unknown extensions, without their dots, that most samples have. They may be annotations.
+    unknown_endings: frozenset[str]
 
     def path_for(self, path: str) -> str | None:
         """Returns the path under which a member is read, or None if it is left out."""
         name = _parse_name(path)
+        image_field = self.chosen[_IMAGE]
         if not name:
-            return path
+            key, ending = _split_key(path)
+            return f"{key}.{image_field}.{ending}" if ending in self.unknown_endings else path
         if (name.kind, name.field) in self.left_out or name.ending in self.unread_images:
             return None
-        image_field = self.chosen[_IMAGE]
         if name.field == image_field or name.field != self.chosen.get(name.kind):
             return path
         return ".".join(filter(None, (name.key, image_field))) + name.extension
 
 
-def find_fields(archive: str, paths: Iterable[str], options: SourceOptions) -> MemberFields | None:
+def find_fields(archive: str, paths: list[str], options: SourceOptions) -> MemberFields | None:
     """Chooses the fields to read in a tar whose first members have these paths.
 
     Returns None if the tar can be read like any other archive. Stops if several fields could be
@@ -140,10 +202,21 @@ def find_fields(archive: str, paths: Iterable[str], options: SourceOptions) -> M
 
     left_out = _fields_to_leave_out(fields, chosen, options)
     other_formats = _other_formats(archive, names, image_field, bool(annotated), options)
-    if not left_out and not other_formats and set(chosen.values()) == {image_field}:
+    unknown_endings = set()
+    if image_field:
+        for ending in _common_endings(paths):
+            if "." not in ending and kind_of(f"key.{ending}") == OTHER:
+                unknown_endings.add(ending)
+    has_one_field = set(chosen.values()) == {image_field}
+    if has_one_field and not (left_out or other_formats or unknown_endings):
         return None
     other_images = [images[field] for kind, field in left_out if kind == _IMAGE]
-    return MemberFields(chosen, frozenset(left_out), tuple(sorted(other_formats + other_images)))
+    return MemberFields(
+        chosen=chosen,
+        left_out=frozenset(left_out),
+        unread_images=tuple(sorted(other_formats + other_images)),
+        unknown_endings=frozenset(unknown_endings),
+    )
 
 
 def _fields_to_leave_out(
@@ -173,6 +246,7 @@ def _shared_fields(names: list[_Name]) -> dict[str, dict[str, str]]:
     is_surely_webdataset = any(
         kind == ".cls" and field not in image_fields for kind, field in counts
     )
+    has_other_field = any(field not in image_fields for _, field in counts)
 
     def is_field(name: _Name) -> bool:
         """Tells whether a name's `field` is a WebDataset field, and not part of a file name."""
@@ -185,7 +259,7 @@ def _shared_fields(names: list[_Name]) -> dict[str, dict[str, str]]:
         if is_surely_webdataset or not name.field:
             return is_common
         # In a lone `my.cat.jpg`, nothing shows that `cat` is a field.
-        has_evidence = sample_count > 1 or any(map(_MAP.fullmatch, image_fields))
+        has_evidence = sample_count > 1 or has_other_field or any(map(_MAP.fullmatch, image_fields))
         return is_common and has_evidence and _FIELD.fullmatch(name.field) is not None
 
     fields: dict[str, dict[str, str]] = defaultdict(dict)
@@ -245,7 +319,7 @@ def _field_from_flag(
 ) -> str | None:
     """Returns the field of this kind that a flag names, or None if no flag names one."""
     for value in (options.image_column, *options.label_column, *options.caption_column):
-        name = _parse_name(f"key.{value}")
+        name = _member_in_flag(value)
         if name and name.kind == kind:
             if name.field not in endings:
                 raise DataError(
