@@ -170,6 +170,21 @@ def test_a_large_set_whose_files_have_a_prefix(tmp_path):
     assert list(boxes(samples).values()) == [[("cat", *CORNERS)]] * 300
 
 
+def test_other_numbers_for_each_image_are_not_boxes(tmp_path):
+    source = one_file(tmp_path, "cat 10 5 60 30", more={"calib/a.txt": "P0: 700 0 600 0"})
+    samples, _ = checked(source, line_format=offered(source)[0])
+    assert boxes(samples) == {"images/a.jpg": [("cat", *CORNERS)]}
+
+
+def test_two_splits_whose_images_have_the_same_names(tmp_path):
+    files = images("ch4_training_images/1.jpg", "ch4_test_images/1.jpg")
+    files["ch4_training_words_gt/gt_1.txt"] = "10,5,60,30,a"
+    files["Task1_Test_GT/gt_1.txt"] = "10,5,60,30,b"
+    samples, _ = checked(lay_out(tmp_path, files), line_format="x1 y1 x2 y2 label")
+    labels = {sample.split: sample.objects[0].label for sample in samples.values()}
+    assert labels == {"train": "a", "test": "b"}
+
+
 def test_a_yaml_file_does_not_make_other_lines_yolo(tmp_path):
     source = one_file(tmp_path, "10 5 60 30 0", more={"data.yaml": "names: [cat]"})
     assert offered(source)[0] == "x1 y1 x2 y2 label"

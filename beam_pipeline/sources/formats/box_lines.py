@@ -5,6 +5,7 @@ Such a set is laid out as a YOLO set is, so `yolo` finds its images, splits and 
 """
 
 import contextlib
+import copy
 import io
 import itertools
 import math
@@ -24,17 +25,17 @@ from beam_pipeline.sources.formats.line_proposals import Example
 from beam_pipeline.sources.formats.parsing import box_line
 from beam_pipeline.sources.formats.parsing.box_line import Line, LineReader
 from beam_pipeline.sources.formats.parsing.fields import ParseError, show
-from beam_pipeline.sources.layout import folders, sidecars
+from beam_pipeline.sources.layout import folders, roles, sidecars
 from beam_pipeline.sources.layout.path_resolver import NoImagesError
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.layout.sidecars import SidecarMapping
 from beam_pipeline.sources.layout.unexplained import Unexplained
-from beam_pipeline.sources.listing.inventory import OTHER, FileGroup
+from beam_pipeline.sources.listing.inventory import FileGroup
 from beam_pipeline.sources.rows import AnnotationRow, check_size, key_of
 
 _FORMAT_NAME = "lines"
-_KINDS = (".txt", ".csv", ".tsv", OTHER)
+_KINDS = (".txt", ".csv", ".tsv")
 # The formats that give images no boxes, and that are chosen where nothing better is recognised.
 _FALLBACK_FORMATS = {"folders", "flat", "captions"}
 # What a file's name may have beyond its image's stem, as in `gt_img_1.txt`.
@@ -64,14 +65,15 @@ def plan(probe: InputProbe) -> ReadPlan:
         reader = LineReader.for_sample(line_format, lines, options)
         return any(map(reader.read_or_none, lines))
 
-    def find_mappings(declared_folders: list[str]) -> _Mappings:
+    def find_mappings(declared: list[str]) -> _Mappings:
         groups = _groups_with_boxes(probe)
         # A set may have been exported twice, as YOLO and in its own format.
         fitting = list(filter(fits, groups))
         if fitting:
             unfit = (group for group in groups if group not in fitting)
             groups = fitting + [group for group in unfit if not yolo.holds_labels(probe, group)]
-        mappings = _pair(probe, groups + _groups_like(probe, groups), declared_folders)
+        groups = _likeliest(probe, groups)
+        mappings = _pair(probe, groups + _empty_groups(probe, groups), declared)
         if not mappings:
             raise NoImagesError(
                 f"--line_format is for a text file of boxes for each image, and no such file in "
@@ -129,7 +131,7 @@ def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]
         return
     groups = [group for group in _groups_with_boxes(probe) if not yolo.holds_labels(probe, group)]
     try:
-        mappings = _pair(probe, groups, [])
+        mappings = _pair(probe, _likeliest(probe, groups), [])
     except DataError:
         return
     if not mappings:
@@ -187,9 +189,7 @@ def _first_lines(probe: InputProbe, group: FileGroup) -> list[Line]:
 
 
 def _text_groups(probe: InputProbe) -> list[FileGroup]:
-    image_groups = {(group.folder, group.kind) for group in probe.without().images}
-    groups = (group for group in probe.groups if group.kind in _KINDS)
-    return [group for group in groups if (group.folder, group.kind) not in image_groups]
+    return [group for group in probe.groups if group.kind in _KINDS]
 
 
 def _groups_with_boxes(probe: InputProbe) -> list[FileGroup]:
@@ -203,21 +203,29 @@ def _groups_with_boxes(probe: InputProbe) -> list[FileGroup]:
     return list(itertools.compress(groups, storage.parallel_map(has_boxes, groups)))
 
 
-def _groups_like(probe: InputProbe, groups: list[FileGroup]) -> list[FileGroup]:
-    """Returns the other groups of these kinds whose first files are empty, or hold only numbers."""
+def _likeliest(probe: InputProbe, groups: list[FileGroup]) -> list[FileGroup]:
+    """Returns the groups in folders such as `label_2` or `gt`, or all if there are no such folders.
+
+    Other folders then hold other numbers for each image, as KITTI's `calib` does.
+    """
+    kinds = {roles.ANNOTATIONS, roles.MASKS}
+    named = [group for group in groups if kinds & set(probe.roles.parse_path(group.folder).kinds)]
+    return named or groups
+
+
+def _empty_groups(probe: InputProbe, groups: list[FileGroup]) -> list[FileGroup]:
+    """Returns the groups of the same kinds whose first files are empty, or have only a header."""
     kinds = {group.kind for group in groups}
     similar = []
     for group in _text_groups(probe):
-        if group.kind in kinds and group not in groups:
-            lines = _first_lines(probe, group)
-            has_only_numbers = all(all(map(box_line.is_number, line.cells)) for line in lines)
-            if has_only_numbers and not any(line.has_box for line in lines):
-                similar.append(group)
+        if group.kind in kinds and not _first_lines(probe, group):
+            similar.append(group)
     return similar
 
 
 def _pair(probe: InputProbe, groups: list[FileGroup], declared_folders: list[str]) -> _Mappings:
     """Finds the images of each group, by its files' stems or else by those without an affix."""
+    probe = _with_splits_of(probe, groups)
     mappings = sidecars.pair(probe, groups, declared=declared_folders)
     candidates = []
     for group in groups:
@@ -230,6 +238,24 @@ def _pair(probe: InputProbe, groups: list[FileGroup], declared_folders: list[str
         if mapping:
             candidates.append((group, mapping))
     return sidecars.closest_mappings(probe, candidates)
+
+
+def _with_splits_of(probe: InputProbe, groups: list[FileGroup]) -> InputProbe:
+    """Returns a probe for which a folder such as `Test_Task1_GT` belongs to the images' test split.
+
+    Otherwise it could be matched to training images that have the same names.
+    """
+    image_splits = probe.splits
+    splits = {}
+    for group in groups:
+        name = posixpath.basename(group.folder)
+        split = roles.read_name(name).split
+        if split and split in image_splits:
+            splits[name] = split
+    splits |= dict(probe.roles.splits)
+    probe = copy.copy(probe)
+    probe.roles = probe.roles._replace(splits=tuple(sorted(splits.items())))
+    return probe
 
 
 def _sample_files(probe: InputProbe, mappings: _Mappings) -> list[tuple[str, SidecarMapping]]:
