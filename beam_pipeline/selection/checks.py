@@ -20,7 +20,7 @@ def check_input(stats: SampleStats, options: SelectionOptions) -> None:
     if options.group_by and not stats.grouped:
         raise DataError(
             f"No image of {options.input} has a value for --group_by {options.group_by}.\n"
-            "Give --input a table with that column."
+            "Give --input a table with that column, or let the --reader set Sample.group."
         )
     check_boxes(stats.annotations["implausible"], stats.annotations["boxes"], options.input)
     _check_included(stats, options)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from beam_pipeline import ShardwrightError, convert, update
-from beam_pipeline.config.transform import parse_transform
+from beam_pipeline.config.transform import parse_user_code
 from tests.support.annotated import coco, lay_out
 from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.records import pixels, read_manifest, read_records
@@ -58,11 +58,10 @@ def test_a_transform_is_not_run_because_a_data_set_names_it(source, tmp_path, cl
 
 def test_a_closure_goes_to_another_process_without_its_module():
     colour = (1, 2, 3)
-    sent = parse_transform(lambda image, sample: Image.new("RGB", (1, 1), colour))
+    sent = parse_user_code(lambda image, sample: Image.new("RGB", (1, 1), colour))
     script = (
         "import pickle, sys; sys.modules['tests'] = None\n"
-        "from beam_pipeline.encoding.user_transform import load_function\n"
-        "print(load_function(pickle.load(sys.stdin.buffer))(0, 0).getpixel((0, 0)))"
+        "print(pickle.load(sys.stdin.buffer).load('--transform')(0, 0).getpixel((0, 0)))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], input=pickle.dumps(sent), capture_output=True

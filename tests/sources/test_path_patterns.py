@@ -99,6 +99,11 @@ UNCLEAR = {
         ["pie", "soup"],
         4,
     ),
+    "splits beside figures": (
+        [*grid("{}/{}/{}.jpg", ["Roads"], ["train", "test"], 5), "Scripts/legend.jpg"],
+        [],
+        10,
+    ),
     "under domains": (grid("{}/imgs/{}/{}.jpg", ["art", "web"], ["cup", "pen"]), ["cup", "pen"], 8),
     "under groups": (grid("val/{}/{}/{}.jpg", "AB", "xy"), ["A/x", "A/y", "B/x", "B/y"], 8),
     "above years": (grid("{}/{}/{}.jpg", ["cat", "dog"], ["y2020", "y2021"]), ["cat", "dog"], 8),
@@ -169,6 +174,7 @@ def test_the_flags_of_a_detected_layout_read_it_the_same_way(seed, tmp_path):
 UNREAD = {
     "an unknown extension": {"cat/a.lbl": "3 cat", "dog/b.lbl": "4 dog"},
     "rows of numbers": {"cat/gt/gt.txt": "1,1,4,5,12,20\n", "dog/gt/gt.txt": "1,1,4,5,12,20\n"},
+    "many files of numbers": {f"marks/{n}.txt": "3 4 15 18 1\n" for n in range(101)},
     "boxes by number": {"bounding_boxes.txt": "1 4.0 5.0 20.0 18.0\n2 4.0 5.0 20.0 18.0\n"},
 }
 ORDINARY = {
@@ -182,7 +188,7 @@ ORDINARY = {
 @pytest.mark.parametrize("name", UNREAD)
 def test_unread_annotations_beside_class_folders_stop_the_run(name, tmp_path):
     lay_out(tmp_path, images("cat/a.jpg", "dog/b.jpg") | UNREAD[name])
-    with pytest.raises(StopError, match=f"(?s){min(UNREAD[name])}.*--reader"):
+    with pytest.raises(StopError, match=f"(?s){min(UNREAD[name])[:5]}.*--reader"):
         read(tmp_path)
     assert len(read(tmp_path, accept="unread_annotations")[0]) == 2
     assert len(read(tmp_path, include="labels")[0]) == 2
@@ -192,3 +198,16 @@ def test_unread_annotations_beside_class_folders_stop_the_run(name, tmp_path):
 def test_other_files_beside_class_folders_do_not(name, tmp_path):
     samples, _ = checked(lay_out(tmp_path, images("cat/a.jpg", "dog/b.jpg") | ORDINARY[name]))
     assert shown(samples, "labels") == {"cat/a.jpg": ("cat",), "dog/b.jpg": ("dog",)}
+
+
+def test_a_rare_class_is_no_folder_of_figures(tmp_path):
+    names = grid("{}/{}/{}.jpg", ["good"], ["train", "test"], 9)
+    samples, _ = checked(lay_out(tmp_path, images(*names, "bad/train/0.jpg", "bad/test/0.jpg")))
+    assert set(shown(samples, "labels").values()) == {("good",), ("bad",)}
+
+
+def test_an_archive_beside_a_few_figures_stops_the_run(tmp_path):
+    lay_out(tmp_path, images(*(f"{n}.jpg" for n in range(5))) | {"data/all.zip": bytes(200_000)})
+    with pytest.raises(StopError, match=r"all\.zip is an archive"):
+        read(tmp_path)
+    assert len(read(tmp_path, accept="loose_images")[0]) == 5

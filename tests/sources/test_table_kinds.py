@@ -105,7 +105,7 @@ def test_a_csv_wins_over_the_same_labels_in_json(tmp_path):
     assert "all.json was not read" in warnings_of(result)
 
 
-@pytest.mark.parametrize("name", ["Snap.token.txt", "captions.txt"])
+@pytest.mark.parametrize("name", ["Snap.token.txt", "captions.txt", "results_2013.token"])
 def test_numbered_captions_are_plain_text(tmp_path, name):
     lines = 'a.jpg#0\t"Stop , it says\na.jpg#1\tPlayer #2 ; b.jpg\n\nb.jpg#0 A dog\n'
     samples, _ = checked(lay_out(tmp_path, images("snaps/a.jpg", "snaps/b.jpg") | {name: lines}))

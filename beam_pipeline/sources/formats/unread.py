@@ -47,6 +47,8 @@ _COMPANION_KINDS = (
 )
 _BOX_FILE = re.compile(r"(?i)(?<![a-z])(gt|truth|anno\w*|b?box(es)?)(?![a-z])")
 _BOX_NUMBERS = 4
+_FEW_FIGURES = 20
+_SMALL_ARCHIVE_BYTES = 100_000
 _BYTES_TO_TELL_TEXT = 1000
 _MAX_FILES_TO_CHECK = 10
 _MAX_FILES_IN_A_WARNING = 3
@@ -275,7 +277,26 @@ def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]
     else:
         path = _unread_annotation_file(image_probe, plan)
     if path:
-        yield Unexplained(f"{path} seems to annotate the images, and is in no format that is read.")
+        seen = f"{path} seems to annotate the images, and is in no format that is read."
+        yield Unexplained(seen, [Way("If it is a table", {"input_format": "table"})])
+    archive = _archive_beside_figures(image_probe)
+    if archive:
+        yield Unexplained(
+            f"{archive} is an archive, and is far larger than the few loose images beside it. An "
+            "archive among loose images is not opened. To read it, give it as the input.",
+            stop_name="loose_images",
+            if_accepted="To read only the loose images",
+        )
+
+
+def _archive_beside_figures(probe: InputProbe) -> str | None:
+    """Returns the largest archive, if the input's loose images are only a README's few figures."""
+    archives = list(probe.files(".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"))
+    if not archives or not 0 < probe.image_count <= _FEW_FIGURES:
+        return None
+    largest = max(archives, key=lambda file: file.size)
+    image_bytes = sum(file.size for group in probe.images for file in group.files)
+    return largest.uri if largest.size > max(2 * image_bytes, _SMALL_ARCHIVE_BYTES) else None
 
 
 def _unread_sidecar(probe: InputProbe, plan: ReadPlan) -> str | None:
@@ -318,26 +339,39 @@ def _unread_annotation_file(probe: InputProbe, plan: ReadPlan) -> str | None:
 
 
 def _unread_box_file(probe: InputProbe, plan: ReadPlan) -> str | None:
-    """Returns one of the unread files that are named for boxes, if they hold boxes for most images.
+    """Returns one of the unread files that seem to hold boxes for most images, or None.
 
-    Class folders often have other files beside them, so the evidence must be strong here. A row
-    counts if it has four numbers or more, and either holds nothing else or belongs to a CSV file.
+    Class folders often have other files beside them, so the evidence must be strong here. The files
+    must be named for boxes, or be very many.
     """
     suspects = [
         file.uri
         for file in probe.files(".txt", ".csv", ".tsv")
         if file.uri not in plan.used and _BOX_FILE.search(posixpath.basename(file.uri))
     ]
-    rows_by_path: Counter[str] = Counter()
-    for path in suspects[:_MAX_FILES_TO_CHECK]:
-        for line in probe.head(path).splitlines():
-            words = _WORD.findall(line)
-            numbers = sum(map(fields.is_number, words))
-            if numbers >= _BOX_NUMBERS and (numbers == len(words) or extension(path) != ".txt"):
-                rows_by_path[path] += 1
-    if rows_by_path.total() > min(probe.image_count / 2, _MANY_IMAGES):
-        return min(rows_by_path)
+    rows = {path: _count_box_rows(probe, path) for path in suspects[:_MAX_FILES_TO_CHECK]}
+    if sum(rows.values()) > min(probe.image_count / 2, _MANY_IMAGES):
+        return min(path for path in rows if rows[path])
+
+    # Very many files of numbers annotate the images, even if they are not named after them.
+    groups = [group for group in probe.groups if group.kind == ".txt"]
+    if sum(group.count for group in groups) > max(probe.image_count / 4, _MANY_IMAGES):
+        largest = max(groups, key=lambda group: group.count)
+        path = max(largest.files, key=lambda file: file.size).uri
+        if path not in plan.used and _count_box_rows(probe, path):
+            return path
     return None
+
+
+def _count_box_rows(probe: InputProbe, path: str) -> int:
+    """Returns how many rows at a file's start have four numbers, and in a .txt file no words."""
+    count = 0
+    for line in probe.head(path).splitlines():
+        words = _WORD.findall(line)
+        numbers = sum(map(fields.is_number, words))
+        if numbers >= _BOX_NUMBERS and (numbers == len(words) or extension(path) != ".txt"):
+            count += 1
+    return count
 
 
 def _images_named_in(probe: InputProbe, path: str) -> set[str]:

@@ -35,6 +35,10 @@ _SPLIT_AND_CLASS = (
 # It takes this many folders that are named after their one image to rule out chance.
 _FEW_FOLDERS = 3
 _MOST_PATTERNS = 4
+# A proposed reading leaves out the images whose paths have a shape with at most this share.
+_STRAY_SHARE = 0.01
+# A folder with over this share of the images may be the data, and the other folders illustrations.
+_MOST_IMAGES = 0.8
 
 
 class _Path(NamedTuple):
@@ -82,25 +86,40 @@ def _literal(name: str) -> str:
 
 
 def _patterns(examples: list[_Path], levels: tuple[str, ...]) -> list[str]:
-    """Returns the patterns that give these meanings to the open levels, the longest first.
-
-    An image with fewer open levels is left out, unless it lies directly in a split's folder, as
-    unlabelled test images do.
-    """
+    """Returns the patterns that give these meanings to the open levels, the longest first."""
     weights: Counter[tuple[str, ...]] = Counter()
     for example in examples:
-        is_unlabelled = not example.open_names and _SPLIT in example.shape
-        if len(example.open_names) < len(levels) and not is_unlabelled:
-            continue
         meanings = iter(levels)
         parts = [part or next(meanings, "*") for part in example.shape]
         # The final `**` covers whatever follows the last part that has a meaning.
-        while parts and parts[-1] not in (_SPLIT, _LABEL):
+        while parts and parts[-1] not in {_SPLIT, *levels} - {"*"}:
             parts.pop()
         weights[tuple(parts)] += 1
     commonest = [parts for parts, _ in weights.most_common(_MOST_PATTERNS)]
     ordered = sorted(commonest, key=lambda parts: (-len(parts), parts))
     return ["/".join([*parts, "**"]) for parts in ordered]
+
+
+def _reading(examples: list[_Path], levels: tuple[str, ...]) -> Way:
+    """Returns the reading that gives these meanings to the open levels of most images' paths.
+
+    It leaves out strays with a rare shape. It also leaves out images with fewer open levels, unless
+    they lie in a split's folder, as unlabelled test images do.
+    """
+    weights: defaultdict[tuple[str, ...], float] = defaultdict(float)
+    for example in examples:
+        weights[example.shape] += example.weight
+    least_weight = _STRAY_SHARE * sum(weights.values())
+    kept = []
+    for example in examples:
+        is_unlabelled = (
+            len(example.open_names) <= levels.index(_LABEL) if _LABEL in levels else True
+        )
+        has_all_levels = len(example.open_names) >= len(levels)
+        is_usable = has_all_levels or (is_unlabelled and _SPLIT in example.shape)
+        if is_usable and weights[example.shape] > least_weight:
+            kept.append(example)
+    return Way("", {"path_pattern": _patterns(kept, levels)})
 
 
 def detected_patterns(probe: InputProbe) -> tuple[str, ...]:
@@ -136,43 +155,64 @@ def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]
     yield from _deeper_levels(probe, examples)
 
 
-def _way(patterns: list[str]) -> Way:
-    return Way("", {"path_pattern": patterns})
-
-
 def _unexplained(seen: str, readings: list[Way]) -> Unexplained:
     return Unexplained(seen, readings, STOP_NAME, "To keep the folders as they were detected")
 
 
 def _deeper_levels(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexplained]:
-    """Yields the evidence if most images lie in one of several subfolders of their "class"."""
-    subfolders: defaultdict[str, set[str]] = defaultdict(set)
-    weights: Counter[str] = Counter()
+    """Yields the evidence if the first level of folders is unlikely to hold the classes.
+
+    That is so if most images lie in one of several subfolders of their "class". It is also so if
+    one "class" holds nearly all images in subfolders, as `data` does beside a README's figures.
+    """
+    examples_by_class = defaultdict(list)
     for example in examples:
-        if len(example.open_names) > 1:
-            subfolders[example.open_names[0]].add(example.open_names[1])
-            weights[example.open_names[0]] += round(example.weight)
-    divided = [name for name in sorted(subfolders) if len(subfolders[name]) > 1]
-    total = sum(example.weight for example in examples)
-    if 2 * sum(weights[name] for name in divided) <= total:
+        if example.open_names:
+            examples_by_class[example.open_names[0]].append(example)
+    if not examples_by_class:
+        return
+    total = _weight(examples)
+    largest = max(sorted(examples_by_class), key=lambda name: _weight(examples_by_class[name]))
+    inside = examples_by_class[largest]
+
+    divided = []
+    for class_examples in examples_by_class.values():
+        deeper = [example for example in class_examples if len(example.open_names) > 1]
+        if len({example.open_names[1] for example in deeper}) > 1:
+            divided += deeper
+    own_shapes = {example.shape for example in inside}
+    other_shapes = {path.shape for path in examples if path.open_names[:1] != (largest,)}
+    has_subfolders = all(_OPEN in shape[:-1] for shape in own_shapes)
+    stands_apart = len(examples_by_class) > 1 and own_shapes.isdisjoint(other_shapes)
+    is_data_folder = has_subfolders and stands_apart and _weight(inside) > _MOST_IMAGES * total
+    if not is_data_folder and 2 * _weight(divided) <= total:
         return
 
-    depths = Counter(len(path.open_names) for path in examples if len(path.open_names) > 1)
+    depths = Counter(len(example.open_names) for example in divided or inside)
     depth = depths.most_common(1)[0][0]
     readings = []
-    largest = max(divided, key=weights.__getitem__)
-    if 2 * weights[largest] > total and len(divided) == 1:
-        inside = [example for example in examples if example.open_names[:1] == (largest,)]
-        readings.append(_way(_patterns(inside, (_literal(largest), _LABEL))))
-    one_level = [("*",) * level + (_LABEL,) for level in reversed(range(depth))]
-    for levels in (*one_level, (_LABEL,) * depth, ()):
-        readings.append(_way(_patterns(examples, levels)))
-    shown = ", ".join(f"{largest}/{name}" for name in sorted(subfolders[largest])[:2])
+    if 2 * _weight(inside) > total:
+        readings += [_reading(inside, (_literal(largest), *rest)) for rest in _meanings(depth - 1)]
+    if is_data_folder:
+        readings.append(_reading(examples, (_LABEL,)))
+    else:
+        readings += [_reading(examples, levels) for levels in _meanings(depth)]
+    folder = probe.roles.relative(paths.parent((divided or inside)[0].uri))
     yield _unexplained(
-        f"{probe.options.input} has several levels of folders, such as {shown}, and any of them "
-        "could be the class.",
+        f"{probe.options.input} has several levels of folders, as in {folder}, and it is unclear "
+        "which level is the class.",
         readings,
     )
+
+
+def _weight(examples: list[_Path]) -> float:
+    return sum(example.weight for example in examples)
+
+
+def _meanings(depth: int) -> list[tuple[str, ...]]:
+    """Returns what so many levels may mean: one is the class, all together are, or none is."""
+    one_level = [("*",) * level + (_LABEL,) for level in reversed(range(depth))]
+    return [*one_level, (_LABEL,) * depth, ()]
 
 
 def _folder_for_each_image(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexplained]:
@@ -186,7 +226,7 @@ def _folder_for_each_image(probe: InputProbe, examples: list[_Path]) -> Iterator
         yield _unexplained(
             f"Each image of {probe.options.input} has a folder of its own, such as "
             f"{min(own_folders)}, and those folders would become the classes.",
-            [_way(_patterns(examples, ()))],
+            [_reading(examples, ())],
         )
 
 
@@ -208,9 +248,10 @@ def _splits_with_classes(probe: InputProbe, rule: FolderRule) -> Iterator[Unexpl
         order = (_SPLIT, _LABEL) if form is _SPLIT_AND_CLASS[0] else (_LABEL, _SPLIT)
         name = matches[0]["between"].join(order)
         shown = ", ".join(match[0] for match in itertools.islice(matches, 4))
+        patterns = [f"{start}{name}/**", f"{start}{name.replace(_LABEL, '*')}/**"]
         yield _unexplained(
             f"Folders of {probe.options.input} seem to name both a split and a class: {shown}.",
-            [_way([f"{start}{name}/**"]), _way([f"{start}{name.replace(_LABEL, '*')}/**"])],
+            [Way("", {"path_pattern": pattern}) for pattern in patterns],
         )
 
 

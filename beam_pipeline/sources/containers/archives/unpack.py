@@ -158,7 +158,7 @@ class Unpack(Task):
         """Yields the archive's files. For a WebDataset, it drops and renames members by field."""
         fields = None
         files = contents.files()
-        if contents.is_tar:
+        if contents.is_tar and not self.options.reader:
             start = itertools.islice(contents.files(), webdataset_members.MEMBERS_TO_LOOK_AT)
             first = [file for file in start if not is_hidden(file.uri)]
             extensions = webdataset_members.find_image_endings(first, self._head_of)
