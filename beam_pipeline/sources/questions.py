@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from beam_pipeline import stops
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources import trial
-from beam_pipeline.sources.formats import box_lines, detect, extra_tables, unread
+from beam_pipeline.sources.formats import box_lines, captions, detect, extra_tables, unread
 from beam_pipeline.sources.layout import class_levels, mask_evidence
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
@@ -18,7 +18,7 @@ from beam_pipeline.sources.layout.unexplained import LayoutError, Unexplained
 from beam_pipeline.stops import StopError, Way
 
 # The first unexplained evidence is asked about. `unread` comes late, since it proposes no reading.
-_FINDERS = (mask_evidence, box_lines, extra_tables, unread, class_levels)
+_FINDERS = (mask_evidence, box_lines, extra_tables, captions, unread, class_levels)
 _SEE_READER = "For a layout that no flag reads, see --reader."
 # A reading may leave other evidence unexplained. So many answers are combined into one command.
 _MOST_ANSWERS = 3

@@ -49,6 +49,9 @@ def test_any_layout_in_any_archives_gives_the_same_samples(layout, tmp_path, rea
         samples, found = read(source if way == "alone" or way == "nested" else root)
         wanted, truth = read(folder)
         assert essence(samples) == essence(wanted) != [], (way, inner, outer)
+        # The layouts are keyed by the input's path.
+        assert [*found.metadata.layouts.values()] == [*truth.metadata.layouts.values()]
+        found.metadata.layouts = truth.metadata.layouts
         assert found.metadata == truth.metadata
         assert found.diagnostics.ignored == truth.diagnostics.ignored
 

@@ -34,16 +34,9 @@ _EXPORT_ADVICE = "Export the annotations as COCO, VOC, YOLO or a table."
 _ANNOTATION_KINDS = (*TEXT_KINDS, ".mat", ".npy")
 # Cameras, editors, maps and downloads leave these text files beside images. They annotate nothing.
 _COMPANION_KINDS = (
-    ".xmp",
-    ".aae",
-    ".pp3",
-    ".tfw",
-    ".jgw",
-    ".pgw",
-    ".prj",
-    ".md5",
-    ".sha256",
-    ".url",
+    *(".xmp", ".aae", ".pp3", ".meta", ".import"),
+    *(".tfw", ".jgw", ".pgw", ".prj"),
+    *(".md5", ".sha256", ".url", ".license"),
 )
 _BOX_FILE = re.compile(r"(?i)(?<![a-z])(gt|truth|anno\w*|b?box(es)?)(?![a-z])")
 _BOX_NUMBERS = 4

@@ -21,7 +21,7 @@ CAPTION_KINDS = (
 # The kinds of file that may hold annotations.
 TEXT_KINDS = (
     *CAPTION_KINDS,
-    *(".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".cls"),
+    *(".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".cls", ".token"),
 )
 # Files with any other extension have the kind OTHER, so that there are only a few kinds.
 _KNOWN_EXTENSIONS = {
