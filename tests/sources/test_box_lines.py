@@ -77,7 +77,9 @@ def test_class_numbers_get_names(tmp_path, more, options):
     assert boxes(samples) == {"images/a.jpg": [("cat", *CORNERS)]}
 
 
-@pytest.mark.parametrize("name", ["images/a.csv", "gt/gt_a.txt", "boxes/a.jpg.txt", "a_boxes.tsv"])
+@pytest.mark.parametrize(
+    "name", ["images/a.csv", "gt/gt_a.txt", "boxes/a.jpg.txt", "a_boxes.tsv", "boxes/a.gt"]
+)
 def test_names_of_the_files(tmp_path, name):
     source = one_file(tmp_path, "10,5,60,30,cat", name, {"README.txt": "Drawn cats."})
     samples, _ = checked(source, line_format=offered(source)[0])

@@ -11,8 +11,9 @@ import itertools
 import math
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from PIL import ExifTags, Image
 
@@ -31,8 +32,8 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.layout.sidecars import SidecarMapping
 from beam_pipeline.sources.layout.unexplained import Unexplained
-from beam_pipeline.sources.listing.inventory import FileGroup
-from beam_pipeline.sources.rows import AnnotationRow, check_size, key_of
+from beam_pipeline.sources.listing.inventory import OTHER, FileGroup
+from beam_pipeline.sources.rows import AnnotationRow, check_size, extension, key_of
 
 _FORMAT_NAME = "lines"
 _KINDS = (".txt", ".csv", ".tsv")
@@ -105,7 +106,8 @@ class _FileParser:
     def parse(self, file: Blob, content: str) -> Iterator[AnnotationRow]:
         """Yields the row of one file."""
         folder = yolo.nearest_folder(file.uri, self.names_by_folder)
-        row = AnnotationRow(_without_affix(sidecars.stem_of(file.uri, folder)), origin=file.uri)
+        stem = sidecars.stem_of(file.uri, folder, extension(file.uri))
+        row = AnnotationRow(_without_affix(stem), origin=file.uri)
         objects = []
         for line in box_line.split_lines(content):
             try:
@@ -167,7 +169,7 @@ def _example_files(probe: InputProbe, group: FileGroup) -> list[str]:
     """Returns a group's example files that are not empty, and first those with an image's stem."""
 
     def lacks_image(path: str) -> bool:
-        stem = sidecars.stem_of(path, posixpath.dirname(path))
+        stem = sidecars.stem_of(path, posixpath.dirname(path), group.kind)
         return probe.folders_by_key.keys().isdisjoint({key_of(stem), key_of(_without_affix(stem))})
 
     return sorted((file.uri for file in group.files if file.size), key=lacks_image)
@@ -189,7 +191,18 @@ def _first_lines(probe: InputProbe, group: FileGroup) -> list[Line]:
 
 
 def _text_groups(probe: InputProbe) -> list[FileGroup]:
-    return [group for group in probe.groups if group.kind in _KINDS]
+    """Returns the groups that may be text, also for a folder's commonest unknown extension."""
+    groups = [group for group in probe.groups if group.kind in _KINDS]
+    image_folders = {group.folder for group in probe.images if group.kind == OTHER}
+    for group in probe.groups:
+        if group.kind == OTHER and group.folder not in image_folders:
+            kinds = Counter(extension(file.uri) for file in group.files)
+            groups += [_with_extension(group, kind) for kind, _ in kinds.most_common(1) if kind]
+    return groups
+
+
+def _with_extension(group: FileGroup, kind: str) -> FileGroup:
+    return replace(group.part(lambda path: extension(path) == kind), kind=kind)
 
 
 def _groups_with_boxes(probe: InputProbe) -> list[FileGroup]:
@@ -262,7 +275,7 @@ def _sample_files(probe: InputProbe, mappings: _Mappings) -> list[tuple[str, Sid
     """Returns a few files with lines, taken in turn from the mapped groups, with their mappings."""
     files_by_group = [
         [(path, mappings[group.folder, group.kind]) for path in _example_files(probe, group)]
-        for group in probe.groups
+        for group in _text_groups(probe)
         if (group.folder, group.kind) in mappings
     ]
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*files_by_group)))
@@ -277,7 +290,7 @@ def _examples(probe: InputProbe, path: str, mapping: SidecarMapping) -> list[Exa
     lines = [line for line in _lines_of(probe, path) if line.has_box]
     if not lines:
         return []
-    name = sidecars.stem_of(path, mapping.folder)
+    name = sidecars.stem_of(path, mapping.folder, mapping.kind)
     if mapping.by_content:
         name = _without_affix(name)
     folder, name = posixpath.split(mapping.resolver.address(name)[0])
