@@ -66,6 +66,8 @@ SPLITS = ("train", "val")
 LAYOUTS = {
     "another extension": paired("<c>/pics/<c><n>.jpg", "<c>/pics/<c><n>.png", c="pq", n="12"),
     "an ending": paired("<c>/<c> (<n>).png", "<c>/<c> (<n>)_roi.png", c="pq", n="12"),
+    "an ending with a number": paired("eye_<n>L.jpg", "eye_<n>L_1stHO.png", n="123"),
+    "an ending without a separator": paired("<n>.png", "<n>m.png", n="123"),
     "a beginning": paired("scan_<n>.png", "drawn_<n>.png", n="123"),
     "above the splits": paired("in/<s>/<n>.png", "out/<s>/<n>.png", s=SPLITS, n="12"),
     "in the splits": paired("<s>/rgb/<n>.png", "<s>/sem/<n>.png", s=SPLITS, n="12"),

@@ -28,8 +28,9 @@ from beam_pipeline.sources.rows import extension, stem
 
 LOSSLESS = (".png", ".gif", ".tif", ".tiff", ".bmp")
 _UNCOMPRESSED = (".tif", ".tiff", ".bmp")
-# The lookahead lets matches overlap, so `a_gtFine_labelIds` has two suffixes.
-_SUFFIX = re.compile(r"(?=([-_. ][^\W\d_]\w{0,30}$))")
+# The lookahead lets matches overlap, so `a_gtFine_labelIds` has two suffixes. Letters after a
+# number need no separator.
+_SUFFIX = re.compile(r"(?=([-_. ]\d?[^\W\d_]\w{0,30}$|(?<=\d)[^\W\d_]{1,12}$))")
 _PREFIX = re.compile(r"[^\W\d_]+[-_. ]")
 # The best comes first. Cityscapes has files of colours and of instance ids beside the class masks.
 _BEST_SUFFIXES = ("labeltrainids", "labelids", "mask", "seg", "segmentation", "label", "gt")
