@@ -45,6 +45,7 @@ def plan(
         - `changes`: The counts of images that would be `added`, `removed`, `changed` and so on, as
           in the result of `diff`. It is None without a `base`.
         - `warnings`: The texts of the warnings about the input and the options.
+        - `layouts`: For each input, the flags that would state its detected layout.
         - `would_fail`: Whether `convert` is expected to fail. The warnings say why.
 
     Raises:

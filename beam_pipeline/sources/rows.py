@@ -99,6 +99,8 @@ class FileEntry(NamedTuple):
     is_wanted: bool = False
     # Whether the image should have an annotation file of its own.
     needs_sidecar: bool = False
+    # Whether the image lies in a folder that has no class masks at all.
+    may_lack_mask: bool = False
 
     @property
     def key(self) -> bytes:

@@ -78,14 +78,19 @@ class Outcome:
 
     def add(self, sample: Sample, weight: float) -> None:
         """Counts a sample, which stands for `weight` images."""
-        if sample.problem:
+        lacks_mask = bool(sample.problem and sample.problem[0] == "no_class_mask")
+        if lacks_mask and self.is_exact:
+            # `mask_evidence` adds --max_rejected to a reading that leaves images out.
+            return
+        # In a partial sample, an image's mask may just not be among the examples.
+        if sample.problem and not lacks_mask:
             self.rejected += 1
             return
         # A Counter holds floats just as well, though its type says otherwise.
         share: Any = weight
         self.images_by_split[sample.split or TRAIN] += share
         self.annotations["box"] += share * len(sample.objects)
-        self.annotations["mask"] += share * bool(sample.class_mask)
+        self.annotations["mask"] += share * bool(sample.class_mask or lacks_mask)
         self.annotations["caption"] += share * len(sample.captions)
         self.classes.update(sample.labels, (box.label for box in sample.objects))
 

@@ -289,7 +289,8 @@ def test_an_image_without_a_caption_is_kept_and_a_readme_is_no_caption(tmp_path)
 
 def test_a_kitti_label_is_no_caption(tmp_path):
     files = {"a.txt": "Car 0.00 0 -1.58 587.01 173.33 614.12 200.12 1.65 1.67 3.64"} | A
-    assert shown(read(lay_out(tmp_path, files))[0], "captions") == {"a.jpg": ()}
+    samples, _ = read(lay_out(tmp_path, files), accept="unread_annotations")
+    assert shown(samples, "captions") == {"a.jpg": ()}
 
 
 @pytest.mark.parametrize(

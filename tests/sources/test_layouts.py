@@ -107,7 +107,10 @@ FOLDERS = {
         {},
     ),
     "face masks": ({"mask/1.png": "train mask", "no_mask/1.png": "train no_mask"}, {}),
-    "masks without the flag": ({"images/1.jpg": "train", "masks/1.png": None}, {}),
+    "masks without the flag": (
+        {"images/1.jpg": "train", "images/2.jpg": "train", "masks/1.png": None},
+        {},
+    ),
     "marked masks without the flag": (
         {"a/1.png": "train a", "a/1_mask.png": None, "b/2.png": "train b"},
         {},
@@ -409,8 +412,6 @@ def test_a_yaml_file_leads_only_to_its_own_folders(tmp_path):
 @pytest.mark.parametrize(
     ("name", "file", "content"),
     [
-        ("KITTI", "label_2/a.txt", "Car 0.0 0 -0.2 4 3 20 15 1.8 0.5 1.2 1.8 1.4 8.4 0.01"),
-        ("DOTA", "labelTxt/a.txt", "4 3 20 3 20 15 4 15 plane 0"),
         ("Keras YOLO", "_annotations.txt", "a.jpg 4,3,20,15,0\n"),
         ("WIDER FACE", "gt.txt", "a.jpg\n1\n4 3 20 15 0 0 0 0 0 0\n"),
         ("Supervisely", "ann/a.jpg.json", json.dumps({"objects": [{"classTitle": "cat"}]})),

@@ -60,7 +60,7 @@ WARNED = {
     "only one class, cats": images("cats/a.jpg"),
     "--class_masks": images("images/a.jpg", "images/b.jpg", "images/c.jpg", "masks/a.png"),
     "have the stems of images": PETS | {"cats/a.mat": "1", "dogs/b.mat": "2"},
-    "in the KITTI format": PETS | {"cats/a.txt": "Car" + " 1" * 14},
+    "see --line_format": PETS | {"cats/a.txt": "Car" + " 1" * 14},
     "train_test_split.txt": PETS | {"train_test_split.txt": "1 1\n2 0\n"},
     "may list the test images": images("a.jpg") | {"l.csv": "a.jpg,cat", "test_list.txt": "17"},
     "none of the set's splits": images("a.jpg", "b.jpg")

@@ -177,6 +177,11 @@ def _plan_layout(probe: InputProbe, layout: Layout, recognised: dict[str, Eviden
     if (layout.input_format or layout.line_format) and not plan.masks:
         # Files that look like masks must not be taken for images, even if they are not read.
         plan.masks = masks.guess_masks(probe)
+    if plan.masks and plan.masks.classes_without_masks:
+        plan.diagnostics.warnings.add(
+            f"{layout.class_masks} has no folder of masks for some classes, such as "
+            f"{min(plan.masks.classes_without_masks)}. Their images get no mask."
+        )
     plan.wants_all_images = not probe.is_file
     if layout.tables:
         extra_tables.add_tables(probe, plan)

@@ -21,12 +21,9 @@ FORMATS: dict[str, AnnotationFormat] = {
     name: importlib.import_module(f"beam_pipeline.sources.formats.{name}").FORMAT
     for name in typing.get_args(AnnotationFormatName)
 }
-_NUMBER = r"-?[0-9.]+"
 # Formats that cannot be read, each with its signature. They are recognised so that a message can
 # name them.
 UNSUPPORTED_FORMATS = {
-    "KITTI": rf"\A\s*[A-Za-z_]\S*( +{_NUMBER}){{14}}",
-    "DOTA": rf"\A((imagesource|gsd):.*\n)*({_NUMBER} +){{8}}[A-Za-z]",
     "Keras YOLO": r"\A[^\n,]+\.[A-Za-z]{3,4} +[0-9.]+(,[0-9.]+){4}\s",
     "WIDER FACE": r"\A\S+\.jpg\n[0-9]+\n([0-9]+ ){4}",
     "Supervisely": r'"classTitle"\s*:',

@@ -63,7 +63,7 @@ def images_alone(probe: InputProbe, example: str) -> list[Way]:
 
     There is none if the input has masks, because that reading would take them for images.
     """
-    if probe.is_file or probe.without(masks.guess_masks(probe).is_mask).images != probe.images:
+    if probe.is_file or masks.guess_masks(probe) != masks.MaskFinder():
         return []
     input_format = "folders" if folders.find_rule(probe).has_class_folders else "flat"
     return [Way(f"To read the images without {example}", {"input_format": input_format})]

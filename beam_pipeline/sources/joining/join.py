@@ -223,7 +223,8 @@ def _make_sample(
     if class_mask and not options.class_masks and not sample.objects:
         # A panoptic PNG without segments has no class to show.
         sample.class_mask = None
-    if not class_mask and sample.version and not sample.problem:
+    is_excused = image.may_lack_mask and sample.labels
+    if not class_mask and sample.version and not (sample.problem or is_excused):
         sample.problem = _missing_mask_problem(sample, options)
     return sample
 

@@ -175,6 +175,7 @@ class FileSorter(NamedTuple):
                 split=split,
                 is_wanted=plan.wants_all_images and not is_mask,
                 needs_sidecar=plan.needs_sidecars,
+                may_lack_mask=bool(plan.masks and plan.masks.excuses(file.uri)),
             )
             if plan.row_of_image and not is_mask:
                 row = plan.row_of_image(file.uri)

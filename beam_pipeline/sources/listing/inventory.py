@@ -66,6 +66,8 @@ def _example_sort_key(file: Blob) -> tuple[int, str]:
     if "." in stem and stem.endswith(image_formats.SUFFIXES):
         # `cat.jpg.txt` belongs to `cat.jpg`.
         stem = stem.rpartition(".")[0]
+    # `gt_cat.txt` belongs to `cat.jpg`.
+    stem = stem.removeprefix("gt_")
     return zlib.crc32(stem.encode(errors="surrogatepass")), file.uri
 
 
