@@ -34,6 +34,10 @@ NO_SIDECAR = "image without annotation file"
 SHAPE_KEPT = "shape kept"
 SHAPE_LEFT_OUT = "shape left out"
 UNREAD_LIST = "unread list"
+IN_NO_TABLE = "image in no table"
+# The path of a --table follows these prefixes.
+IN_TABLE = "image in the table "
+STRAY_ROW = "row without image in the table "
 SPLIT_WITHOUT_IMAGES = "annotated split without images"
 
 

@@ -16,6 +16,8 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, Sample, masks
 from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
 from beam_pipeline.sources import listing
+from beam_pipeline.sources.joining import table_rows
+from beam_pipeline.sources.joining.table_rows import TableRow
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.rows import (
     AnnotationRow,
@@ -29,6 +31,8 @@ from beam_pipeline.sources.rows import (
 )
 from beam_pipeline.sources.scan_result import (
     IMAGE_KEPT,
+    IN_NO_TABLE,
+    IN_TABLE,
     IN_TWO_SPLITS,
     LABELLED_TWICE,
     NO_IMAGE,
@@ -37,6 +41,7 @@ from beam_pipeline.sources.scan_result import (
     OUTSIDE_PATTERN,
     SHAPE_KEPT,
     SHAPE_LEFT_OUT,
+    STRAY_ROW,
     UNUSED_MASK,
     Diagnostics,
 )
@@ -56,6 +61,10 @@ def join(
         yield from _with_unique_ids(items, diagnostics)
         return
 
+    rows_of_tables = []
+    if options.table:
+        rows_of_tables = [item for item in items if isinstance(item, TableRow)]
+        items = [item for item in items if not isinstance(item, TableRow)]
     all_rows, files_by_uri = _separate_rows_and_files(items, options)
     rows_by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
     for row, files in _match_rows_to_files(all_rows, files_by_uri, diagnostics):
@@ -65,6 +74,12 @@ def join(
             row = row._replace(problem=("ambiguous", detail))
         uri = files[0].file.uri if match_count == 1 else row.uri
         rows_by_image[uri].append(row)
+
+    added_by_image: dict[str, list[TableRow]] = {}
+    if rows_of_tables:
+        added_by_image = _match_table_rows(rows_of_tables, rows_by_image, files_by_uri)
+        for row in added_by_image.get("", ()):
+            diagnostics.tally(options.input, STRAY_ROW + row.origin, example=row.uri)
 
     for uri, rows in rows_by_image.items():
         image = files_by_uri.pop(uri, None)
@@ -82,13 +97,31 @@ def join(
             # Without a version, the file is looked up when the image is encoded.
             embedded = _first_set(row.embedded for row in rows)
             image = FileEntry(embedded or Blob(uri, size=0, version=""))
-        sample = _make_sample(image, rows, options, diagnostics)
+        added = added_by_image.get(uri, [])
+        sample = _make_sample(image, rows, added, options, diagnostics)
+        if options.table:
+            _tally_tables(sample, image, added, options, diagnostics)
         _tally_kept(sample, image, rows, options, diagnostics)
         yield to_row(sample)
 
     # No row names the files that are left.
     for image in files_by_uri.values():
         _record_ignored(image, [], options, diagnostics)
+
+
+def _match_table_rows(
+    rows: list[TableRow],
+    rows_by_image: dict[str, list[AnnotationRow]],
+    files_by_uri: dict[str, FileEntry],
+) -> dict[str, list[TableRow]]:
+    """Returns the rows of --table about each image, and under "" those about none."""
+    splits: dict[str, str | None] = {uri: entry.split for uri, entry in files_by_uri.items()}
+    written = set()
+    for uri, own_rows in rows_by_image.items():
+        if not all(row.optional for row in own_rows):
+            written.add(uri)
+            splits[uri] = _first_set(row.split or None for row in own_rows) or splits.get(uri)
+    return table_rows.match(rows, splits, written)
 
 
 def _with_unique_ids(records: list[RecordRow], diagnostics: Diagnostics) -> list[dict[str, Any]]:
@@ -181,9 +214,13 @@ def _closest_files(
 
 
 def _make_sample(
-    image: FileEntry, rows: list[AnnotationRow], options: SourceOptions, diagnostics: Diagnostics
+    image: FileEntry,
+    rows: list[AnnotationRow],
+    added: list[TableRow],
+    options: SourceOptions,
+    diagnostics: Diagnostics,
 ) -> Sample:
-    """Returns the sample that merges all rows about one image.
+    """Returns the sample that merges all rows about one image, and those `added` by --table.
 
     If the rows disagree about the split or the labels, that is counted in `diagnostics`.
     """
@@ -201,6 +238,14 @@ def _make_sample(
     if len(splits) > 1:
         diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, image_id)
 
+    own_rows = rows
+    if added:
+        table_rows.add_split(sample, added)
+        if any(row.labels for row in added):
+            table_rows.check_labels_agree(image_id, [*rows, *added])
+            rows = [row._replace(labels=()) for row in rows]
+        rows = [*rows, *added]
+
     if _labels_differ(rows):
         diagnostics.count(diagnostics.suspicious, LABELLED_TWICE, image_id)
     sample.labels = tuple(dict.fromkeys(label for row in rows for label in row.labels))
@@ -213,11 +258,11 @@ def _make_sample(
 
     sample.declared = _first_set(row.declared for row in rows)
     sample.source_id = _first_set(row.source_id for row in rows)
-    sample.problem = _first_set(row.problem for row in rows) or _name_collision_problem(rows)
+    sample.problem = _first_set(row.problem for row in rows) or _name_collision_problem(own_rows)
     groups = [(options.group_by or "", row.group) for row in rows if row.group is not None]
-    sample.group = _first_set(value for _, value in _one_value_per_column(groups, rows[0]))
+    sample.group = _first_set(value for _, value in _one_value_per_column(groups, rows))
     columns = [pair for row in rows for pair in row.columns]
-    sample.columns = _one_value_per_column(columns, rows[0])
+    sample.columns = _one_value_per_column(columns, rows)
     check_size(rows[0], len(sample.objects), options)
 
     if class_mask and not options.class_masks and not sample.objects:
@@ -294,14 +339,16 @@ def _merge_copies(copies: list[Box]) -> Box:
 
 
 def _one_value_per_column(
-    pairs: list[tuple[str, str]], row: AnnotationRow
+    pairs: list[tuple[str, str]], rows: list[AnnotationRow]
 ) -> tuple[tuple[str, str], ...]:
     """Returns the distinct (column, value) pairs, sorted. Raises DataError if two values differ."""
     values: dict[str, str] = {}
     for column, value in pairs:
         if values.setdefault(column, value) != value:
+            origins = [row.origin or "its path" for row in rows if row.columns or row.group]
+            files = " with ".join(dict.fromkeys(origins))
             raise DataError(
-                f"{row.origin} gives {row.uri} both {values[column]!r} and {value!r} in "
+                f"{files} gives {rows[0].uri} both {values[column]!r} and {value!r} in "
                 f"the column {column}.\n--keep_columns and --group_by need one value for an image."
             )
     return tuple(sorted(values.items()))
@@ -342,6 +389,21 @@ def _tally_kept(
         without_area = sum(1 for box in sample.objects if not (box.width and box.height))
         diagnostics.tally(options.input, SHAPE_KEPT, count=len(sample.objects) - without_area)
         diagnostics.tally(options.input, SHAPE_LEFT_OUT, count=without_area)
+
+
+def _tally_tables(
+    sample: Sample,
+    image: FileEntry,
+    added: list[TableRow],
+    options: SourceOptions,
+    diagnostics: Diagnostics,
+) -> None:
+    """Counts a written image for each --table that names it, or as one that none names."""
+    split = sample.split or image.split or TRAIN
+    for path in {row.origin for row in added}:
+        diagnostics.tally(options.input, IN_TABLE + path, split)
+    if not added:
+        diagnostics.tally(options.input, IN_NO_TABLE, split, example=sample.uri)
 
 
 def _record_ignored(

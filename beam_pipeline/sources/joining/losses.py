@@ -12,6 +12,8 @@ from beam_pipeline import stops
 from beam_pipeline.sample.split_names import TEST, split_order
 from beam_pipeline.sources.scan_result import (
     IMAGE_KEPT,
+    IN_NO_TABLE,
+    IN_TABLE,
     NO_IMAGE,
     NO_SIDECAR,
     NOT_ANNOTATED,
@@ -19,6 +21,7 @@ from beam_pipeline.sources.scan_result import (
     SHAPE_KEPT,
     SHAPE_LEFT_OUT,
     SPLIT_WITHOUT_IMAGES,
+    STRAY_ROW,
     UNREAD_LIST,
     Diagnostics,
     Tally,
@@ -83,6 +86,22 @@ class _InputTallies:
             del counts[TEST]
         return counts
 
+    def tables(self) -> list[str]:
+        """Returns the paths of the tables that --table joins to this input."""
+        kinds = {tally.what for tally in self.diagnostics.tallies if tally.input == self.path}
+        return sorted(what.removeprefix(IN_TABLE) for what in kinds if what.startswith(IN_TABLE))
+
+    def in_no_table(self) -> tuple[Counter[str | None], int]:
+        """Returns the images of each split that no --table names, and how many might be named.
+
+        A test split that no table names at all is left out of both, as that is no loss.
+        """
+        unnamed = self.by_split(IN_NO_TABLE)
+        kept = self.by_split(IMAGE_KEPT)
+        if unnamed[TEST] == kept[TEST] and kept[TEST] < kept.total():
+            del unnamed[TEST], kept[TEST]
+        return unnamed, kept.total()
+
 
 def _tallies_by_input(diagnostics: Diagnostics) -> list[_InputTallies]:
     paths = sorted({tally.input for tally in diagnostics.tallies})
@@ -94,8 +113,9 @@ def _named_splits(splits: Collection[str | None]) -> list[str]:
 
 
 def warnings(diagnostics: Diagnostics) -> Iterator[str]:
-    """Yields a warning for each input that has images without their annotation file."""
+    """Yields a warning for each input that has images without their annotations."""
     for tallies in _tallies_by_input(diagnostics):
+        yield from _table_warnings(tallies)
         missing = tallies.losses_by_split(NO_SIDECAR)
         if missing:
             yield (
@@ -105,6 +125,23 @@ def warnings(diagnostics: Diagnostics) -> Iterator[str]:
             )
 
 
+def _table_warnings(tallies: _InputTallies) -> Iterator[str]:
+    """Yields a warning for the images in no --table, and for each table that names few images."""
+    unnamed, total = tallies.in_no_table()
+    if unnamed:
+        yield (
+            f"Images that no --table names were written without what the tables give: "
+            f"{unnamed.total():,}, such as {tallies.example(IN_NO_TABLE, unnamed)}."
+        )
+        return
+    kept = tallies.by_split(IMAGE_KEPT)
+    for path in tallies.tables():
+        named = tallies.by_split(IN_TABLE + path)
+        # A table may be about one split alone.
+        if not named or any(count < kept[split] for split, count in named.items()):
+            yield f"{path} names only {named.total():,} of the {total:,} images."
+
+
 def doubts(diagnostics: Diagnostics, made_splits: Collection[str]) -> Iterator[Doubt]:
     """Yields a reason to stop for each large loss in each input.
 
@@ -112,6 +149,7 @@ def doubts(diagnostics: Diagnostics, made_splits: Collection[str]) -> Iterator[D
     """
     for tallies in _tallies_by_input(diagnostics):
         yield from _unread_lists(tallies, made_splits)
+        yield from _unmatched_tables(tallies)
         yield from _missing_sidecars(tallies)
         yield from _unannotated_images(tallies)
         yield from _unlisted_images(tallies)
@@ -131,6 +169,35 @@ def _unread_lists(tallies: _InputTallies, made_splits: Collection[str]) -> Itera
                 advice="Folders of images follow their lists if there is also a train.txt, and no "
                 "--splits. Annotations need a file for each split, or a column for --split_column.",
             )
+
+
+def _unmatched_tables(tallies: _InputTallies) -> Iterator[Doubt]:
+    """Yields a doubt if the tables of --table name under half of the images.
+
+    So does one table that names under half of them, if most of its rows name no image.
+    """
+    unnamed, total = tallies.in_no_table()
+    problems = []
+    for path in tallies.tables():
+        named = tallies.total(IN_TABLE + path)
+        if 2 * named < total and tallies.total(STRAY_ROW + path) > named:
+            problems.append(
+                f"{path} names only {named:,} of the {total:,} images. Most of its rows name no "
+                f"image, such as {tallies.example(STRAY_ROW + path)}."
+            )
+    if 2 * unnamed.total() > total:
+        problems.append(
+            f"{unnamed.total():,} of {total:,} images are not in "
+            f"{' or '.join(tallies.tables())}, such as {tallies.example(IN_NO_TABLE, unnamed)}."
+        )
+    if problems:
+        yield Doubt(
+            name="missing_annotations",
+            seen=problems[0],
+            if_accepted="To write the other images without what the table gives",
+            advice="Otherwise, check that the table uses the images' file names. --image_column "
+            "chooses the column that holds them.",
+        )
 
 
 def _missing_sidecars(tallies: _InputTallies) -> Iterator[Doubt]:

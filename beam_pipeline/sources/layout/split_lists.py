@@ -22,6 +22,8 @@ from beam_pipeline.sources.rows import AnnotationRow
 
 # A label or the path of an annotation file may follow the image.
 _IMAGE_FIRST = re.compile(rf"(.+?{image_formats.SUFFIX_PATTERN})\s")
+# Pascal VOC has lists for each class, and one of its classes is `train`.
+_LIST_OF_TRAINS = re.compile("(?i)/imagesets/.*/train_[a-z]+.txt$")
 _ROWS_TO_TRY = 10_000
 
 
@@ -34,6 +36,8 @@ class SplitList(NamedTuple):
     resolver: PathResolver
     # A folder that holds all of the list's images.
     folder: str
+    # The parser that fits the list's lines.
+    read: annotation_files.Reader
 
 
 def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow]:
@@ -49,19 +53,38 @@ def read(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow]:
             raise error.at(file.path, line) from None
 
 
+def _read_first_words(file: TextFile, options: SourceOptions) -> Iterator[AnnotationRow]:
+    """Yields the rows of a list in which further columns follow each stem, and # starts a note."""
+    for row in read(file, options):
+        if not row.uri.startswith("#"):
+            yield row._replace(uri=row.uri.split()[0])
+
+
 def open_list(probe: InputProbe, path: str, split: str | None) -> SplitList | None:
     """Finds the images of a list by its first lines, or returns None if the list is empty.
 
     Raises NoImagesError if none of the images that it tries exists.
     """
-    rows = list(itertools.islice(read(probe.text(path), probe.options), _ROWS_TO_TRY))
+    try:
+        return _open_with(read, probe, path, split)
+    except NoImagesError:
+        if _LIST_OF_TRAINS.search(path):
+            raise
+        return _open_with(_read_first_words, probe, path, split)
+
+
+def _open_with(
+    reader: annotation_files.Reader, probe: InputProbe, path: str, split: str | None
+) -> SplitList | None:
+    items = itertools.islice(reader(probe.text(path), probe.options), _ROWS_TO_TRY)
+    rows = [item for item in items if isinstance(item, AnnotationRow)]
     if not rows:
         return None
     resolver = find_resolver(probe, rows, split)
     folder = resolver.folder
     if resolver.as_written:
         folder = paths.common_folder([row.uri for row in rows]) or folder
-    return SplitList(path=path, split=split, resolver=resolver, folder=folder)
+    return SplitList(path=path, split=split, resolver=resolver, folder=folder, read=reader)
 
 
 def find_lists(probe: InputProbe) -> list[SplitList]:
@@ -100,7 +123,7 @@ def find_lists(probe: InputProbe) -> list[SplitList]:
     lists = []
     for lists_by_folder in data_sets.values():
         lists += lists_by_folder[min(lists_by_folder, key=rank)]
-    return sorted(lists)
+    return sorted(lists, key=lambda split_list: split_list.path)
 
 
 def _data_set_key(probe: InputProbe, folder: str) -> str | None:
@@ -119,7 +142,9 @@ def add_lists(plan: ReadPlan, probe: InputProbe, lists: list[SplitList]) -> None
     for split_list in lists:
         # An empty split leaves the choice to --splits.
         split = "" if split_list.split in divided else split_list.split
-        annotation_files.add_file(plan, probe, split_list.path, read, split, split_list.resolver)
+        annotation_files.add_file(
+            plan, probe, split_list.path, split_list.read, split, split_list.resolver
+        )
         plan.is_plain = False
 
 
