@@ -59,7 +59,7 @@ def test_plan_shows_the_counts_and_how_it_read_the_layout(counted, tmp_path, cli
 WARNED = {
     "only one class, cats": images("cats/a.jpg"),
     "--class_masks": images("images/a.jpg", "images/b.jpg", "images/c.jpg", "masks/a.png"),
-    "have the stems of images": PETS | {"cats/a.mat": "1", "dogs/b.mat": "2"},
+    "have the stems of images": PETS | {"cats/a.mat": "1"},
     "see --line_format": PETS | {"cats/a.txt": "Car" + " 1" * 14},
     "train_test_split.txt": PETS | {"train_test_split.txt": "1 1\n2 0\n"},
     "may list the test images": images("a.jpg") | {"l.csv": "a.jpg,cat", "test_list.txt": "17"},

@@ -192,6 +192,8 @@ def _plan_format(
     probe: InputProbe, name: str, evidence: Evidence, recognised: dict[str, Evidence]
 ) -> ReadPlan:
     """Returns the chosen format's plan. Adds a hint to the error if the format finds no image."""
+    if probe.options.table and name in _FORMATS_WITH_COLUMNS:
+        probe = extra_tables.for_own_tables(probe, evidence.files)
     try:
         plan = FORMATS[name].plan(probe, evidence)
     except NoImagesError as error:

@@ -90,7 +90,7 @@ def refuse_tables(probe: InputProbe) -> None:
     ]
     for path in tables[:_MAX_FILES_TO_CHECK]:
         # Kaggle's sample submission names the test images, but holds no labels.
-        if "submission" in path.lower():
+        if "submission" in path.lower() or path in probe.options.table:
             continue
         column = _column_of_image_stems(probe, path)
         if column:

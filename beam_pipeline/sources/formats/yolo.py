@@ -18,6 +18,7 @@ from beam_pipeline.sample import Blob, Box, masks
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.formats import yolo_images, yolo_yaml
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence, has_signature
+from beam_pipeline.sources.formats.lists import plan_for_yaml
 from beam_pipeline.sources.formats.parsing import box_line, fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.shapes import MIN_POLYGON_VALUES
@@ -70,6 +71,10 @@ def plan(probe: InputProbe, evidence: Evidence) -> ReadPlan:
     def make_parser(label_set: LabelSet) -> Parser:
         return _LabelParser(probe.options, label_set.settings, label_set.names_by_folder).parse
 
+    if len(evidence.files) == 1 and not evidence.groups:
+        plan_for_lists = plan_for_yaml(probe, evidence.files[0])
+        if plan_for_lists:
+            return plan_for_lists
     find_mappings = functools.partial(_label_mappings, probe, evidence)
     return plan_set(probe, evidence.files, find_mappings, make_parser)
 

@@ -213,6 +213,9 @@ def plan_files(probe: InputProbe, files: list[str], read: Reader) -> ReadPlan:
     options = probe.options
     plan = ReadPlan()
     splits = {path: split_of_file(probe, path) for path in files}
+    named_files = [path for path, split in splits.items() if split]
+    if all(map(_is_about_evaluation, named_files)):
+        splits = dict.fromkeys(files)
     resolvers = _find_resolvers(probe, splits, read, plan)
     named_splits = {splits[path] for path in resolvers}
     if probe.is_file and options.splits:
@@ -224,6 +227,13 @@ def plan_files(probe: InputProbe, files: list[str], read: Reader) -> ReadPlan:
         split = "" if splits[path] in divided else splits[path]
         add_file(plan, probe, path, read, split, resolver)
     return plan
+
+
+def _is_about_evaluation(path: str) -> bool:
+    """Tells whether a name such as `list_eval_partition.txt` has "eval" among other words."""
+    name = posixpath.splitext(posixpath.basename(path))[0].lower()
+    parsed = roles.read_name(name)
+    return "eval" in name and parsed.split == VALIDATION and not parsed.is_plain
 
 
 def add_file(
