@@ -91,11 +91,15 @@ def _offer(probe: InputProbe, readings: Iterable[Way]) -> list[Way]:
     """Returns the readings that work, with their counts added to their meanings.
 
     A reading is left out if an earlier one gives the same counts, and has the same meaning or none.
+    Keeping the detected folders is left out if an earlier path pattern states the same.
     """
     ways: dict[str, Way] = {}
+    outcomes = set()
     for way, outcome in _working(probe, readings, _MOST_ANSWERS):
-        if str(outcome) in ways:
+        keeps_folders = class_levels.STOP_NAME in str(way.flags.get("accept"))
+        if str(outcome) in ways or (keeps_folders and str(outcome) in outcomes):
             continue
+        outcomes.add(str(outcome))
         meaning = f"{way.meaning}, giving {outcome}" if way.meaning else str(outcome)
         ways.setdefault(meaning, Way(meaning, way.flags))
     offered = list(ways.values())
