@@ -55,6 +55,8 @@ class SourceOptions(NamedTuple):
     wants_objects: bool
     class_masks: str | None
     class_names: tuple[str, ...] | str
+    keep_classes: tuple[str, ...] | str
+    drop_classes: tuple[str, ...] | str
     image_column: str | None
     label_column: tuple[str, ...]
     label_separator: str | None

@@ -31,6 +31,7 @@ _FLAG_TYPES: dict[str, Any] = {
     "box_columns": values.Names,
     "caption_column": values.Names,
     "class_names": values.NamesOrFile,
+    "drop_classes": values.NamesOrFile,
     "include": values.Kinds,
     "label_column": values.Names,
     "label_pattern": values.LabelPattern,
@@ -149,7 +150,10 @@ def read_sample(probe: InputProbe, plan: ReadPlan) -> Outcome:
     }
     is_exact = not probe.is_file and all(group.is_whole for group in probe.groups)
     outcome = Outcome(is_exact)
+    dropped = set() if isinstance(options.drop_classes, str) else set(options.drop_classes)
     for sample in samples:
+        if sample.labels and dropped.issuperset(sample.labels):
+            continue
         if sample.uri in weights:
             outcome.add(sample, weights[sample.uri])
         elif not probe.is_listed(sample.uri):

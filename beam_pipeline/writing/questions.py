@@ -13,7 +13,7 @@ from beam_pipeline.dataset import keys, manifest
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.selection import removals
-from beam_pipeline.sources.layout import roles
+from beam_pipeline.sources.layout import class_levels, roles
 from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing.identity import WantedDataset
 
@@ -44,7 +44,8 @@ def ask_before_encoding(wanted: WantedDataset, scan_result: ScanResult) -> None:
         return
     new_classes = set(classes) - set(base.stats.classes if base else ())
     has_pattern = options.recorded["label_pattern"] or options.recorded["path_pattern"]
-    is_guessed = options.input_format == "auto" and not has_pattern
+    is_accepted = class_levels.STOP_NAME in options.accept
+    is_guessed = options.input_format == "auto" and not (has_pattern or is_accepted)
     if is_guessed and scan_result.metadata.input_formats == {"folders"}:
         _check_class_folders(sorted(new_classes), len(classes), options)
     if scan_result.metadata.input_formats != {"shardwright"}:

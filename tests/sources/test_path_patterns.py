@@ -104,6 +104,12 @@ UNCLEAR = {
         [],
         10,
     ),
+    "beside many results": (
+        [*grid("{}/{}/{}.jpg", ["set"], "xy"), *grid("{}/{}{}.jpg", ["results"], "pqr")],
+        ["x", "y"],
+        4,
+    ),
+    "versions": (grid("{}/{}_{}.jpg", ["rgb", "depth"], ["hall", "lab"], 4), [], 8),
     "under domains": (grid("{}/imgs/{}/{}.jpg", ["art", "web"], ["cup", "pen"]), ["cup", "pen"], 8),
     "under groups": (grid("val/{}/{}/{}.jpg", "AB", "xy"), ["A/x", "A/y", "B/x", "B/y"], 8),
     "above years": (grid("{}/{}/{}.jpg", ["cat", "dog"], ["y2020", "y2021"]), ["cat", "dog"], 8),
@@ -211,3 +217,21 @@ def test_an_archive_beside_a_few_figures_stops_the_run(tmp_path):
     with pytest.raises(StopError, match=r"all\.zip is an archive"):
         read(tmp_path)
     assert len(read(tmp_path, accept="loose_images")[0]) == 5
+
+
+def test_a_folder_of_figures_beside_the_classes_can_be_dropped(tmp_path):
+    lay_out(tmp_path, images(*grid("{}/{}{}.jpg", ["cat", "dog"], "pq"), "docs/banner.jpg"))
+    with pytest.raises(StopError, match=r"8 images, 2 classes.*\n.*--drop_classes=docs"):
+        read(tmp_path)
+    assert read(tmp_path, drop_classes="docs")
+
+
+def test_classes_whose_files_are_numbered_alike_are_no_versions(tmp_path):
+    samples, _ = checked(lay_out(tmp_path, images(*grid("{}/{}{}.jpg", "AB", ["img_"], 100))))
+    assert set(shown(samples, "labels").values()) == {("A",), ("B",)}
+
+
+def test_labels_in_a_spreadsheet_are_not_passed_over(tmp_path):
+    lay_out(tmp_path, images("img/1.jpg") | {"Labels.xlsx": b"PK"})
+    with pytest.raises(StopError, match=r"Labels\.xlsx"):
+        read(tmp_path)

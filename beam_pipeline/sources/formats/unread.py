@@ -40,6 +40,9 @@ _COMPANION_KINDS = (
 )
 _BOX_FILE = re.compile(r"(?i)(?<![a-z])(gt|truth|anno\w*|b?box(es)?)(?![a-z])")
 _BOX_NUMBERS = 4
+# Only its name can tell that a file of one of these kinds holds labels.
+_BINARY_KINDS = (".mat", ".npy", ".xls", ".xlsx")
+_LABEL_FILE = re.compile("(?i)label|anno|truth")
 _FEW_FIGURES = 20
 _SMALL_ARCHIVE_BYTES = 100_000
 _BYTES_TO_TELL_TEXT = 1000
@@ -322,6 +325,10 @@ def _unread_annotation_file(probe: InputProbe, plan: ReadPlan) -> str | None:
     """Returns an unread file, where data sets keep theirs, that seems to describe most images."""
     for group in probe.groups:
         is_usual_location = probe.roles.parse_path(group.folder).is_usual_location
+        if group.kind in _BINARY_KINDS and is_usual_location:
+            for file in group.files:
+                if _LABEL_FILE.search(posixpath.basename(file.uri)):
+                    return file.uri
         if group.kind not in TEXT_KINDS or not is_usual_location:
             continue
         for file in sorted(group.files, key=lambda file: -file.size)[:_MAX_FILES_TO_CHECK]:

@@ -34,6 +34,13 @@ _SPLIT_AND_CLASS = (
 )
 # It takes this many folders that are named after their one image to rule out chance.
 _FEW_FOLDERS = 3
+_PROJECT_FOLDER = re.compile(
+    "(?i)docs?|figs?|figures|plots|assets|static|readme.*|results?|outputs?|runs|demos?|examples"
+    "|samples|screenshots|scripts|notebooks"
+)
+# Up to so many folders may be versions of one set, if they share at least so many file names.
+_MOST_VERSIONS = 4
+_FEW_STEMS = 8
 _MOST_PATTERNS = 4
 # A proposed reading leaves out the images whose paths have a shape with at most this share.
 _STRAY_SHARE = 0.01
@@ -141,7 +148,7 @@ def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]
     """Yields evidence that the folders which are taken for classes are something else."""
     options = probe.options
     is_stated = options.input_format != "auto" or options.label_pattern or options.path_pattern
-    if is_stated or not plan.takes_all or "labels" not in options.include:
+    if is_stated or options.class_names or not plan.takes_all or "labels" not in options.include:
         return
     image_probe, _ = folders.without_masks(probe)
     rule = folders.find_rule(image_probe)
@@ -153,6 +160,9 @@ def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]
         return
     yield from _folder_for_each_image(probe, examples)
     yield from _deeper_levels(probe, examples)
+    if not (options.keep_classes or options.drop_classes):
+        yield from _project_folders(probe, examples)
+        yield from _mirrored_classes(probe, examples)
 
 
 def _unexplained(seen: str, readings: list[Way]) -> Unexplained:
@@ -165,10 +175,7 @@ def _deeper_levels(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexpla
     That is so if most images lie in one of several subfolders of their "class". It is also so if
     one "class" holds nearly all images in subfolders, as `data` does beside a README's figures.
     """
-    examples_by_class = defaultdict(list)
-    for example in examples:
-        if example.open_names:
-            examples_by_class[example.open_names[0]].append(example)
+    examples_by_class = _by_class(examples)
     if not examples_by_class:
         return
     total = _weight(examples)
@@ -178,7 +185,7 @@ def _deeper_levels(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexpla
     divided = []
     for class_examples in examples_by_class.values():
         deeper = [example for example in class_examples if len(example.open_names) > 1]
-        if len({example.open_names[1] for example in deeper}) > 1:
+        if len({example.open_names[1:] for example in deeper}) > 1:
             divided += deeper
     own_shapes = {example.shape for example in inside}
     other_shapes = {path.shape for path in examples if path.open_names[:1] != (largest,)}
@@ -205,6 +212,72 @@ def _deeper_levels(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexpla
     )
 
 
+def _project_folders(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexplained]:
+    """Yields the evidence if "classes" are named like a repository's folders, and are unlike data.
+
+    They are unlike data if they are far smaller than another class, or if that one has subfolders.
+    """
+    examples_by_class = _by_class(examples)
+    suspects = sorted(filter(_PROJECT_FOLDER.fullmatch, examples_by_class))
+    others = sorted(examples_by_class.keys() - set(suspects))
+    if not (suspects and others):
+        return
+    inside = max((examples_by_class[name] for name in others), key=_weight)
+    depth = Counter(len(example.open_names) for example in inside).most_common(1)[0][0]
+    if depth == 1:
+        suspects = [
+            name for name in suspects if 2 * _weight(examples_by_class[name]) < _weight(inside)
+        ]
+    if not suspects:
+        return
+    if len(others) == 1:
+        readings = [_reading(inside, (_literal(others[0]), *rest)) for rest in _meanings(depth - 1)]
+    else:
+        readings = [Way("To leave them out", {"drop_classes": ",".join(suspects)})]
+    yield _unexplained(
+        f"Folders of {probe.options.input} would become classes, though they seem to hold a "
+        f"project's figures: {', '.join(suspects)}.",
+        readings,
+    )
+
+
+def _mirrored_classes(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexplained]:
+    """Yields the evidence if a few "classes" hold files of the same names, as `rgb` and `depth` do.
+
+    Names that merely count the files are no evidence, because real classes often share those.
+    """
+    examples_by_class = _by_class(examples)
+    stem_sets = {frozenset(map(_stem, own)) for own in examples_by_class.values()}
+    if not 1 < len(examples_by_class) <= _MOST_VERSIONS or len(stem_sets) > 1:
+        return
+    [stems] = stem_sets
+    forms = {re.sub(r"[0-9]+(?=\D*$)", "", name) for name in stems}
+    numbers = [int(number) for name in stems for number in re.findall("[0-9]{1,18}", name)[-1:]]
+    class_size = _weight(examples) / len(examples_by_class)
+    are_counted = len(forms) == 1 and numbers and max(numbers) - min(numbers) < 2 * class_size
+    if len(stems) >= _FEW_STEMS and not are_counted:
+        names = sorted(examples_by_class)
+        readings = [_reading(examples_by_class[name], (_literal(name),)) for name in names]
+        yield _unexplained(
+            f"The folders {', '.join(names)} of {probe.options.input} hold files of the same "
+            "names, so they may be versions of the same images, and not classes.",
+            [Way(f"Only {name}", way.flags) for name, way in zip(names, readings, strict=True)],
+        )
+
+
+def _by_class(examples: list[_Path]) -> dict[str, list[_Path]]:
+    """Returns the examples that have a detected class, by that class."""
+    examples_by_class = defaultdict(list)
+    for example in examples:
+        if example.open_names:
+            examples_by_class[example.open_names[0]].append(example)
+    return examples_by_class
+
+
+def _stem(example: _Path) -> str:
+    return stem(example.uri.rpartition("/")[2])
+
+
 def _weight(examples: list[_Path]) -> float:
     return sum(example.weight for example in examples)
 
@@ -217,10 +290,7 @@ def _meanings(depth: int) -> list[tuple[str, ...]]:
 
 def _folder_for_each_image(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexplained]:
     """Yields the evidence if most "classes" are named after the only image that they hold."""
-    stems_by_class = defaultdict(list)
-    for example in examples:
-        if example.open_names:
-            stems_by_class[example.open_names[0]].append(stem(example.uri.rpartition("/")[2]))
+    stems_by_class = {name: list(map(_stem, own)) for name, own in _by_class(examples).items()}
     own_folders = [name for name, stems in stems_by_class.items() if stems == [name]]
     if len(own_folders) >= _FEW_FOLDERS and 2 * len(own_folders) > len(stems_by_class):
         yield _unexplained(
