@@ -123,9 +123,9 @@ def _counted(count: float, noun: str) -> str:
 
 
 def read_sample(probe: InputProbe, plan: ReadPlan) -> Outcome:
-    """Reads the example files of the listing by a plan, as a run would read all files.
+    """Returns what a plan gives for the example files of the listing, scaled to all files.
 
-    It raises DataError wherever that run would. No image is decoded.
+    It reads them as a run would, and raises DataError wherever that run would. No image is decoded.
     """
     options = probe.options
     diagnostics = Diagnostics()

@@ -426,6 +426,7 @@ class _Search:
 
 @functools.lru_cache(maxsize=2**12)
 def _stem_of(file: Blob) -> str:
+    """Returns a file's name without up to two image extensions, as in `a.jpg.png`."""
     return stem(stem(file.uri.rpartition("/")[2]))
 
 
