@@ -29,7 +29,10 @@ FULL = Sample(
 
 
 def test_every_field_survives_a_shuffle_with_its_type():
-    assert all(getattr(FULL, field.name) != field.default for field in dataclasses.fields(Sample))
+    with_data = dataclasses.replace(FULL, data=b"bytes")
+    fields = dataclasses.fields(Sample)
+    assert all(getattr(with_data, field.name) != field.default for field in fields)
+    assert pickle.loads(pickle.dumps(with_data)).data == b"bytes"
     for sample in (FULL, Sample("id", "uri")):
         assert repr(pickle.loads(pickle.dumps(sample))) == repr(sample)
 
