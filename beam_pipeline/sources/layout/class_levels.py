@@ -49,9 +49,10 @@ _MOST_IMAGES = 0.8
 
 
 class _Path(NamedTuple):
-    """The path of one example image, which stands for `weight` images."""
+    """The path of a folder that holds about `weight` images."""
 
-    uri: str
+    # The example images in the folder.
+    uris: list[str]
     weight: float
     # A part of a path pattern for each folder, or `_OPEN`.
     shape: tuple[str, ...]
@@ -60,13 +61,13 @@ class _Path(NamedTuple):
 
 
 def _example_paths(probe: InputProbe, rule: FolderRule) -> list[_Path]:
-    """Returns the path of each example image, with its wrappers and splits told from the rest."""
+    """Returns the path of each folder of images, with its wrappers and splits told apart."""
     examples = []
     for group in probe.images:
         if not paths.is_inside(group.folder, probe.root):
             continue
-        for file in group.files:
-            folder = file.uri[paths.id_start(file.uri, probe.root) :].rpartition("/")[0]
+        for uris in group.uris_by_folder().values():
+            folder = uris[0][paths.id_start(uris[0], probe.root) :].rpartition("/")[0]
             shape: list[str] = []
             open_names = []
             for name, role, _ in rule.steps(folder):
@@ -78,8 +79,8 @@ def _example_paths(probe: InputProbe, rule: FolderRule) -> list[_Path]:
                 else:
                     shape.append(_OPEN)
                     open_names.append(name)
-            weight = group.count / len(group.files)
-            examples.append(_Path(file.uri, weight, tuple(shape), tuple(open_names)))
+            weight = len(uris) * group.count / len(group.files)
+            examples.append(_Path(uris, weight, tuple(shape), tuple(open_names)))
     return examples
 
 
@@ -101,7 +102,7 @@ def _patterns(examples: list[_Path], levels: tuple[str, ...]) -> list[str]:
         # The final `**` covers whatever follows the last part that has a meaning.
         while parts and parts[-1] not in {_SPLIT, *levels} - {"*"}:
             parts.pop()
-        weights[tuple(parts)] += 1
+        weights[tuple(parts)] += len(example.uris)
     commonest = [parts for parts, _ in weights.most_common(_MOST_PATTERNS)]
     ordered = sorted(commonest, key=lambda parts: (-len(parts), parts))
     return ["/".join([*parts, "**"]) for parts in ordered]
@@ -138,7 +139,7 @@ def detected_patterns(probe: InputProbe) -> tuple[str, ...]:
     patterns = tuple(_patterns(examples, (_LABEL,) if has_labels else ()))
     stated = PatternRule(probe.root, probe.options._replace(path_pattern=patterns))
     for example in examples:
-        rows = [rule.row(example.uri), stated.row(example.uri)]
+        rows = [rule.row(example.uris[0]), stated.row(example.uris[0])]
         if len({row and (row.split, row.labels, row.problem) for row in rows}) > 1:
             return ()
     return patterns
@@ -155,7 +156,7 @@ def find_unexplained(probe: InputProbe, plan: ReadPlan) -> Iterator[Unexplained]
     examples = _example_paths(image_probe, rule)
     yield from _splits_with_classes(probe, rule)
     # A plan takes no class from the folders if its format or a table has the labels.
-    first_row = plan.row_of_image and examples and plan.row_of_image(examples[-1].uri)
+    first_row = plan.row_of_image and examples and plan.row_of_image(examples[-1].uris[-1])
     if first_row and examples[-1].open_names and not first_row.labels:
         return
     yield from _folder_for_each_image(probe, examples)
@@ -204,7 +205,7 @@ def _deeper_levels(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexpla
         readings.append(_reading(examples, (_LABEL,)))
     else:
         readings += [_reading(examples, levels) for levels in _meanings(depth)]
-    folder = probe.roles.relative(paths.parent((divided or inside)[0].uri))
+    folder = probe.roles.relative(paths.parent((divided or inside)[0].uris[0]))
     yield _unexplained(
         f"{probe.options.input} has several levels of folders, as in {folder}, and it is unclear "
         "which level is the class.",
@@ -247,8 +248,10 @@ def _mirrored_classes(probe: InputProbe, examples: list[_Path]) -> Iterator[Unex
     Names that merely count the files are no evidence, because real classes often share those.
     """
     examples_by_class = _by_class(examples)
-    stem_sets = {frozenset(map(_stem, own)) for own in examples_by_class.values()}
-    if not 1 < len(examples_by_class) <= _MOST_VERSIONS or len(stem_sets) > 1:
+    if not 1 < len(examples_by_class) <= _MOST_VERSIONS:
+        return
+    stem_sets = {frozenset(_stems(own)) for own in examples_by_class.values()}
+    if len(stem_sets) > 1:
         return
     [stems] = stem_sets
     forms = {re.sub(r"[0-9]+(?=\D*$)", "", name) for name in stems}
@@ -274,8 +277,8 @@ def _by_class(examples: list[_Path]) -> dict[str, list[_Path]]:
     return examples_by_class
 
 
-def _stem(example: _Path) -> str:
-    return stem(example.uri.rpartition("/")[2])
+def _stems(examples: list[_Path]) -> list[str]:
+    return [stem(uri.rpartition("/")[2]) for example in examples for uri in example.uris]
 
 
 def _weight(examples: list[_Path]) -> float:
@@ -290,9 +293,13 @@ def _meanings(depth: int) -> list[tuple[str, ...]]:
 
 def _folder_for_each_image(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexplained]:
     """Yields the evidence if most "classes" are named after the only image that they hold."""
-    stems_by_class = {name: list(map(_stem, own)) for name, own in _by_class(examples).items()}
-    own_folders = [name for name, stems in stems_by_class.items() if stems == [name]]
-    if len(own_folders) >= _FEW_FOLDERS and 2 * len(own_folders) > len(stems_by_class):
+    examples_by_class = _by_class(examples)
+    own_folders = [
+        name
+        for name, own in examples_by_class.items()
+        if _weight(own) < 2 and _stems(own) == [name]
+    ]
+    if len(own_folders) >= _FEW_FOLDERS and 2 * len(own_folders) > len(examples_by_class):
         yield _unexplained(
             f"Each image of {probe.options.input} has a folder of its own, such as "
             f"{min(own_folders)}, and those folders would become the classes.",

@@ -52,10 +52,10 @@ class _Tree:
         for group in probe.images:
             if not paths.is_inside(group.folder, probe.root):
                 continue
-            # A group has only a sample of its files, so each stands for this many.
-            weight = math.ceil(group.count / len(group.files))
-            for file in group.files:
-                relative_path = file.uri[paths.id_start(file.uri, probe.root) :]
+            for uris in group.uris_by_folder().values():
+                # A group has only a sample of its files, so each stands for several.
+                weight = len(uris) * math.ceil(group.count / len(group.files))
+                relative_path = uris[0][paths.id_start(uris[0], probe.root) :]
                 folder = ""
                 for name in relative_path.split("/")[:-1]:
                     self.children[folder][name] += weight

@@ -81,14 +81,14 @@ class Affixes:
 
 def possible_affixes(mask_stems: list[str], image_stems: list[str]) -> Iterator[Affixes]:
     """Yields combinations of the affixes that many masks or images share, the likeliest first."""
-    mask_suffixes = sorted(_common_affixes(mask_stems, _SUFFIX.findall), key=_suffix_rank)
-    image_suffixes = _common_affixes(image_stems, _SUFFIX.findall)
+    mask_suffixes = sorted(_common_affixes(tuple(mask_stems), _SUFFIX.findall), key=_suffix_rank)
+    image_suffixes = _common_affixes(tuple(image_stems), _SUFFIX.findall)
     for image_suffix in ["", *image_suffixes[:_IMAGE_AFFIXES_TO_TRY]]:
         for mask_suffix in ["", *mask_suffixes[:_MASK_AFFIXES_TO_TRY]]:
             yield Affixes(mask_suffix=mask_suffix, image_suffix=image_suffix)
 
-    image_prefixes = _common_affixes(image_stems, _prefixes)
-    for mask_prefix in _common_affixes(mask_stems, _prefixes)[:_MASK_AFFIXES_TO_TRY]:
+    image_prefixes = _common_affixes(tuple(image_stems), _prefixes)
+    for mask_prefix in _common_affixes(tuple(mask_stems), _prefixes)[:_MASK_AFFIXES_TO_TRY]:
         for image_prefix in ["", *image_prefixes[:_IMAGE_AFFIXES_TO_TRY]]:
             if image_prefix != mask_prefix:
                 yield Affixes(mask_prefix=mask_prefix, image_prefix=image_prefix)
@@ -100,7 +100,11 @@ def _prefixes(name: str) -> list[str]:
     return [match[0]] if match else []
 
 
-def _common_affixes(names: list[str], affixes_of: Callable[[str], Iterable[str]]) -> list[str]:
+# Each folder is compared with several others.
+@functools.lru_cache(maxsize=256)
+def _common_affixes(
+    names: tuple[str, ...], affixes_of: Callable[[str], Iterable[str]]
+) -> list[str]:
     """Returns the affixes that at least a sixth of the names have, the commonest first."""
     counts = Counter(affix for name in sorted(names) for affix in affixes_of(name))
     return [affix for affix, count in counts.most_common() if 6 * count >= len(names)]
@@ -314,6 +318,8 @@ class _Search:
 
     def _pairs(self, series: list[Blob], image_folder: str, affixes: Affixes) -> list[_Pair]:
         """Returns masks with the images of their names, or none if too few names mirror."""
+        if affixes == Affixes() and not _share_a_stem(series, self._files[image_folder]):
+            return []
         images = defaultdict(list)
         for file in self._files[image_folder]:
             images[_stem_of(file).lower()].append(file)
@@ -422,6 +428,12 @@ class _Search:
             root = self._root.rstrip("/")
             start = re.escape(root) + "/[^/]+" * common[len(root) :].count("/")
         return f"{start}/{re.escape('/'.join(own))}"
+
+
+def _share_a_stem(first: list[Blob], second: list[Blob]) -> bool:
+    """Returns whether any two different files of these have one stem, in any letter case."""
+    files = {*first, *second}
+    return len(set(map(str.lower, map(_stem_of, files)))) < len(files)
 
 
 @functools.lru_cache(maxsize=2**12)

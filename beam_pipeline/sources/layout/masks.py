@@ -95,7 +95,7 @@ def named_masks(probe: InputProbe) -> MaskFinder:
     folders = set()
     by_name = False
     for group in probe.images:
-        lossless = [file.uri for file in group.files if extension(file.uri) in LOSSLESS]
+        lossless = [file.uri for file in group.files if file.uri.lower().endswith(LOSSLESS)]
         by_name = by_name or _are_named_after_images(probe, lossless)
         if not lossless:
             continue

@@ -117,6 +117,15 @@ class FileGroup:
         """Returns whether the examples are all of the group's files."""
         return self.count == len(self.files)
 
+    def uris_by_folder(self) -> dict[str, list[str]]:
+        """Returns the addresses of the examples by their folders. Only a deep group has several."""
+        if not self.is_deep:
+            return {self.folder: [file.uri for file in self.files]}
+        uris = defaultdict(list)
+        for file in self.files:
+            uris[file.uri.rpartition("/")[0]].append(file.uri)
+        return uris
+
     def part(self, keeps: Callable[[str], bool]) -> "FileGroup":
         """Returns a copy with only the examples whose addresses pass `keeps`.
 
