@@ -80,6 +80,11 @@ def parse_path_patterns(value: Any) -> tuple[str, ...]:
     return patterns
 
 
+def literal(name: str) -> str:
+    """Returns a pattern for a folder's name. Characters with a special meaning become `*`."""
+    return re.sub(r"[*{}]+", "*", name)
+
+
 def names_in(patterns: tuple[str, ...]) -> set[str]:
     """Returns all the names that these patterns have in braces."""
     return {name for pattern in patterns for name in compile_pattern(pattern).names}

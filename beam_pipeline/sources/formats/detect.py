@@ -191,7 +191,7 @@ def _plan_layout(probe: InputProbe, layout: Layout, recognised: dict[str, Eviden
 def _plan_format(
     probe: InputProbe, name: str, evidence: Evidence, recognised: dict[str, Evidence]
 ) -> ReadPlan:
-    """Returns the chosen format's plan. Adds a hint to the error if the format finds no image."""
+    """Returns the chosen format's plan. Raises LayoutError if a detected format finds no image."""
     if probe.options.table and name in _FORMATS_WITH_COLUMNS:
         probe = extra_tables.for_own_tables(probe, evidence.files)
     try:
@@ -312,7 +312,7 @@ def _most_likely_format(
 ) -> tuple[str, Evidence] | None:
     """Returns the best-ranked format that is more likely than plain folders, or None.
 
-    Raises DataError if the user must choose: between formats of one rank, or between a format and
+    Raises LayoutError if the user must choose: between formats of one rank, or between a format and
     class folders that are just as likely.
     """
 

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from beam_pipeline.config.path_pattern import literal
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.sources.layout import folders, roles
 from beam_pipeline.sources.layout.folders import FolderRule
@@ -75,7 +76,7 @@ def _example_paths(probe: InputProbe, rule: FolderRule) -> list[_Path]:
                 if role == folders.SPLIT or (is_subfolder and _is_split(name, shape)):
                     shape.append(_SPLIT)
                 elif role == folders.WRAPPER or (is_subfolder and roles.read_name(name).kind):
-                    shape.append(_literal(name))
+                    shape.append(literal(name))
                 else:
                     shape.append(_OPEN)
                     open_names.append(name)
@@ -86,11 +87,6 @@ def _example_paths(probe: InputProbe, rule: FolderRule) -> list[_Path]:
 
 def _is_split(name: str, shape_so_far: list[str]) -> bool:
     return _SPLIT not in shape_so_far and split_named(name) is not None
-
-
-def _literal(name: str) -> str:
-    """Returns a pattern for a folder's name, in which no character has a special meaning."""
-    return re.sub(r"[*{}]+", "*", name)
 
 
 def _patterns(examples: list[_Path], levels: tuple[str, ...]) -> list[str]:
@@ -200,7 +196,7 @@ def _deeper_levels(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexpla
     depth = depths.most_common(1)[0][0]
     readings = []
     if 2 * _weight(inside) > total:
-        readings += [_reading(inside, (_literal(largest), *rest)) for rest in _meanings(depth - 1)]
+        readings += [_reading(inside, (literal(largest), *rest)) for rest in _meanings(depth - 1)]
     if is_data_folder:
         readings.append(_reading(examples, (_LABEL,)))
     else:
@@ -232,7 +228,7 @@ def _project_folders(probe: InputProbe, examples: list[_Path]) -> Iterator[Unexp
     if not suspects:
         return
     if len(others) == 1:
-        readings = [_reading(inside, (_literal(others[0]), *rest)) for rest in _meanings(depth - 1)]
+        readings = [_reading(inside, (literal(others[0]), *rest)) for rest in _meanings(depth - 1)]
     else:
         readings = [Way("To leave them out", {"drop_classes": ",".join(suspects)})]
     yield _unexplained(
@@ -260,7 +256,7 @@ def _mirrored_classes(probe: InputProbe, examples: list[_Path]) -> Iterator[Unex
     are_counted = len(forms) == 1 and numbers and max(numbers) - min(numbers) < 2 * class_size
     if len(stems) >= _FEW_STEMS and not are_counted:
         names = sorted(examples_by_class)
-        readings = [_reading(examples_by_class[name], (_literal(name),)) for name in names]
+        readings = [_reading(examples_by_class[name], (literal(name),)) for name in names]
         yield _unexplained(
             f"The folders {', '.join(names)} of {probe.options.input} hold files of the same "
             "names, so they may be versions of the same images, and not classes.",
@@ -321,7 +317,7 @@ def _splits_with_classes(probe: InputProbe, rule: FolderRule) -> Iterator[Unexpl
         shared_labels = [label for label, splits in splits_by_label.items() if len(splits) > 1]
         if len(shared_labels) < 2:
             continue
-        start = "".join(f"{_literal(name)}/" for name in top.split("/")[:-1])
+        start = "".join(f"{literal(name)}/" for name in top.split("/")[:-1])
         order = (_SPLIT, _LABEL) if form is _SPLIT_AND_CLASS[0] else (_LABEL, _SPLIT)
         name = matches[0]["between"].join(order)
         shown = ", ".join(match[0] for match in itertools.islice(matches, 4))

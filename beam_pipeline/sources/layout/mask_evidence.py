@@ -1,10 +1,10 @@
 """Asks about masks that a run would not read, and proposes the flags that read them."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from beam_pipeline.config.path_pattern import literal
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, split_named
 from beam_pipeline.sources.layout import folders, mask_pairs, masks, roles
@@ -152,7 +152,7 @@ def _image_patterns(probe: InputProbe) -> list[str]:
             elif name in mask_names:
                 parts.append("*")
             else:
-                parts.append(re.sub(r"[*{}]+", "*", name))
+                parts.append(literal(name))
         patterns.append("/".join([*parts, "*"]))
     return patterns
 
