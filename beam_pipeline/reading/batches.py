@@ -1,14 +1,18 @@
-"""Decodes examples on threads ahead of their use, and stacks them into numpy batches."""
+"""Fills numpy batches on threads, ahead of their use."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import numpy as np
 
 from beam_pipeline.errors import ShardwrightError, UsageError
 from beam_pipeline.reading.arrays import Example
-from beam_pipeline.reading.feed import Chunk, Feed
+from beam_pipeline.reading.feed import Chunk, Feed, ReadRange
+from beam_pipeline.reading.rows import Layout, RowMaker
+from beam_pipeline.reading.stored import StoredSet
 from beam_pipeline.threads import look_ahead, working_ahead
 
 # A thread decodes this many rows as one task.
@@ -90,43 +94,76 @@ class Batches(ErrorKeepingIterator[dict[str, np.ndarray]]):
         return batch
 
 
-def decoded(
-    chunks: Iterator[Chunk], decode: Callable[[Chunk], list[Example]], threads: int, rows_ahead: int
-) -> Iterator[Example]:
-    """Runs `decode` on the chunks in a thread pool, and yields the examples in order.
+def open_batches(
+    feed: Feed,
+    rows: RowMaker,
+    *,
+    repetition: int = 0,
+    pad: bool = True,
+    threads: int | None = None,
+    read: ReadRange = StoredSet.read,
+) -> Batches:
+    """Returns a feed's batches, from its `start_step` on.
 
-    The pool works ahead by about `rows_ahead` rows, plus two chunks for each thread.
+    Each `repetition` number has another shuffled order. `pad` fills up the end of an evaluation,
+    and adds the field `valid`.
     """
-    chunks_ahead = 2 * threads + rows_ahead // ROWS_IN_A_CHUNK
+    chunks = feed.open_chunks(read)(feed.batch_size, repetition, feed.start_step)
+    batches = _filled(chunks, rows, threads or _usable_cores(), feed.batch_size)
+    if pad and not feed.training:
+        batches = _padded(batches, feed, rows)
+    return Batches(batches, feed)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _empty_batch(layout: Layout, size: int) -> dict[str, np.ndarray]:
+    return {name: np.empty((size, *shape), dtype) for name, (shape, dtype) in layout.items()}
+
+
+def _filled(
+    chunks: Iterator[Chunk], rows: RowMaker, threads: int, batch_size: int
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yields a new batch for each chunk. A pool of threads fills its slices in advance."""
+    layout: Layout = {}
+
+    def start(chunk: Chunk) -> tuple[dict[str, np.ndarray], list[Future[None]]]:
+        if not layout:
+            layout.update(rows.layout(chunk))
+        batch = _empty_batch(layout, len(chunk))
+        tasks = []
+        for first in range(0, len(chunk), ROWS_IN_A_CHUNK):
+            end = first + ROWS_IN_A_CHUNK
+            out = {name: values[first:end] for name, values in batch.items()}
+            tasks.append(pool.submit(rows.fill, chunk.rows(first, end), out))
+        return batch, tasks
+
+    batches_ahead = 2 + 2 * threads * ROWS_IN_A_CHUNK // max(batch_size, ROWS_IN_A_CHUNK)
     with working_ahead(threads, "decode") as pool:
-        for future in look_ahead(
-            lambda chunk: pool.submit(decode, chunk), chunks, 1 + chunks_ahead
-        ):
-            yield from future.result()
+        for batch, tasks in look_ahead(start, chunks, batches_ahead):
+            for task in tasks:
+                task.result()
+            yield batch
 
 
-def padded(
-    examples: Iterator[Example], feed: Feed, read_any_example: Callable[[], Example]
-) -> Iterator[Example]:
-    """Yields the examples with `valid` true, and then the feed's blank rows with `valid` false.
-
-    The blank rows have the shapes of the last example. If this host has no examples at all,
-    `read_any_example` supplies the shapes.
-    """
-    example = None
-    for example in examples:
-        yield example | {"valid": True}
-    if feed.padding:
-        fillers = feed.source.vocabulary.fillers
-        template = example or read_any_example()
-        blank = {name: _blank_like(value, fillers.get(name, 0)) for name, value in template.items()}
-        yield from itertools.repeat(blank | {"valid": False}, feed.padding)
-
-
-def _blank_like(value: Any, filler: int) -> Any:
-    array = np.asarray(value)
-    is_numeric = array.dtype.kind in "biuf"
-    return np.full_like(array, filler if is_numeric else "")
+def _padded(
+    batches: Iterator[dict[str, np.ndarray]], feed: Feed, rows: RowMaker
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yields a full batch for each step of an evaluation, with `valid` false for blank rows."""
+    fillers = feed.source.vocabulary.fillers
+    for _ in range(feed.start_step, feed.steps):
+        batch = next(batches, None) or _empty_batch(rows.layout(feed.any_row()), 0)
+        count = len(next(iter(batch.values())))
+        if count < feed.batch_size:
+            for name, values in batch.items():
+                filler = "" if values.dtype == object else fillers.get(name, 0)
+                blank = np.full((feed.batch_size - count, *values.shape[1:]), filler, values.dtype)
+                batch[name] = np.concatenate([values, blank])
+        yield batch | {"valid": np.arange(feed.batch_size) < count}
 
 
 def batched(examples: Iterator[Example], size: int) -> Iterator[dict[str, np.ndarray]]:

@@ -3,10 +3,10 @@
 import collections
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,15 +31,30 @@ _Window = tuple[np.ndarray, np.ndarray]
 _StartedWindow = tuple[np.ndarray, np.ndarray, Iterator[bytes]]
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True)
+class Chunk:
     """Consecutive rows of a feed, which are not decoded yet."""
 
     # Each row's serialized record.
-    records: list[bytes]
+    records: Sequence[bytes | memoryview]
     # The index of each row's data set in the source.
     sets: np.ndarray
-    # Each row's random numbers for augmentation.
-    draws: np.ndarray
+    # Each row's position in the order. With the key, it decides the row's random numbers.
+    positions: np.ndarray
+    key: int
+
+    def __len__(self) -> int:
+        """Returns the number of rows."""
+        return len(self.records)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Yields the records, their data sets and their random numbers."""
+        return iter((self.records, self.sets, order.draws(self.key, self.positions, DRAWS)))
+
+    def rows(self, start: int, end: int) -> "Chunk":
+        """Returns the rows from `start` up to `end`."""
+        part = slice(start, end)
+        return Chunk(self.records[part], self.sets[part], self.positions[part], self.key)
 
 
 @dataclass
@@ -149,11 +164,19 @@ class Feed:
             for name in sorted(by_class)
         ]
 
+    def any_row(self) -> Chunk:
+        """Reads the first stored record, from which a host without rows can learn their shapes."""
+        [(set_index, byte_range)] = self.source.ranges(np.zeros(1, np.int64))
+        stored = self.source.sets[set_index]
+        records = list(stored.payloads(byte_range, stored.read(byte_range)).values())
+        return Chunk(records, np.array([set_index]), np.zeros(1, np.int64), key=0)
+
     def open_chunks(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
         """Reads the index, and returns a function `chunks(size, repetition, step)`.
 
         That function yields chunks of `size` rows, beginning at `step`, which may be `start_step`
-        or any later step. Each `repetition` number has another shuffled order.
+        or any later step. Each `repetition` number has another shuffled order. With the batch size
+        as `size`, each chunk is one batch, which `Chunk.rows` can divide among workers.
         """
         source = self.source
         groups = self._groups()
@@ -171,8 +194,8 @@ class Feed:
         if self.training:
             shuffled = ShuffledOrder(groups, self.count, global_batch_size, window_size)
 
-        def rows(key: int, step: int) -> Iterator[tuple[bytes, int, np.ndarray]]:
-            """Yields each record from `step` on, with its data set's index and its random draws."""
+        def rows(key: int, step: int) -> Iterator[tuple[bytes, int, int]]:
+            """Yields each record from `step` on, with its data set's index and its position."""
             windows: Iterator[_Window]
             if shuffled:
                 windows = map(self._host_rows, shuffled.windows(key, step * global_batch_size))
@@ -180,15 +203,15 @@ class Feed:
                 share = self.share[(step - self.start_step) * self.batch_size :]
                 windows = _windows_in_order(groups[0].members, share, window_size)
             for positions, set_indices, records in _read_ahead(source, windows, read):
-                draws = order.draws(key, positions, DRAWS)
-                yield from zip(records, set_indices, draws, strict=True)
+                yield from zip(records, set_indices.tolist(), positions.tolist(), strict=True)
                 del records  # Otherwise three windows would be in memory at once.
 
         def chunks(size: int, repetition: int, step: int) -> Iterator[Chunk]:
-            remaining = rows(order.key_of(self.seed, repetition), step)
+            key = order.key_of(self.seed, repetition)
+            remaining = rows(key, step)
             while chunk_rows := list(itertools.islice(remaining, size)):
-                records, set_indices, draws = zip(*chunk_rows, strict=True)
-                yield Chunk(list(records), np.array(set_indices, np.int32), np.array(draws))
+                records, set_indices, positions = zip(*chunk_rows, strict=True)
+                yield Chunk(records, np.array(set_indices, np.int32), np.array(positions), key)
 
         return chunks
 

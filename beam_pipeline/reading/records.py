@@ -12,12 +12,12 @@ from beam_pipeline import storage
 from beam_pipeline.config.values import parse_byte_count, parse_location
 from beam_pipeline.dataset import published
 from beam_pipeline.errors import UsageError
-from beam_pipeline.reading import batches, pixels
-from beam_pipeline.reading.arrays import Example
+from beam_pipeline.reading import batches
 from beam_pipeline.reading.batches import Batches
 from beam_pipeline.reading.cache import PageCache
-from beam_pipeline.reading.examples import DRAWS, Preparation, Prepare
+from beam_pipeline.reading.examples import Preparation
 from beam_pipeline.reading.feed import Chunk, Feed
+from beam_pipeline.reading.rows import RowMaker
 from beam_pipeline.reading.source import Folders, RecordSource
 from beam_pipeline.reading.stored import ByteRange, StoredSet
 
@@ -189,7 +189,7 @@ class Records:
         self._source = source
         field_names = source.choose_fields(fields) + source.choose_fields(["id"])
         self._field_names = tuple(dict.fromkeys(field_names))
-        self._item_preparers = self._preparers(self._preparation(augment=()))
+        self._item_maker = RowMaker(self._preparation(augment=()), transform)
         for stored in source.sets:
             _ = stored.offsets  # Reads the index once, before any worker needs it.
         self.classes = source.vocabulary.classes
@@ -198,10 +198,6 @@ class Records:
     def _preparation(self, augment: Any) -> Preparation:
         """Returns a `Preparation` with these records' fields, channels and fit, and `augment`."""
         return Preparation(self._source, self._field_names, self._channels, self._fit, augment)
-
-    def _preparers(self, preparation: Preparation) -> list[Prepare]:
-        """Returns a `Prepare` for each data set, which makes its examples with numpy."""
-        return preparation.for_each_set(pixels.parse, pixels.NumpyDecoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only the arguments, and each data set's version and checked shards."""
@@ -273,9 +269,7 @@ class Records:
         for part in parts:
             record_by_number |= part
         records = [record_by_number[number] for number in numbers.tolist()]
-        # Items are not augmented, so they need no random numbers.
-        draws = np.zeros((len(keys), DRAWS))
-        return self._items(self._item_preparers, Chunk(records, source.set_of(numbers), draws))
+        return self._item_maker.items(Chunk(records, source.set_of(numbers), numbers, key=0))
 
     def _number(self, key: Any) -> int:
         """Returns the record number, from 0 up, for an id or an index."""
@@ -314,30 +308,6 @@ class Records:
     def _number_by_id(self) -> dict[object, int]:
         # The dict is filled backwards, so the first data set wins if several have the same id.
         return dict(zip(self.ids[::-1], range(len(self))[::-1], strict=True))
-
-    def _items(self, set_preparers: list[Prepare], chunk: Chunk) -> list[Any]:
-        """Returns a chunk's serialized records as items: parsed, decoded and transformed.
-
-        Each step runs for the whole chunk before the next step starts. Record by record, the pixels
-        would drive the code of the other steps out of the CPU's cache.
-        """
-        preparers = [set_preparers[set_index] for set_index in chunk.sets.tolist()]
-        parsed = [
-            preparer.parse(record)
-            for preparer, record in zip(preparers, chunk.records, strict=True)
-        ]
-        items = [
-            preparer.finish(example, draws)
-            for preparer, example, draws in zip(preparers, parsed, chunk.draws, strict=True)
-        ]
-        if "captions" in self._field_names:
-            for item in items:
-                # PyTorch can collate lists of strings, but not arrays of strings.
-                item["captions"] = item["captions"].tolist()
-        if not self._transform:
-            return items
-        # With `map`, a StopIteration from the transform would silently cut the list short.
-        return [self._transform(item) for item in items]
 
     def batches(
         self,
@@ -417,26 +387,8 @@ class Records:
             training = not source.is_held_out
         feed = Feed(source, batch_size, training, seed, host, hosts, start_step, balance)
         read = _open_cache(cache, cache_size, source).read if cache else StoredSet.read
-        decode_chunk = functools.partial(self._batch_rows, self._preparers(preparation))
-        read_chunks = feed.open_chunks(read)
-        chunks = read_chunks(size=batches.ROWS_IN_A_CHUNK, repetition=0, step=feed.start_step)
-        examples = batches.decoded(chunks, decode_chunk, threads or _usable_cores(), batch_size)
-        if pad and not training:
-            examples = batches.padded(examples, feed, lambda: self[0])
-        return Batches(batches.batched(examples, batch_size), feed)
-
-    def _batch_rows(self, set_preparers: list[Prepare], chunk: Chunk) -> list[Example]:
-        """Returns a chunk's items, after checking that they are dicts, which a batch needs."""
-        items = self._items(set_preparers, chunk)
-        if not isinstance(items[0], dict):
-            raise UsageError(f"For batches, the transform must give a dict, not {type(items[0])}.")
-        return items
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        rows = RowMaker(preparation, self._transform)
+        return batches.open_batches(feed, rows, pad=pad, threads=threads, read=read)
 
 
 def _open_cache(folder: Any, size: int | str, source: RecordSource) -> PageCache:
