@@ -151,8 +151,8 @@ class ResizedCrop:
     """The parameters of `resized_crop`, which resizes a random window to the output size."""
 
     # The window's share of the image's area, and its width divided by its height.
-    scale: Range = _parameter((0.08, 1.0), _AREAS)
-    ratio: Range = _parameter((3 / 4, 4 / 3), _RATIOS)
+    scale: tuple[float, float] = _parameter((0.08, 1.0), _AREAS)
+    ratio: tuple[float, float] = _parameter((3 / 4, 4 / 3), _RATIOS)
 
 
 @dataclass(frozen=True)
@@ -176,11 +176,11 @@ class ColorJitter:
     """The parameters of `color_jitter`, which makes up to four colour changes in a random order."""
 
     # The ranges of three factors, for which 1 changes nothing.
-    brightness: Range = _parameter((0.6, 1.4), _FACTORS)
-    contrast: Range = _parameter((0.6, 1.4), _FACTORS)
-    saturation: Range = _parameter((0.6, 1.4), _FACTORS)
+    brightness: tuple[float, float] = _parameter((0.6, 1.4), _FACTORS)
+    contrast: tuple[float, float] = _parameter((0.6, 1.4), _FACTORS)
+    saturation: tuple[float, float] = _parameter((0.6, 1.4), _FACTORS)
     # The range of the change of hue, in turns of the colour wheel.
-    hue: Range = _parameter((0.0, 0.0), _jitter(0, -0.5, 0.5, "-0.1..0.2"))
+    hue: tuple[float, float] = _parameter((0.0, 0.0), _jitter(0, -0.5, 0.5, "-0.1..0.2"))
     p: float = _parameter(1.0, _PROBABILITY)
 
 
@@ -190,8 +190,8 @@ class Erase:
 
     p: float = _parameter(0.5, _PROBABILITY)
     # The rectangle's share of the image's area, and its height divided by its width.
-    scale: Range = _parameter((0.02, 0.33), _AREAS)
-    ratio: Range = _parameter((0.3, 3.3), _RATIOS)
+    scale: tuple[float, float] = _parameter((0.02, 0.33), _AREAS)
+    ratio: tuple[float, float] = _parameter((0.3, 3.3), _RATIOS)
     # A grey level, or "random" for noise.
     value: int | str = _parameter(0, _parse_erase_value)
 

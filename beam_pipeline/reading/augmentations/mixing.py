@@ -1,6 +1,5 @@
 """Mixes pairs of rows with `mixup` and `cutmix`."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
@@ -8,7 +7,7 @@ from random import Random
 import numpy as np
 
 from beam_pipeline.config.augmentations import Augmentations, CutMix
-from beam_pipeline.reading.augmentations.randomness import stream
+from beam_pipeline.reading.augmentations import choices
 
 # mixup's share is a whole number of these parts, so that pixels blend in 16-bit integers.
 _PARTS = 256
@@ -44,7 +43,7 @@ class Mixer:
         labels = rows.get("label")
         for first in range(0, len(positions) - 1, 2):
             pair = slice(first, first + 2)
-            random = stream("mixing", key, positions[first])
+            random = choices.stream("mixing", key, positions[first])
             parameters = random.choice(options)
             if random.random() >= parameters.p:
                 continue
@@ -57,12 +56,12 @@ class Mixer:
                 share = _cutmix(planes, share, random)
             else:
                 share = round(share * _PARTS) / _PARTS
-                blend(rows["image" if "image" in rows else "features"][pair], share)
+                _blend(rows["image" if "image" in rows else "features"][pair], share)
             if labels is not None:
-                blend(labels[pair], share)
+                _blend(labels[pair], share)
 
 
-def blend(pair: np.ndarray, share: float) -> None:
+def _blend(pair: np.ndarray, share: float) -> None:
     """Replaces a share of each of two rows by the other row. For uint8, the share is in 256ths."""
     if share == 0:
         return
@@ -83,22 +82,10 @@ def blend(pair: np.ndarray, share: float) -> None:
     second -= low_bytes
 
 
-def cutmix_window(height: int, width: int, share: float, y: int, x: int) -> tuple[slice, slice]:
-    """Returns the rectangle around (y, x) that has a share of the area, cut off at the edges."""
-    half_side = math.sqrt(share) / 2
-    half_height = int(half_side * height)
-    half_width = int(half_side * width)
-    rows = slice(max(0, y - half_height), min(height, y + half_height))
-    columns = slice(max(0, x - half_width), min(width, x + half_width))
-    return rows, columns
-
-
 def _cutmix(pairs: list[np.ndarray], share: float, random: Random) -> float:
     """Swaps one random rectangle within each pair of planes, and returns its true share."""
     height, width = pairs[0].shape[1:3]
-    y = random.randrange(height)
-    x = random.randrange(width)
-    rows, columns = cutmix_window(height, width, share, y, x)
+    rows, columns = choices.cutmix_window(share, random, height, width)
     for first, second in pairs:
         patch = first[rows, columns].copy()
         first[rows, columns] = second[rows, columns]
