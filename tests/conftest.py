@@ -8,6 +8,7 @@ import urllib.request
 import uuid
 from pathlib import Path
 
+import objsize
 import pytest
 
 # Before any Google client is imported: none may look for a metadata server.
@@ -30,6 +31,10 @@ from beam_pipeline import stops
 from tests.support.buckets import Bucket
 from tests.support.fake_gcs import FakeGcs
 from tests.support.s3 import S3Bucket, S3Server
+
+# Beam measures each side input that it caches. By default that first walks through every loaded
+# module, and here those include TensorFlow's thousands. A side input refers to none of them.
+objsize.default_settings.exclude_modules_globals = False
 
 
 def pytest_collection_finish():
