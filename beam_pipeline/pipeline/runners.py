@@ -4,10 +4,11 @@ import argparse
 import contextlib
 import copy
 import json
+import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -198,15 +199,33 @@ def credentials_of(options: PipelineOptions) -> AbstractContextManager[None]:
     return credentials.acting_as(credentials.Identity(is_anonymous, impersonation_chain, scopes))
 
 
+class _OptionsThatKeepViews(PipelineOptions):
+    """Beam's options, with each of their views made only once.
+
+    Beam asks for several views for each transform, and builds a new argument parser for each. All
+    views share one set of values, so a view that is kept never goes stale.
+    """
+
+    # The views are kept outside the object, so that a copy of it gets views of its own.
+    _views: ClassVar[MutableMapping[Any, dict[type, Any]]] = weakref.WeakKeyDictionary()
+
+    def view_as(self, cls: type) -> Any:
+        views = self._views.setdefault(self, {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
     """Returns an empty pipeline. Raises UsageError for invalid options or an unusable runner."""
     name = name_of(options)
     if name == "dask":
         raise UsageError("DaskRunner silently drops branches of a graph. Choose another --runner.")
     try:
-        # With None, Beam creates the runner that the options name.
-        runner = FnApiRunner() if name == LOCAL else None
-        pipeline = beam.Pipeline(runner, options)
+        if name == LOCAL:
+            pipeline = beam.Pipeline(FnApiRunner(), options.view_as(_OptionsThatKeepViews))
+        else:
+            pipeline = beam.Pipeline(options=options)
     except ValueError as error:
         raise UsageError(str(error)) from None
     # On Dataflow, Beam pickles the calling script by default. The workers would then need every

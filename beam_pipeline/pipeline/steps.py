@@ -320,6 +320,14 @@ class _Step(beam.DoFn):
                 argument = SideInput([None] * len(argument.collections), argument.read)
             self._declared_arguments.append(argument)
 
+    def __dir__(self) -> list[str]:
+        """Lists only the methods that could have Beam's special parameters, such as state.
+
+        Beam inspects the signature of every listed method several times for each step. With all
+        inherited methods, that takes longer than a small conversion.
+        """
+        return ["start_bundle", "process", "finish_bundle"]
+
     def default_type_hints(self) -> IOTypeHints:
         """Returns no hints, because Beam would take longer to infer types than to run the step."""
         return IOTypeHints.empty()

@@ -1,5 +1,6 @@
 """Beam's flags, credentials, the local runner, and failures that come back as text."""
 
+import copy
 import re
 import sys
 import traceback
@@ -101,6 +102,18 @@ def test_a_missing_job_service_is_an_expected_failure(tmp_path, monkeypatch, fla
 
     with pytest.raises(beam_pipeline.ShardwrightError, match=f"(?s){said}"):
         runners.run_to_end(pipeline)
+
+
+def test_a_change_to_a_local_pipelines_options_shows_in_its_views_and_in_no_copy():
+    given = runners.beam_options(["--num_workers=2"])
+    options = runners.new_pipeline(given).options
+    assert options.view_as(WorkerOptions).num_workers == 2
+    copied = copy.deepcopy(options)
+
+    options.view_as(DebugOptions).view_as(WorkerOptions).num_workers = 3
+
+    counts = [each.view_as(WorkerOptions).num_workers for each in (options, copied, given)]
+    assert counts == [3, 2, 2]
 
 
 WATCHED = """
