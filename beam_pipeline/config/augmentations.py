@@ -294,7 +294,7 @@ def _named_settings(value: Any) -> list[tuple[Any, Any]]:
     """Returns each name in a value of `augment`, with its settings as a mapping or a text."""
     if isinstance(value, Mapping):
         return list(value.items())
-    pairs = []
+    pairs: list[tuple[Any, Any]] = []
     for item in split_list(value):
         if isinstance(item, Mapping):
             pairs += item.items()

@@ -13,6 +13,10 @@ from PIL import Image, ImageOps
 # The weights of red, green and blue in a grey value.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
+# glibc keeps freed memory only up to twice the largest block that it has freed. Without this block,
+# each operation's temporary arrays would be paged in anew, which can take longer than the work.
+np.empty(16 * 2**20, np.uint8)
+
 
 def _blend(planes: np.ndarray, base: np.ndarray | float, factor: float) -> None:
     """Multiplies each value's distance from `base` by the factor."""
@@ -135,6 +139,8 @@ OPERATIONS: dict[str, Callable[[np.ndarray, float], None]] = {
 
 def recolor(image: np.ndarray, changes: list[tuple[str, float]]) -> None:
     """Applies named operations to an image of [height, width, channels]. Alpha stays as it is."""
+    if not changes:
+        return
     colors = image.transpose(2, 0, 1)[:3]
     planes = colors
     # Separating the channels pays for several operations, and where alpha lies between them.

@@ -116,7 +116,7 @@ def erase(row: Row, rows: slice, columns: slice, paint: np.ndarray | int) -> Non
         _drop_objects(row, is_covered & boxes.any(axis=1))
 
 
-def _drop_objects(row: Row, is_lost: np.ndarray) -> None:
+def _drop_objects(row: Row, is_lost: np.ndarray | np.bool_) -> None:
     """Makes the lost objects look like padding."""
     for name in ("boxes", "box_labels", "masks", "keypoints"):
         if name in row:
