@@ -4,7 +4,7 @@ That code calls the operations on an object named `xp`. This module implements t
 and `training.data.tensors` implements them with TensorFlow.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ Array = Any
 # The fields of one record, by name.
 Example = dict[str, Array]
 
-# A last axis that is longer than this does not hold colour channels.
-_MOST_CHANNELS = 4
+# The weights of red, green and blue in a grey value.
+_LUMA = [0.2989, 0.587, 0.114]
 
 
 def _gather(values: np.ndarray, indices: Array, axis: int = 0) -> np.ndarray:
@@ -27,27 +27,12 @@ def _gather(values: np.ndarray, indices: Array, axis: int = 0) -> np.ndarray:
     return values[(*earlier_axes, indices)]
 
 
-def _contiguous_copy(view: np.ndarray) -> np.ndarray:
-    """Returns a contiguous copy of an image.
-
-    An image with few channels is copied channel by channel, which is five times as fast as pixel by
-    pixel.
-    """
-    if view.shape[-1] > _MOST_CHANNELS:
-        return view.copy()
-    copy = np.empty(view.shape, view.dtype)
-    for channel in range(view.shape[-1]):
-        copy[..., channel] = view[..., channel]
-    return copy
-
-
 class Arrays:
     """The array operations in numpy."""
 
     # Each annotated attribute must have the name of a TensorFlow function, because the TensorFlow
     # subclass replaces it with that function.
     abs: Any = np.abs
-    clip_by_value: Any = staticmethod(np.clip)
     concat: Any = staticmethod(np.concatenate)
     gather: Any = staticmethod(_gather)
     maximum: Any = np.maximum
@@ -59,7 +44,6 @@ class Arrays:
     reshape: Any = staticmethod(np.reshape)
     round: Any = staticmethod(np.round)
     stack: Any = staticmethod(np.stack)
-    transpose: Any = staticmethod(lambda values, axes: _contiguous_copy(values.transpose(axes)))
     where: Any = staticmethod(np.where)
 
     def cast(self, values: Array, dtype: str) -> Array:
@@ -69,25 +53,6 @@ class Arrays:
     def floats(self, values: Array) -> Array:
         """Converts values to a float32 array."""
         return self.cast(values, "float32")
-
-    def mirror(self, values: Array, axis: int) -> Array:
-        """Returns a copy that is reversed along an axis."""
-        flipped = np.flip(values, axis)
-        if axis == 0:
-            return flipped.copy()
-        return _contiguous_copy(flipped)
-
-    def add_saturating(self, image: Array, change: Array) -> Array:
-        """Returns a uint8 image plus a whole number, limited to the range 0 to 255."""
-        increase = max(0, int(change))
-        decrease = max(0, -int(change))
-        # In uint8, a decrease is an addition that wraps around.
-        addend = np.uint8((increase - decrease) % 256)
-        return np.clip(image, np.uint8(decrease), np.uint8(255 - increase)) + addend
-
-    def cond(self, test: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-        """Returns the result of `if_true` or of `if_false`, depending on a boolean array value."""
-        return if_true() if test else if_false()
 
     def pad(self, values: Array, widths: Array, filler: Any) -> Array:
         """Returns the array padded with `filler`. `widths` has a (before, after) pair per axis."""
@@ -109,3 +74,25 @@ class Arrays:
     def to_number(self, text: Array) -> Array:
         """Parses decimal text as an int64."""
         return np.int64(text)
+
+
+def convert_channels(xp: Arrays, image: Array, channels: int) -> Array:
+    """Returns a uint8 image converted to this number of channels, by way of RGB."""
+    stored_channels = image.shape[-1]
+    if stored_channels == channels:
+        return image
+    if stored_channels == 1:
+        image = xp.concat([image] * 3, axis=-1)
+    elif stored_channels == 4:
+        # The background is white, as it is by default in a conversion.
+        alpha = xp.floats(image[..., 3:]) / 255
+        image = xp.cast(xp.floats(image[..., :3]) * alpha + 255 * (1 - alpha) + 0.5, "uint8")
+    if channels == 4:
+        return xp.pad(image, [[0, 0], [0, 0], [0, 1]], 255)
+    if channels == 1:
+        grey = sum(
+            xp.floats(image[..., channel : channel + 1]) * weight
+            for channel, weight in enumerate(_LUMA)
+        )
+        return xp.cast(grey + 0.5, "uint8")
+    return image

@@ -324,6 +324,7 @@ def open_batches(
     Each `repetition` number has another shuffled order. `pad` fills up the end of an evaluation,
     and adds the field `valid`.
     """
+    rows.check_feed(feed)
     assembler = Assembler(feed, rows, threads, workers)
     chunks = feed.open_chunks(read)(feed.batch_size, repetition, feed.start_step)
     batches = assembler.assemble(chunks)

@@ -1,46 +1,25 @@
-"""Turns a serialized record into an example by parsing, decoding and augmenting it.
+"""Checks the options that say how records become examples, and decides their defaults.
 
-The numpy reader and the TensorFlow reader both run these steps.
+The numpy reader and the TensorFlow reader both follow the resulting recipes.
 """
 
-import typing
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import logging
+import math
+import numbers
 from typing import Any
 
-from beam_pipeline.config.training import Augmentation
-from beam_pipeline.config.values import split_list
+from beam_pipeline.config.augmentations import Augmentations, parse_augment
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading import fields
-from beam_pipeline.reading.arrays import Array, Example
-from beam_pipeline.reading.augment import Augmenter, mirrored_keypoints
-from beam_pipeline.reading.decoder import ImageDecoder
-from beam_pipeline.reading.fields import SPATIAL_FIELDS, FieldMaker
+from beam_pipeline.reading.augmentations import check_fields
+from beam_pipeline.reading.fields import SPATIAL_FIELDS
+from beam_pipeline.reading.recipe import Recipe
+from beam_pipeline.reading.sides import mirror_indices
 from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.reading.stored import StoredSet, fixed_size
 
-# How many random numbers ("draws") each example gets. The first ones are for the random crop, and
-# the other four are for the `Augmenter`.
-DRAWS = 7
-_CROP_DRAWS = 3
-
-# A function that takes a serialized record and some record keys, and returns those keys' values.
-_Parse = Callable[[Array, Sequence[str]], Mapping[str, Array]]
-
-
-@dataclass(frozen=True)
-class Prepare:
-    """A function from a serialized record and its random numbers to an example, in two steps."""
-
-    # Parses a record into fields, and leaves the image and the masks encoded.
-    parse: Callable[[Array], Example]
-    # Decodes and augments a parsed example, given its `DRAWS` random numbers.
-    finish: Callable[[Example, Array], Example]
-
-    def __call__(self, record: Array, draws: Array) -> Example:
-        """Returns the decoded and augmented example of one serialized record."""
-        return self.finish(self.parse(record), draws)
+_log = logging.getLogger(__name__)
 
 
 def default_fit(stats: Stats) -> str:
@@ -57,28 +36,69 @@ def default_fit(stats: Stats) -> str:
     return "crop"
 
 
-@dataclass(frozen=True)
+def _mirrored_keypoints(stats: Stats) -> list[int] | None:
+    """Returns, for each keypoint, the index of the keypoint that it becomes in a mirrored image.
+
+    If there are several keypoints and no known pairs, this logs a warning and returns None.
+    """
+    if stats.keypoint_mirrors:
+        return stats.keypoint_mirrors
+    names = stats.keypoint_names
+    mirrors = mirror_indices(names)
+    has_no_pairs = mirrors == sorted(mirrors)
+    if len(names) > 1 and has_no_pairs:
+        _log.warning(
+            "The images are not flipped, because the keypoints' left and right pairs are unknown. "
+            "To flip them, name the pairs left_... and right_..., or give a YOLO set its flip_idx."
+        )
+        return None
+    return mirrors
+
+
 class Preparation:
-    """The options that say how records become examples. Invalid options raise a `UsageError`."""
+    """The options that say how records become examples. Invalid options raise a `UsageError`.
+
+    Attributes:
+        source: The records to read. If only a window of each image is kept, they may be of a
+            larger stored size than the given source's, so a `Feed` must take these.
+        names: The fields that each example has.
+        recipes: A recipe for each data set of the source.
+    """
 
     source: RecordSource
-    # The fields that each example has.
     names: tuple[str, ...]
-    channels: int | None
-    fit: str | None
-    augment: Any = ()
+    augmentations: Augmentations
+    crop_fraction: float
+    recipes: list[Recipe]
 
-    def __post_init__(self) -> None:
-        known = typing.get_args(Augmentation)
-        augment = split_list(self.augment)
-        if not set(augment) <= set(known):
-            raise UsageError(f"augment takes any of {', '.join(known)}; not {augment}.")
-        if self.channels not in (None, 1, 3, 4):
-            raise UsageError(f"channels must be 1, 3 or 4, not {self.channels}.")
-        if self.fit not in (None, "crop", "pad", "stretch"):
-            raise UsageError(f"fit must be crop, pad or stretch, not {self.fit}.")
-        if augment and not self._decodes_images:
-            raise UsageError("Only images can be augmented, and none are being read.")
+    def __init__(
+        self,
+        source: RecordSource,
+        names: tuple[str, ...],
+        channels: int | None,
+        fit: str | None,
+        augment: Any = (),
+        crop_fraction: float = 1.0,
+    ) -> None:
+        if channels not in (None, 1, 3, 4):
+            raise UsageError(f"channels must be 1, 3 or 4, not {channels}.")
+        if fit not in (None, "crop", "pad", "stretch"):
+            raise UsageError(f"fit must be crop, pad or stretch, not {fit}.")
+        if not isinstance(crop_fraction, numbers.Real) or not 0 < crop_fraction <= 1:
+            raise UsageError(f"crop_fraction must be above 0 and at most 1, not {crop_fraction!r}.")
+        self.source = source
+        self.names = names
+        self.augmentations = parse_augment(augment)
+        self.crop_fraction = float(crop_fraction)
+        check_fields(self.augmentations, names)
+
+        chosen = self.augmentations
+        has_window = chosen.crop or chosen.resized_crop or crop_fraction != 1
+        if has_window or chosen.mixes:
+            self.check_one_shape()
+        if self._decodes_images:
+            self.source = source.for_windows(self._window_share)
+        self.recipes = [self._recipe(stored, channels, fit) for stored in self.source.sets]
 
     @property
     def _decodes_images(self) -> bool:
@@ -88,63 +108,49 @@ class Preparation:
         has_images = not self.source.sets[0].stats.feature_map
         return has_images and bool(SPATIAL_FIELDS & set(self.names))
 
+    @property
+    def _window_share(self) -> float:
+        """Returns the share of each side for which the stored size should have enough pixels."""
+        resized_crop = self.augmentations.resized_crop
+        if resized_crop:
+            mean_area = sum(resized_crop.scale) / 2
+            return max(0.01, math.sqrt(mean_area))
+        # The stored size decides the order of the records, so for "crop" it must never change.
+        if self.augmentations.crop:
+            return 1
+        return self.crop_fraction
+
     def check_one_shape(self) -> None:
         """Raises a `UsageError` if the decoded images would differ in size."""
         if self._decodes_images and not self.source.size:
             raise UsageError(
-                f"The images in {self.source.name} differ in size, so they cannot be batched.\n"
-                "Pass image_size, as in image_size=224."
+                f"The images in {self.source.name} differ in size, so they cannot be batched or "
+                "cropped.\nPass image_size, as in image_size=224."
             )
 
-    def for_each_set(self, parse: _Parse, decoder: type[ImageDecoder]) -> list[Prepare]:
-        """Returns a list with one `Prepare` for each data set of the source, to make its examples.
-
-        `parse` and `decoder` decide whether the work is done in numpy or in TensorFlow.
-        """
-        return [self._for_set(stored, parse, decoder) for stored in self.source.sets]
-
-    def _for_set(self, stored: StoredSet, parse: _Parse, decoder: type[ImageDecoder]) -> Prepare:
-        """Returns the two functions that turn one data set's records into examples.
-
-        The first parses a record into fields. The second decodes and augments the image as
-        requested, and keeps only the requested fields.
-        """
-        source = self.source
+    def _recipe(self, stored: StoredSet, channels: int | None, fit: str | None) -> Recipe:
         stats = stored.stats
-        names = self.names
-        augment = split_list(self.augment)
-        decodes_images = self._decodes_images
-        make_fields = FieldMaker(decoder.xp, stats, source.vocabulary, self._fields_to_parse())
-        decode = decoder(
+        chosen = self.augmentations
+        mirrors = None
+        if "keypoints" in self.names and (chosen.flip or chosen.flip_vertical):
+            mirrors = _mirrored_keypoints(stats)
+            if mirrors is None:
+                # A flip would put keypoints on the wrong side.
+                chosen = chosen.without("flip", "flip_vertical")
+        return Recipe(
             stats=stats,
+            vocabulary=self.source.vocabulary,
+            parsed_names=self._fields_to_parse(),
             stored=fixed_size(stats, stored.size),
-            size=source.size,
-            channels=self.channels or source.sets[0].stats.channels,
-            fit=self.fit or default_fit(stats),
-            random_crop="crop" in augment,
-            max_objects=source.vocabulary.max_objects,
+            size=self.source.size,
+            channels=channels or self.source.sets[0].stats.channels,
+            fit=fit or default_fit(stats),
+            crop_fraction=self.crop_fraction,
+            augmentations=chosen,
+            keypoint_mirrors=mirrors or list(range(len(stats.keypoint_names))),
         )
-        if "keypoints" in names and any(name.startswith("flip") for name in augment):
-            keypoint_mirrors = mirrored_keypoints(stats)
-        else:
-            keypoint_mirrors = list(range(len(stats.keypoint_names)))
-        augmenter = None
-        if set(augment) - {"crop"}:
-            augmenter = Augmenter(decoder.xp, augment, keypoint_mirrors)
 
-        def parse_fields(record: Array) -> Example:
-            return make_fields(parse(record, make_fields.keys))
-
-        def finish(example: Example, draws: Array) -> Example:
-            if decodes_images:
-                example = decode(example, draws[:_CROP_DRAWS])
-            if augmenter:
-                example = augmenter(example, draws[_CROP_DRAWS:])
-            return {name: example[name] for name in names}
-
-        return Prepare(parse_fields, finish)
-
-    def _fields_to_parse(self) -> list[str]:
+    def _fields_to_parse(self) -> tuple[str, ...]:
         """Returns the requested fields, and any others that decoding needs."""
         names = list(self.names)
         if self._decodes_images:
@@ -152,4 +158,4 @@ class Preparation:
             if "box_labels" in names:
                 # When a crop loses a box, the box's label is dropped too.
                 names.append("boxes")
-        return list(dict.fromkeys(names))
+        return tuple(dict.fromkeys(names))

@@ -1,18 +1,16 @@
 """Reads one host's records in the order of its batches, ahead of time and in long byte ranges."""
 
 import collections
-import itertools
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from beam_pipeline import storage
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.reading import order
-from beam_pipeline.reading.examples import DRAWS
 from beam_pipeline.reading.order import RecordGroup, ShuffledOrder
 from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.reading.stored import ByteRange, StoredSet
@@ -27,18 +25,18 @@ _WINDOWS_AT_ONCE = 2
 ReadRange = Callable[[StoredSet, ByteRange], bytes]
 # Rows that are read together: their positions in the order, and their record numbers.
 _Window = tuple[np.ndarray, np.ndarray]
-# A window whose reads have started: its rows' positions, data set indices and serialized records.
-_StartedWindow = tuple[np.ndarray, np.ndarray, Iterator[bytes]]
 
 
 @dataclass(frozen=True)
 class Chunk:
     """Consecutive rows of a feed, which are not decoded yet."""
 
-    # Each row's serialized record.
+    # Each row's serialized record, as its shard frames it. Its checksum is not checked yet.
     records: Sequence[bytes | memoryview]
     # The index of each row's data set in the source.
     sets: np.ndarray
+    # The index of each record's shard, and its offset there.
+    origins: np.ndarray
     # Each row's position in the order. With the key, it decides the row's random numbers.
     positions: np.ndarray
     key: int
@@ -47,14 +45,92 @@ class Chunk:
         """Returns the number of rows."""
         return len(self.records)
 
-    def __iter__(self) -> Iterator[Any]:
-        """Yields the records, their data sets and their random numbers."""
-        return iter((self.records, self.sets, order.draws(self.key, self.positions, DRAWS)))
-
     def rows(self, start: int, end: int) -> "Chunk":
         """Returns the rows from `start` up to `end`."""
         part = slice(start, end)
-        return Chunk(self.records[part], self.sets[part], self.positions[part], self.key)
+        return Chunk(
+            records=self.records[part],
+            sets=self.sets[part],
+            origins=self.origins[part],
+            positions=self.positions[part],
+            key=self.key,
+        )
+
+
+def _joined(chunks: list[Chunk]) -> Chunk:
+    """Returns consecutive chunks as one."""
+    if len(chunks) == 1:
+        return chunks[0]
+    return Chunk(
+        records=[record for chunk in chunks for record in chunk.records],
+        sets=np.concatenate([chunk.sets for chunk in chunks]),
+        origins=np.concatenate([chunk.origins for chunk in chunks]),
+        positions=np.concatenate([chunk.positions for chunk in chunks]),
+        key=chunks[0].key,
+    )
+
+
+class _Reads:
+    """The reads that hold some rows' records, which may still be under way.
+
+    `start` begins one read, and returns a function that waits for its bytes.
+    """
+
+    def __init__(
+        self,
+        source: RecordSource,
+        window: _Window,
+        start: Callable[[StoredSet, ByteRange], Callable[[], bytes]],
+    ) -> None:
+        self._positions, numbers = window
+        self._sets = source.set_of(numbers)
+        self._waits: list[Callable[[], bytes]] = []
+        # The number of the first record of each read, and where that read starts in its shard.
+        firsts = []
+        starts = []
+        for set_index, byte_range in source.ranges(numbers):
+            self._waits.append(start(source.sets[set_index], byte_range))
+            firsts.append(source.starts[set_index] + byte_range.numbers[0])
+            starts.append(byte_range.start)
+        read_indices = np.searchsorted(firsts, numbers, "right") - 1
+        locations = source.locate(numbers)
+        self._origins = locations[:, :2]
+        # For each row: the index of its read, and where its record starts and ends in that read.
+        within_read = locations[:, 1:] - np.array(starts, np.int64)[read_indices, None]
+        self._spans = np.column_stack([read_indices, within_read])
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def chunk(self, start: int, end: int, key: int) -> Chunk:
+        """Waits for the rows from `start` up to `end`, whose records are views and not copies."""
+        part = slice(start, end)
+        spans = self._spans[part].tolist()
+        views = {index: memoryview(self._waits[index]()) for index in {span[0] for span in spans}}
+        return Chunk(
+            records=[views[index][first:stop] for index, first, stop in spans],
+            sets=self._sets[part],
+            origins=self._origins[part],
+            positions=self._positions[part],
+            key=key,
+        )
+
+
+def read_records(source: RecordSource, numbers: np.ndarray) -> Chunk:
+    """Reads the records with these numbers now. Requests to a bucket overlap."""
+    requests: list[tuple[StoredSet, ByteRange]] = []
+    results: list[bytes] = []
+
+    def start(stored: StoredSet, byte_range: ByteRange) -> Callable[[], bytes]:
+        requests.append((stored, byte_range))
+        return functools.partial(results.__getitem__, len(requests) - 1)
+
+    reads = _Reads(source, (numbers, numbers), start)
+    if len(requests) > 1 and source.is_remote:
+        results += storage.parallel_map(lambda request: StoredSet.read(*request), requests)
+    else:
+        results += [stored.read(byte_range) for stored, byte_range in requests]
+    return reads.chunk(0, len(numbers), key=0)
 
 
 @dataclass
@@ -166,10 +242,7 @@ class Feed:
 
     def any_row(self) -> Chunk:
         """Reads the first stored record, from which a host without rows can learn their shapes."""
-        [(set_index, byte_range)] = self.source.ranges(np.zeros(1, np.int64))
-        stored = self.source.sets[set_index]
-        records = list(stored.payloads(byte_range, stored.read(byte_range)).values())
-        return Chunk(records, np.array([set_index]), np.zeros(1, np.int64), key=0)
+        return read_records(self.source, np.zeros(1, np.int64))
 
     def open_chunks(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
         """Reads the index, and returns a function `chunks(size, repetition, step)`.
@@ -194,24 +267,15 @@ class Feed:
         if self.training:
             shuffled = ShuffledOrder(groups, self.count, global_batch_size, window_size)
 
-        def rows(key: int, step: int) -> Iterator[tuple[bytes, int, int]]:
-            """Yields each record from `step` on, with its data set's index and its position."""
+        def chunks(size: int, repetition: int, step: int) -> Iterator[Chunk]:
+            key = order.key_of(self.seed, repetition)
             windows: Iterator[_Window]
             if shuffled:
                 windows = map(self._host_rows, shuffled.windows(key, step * global_batch_size))
             else:
                 share = self.share[(step - self.start_step) * self.batch_size :]
                 windows = _windows_in_order(groups[0].members, share, window_size)
-            for positions, set_indices, records in _read_ahead(source, windows, read):
-                yield from zip(records, set_indices.tolist(), positions.tolist(), strict=True)
-                del records  # Otherwise three windows would be in memory at once.
-
-        def chunks(size: int, repetition: int, step: int) -> Iterator[Chunk]:
-            key = order.key_of(self.seed, repetition)
-            remaining = rows(key, step)
-            while chunk_rows := list(itertools.islice(remaining, size)):
-                records, set_indices, positions = zip(*chunk_rows, strict=True)
-                yield Chunk(records, np.array(set_indices, np.int32), np.array(positions), key)
+            return _cut(_read_ahead(source, windows, read), size, key)
 
         return chunks
 
@@ -232,32 +296,32 @@ def _windows_in_order(
 
 def _read_ahead(
     source: RecordSource, windows: Iterator[_Window], read: ReadRange
-) -> Iterator[_StartedWindow]:
-    """Yields each window's records, while the reads of the next window are already under way."""
-    is_remote = any("://" in stored.folder for stored in source.sets)
-    threads = _REQUESTS_AT_ONCE if is_remote else _LOCAL_READS_AT_ONCE
+) -> Iterator[_Reads]:
+    """Yields each window's reads, while those of the next window are already under way."""
+    threads = _REQUESTS_AT_ONCE if source.is_remote else _LOCAL_READS_AT_ONCE
 
-    def start_reads(window: _Window) -> _StartedWindow:
-        """Starts a window's reads, and returns its positions, data set indices and records.
-
-        The records are an iterator that waits for each read.
-        """
-        positions, numbers = window
-        # The read that holds each record, by the index of its data set and its number in that set.
-        reads: dict[tuple[int, int], tuple[ByteRange, Future[bytes]]] = {}
-        for set_index, byte_range in source.ranges(numbers):
-            future = pool.submit(read, source.sets[set_index], byte_range)
-            for number in byte_range.numbers:
-                reads[set_index, number] = (byte_range, future)
-
-        def wait_for_record(set_index: int, number: int) -> bytes:
-            byte_range, future = reads[set_index, number]
-            return source.sets[set_index].payload(byte_range, future.result(), number)
-
-        set_indices = source.set_of(numbers)
-        numbers_in_sets = numbers - source.starts[set_indices]
-        records = map(wait_for_record, set_indices.tolist(), numbers_in_sets.tolist())
-        return positions, set_indices, records
+    def start(stored: StoredSet, byte_range: ByteRange) -> Callable[[], bytes]:
+        return pool.submit(read, stored, byte_range).result
 
     with working_ahead(threads, "read") as pool:
-        yield from look_ahead(start_reads, windows, _WINDOWS_AT_ONCE)
+        yield from look_ahead(lambda rows: _Reads(source, rows, start), windows, _WINDOWS_AT_ONCE)
+
+
+def _cut(windows: Iterator[_Reads], size: int, key: int) -> Iterator[Chunk]:
+    """Yields the rows of the windows in chunks of `size`. The last chunk may be shorter."""
+    parts = []
+    missing = size
+    for reads in windows:
+        start = 0
+        while start < len(reads):
+            part = reads.chunk(start, start + missing, key)
+            parts.append(part)
+            start += len(part)
+            missing -= len(part)
+            if not missing:
+                yield _joined(parts)
+                parts = []
+                missing = size
+        del reads  # Otherwise three windows would be in memory at once.
+    if parts:
+        yield _joined(parts)

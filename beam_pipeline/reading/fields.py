@@ -43,6 +43,8 @@ ON_REQUEST = {"id", "source_id", "source_size", "scale", "offset"}
 _OPTIONAL_BOX_FIELDS = {"is_crowd", "difficult", "area"}
 # The values of these fields change when the image is cropped, padded or resized.
 SPATIAL_FIELDS = {"boxes", "masks", "class_mask", "keypoints"}
+# These fields are stored as encoded images.
+PIXEL_FIELDS = {"image", "masks", "class_mask"}
 # The value that fills a field where there is no object, label or image. Other fields get zeros.
 FILLERS = {"label": -1, "box_labels": -1, "class_mask": 255}
 
@@ -106,6 +108,34 @@ class Vocabulary(NamedTuple):
         if self.multi_label:
             return FILLERS | {"label": 0}
         return dict(FILLERS)
+
+
+def row_shapes(
+    stats: Stats, vocabulary: Vocabulary, sides: Sequence[int], channels: int
+) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """Returns the shape and dtype of each field of one example, whose image has these sides."""
+    objects = vocabulary.max_objects
+    shapes: dict[str, tuple[tuple[int, ...], str]] = {
+        "image": ((*sides, channels), "uint8"),
+        "label": ((len(vocabulary.classes),) if vocabulary.multi_label else (), "int32"),
+        "boxes": ((objects, 4), "float32"),
+        "box_labels": ((objects,), "int32"),
+        "is_crowd": ((objects,), "bool"),
+        "difficult": ((objects,), "bool"),
+        "area": ((objects,), "float32"),
+        "masks": ((objects, *sides), "uint8"),
+        "keypoints": ((objects, len(stats.keypoint_names), 3), "float32"),
+        "class_mask": (tuple(sides), "uint8"),
+        "captions": ((vocabulary.max_captions,), "object"),
+        "id": ((), "object"),
+        "source_id": ((), "int64"),
+        "source_size": ((2,), "int32"),
+        "scale": ((2,), "float32"),
+        "offset": ((2,), "float32"),
+    }
+    if stats.feature_map:
+        shapes["features"] = (tuple(stats.feature_map.shape), stats.feature_map.dtype)
+    return {name: (shape, np.dtype(dtype)) for name, (shape, dtype) in shapes.items()}
 
 
 class FieldMaker:

@@ -1,91 +1,177 @@
-"""Parses records and decodes their images with numpy. Each slow step releases the GIL."""
+"""Decodes an image and its masks into a row of a batch. Each slow step releases the GIL."""
 
 import io
+import math
+import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 from PIL import PngImagePlugin
 
-from beam_pipeline.dataset import example
-from beam_pipeline.reading import fields
-from beam_pipeline.reading.arrays import Array, Arrays
-from beam_pipeline.reading.decoder import ImageDecoder, Placement, crop_window
+from beam_pipeline.reading import jpeg
+from beam_pipeline.reading.arrays import Arrays, convert_channels
+from beam_pipeline.reading.recipe import Recipe
 from beam_pipeline.sample.geometry import Rect, Size
-from beam_pipeline.sample.resampling import resample
+from beam_pipeline.sample.resampling import resample, simd
+
+# A PNG states its width and height after its signature and its first chunk's length and name.
+_PNG_SIZE = struct.Struct(">16xII")
+if simd:
+    _BILINEAR = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+    _OPAQUE_PIXELS = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
 
 
-def parse(record: bytes, keys: Sequence[str]) -> dict[str, Any]:
-    """Returns the values of these keys in a serialized record.
+class Frame(NamedTuple):
+    """One row's `Placement` and `Turns`, as plain Python values."""
 
-    Text is decoded. A key in `fields.SINGLE_KEYS` gives one value, and any other key an array.
+    stored: list[int]
+    corner: list[int]
+    window: list[int]
+    scaled: list[int]
+    margin: list[int]
+    transpose: bool
+    vertical: bool
+    horizontal: bool
+
+
+def stored_sides(encoded: bytes, recipe: Recipe) -> Sequence[int]:
+    """Returns the height and width of a stored image, from its header."""
+    if recipe.stats.image_format == "png":
+        return _PNG_SIZE.unpack_from(encoded)[::-1]
+    height, width, _, _ = simplejpeg.decode_jpeg_header(encoded)
+    return height, width
+
+
+def write_image(encoded: bytes, recipe: Recipe, frame: Frame, out: np.ndarray) -> None:
+    """Writes a stored image into `out`, cropped, resized, padded and turned as the frame says."""
+    colorspace = "GRAY" if recipe.stats.channels == 1 else "RGB"
+    if recipe.stats.image_format == "png":
+        pixels = _resized(_decode_png(encoded), frame, factor=1)
+    else:
+        if recipe.stats.channels == recipe.channels:
+            is_turned = frame.transpose or frame.vertical or frame.horizontal
+            if not is_turned and frame.stored == frame.window == frame.scaled == [*out.shape[:2]]:
+                simplejpeg.decode_jpeg(encoded, colorspace, buffer=out)
+                return
+            # Reversing the bytes of each row then mirrors the image, and turns BGR into RGB.
+            if colorspace == "RGB" and frame.horizontal and not frame.transpose:
+                colorspace = "BGR"
+        factor = jpeg.reduction(frame.window, frame.scaled)
+        rows = frame.corner[0] + frame.window[0]
+        decoded = jpeg.decode_top(encoded, frame.stored, rows, colorspace, factor)
+        pixels = _resized(decoded, frame, factor)
+    pixels = _with_margins(pixels, frame, out.shape[:2], 0)
+    if pixels.shape[2] != recipe.channels:
+        pixels = convert_channels(Arrays(), pixels, recipe.channels)
+    _write_turned(pixels, frame, out, is_bgr=colorspace == "BGR")
+
+
+def write_masks(encoded: Sequence[bytes], frame: Frame, filler: int, out: np.ndarray) -> None:
+    """Writes PNG masks into `out[: len(encoded)]`, placed like the image, and fills the rest.
+
+    They are resized with nearest-neighbour sampling.
     """
-    values: dict[str, Any] = example.parse_keys(record, keys)
-    for key, items in values.items():
-        if key in fields.TEXT_KEYS:
-            items = [item.decode(errors="replace") for item in items]
-        if key in fields.SINGLE_KEYS:
-            values[key] = items[0]
-        else:
-            values[key] = np.array(items, fields.KEY_DTYPES.get(key, object))
-    return values
+    rows, columns = map(_nearest_indices, frame.corner, frame.window, frame.scaled)
+    for index, mask in enumerate(map(_decode_png, encoded)):
+        if not frame.stored == frame.window == frame.scaled:
+            mask = mask.take(rows, axis=0).take(columns, axis=1)
+        mask = _with_margins(mask, frame, out.shape[1:], filler)
+        _write_turned(mask, frame, out[index, ..., None])
+    out[len(encoded) :] = filler
+
+
+def brighten(image: np.ndarray, change: int) -> None:
+    """Adds a whole number to each colour in place, limited to 0 to 255. Alpha stays as it is."""
+    colours = image[..., :3]
+    colours.clip(np.uint8(max(0, -change)), np.uint8(min(255, 255 - change)), out=colours)
+    # In uint8, a decrease is an addition that wraps around.
+    colours += np.uint8(change % 256)
 
 
 def _decode_png(encoded: bytes) -> np.ndarray:
     # `Image.open` would refuse a huge image as a decompression bomb, even though the user allowed
     # that image in the conversion.
-    pixels = np.array(PngImagePlugin.PngImageFile(io.BytesIO(encoded)))
+    pixels = np.asarray(PngImagePlugin.PngImageFile(io.BytesIO(encoded)))
     return pixels.reshape(*pixels.shape[:2], -1)
 
 
-class NumpyDecoder(ImageDecoder):
-    """The image decoder for numpy arrays."""
+def _resized(image: np.ndarray, frame: Frame, factor: int) -> np.ndarray:
+    """Returns the frame's window at its `scaled` size, from an image reduced by `factor`.
 
-    xp = Arrays()
+    The filter is bilinear and antialiased, and reads no pixel outside the window.
+    """
+    y, x = frame.corner
+    height, width = frame.window
+    new_height, new_width = frame.scaled
+    rows = slice(y // factor, math.ceil((y + height) / factor))
+    columns = slice(x // factor, math.ceil((x + width) / factor))
+    window = image[rows, columns]
+    if frame.window == frame.scaled:
+        return window
+    channels = image.shape[2]
+    if factor > 1 or not simd or channels not in _OPAQUE_PIXELS:
+        left = x % factor / factor
+        top = y % factor / factor
+        crop = Rect(left, top, left + width / factor, top + height / factor)
+        return resample(window, crop, Size(new_width, new_height), "bilinear")
 
-    def decode(self, encoded: Array) -> Array:
-        """Decodes a whole PNG or JPEG to uint8 [height, width, stored channels]."""
-        if self.stats.image_format == "png":
-            return _decode_png(encoded)
-        return simplejpeg.decode_jpeg(encoded, "GRAY" if self.stats.channels == 1 else "RGB")
-
-    def decode_window(self, encoded: Array, draws: Array) -> tuple[Array, Placement]:
-        """Decodes the whole image, and returns the chosen window with its placement."""
-        image = self.decode(encoded)
-        placement = self.place(np.array(image.shape[:2], np.int32), draws)
-        return crop_window(image, placement), placement
-
-    def resize(self, image: Array, placement: Placement) -> Array:
-        """Returns a decoded window resized bilinearly to the placement's `scaled` size."""
-        height, width = image.shape[:2]
-        new_height, new_width = placement.scaled.tolist()
-        return resample(image, Rect(0, 0, width, height), Size(new_width, new_height), "bilinear")
-
-    def finalize_image(self, image: Array) -> Array:
-        """Returns the image as a contiguous, writable array, because PyTorch requires that."""
-        return image if image.flags.carray else image.copy()
-
-    def masks(self, encoded: Array, placement: Placement | None, sides: Any, filler: int) -> Array:
-        """Returns PNG masks as uint8 [count, *sides], placed like the image.
-
-        They are resized with nearest-neighbour sampling.
-        """
-        masks = np.empty((len(encoded), *sides), np.uint8)
-        for index, mask in enumerate(map(_decode_png, encoded)):
-            if placement:
-                rows, columns = map(_nearest_indices, placement.window, placement.scaled)
-                resized = crop_window(mask, placement)[rows][:, columns]
-                mask = self.add_margins(resized, placement, filler)
-            masks[index] = mask[..., 0]
-        return masks
+    # Viewing each row as a single item makes numpy copy whole rows, and not single bytes.
+    data = window.reshape(height, -1).view(f"V{width * channels}").tobytes()
+    pixel_type = _OPAQUE_PIXELS[channels]
+    resizer = simd.Resizer()
+    source = simd.ImageData(width, height, pixel_type, data)
+    if height < new_height:
+        # The pass along the rows is by far the slower one, so it goes where there are fewer rows.
+        widened = simd.ImageData(new_width, height, pixel_type)
+        resizer.resize(source, widened, _BILINEAR)
+        source = widened
+    resized = simd.ImageData(new_width, new_height, pixel_type)
+    resizer.resize(source, resized, _BILINEAR)
+    return np.ndarray((new_height, new_width, channels), np.uint8, resized.get_buffer())
 
 
-def _nearest_indices(old_length: int, new_length: int) -> np.ndarray:
-    """Returns the old index that each new pixel copies when an axis is resized.
+def _with_margins(
+    pixels: np.ndarray, frame: Frame, sides: tuple[int, ...], filler: int
+) -> np.ndarray:
+    """Returns a resized window padded with `filler` up to `sides`."""
+    height, width, channels = pixels.shape
+    if (height, width) == sides:
+        return pixels
+    top, left = frame.margin
+    padded = np.full((*sides, channels), filler, np.uint8)
+    padded[top : top + height, left : left + width] = pixels
+    return padded
+
+
+def _write_turned(pixels: np.ndarray, frame: Frame, out: np.ndarray, is_bgr: bool = False) -> None:
+    """Copies pixels into `out` with the frame's turns. BGR is only for a left-right mirroring."""
+    height, width, channels = pixels.shape
+    if frame.transpose:
+        pixels = pixels.swapaxes(0, 1)
+    if frame.vertical:
+        pixels = pixels[::-1]
+    if not frame.transpose and not frame.horizontal:
+        out[...] = pixels
+    elif not frame.transpose and (is_bgr or channels == 1):
+        # Words in the other byte order and in reverse order are the bytes in reverse order.
+        word_bytes = math.gcd(width * channels, 8)
+        words = pixels.reshape(height, -1).view(f">u{word_bytes}")
+        out.reshape(height, -1).view(f"<u{word_bytes}")[...] = words[:, ::-1]
+    else:
+        if frame.horizontal:
+            pixels = pixels[:, ::-1]
+        # Channel by channel, the copy is five times as fast as pixel by pixel.
+        for channel in range(channels):
+            out[..., channel] = pixels[..., channel]
+
+
+def _nearest_indices(start: int, old_length: int, new_length: int) -> np.ndarray:
+    """Returns the old index that each new pixel copies when a window's axis is resized.
 
     The arithmetic is in float32, so that it picks exactly the pixels that TensorFlow picks.
     """
     step = np.float32(old_length) / np.float32(new_length)
     centres = (np.arange(new_length, dtype="float32") + 0.5) * step
-    return np.minimum(centres.astype(int), old_length - 1)
+    return start + np.minimum(centres.astype(int), old_length - 1)

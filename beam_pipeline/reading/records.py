@@ -3,12 +3,11 @@
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from beam_pipeline import storage
 from beam_pipeline.config.values import parse_byte_count, parse_location
 from beam_pipeline.dataset import published
 from beam_pipeline.errors import UsageError
@@ -16,10 +15,10 @@ from beam_pipeline.reading import batches
 from beam_pipeline.reading.batches import Batches
 from beam_pipeline.reading.cache import PageCache
 from beam_pipeline.reading.examples import Preparation
-from beam_pipeline.reading.feed import Chunk, Feed
+from beam_pipeline.reading.feed import Feed, read_records
 from beam_pipeline.reading.rows import RowMaker
 from beam_pipeline.reading.source import Folders, RecordSource
-from beam_pipeline.reading.stored import ByteRange, StoredSet
+from beam_pipeline.reading.stored import StoredSet
 
 
 def open_dataset(
@@ -30,7 +29,8 @@ def open_dataset(
     fields: Sequence[str] | None = None,
     channels: int | None = None,
     fit: str | None = None,
-    transform: Callable[[dict[str, Any]], Any] | None = None,
+    crop_fraction: float = 1.0,
+    transform: Callable[..., Any] | None = None,
 ) -> "Records":
     """Opens a data set, so that its records can be read by number, by id or in batches.
 
@@ -57,9 +57,15 @@ def open_dataset(
         fit: How to reach another aspect ratio: "crop", "pad" or "stretch". None pads or stretches
             if the conversion did. Otherwise it pads data with boxes, masks or keypoints, and crops
             other data.
+        crop_fraction: The share of each side to keep, around the centre, of what `fit` would show.
+            With 0.875 and a size of 224, this is the usual evaluation crop: the shorter side is
+            resized to 256, and the central 224 pixels are kept. Batches that are augmented with
+            "crop" or "resized_crop" ignore it.
         transform: A function that takes one record's dict, after any augmentation, and returns
             the value to use instead. It must return a dict if you use `batches`, and it must be
-            picklable if worker processes are spawned.
+            picklable if PyTorch or Grain spawn worker processes. If it needs a second argument, it
+            gets a `numpy.random.Generator`. In `batches`, that is seeded by `seed` and the row's
+            position, so the transform resumes exactly. For an item, it is seeded afresh.
 
     Returns:
         A `Records` object. Each of its items is a dict of numpy values, or what `transform` makes
@@ -93,7 +99,9 @@ def open_dataset(
         >>> len(pairs), image.shape, label
         (15, (16, 16, 1), 1)
     """
-    records = Records(_absolute(folder), split, image_size, fields, channels, fit, transform)
+    records = Records(
+        _absolute(folder), split, image_size, fields, channels, fit, crop_fraction, transform
+    )
     for stored in records._source.sets:
         stored.check_older_shards()
     return records
@@ -178,26 +186,47 @@ class Records:
         fields: Sequence[str] | None,
         channels: int | None,
         fit: str | None,
-        transform: Callable[[dict[str, Any]], Any] | None,
+        crop_fraction: float,
+        transform: Callable[..., Any] | None,
     ) -> None:
         # Unpickling passes these to the constructor again.
-        self._arguments = (folders, split, image_size, fields, channels, fit, transform)
+        self._arguments = (
+            folders,
+            split,
+            image_size,
+            fields,
+            channels,
+            fit,
+            crop_fraction,
+            transform,
+        )
         self._channels = channels
         self._fit = fit
+        self._crop_fraction = crop_fraction
         self._transform = transform
-        source = RecordSource(folders, split, image_size)
-        self._source = source
-        field_names = source.choose_fields(fields) + source.choose_fields(["id"])
+        # Each preparation starts from these, and may choose a larger stored size.
+        self._uncropped = RecordSource(folders, split, image_size)
+        field_names = self._uncropped.choose_fields(fields) + self._uncropped.choose_fields(["id"])
         self._field_names = tuple(dict.fromkeys(field_names))
-        self._item_maker = RowMaker(self._preparation(augment=()), transform)
+        preparation = self._preparation(augment=())
+        self._item_maker = RowMaker(preparation, transform)
+        source = preparation.source
+        self._source = source
         for stored in source.sets:
             _ = stored.offsets  # Reads the index once, before any worker needs it.
         self.classes = source.vocabulary.classes
         self.class_weights = source.class_weights()
 
     def _preparation(self, augment: Any) -> Preparation:
-        """Returns a `Preparation` with these records' fields, channels and fit, and `augment`."""
-        return Preparation(self._source, self._field_names, self._channels, self._fit, augment)
+        """Returns a `Preparation` with these records' options, and `augment`."""
+        return Preparation(
+            self._uncropped,
+            self._field_names,
+            self._channels,
+            self._fit,
+            augment,
+            self._crop_fraction,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only the arguments, and each data set's version and checked shards."""
@@ -250,26 +279,8 @@ class Records:
 
         PyTorch calls this with a whole batch, so that the requests to a bucket can overlap.
         """
-        source = self._source
         numbers = np.array(list(map(self._number, keys)), np.int64)
-
-        def read(request: tuple[int, ByteRange]) -> dict[int, bytes]:
-            set_index, byte_range = request
-            stored = source.sets[set_index]
-            payloads = stored.payloads(byte_range, stored.read(byte_range))
-            first_number = int(source.starts[set_index])
-            return {first_number + number: payload for number, payload in payloads.items()}
-
-        requests = source.ranges(numbers)
-        if len(keys) > 1 and any(storage.is_remote(stored.folder) for stored in source.sets):
-            parts = storage.parallel_map(read, requests)
-        else:
-            parts = map(read, requests)
-        record_by_number: dict[int, bytes] = {}
-        for part in parts:
-            record_by_number |= part
-        records = [record_by_number[number] for number in numbers.tolist()]
-        return self._item_maker.items(Chunk(records, source.set_of(numbers), numbers, key=0))
+        return self._item_maker.items(read_records(self._source, numbers))
 
     def _number(self, key: Any) -> int:
         """Returns the record number, from 0 up, for an id or an index."""
@@ -318,10 +329,11 @@ class Records:
         hosts: int = 1,
         start_step: int = 0,
         training: bool | None = None,
-        augment: str | Sequence[str] = (),
+        augment: str | Sequence[str] | Mapping[str, Any] = (),
         balance: bool = False,
         pad: bool = True,
         threads: int | None = None,
+        workers: int | None = None,
         cache: str | os.PathLike[str] | None = None,
         cache_size: int | str = "10GB",
     ) -> Batches:
@@ -338,20 +350,25 @@ class Records:
             host: This host's number, from 0 to `hosts - 1`.
             hosts: The number of hosts that share the data.
             start_step: The number of batches to skip. They are not read. To resume a run, pass the
-                `step` of its iterator. Random choices inside `transform` are not resumed.
+                `step` of its iterator. A `transform` resumes if it draws from its generator.
             training: True shuffles and repeats for ever. False gives each host one consecutive
                 part of the records. None means True, unless a split is "validation" or "test".
-            augment: Any of "flip", "flip_vertical", "turn", "brightness" and "crop", as a list or
-                separated by commas. "turn" rotates by quarter turns, or by half turns if the image
-                is not square. "brightness" adds or subtracts up to 32 of 255. "crop" keeps 75% to
-                100% of each side. Boxes, masks and keypoints move with the image.
+            augment: Any of "resized_crop", "crop", "turn", "flip_vertical", "flip", "brightness",
+                "randaugment", "color_jitter", "erase", "mixup" and "cutmix", as a list or separated
+                by commas. They apply in that order. A dict gives parameters, as in
+                `{"resized_crop": {"scale": (0.35, 1)}, "flip": {}}`. Boxes, masks and keypoints
+                move with the image. "mixup" and "cutmix" make `label` a row of class shares, and
+                need an even `batch_size`. docs/augmentation.md describes each one.
             balance: Whether to draw each image label equally often, and no unlabelled image. It is
                 for training only. Data sets that were given shares keep them, and each is balanced
                 by itself. Each record then costs a read of its own.
             pad: Whether to fill up the end of an evaluation with blank rows, so that all hosts
                 have the same shapes and the same number of steps. Each batch then has a `valid`
                 field, which is false for those rows.
-            threads: The number of threads that decode. None uses all cores.
+            threads: The number of threads that decode if there are no workers. None uses all cores.
+            workers: The number of processes that decode. 0 uses threads only. None chooses by the
+                machine, and uses threads if you give `threads` or a transform that takes no
+                generator. The batches are the same either way; see docs/feeding.md.
             cache: A local folder in which to keep what is read from a bucket. None keeps nothing.
             cache_size: The cache's limit, in bytes or as text such as "10GB". A full cache drops
                 other data sets first, and then stops growing. Each process counts by itself.
@@ -378,17 +395,19 @@ class Records:
             >>> [batch["valid"].tolist() for batch in validation.batches(2)]
             [[True, True], [True, False]]
         """
-        source = self._source
         preparation = self._preparation(augment)
-        # A transform may give the images one shape itself, but a random crop needs a target size.
-        if not self._transform or "crop" in augment:
+        source = preparation.source
+        # A transform may give the images one shape itself.
+        if self._transform is None:
             preparation.check_one_shape()
         if training is None:
             training = not source.is_held_out
         feed = Feed(source, batch_size, training, seed, host, hosts, start_step, balance)
         read = _open_cache(cache, cache_size, source).read if cache else StoredSet.read
         rows = RowMaker(preparation, self._transform)
-        return batches.open_batches(feed, rows, pad=pad, threads=threads, read=read)
+        return batches.open_batches(
+            feed, rows, pad=pad, threads=threads, workers=workers, read=read
+        )
 
 
 def _open_cache(folder: Any, size: int | str, source: RecordSource) -> PageCache:

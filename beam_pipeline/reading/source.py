@@ -1,5 +1,6 @@
 """Joins the requested splits of one or more data sets into one sequence of numbered records."""
 
+import copy
 import math
 import os
 from collections import defaultdict
@@ -10,11 +11,12 @@ import numpy as np
 
 from beam_pipeline import storage
 from beam_pipeline.config.values import parse_size, split_list
+from beam_pipeline.dataset import published
 from beam_pipeline.dataset.stats import class_weights
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.fields import Vocabulary
-from beam_pipeline.reading.stored import ByteRange, StoredSet, fixed_size
+from beam_pipeline.reading.stored import ByteRange, StoredSet, fixed_size, stored_size
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import TEST, VALIDATION, split_named
 
@@ -73,10 +75,34 @@ class RecordSource:
             max_captions=max(stats.max_captions for stats in all_stats),
         )
 
+    def for_windows(self, share: float) -> "RecordSource":
+        """Returns the same records at the stored sizes that suit windows of a share of each side.
+
+        Such a size is the smallest whose windows cover the output size, or else the largest.
+        """
+        if share == 1 or not self.size:
+            return self
+        wanted = Size(*(round(side / share) for side in self.size))
+        source = copy.copy(self)
+        source.sets = []
+        for stored in self.sets:
+            chosen = stored
+            if stored_size(stored.stats, wanted) != stored.size:
+                chosen = StoredSet(stored.folder, self.splits, wanted, stored.files)
+                if chosen.digest != stored.digest:
+                    raise published.replaced_error(stored.folder)
+            source.sets.append(chosen)
+        return source
+
     @property
     def is_held_out(self) -> bool:
         """Returns whether the validation split or the test split is being read."""
         return VALIDATION in self.splits or TEST in self.splits
+
+    @property
+    def is_remote(self) -> bool:
+        """Returns whether any of the data sets is in a bucket."""
+        return any("://" in stored.folder for stored in self.sets)
 
     @property
     def record_bytes(self) -> int:
@@ -151,6 +177,15 @@ class RecordSource:
     def set_of(self, numbers: Any) -> Any:
         """Returns the index of the data set that holds each of these record numbers."""
         return np.searchsorted(self.starts, numbers, "right") - 1
+
+    def locate(self, numbers: np.ndarray) -> np.ndarray:
+        """Returns a row for each record: the index of its shard, and its start and end there."""
+        set_indices = self.set_of(numbers)
+        locations = np.empty((len(numbers), 3), np.int64)
+        for set_index, stored in enumerate(self.sets):
+            is_in_set = set_indices == set_index
+            locations[is_in_set] = stored.locate(numbers[is_in_set] - self.starts[set_index])
+        return locations
 
     def ranges(self, numbers: np.ndarray) -> Iterator[tuple[int, ByteRange]]:
         """Yields byte ranges that cover these records, each after the index of its data set.

@@ -229,6 +229,13 @@ class StoredSet:
             for payload in self.payloads(byte_range, self.read(byte_range)).values():
                 yield Record(example.parse(payload))
 
+    def locate(self, numbers: np.ndarray) -> np.ndarray:
+        """Returns a row for each record: the index of its shard, and its start and end there."""
+        starts = self.offsets[numbers]
+        shard_indices = np.searchsorted(self._shard_starts, starts, "right") - 1
+        bases = self._shard_starts[shard_indices]
+        return np.column_stack([shard_indices, starts - bases, self.offsets[numbers + 1] - bases])
+
     def ranges(self, numbers: np.ndarray) -> list[ByteRange]:
         """Returns a few byte ranges that together hold these records, in stored order."""
         wanted = np.unique(numbers)

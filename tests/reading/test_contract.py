@@ -9,8 +9,12 @@ import pytest
 
 from beam_pipeline import convert, open_dataset, storage, update
 from beam_pipeline.errors import DataError
+from beam_pipeline.reading import order
+from beam_pipeline.reading.examples import Preparation
+from beam_pipeline.reading.recipe import DRAWS
+from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.training import load
-from beam_pipeline.training.devices import connection
+from beam_pipeline.training.data import read_errors, tensors
 from tests.support import released
 from tests.support.annotated import lay_out
 from tests.support.images import psnr
@@ -34,7 +38,7 @@ def with_tensorflow(folder, split, batch_size, image_size=None, fields=FIELDS, *
     dataset = load(folder, split, batch_size, image_size, fields=fields, **options)
 
     def batches():
-        with connection.explaining_read_errors():
+        with read_errors.explaining_read_errors():
             for batch in dataset.as_numpy_iterator():
                 texts = batch.keys() & {"id", "captions"}
                 yield batch | {n: np.vectorize(bytes.decode, [object])(batch[n]) for n in texts}
@@ -204,12 +208,22 @@ def test_both_give_the_same_rows(folder, small_windows):
     ],
     ids=str,
 )
-def test_both_move_annotations_alike(real_coco, options):
-    fields = [*open_dataset(real_coco)[0], "source_id", "source_size", "scale", "offset"]
-    ours, theirs = (
-        take(read(real_coco, "train", 10, fields=fields, **options), 3)
-        for read in (with_numpy, with_tensorflow)
-    )
+def test_numpy_and_the_graph_move_annotations_alike(real_coco, options):
+    fields = (*open_dataset(real_coco)[0], "source_id", "source_size", "scale", "offset")
+    fields = tuple(name for name in fields if name not in ("id", "captions"))
+    batches = with_numpy(real_coco, "train", 12, fields=fields, training=False, **options)
+    ours = {name: values for name, values in next(batches).items() if name in fields}
+
+    source = RecordSource(real_coco, "train", options.get("image_size"))
+    settings = [options.get(name) for name in ("channels", "fit", "augment")]
+    [recipe] = Preparation(source, fields, *settings).recipes
+    decode = tensors.TensorDecoder(recipe, fields)
+    [stored] = source.sets
+    payloads = [
+        p for r in stored.ranges(np.arange(12)) for p in stored.payloads(r, stored.read(r)).values()
+    ]
+    rows = list(map(decode, payloads, order.draws(order.key_of(0), np.arange(12), DRAWS)))
+    theirs = {name: np.stack([row[name] for row in rows]) for name in fields}
     assert {n: (v.dtype, v.shape) for n, v in ours.items()} == {
         n: (v.dtype, v.shape) for n, v in theirs.items()
     }

@@ -131,7 +131,7 @@ def test_batches_count_their_steps(folder):
     ("options", "message"),
     [
         ({"start_step": -1}, "at least 0"),
-        ({"augment": "blur"}, "augment takes"),
+        ({"augment": "blur"}, "no augmentation is called"),
         ({"balance": True, "training": False}, "balance is for training"),
         ({"cache": "c", "cache_size": "big"}, "cache_size cannot be"),
     ],
