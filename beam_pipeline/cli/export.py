@@ -27,16 +27,21 @@ def main(arguments: list[str]) -> None:
             # A problem with the data set should show before TensorFlow's slow import.
             splits.read_stats_without_tensorflow(options.data)
         # Both export formats need TensorFlow, whichever backend trained the model.
-        backend.prepare("export", "tensorflow")
-        from beam_pipeline.training.export.graph import export
+        with backend.running("export", "tensorflow"):
+            from beam_pipeline.training.export.graph import export
 
-        exported = export(options, card)
+            exported = export(options, card)
     lines = [
         f"Wrote {options.output}, {byte_size(exported.size)}.",
         f"Labels: {exported.labels}",
         f"Input: {exported.input}",
         *(f"Output: {output}" for output in exported.outputs),
     ]
+    if card.crop_fraction != 1:
+        lines.append(
+            f"Crop: the model expects the central {card.crop_fraction:.1%} of each side of an "
+            "image, and the export does not crop."
+        )
     if exported.scores:
         lines.append(f"Score: {exported.scores}")
     elif options.quantize != "none" and not options.data:

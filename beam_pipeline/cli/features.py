@@ -28,8 +28,7 @@ def main(arguments: list[str]) -> None:
     options = FeaturesOptions(**parser.parse_values(arguments))
     # A problem with the data set should show before the backend's slow import.
     splits.read_stats_without_tensorflow(options.data)
-    backend.prepare_for("features", options)
-    with console.reporting() as progress:
+    with backend.running_for("features", options), console.reporting() as progress:
         from beam_pipeline.training.features import extract
 
         stats = extract(options, _log_expected_size, ProgressCounter(progress))

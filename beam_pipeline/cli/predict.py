@@ -40,8 +40,7 @@ def run_model(
         stats = splits.read_stats_without_tensorflow(options.data)
         if stats:
             splits.for_inference(options.data, stats, options.split)
-    backend.prepare_for(command, options)
-    with console.reporting() as progress:
+    with backend.running_for(command, options), console.reporting() as progress:
         module = importlib.import_module(f"beam_pipeline.training.models.{card.kind}")
         return getattr(module, command)(options, card, ProgressCounter(progress))
 

@@ -57,8 +57,7 @@ def main(arguments: list[str]) -> None:
     stats = splits.read_stats_without_tensorflow(options.data)
     if stats:
         splits.for_training(options.data, stats, options.fold)
-    backend.prepare_for("train", options)
-    with console.reporting():
+    with backend.running_for("train", options), console.reporting():
         from beam_pipeline.training.loop import folds
 
         train = importlib.import_module(f"beam_pipeline.training.models.{name}").train

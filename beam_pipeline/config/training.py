@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, model_validator
 
-from beam_pipeline.config import values
+from beam_pipeline.config import augmentations, values
+from beam_pipeline.config.augmentations import AugmentOption
 from beam_pipeline.config.base import Options, group
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import split_named
@@ -24,10 +25,6 @@ _SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600}
 
 Augmentation = Literal["flip", "flip_vertical", "turn", "brightness", "crop"]
 PixelRange = Literal["0..255", "0..1", "-1..1", "imagenet", "caffe"]
-
-
-def _parse_augmentations(value: Any) -> list[Any]:
-    return [] if value == "none" else values.split_list(value)
 
 
 def _parse_split_name(value: Any) -> Any:
@@ -68,7 +65,6 @@ def _check_interval(value: str) -> str:
 
 Fold = Annotated[int | Literal["all"] | None, BeforeValidator(_parse_fold)]
 Interval = Annotated[str, BeforeValidator(str), AfterValidator(_check_interval)]
-Augmentations = Annotated[tuple[Augmentation, ...], BeforeValidator(_parse_augmentations)]
 OneSize = Annotated[Size, BeforeValidator(values.parse_size), PlainSerializer(str)]
 SplitName = Annotated[str, BeforeValidator(_parse_split_name)]
 
@@ -77,9 +73,9 @@ def augment_option(default: str) -> Any:
     """Returns the field for `--augment`, whose default depends on the kind of model."""
     return _training(
         default,
-        "The augmentations to apply: any of flip, flip_vertical, turn (by quarter turns), "
-        "brightness and crop, or none. The default leaves out flip if class names come in left "
-        "and right pairs.",
+        f"The augmentations to apply: any of {', '.join(augmentations.NAMES)}, or none. Parameters "
+        "follow a name, as in resized_crop:scale=0.35..1,flip. The default leaves out flip if "
+        "class names come in left and right pairs.",
         metavar="LIST",
     )
 
@@ -115,6 +111,12 @@ class DeviceOptions(Options):
     )
     cpu_devices: int | None = _devices(
         None, "Split the CPU into this many devices, to rehearse a TPU run.", ge=1
+    )
+    workers: int | None = _devices(
+        None,
+        "The number of processes that decode and augment images on each host. 0 uses threads "
+        "only. Default: a number that suits the machine.",
+        ge=0,
     )
 
     @model_validator(mode="after")
@@ -206,7 +208,7 @@ class TrainOptions(DeviceOptions):
     weight_decay: float = _training(
         1e-4, "AdamW's weight decay.", metavar="RATE", ge=0, allow_inf_nan=False
     )
-    augment: Augmentations = augment_option("flip")
+    augment: AugmentOption = augment_option("flip")
     seed: int = _training(
         0,
         "The seed for the initial weights, the order of the images and the augmentation.",
@@ -239,6 +241,21 @@ class ClassifierOptions(BackboneOptions, TrainOptions):
     fine_tune: bool = _model(False, "Train the backbone too, not only the head.")
     class_weights: bool = _model(False, "Weigh the loss so that every class counts the same.")
     dropout: float = _model(0.1, "The share of features dropped before the head.", ge=0, lt=1)
+    label_smoothing: float = _training(
+        0,
+        "The share of each training label that is spread evenly over all classes, such as 0.1.",
+        metavar="SHARE",
+        ge=0,
+        lt=1,
+    )
+    crop_fraction: float = _training(
+        1,
+        "The share of each side, around the centre, that the model sees when it is validated, "
+        "evaluated or used. 0.875 is usual after resized_crop.",
+        metavar="SHARE",
+        gt=0,
+        le=1,
+    )
 
 
 class VaeOptions(TrainOptions):
@@ -246,7 +263,7 @@ class VaeOptions(TrainOptions):
 
     latent_size: int = _model(64, "The length of an image's latent code.", ge=1)
     kl_weight: float = _model(1, "The weight of the KL term.", ge=0, allow_inf_nan=False)
-    augment: Augmentations = augment_option("none")
+    augment: AugmentOption = augment_option("none")
 
 
 class ModelOptions(DeviceOptions):

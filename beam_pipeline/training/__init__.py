@@ -1,4 +1,4 @@
-"""Reads data sets into tf.data and trains models on them, without Beam."""
+"""Trains models on data sets, and reads data sets into tf.data, without Beam."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,8 @@ def load(
     """Returns a `tf.data.Dataset` of batches from one or more splits of a converted data set.
 
     Training batches are shuffled and repeat without end. Evaluation batches give each record once,
-    in order. The first call imports TensorFlow and Keras, so set `KERAS_BACKEND` before it.
+    in order. They are the batches of `Records.batches`, with the same pixels. The first call
+    imports TensorFlow and Keras, so set `KERAS_BACKEND` before it.
 
     Args:
         folder: The data set's folder, local or in a bucket. To mix several data sets, pass a list
@@ -48,15 +49,17 @@ def load(
                 the data set is multi-label. A padded evaluation gives `(image, label, weight)`
                 instead, in which padding and unlabelled images have the weight 0. The default is
                 false.
-            augment (str or list of str): Random changes to make, as in `"flip,crop"`. The choices
-                are `flip`, `flip_vertical`, `turn` (quarter turns, or half turns unless the image
-                is square), `brightness` (by up to 32 of 255) and `crop` (to between 75% and 100%).
-                Boxes, masks and keypoints move with the image. The default is none.
+            augment (str, list or dict): Random changes to make, as in `"resized_crop,flip"` or
+                `{"resized_crop": {"scale": (0.35, 1)}}`. docs/augmentation.md lists them. Boxes,
+                masks and keypoints move with the image. `mixup` and `cutmix` make `label` a float32
+                row of class shares. The default is none.
             channels (int): 1, 3 or 4. An alpha channel that is dropped is flattened on white. The
                 default is the stored number of channels.
             fit (str): How an image of another shape is brought to `image_size`: `crop`, `pad` or
                 `stretch`. The default is the converter's choice, but never `crop` for a data set
                 with boxes or masks.
+            crop_fraction (float): The share of each side to keep around the centre, such as 0.875
+                for the usual evaluation crop. The default is 1.
             seed (int): The seed of the order and of the augmentation. The default is 0.
             host (int): The number of this host, from 0 to `hosts - 1`. The default is 0.
             hosts (int): The number of hosts that divide the records among them. The default is 1.
@@ -71,13 +74,19 @@ def load(
                 false for the padding. Keras's `metrics=` ignore weights, so compile with
                 `weighted_metrics=` for padded tuples. The default is true, except with
                 `as_supervised` on one host.
-            transform (callable): A function from one example's dict of tensors to a new dict. It
-                runs in `Dataset.map`, after augmentation. `start_step` does not restore its random
-                numbers.
-            in_graph (bool): Whether TensorFlow itself reads the shards, through a seeded shuffle
-                buffer, with no calls to Python. That needs one data set of TFRecords, and rules
-                out `start_step` and `balance`. By default it is used for a remote TPU's workers.
-                It is also the fallback, with a warning, for a bucket that has over 2 GB and no
+            transform (callable): A function from one example's dict to a new dict, which runs
+                after augmentation. With one argument, it gets tensors and runs in `Dataset.map`,
+                and `start_step` does not restore its random numbers. With two, it gets numpy
+                values and a seeded `numpy.random.Generator`, and resumes exactly. `load` then
+                calls it once, to learn the shapes that it gives.
+            workers (int): The number of processes that decode and augment. 0 uses threads only.
+                The default suits the machine. It has no effect in the graph.
+            in_graph (bool): Whether TensorFlow itself reads and decodes the shards, through a
+                seeded shuffle buffer, with no calls to Python. That needs one data set of
+                TFRecords. It rules out `start_step`, `balance`, `crop_fraction`, a transform of two
+                arguments, and all augmentations but `flip`, `flip_vertical`, `turn`, `brightness`
+                and `crop`. By default it is used for a remote TPU's workers. If no option rules it
+                out, it is also the fallback, with a warning, for a bucket that has over 2 GB and no
                 manifest, or for which only TensorFlow has credentials.
 
     Returns:
@@ -119,6 +128,6 @@ def load(
 
     backend.require("load()", ["tensorflow"])
     # This import is late because TensorFlow imports Keras, which then settles on its backend.
-    from beam_pipeline.training.data import reader
+    from beam_pipeline.training.data import tf_data
 
-    return reader.load(folder, split, batch_size, image_size, **options)
+    return tf_data.load(folder, split, batch_size, image_size, **options)

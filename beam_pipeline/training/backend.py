@@ -1,14 +1,19 @@
-"""Checks the installation and chooses Keras's backend, before Keras is imported.
+"""Checks the installation, chooses Keras's backend, and keeps TensorFlow out of a run on JAX.
 
 This module imports no heavy library.
 """
 
 import contextlib
 import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.metadata
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from beam_pipeline.config.training import DeviceOptions
 from beam_pipeline.errors import ShardwrightError, UsageError
@@ -16,6 +21,34 @@ from beam_pipeline.errors import ShardwrightError, UsageError
 _BACKENDS = ("jax", "tensorflow")
 _DEFAULT_BACKEND = "jax"
 _STDERR_DESCRIPTOR = 2
+# From this version on, keras-hub is known to work without TensorFlow.
+_KERAS_HUB_WITHOUT_TENSORFLOW = (0, 32)
+
+
+class _TensorFlowBlocker(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """An import hook that makes `import tensorflow` fail, as if it were not installed.
+
+    Keras and keras-hub import TensorFlow whenever they can, and do without it when they cannot.
+    """
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name == "tensorflow" and importlib.machinery.PathFinder.find_spec(name):
+            return importlib.machinery.ModuleSpec(name, self)
+        return None
+
+    def create_module(self, spec: Any) -> Any:
+        raise ModuleNotFoundError("TensorFlow is not loaded for a run on JAX", name=spec.name)
+
+    def exec_module(self, module: Any) -> None:
+        """Does nothing. The import system requires it, but `create_module` fails first."""
+
+
+_BLOCKER = _TensorFlowBlocker()
+
+
+def is_installed(module: str) -> bool:
+    """Returns whether a top-level module is installed, without importing it."""
+    return importlib.util.find_spec(module) is not None
 
 
 def require(needed_by: str, modules: Sequence[str]) -> None:
@@ -23,7 +56,7 @@ def require(needed_by: str, modules: Sequence[str]) -> None:
 
     `needed_by` is how the message names what needs the modules, such as "shardwright train".
     """
-    missing = [name for name in modules if not importlib.util.find_spec(name)]
+    missing = [name for name in modules if not is_installed(name)]
     if missing:
         raise ShardwrightError(
             f"{needed_by} needs the train extra, and {missing[0]} is not installed.\n"
@@ -31,29 +64,71 @@ def require(needed_by: str, modules: Sequence[str]) -> None:
         )
 
 
-def prepare(command: str, backend: str | None = None) -> None:
-    """Checks the installation, sets Keras's backend and imports TensorFlow quietly.
+@contextlib.contextmanager
+def running(command: str, backend: str | None = None) -> Iterator[None]:
+    """Checks the installation and sets Keras's backend, for a block that imports a model's module.
 
-    Call it before importing a model's module. Without `backend`, it takes the one that Keras
-    already runs on, then `KERAS_BACKEND`, then JAX. It raises `UsageError` if the backend is not
-    supported, or if Keras already runs on another.
+    Without `backend`, it takes the one that Keras already runs on, then `KERAS_BACKEND`, then JAX.
+    On JAX, nothing in the block can import TensorFlow before a call of `import_tensorflow`. It
+    raises `UsageError` if the backend is not supported, or if Keras already runs on another.
     """
-    running = None
+    current = None
     if "keras" in sys.modules:
-        running = sys.modules["keras"].backend.backend()
-    name = backend or running or os.environ.get("KERAS_BACKEND") or _DEFAULT_BACKEND
+        current = sys.modules["keras"].backend.backend()
+    name = backend or current or os.environ.get("KERAS_BACKEND") or _DEFAULT_BACKEND
     if name not in _BACKENDS:
         raise UsageError(f"KERAS_BACKEND is {name}.\nUnset it, or pass --backend jax.")
-    if running not in (None, name):
+    require(f"shardwright {command}", [name, "keras", "matplotlib"])
+    if current not in (None, name):
         raise UsageError(
-            f"This needs Keras on {name}, and it is already running on {running}.\n"
+            f"This needs Keras on {name}, and it is already running on {current}.\n"
             "Run the command in a process of its own."
         )
-    require(f"shardwright {command}", ["tensorflow", "keras", name, "matplotlib"])
     os.environ["KERAS_BACKEND"] = name
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if name == "tensorflow":
+        import_tensorflow(f"shardwright {command}")
+    elif "tensorflow" not in sys.modules:
+        sys.meta_path.insert(0, _BLOCKER)
+    try:
+        yield
+    finally:
+        _unblock_tensorflow()
+
+
+def running_for(command: str, options: DeviceOptions) -> contextlib.AbstractContextManager[None]:
+    """Calls `running` with the backend that the options ask for; `--tpu` implies TensorFlow."""
+    return running(command, "tensorflow" if options.tpu else options.backend)
+
+
+def _unblock_tensorflow() -> None:
+    if _BLOCKER in sys.meta_path:
+        sys.meta_path.remove(_BLOCKER)
+
+
+def import_tensorflow(needed_by: str) -> Any:
+    """Imports TensorFlow quietly and returns it, or raises an error that says what to install."""
+    require(needed_by, ["tensorflow"])
+    if "tensorflow" in sys.modules:
+        return sys.modules["tensorflow"]
+    is_beside_jax = _BLOCKER in sys.meta_path
+    _unblock_tensorflow()
     with native_logs_muted():
-        importlib.import_module("tensorflow")
+        tensorflow = importlib.import_module("tensorflow")
+        if is_beside_jax:
+            # TensorFlow would take all of a GPU's memory if it saw one.
+            tensorflow.config.set_visible_devices([], "GPU")
+    return tensorflow
+
+
+def import_keras_hub(needed_by: str) -> Any:
+    """Imports keras-hub and returns it, after TensorFlow if this version may need that."""
+    require(needed_by, ["keras_hub"])
+    version = importlib.metadata.version("keras-hub")
+    major, minor = map(int, re.findall(r"\d+", version)[:2])
+    if (major, minor) < _KERAS_HUB_WITHOUT_TENSORFLOW:
+        import_tensorflow(f"keras-hub {version}")
+    return importlib.import_module("keras_hub")
 
 
 @contextlib.contextmanager
@@ -74,8 +149,3 @@ def native_logs_muted() -> Iterator[None]:
     finally:
         os.dup2(saved_stderr, _STDERR_DESCRIPTOR)
         os.close(saved_stderr)
-
-
-def prepare_for(command: str, options: DeviceOptions) -> None:
-    """Calls `prepare` with the backend that the options ask for; `--tpu` implies TensorFlow."""
-    prepare(command, "tensorflow" if options.tpu else options.backend)

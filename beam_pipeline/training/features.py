@@ -27,7 +27,7 @@ from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.training import feature_set, tpu_paths
-from beam_pipeline.training.data.reader import load
+from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.feature_set import ParsedRecord
 from beam_pipeline.training.models.backbones import Backbone, load_backbone, pooled
@@ -92,6 +92,7 @@ def _stage(
             features=feature_map,
             size=size,
             batch_size=options.batch_size * devices.replicas,
+            workers=options.workers,
             infer=devices.compiled(model),
             progress=progress,
         )
@@ -218,6 +219,7 @@ class _PartWriter:
     features: FeatureMap
     size: Size
     batch_size: int
+    workers: int | None
     infer: Callable[[np.ndarray], np.ndarray]
     progress: ProgressCounter
 
@@ -242,18 +244,17 @@ class _PartWriter:
     def _batches(self, split: str) -> Iterator[_Batch]:
         """Yields the records and the images of a split, batch by batch.
 
-        The images come from `load`, exactly as in training. All other keys are read from the
-        shards.
+        The images are prepared exactly as in training. All other keys are read from the shards.
         """
         shards = self.source.shards_of(split, stored_size(self.source, self.size))
         records = (
             record for shard in shards for record in published.read_records(self.data, shard)
         )
-        settings: dict[str, Any] = {"training": False, "fields": ["image"], "channels": 3}
-        for batch in load(self.data, split, self.batch_size, self.size, pad=True, **settings):
-            count = int(batch["valid"].numpy().sum())
+        settings: dict[str, Any] = {"fields": ["image"], "channels": 3, "workers": self.workers}
+        for batch in open_reader(self.data, split, self.batch_size, self.size, **settings):
+            count = int(batch["valid"].sum())
             self.progress.advance(count, self.source.counts.written)
-            yield list(islice(records, count)), batch["image"].numpy()
+            yield list(islice(records, count)), batch["image"]
 
     def _records_with_features(
         self, batches: Iterable[_Batch]

@@ -16,6 +16,7 @@ from beam_pipeline.dataset.stats import FeatureMap
 from beam_pipeline.errors import DataError, UsageError, check_version
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import fold_name
+from beam_pipeline.training import backend
 
 FORMAT_VERSION = 2
 CARD = "model.json"
@@ -43,6 +44,8 @@ class ModelCard(BaseModel):
     channels: int = 3
     # How an image of another shape is brought to this width and height.
     fit: Literal["crop", "pad", "stretch"] = "crop"
+    # The share of each side, around the centre, that the model is shown outside training.
+    crop_fraction: float = Field(1.0, gt=0, le=1)
     multi_label: bool = False
     label_offset: int = 0
     object_ids: list[int] = []
@@ -66,11 +69,28 @@ class ModelCard(BaseModel):
         """Returns the name of the batch field that the model takes as its input."""
         return "features" if self.features else "image"
 
-    def load_arguments(self) -> dict[str, Any]:
-        """Returns the arguments of `load` that give images as the model takes them."""
+    def reader_arguments(self) -> dict[str, Any]:
+        """Returns the arguments of `open_reader` that give images as the model is scored on."""
         if self.features:
             return {}
-        return {"image_size": self.size, "channels": self.channels, "fit": self.fit}
+        return {
+            "image_size": self.size,
+            "channels": self.channels,
+            "fit": self.fit,
+            "crop_fraction": self.crop_fraction,
+        }
+
+    @property
+    def sees_whole_frames(self) -> bool:
+        """Returns whether the model takes each whole image stretched, as MediaPipe gives it."""
+        return self.fit == "stretch" and self.crop_fraction == 1
+
+    @property
+    def framing_flags(self) -> str:
+        """Returns the flags that say how an image is brought to the model's size."""
+        if self.crop_fraction == 1:
+            return f"--fit {self.fit}"
+        return f"--fit {self.fit} --crop_fraction {self.crop_fraction:g}"
 
 
 def read_card(folder: str) -> ModelCard:
@@ -176,19 +196,27 @@ def load_model(folder: str, card: ModelCard) -> Any:
     return keras.Model(inputs, mean)
 
 
-def _load_single_model(folder: str) -> Any:
-    """Returns the model in `model.keras`, or raises `DataError` if Keras cannot load it.
+def load_keras_file(path: str) -> Any:
+    """Returns the model in a local `.keras` file.
 
     It is loaded in Keras's safe mode, in which the file can run no code of its own.
     """
     import keras
 
+    with zipfile.ZipFile(path) as archive:
+        if b'"module": "keras_hub' in archive.read("config.json"):
+            backend.import_keras_hub("A model with a keras-hub backbone")
+    return keras.saving.load_model(path, compile=False)
+
+
+def _load_single_model(folder: str) -> Any:
+    """Returns the model in `model.keras`, or raises `DataError` if Keras cannot load it."""
     path = storage.join(folder, MODEL)
     with tempfile.TemporaryDirectory() as scratch:
         copy = os.path.join(scratch, MODEL)
         storage.copy(path, copy, durable=False)
         try:
-            return keras.saving.load_model(copy, compile=False)
+            return load_keras_file(copy)
         except (ValueError, TypeError, OSError, KeyError, zipfile.BadZipFile) as error:
             cause = " ".join(str(error).replace(copy, path).split())[:200]
             raise DataError(

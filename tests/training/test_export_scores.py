@@ -13,7 +13,7 @@ from PIL import Image
 from beam_pipeline import convert
 from beam_pipeline.training import model_folder
 from beam_pipeline.training.data import files
-from beam_pipeline.training.data.reader import load
+from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.export.frames import MissingFrameError, StretchedFrames
 from beam_pipeline.training.export.scoring import Comparison
 from beam_pipeline.training.model_folder import ModelCard
@@ -57,18 +57,18 @@ def test_mediapipe_sees_the_whole_image_and_no_padding(tmp_path, fit):
     data = str(tmp_path / "set")
     convert(draw_flags(tmp_path / "in"), data, image_size=16, fit=fit, image_format="png")
     fields = ["image", "id", "source_size", "scale", "offset"]
-    batch = next(load(data, "train", 1, training=False, fields=fields).as_numpy_iterator())
+    batch = next(iter(open_reader(data, "train", 1, fields=fields)))
     example = {name: values[0] for name, values in batch.items()}
     frames = StretchedFrames(data, files.read_stats(data), "train", CARD)
 
     frame = frames.stretch(example)
 
-    source = Image.open(tmp_path / "in" / example["id"].decode())
+    source = Image.open(tmp_path / "in" / example["id"])
     assert np.abs(frame["image"] - np.asarray(source.resize((16, 16)), float)).mean() < 10
     assert frame["scale"] == pytest.approx([16 / 96, 16 / 32])
     if fit == "crop":
         shutil.rmtree(tmp_path / "in")
-        with pytest.raises(MissingFrameError, match=example["id"].decode()):
+        with pytest.raises(MissingFrameError, match=example["id"]):
             frames.stretch(example)
 
 
@@ -83,8 +83,9 @@ def save_linear_model(folder, first, second):
     return folder
 
 
-def test_mediapipe_needs_a_score_unless_the_model_learnt_stretched_images(cli, tmp_path):
-    model_folder.save_card(str(tmp_path), CARD)
+@pytest.mark.parametrize("framing", [{"fit": "crop"}, {"fit": "stretch", "crop_fraction": 0.5}])
+def test_mediapipe_needs_a_score_unless_the_model_sees_whole_frames(cli, tmp_path, framing):
+    model_folder.save_card(str(tmp_path), CARD.model_copy(update=framing))
     flags = ["--model_dir", tmp_path, "--output", tmp_path / "a.tflite", "--metadata", "mediapipe"]
     stopped = cli("export", *flags)
     assert stopped.returncode == 1
@@ -156,3 +157,20 @@ def test_a_model_that_stretching_ruins_is_not_written(on_tensorflow, paths, tmp_
     status, message = on_tensorflow(*command)
     assert (status, "cannot be scored" in message) == (1, True)
     assert on_tensorflow(*way_with("--accept unscored", message))[0] == 0
+
+
+@pytest.mark.slow
+def test_an_export_is_scored_with_the_models_crop(on_tensorflow, paths, tmp_path):
+    """The whole of a stretched flag has mostly the wrong colour, and its centre the right one."""
+    convert(tmp_path / "in", tmp_path / "set", image_size=48, fit="stretch", overwrite=True)
+    folder = save_linear_model(tmp_path / "model", np.eye(3), [[0, 5], [0, 0], [5, 0]])
+    card = CARD.model_copy(update={"fit": "stretch", "crop_fraction": 0.3})
+    model_folder.save_card(str(folder), card)
+
+    status, printed = on_tensorflow("export", *paths)
+
+    assert (status, "1.000 in Keras, 1.000 in the export" in printed) == (0, True)
+    assert "central 30.0%" in printed
+    status, message = on_tensorflow("export", *paths, "--metadata", "mediapipe")
+    assert (status, "1.000 in Keras, 0.000 in the export" in message) == (1, True)
+    assert "--crop_fraction 0.3" in message

@@ -38,7 +38,8 @@ def test_a_classifier_learns_from_features_and_takes_nothing_else(cli, folder):
     paths = ["--model_dir", folder / "model", "--cpu_devices", 1, "--data"]
     train = ["train", "classifier", *paths, folder / "features", "--epochs", 2]
     assert "--backbone is for images" in cli(*train, "--backbone", "EfficientNetB0").stderr
-    assert "accuracy 1," in cli(*train).stdout
+    assert "--augment erase is for images" in cli(*train, "--augment", "erase,mixup").stderr
+    assert "accuracy 1," in cli(*train, "--augment", "mixup", "--label_smoothing", 0.5).stdout
     assert "accuracy 1," in cli("evaluate", *paths, folder / "features").stdout
     assert (
         "holds images, and the model takes features"

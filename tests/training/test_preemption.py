@@ -1,3 +1,4 @@
+import io
 import json
 import logging
 import os
@@ -10,8 +11,9 @@ import jax
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from PIL import Image
 
+from beam_pipeline.training.data import graph_choice
 from beam_pipeline.training.devices.on_jax import _JaxStepper
 from beam_pipeline.training.models.classifier.metrics import ClassificationMetrics
 from tests.support.handmade import tinted, write_set
@@ -75,14 +77,15 @@ def outcome(folder):
 def test_however_often_it_is_stopped_the_weights_are_those_of_an_unbroken_run(
     train, tmp_path, monkeypatch, caplog
 ):
+    recipe = ["--augment", "resized_crop,flip,randaugment,mixup,cutmix", "--label_smoothing", 0.1]
     with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
-        assert "waiting for input" in train(tmp_path / "unbroken").stderr
+        assert "waiting for input" in train(tmp_path / "unbroken", *recipe).stderr
     assert sum(line.startswith("Compiling jit(_train_step)") for line in caplog.messages) == 1
 
     def stopped(owner, name, number, act, *more):
         with monkeypatch.context() as patch:
             on_call(patch, owner, name, number, act)
-            done = train(tmp_path / "broken", "--tensorboard", *more)
+            done = train(tmp_path / "broken", "--tensorboard", *recipe, *more)
         [file] = (tmp_path / "broken/checkpoints").iterdir()
         return done.returncode, file.stem
 
@@ -97,9 +100,12 @@ def test_however_often_it_is_stopped_the_weights_are_those_of_an_unbroken_run(
         130,
         "epoch-0000-step-000006",
     )
-    assert "after step 6 of epoch 1" in train(tmp_path / "broken", "--tensorboard").stderr
+    resumed = train(tmp_path / "broken", "--tensorboard", *recipe, "--workers", 2)
+    assert "after step 6 of epoch 1" in resumed.stderr
     weights, history = outcome(tmp_path / "unbroken")
     assert outcome(tmp_path / "broken") == (weights, history)
+
+    import tensorflow as tf
 
     files = sorted((tmp_path / "broken/tensorboard/validation").iterdir())
     events = [e for file in files for e in tf.compat.v1.train.summary_iterator(str(file))]
@@ -117,6 +123,19 @@ def test_sigterm_during_compilation_ends_the_run_with_a_checkpoint(train, tmp_pa
         signal.signal(signal.SIGTERM, before)
     assert done.returncode == 143
     assert os.listdir(tmp_path / "checkpoints") == ["epoch-0000-step-000001.npz"]
+
+
+def test_a_set_that_tensorflow_streams_trains_unless_a_remote_tpu_lacks_the_augmentation(
+    train, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(graph_choice, "_reason_to_fall_back", lambda _: "it has no manifest")
+    streamed = train(tmp_path / "streamed")
+    assert "cannot be resumed, because it has no manifest" in streamed.stderr
+    losses = outcome(tmp_path / "streamed")[1]["loss"]
+    assert losses[1] < losses[0]
+    monkeypatch.setattr(graph_choice, "_has_remote_workers", lambda: True)
+    refused = train(tmp_path / "remote", "--augment", "flip,mixup")
+    assert (refused.returncode, "With mixup" in refused.stderr) == (2, True)
 
 
 JOINS_AND_GETS_SIGTERM = """
@@ -154,12 +173,14 @@ def test_patience_stops_and_the_best_epoch_is_kept_also_after_a_restart(train, t
 
 
 def _pixels():
-    return np.array([tf.io.decode_png(each["image/encoded"]) for each in tinted("v", [0] * 4)])
+    return np.array(
+        [Image.open(io.BytesIO(each["image/encoded"])) for each in tinted("v", [0] * 4)]
+    )
 
 
 def test_a_wrong_data_folder_is_refused_before_any_framework_is_imported(tmp_path):
     script = "import sys; from beam_pipeline.cli import main\n"
-    script += "print(main(sys.argv[1:]), 'tensorflow' in sys.modules)"
+    script += "print(main(sys.argv[1:]), 'keras' in sys.modules)"
     flags = ["train", "vae", "--data", tmp_path, "--model_dir", tmp_path / "m"]
     done = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True)
     assert (done.stdout, "not a data set" in done.stderr) == ("1 False\n", True)

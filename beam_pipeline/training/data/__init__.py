@@ -1,1 +1,1 @@
-"""Reads a data set as a tf.data pipeline, with TensorFlow and no other framework."""
+"""Reads data sets and loose image files for the trainer, and implements `load`."""

@@ -1,5 +1,6 @@
 """Reads loose image files for `predict`, and prepares them as the converter would."""
 
+import itertools
 import logging
 import posixpath
 from collections.abc import Iterator
@@ -11,10 +12,9 @@ from beam_pipeline import storage
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.encoding.image import budget, decode, raster, resize
 from beam_pipeline.errors import DataError
-from beam_pipeline.reading import batches
 from beam_pipeline.reading.arrays import Example
 from beam_pipeline.sample import RejectedError, image_formats
-from beam_pipeline.sample.geometry import Geometry, fit_geometry
+from beam_pipeline.sample.geometry import Geometry, Size, fit_geometry
 from beam_pipeline.sources.listing import image_id
 from beam_pipeline.storage.base import is_hidden
 from beam_pipeline.training.model_folder import ModelCard
@@ -46,23 +46,27 @@ class ImageFiles:
         self._folder, self._names = _list_images(path)
         self.count = len(self._names)
         options = _DEFAULT_OPTIONS | card.pictures
-        options["image_size"] = (card.size,)
+        # The size to which an image is fitted, and whose centre the model then sees.
+        self._uncropped_size = Size(*(round(side / card.crop_fraction) for side in card.size))
+        options["image_size"] = (self._uncropped_size,)
         options["channels"] = card.channels
         options["background"] = tuple(options["background"])
         options["bands"] = tuple(options["bands"])
         # The remaining options are left as None, because they only describe how records are stored.
         self._options = EncodeOptions._make(map(options.get, EncodeOptions._fields))
 
-    def as_numpy_iterator(self) -> Iterator[dict[str, np.ndarray]]:
-        """Returns this host's batches, padded so that all hosts have the same number."""
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        """Yields this host's batches, padded so that all hosts have the same number."""
         padding = -self.count % (self._batch_size * self._hosts)
         indices = range(self._host, self.count + padding, self._hosts)
         examples = storage.parallel_map(self._read_example, indices)
-        return batches.batched(examples, self._batch_size)
+        for _ in indices[:: self._batch_size]:
+            rows = list(itertools.islice(examples, self._batch_size))
+            yield {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
     def _decode_and_resize(self, data: bytes) -> tuple[Geometry, np.ndarray]:
-        """Decodes an image to the model's size and fit, and returns the geometry and the pixels."""
-        size = self._card.size
+        """Decodes an image with the model's fit, and returns the geometry and the pixels."""
+        size = self._uncropped_size
         fit = self._card.fit
         with budget.MemoryReservation(self._options.max_pixels) as reservation:
             decoded = decode.decode(data, self._options, fit, reservation.set)
@@ -81,9 +85,10 @@ class ImageFiles:
     def _read_example(self, index: int) -> Example:
         """Returns the example of one file, or a blank one for padding or a rejected image."""
         card = self._card
-        geometry = fit_geometry(card.size, card.size, card.fit)
+        size = self._uncropped_size
+        geometry = fit_geometry(size, size, card.fit)
         name = ""
-        pixels = np.zeros((card.height, card.width, card.channels), np.uint8)
+        pixels = np.zeros((size.height, size.width, card.channels), np.uint8)
         if index < self.count:
             path = storage.join(self._folder, self._names[index])
             try:
@@ -91,14 +96,16 @@ class ImageFiles:
                 name = image_id(self._names[index])
             except RejectedError as error:
                 _log.warning("%s has no answer: %s.", path, error.detail)
+        left = (size.width - card.width) // 2
+        top = (size.height - card.height) // 2
         return {
-            "image": pixels,
-            "id": name.encode(),
+            "image": pixels[top : top + card.height, left : left + card.width],
+            "id": name,
             "valid": bool(name),
             "source_id": index + 1,
             "source_size": geometry.source,
             "scale": geometry.scale,
-            "offset": geometry.offset,
+            "offset": np.subtract(geometry.offset, (left, top)),
         }
 
 

@@ -13,9 +13,11 @@ import tensorflow as tf
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import layout, published
-from beam_pipeline.reading.examples import DRAWS
+from beam_pipeline.reading.arrays import Example
+from beam_pipeline.reading.examples import Preparation
 from beam_pipeline.reading.feed import Feed
 from beam_pipeline.reading.fields import FieldMaker
+from beam_pipeline.reading.recipe import DRAWS
 from beam_pipeline.reading.stored import StoredSet
 from beam_pipeline.training.data import tensors
 
@@ -39,8 +41,8 @@ class _ShardSlice(NamedTuple):
     take: int
 
 
-def rows(feed: Feed) -> tf.data.Dataset:
-    """Returns a tf.data pipeline of (record, index of its data set, its random numbers)."""
+def examples(feed: Feed, preparation: Preparation) -> tf.data.Dataset:
+    """Returns a tf.data pipeline of this host's decoded and augmented examples."""
     [stored] = feed.source.sets
     slices = _host_slices(stored, feed.host, feed.hosts)
     paths = tf.constant([shard.path for shard in slices], tf.string)
@@ -65,13 +67,15 @@ def rows(feed: Feed) -> tf.data.Dataset:
 
         records = records.filter(has_label)
     seed = tf.constant(feed.seed * feed.hosts + feed.host, tf.int64)
+    [recipe] = preparation.recipes
+    prepare = tensors.TensorDecoder(recipe, preparation.names)
 
-    def to_row(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        set_index = tf.constant(0)
+    @tf.autograph.experimental.do_not_convert
+    def to_example(position: tf.Tensor, record: tf.Tensor) -> Example:
         draws = tf.random.stateless_uniform([DRAWS], tf.stack([seed, position]))
-        return record, set_index, draws
+        return prepare(record, draws)
 
-    return records.enumerate().map(to_row)
+    return records.enumerate().map(to_example, num_parallel_calls=tf.data.AUTOTUNE)
 
 
 def _host_slices(stored: StoredSet, host: int, hosts: int) -> list[_ShardSlice]:

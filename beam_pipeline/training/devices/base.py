@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from beam_pipeline.errors import ShardwrightError
+from beam_pipeline.training.data.reader import Reader
 
 Batch = dict[str, np.ndarray]
 
@@ -22,9 +22,11 @@ class DeviceError(ShardwrightError):
 class EvaluationBatches(Protocol):
     """Padded batches that give each image once, from a data set or from loose image files."""
 
-    count: int
+    @property
+    def count(self) -> int:
+        """Returns the number of images, on all hosts together."""
 
-    def as_numpy_iterator(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Batch]:
         """Returns this host's batches, in which the field `valid` is false for padding."""
 
 
@@ -33,10 +35,12 @@ class Learner:
     """A model with the objective and the optimizer that train it."""
 
     model: keras.Model
+    # The field of a batch that the model takes.
+    input_field: str
     # The model's variables, in the order in which a checkpoint stores them.
     variables: list[keras.Variable]
-    # It takes the model's outputs and a batch's targets. It returns each row's "loss", and any
-    # other metrics, by name.
+    # It takes the model's outputs and the batch. It returns each row's "loss", and any other
+    # metrics, by name.
     objective: Callable[..., dict[str, Any]]
     optimizer: keras.optimizers.Optimizer
 
@@ -50,12 +54,12 @@ class Learner:
         """Returns all that a checkpoint stores: the model's variables, then the optimizer's."""
         return [*self.variables, *self.optimizer.variables]
 
-    def measure(self, inputs: Any, *targets: Any) -> dict[str, Any]:
+    def measure(self, batch: dict[str, Any]) -> dict[str, Any]:
         """Runs the model in training mode, and returns each metric's mean over the batch.
 
         The "loss" includes the model's own losses, such as those of regularizers.
         """
-        values = self.objective(self.model(inputs, training=True), *targets)
+        values = self.objective(self.model(batch[self.input_field], training=True), batch)
         means = {name: keras.ops.mean(value) for name, value in values.items()}
         return means | {"loss": sum(self.model.losses, means["loss"])}
 
@@ -101,8 +105,8 @@ class Devices(abc.ABC):
         """Returns whether this is the one host that writes files."""
         return self.host == 0
 
-    def load_arguments(self, batch_per_device: int) -> dict[str, Any]:
-        """Returns the arguments of `load` that give this host its part of every batch."""
+    def reader_arguments(self, batch_per_device: int) -> dict[str, Any]:
+        """Returns the arguments of `open_reader` that give this host its part of every batch."""
         batch_size = batch_per_device * self.replicas // self.hosts
         return {"batch_size": batch_size, "host": self.host, "hosts": self.hosts}
 
@@ -119,7 +123,7 @@ class Devices(abc.ABC):
         """
 
     @abc.abstractmethod
-    def stepper(self, learner: Learner, batches: tf.data.Dataset) -> Stepper:
+    def stepper(self, learner: Learner, batches: Reader) -> Stepper:
         """Returns a `Stepper` that runs the learner's compiled training step on `batches`."""
 
     def gather(self, values: list[Any]) -> list[Any]:
@@ -132,10 +136,10 @@ class Devices(abc.ABC):
 
 
 def infer_batches(
-    function: Callable[[Any], Any], dataset: EvaluationBatches, field: str = "image"
+    function: Callable[[Any], Any], batches: EvaluationBatches, field: str = "image"
 ) -> Iterator[tuple[Batch, Any]]:
     """Yields each batch with a compiled model's outputs for it, both without the padding rows."""
-    for batch in dataset.as_numpy_iterator():
+    for batch in batches:
         outputs = function(batch[field])
         valid = batch.pop("valid")
         yield keras.tree.map_structure(lambda array, valid=valid: array[valid], (batch, outputs))

@@ -5,17 +5,17 @@ import json
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import keras
 import numpy as np
-import tensorflow as tf
 from jax.experimental import multihost_utils
 
 from beam_pipeline.config.training import DeviceOptions
+from beam_pipeline.training.data.reader import Reader
 from beam_pipeline.training.devices.base import DeviceError, Devices, Learner, Stepper, StepTotals
 
 _FIX_BY_DEVICE = {
@@ -50,7 +50,7 @@ class _JaxDevices(Devices):
 
         return call
 
-    def stepper(self, learner: Learner, batches: tf.data.Dataset) -> Stepper:
+    def stepper(self, learner: Learner, batches: Reader) -> Stepper:
         row_sharding = self.distribution.get_data_layout([None]).backend_layout
         return _JaxStepper(learner, batches, row_sharding)
 
@@ -74,17 +74,16 @@ class _JaxStepper(Stepper):
     A plain `jit` would compile again whenever a variable's placement differs.
     """
 
-    def __init__(self, learner: Learner, batches: tf.data.Dataset, row_sharding: Any) -> None:
+    def __init__(self, learner: Learner, batches: Reader, row_sharding: Any) -> None:
         self._learner = learner
-        self._batches = batches.as_numpy_iterator()
-        self._row_sharding = row_sharding
+        self._batches = _on_devices(batches, row_sharding)
         replicated = jax.sharding.NamedSharding(row_sharding.mesh, jax.sharding.PartitionSpec())
         non_trainable = [variable for variable in learner.variables if not variable.trainable]
         # `_state` holds the values of these variables, in the same three groups.
         self._groups = learner.trainable, non_trainable, learner.optimizer.variables
         values = [[variable.value for variable in group] for group in self._groups]
         self._state = jax.device_put(values, replicated)
-        self._batch = self._to_devices(next(self._batches))
+        self._batch = next(self._batches)
         step = jax.jit(self._train_step, donate_argnums=0, out_shardings=replicated)
         self._step = step.lower(self._state, self._batch).compile()
 
@@ -98,7 +97,7 @@ class _JaxStepper(Stepper):
             variables = [*trainable_variables, *non_trainable_variables]
             pairs = zip(variables, [*weights, *non_trainable], strict=True)
             with keras.StatelessScope(list(pairs), collect_losses=True) as scope:
-                means = self._learner.measure(*batch)
+                means = self._learner.measure(batch)
             updated = list(map(scope.get_current_value, non_trainable_variables))
             return means["loss"], (means, updated)
 
@@ -109,9 +108,6 @@ class _JaxStepper(Stepper):
         )
         return [trainable, updated, optimizer_state], means
 
-    def _to_devices(self, batch: Any) -> Any:
-        return [jax.make_array_from_process_local_data(self._row_sharding, rows) for rows in batch]
-
     def run(self, steps: int) -> StepTotals:
         """Trains for `steps` steps, and returns the metrics' sums and the wait for data."""
         step_means = []
@@ -120,12 +116,11 @@ class _JaxStepper(Stepper):
             self._state, means = self._step(self._state, self._batch)
             step_means.append(means)
             requested_at = time.monotonic()
-            batch = next(self._batches)
+            self._batch = next(self._batches)
             seconds = time.monotonic() - requested_at
             # A slow batch costs nothing while the devices are still busy with the last step.
             if means["loss"].is_ready():
                 waited += seconds
-            self._batch = self._to_devices(batch)
         sums = {name: sum(float(step[name]) for step in step_means) for name in means}
         return StepTotals(sums, waited)
 
@@ -133,6 +128,13 @@ class _JaxStepper(Stepper):
         for group, values in zip(self._groups, self._state, strict=True):
             for variable, value in zip(group, values, strict=True):
                 variable.assign(value)
+
+
+def _on_devices(batches: Reader, row_sharding: Any) -> Iterator[dict[str, Any]]:
+    """Returns an iterator over the batches as global arrays."""
+    if batches.in_graph:
+        return (jax.make_array_from_process_local_data(row_sharding, batch) for batch in batches)
+    return batches.open().to_jax(row_sharding)
 
 
 def _local_rows(array: jax.Array) -> np.ndarray:
@@ -147,9 +149,6 @@ def find_devices(options: DeviceOptions) -> Devices:
 
     With `--multi_host`, it first connects to the other hosts.
     """
-    # TensorFlow only reads here. It would take all of a GPU's memory if it saw one.
-    with contextlib.suppress(RuntimeError):
-        tf.config.set_visible_devices([], "GPU")
     if options.cpu_devices:
         # This fails in a process that has already used JAX. The check below reports that.
         with contextlib.suppress(RuntimeError):

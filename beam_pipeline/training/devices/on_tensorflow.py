@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from beam_pipeline.config.training import DeviceOptions
+from beam_pipeline.training.data import tf_data
+from beam_pipeline.training.data.read_errors import explaining_read_errors
+from beam_pipeline.training.data.reader import Reader
 from beam_pipeline.training.devices.base import DeviceError, Devices, Learner, Stepper, StepTotals
 
 
@@ -23,8 +26,11 @@ class _StrategyDevices(Devices):
 
     strategy: Any = None
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        return self.strategy.scope()
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Enters the strategy's scope, and turns tf.data's errors into Shardwright's."""
+        with self.strategy.scope(), explaining_read_errors():
+            yield
 
     def compiled(self, model: keras.Model) -> Callable[[Any], Any]:
         """Returns a function that splits a batch among the replicas and joins their outputs."""
@@ -44,8 +50,8 @@ class _StrategyDevices(Devices):
 
         return call
 
-    def stepper(self, learner: Learner, batches: tf.data.Dataset) -> Stepper:
-        return _StrategyStepper(learner, batches, self.strategy)
+    def stepper(self, learner: Learner, batches: Reader) -> Stepper:
+        return _StrategyStepper(learner, tf_data.to_dataset(batches), self.strategy)
 
 
 class _StrategyStepper(Stepper):
@@ -60,7 +66,7 @@ class _StrategyStepper(Stepper):
         """Trains on one replica's batch, and returns that batch's mean loss and metrics."""
         learner = self._learner
         with tf.GradientTape() as tape:
-            means = learner.measure(*batch)
+            means = learner.measure(batch)
             # The optimizer adds the replicas' gradients up.
             replica_loss = means["loss"] / self._strategy.num_replicas_in_sync
         learner.optimizer.apply(tape.gradient(replica_loss, learner.trainable), learner.trainable)

@@ -52,14 +52,14 @@ def check(options: ExportOptions, card: ModelCard) -> None:
             "small, without that loss."
         )
     _check_output(options.output, options.format == "litert")
-    is_stretched = options.metadata == "mediapipe" and card.fit != "stretch"
+    is_stretched = options.metadata == "mediapipe" and not card.sees_whole_frames
     if is_stretched and not options.data and "unscored" not in options.accept:
         raise stops.stop(
             f"MediaPipe stretches each frame to {card.size}, and the model in {options.model_dir} "
-            f"learnt with --fit {card.fit}, so the export may be much worse than the model.",
+            f"learnt with {card.framing_flags}, so the export may be much worse than the model.",
             stops.accepting("unscored", "If your frames have that shape, or to take the risk"),
             advice="To measure the loss, add --data with the model's data set. To avoid it, train "
-            "on a set that was converted with --fit stretch.",
+            "without --crop_fraction, on a set that was converted with --fit stretch.",
         )
 
 

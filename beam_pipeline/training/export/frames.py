@@ -28,7 +28,7 @@ class StretchedFrames:
         self._data = data
         self._stats = stats
         self._split = split
-        self._card = card.model_copy(update={"fit": "stretch"})
+        self._card = card.model_copy(update={"fit": "stretch", "crop_fraction": 1.0})
 
     def stretch(self, example: Batch) -> Batch:
         """Returns the example with its whole source image, stretched to the model's size.
@@ -70,12 +70,12 @@ class StretchedFrames:
 
         Raises `MissingFrameError` if that file is unknown, gone or unreadable.
         """
-        name = bytes(example["id"]).decode(errors="backslashreplace")
+        name = str(example["id"])
         source = self._source_by_id.get(name)
         try:
             if source and storage.stat(source):
                 images = ImageFiles(source, self._card, batch_size=1, host=0, hosts=1)
-                batch = next(images.as_numpy_iterator())
+                batch = next(iter(images))
                 if batch["valid"][0]:
                     return batch["image"][0]
         except StorageError as error:

@@ -14,8 +14,7 @@ import tensorflow as tf
 from beam_pipeline import storage
 from beam_pipeline.config.export import ExportOptions
 from beam_pipeline.training import model_folder
-from beam_pipeline.training.devices.connection import explaining_read_errors
-from beam_pipeline.training.export import files, litert, scoring
+from beam_pipeline.training.export import boxes, files, litert, scoring
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models.detector.decode import BoxDecoder
 
@@ -52,7 +51,7 @@ def export(options: ExportOptions, card: ModelCard) -> Exported:
     serving = _serving_function(model, card, options)
     endpoint = archive.add_endpoint(_SIGNATURE, serving, [tf.TensorSpec(shape, tf.uint8, "images")])
     scores = None
-    with tempfile.TemporaryDirectory() as scratch, explaining_read_errors():
+    with tempfile.TemporaryDirectory() as scratch:
         archive.write_out(scratch, verbose=False)
         if is_litert:
             flatbuffer = litert.convert(scratch, options, card)
@@ -85,7 +84,7 @@ def _serving_function(
 
     def detect(images: Any) -> dict[str, Any]:
         predictions = model(images, training=False)
-        detections = decoder.decode_batch(predictions)
+        detections = boxes.decode_batch(decoder, predictions)
         if options.metadata == "mediapipe":
             return {name: tf.cast(value, tf.float32) for name, value in detections.items()}
         return detections

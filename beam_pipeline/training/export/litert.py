@@ -16,7 +16,7 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import TEST, VALIDATION
 from beam_pipeline.training import backend, splits
 from beam_pipeline.training.data import files
-from beam_pipeline.training.data.reader import load
+from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.export import mediapipe
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models.detector.network import PREDICTIONS
@@ -64,10 +64,12 @@ def _calibration_images(data: str, card: ModelCard) -> list[np.ndarray]:
         names = list(stats.splits)
     else:
         names, _ = splits.for_training(data, stats, None)
-    batches = load(data, names, 1, training=True, fields=["image"], **card.load_arguments())
+    batches = open_reader(
+        data, names, 1, training=True, fields=["image"], workers=0, **card.reader_arguments()
+    )
     count = min(_IMAGES_TO_CALIBRATE, batches.count)
     _log.info("Calibrating on %d images of %s.", count, data)
-    return [batch["image"] for batch in itertools.islice(batches.as_numpy_iterator(), count)]
+    return [batch["image"] for batch in itertools.islice(batches, count)]
 
 
 def _convert_to_integers(saved_model: str, converter: Any, images: list[np.ndarray]) -> bytes:

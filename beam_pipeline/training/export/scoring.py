@@ -16,7 +16,7 @@ from beam_pipeline.reading import fields
 from beam_pipeline.sample.split_names import TEST, VALIDATION
 from beam_pipeline.training import backend, held_out, splits
 from beam_pipeline.training.data import files
-from beam_pipeline.training.data.reader import load
+from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.export.frames import MissingFrameError, StretchedFrames
 from beam_pipeline.training.model_folder import ModelCard
@@ -87,7 +87,7 @@ def compare(
         return None
     suitability.check_preparation(options.data, stats, card, options.accept)
     scorer = _Scorer(options.data, stats, split, card)
-    is_stretched = options.metadata == "mediapipe" and card.fit != "stretch"
+    is_stretched = options.metadata == "mediapipe" and not card.sees_whole_frames
     _log.info("Scoring the export on %s of %s.", split, options.data)
     try:
         export_score, count = scorer.score(_interpreter(exported), is_stretched)
@@ -111,10 +111,12 @@ def compare(
         if comparison._replace(export_score=stretched_score).is_large_drop():
             raise stops.stop(
                 f"The export is much worse than the model. MediaPipe stretches each frame to "
-                f"{card.size}, and the model learnt with --fit {card.fit}.\nScore: {comparison}.",
+                f"{card.size}, and the model learnt with {card.framing_flags}.\n"
+                f"Score: {comparison}.",
                 stops.Way("For an app that prepares the images itself", {"metadata": None}),
                 stops.accepting("lower_score", "To export it all the same"),
-                advice="For MediaPipe, train on a set that was converted with --fit stretch.",
+                advice="For MediaPipe, train without --crop_fraction, on a set that was converted "
+                "with --fit stretch.",
             )
     milder = _MILDER_QUANTIZATIONS[options.quantize]
     ways = [stops.Way(f"To try {name}", {"quantize": name}) for name in milder]
@@ -223,12 +225,12 @@ class _Scorer:
             wanted += coco.OBJECT_FIELDS
         else:
             wanted.append("label")
-        arguments = self._card.load_arguments()
+        arguments = self._card.reader_arguments()
         arguments["fields"] = [name for name in wanted if name in fields.available(self._stats)]
         if is_stretched:
-            arguments["fit"] = "stretch"
-        batches = load(self._data, self._split, 16, training=False, pad=False, **arguments)
-        for batch in batches.as_numpy_iterator():
+            arguments |= {"fit": "stretch", "crop_fraction": 1.0}
+        batches = open_reader(self._data, self._split, 16, pad=False, workers=0, **arguments)
+        for batch in batches:
             for example in unbatch(batch):
                 is_unlabelled = np.any(example.get("label", 0) < 0)
                 if not is_unlabelled:

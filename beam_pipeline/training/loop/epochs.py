@@ -1,5 +1,6 @@
 """Runs the training loop: steps, validation, progress lines and checkpoints."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -9,15 +10,16 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from beam_pipeline.config.training import steps_and_seconds
 from beam_pipeline.errors import ShardwrightError
 from beam_pipeline.progress import duration
 from beam_pipeline.training import model_folder
+from beam_pipeline.training.data.reader import Reader
 from beam_pipeline.training.devices.base import Learner, Stepper
 from beam_pipeline.training.loop import checkpoints
-from beam_pipeline.training.loop.monitoring import EventFiles, Throughput
+from beam_pipeline.training.loop.events import EventFiles
+from beam_pipeline.training.loop.monitoring import Throughput
 from beam_pipeline.training.loop.preemption import PreemptedError, Preemption
 from beam_pipeline.training.loop.run import TrainingRun
 from beam_pipeline.training.loop.schedule import WarmUpThenDecay
@@ -80,7 +82,7 @@ class EpochLoop:
             return self._best_weights
         return checkpoints.best_weights(self._options.model_dir, self.best_epoch)
 
-    def train(self, batches: tf.data.Dataset) -> dict[str, Any] | None:
+    def train(self, batches: Reader) -> dict[str, Any] | None:
         """Trains the remaining epochs, and returns the validation scores of the last one.
 
         The result is None if no epoch was left to train, or if no split is held out. On SIGTERM it
@@ -89,7 +91,7 @@ class EpochLoop:
         if self._is_over():
             return None
         scores = None
-        with self._preemption.watching():
+        with self._preemption.watching(), contextlib.closing(batches):
             _log.info("Compiling the training step.")
             stepper = self._run.devices.stepper(self._learner, batches)
             while not self._is_over():

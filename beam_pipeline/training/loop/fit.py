@@ -6,11 +6,11 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from beam_pipeline import storage
 from beam_pipeline.errors import OutputError
 from beam_pipeline.training import model_folder
+from beam_pipeline.training.data.reader import Reader
 from beam_pipeline.training.devices.base import Learner
 from beam_pipeline.training.loop import checkpoints
 from beam_pipeline.training.loop.epochs import EpochLoop, Validate
@@ -26,7 +26,7 @@ def fit(
     run: TrainingRun[Any],
     model: keras.Model,
     card: ModelCard,
-    batches: tf.data.Dataset,
+    batches: Reader,
     objective: Callable[..., dict[str, Any]],
     validate: Validate,
     *,
@@ -42,9 +42,8 @@ def fit(
         run: The run, from `run.start`.
         model: The model to train.
         card: The card to save with the model.
-        batches: Batches from `run.training_data`. Each is a tuple of the model's inputs and then
-            the objective's targets.
-        objective: A function of the model's outputs and the targets, as in `Learner`.
+        batches: The result of `run.training_data`.
+        objective: A function of the model's outputs and a batch, as in `Learner`.
         validate: A function that scores the model's current weights.
         learning_rate: The peak learning rate, unless the options give one.
         judged_by: The validation score whose highest value marks the best epoch. The lowest loss
@@ -72,7 +71,7 @@ def fit(
     variables = []
     for part in parts or [model]:
         variables += part.variables
-    learner = Learner(model, variables, objective, optimizer)
+    learner = Learner(model, card.input_field, variables, objective, optimizer)
     optimizer.build(learner.trainable)
     if run.checkpoint.arrays:
         _restore(learner, run)

@@ -1,19 +1,13 @@
-"""Shows how a training run goes: its speed, its TensorBoard events and a plot of its history."""
+"""Shows how a training run goes: its speed, and a plot of its history."""
 
 import io
 import math
-import time
-from collections import defaultdict
 from dataclasses import dataclass
 
-import tensorflow as tf
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from beam_pipeline import storage
-from beam_pipeline.dataset import framing
 from beam_pipeline.progress import duration
-from beam_pipeline.training import model_folder
 
 _PANELS_PER_ROW = 3
 
@@ -59,37 +53,6 @@ class Throughput:
             seconds_left = steps_left * self.seconds / self.steps + other_seconds
             text += f", {duration(seconds_left)} left"
         return text
-
-
-class EventFiles:
-    """A writer of TensorBoard's event files.
-
-    It never appends to a file, so that any storage can hold them.
-    """
-
-    def __init__(self, model_dir: str) -> None:
-        self._folder = storage.join(model_dir, model_folder.TENSORBOARD)
-        # The serialized events that are not written yet, by the name of their TensorBoard run.
-        self._pending: dict[str, list[bytes]] = defaultdict(list)
-
-    def add(self, step: int, values: dict[str, float]) -> None:
-        """Buffers an event for each value, until the next `flush`.
-
-        A name that starts with `val_` goes to the run `validation` without that prefix, so that it
-        shares a chart with its training value.
-        """
-        for name, value in values.items():
-            event = tf.compat.v1.Event(wall_time=time.time(), step=step)
-            event.summary.value.add(tag=name.removeprefix("val_"), simple_value=value)
-            run = "validation" if name.startswith("val_") else "train"
-            self._pending[run].append(framing.frame_payload(event.SerializeToString()))
-
-    def flush(self) -> None:
-        """Writes the buffered events to a new file for each TensorBoard run."""
-        for run, events in self._pending.items():
-            name = f"events.out.tfevents.{time.time():.6f}.shardwright"
-            storage.write(storage.join(self._folder, run, name), b"".join(events), replace=True)
-        self._pending.clear()
 
 
 def draw_curves(history: dict[str, list[float]]) -> bytes:

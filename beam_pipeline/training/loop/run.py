@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 import keras
-import tensorflow as tf
 
 from beam_pipeline import storage
+from beam_pipeline.config.augmentations import parse_augment
 from beam_pipeline.config.training import DeviceOptions, TrainOptions
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError, UsageError
@@ -20,8 +20,8 @@ from beam_pipeline.reading.sides import left_and_right
 from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.training import model_folder, splits, tpu_paths
-from beam_pipeline.training.data import files
-from beam_pipeline.training.data.reader import load, resumes_exactly
+from beam_pipeline.training.data import files, graph_choice
+from beam_pipeline.training.data.reader import Reader, open_reader
 from beam_pipeline.training.devices.base import Devices
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.held_out import training_hashes
@@ -50,6 +50,8 @@ _MAY_CHANGE = {
 }
 # Checkpoints of the first format version do not name these settings, and imply these values.
 _FIRST_VERSION_SETTINGS = {"keep": "last", "pyramid_width": 256}
+# A checkpoint that lacks these options was written before they existed, and implies these values.
+_ADDED_OPTIONS = {"label_smoothing": 0.0, "crop_fraction": 1.0, "workers": None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +67,6 @@ class TrainingRun(Generic[_Options]):
     validation_split: str | None
     # The run's state. It starts as the state to resume from, and the loop advances it in place.
     checkpoint: Checkpoint
-    # Whether the reader can resume the order of the batches at any step.
-    can_resume_exactly: bool
     # The content of the file that lists the training images, if the data set has their hashes.
     trained_on: bytes | None
 
@@ -88,42 +88,38 @@ class TrainingRun(Generic[_Options]):
         }
         return ModelCard.model_validate(fields | overrides)
 
-    def training_data(self, **arguments: Any) -> tf.data.Dataset:
+    def training_data(self, **arguments: Any) -> Reader:
         """Returns this host's augmented training batches, from the checkpoint's step on.
 
         It also sets the checkpoint's length of an epoch for these devices. `arguments` are passed
-        to `load`.
+        to `open_reader`.
         """
-        arguments = {"training": True, "augment": self.options.augment} | arguments
-        from_start = self._load(self.train_splits, arguments | self._order_arguments(0))
-        self.checkpoint.rescale(self.options.steps_per_epoch or from_start.steps_per_epoch)
+        options = self.options
+        defaults = {"training": True, "augment": options.augment, "seed": options.seed}
+        reader = self._open(self.train_splits, defaults | arguments)
+        self.checkpoint.rescale(options.steps_per_epoch or reader.feed.steps)
         steps_done = self.checkpoint.steps_done
-        if not steps_done:
-            return from_start
-        return self._load(self.train_splits, arguments | self._order_arguments(steps_done))
-
-    def _order_arguments(self, step: int) -> dict[str, int]:
-        """Returns the arguments of `load` that set the order of the records from `step` on."""
-        seed = self.options.seed
-        if self.can_resume_exactly:
-            return {"seed": seed, "start_step": step}
+        if not graph_choice.should_read_in_graph(reader):
+            return reader.with_feed(start_step=steps_done)
         # An order that is read in the graph cannot be resumed. A seed that depends on the step at
         # least keeps the run from repeating its first batches.
-        return {"seed": seed + (step << 31)}
+        reseeded = reader.with_feed(seed=options.seed + (steps_done << 31))
+        return dataclasses.replace(reseeded, in_graph=True)
 
-    def validation_data(self, **arguments: Any) -> tf.data.Dataset:
+    def validation_data(self, **arguments: Any) -> Reader:
         """Returns this host's padded batches of the held-out split.
 
-        If no split is held out, they are of the training images. `arguments` are passed to `load`.
+        If no split is held out, they are of the training images. `arguments` are passed to
+        `open_reader`.
         """
         splits = [self.validation_split] if self.validation_split else self.train_splits
-        return self._load(splits, {"training": False, "pad": True} | arguments)
+        return self._open(splits, arguments)
 
-    def _load(self, splits: list[str], arguments: dict[str, Any]) -> tf.data.Dataset:
-        """Returns batches of these splits. `arguments` override the run's defaults for `load`."""
-        defaults = self.devices.load_arguments(self.options.batch_size)
-        defaults["image_size"] = self.size
-        return load(self.options.data, splits, **(defaults | arguments))
+    def _open(self, splits: list[str], arguments: dict[str, Any]) -> Reader:
+        """Returns a reader of these splits. `arguments` override the run's defaults."""
+        defaults = self.devices.reader_arguments(self.options.batch_size)
+        defaults |= {"image_size": self.size, "workers": self.options.workers}
+        return open_reader(self.options.data, splits, **(defaults | arguments))
 
 
 @contextlib.contextmanager
@@ -167,7 +163,6 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
             train_splits=train_splits,
             validation_split=validation_split,
             checkpoint=checkpoint,
-            can_resume_exactly=resumes_exactly(stored),
             trained_on=trained_on,
         )
 
@@ -212,7 +207,7 @@ def _without_harmful_flip(options: _Options, classes: list[str]) -> _Options:
         _log.warning("--augment flip makes %r look like %r, and keeps its label.", *pair)
         return options
     _log.info("The images are not flipped, because %r would look like %r.", *pair)
-    return options.model_copy(update={"augment": ()})
+    return options.model_copy(update={"augment": options.augment.without("flip")})
 
 
 def _choose_size(options: TrainOptions, stats: Stats) -> Size:
@@ -237,7 +232,7 @@ def _starting_checkpoint(options: TrainOptions, settings: dict[str, Any]) -> Che
     if options.overwrite:
         return _interrupted_checkpoint(options, fresh) or fresh
     fix = "Choose another --model_dir, or start afresh with --overwrite."
-    checkpoint = checkpoints.latest(folder)
+    checkpoint = _latest_checkpoint(folder, fresh)
     if not checkpoint:
         for name in model_folder.RESULTS:
             if storage.stat(storage.join(folder, name)):
@@ -260,6 +255,20 @@ def _starting_checkpoint(options: TrainOptions, settings: dict[str, Any]) -> Che
     return dataclasses.replace(checkpoint, options=fresh.options)
 
 
+def _latest_checkpoint(folder: str, fresh: Checkpoint) -> Checkpoint | None:
+    """Returns the folder's checkpoint, with its settings and options in the form of `fresh`'s."""
+    checkpoint = checkpoints.latest(folder)
+    if not checkpoint:
+        return None
+    pairs = [(checkpoint.settings, fresh.settings), (checkpoint.options, fresh.options)]
+    for saved, requested in pairs:
+        for name in _ADDED_OPTIONS.keys() & requested.keys():
+            saved.setdefault(name, _ADDED_OPTIONS[name])
+        # The order in which the augmentations were named makes no difference.
+        saved["augment"] = parse_augment(saved.get("augment")).as_texts()
+    return checkpoint
+
+
 def _interrupted_checkpoint(options: TrainOptions, fresh: Checkpoint) -> Checkpoint | None:
     """Returns the checkpoint of an unfinished run with exactly these options, if there is one.
 
@@ -268,7 +277,7 @@ def _interrupted_checkpoint(options: TrainOptions, fresh: Checkpoint) -> Checkpo
     if storage.stat(storage.join(options.model_dir, model_folder.CARD)):
         return None
     with contextlib.suppress(DataError):
-        checkpoint = checkpoints.latest(options.model_dir)
+        checkpoint = _latest_checkpoint(options.model_dir, fresh)
         if not checkpoint:
             return None
         if checkpoint.settings == fresh.settings and checkpoint.options == fresh.options:

@@ -20,7 +20,7 @@ from beam_pipeline.config.training import BackboneOptions
 from beam_pipeline.errors import DataError, ShardwrightError, UsageError
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.training import backend
-from beam_pipeline.training.model_folder import FORMAT_VERSION
+from beam_pipeline.training.model_folder import FORMAT_VERSION, load_keras_file
 from beam_pipeline.training.weights import RANDOM, is_path, local_path
 
 _log = logging.getLogger(__name__)
@@ -175,6 +175,12 @@ def _explaining_load_errors(options: BackboneOptions, size: Size) -> Iterator[No
         raise
     except Exception as error:  # Keras raises a bare Exception when a download fails.
         cause = " ".join(str(error).split())[:300]
+        if re.search("(?i)requires (the )?`?tensorflow", str(error)):
+            backend.require(f"The backbone {options.backbone}", ["tensorflow"])
+            raise UsageError(
+                f"The backbone {options.backbone} needs TensorFlow: {cause}\n"
+                "Pass --backend tensorflow."
+            ) from None
         weights = f" with --weights {options.weights}" if options.weights else ""
         raise DataError(
             f"Cannot load the backbone {options.backbone}{weights} for {size} images: {cause}\n"
@@ -226,9 +232,7 @@ def _load_preset(
     name: str, weights: str | None, size: Size
 ) -> tuple[keras.Model, PixelScaling | None]:
     """Returns a keras-hub preset's backbone, and its pixel scaling or None if it declares none."""
-    backend.require("A keras-hub preset", ["keras_hub"])
-    import keras_hub
-
+    keras_hub = backend.import_keras_hub("A keras-hub preset")
     if "://" not in name and not os.path.isdir(name):
         _check_built_in(name, list(keras_hub.models.Backbone.presets))
     if not os.path.isdir(name):
@@ -279,7 +283,7 @@ def _load_from_path(
     if weights:
         raise UsageError(f"--backbone {given_path} already holds weights.\nLeave out --weights.")
     if path.endswith(".keras"):
-        model = keras.saving.load_model(path, compile=False)
+        model = load_keras_file(path)
         application = _application_named_in(model.name)
         pixels = _application_pixels(application) if application else None
         return model, pixels

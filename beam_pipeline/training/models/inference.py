@@ -17,7 +17,7 @@ from beam_pipeline.storage import csv_file
 from beam_pipeline.training import model_folder, splits
 from beam_pipeline.training.data import files
 from beam_pipeline.training.data.image_files import ImageFiles
-from beam_pipeline.training.data.reader import load
+from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.devices.base import Batch, Devices, EvaluationBatches, infer_batches
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.model_folder import ModelCard
@@ -49,9 +49,9 @@ class _SelectedImages:
         self._ids = ids
         self.count = len(ids)
 
-    def as_numpy_iterator(self) -> Iterator[Batch]:
-        for batch in self._images.as_numpy_iterator():
-            is_wanted = np.array([name in self._ids for name in ids_of(batch)])
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self._images:
+            is_wanted = np.array([name in self._ids for name in batch["id"]])
             yield batch | {"valid": batch["valid"] & is_wanted}
 
 
@@ -143,11 +143,6 @@ def model_class_indices(data: str, stats: Stats, split: str, card: ModelCard) ->
     return np.array([*indices, -1])
 
 
-def ids_of(batch: Batch) -> list[str]:
-    """Returns the ids of a batch's images as text."""
-    return [name.decode(errors="backslashreplace") for name in batch["id"]]
-
-
 @contextlib.contextmanager
 def start_inference(
     options: PredictOptions | EvaluateOptions,
@@ -160,7 +155,7 @@ def start_inference(
     `fields` names what to read from a data set in addition to the model's input and the id.
     """
     with connect(options) as devices:
-        arguments = devices.load_arguments(options.batch_size)
+        arguments = devices.reader_arguments(options.batch_size)
         if isinstance(options, PredictOptions) and options.input:
             model_folder.check_folds_can_be_averaged(options.model_dir, card)
             image_files = ImageFiles(options.input, card, **arguments)
@@ -175,14 +170,15 @@ def start_inference(
         split = splits.for_inference(data, stats, options.split)
         suitability.check_preparation(data, stats, card, options.accept)
         groups = suitability.choose_image_groups(options, card, stats, split)
-        arguments |= card.load_arguments() | {"fields": [card.input_field, "id", *fields]}
+        arguments |= card.reader_arguments()
+        arguments["fields"] = [card.input_field, "id", *fields]
         tasks = []
         for group in groups:
             # Each fold's model needs its own card, because a detector's anchors differ by fold.
             group_card = model_folder.read_card(group.model_dir)
             model_folder.check_folds_can_be_averaged(group.model_dir, group_card)
-            images: EvaluationBatches = load(
-                data, group.split, training=False, pad=True, **arguments
+            images: EvaluationBatches = open_reader(
+                data, group.split, workers=options.workers, **arguments
             )
             if group.ids:
                 images = _SelectedImages(images, group.ids)

@@ -7,7 +7,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 from PIL import Image, ImageDraw
 
@@ -15,12 +14,13 @@ from beam_pipeline.config.training import PredictOptions, VaeOptions
 from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.sample.resampling import to_image
 from beam_pipeline.training import model_folder
+from beam_pipeline.training.data.reader import Reader
 from beam_pipeline.training.devices.base import Batch, infer_batches
 from beam_pipeline.training.loop.epochs import Validate
 from beam_pipeline.training.loop.fit import fit
 from beam_pipeline.training.loop.run import TrainingRun, start
 from beam_pipeline.training.model_folder import ModelCard
-from beam_pipeline.training.models.inference import InferenceRun, ids_of, start_inference
+from beam_pipeline.training.models.inference import InferenceRun, start_inference
 
 _LEARNING_RATE = 2e-3
 # The encoder halves an image until its longer side is at most this.
@@ -52,8 +52,8 @@ def train(options: VaeOptions) -> dict[str, Any]:
             run,
             model,
             card,
-            batches.map(lambda batch: (batch["image"],)),
-            lambda terms: _objective(terms, options.kl_weight),
+            batches,
+            lambda terms, _: _objective(terms, options.kl_weight),
             _validator(run, scorer),
             learning_rate=_LEARNING_RATE,
             saved=saved,
@@ -166,14 +166,14 @@ def _validator(run: TrainingRun[VaeOptions], scorer: keras.Model) -> Validate:
     return validate
 
 
-def _mean_image_error(run: TrainingRun[VaeOptions], batches: tf.data.Dataset) -> float:
+def _mean_image_error(run: TrainingRun[VaeOptions], batches: Reader) -> float:
     """Returns the error of always predicting the mean image, as a baseline.
 
     No model that ignores its input can do better on these images.
     """
-    sums = np.zeros(batches.element_spec["image"].shape[1:])
+    sums = np.zeros((run.size.height, run.size.width, run.stats.channels))
     squares = 0.0
-    for batch in batches.as_numpy_iterator():
+    for batch in batches:
         pixels = batch["image"][batch["valid"]] / 255
         sums += pixels.sum(axis=0)
         squares += np.square(pixels).sum() / sums.size
@@ -188,9 +188,10 @@ def _save_samples(
     """Writes `samples.png`: some images, their reconstructions, and images from random codes."""
     devices = run.devices
     batch_per_device = math.ceil(_IMAGES_PER_ROW * devices.hosts / devices.replicas)
-    arguments = devices.load_arguments(batch_per_device)
-    first_batch = run.validation_data(fields=["image"], **arguments).take(1)
-    batch, reconstructions = next(infer_batches(devices.compiled(autoencoder), first_batch))
+    arguments = devices.reader_arguments(batch_per_device)
+    # Worker processes would take longer to start than this one batch takes.
+    batches = run.validation_data(fields=["image"], workers=0, **arguments)
+    batch, reconstructions = next(infer_batches(devices.compiled(autoencoder), batches))
     shape = (arguments["batch_size"], run.options.latent_size)
     codes = np.random.default_rng(run.options.seed).standard_normal(shape, np.float32)
     samples = devices.compiled(decoder)(codes)
@@ -232,7 +233,7 @@ def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter)
             model = keras.Model(images, [code, saved.get_layer("decoder")(code)])
             for batch, (codes, reconstructions) in run.outputs_of(model, task.images):
                 numbers = np.column_stack([_squared_errors(batch, reconstructions), codes])
-                for name, row in zip(ids_of(batch), numbers, strict=True):
+                for name, row in zip(batch["id"], numbers, strict=True):
                     yield [name, *(f"{number:.6g}" for number in row)]
 
     # The codes of different folds' models have nothing in common, so they cannot share a file.

@@ -75,6 +75,52 @@ def test_each_new_iterator_has_a_new_order(data):
     assert ids(dataset) != ids(dataset)
 
 
+def with_noise(example, random):
+    return example | {"noise": random.random(2), "name": example["id"].upper()}
+
+
+@pytest.mark.parametrize(
+    ("split", "crop_fraction", "augment"),
+    [("train", 1, "resized_crop,randaugment,erase,cutmix"), ("test", 0.75, "none")],
+)
+def test_a_transform_with_the_generator_resumes_the_very_batches_of_numpy(
+    data, split, crop_fraction, augment
+):
+    options = {"fields": ["image", "label", "id"], "transform": with_noise}
+    options["crop_fraction"] = crop_fraction
+    dataset = load(data, split, 4, 12, augment=augment, start_step=1, **options)
+    assert dataset.element_spec["noise"] == tf.TensorSpec([4, 2], tf.float64)
+    expected = beam_pipeline.open_dataset(data, split, 12, **options).batches(4, augment=augment)
+    next(expected)
+    for batch in dataset.take(3).as_numpy_iterator():
+        for name, values in next(expected).items():
+            if values.dtype == object:
+                values = np.array([text.encode() for text in values], object)
+            np.testing.assert_array_equal(batch[name], values, name, strict=True)
+
+
+def test_mixed_labels_are_shares_for_keras_also_from_worker_processes(data):
+    def first(workers):
+        dataset = load(
+            data, "train", 12, as_supervised=True, augment="mixup:alpha=9", workers=workers
+        )
+        assert dataset.element_spec[1] == tf.TensorSpec([12, 3], tf.float32)
+        return next(dataset.as_numpy_iterator())
+
+    images, shares = first(workers=2)
+    assert shares.sum(axis=0) == pytest.approx([4, 4, 4])
+    assert shares.max(axis=1).min() < 0.9
+    np.testing.assert_array_equal(images, first(workers=0)[0])
+
+
+def test_a_transform_with_an_optional_argument_still_gets_tensors(data):
+    def scaled(example, factor=2):
+        assert tf.is_tensor(example["label"])
+        return {"label": example["label"] * factor}
+
+    assert joined(load(data, "test", 3, transform=scaled))["label"][:3].tolist() == [0, 2, 4]
+
+
 def test_without_the_tuner_a_large_host_still_uses_every_core(data):
     cores, options = threading.Barrier(24, timeout=60), tf.data.Options()
     options.threading.private_threadpool_size = cores.parties
@@ -204,7 +250,11 @@ def test_a_shard_with_too_few_records_is_named(tmp_path):
         ({"fields": ["boxes"]}, "no field 'boxes'.\nChoose from image, label, id"),
         ({"batch_size": 0}, "at least 1"),
         ({"image_size": "big"}, "image_size must be"),
-        ({"augment": "blur"}, "augment takes"),
+        ({"augment": "blur"}, "no augmentation is called 'blur'"),
+        ({"in_graph": True, "augment": "flip,erase"}, "With erase .*but flip, flip_vertical"),
+        ({"in_graph": True, "crop_fraction": 0.9}, "With crop_fraction, this process must"),
+        ({"in_graph": True, "transform": lambda row, random: row}, "takes the generator"),
+        ({"augment": "mixup", "batch_size": 3}, "even"),
         ({"host": 2, "hosts": 2}, "host must be"),
         ({"hosts": 13}, "12 images for 13 hosts"),
     ],

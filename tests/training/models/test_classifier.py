@@ -13,7 +13,7 @@ from beam_pipeline.cli import main
 from beam_pipeline.training.loop import checkpoints
 from tests.support import records as read
 from tests.support.handmade import tinted, write_set
-from tests.support.images import draw_folders
+from tests.support.images import draw_folders, encoded, write
 
 NAMES = ["007", "=1+1", 'a,"b"\r\nc', "-3"]
 HELD_OUT = [0, 1, 2, 1, None, 0, 2, 2, 1, 0, 1, 0, 0, 2, 1, 1, 0, 2, 0]
@@ -155,6 +155,30 @@ def test_loose_images_get_the_predictions_of_their_records(cli, model_dir, tmp_p
     )
 
 
+def test_the_crop_is_the_same_in_validation_evaluation_and_for_loose_images(cli, tmp_path):
+    """A held-out image has its class's colour only in its centre, and the other colour around."""
+    colours = {"blue": (0, 0, 255), "red": (255, 0, 0)}
+    for name, other in (("blue", "red"), ("red", "blue")):
+        framed = Image.new("RGB", (48, 32), colours[other])
+        framed.paste(colours[name], (15, 7, 33, 25))
+        write(tmp_path / f"photos/val/{name}/a.png", encoded(framed, "PNG"))
+        plain = Image.new("RGB", (48, 32), colours[name])
+        write(tmp_path / f"photos/train/{name}/a.png", encoded(plain, "PNG"))
+    beam_pipeline.convert(tmp_path / "photos", tmp_path / "set", image_size=32, image_format="png")
+    layers = [keras.Input((16, 16, 3)), keras.layers.AveragePooling2D(8)]
+    keras.Sequential(layers).save(tmp_path / "pool.keras")
+    model = ["--model_dir", tmp_path / "model", "--cpu_devices", 1]
+    paths = [*model, "--data", tmp_path / "set"]
+    flags = ["--backbone", tmp_path / "pool.keras", "--pixel_range=-1..1", "--image_size", 16]
+
+    trained = cli("train", "classifier", *paths, *flags, "--epochs", 1, "--crop_fraction", 0.5)
+
+    assert "accuracy 1," in trained.stdout, trained.stderr
+    assert cli("evaluate", *paths).stdout.splitlines()[0] == trained.stdout.splitlines()[0]
+    cli("predict", *model, "--input", tmp_path / "photos/val", "--output", tmp_path / "a.csv")
+    assert rows_of(tmp_path / "a.csv")[1:] == [["blue/a.png", "blue"], ["red/a.png", "red"]]
+
+
 @pytest.mark.slow
 def test_an_interrupted_run_carries_on_even_with_overwrite(
     cli, data, model_dir, tmp_path, monkeypatch
@@ -187,6 +211,23 @@ def test_a_finished_run_restores_its_weights_and_trains_no_more(cli, data, model
     assert metrics_of(folder)["validation"] == metrics_of(model_dir)["validation"]
 
 
+def test_a_checkpoint_from_before_the_newer_options_survives_a_repeated_overwrite(
+    cli, data, model_dir, tmp_path
+):
+    folder = shutil.copytree(model_dir, tmp_path / "model")
+    (folder / "model.json").unlink()
+    checkpoint = checkpoints.latest(str(folder))
+    checkpoint.options |= {"model_dir": str(folder), "overwrite": True}
+    for recorded in (checkpoint.settings, checkpoint.options):
+        recorded["augment"] = ["flip", "crop"]
+        for name in ("label_smoothing", "crop_fraction", "workers"):
+            recorded.pop(name, None)
+    checkpoints.save(str(folder), checkpoint)
+    again = command(data, folder, "--augment", "flip,crop")
+    assert "--label_smoothing 0.0, not 0.1" in cli(*again, "--label_smoothing", 0.1).stderr
+    assert "after epoch 3" in cli(*again, "--overwrite").stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
@@ -200,6 +241,10 @@ def test_a_finished_run_restores_its_weights_and_trains_no_more(cli, data, model
         (["--tpu", "x", "--backend", "jax"], 2, "use --device tpu"),
         (["--weights", "a.h5"], 2, "describe a --backbone"),
         (["--augment", "blur"], 2, "--augment cannot be 'blur'"),
+        (["--augment", "erase:p=2"], 2, "p must be a number from 0 to 1"),
+        (["--augment", "flip,erase:p=0.25"], 1, 'not ["flip", "erase:p=0.25"]'),
+        (["--crop_fraction", "0.9"], 1, "a run with --crop_fraction 1.0, not 0.9"),
+        (["--label_smoothing", "1"], 2, "--label_smoothing cannot be '1'"),
     ],
 )
 def test_a_run_that_cannot_go_on_changes_nothing(cli, data, model_dir, flags, status, message):
@@ -235,6 +280,7 @@ def test_several_labels_on_a_held_out_fold_in_bfloat16(cli, tmp_path):
     folds = {f"fold{n}": tinted(f"f{n}", labels * (n + 3)) for n in range(3)}
     data = write_set(tmp_path / "set", folds, multi_label=True)
     more = ["--fold", "0", "--precision", "bfloat16", "--class_weights", "--epochs", "8"]
+    more += ["--augment", "flip,mixup", "--label_smoothing", "0.05"]
     assert (
         cli(*command(data, tmp_path / "model", *more, devices=["--batch_size=2"])).returncode == 0
     )

@@ -13,7 +13,7 @@ from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models.classifier.metrics import ClassificationMetrics
-from beam_pipeline.training.models.inference import InferenceRun, ids_of, start_inference
+from beam_pipeline.training.models.inference import InferenceRun, start_inference
 from beam_pipeline.training.models.mistakes import Mistakes, lazy_image
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter)
         """Yields each image's id and predicted classes, and if asked its labels and scores."""
         class_indices = run.model_class_indices() if options.true_labels else None
         for batch, outputs in run.outputs():
-            for row, (image_id, scores) in enumerate(zip(ids_of(batch), outputs, strict=True)):
+            for row, (image_id, scores) in enumerate(zip(batch["id"], outputs, strict=True)):
                 predicted = _predicted_classes(scores, card, min_score)
                 cells = [image_id, separator.join(names[index] for index in predicted)]
                 if class_indices is not None:
@@ -134,7 +134,7 @@ def _collect_mistakes(
     def class_names(indices: Iterable[int]) -> str:
         return ", ".join(card.classes[index] for index in indices) or "nothing"
 
-    for row, (image_id, truth) in enumerate(zip(ids_of(batch), truths, strict=True)):
+    for row, (image_id, truth) in enumerate(zip(batch["id"], truths, strict=True)):
         scores = outputs[row]
         predicted = _predicted_classes(scores, card)
         if predicted == truth:

@@ -6,8 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import layers, ops
+from keras import layers
 
 from beam_pipeline.config.training import ClassifierOptions
 from beam_pipeline.errors import DataError, UsageError
@@ -18,6 +17,7 @@ from beam_pipeline.training.loop.run import TrainingRun, start
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models.backbones import batch_normalizations, load_backbone, pooled
 from beam_pipeline.training.models.classifier.metrics import ClassificationMetrics
+from beam_pipeline.training.models.classifier.objective import Objective
 
 _log = logging.getLogger(__name__)
 _Run = TrainingRun[ClassifierOptions]
@@ -35,15 +35,19 @@ def train(options: ClassifierOptions) -> dict[str, Any]:
     with start(options, "classifier") as run:
         _check_labels(run)
         channels = 3 if options.backbone else run.stats.channels
-        card = run.card(channels=channels, features=run.stats.feature_map)
+        card = run.card(
+            channels=channels, features=run.stats.feature_map, crop_fraction=options.crop_fraction
+        )
+        reading = {"fields": [card.input_field, "label"], "labelled_only": True}
         if card.features:
             _check_flags_suit_features(options)
-            batches = run.training_data(as_supervised=True, augment=())
+            # Features are not flipped by default.
+            batches = run.training_data(augment=options.augment.without("flip"), **reading)
             inputs = keras.Input(card.features.shape, dtype=card.features.dtype, name="features")
             features = pooled(inputs)
             learning_rate = _RATE_FOR_HEAD
         else:
-            batches = run.training_data(as_supervised=True, channels=channels)
+            batches = run.training_data(channels=channels, **reading)
             inputs = keras.Input((card.height, card.width, channels), dtype="uint8", name="image")
             features, learning_rate = _build_features(run, inputs)
         features = layers.Dropout(options.dropout)(features)
@@ -55,9 +59,8 @@ def train(options: ClassifierOptions) -> dict[str, Any]:
         activation = "sigmoid" if card.multi_label else "softmax"
         probabilities = layers.Activation(activation, dtype="float32", name="probabilities")(logits)
         model = keras.Model(inputs, logits)
-        if options.class_weights:
-            batches = _with_class_weights(batches, run)
-        objective = _multi_label_objective if card.multi_label else _single_label_objective
+        class_weights = _class_weights(run) if options.class_weights else None
+        objective = Objective(card.multi_label, options.label_smoothing, class_weights)
         return fit(
             run,
             model,
@@ -72,11 +75,23 @@ def train(options: ClassifierOptions) -> dict[str, Any]:
 
 
 def _check_flags_suit_features(options: ClassifierOptions) -> None:
-    for name in ("augment", "backbone", "fine_tune", "image_size"):
-        if name in options.model_fields_set and getattr(options, name):
+    is_set = {
+        "backbone": options.backbone,
+        "fine_tune": options.fine_tune,
+        "image_size": options.image_size,
+        "crop_fraction": options.crop_fraction != 1,
+    }
+    for name, value in is_set.items():
+        if value:
             raise UsageError(
                 f"{options.data} holds features, and --{name} is for images.\nLeave it out."
             )
+    for_images = options.augment.without("mixup")
+    if "augment" in options.model_fields_set and for_images:
+        raise UsageError(
+            f"{options.data} holds features, and --augment {for_images} is for images.\n"
+            "Leave it out. Only mixup works on features."
+        )
 
 
 def _check_labels(run: _Run) -> None:
@@ -148,41 +163,18 @@ def _small_network(images: Any) -> Any:
     return pooled(maps)
 
 
-def _single_label_objective(logits: Any, labels: Any, weights: Any = 1.0) -> dict[str, Any]:
-    losses = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
-    is_correct = ops.equal(ops.argmax(logits, axis=1), labels)
-    return {"loss": losses * weights, "accuracy": ops.cast(is_correct, "float32")}
+def _class_weights(run: _Run) -> np.ndarray:
+    """Returns a weight for each class, with which all classes count equally.
 
-
-def _multi_label_objective(logits: Any, labels: Any, weights: Any = 1.0) -> dict[str, Any]:
-    losses = ops.binary_crossentropy(ops.cast(labels, "float32"), logits, from_logits=True)
-    is_correct = ops.equal(logits > 0, labels > 0)
-    return {"loss": ops.mean(losses, axis=1) * weights, "accuracy": ops.cast(is_correct, "float32")}
-
-
-def _with_class_weights(batches: tf.data.Dataset, run: _Run) -> tf.data.Dataset:
-    """Returns the batches with a weight for each image, so that all classes count equally.
-
-    An image with several labels gets the mean of their weights. The weights in `stats.json` are not
-    used, because they also count a fold that is held out.
+    The weights in `stats.json` are not used, because they also count a fold that is held out.
     """
     counts = _class_counts(run)
-    weights = tf.constant(counts[counts > 0].mean() / np.maximum(counts, 1), tf.float32)
-
-    def weigh(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        if not run.stats.multi_label:
-            return images, labels, tf.gather(weights, labels)
-        flags = tf.cast(labels, tf.float32)
-        total_weight = tf.reduce_sum(flags * weights, axis=1)
-        label_count = tf.reduce_sum(flags, axis=1)
-        return images, labels, tf.where(label_count > 0, total_weight / label_count, 1.0)
-
-    return batches.map(weigh)
+    return counts[counts > 0].mean() / np.maximum(counts, 1)
 
 
 def _validator(run: _Run, model: keras.Model, card: ModelCard) -> Validate:
     """Returns a function that scores the model on the validation split, over all hosts."""
-    batches = run.validation_data(fields=[card.input_field, "label"], **card.load_arguments())
+    batches = run.validation_data(fields=[card.input_field, "label"], **card.reader_arguments())
     compiled = run.devices.compiled(model)
 
     def validate() -> dict[str, Any]:

@@ -1,14 +1,13 @@
-"""Turns the network's predictions into boxes, using TensorFlow ops that LiteRT has built in.
+"""Turns the network's predictions into boxes, with numpy.
 
-Scoring, `predict` and both export formats run this same code, whichever backend runs the network.
+`export.boxes` does the same in TensorFlow's operations, for an exported model.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
 from beam_pipeline.config.detector import MIN_SCORE
 from beam_pipeline.sample.geometry import Size
@@ -19,9 +18,9 @@ from beam_pipeline.training.models.detector.coco import MAX_DETECTIONS, Row
 # These two values are from the RetinaNet paper. Only the best-scoring candidates are considered,
 # and boxes of one class that overlap by more than this count as the same object.
 _CANDIDATES = 1000
-_SAME_OBJECT_IOU = 0.5
+SAME_OBJECT_IOU = 0.5
 # This limit keeps exp() finite.
-_LARGEST_LOG_RATIO = 5.0
+LARGEST_LOG_RATIO = 5.0
 
 
 def unbatch(batch: dict[str, np.ndarray]) -> Iterator[Row]:
@@ -46,65 +45,65 @@ class BoxDecoder:
         """
         return cls(Anchors.for_model(card, model).corners(card.size), card.size, **limits)
 
-    def compiled(self) -> Callable[[np.ndarray], Row]:
-        """Returns `decode_image` as a compiled function that takes and returns numpy arrays."""
-        function = tf.function(self.decode_image, autograph=False)
+    @property
+    def max_candidates(self) -> int:
+        """Returns how many of the best pairs of an anchor and a class are considered."""
+        return max(_CANDIDATES, 10 * self.max_detections)
 
-        def decode(predictions: np.ndarray) -> Row:
-            return {name: value.numpy() for name, value in function(predictions).items()}
-
-        return decode
-
-    def decode_image(self, predictions: Any) -> dict[str, Any]:
+    def decode(self, predictions: np.ndarray) -> Row:
         """Returns one image's "boxes", "scores" and "classes", best first, and their "count".
 
         The rows after the first `count` are padding, with zeros and the class -1. Boxes are ymin,
         xmin, ymax, xmax as fractions of the image, as in TensorFlow's detectors.
         """
-        class_count = predictions.shape[-1] - 4
-        logits = tf.reshape(predictions[:, 4:], [-1])
-        candidates = min(logits.shape[0], max(_CANDIDATES, 10 * self.max_detections))
-        logits, flat_indices = tf.math.top_k(logits, candidates)
-        anchor_indices = flat_indices // class_count
-        classes = flat_indices % class_count
-        # Anchors are whole pixels. As floats they would be rounded when weights are quantized.
-        anchors = tf.cast(tf.gather(self.anchors.astype("int32"), anchor_indices), tf.float32)
-        boxes = self._apply_deltas(anchors, tf.gather(predictions[:, :4], anchor_indices))
+        all_logits = predictions[:, 4:]
+        best = _largest(all_logits.ravel(), self.max_candidates)
+        anchor_indices, classes = np.unravel_index(best, all_logits.shape)
+        boxes = self._apply_deltas(self.anchors[anchor_indices], predictions[anchor_indices, :4])
+        # This form of the sigmoid cannot overflow.
+        scores = np.exp(-np.logaddexp(0, -all_logits[anchor_indices, classes]))
         # A box that lies wholly outside the image has no area left.
-        visible = tf.cast(tf.reduce_min(boxes[:, 2:] - boxes[:, :2], axis=1) > 0, tf.float32)
-        scores = tf.sigmoid(logits) * visible
-        kept, count = tf.raw_ops.NonMaxSuppressionV4(
-            # Each class's boxes are shifted to a region of their own, so that no class suppresses
-            # another.
-            boxes=boxes + 2 * tf.cast(classes, tf.float32)[:, None],
-            scores=scores,
-            max_output_size=self.max_detections,
-            iou_threshold=_SAME_OBJECT_IOU,
-            score_threshold=self.min_score,
-            pad_to_max_output_size=True,
-        )
-        is_detection = tf.range(self.max_detections) < count
-        kept = tf.where(is_detection, tf.reshape(kept, [self.max_detections]), 0)
+        is_visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        kept = self._suppress_overlaps(boxes, classes, is_visible & (scores > self.min_score))
+        padding = (0, self.max_detections - len(kept))
         return {
-            "boxes": tf.gather(boxes, kept) * tf.cast(is_detection, tf.float32)[:, None],
-            "scores": tf.where(is_detection, tf.gather(scores, kept), 0.0),
-            "classes": tf.where(is_detection, tf.gather(classes, kept), -1),
-            "count": count,
+            "boxes": np.pad(boxes[kept], [padding, (0, 0)]),
+            "scores": np.pad(scores[kept], padding),
+            "classes": np.pad(classes[kept].astype("int32"), padding, constant_values=-1),
+            "count": np.array(len(kept), "int32"),
         }
 
-    def decode_batch(self, predictions: Any) -> dict[str, Any]:
-        """Returns the outputs of `decode_image` for each image, stacked along a first axis."""
-        if predictions.shape[0] == 1:
-            # This path has no loop, because phones' delegates cannot run one.
-            return {name: value[None] for name, value in self.decode_image(predictions[0]).items()}
-        types = {"boxes": tf.float32, "scores": tf.float32, "classes": tf.int32, "count": tf.int32}
-        return tf.map_fn(self.decode_image, predictions, fn_output_signature=types)
-
-    def _apply_deltas(self, anchors: Any, deltas: Any) -> Any:
+    def _apply_deltas(self, anchors: np.ndarray, deltas: np.ndarray) -> np.ndarray:
         """Returns the anchors moved by their deltas, as ymin, xmin, ymax, xmax in fractions."""
         sides = anchors[:, 2:] - anchors[:, :2]
         centres = anchors[:, :2] + sides * (0.5 + deltas[:, :2])
-        half_sides = sides * tf.exp(tf.minimum(deltas[:, 2:], _LARGEST_LOG_RATIO)) / 2
-        corners = tf.concat([centres - half_sides, centres + half_sides], axis=1)
-        fractions = tf.clip_by_value(corners / [*self.size, *self.size], 0, 1)
-        return tf.gather(fractions, [1, 0, 3, 2], axis=1)
+        half_sides = sides * np.exp(np.minimum(deltas[:, 2:], LARGEST_LOG_RATIO)) / 2
+        corners = np.concatenate([centres - half_sides, centres + half_sides], axis=1)
+        fractions = corners / np.array([*self.size, *self.size], "float32")
+        return fractions.clip(0, 1)[:, [1, 0, 3, 2]]
+
+    def _suppress_overlaps(
+        self, boxes: np.ndarray, classes: np.ndarray, is_candidate: np.ndarray
+    ) -> list[int]:
+        """Returns the indices of the candidates that no better kept box of their class hides."""
+        areas = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
+        remaining = np.flatnonzero(is_candidate)
+        kept: list[int] = []
+        while len(remaining) and len(kept) < self.max_detections:
+            best = remaining[0]
+            kept.append(best)
+            others = remaining[1:]
+            starts = np.maximum(boxes[others, :2], boxes[best, :2])
+            ends = np.minimum(boxes[others, 2:], boxes[best, 2:])
+            shared = np.prod(np.maximum(ends - starts, 0), axis=1)
+            overlaps_much = shared > SAME_OBJECT_IOU * (areas[others] + areas[best] - shared)
+            remaining = others[~overlaps_much | (classes[others] != classes[best])]
+        return kept
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Returns the indices of up to `count` largest values, largest first, and ties in order."""
+    count = min(count, len(values))
+    threshold = np.partition(values, -count)[-count]
+    indices = np.flatnonzero(values >= threshold)
+    return indices[np.argsort(-values[indices], kind="stable")[:count]]

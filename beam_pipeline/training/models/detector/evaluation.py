@@ -99,7 +99,7 @@ def _add_mistake(
     copied = {name: np.copy(value) for name, value in example.items()}
     draw = functools.partial(draw_detections, copied, detections, card.classes, MIN_SCORE_SHOWN)
     text = ", ".join(f"{count} {kind}" for kind, count in errors.most_common())
-    image_id = example["id"].decode(errors="backslashreplace")  # type: ignore[attr-defined]
+    image_id = str(example["id"])
     mistakes.add(errors.total(), image_id, text, draw)
 
 

@@ -25,9 +25,9 @@ class DetectionLoss:
     def __init__(self, anchors: np.ndarray) -> None:
         self._anchors = anchors
 
-    def per_image(self, objects: np.ndarray, predictions: np.ndarray) -> list[float]:
-        """Returns each image's loss as a Python float, for a batch of numpy arrays."""
-        if not len(objects):  # A host's last batch can be all padding.
+    def per_image(self, objects: Any, predictions: np.ndarray) -> list[float]:
+        """Returns each image's loss in a batch as a Python float."""
+        if not len(predictions):  # A host's last batch can be all padding.
             return []
         losses = self.call(ops.convert_to_tensor(objects), ops.convert_to_tensor(predictions))
         return ops.convert_to_numpy(losses).tolist()

@@ -35,7 +35,7 @@ def predict(options: PredictOptions, card: ModelCard, progress: ProgressCounter)
         devices = run.devices
         for example, detections in detect(run, options.min_score):
             image_count += 1
-            name = example["id"].decode(errors="backslashreplace")  # type: ignore[attr-defined]
+            name = str(example["id"])
             objects = coco.results(example, detections, card.object_ids)
             results += [obj | {"file_name": name} for obj in objects]
             if options.draw:
@@ -62,7 +62,7 @@ def detect(run: InferenceRun, min_score: float | None = None) -> Iterator[tuple[
         min_score = MIN_SCORE
     for task in run.tasks:
         model = task.load_model()
-        decode = BoxDecoder.for_model(task.card, model, min_score=min_score).compiled()
+        decode = BoxDecoder.for_model(task.card, model, min_score=min_score).decode
         for batch, predictions in run.outputs_of(model, task.images):
             yield from zip(unbatch(batch), map(decode, predictions), strict=True)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from beam_pipeline.config.detector import DetectorOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.training.data.reader import load
+from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.devices.base import infer_batches
 from beam_pipeline.training.loop import run as runs
 from beam_pipeline.training.loop.fit import fit
@@ -46,8 +46,8 @@ def train(options: DetectorOptions) -> dict[str, Any]:
             run,
             model,
             run.card(details={"anchors": anchors._asdict()}),
-            batches.map(lambda batch: (batch["image"], loss_targets(batch))),
-            lambda predictions, objects: {"loss": loss.call(objects, predictions)},
+            batches,
+            lambda predictions, batch: {"loss": loss.call(loss_targets(batch), predictions)},
             _validator(run, model, loss, BoxDecoder(corners, run.size)),
             learning_rate=_LEARNING_RATE,
             judged_by="ap",
@@ -59,9 +59,10 @@ def train(options: DetectorOptions) -> dict[str, Any]:
 def loss_targets(batch: dict[str, Any]) -> Any:
     """Returns a batch's objects as the loss takes them: x0, y0, x1, y1, class and is_crowd."""
     _, height, width, _ = batch["image"].shape
-    corners = tf.gather(batch["boxes"], [1, 0, 3, 2], axis=-1) * [width, height, width, height]
-    columns = [tf.cast(batch[name], tf.float32)[..., None] for name in ("box_labels", "is_crowd")]
-    return tf.concat([corners, *columns], axis=-1)
+    corners = ops.take(batch["boxes"], [1, 0, 3, 2], axis=-1)
+    corners *= np.array([width, height, width, height], "float32")
+    columns = [ops.cast(batch[name], "float32")[..., None] for name in ("box_labels", "is_crowd")]
+    return ops.concatenate([corners, *columns], axis=-1)
 
 
 def _box_sides(run: runs.TrainingRun[DetectorOptions]) -> list[float]:
@@ -71,10 +72,15 @@ def _box_sides(run: runs.TrainingRun[DetectorOptions]) -> list[float]:
     """
     sides: list[float] = []
     if run.stats.max_objects:
-        examples = load(
-            run.options.data, run.train_splits, 64, run.size, training=False, fields=OBJECT_FIELDS
+        batches = open_reader(
+            run.options.data,
+            run.train_splits,
+            64,
+            run.size,
+            fields=OBJECT_FIELDS,
+            workers=run.options.workers,
         )
-        for batch in examples.as_numpy_iterator():
+        for batch in batches:
             is_single_object = (batch["box_labels"] >= 0) & ~batch["is_crowd"]
             boxes = batch["boxes"][is_single_object]
             areas = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) * run.size.width * run.size.height
@@ -98,7 +104,6 @@ def _validator(
     """Returns a function that computes the loss and COCO scores on the validation split."""
     batches = run.validation_data(fields=[*coco.FIELDS, *OBJECT_FIELDS], channels=3)
     infer = run.devices.compiled(model)
-    decode = decoder.compiled()
     category_ids = run.stats.object_ids
     gather = run.devices.gather
 
@@ -108,10 +113,10 @@ def _validator(
         truths: coco.Objects = []
         results: coco.Objects = []
         for batch, predictions in infer_batches(infer, batches):
-            losses += loss.per_image(loss_targets(batch).numpy(), predictions)
+            losses += loss.per_image(loss_targets(batch), predictions)
             for example, row in zip(unbatch(batch), predictions, strict=True):
                 truths += coco.truth(example, category_ids)
-                results += coco.results(example, decode(row), category_ids)
+                results += coco.results(example, decoder.decode(row), category_ids)
         losses = gather(losses)
         names = dict(zip(category_ids, run.stats.classes, strict=True))
         scores = coco.scores(gather(truths), gather(results), names)
