@@ -100,9 +100,9 @@ def test_loose_images_are_prepared_as_the_converter_prepared_its_own(tmp_path):
     bands = np.stack([RAMP * 0, RAMP * 16, RAMP * 0, RAMP * 0, RAMP[:, ::-1] * 16])
     source = save(tmp_path / "in/a.tif", bands, planarconfig="separate", photometric="minisblack")
     card = ModelCard(kind="classifier", classes=["a"], width=256, height=8, fit="crop")
-    [batch] = ImageFiles(str(source), card, 1, 0, 1).as_numpy_iterator()
+    [batch] = ImageFiles(str(source), card, 1, 0, 1)
     assert not batch["valid"].any()
 
     card.pictures = {"bands": [5, 2, 1], "value_range": [0, 4080]}
-    [batch] = ImageFiles(str(source), card, 1, 0, 1).as_numpy_iterator()
+    [batch] = ImageFiles(str(source), card, 1, 0, 1)
     assert np.array_equal(batch["image"][0], np.dstack([RAMP[:, ::-1], RAMP, RAMP * 0]))
