@@ -128,7 +128,9 @@ def import_keras_hub(needed_by: str) -> Any:
     major, minor = map(int, re.findall(r"\d+", version)[:2])
     if (major, minor) < _KERAS_HUB_WITHOUT_TENSORFLOW:
         import_tensorflow(f"keras-hub {version}")
-    return importlib.import_module("keras_hub")
+    import keras_hub
+
+    return keras_hub
 
 
 @contextlib.contextmanager

@@ -16,10 +16,8 @@ from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, fold_name
 def read_stats_without_tensorflow(data: str) -> Stats | None:
     """Reads a data set's `stats.json` without TensorFlow, or returns None if that may need it.
 
-    TensorFlow may know a scheme, or have credentials for a bucket, that `storage` does not.
+    TensorFlow may have credentials for a bucket that `storage` does not.
     """
-    if "://" in data and not storage.is_address(data):
-        return None
     try:
         return published.read_stats(data)
     except StorageError:

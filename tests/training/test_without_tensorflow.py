@@ -52,12 +52,10 @@ def test_where_it_is_missing_only_an_export_asks_for_it(data, tmp_path, fake_buc
         f"evaluate {paths} --cpu_devices 1",
         f"features --data {remote} --output features {BACKBONE}",
         f"export {paths} --output a.tflite",
-        "train vae --data ram://set --model_dir vae",
     )
-    assert done.stdout.endswith("[0, 0, 0, 1, 1] False\n"), done.stderr
+    assert done.stdout.endswith("[0, 0, 0, 1] False\n"), done.stderr
     assert fake_bucket.names("model/tensorboard/train/")
-    for needed_by in ("shardwright export", "Reading ram://set"):
-        assert f"{needed_by} needs the train extra, and tensorflow is not" in done.stderr
+    assert "shardwright export needs the train extra, and tensorflow is not" in done.stderr
     assert "pip install -r requirements/train.txt" in done.stderr
 
 
