@@ -7,11 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from beam_pipeline import convert, open_dataset
 from beam_pipeline.config.augmentations import parse_augment
+from beam_pipeline.reading import order, placement
 from beam_pipeline.reading.augmentations import choices
 from tests.reading.test_augmentations import augmented, mixed
-from tests.support.images import photo
+from tests.support.images import encoded, photo, psnr, write
 
 TORCH = Path(__file__).parents[2] / ".cache/torch"
 pytestmark = [
@@ -52,6 +55,9 @@ JITTERS = [
 ]
 JITTERS += [("hue", turns) for turns in (-0.5, -0.1, 0.03, 0.4)]
 
+# With the higher ranges, many tries do not fit, and some images get the central window.
+CROP_SCALES = [(0.08, 1), (0.97, 1), (0.85, 1)]
+
 
 def changed_window(before, after):
     """Returns the top, left, bottom and right of the pixels that differ."""
@@ -68,7 +74,24 @@ def erased():
 
 
 @pytest.fixture(scope="module")
-def theirs(tmp_path_factory):
+def stored(tmp_path_factory):
+    """A data set of the one image, stored without loss."""
+    root = tmp_path_factory.mktemp("one")
+    write(root / "in/a.png", encoded(Image.fromarray(IMAGE), "PNG"))
+    convert(root / "in", root / "out", image_size=f"{WIDTH}x{HEIGHT}", image_format="png")
+    return root / "out"
+
+
+def crops(folder):
+    """Returns resized crops, and the top, left, height and width of each one's window."""
+    records = open_dataset(folder, image_size=24, fields=["image", "scale", "offset"])
+    batch = next(records.batches(30, augment="resized_crop"))
+    windows = np.hstack([-batch["offset"] / batch["scale"], 24 / batch["scale"]])
+    return batch["image"], windows[:, [1, 0, 3, 2]].round().astype(int).tolist()
+
+
+@pytest.fixture(scope="module")
+def theirs(stored, tmp_path_factory):
     top, left, bottom, right = changed_window(IMAGE, mixed_pair("cutmix")["image"][0])
     kept = 1 - (bottom - top) * (right - left) / (HEIGHT * WIDTH)
     y, x, y_end, x_end = changed_window(IMAGE, erased())
@@ -77,6 +100,8 @@ def theirs(tmp_path_factory):
         "pair": PAIR,
         "operations": [(name, *settings) for name, _ in OPS.values() for settings in SETTINGS],
         "jitters": JITTERS,
+        "crop_scales": CROP_SCALES,
+        "windows": crops(stored)[1],
         "mixup": {"lam": float(mixed_pair("mixup")["label"][0, 0])},
         "cutmix": {"box": (left, top, right, bottom), "lam_adjusted": kept},
         "erase": (y, x, y_end - y, x_end - x),
@@ -119,6 +144,28 @@ def test_a_change_of_color_jitter(name, amount, theirs):
     ours = augmented({"color_jitter": settings}, {"image": IMAGE}, 0)["image"]
     tolerance = 2 if name == "saturation" else 1
     assert np.abs(ours.astype(int) - theirs[name, amount]).max() <= tolerance
+
+
+def test_resized_crop(stored, theirs):
+    images, _ = crops(stored)
+    ratios = list(map(psnr, images, theirs["resized_crop", "fixed"]))
+    assert min(ratios) > 45
+
+
+def test_crop_fraction(stored, theirs):
+    image = open_dataset(stored, image_size=18, crop_fraction=0.75)[0]["image"]
+    assert psnr(image, theirs["crop_fraction"]) > 45
+
+
+@pytest.mark.parametrize("scale", CROP_SCALES)
+def test_resized_crops_windows(scale, theirs):
+    parameters = parse_augment({"resized_crop": {"scale": scale}}).resized_crop
+    draws = order.draws(1, np.arange(DRAWS), placement.RESIZED_CROP_DRAWS)
+    sides = np.tile([HEIGHT, WIDTH], (DRAWS, 1))
+    placed = placement.place_resized_crop(parameters, [8, 8], sides, draws)
+    samples = [np.hstack([placed.corner, placed.window]), np.array(theirs["resized_crop", scale])]
+    areas_and_ratios = [np.c_[s, s[:, 2] * s[:, 3], s[:, 3] / s[:, 2]] for s in samples]
+    assert_same_distribution(*areas_and_ratios)
 
 
 def test_erase(theirs):

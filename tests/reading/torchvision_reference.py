@@ -71,7 +71,14 @@ def main(path):
     ]
     found["mixup"] = [drawn["lam"] for drawn in draw(mixup)]
     found["cutmix"] = draw(cutmix)
-    found["resized_crop"] = draw(v2.RandomResizedCrop(8))
+    for scale in asked["crop_scales"]:
+        windows = draw(v2.RandomResizedCrop(8, scale))
+        found["resized_crop", scale] = [list(window.values()) for window in windows]
+    found["resized_crop", "fixed"] = [
+        as_array(v2.functional.resized_crop(blank, *window, [24, 24]))
+        for window in asked["windows"]
+    ]
+    found["crop_fraction"] = as_array(v2.CenterCrop(18)(v2.Resize(24)(blank)))
 
     labels = torch.arange(2)
     pair = as_tensor(asked["pair"]).float()
