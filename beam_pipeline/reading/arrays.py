@@ -23,6 +23,8 @@ def _gather(values: np.ndarray, indices: Array, axis: int = 0) -> np.ndarray:
 
     `np.take` releases the GIL, which for a few values costs more than the work itself.
     """
+    if axis == 0:
+        return values[indices]
     earlier_axes = [slice(None)] * (axis % values.ndim)
     return values[(*earlier_axes, indices)]
 

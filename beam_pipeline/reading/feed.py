@@ -271,19 +271,13 @@ class Feed:
             key = order.key_of(self.seed, repetition)
             windows: Iterator[_Window]
             if shuffled:
-                windows = map(self._host_rows, shuffled.windows(key, step * global_batch_size))
+                windows = shuffled.windows(key, step * global_batch_size, self.host, self.hosts)
             else:
                 share = self.share[(step - self.start_step) * self.batch_size :]
                 windows = _windows_in_order(groups[0].members, share, window_size)
             return _cut(_read_ahead(source, windows, read), size, key)
 
         return chunks
-
-    def _host_rows(self, window: _Window) -> _Window:
-        """Returns the rows of a window that belong to this host's batches."""
-        positions, numbers = window
-        is_for_host = positions // self.batch_size % self.hosts == self.host
-        return positions[is_for_host], numbers[is_for_host]
 
 
 def _windows_in_order(

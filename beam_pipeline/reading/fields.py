@@ -47,6 +47,7 @@ SPATIAL_FIELDS = {"boxes", "masks", "class_mask", "keypoints"}
 PIXEL_FIELDS = {"image", "masks", "class_mask"}
 # The value that fills a field where there is no object, label or image. Other fields get zeros.
 FILLERS = {"label": -1, "box_labels": -1, "class_mask": 255}
+_NO_LABEL = np.array([FILLERS["label"]], np.int32)
 
 _FLOAT_KEYS = (
     *_CORNERS,
@@ -153,6 +154,7 @@ class FieldMaker:
         self._vocabulary = vocabulary
         keys_by_field = _keys_by_field(stats)
         self._keys_by_field = {name: keys_by_field[name] for name in names}
+        self._makers = {name: getattr(FieldMaker, f"_{name}", None) for name in names}
         # All record keys that must be parsed for these fields.
         self.keys: list[str] = []
         for record_keys in self._keys_by_field.values():
@@ -167,8 +169,11 @@ class FieldMaker:
         """Returns the fields of a record, given the parsed values of `self.keys`."""
         example = {}
         for name, record_keys in self._keys_by_field.items():
-            make_field = getattr(self, f"_{name}", _unchanged)
-            example[name] = make_field(*(parsed[key] for key in record_keys))
+            make_field = self._makers[name]
+            if make_field:
+                example[name] = make_field(self, *[parsed[key] for key in record_keys])
+            else:
+                example[name] = parsed[record_keys[0]]
         return example
 
     def _features(self, raw: Array) -> Array:
@@ -189,8 +194,7 @@ class FieldMaker:
             one_hot = indices[:, None] == self._all_class_indices
             return xp.cast(xp.reduce_any(one_hot, axis=0), "int32")
         # This takes the first label, or the filler if there is none, without testing a tensor.
-        no_label = xp.cast([FILLERS["label"]], "int32")
-        return xp.concat([indices, no_label], axis=0)[0]
+        return xp.concat([indices, _NO_LABEL], axis=0)[0]
 
     def _boxes(self, *corners: Array) -> Array:
         """Returns a row (ymin, xmin, ymax, xmax) for each box, padded to `max_objects` rows."""
@@ -238,7 +242,3 @@ class FieldMaker:
         return self._xp.reshape(pair, [2])
 
     _offset = _scale
-
-
-def _unchanged(value: Array) -> Array:
-    return value

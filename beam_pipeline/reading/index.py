@@ -14,7 +14,6 @@ import numpy as np
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import framing, published
-from beam_pipeline.dataset.manifest import WRITTEN
 from beam_pipeline.dataset.stats import Shard
 from beam_pipeline.storage.range_reader import RangeReader
 
@@ -65,6 +64,9 @@ def manifest_lengths(
 
 def manifest_column(paths: Sequence[str], files: Any, name: str) -> list[Any]:
     """Returns one column of these manifest files, for the rows that have a record."""
+    # This loads pyarrow, which a process that only decodes never needs.
+    from beam_pipeline.dataset.manifest import WRITTEN
+
     values: list[Any] = []
     for table in _read_tables(paths, files, ["status", name]):
         statuses, column = table.columns

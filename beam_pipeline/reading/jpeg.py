@@ -13,7 +13,7 @@ _HEIGHT_OFFSET = 5
 # Subsampled colour is interpolated, so a row depends on this many decoded rows below it.
 _CONTEXT_ROWS = 2
 # A reduced decode leaves at least this factor to the resizer, whose filter is the better one.
-_LEAST_RESIZE = 1.5
+_LEAST_RESIZE = 2
 # The decoder is told a size and not a factor. Below this width, two factors could give one size.
 _LEAST_REDUCED_WIDTH = 32
 

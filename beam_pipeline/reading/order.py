@@ -37,8 +37,12 @@ _WINDOW_SALT = 2
 _BLOCK_SALT = 3
 
 # The constants of SplitMix64: its increment, and the shift and the factor of each mixing step.
-_SPLITMIX_INCREMENT = 0x9E3779B97F4A7C15
-_SPLITMIX_STEPS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+_SPLITMIX_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_SPLITMIX_STEPS = (
+    (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
+    (np.uint64(27), np.uint64(0x94D049BB133111EB)),
+    (np.uint64(31), np.uint64(1)),
+)
 # A float32 holds whole numbers of this many bits exactly.
 _FLOAT32_BITS = 24
 
@@ -63,9 +67,9 @@ def _hash(*values: np.ndarray | int) -> np.ndarray:
     """Returns a uint64 hash for each element of the broadcast values, by SplitMix64's finaliser."""
     state = np.zeros(1, np.uint64)
     for value in values:
-        state = state + np.asarray(value).astype(np.uint64) + np.uint64(_SPLITMIX_INCREMENT)
+        state = state + np.asarray(value).astype(np.uint64) + _SPLITMIX_INCREMENT
         for shift, factor in _SPLITMIX_STEPS:
-            state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+            state = (state ^ (state >> shift)) * factor
     return state
 
 
@@ -79,9 +83,9 @@ def _permute(indices: np.ndarray, counts: np.ndarray, keys: np.ndarray) -> np.nd
 
     This is the swap-or-not shuffle, which needs no table of the whole permutation.
     """
-    for round_number in range(_SHUFFLE_ROUNDS):
-        round_keys = _hash(keys, round_number)
-        partners = (_below(round_keys, counts) - indices) % counts
+    all_keys = _hash(keys, np.arange(_SHUFFLE_ROUNDS)[:, None])
+    for round_keys, pivots in zip(all_keys, _below(all_keys, counts), strict=True):
+        partners = (pivots - indices) % counts
         # Both indices of a pair hash the same value, so they agree on whether to swap.
         pair_ids = np.maximum(indices, partners).astype(np.uint64)
         swaps = _hash(round_keys ^ pair_ids) >> np.uint64(63)
@@ -139,8 +143,13 @@ class ShuffledOrder:
         self._turn_groups = turn_groups[by_time]
         self._turn_ranks = turn_ranks[by_time]
 
-    def windows(self, key: int, first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields each window's positions and record numbers for ever, from the position `first`."""
+    def windows(
+        self, key: int, first: int, host: int = 0, hosts: int = 1
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields each window's positions and record numbers for ever, from the position `first`.
+
+        Only the rows of one host are computed, which are an equal part of each batch.
+        """
         first_epoch, offset = divmod(first, self._epoch_size)
         # Windows count from the start of an epoch, and one must be computed whole.
         offset -= offset % self._window_size
@@ -154,10 +163,11 @@ class ShuffledOrder:
                 lanes = rows_in_batch * lane_count // self._batch_size
                 # This sorts the positions by lane, and randomly within each lane.
                 shuffled = np.lexsort((_hash(key, _WINDOW_SALT, positions), lanes))
-                records = np.empty_like(positions)
-                records[shuffled] = self._base_sequence(key, positions)
-                is_wanted = positions >= first
-                yield positions[is_wanted], records[is_wanted]
+                base_positions = np.empty_like(positions)
+                base_positions[shuffled] = positions
+                is_for_host = rows_in_batch * hosts // self._batch_size == host
+                is_wanted = is_for_host & (positions >= first)
+                yield positions[is_wanted], self._base_sequence(key, base_positions[is_wanted])
             offset = 0
 
     def _base_sequence(self, key: int, positions: np.ndarray) -> np.ndarray:

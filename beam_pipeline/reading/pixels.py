@@ -120,15 +120,8 @@ def _resized(image: np.ndarray, frame: Frame, factor: int) -> np.ndarray:
     # Viewing each row as a single item makes numpy copy whole rows, and not single bytes.
     data = window.reshape(height, -1).view(f"V{width * channels}").tobytes()
     pixel_type = _OPAQUE_PIXELS[channels]
-    resizer = simd.Resizer()
-    source = simd.ImageData(width, height, pixel_type, data)
-    if height < new_height:
-        # The pass along the rows is by far the slower one, so it goes where there are fewer rows.
-        widened = simd.ImageData(new_width, height, pixel_type)
-        resizer.resize(source, widened, _BILINEAR)
-        source = widened
     resized = simd.ImageData(new_width, new_height, pixel_type)
-    resizer.resize(source, resized, _BILINEAR)
+    simd.Resizer().resize(simd.ImageData(width, height, pixel_type, data), resized, _BILINEAR)
     return np.ndarray((new_height, new_width, channels), np.uint8, resized.get_buffer())
 
 
