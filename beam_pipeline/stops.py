@@ -55,6 +55,8 @@ NAMES = (
     "unscored",
     "lower_score",
     "class_folders",
+    "uneven_splits",
+    "similar_images",
 )
 # Accepting one of these stops holds for one run. Any other stop stays accepted in later updates.
 ASKED_EACH_TIME = ("removals",)

@@ -289,7 +289,8 @@ class Config(Options):
     splits: values.Shares = _splits(
         None,
         "The share of each split, such as train:0.8,validation:0.2. It applies to the images that "
-        "have no split yet, and is stratified by class. By default, they all go to train.",
+        "have no split yet, and is stratified by class. Copies of an image share a split. By "
+        "default, all images go to train.",
         metavar="SHARES",
     )
     folds: int | None = _splits(
@@ -319,8 +320,9 @@ class Config(Options):
     duplicates: Literal["report", "drop", "drop_near", "drop_leaks"] = _cleaning(
         "report",
         "What to do with copies of an image. report keeps them all. drop keeps one of each set of "
-        "byte-identical files, preferring a copy in test. drop_near does the same for re-saved "
-        "and resized copies too. drop_leaks drops training copies of validation and test images.",
+        "byte-identical files, preferring a copy in test. drop_near does the same for re-saved, "
+        "resized, mirrored and turned copies too. drop_leaks drops training copies of validation "
+        "and test images.",
     )
     exclude: values.Location | None = _cleaning(
         None,
@@ -457,7 +459,7 @@ class Config(Options):
             raise ValueError("--bands takes one band for grey, or three for red, green and blue.")
         if len(self.bands) == 4 and self.channels != 4:
             raise ValueError("--bands names four bands. Add --channels 4, or name three.")
-        if self.group_by and not (self.splits or self.folds):
+        if self.group_by and not self.assigns_splits:
             raise ValueError("--group_by does nothing without --splits or --folds. Add one.")
         if len(self.box_columns) not in (0, 1, 4):
             raise ValueError("--box_columns takes four columns, or one that holds four numbers.")
@@ -565,6 +567,11 @@ class Config(Options):
     def size_names(self) -> tuple[str, ...]:
         """Returns the names of the stored sizes, such as ("224x224",), or else ("original",)."""
         return tuple(map(str, self.image_size)) or (ORIGINAL,)
+
+    @property
+    def assigns_splits(self) -> bool:
+        """Returns whether the run divides images among splits or folds."""
+        return bool(self.splits or self.folds)
 
     @property
     def requested_splits(self) -> list[str]:

@@ -24,11 +24,19 @@ class ImageOptions(NamedTuple):
 
 
 class CurationOptions(NamedTuple):
-    """The options that drop duplicates and flawed images."""
+    """The options that drop duplicates and flawed images, or that keep copies in one split."""
 
     duplicates: str
     min_side: int | None
     drop: tuple[str, ...]
+    assigns_splits: bool
+    seed: int
+    accept: tuple[str, ...]
+
+    @property
+    def acts_on_copies(self) -> bool:
+        """Returns whether copies can change which records are written, or where."""
+        return self.assigns_splits or self.duplicates != "report"
 
 
 class FetchOptions(NamedTuple):

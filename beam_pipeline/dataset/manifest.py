@@ -40,6 +40,9 @@ DUPLICATE = "duplicate"
 NEAR_DUPLICATE = "near_duplicate"
 LEAK = "leak"
 
+# The columns by which near-duplicates are found.
+HASH_COLUMNS = ["phash", "colours", "darkest", "lightest"]
+
 # The `reason` of an image that was rejected because its file does not exist.
 MISSING = "missing"
 
@@ -89,6 +92,8 @@ SCHEMA = pa.schema(
         "picture_checksums": _TEXT,
         "excluded_as": _TEXT,
         "change": _TEXT,
+        # The provisional split of an image that was moved to keep copies together.
+        "moved_from": _TEXT,
         # The result of `example.describe` for the record, as JSON.
         "record_keys": _TEXT,
         # What the image adds to `stats.json`: counts under keys such as "format/JPEG", and the
@@ -113,6 +118,8 @@ WORKING = pa.schema(
         "implausible_boxes": _NUMBER,
         "has_class_mask": pa.bool_(),
         "had_boxes": pa.bool_(),
+        # The split that the image had before --splits and --folds were applied.
+        "stated_split": _TEXT,
         # In an update: the split that the image keeps from the base, or that it joins because it
         # is a copy of an image there.
         "pinned": _TEXT,

@@ -89,6 +89,11 @@ def has_unchecked_pixels(stats: Stats) -> bool:
     return is_needed(stats)
 
 
+def has_other_group_rule(stats: Stats) -> bool:
+    """Returns whether a data set is an older one with groups, which were then divided otherwise."""
+    return is_needed(stats) and bool(stats.options.get("group_by"))
+
+
 def may_lack_text_members(stats: Stats) -> bool:
     """Returns whether a data set is an older WebDataset, with no .txt for uncaptioned images."""
     return is_needed(stats) and stats.container == "webdataset"

@@ -175,6 +175,19 @@ class Duplicates(_Section):
     examples: list[DuplicateGroup] = []
 
 
+class Clusters(_Section):
+    """Totals over the clusters, which are the images that groups and copies tie together."""
+
+    # The clusters of several images that lie in one split, their images, and those of the largest.
+    count: NonNegativeInt = 0
+    images: NonNegativeInt = 0
+    largest: NonNegativeInt = 0
+    # The images that changed their split, either to join their copies or to restore the shares.
+    moved: NonNegativeInt = 0
+    # The clusters that lie in several splits, because the input or the base has put them there.
+    divided: NonNegativeInt = 0
+
+
 class BaseVersion(_Section):
     """The earlier data set from which an update was made."""
 
@@ -248,6 +261,8 @@ class Stats(_Section):
     drops: dict[str, int] = {}
     ignored: dict[str, int] = {}
     duplicates: Duplicates = Duplicates()
+    # None if the run assigned no splits or folds, and in older data sets.
+    clusters: Clusters | None = None
     warnings: list[str] = []
     options: dict[str, Any] = {}
     # For each option that was given as a relative path, that path as seen from this folder.

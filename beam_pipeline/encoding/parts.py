@@ -14,8 +14,8 @@ import os
 import shutil
 import struct
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
@@ -118,6 +118,32 @@ class Footer(NamedTuple):
         crcs = metadata[b"crcs"].decode().split()
         return cls(rows.replace_schema_metadata(), list(map(int, lengths)), crcs)
 
+    @property
+    def written_rows(self) -> np.ndarray:
+        """Returns the indices of the rows that have records."""
+        return np.flatnonzero(manifest.is_written(self.rows))
+
+    def spans(self, path: str, is_kept: np.ndarray) -> list[list[Span]]:
+        """Returns for each size the byte ranges of the kept records of the part file at `path`.
+
+        `is_kept` has a value for each of the `written_rows`.
+        """
+        # Row after row, this has one location for each size.
+        locations = compute.list_flatten(self.rows["spans"].take(self.written_rows))
+        locations = locations.combine_chunks()
+        size_count = len(self.crcs)
+        spans_by_size = []
+        for size, crc in enumerate(self.crcs):
+            start = sum(self.held[:size])
+            end = start + self.held[size]
+            size_spans = _merge_adjacent(locations[size::size_count], is_kept, path, start)
+            if len(size_spans) == 1:
+                span = size_spans[0]
+                if (span.path, span.start, span.end) == (path, start, end):
+                    size_spans = [span._replace(crc=crc)]
+            spans_by_size.append(size_spans)
+        return spans_by_size
+
     def rows_with_dropped(self, dropped: Dropped) -> pa.Table:
         """Returns all rows, with those in `dropped` marked as dropped and their change cleared."""
         if not dropped:
@@ -133,9 +159,13 @@ class Footer(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """A summary of a part file for planning shards, with totals and no data for each record."""
+    """A summary of a part file for planning shards, with totals and no data for each record.
+
+    If some rows of the file have moved to other splits, each of those splits has its own `Part`.
+    """
 
     path: str
+    # The split, and the position in it.
     key: UnitKey
     footer_start: int
     dropped: Dropped
@@ -145,26 +175,16 @@ class Part:
     count: int
     # For each size, the byte ranges of those records.
     spans: list[list[Span]]
+    # The indices of the file's rows that have moved. For the `Part` of the rows that stay,
+    # `moved_from` is None. Otherwise these rows are all that it has, and that is their old key.
+    moved: tuple[int, ...] = ()
+    moved_from: UnitKey | None = None
 
     @classmethod
     def of(cls, path: str, key: UnitKey, footer: Footer, dropped: Dropped | None = None) -> "Part":
         """Returns the `Part` that a footer describes, without the `dropped` rows' records."""
         dropped = dropped or {}
-        written_rows = np.flatnonzero(manifest.is_written(footer.rows))
-        is_kept = ~np.isin(written_rows, list(dropped))
-        # Row after row, this has one location for each size.
-        locations = compute.list_flatten(footer.rows["spans"].take(written_rows)).combine_chunks()
-        size_count = len(footer.crcs)
-        spans_by_size = []
-        for size, crc in enumerate(footer.crcs):
-            start = sum(footer.held[:size])
-            end = start + footer.held[size]
-            size_spans = _merge_adjacent(locations[size::size_count], is_kept, path, start)
-            if len(size_spans) == 1:
-                span = size_spans[0]
-                if (span.path, span.start, span.end) == (path, start, end):
-                    size_spans = [span._replace(crc=crc)]
-            spans_by_size.append(size_spans)
+        is_kept = ~np.isin(footer.written_rows, list(dropped))
         return cls(
             path=path,
             key=key,
@@ -172,22 +192,68 @@ class Part:
             dropped=dropped,
             rows=len(footer.rows),
             count=int(is_kept.sum()),
-            spans=spans_by_size,
+            spans=footer.spans(path, is_kept),
         )
 
     def bytes(self, size: int) -> int:
         """Returns the bytes of the records that go into shards, at the size with this index."""
         return sum(span.length for span in self.spans[size])
 
-    def without(self, more: Dropped) -> tuple["Part", pa.Table]:
-        """Reads the footer, and returns the part with `more` rows dropped, and all of its rows."""
+    @property
+    def position(self) -> tuple:
+        """Returns a sort key for the order of a split's parts."""
+        return self.key, self.moved_from or ()
+
+    def divide(self, more: Dropped, moved: Mapping[int, UnitKey]) -> list[tuple["Part", pa.Table]]:
+        """Reads the footer, and returns a part with its rows for each split that now has any.
+
+        `more` has further rows to drop. `moved` has the new key for each row that moves.
+        """
         footer = self._read_footer()
         dropped = more | self.dropped
-        return Part.of(self.path, self.key, footer, dropped), footer.rows_with_dropped(dropped)
+        all_rows = footer.rows_with_dropped(dropped)
+        divided = [replace(self, dropped=dropped, moved=tuple(sorted(moved)))]
+        for key in sorted(set(moved.values())):
+            indices = tuple(sorted(row for row in moved if moved[row] == key))
+            own_drops = {row: dropped[row] for row in indices if row in dropped}
+            divided.append(
+                replace(self, key=key, dropped=own_drops, moved=indices, moved_from=self.key)
+            )
+
+        result = []
+        for part in divided:
+            rows = part._own_rows(all_rows)
+            others = np.flatnonzero(~part._is_own(len(all_rows)))
+            is_kept = ~np.isin(footer.written_rows, [*others, *dropped])
+            counted = replace(
+                part,
+                rows=len(rows),
+                count=int(is_kept.sum()),
+                spans=footer.spans(self.path, is_kept),
+            )
+            if len(rows):
+                result.append((counted, rows))
+        return result
+
+    def _is_own(self, row_count: int) -> np.ndarray:
+        """Returns which of the file's rows belong to this part."""
+        has_moved = np.zeros(row_count, bool)
+        has_moved[list(self.moved)] = True
+        return has_moved if self.moved_from else ~has_moved
+
+    def _own_rows(self, all_rows: pa.Table) -> pa.Table:
+        """Returns those of the file's rows that belong to this part, with their final split."""
+        if not self.moved:
+            return all_rows
+        rows = all_rows.filter(self._is_own(len(all_rows)))
+        if not self.moved_from:
+            return rows
+        every_row = np.ones(len(rows), bool)
+        return tables.set_where(rows, every_row, split=self.key[0], moved_from=rows["split"])
 
     def read_rows(self) -> pa.Table:
         """Reads the part's manifest rows, with the dropped ones marked as such."""
-        return self._read_footer().rows_with_dropped(self.dropped)
+        return self._own_rows(self._read_footer().rows_with_dropped(self.dropped))
 
     def read_lengths(self, size: int) -> list[int]:
         """Returns the length of each record that goes into shards, at the size with this index."""

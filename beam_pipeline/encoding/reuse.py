@@ -36,6 +36,7 @@ _COLUMNS_NOT_COPIED = {
     "annotations_digest",
     "excluded_as",
     "change",
+    "moved_from",
     "records",
 }
 

@@ -7,14 +7,14 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from beam_pipeline.dataset import manifest
+from beam_pipeline.dataset import changes, manifest
 from beam_pipeline.dataset.write_stats import WriteStats, rejects_of
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.fetch import with_hashes
 from beam_pipeline.encoding.parts import AddRecords, Dropped, Part, PartsFolder
 from beam_pipeline.encoding.reuse import Reuse, encode_rows, with_changes
 from beam_pipeline.encoding.spec import EncodeSpec
-from beam_pipeline.sample import Reject
+from beam_pipeline.sample import Reject, tables
 from beam_pipeline.selection.units import UnitNumbers, WorkUnit, needs_hash
 
 
@@ -32,8 +32,9 @@ class EncodeContext:
     # These two functions come from `curation`, which this stage may not import.
     # Returns which of a unit's encoded rows to drop for their quality.
     unwanted: Callable[[pa.Table], Dropped]
-    # Given a unit's rows and its index, returns the columns that the search for duplicates needs.
-    to_compare: Callable[[pa.Table, int], pa.Table]
+    # Returns the columns that the search for copies needs. It takes a unit's rows after encoding,
+    # its rows before, and its first number.
+    to_compare: Callable[[pa.Table, pa.Table, int], pa.Table]
     # None unless the run updates a base.
     reuse: Reuse | None = None
     # How many images need no work but copying.
@@ -54,8 +55,8 @@ class EncodedUnit(NamedTuple):
 
     part: Part
     totals: WriteStats
-    # The input for the search for duplicates. None for a unit of rows that are left out.
-    to_compare: pa.Table | None
+    # The input for the search for copies.
+    to_compare: pa.Table
     rejects: list[Reject]
     # Whether the part file existed already, from an earlier run or attempt.
     reused: bool
@@ -70,7 +71,7 @@ def encode_unit(
     """
     spec = context.spec
     key = unit.summary.key
-    split, unit_index = key
+    split, _ = key
     # All that the part's bytes depend on.
     origin = [spec.digest, unit.summary.digest, numbers.first]
     if context.reuse:
@@ -79,16 +80,19 @@ def encode_unit(
     fill = functools.partial(_fill_part, encoder, context, unit, numbers)
     footer, reused = context.parts.ensure(path, len(spec.options.size_names), fill)
     if unit.summary.is_left_out:
-        part = Part.of(path, key, footer)
         return EncodedUnit(
-            part=part, totals=WriteStats(), to_compare=None, rejects=[], reused=reused
+            part=Part.of(path, key, footer),
+            totals=WriteStats(),
+            to_compare=context.to_compare(footer.rows, unit.rows, numbers.first),
+            rejects=[],
+            reused=reused,
         )
     dropped = context.unwanted(footer.rows)
     rows = footer.rows_with_dropped(dropped)
     return EncodedUnit(
         part=Part.of(path, key, footer, dropped),
         totals=WriteStats.of(split, rows),
-        to_compare=context.to_compare(rows, unit_index),
+        to_compare=context.to_compare(rows, unit.rows, numbers.first),
         rejects=rejects_of(rows),
         reused=reused,
     )
@@ -99,5 +103,9 @@ def _fill_part(
 ) -> pa.Table:
     if unit.summary.is_left_out:
         rows = with_hashes(unit.rows, context.spec.fetching, needs_hash(unit.rows))
-        return with_changes(rows, manifest.attached_rows(rows, manifest.OLD))
+        old = manifest.attached_rows(rows, manifest.OLD)
+        # With its perceptual hash, an image that is left out still draws new copies to its split.
+        hashes = {name: old[name] for name in manifest.HASH_COLUMNS}
+        rows = tables.set_where(rows, changes.is_same_file(old, rows), **hashes)
+        return with_changes(rows, old)
     return encode_rows(encoder, unit.rows, add, numbers, context.reuse)

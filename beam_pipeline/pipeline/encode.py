@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from beam_pipeline.curation import duplicates
+from beam_pipeline.curation import copies, duplicates
 from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.containers import RecordKinds
+from beam_pipeline.dataset.manifest import HASH_COLUMNS
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.pool import WorkerPool, wants_processes
 from beam_pipeline.encoding.units import EncodeContext, EncodedUnit
@@ -20,7 +21,7 @@ from beam_pipeline.pipeline import counters, progress_markers
 from beam_pipeline.pipeline.relay import Relay
 from beam_pipeline.pipeline.steps import Outputs, Stateful
 from beam_pipeline.sample import tables
-from beam_pipeline.selection.units import UnitKey, UnitNumbers, WorkUnit
+from beam_pipeline.selection.units import LEFT_OUT, UnitKey, UnitNumbers, WorkUnit
 from beam_pipeline.writing import replaced
 from beam_pipeline.writing.identity import WantedDataset
 from beam_pipeline.writing.transaction import Transaction
@@ -30,10 +31,8 @@ _UNITS_PER_REJECT_LIST = 200
 _UNITS_TO_PARTITION_AT_ONCE = 20
 
 # A value under the tag `to_list` has the key `(kind, bucket)`. The kind is one of `layout.LISTS`,
-# or one of these two, whose values are compared but not written to a list.
-# Perceptual hashes, in which near duplicates are found.
-HASHES = "hashes"
-# Old and new rows, in which the images that --overwrite moves to another split are counted.
+# or this one, whose values are compared but not written to a list.
+# They are old and new rows, in which the images that --overwrite moves are counted.
 MOVED = "moved"
 
 
@@ -47,18 +46,34 @@ class Conversion(NamedTuple):
     update: Update | None
     # The stats of the data set that --overwrite replaces, if there is one.
     replaced: Stats | None
+    # Whether the images that --splits divides are the input's training images.
+    divides_training: bool
     # What the records hold. This is None until all units are encoded.
     kinds: RecordKinds | None = None
+
+
+def rows_to_list(rows: pa.Table, conversion: Conversion) -> Outputs:
+    """Yields encoded rows with their final splits under `to_list`, once for each comparison."""
+    partitions = {layout.DUPLICATES: duplicates.partition(rows, conversion.context.images)}
+    if conversion.replaced:
+        partitions[MOVED] = replaced.partition(rows, conversion.replaced)
+    for kind, buckets in partitions.items():
+        for bucket, bucket_rows in buckets:
+            yield "to_list", (kind, bucket), bucket_rows
 
 
 class EncodeUnits(Stateful):
     """A step function that encodes work units, several at a time so that no core waits.
 
     Its outputs are:
-        parts: The `Part` of each unit, keyed by split. If duplicates may be dropped, it is
-            `(part, totals)` keyed by unit instead, and `lists.skip_copies` finishes it.
-        totals: The `WriteStats` of each unit, if duplicates are only reported.
+        parts: The `Part` of each unit, keyed by split.
+        totals: The `WriteStats` of each unit.
         to_list: Rejects and the rows to compare, for `lists.make_list`.
+
+    If the run acts on copies, `curate` finishes those outputs, and only the rejects are as above:
+        parts: `(part, totals)`, keyed by unit.
+        hashes: Rows with perceptual hashes, keyed by bucket.
+        to_curate: Each unit's rows to compare, all under one key.
     """
 
     def __init__(self, cores: int, progress: Relay, has_live_counters: bool) -> None:
@@ -115,38 +130,38 @@ class EncodeUnits(Stateful):
         """
         part = encoded.part
         split, unit_number = part.key
-        if self._conversion.wanted.options.curation.duplicates == "report":
+        rows = encoded.to_compare
+        if self._acts_on_copies:
+            yield "parts", part.key, (part, encoded.totals)
+            without_hashes = [name for name in rows.column_names if name not in HASH_COLUMNS]
+            yield "to_curate", 0, rows.select(without_hashes)
+        else:
             yield "parts", split, part
             yield "totals", encoded.totals
-        else:
-            yield "parts", part.key, (part, encoded.totals)
         if encoded.rejects:
             list_number = unit_number // _UNITS_PER_REJECT_LIST
             yield "to_list", (layout.REJECTED, list_number), encoded.rejects
-        # A unit of left-out rows has nothing to compare, and does not count as progress.
-        if encoded.to_compare is not None:
+        if split not in LEFT_OUT:
             self._report_progress(encoded)
-            self._to_compare.append(encoded.to_compare)
+        self._to_compare.append(rows)
         if len(self._to_compare) == _UNITS_TO_PARTITION_AT_ONCE:
             yield from self._flush_rows_to_compare()
 
+    @property
+    def _acts_on_copies(self) -> bool:
+        return self._conversion.wanted.options.curation.acts_on_copies
+
     def _flush_rows_to_compare(self) -> Outputs:
-        """Yields the collected rows under `to_list`, in buckets for each kind of comparison."""
+        """Yields the collected rows in buckets, under `to_list` or under `hashes`."""
         if not self._to_compare:
             return
         rows = tables.concat(self._to_compare)
         self._to_compare = []
-        images = self._conversion.context.images
-        old = self._conversion.replaced
-
-        partitions: dict[str, Any] = {layout.DUPLICATES: duplicates.partition(rows, images)}
-        if "phash" in rows.column_names:
-            partitions[HASHES] = duplicates.partition_hashes(rows, images)
-        if old:
-            partitions[MOVED] = replaced.partition(rows, old)
-        for kind, buckets in partitions.items():
-            for bucket, bucket_rows in buckets:
-                yield "to_list", (kind, bucket), bucket_rows
+        if not self._acts_on_copies:
+            yield from rows_to_list(rows, self._conversion)
+        elif "phash" in rows.column_names:
+            for key, bucket_rows in copies.partition_hashes(rows, self._conversion.context.images):
+                yield "hashes", key, bucket_rows
 
     def _report_progress(self, encoded: EncodedUnit) -> None:
         """Adds a unit's images to Beam's counters, and tells the caller that they are done.

@@ -1,8 +1,8 @@
 """The step functions that need to see files from many work units together.
 
-They write the lists of rejected, ignored and duplicate files that lie next to the shards, choose
-the duplicates to drop, and count what --overwrite changes. All of this shares one shuffle: values
-are yielded under the tag `to_list` with the key `(kind, bucket)`, and `make_list` receives them.
+They write the lists of rejected, ignored and duplicate files that lie next to the shards, and count
+what --overwrite changes. All of this shares one shuffle: values are yielded under the tag `to_list`
+with the key `(kind, bucket)`, and `make_list` receives them.
 """
 
 import itertools
@@ -17,12 +17,9 @@ import pyarrow as pa
 from beam_pipeline.curation import duplicates
 from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.write_stats import WriteStats
-from beam_pipeline.encoding.parts import Part
 from beam_pipeline.pipeline import counters
-from beam_pipeline.pipeline.encode import HASHES, MOVED, Conversion
+from beam_pipeline.pipeline.encode import MOVED, Conversion
 from beam_pipeline.pipeline.steps import Outputs
-from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.scan_result import IgnoredFile
@@ -69,15 +66,10 @@ def make_list(key: tuple[str, Any], values: Iterable[Any], conversion: Conversio
     Its outputs are:
         staged: The `StagedFile` of a list of rejected, ignored or duplicate files.
         duplicates: Each group of identical files, for the sum `DuplicateStats`.
-        skips: `(row, (reason, detail))` for each duplicate to drop, keyed by its unit.
     """
     kind, bucket = key
-    mode = conversion.wanted.options.curation.duplicates
     if kind == MOVED:
         counters.add(counters.IMAGES_MOVED, replaced.count_moved(values))
-    elif kind == HASHES:
-        for group in duplicates.find_near_groups(bucket, values):
-            yield from _skips(group, mode, is_near=True)
     elif kind == layout.DUPLICATES:
         yield from _list_copies(bucket, values, conversion)
     else:
@@ -89,24 +81,15 @@ def make_list(key: tuple[str, Any], values: Iterable[Any], conversion: Conversio
 def _list_copies(number: int, bucket: Iterable[pa.Table], conversion: Conversion) -> Outputs:
     """Finds the groups of identical files in one bucket, and stages their list.
 
-    It yields each group's description under `duplicates`, the copies to drop under `skips`, and the
-    list's file under `staged`. A bucket without copies yields nothing.
+    It yields each group's description under `duplicates`, and the list's file under `staged`. A
+    bucket without copies yields nothing.
     """
-    mode = conversion.wanted.options.curation.duplicates
     lines = []
-    for group in duplicates.find_groups(bucket):
-        description = duplicates.describe(group, mode)
+    for description in duplicates.find_groups(bucket):
         lines.append(_json_line(description.model_dump()))
         yield "duplicates", description
-        yield from _skips(group, mode, is_near=False)
     if lines:
         yield "staged", _stage_list(layout.DUPLICATES, number, lines, conversion)
-
-
-def _skips(group: duplicates.Group, mode: str, is_near: bool) -> Outputs:
-    """Yields `(row, (reason, detail))` under `skips` for each duplicate to drop, keyed by unit."""
-    for unit, row, reason_and_detail in duplicates.drops(group, mode, is_near):
-        yield "skips", unit, (row, reason_and_detail)
 
 
 def _json_line(item: dict[str, Any]) -> bytes:
@@ -115,25 +98,3 @@ def _json_line(item: dict[str, Any]) -> bytes:
 
 def _stage_list(folder: str, number: int, lines: list[bytes], conversion: Conversion) -> StagedFile:
     return conversion.transaction.stage(layout.list_path(folder, number), b"".join(lines))
-
-
-def skip_copies(key: UnitKey, values: Iterable[tuple[Any, Any]], conversion: Conversion) -> Outputs:
-    """Yields a unit's `parts` and `totals` values, with the dropped duplicates left out of both.
-
-    `values` holds the unit's one `(part, totals)`, and any number of `skips` from `make_list`.
-    """
-    split = key[0]
-    skips = []
-    for value in values:
-        if isinstance(value[0], Part):
-            part, totals = value
-        else:
-            skips.append(value)
-    if skips:
-        # A row can have several reasons. Sorting makes the same one win on every runner.
-        reasons_by_row = dict(sorted(skips, reverse=True))
-        with conversion.transaction.watching_for_conflict():
-            part, rows = part.without(reasons_by_row)
-        totals = WriteStats.of(split, rows)
-    yield "parts", split, part
-    yield "totals", totals

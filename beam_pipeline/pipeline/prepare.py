@@ -18,7 +18,7 @@ from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.select import Selected
 from beam_pipeline.pipeline.steps import ANYWHERE, Outputs, SideInput
 from beam_pipeline.sample import tables
-from beam_pipeline.selection import rules, units
+from beam_pipeline.selection import units
 from beam_pipeline.selection.units import UnitKey
 from beam_pipeline.sources.scan_result import ScanResult
 from beam_pipeline.writing import commit, identity
@@ -61,14 +61,7 @@ def decide(selected: Selected, config: Config, may_write: bool) -> steps.Results
     `may_write` does the run log what it found, raise stops, and finish a killed run's commit.
     """
     new_measures = functools.partial(Measures.seeded, config.seed)
-    has_old_groups = bool(config.base and config.group_by)
-    measured = steps.for_each(
-        selected.rows,
-        "Measure",
-        _measure,
-        has_old_groups,
-        sums={"measures": new_measures, "scan_result": ScanResult},
-    )
+    measured = steps.for_each(selected.rows, "Measure", _measure, sums={"measures": new_measures})
     views = (config.view(SelectionOptions), config.view(EncodeOptions), config.view(WriteOptions))
     return steps.once(
         selected.rows.pipeline,
@@ -78,7 +71,7 @@ def decide(selected: Selected, config: Config, may_write: bool) -> steps.Results
         # These are the arguments of `make_decision`.
         views,
         selected.stats,
-        steps.total(ScanResult, *selected.scan_results, measured["scan_result"]),
+        steps.total(ScanResult, *selected.scan_results),
         steps.total(new_measures, measured["measures"]),
         selected.base,
         selected.edits,
@@ -87,15 +80,9 @@ def decide(selected: Selected, config: Config, may_write: bool) -> steps.Results
     )
 
 
-def _measure(rows: pa.Table, has_old_groups: bool) -> Outputs:
-    """Yields the rows under `measures`, whose sum is a `Measures`.
-
-    With `has_old_groups`, it also yields under `scan_result` the count of the groups whose images
-    keep different splits from the base.
-    """
+def _measure(rows: pa.Table) -> Outputs:
+    """Yields the rows under `measures`, whose sum is a `Measures`."""
     yield "measures", rows
-    if has_old_groups:
-        yield "scan_result", rules.divided_groups(rows)
 
 
 def _decide(may_write: bool, *decision_arguments: Any) -> Outputs:

@@ -25,16 +25,19 @@ from beam_pipeline.sample.class_edits import ClassEdits
 from beam_pipeline.selection import class_edits, exclusion, rules, thresholds, user_samples
 from beam_pipeline.selection.base import Base
 from beam_pipeline.selection.exclusion import Exclusion
+from beam_pipeline.selection.groups import GroupPartition
 from beam_pipeline.selection.rules import Cap, Partition
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.selection.thresholds import Ranked, Thresholds
 from beam_pipeline.sources.containers.spill_file import SpillFile
 from beam_pipeline.sources.scan_result import ScanResult
-from beam_pipeline.sources.user_samples import accept_sample
+from beam_pipeline.sources.user_samples import accept_sample, with_group
 
 _SCAN_RESULT_SUM = {"scan_result": ScanResult}
 # The ids of a user's own samples are checked for repeats in this many buckets.
 _ID_BUCKETS = 64
+# The key of the one bucket in which all groups are divided.
+_ALL_GROUPS = -1
 
 
 class Selected(NamedTuple):
@@ -90,10 +93,9 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
     if config.base:
         rows, base, losses = join_base(rows, stats, config, may_write)
         scan_results += losses
-    if options.group_by and (base or rules.partitions(options)):
-        rows = _add_grouping(rows, stats)
     for rule in rules.partitions(options):
-        rows = _add_rule(rows, rule, stats)
+        rows, divided_groups = _add_rule(rows, rule, stats, options)
+        scan_results.append(divided_groups)
 
     excluded = None
     if options.exclude:
@@ -101,7 +103,7 @@ def select(samples: PCollection, config: Config, may_write: bool) -> Selected:
         rows, exclusion_check = _add_exclusion(rows, excluded, options)
         scan_results.append(exclusion_check)
     for cap in rules.caps(options):
-        rows = _add_rule(rows, cap, stats)
+        rows, _ = _add_rule(rows, cap, stats, options)
 
     return Selected(
         rows=rows,
@@ -142,8 +144,8 @@ class _CheckSamples(steps.Stateful):
     def __call__(self, sample: Any, *_: Any) -> Outputs:
         if not isinstance(sample, Sample):
             raise DataError(f"WriteDataset was given {sample!r}.\nGive it only Sample objects.")
-        row = to_row(accept_sample(sample, self._spill_file))
-        return self._outputs(self._batcher.add(row))
+        sample = with_group(accept_sample(sample, self._spill_file), self._options.group_by)
+        return self._outputs(self._batcher.add(to_row(sample)))
 
     def finish(self) -> Outputs:
         """Yields the `rows` and `ids` of the samples that are still in the batcher."""
@@ -182,60 +184,76 @@ def _edit(rows: pa.Table, edits: ClassEdits) -> Outputs:
     yield "scan_result", diagnostics
 
 
-def _add_grouping(rows: PCollection, stats: SideInput) -> PCollection:
-    """Adds a shuffle, and returns the rows with each --group_by group whole in one table."""
-    partitioned = steps.for_each(rows, "PartitionGroups", _partition_groups, stats, tags=["rows"])
-    gathered = steps.for_each_key(partitioned["rows"], "Groups", _gather_groups, tags=["rows"])
-    return gathered["rows"]
-
-
-def _partition_groups(rows: pa.Table, stats: SampleStats) -> Outputs:
-    """Yields the rows under `rows`, keyed by a bucket that holds whole --group_by groups."""
-    for bucket, bucket_rows in rules.partition_groups(rows, stats.total):
-        yield "rows", bucket, bucket_rows
-
-
-def _gather_groups(_: int, bucket: Iterable[pa.Table]) -> Outputs:
-    """Yields all the rows of one bucket as a single table under `rows`."""
-    yield "rows", tables.concat(bucket)
-
-
-def _add_rule(rows: PCollection, rule: Partition | Cap, stats: SideInput) -> PCollection:
-    """Adds the three steps that apply a rule for splits, folds or a cap, and returns the rows.
+def _add_rule(
+    rows: PCollection, rule: Partition | Cap, stats: SideInput, options: SelectionOptions
+) -> tuple[PCollection, PCollection]:
+    """Adds the three steps that apply a rule for splits, folds or a cap.
 
     Rank gives each row a sort key. Cut shuffles only those keys, and finds the thresholds between
     which the wanted numbers of rows lie. Apply compares each row's key with the thresholds.
+
+    Returns the rows, and the scan results that count the groups which the base has divided.
     """
     name = rule.purpose
-    ranked = steps.for_each(rows, f"{name}/Rank", _rank, rule, stats, tags=["ranked", "sort_keys"])
+    is_first = [rule] == rules.partitions(options)[:1]
+    ranked = steps.for_each(
+        rows, f"{name}/Rank", _rank, rule, stats, is_first, tags=["ranked", "sort_keys"]
+    )
     cut = steps.for_each_key(
-        ranked["sort_keys"], f"{name}/Cut", _find_thresholds, rule, tags=["thresholds"]
+        ranked["sort_keys"],
+        f"{name}/Cut",
+        _find_thresholds,
+        rule,
+        options,
+        tags=["thresholds"],
+        sums=_SCAN_RESULT_SUM,
     )
     all_thresholds = steps.total(Thresholds, cut["thresholds"])
     applied = steps.for_each(
-        ranked["ranked"], f"{name}/Apply", _apply_rule, rule, all_thresholds, tags=["rows"]
+        ranked["ranked"], f"{name}/Apply", _apply_rule, all_thresholds, tags=["rows"]
     )
-    return applied["rows"]
+    return applied["rows"], cut["scan_result"]
 
 
-def _rank(rows: pa.Table, rule: Partition | Cap, stats: SampleStats) -> Outputs:
-    """Yields the rows with their ranks under `ranked`, and the ranks alone under `sort_keys`.
+def _rank(rows: pa.Table, rule: Partition | Cap, stats: SampleStats, is_first: bool) -> Outputs:
+    """Yields the rule with the ranked rows under `ranked`, and the ranks under `sort_keys`.
 
-    The sort keys are keyed by a bucket that holds whole strata.
+    The sort keys are keyed by a bucket that holds whole strata, or that holds all groups.
     """
+    if is_first:
+        rows = rules.note_stated_splits(rows)
+    if stats.grouped and isinstance(rule, Partition):
+        group_rule = GroupPartition(rule)
+        ranked = group_rule.rank(rows)
+        yield "ranked", (group_rule, ranked)
+        yield "sort_keys", _ALL_GROUPS, ranked.ranks
+        return
     ranked = rule.rank(rows, stats.classes)
-    yield "ranked", ranked
+    yield "ranked", (rule, ranked)
     for bucket, sort_keys in thresholds.partition(ranked, stats.total):
         yield "sort_keys", bucket, sort_keys
 
 
-def _find_thresholds(_: int, bucket: Iterable[pa.Table], rule: Partition | Cap) -> Outputs:
-    """Yields under `thresholds` the sort keys at which the rule cuts one bucket's strata."""
-    yield "thresholds", thresholds.find(bucket, rule.ranks)
+def _find_thresholds(
+    key: int, bucket: Iterable[pa.Table], rule: Partition | Cap, options: SelectionOptions
+) -> Outputs:
+    """Yields under `thresholds` the sort keys at which the rule cuts one bucket's strata.
+
+    For groups, it also yields the count of the divided ones under `scan_result`.
+    """
+    if key == _ALL_GROUPS and isinstance(rule, Partition):
+        chosen, diagnostics = GroupPartition(rule).choose(bucket, options.input, options.accept)
+        yield "thresholds", chosen
+        yield "scan_result", diagnostics
+    else:
+        yield "thresholds", thresholds.find(bucket, rule.ranks)
 
 
-def _apply_rule(ranked: Ranked, rule: Partition | Cap, all_thresholds: Thresholds) -> Outputs:
+def _apply_rule(
+    rule_and_rows: tuple[Partition | GroupPartition | Cap, Ranked], all_thresholds: Thresholds
+) -> Outputs:
     """Yields the rows under `rows`, with the split, fold or cap that the thresholds give them."""
+    rule, ranked = rule_and_rows
     yield "rows", rule.apply(ranked, all_thresholds)
 
 

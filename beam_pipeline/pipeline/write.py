@@ -4,8 +4,8 @@ After the steps of `select.py` and `prepare.py`, the graph continues with these:
 
     Begin        opens a transaction on the output, and sees whether there is anything to do
     Encode       encodes each work unit into a part file
-    Lists        finds duplicates, and stages the lists of rejected, ignored and duplicate files
-    SkipCopies   leaves duplicates out of their parts, if the options drop any
+    (curate.py)  drops copies and keeps copies in one split, if the options ask for either
+    Lists        stages the lists of rejected, ignored and duplicate files
     Validate     fails the run if the totals show that nothing should be published
     Cut          plans the shards and the manifest files of each split
     Stage        writes those files into the work folder
@@ -25,8 +25,10 @@ from apache_beam.pvalue import PCollection
 
 from beam_pipeline import storage
 from beam_pipeline.config.convert import Config
-from beam_pipeline.curation import duplicates, quality
+from beam_pipeline.config.views import SelectionOptions
+from beam_pipeline.curation import compared, quality
 from beam_pipeline.curation.duplicates import DuplicateStats
+from beam_pipeline.curation.final_splits import Outcome
 from beam_pipeline.dataset import layout, manifest_files
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.published import read_stats
@@ -35,6 +37,7 @@ from beam_pipeline.dataset.write_stats import WriteStats
 from beam_pipeline.encoding.parts import Part
 from beam_pipeline.encoding.units import EncodeContext
 from beam_pipeline.pipeline import counters, lists, prepare, runners, steps
+from beam_pipeline.pipeline.curate import curate
 from beam_pipeline.pipeline.encode import Conversion, EncodeUnits
 from beam_pipeline.pipeline.prepare import Decided
 from beam_pipeline.pipeline.read import is_on_one_machine
@@ -143,28 +146,27 @@ class WriteDataset(beam.PTransform):
         )
         conversion = steps.only_value(begun["conversion"])
 
-        # If duplicates are dropped, the totals are known only after the step that skips them.
-        drops_duplicates = config.duplicates != "report"
+        numbers = steps.only_value(begun["numbers"])
+        # If copies are dropped or moved, the totals are known only after that.
+        acts_on_copies = config.curation.acts_on_copies
         encoded = steps.for_each_shuffled(
             ordered.units,
             "Encode",
             EncodeUnits(cores, self._progress, runners.is_dataflow(pipeline.options)),
             conversion,
-            steps.only_value(begun["numbers"]),
-            tags=["parts", "to_list"],
-            sums=None if drops_duplicates else _TOTALS_SUM,
+            numbers,
+            tags=["parts", "to_list", *(["hashes", "to_curate"] if acts_on_copies else [])],
+            sums=None if acts_on_copies else _TOTALS_SUM,
         )
-        listed = _add_lists(encoded["to_list"], selected.ignored, begun, config)
         kept = encoded
-        if drops_duplicates:
-            kept = steps.for_each_key(
-                [encoded["parts"], listed["skips"]],
-                "SkipCopies",
-                lists.skip_copies,
-                conversion,
-                tags=["parts"],
-                sums=_TOTALS_SUM,
-            )
+        to_list = [encoded["to_list"]]
+        outcomes = []
+        if acts_on_copies:
+            curated = curate(encoded, conversion, numbers, config.view(SelectionOptions))
+            kept = curated.kept
+            to_list.append(curated.to_list)
+            outcomes.append(curated.outcome)
+        listed = _add_lists(to_list, selected.ignored, begun, config)
 
         totals = steps.total(WriteStats, kept["totals"])
         staged_lists = steps.all_values(listed["staged"])
@@ -183,6 +185,7 @@ class WriteDataset(beam.PTransform):
             steps.all_values(staged),
             staged_lists,
             steps.total(DuplicateStats, listed["duplicates"]),
+            steps.all_values(*outcomes),
             tags=["output"],
         )
         return published["output"]
@@ -197,11 +200,11 @@ class _Machine(NamedTuple):
 
 
 def _add_lists(
-    from_encoding: PCollection, ignored: list[PCollection], begun: steps.Results, config: Config
+    rows: list[PCollection], ignored: list[PCollection], begun: steps.Results, config: Config
 ) -> steps.Results:
     """Adds the step `lists.make_list` and the steps that feed it, and returns its outputs."""
     conversion = steps.only_value(begun["conversion"])
-    to_list = [from_encoding]
+    to_list = list(rows)
     if ignored:
         partitioned = steps.for_each(
             ignored,
@@ -214,7 +217,7 @@ def _add_lists(
         to_list.append(partitioned["to_list"])
     if config.overwrite and not config.base:
         old_rows = steps.once(
-            from_encoding.pipeline,
+            rows[0].pipeline,
             "ReadReplaced",
             lists.read_replaced,
             conversion,
@@ -226,7 +229,7 @@ def _add_lists(
         "Lists",
         lists.make_list,
         conversion,
-        tags=["staged", "skips"],
+        tags=["staged"],
         sums={"duplicates": DuplicateStats},
     )
 
@@ -286,6 +289,7 @@ def _begin(
         wanted=wanted,
         update=update,
         replaced=replaced_stats,
+        divides_training=decision.scan_result.metadata.divides_training,
     )
     yield "conversion", conversion
     yield "numbers", numbers
@@ -339,7 +343,7 @@ def _encode_context(
         objects=sum(unit.objects for unit in to_encode),
         is_remote=storage.is_remote(wanted.options.input),
         unwanted=functools.partial(quality.rows_to_drop, options=curation),
-        to_compare=functools.partial(duplicates.to_compare, mode=curation.duplicates),
+        to_compare=functools.partial(compared.to_compare, options=curation),
     )
     if decision.update:
         return context.reusing(decision.update.reuse, decision.update.copied)
@@ -408,6 +412,7 @@ def _publish(
     staged: Iterable[Shard | StagedFile],
     staged_lists: Iterable[StagedFile],
     duplicate_stats: DuplicateStats,
+    outcomes: Iterable[Outcome],
 ) -> Outputs:
     """Publishes the staged files if there was anything to do, and yields the output folder."""
     transaction = conversion.transaction
@@ -418,6 +423,9 @@ def _publish(
         """Returns the data set's stats, unless a last stop or --strict refuses them."""
         scan_result = decided.decision.scan_result
         stats = summary.build_stats(wanted, scan_result, totals, duplicate_stats.summary, shards)
+        for outcome in outcomes:
+            stats.clusters = outcome.clusters
+            stats.warnings += outcome.warnings
         if conversion.update:
             conversion.update.record_in(stats, totals, wanted.spec)
         questions.ask_before_publishing(stats, options)

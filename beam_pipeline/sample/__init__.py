@@ -111,7 +111,7 @@ class Sample:
         size: The file's size in bytes, from the listing.
         version: The file's version, from the listing. If it is empty, the file is looked up before
             it is encoded. Replacing `uri` with `dataclasses.replace` resets `size` and `version`.
-        group: The value for the option `group_by`. Samples of one group stay in one split.
+        group: Samples with the same value stay in one split or fold, such as a patient's.
         source_id: The input's own number for the image, such as COCO's image id.
         problem: A reason and a detail if the image must be rejected, and otherwise None.
         objects: A `Box` for each annotated object.

@@ -168,6 +168,13 @@ def codes(column: Column) -> tuple[np.ndarray, list[Any]]:
     return numbers(compute.index_in(column, distinct)).astype(np.int64), values(distinct)
 
 
+def codes_only(column: Column) -> np.ndarray:
+    """Returns a number for each row, which equal values share. A null gives -1."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    return column.dictionary_encode().indices.fill_null(-1).to_numpy().astype(np.int64)
+
+
 def counts(column: Column) -> dict[Any, int]:
     """Returns how often each value occurs in a column."""
     value_counts = compute.value_counts(column)

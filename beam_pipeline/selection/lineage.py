@@ -62,6 +62,7 @@ _COLUMNS_OF_REMOVED = [
     "source_id",
     "sha256",
     "excluded_as",
+    *manifest.HASH_COLUMNS,
 ]
 
 

@@ -8,13 +8,14 @@ Each of these is a rule, a `Partition` or a `Cap`, which the pipeline runs in th
 3. `apply` gives each image the outcome for its side of those cuts.
 
 An image is *pinned* if it keeps a split from the base, and *free* if its sort key decides.
+For an input with groups, `groups.GroupPartition` takes the place of each `Partition`.
 """
 
 import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,9 +29,6 @@ from beam_pipeline.sample import hashing, tables
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, fold_name
 from beam_pipeline.selection import thresholds
 from beam_pipeline.selection.thresholds import FREE, Ranked, Thresholds, make_ranked
-from beam_pipeline.sources.scan_result import DIVIDED_GROUP, Diagnostics
-
-_IMAGES_PER_BUCKET = 50_000
 
 # In an update, a cap keeps images in this order. The priority takes the top bits of the sort key.
 _KEPT_BEFORE = 0
@@ -53,43 +51,6 @@ def _rarest_classes(rows: pa.Table, class_counts: Mapping[str, int]) -> pa.Array
     return tables.array([*rarest_first, ""], pa.string()).take(lowest_ranks)
 
 
-def _group_names(rows: pa.Table) -> tables.Column:
-    """Returns a name for each row's group. A row without a group is a group of its own."""
-    by_group = compute.binary_join_element_wise("group", rows["group"], " ")
-    by_id = compute.binary_join_element_wise("image", rows["id"], " ")
-    return compute.coalesce(by_group, by_id)
-
-
-def _first_in_group(
-    groups: np.ndarray, texts: tables.Column, is_eligible: np.ndarray
-) -> tables.Column:
-    """Returns, for each row, the text that sorts first among its group's eligible rows, or null.
-
-    `groups` has a number for each row's group.
-    """
-    candidates = np.flatnonzero(is_eligible & tables.is_known(texts))
-    sorted_rows = candidates[compute.sort_indices(texts.take(candidates)).to_numpy()]
-    groups_with_text, first_indices = np.unique(groups[sorted_rows], return_index=True)
-    first_row_by_group = np.full(len(groups), -1)
-    first_row_by_group[groups_with_text] = sorted_rows[first_indices]
-    first_rows = first_row_by_group[groups]
-    return texts.take(pa.array(first_rows, mask=first_rows < 0))
-
-
-def _commonest_in_group(
-    groups: np.ndarray, texts: pa.Array, is_eligible: np.ndarray
-) -> tables.Column:
-    """Returns, for each row, the commonest text among its group's eligible rows, or null."""
-    text_codes, distinct_texts = tables.codes(texts)
-    # Each combination of a group and a text gets a number.
-    _, pair_codes = np.unique(groups * len(distinct_texts) + text_codes, return_inverse=True)
-    pair_counts = np.bincount(pair_codes, weights=is_eligible)[pair_codes]
-    highest_by_group = np.zeros(len(groups))
-    np.maximum.at(highest_by_group, groups, pair_counts)
-    is_commonest = pair_counts == highest_by_group[groups]
-    return _first_in_group(groups, texts, is_eligible & is_commonest)
-
-
 def keep_held_out(rows: pa.Table) -> pa.Table:
     """Gives rows without a split the validation or test split that they have in the base.
 
@@ -100,26 +61,9 @@ def keep_held_out(rows: pa.Table) -> pa.Table:
     return tables.set_where(rows, was_held_out & has_no_split, split=rows["pinned"])
 
 
-def partition_groups(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
-    """Yields `(bucket, rows)` pairs, so that each --group_by group is whole in one bucket."""
-    return tables.partition_by_hash(rows, _group_names(rows), 1 + images // _IMAGES_PER_BUCKET)
-
-
-def divided_groups(rows: pa.Table) -> Diagnostics:
-    """Returns diagnostics that count the groups whose images keep different splits from the base.
-
-    That happens if an image joins another group, or if the base was made without --group_by. Each
-    group must be whole in `rows`.
-    """
-    is_pinned = tables.is_known(rows["pinned"]) & tables.are_equal(rows["split"], rows["pinned"])
-    rows = rows.filter(is_pinned & tables.is_known(rows["group"]) & manifest.is_pending(rows))
-    pairs = set(zip(tables.values(rows["group"]), tables.values(rows["split"]), strict=True))
-    splits_per_group = Counter(group for group, _ in pairs)
-    diagnostics = Diagnostics()
-    for group, split_count in splits_per_group.items():
-        if split_count > 1:
-            diagnostics.count(diagnostics.suspicious, DIVIDED_GROUP, group)
-    return diagnostics
+def note_stated_splits(rows: pa.Table) -> pa.Table:
+    """Returns the rows with the splits that they have before any rule in `stated_split`."""
+    return tables.with_columns(rows, {"stated_split": rows["split"]})
 
 
 @dataclass(frozen=True)
@@ -133,56 +77,40 @@ class Partition:
     source_splits: tuple[str | None, ...]
     # The relative size of each target.
     shares: dict[str, float]
-    # Whether the images of a --group_by group stay together.
-    by_group: bool = False
 
     def rank(self, rows: pa.Table, class_counts: Mapping[str, int]) -> Ranked:
-        """Gives each row that the rule divides a stratum, a sort key and any pinned target.
-
-        With `by_group`, each group must be whole in `rows`, and its rows share one sort key.
-        """
-        names = rows["id"]
-        strata = _rarest_classes(rows, class_counts)
-        pins = self._pinned_targets(rows["pinned"])
-        if self.by_group:
-            names = _group_names(rows)
-            groups, _ = tables.codes(names)
-            is_member = self._applies_to(rows)
-            strata = _commonest_in_group(groups, strata, is_member)
-            # If none of a group's images is pinned, those that are left out remember its split.
-            pins_of_members = _first_in_group(groups, pins, is_member)
-            pins_of_left_out = _first_in_group(groups, pins, ~manifest.is_pending(rows))
-            pins = compute.coalesce(pins, pins_of_members, pins_of_left_out)
-            # Folds need no such step, because they divide only train.
-            if self._makes_splits:
-                rows = _inherit_group_split(rows, groups)
-        indices = np.flatnonzero(self._applies_to(rows))
-        sort_keys = hashing.positions(self.purpose, self.seed, tables.as_bytes(names.take(indices)))
-        pinned = tables.find(pins.take(indices), pa.array(self._targets))
-        return make_ranked(rows, indices, strata.take(indices), sort_keys, pinned)
+        """Gives each row that the rule divides a stratum, a sort key and any pinned target."""
+        indices = np.flatnonzero(self.applies_to(rows))
+        strata = _rarest_classes(rows, class_counts).take(indices)
+        ids = tables.as_bytes(rows["id"].take(indices))
+        sort_keys = hashing.positions(self.purpose, self.seed, ids)
+        pins = self.pinned_targets(rows["pinned"]).take(indices)
+        pinned = tables.find(pins, pa.array(self._targets))
+        return make_ranked(rows, indices, strata, sort_keys, pinned)
 
     @property
-    def _makes_splits(self) -> bool:
+    def makes_splits(self) -> bool:
         """Returns True for the rule of --splits, and False for that of --folds."""
         return self.source_splits == (None,)
 
-    def _applies_to(self, rows: pa.Table) -> np.ndarray:
+    def applies_to(self, rows: pa.Table) -> np.ndarray:
+        """Returns which rows the rule divides."""
         return manifest.is_pending(rows) & tables.is_in(rows["split"], self.source_splits)
 
     @property
     def _targets(self) -> list[str]:
         """Returns the splits that an image can end up in, starting with those that have shares."""
-        if self._makes_splits:
+        if self.makes_splits:
             # A pinned image stays in its split, even if that split has no share.
             return [*self.shares, TRAIN, VALIDATION, TEST]
         return list(self.shares)
 
-    def _pinned_targets(self, pins: tables.Column) -> tables.Column:
+    def pinned_targets(self, pins: tables.Column) -> tables.Column:
         """Returns the target that each pinned split stands for.
 
         For --splits, a fold counts as train. For --folds, any other split leaves the image free.
         """
-        fallback = pa.scalar(TRAIN if self._makes_splits else None, pa.string())
+        fallback = pa.scalar(TRAIN if self.makes_splits else None, pa.string())
         return compute.if_else(tables.is_in(pins, [*self._targets, None]), pins, fallback)
 
     def ranks(self, stratum: str, free: int, pinned: Counter[int]) -> list[int]:
@@ -239,14 +167,6 @@ class Partition:
         return tables.set_where(ranked.rows, targets != FREE, split=splits)
 
 
-def _inherit_group_split(rows: pa.Table, groups: np.ndarray) -> pa.Table:
-    """Returns the rows, with each new image in the split that the input states for its group."""
-    is_pending = manifest.is_pending(rows)
-    stated_splits = _first_in_group(groups, rows["split"], is_pending)
-    is_free = ~tables.is_known(rows["split"]) & ~tables.is_known(rows["pinned"])
-    return tables.set_where(rows, is_pending & is_free, split=stated_splits)
-
-
 @dataclass(frozen=True)
 class Cap:
     """A rule that keeps at most `max_images` of each split, or of each class in each split."""
@@ -285,12 +205,33 @@ class Cap:
 
     def apply(self, ranked: Ranked, cuts: Thresholds) -> pa.Table:
         """Returns the rows, with those dropped that are beyond the cut in any of their strata."""
-        is_beyond_cut = thresholds.targets(ranked.ranks, cuts) > 0
-        is_dropped = np.zeros(len(ranked.rows), bool)
-        is_dropped[ranked.ranks["row"].to_numpy()[is_beyond_cut]] = True
+        is_dropped = _is_beyond_cut(ranked, cuts)
         return tables.set_where(
             ranked.rows, is_dropped, status=DROPPED, reason=self.purpose, detail=None
         )
+
+    def find_excess(self, rows: pa.Table, is_counted: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """Runs all three steps on one table, and returns which counted rows are beyond the cap.
+
+        The rows for which `last` is true are the first to go.
+        """
+        status = compute.if_else(is_counted, None, DROPPED)
+        ranks = self.rank(tables.with_columns(rows, {"status": status}), {}).ranks
+        top_bit = last[ranks["row"].to_numpy()].astype(np.uint64) << np.uint64(hashing.BITS - 1)
+        sort_keys = top_bit | (ranks["sort_key"].to_numpy() >> np.uint64(1))
+        ranked = Ranked(rows, tables.with_columns(ranks, {"sort_key": sort_keys}))
+        cuts = Thresholds()
+        for _, bucket in thresholds.partition(ranked, len(rows)):
+            cuts |= thresholds.find([bucket], self.ranks)
+        return _is_beyond_cut(ranked, cuts)
+
+
+def _is_beyond_cut(ranked: Ranked, cuts: Thresholds) -> np.ndarray:
+    """Returns which rows are beyond the first cut in any of their strata."""
+    is_beyond = np.zeros(len(ranked.rows), bool)
+    entries = thresholds.targets(ranked.ranks, cuts) > 0
+    is_beyond[ranked.ranks["row"].to_numpy()[entries]] = True
+    return is_beyond
 
 
 def _keep_priority(rows: pa.Table) -> np.ndarray:
@@ -308,7 +249,6 @@ def _keep_priority(rows: pa.Table) -> np.ndarray:
 
 def partitions(options: SelectionOptions) -> list[Partition]:
     """Returns the rules for --splits and --folds, if given, in the order in which they apply."""
-    by_group = bool(options.group_by)
     rules = []
     if options.splits:
         splits_rule = Partition(
@@ -316,7 +256,6 @@ def partitions(options: SelectionOptions) -> list[Partition]:
             seed=options.seed,
             source_splits=(None,),
             shares=options.splits,
-            by_group=by_group,
         )
         rules.append(splits_rule)
     if options.folds:
@@ -325,7 +264,6 @@ def partitions(options: SelectionOptions) -> list[Partition]:
             seed=options.seed,
             source_splits=(None, TRAIN),
             shares={fold_name(number): 1.0 for number in range(options.folds)},
-            by_group=by_group,
         )
         rules.append(folds_rule)
     return rules

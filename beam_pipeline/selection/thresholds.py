@@ -36,7 +36,7 @@ class Ranked(NamedTuple):
     # One entry for each stratum that a row is in, which may be none or several. The columns are:
     #   row: the index in `rows`
     #   stratum: the stratum's name
-    #   sort_key: a hash, which the members of a group share
+    #   sort_key: a hash of the image's id
     #   pinned: the index of a target that is settled already, or `FREE`
     ranks: pa.Table
 
@@ -75,7 +75,7 @@ def find(bucket: Iterable[pa.Table], ranks_of: RanksOf) -> Thresholds:
     """Returns the thresholds of each stratum in one bucket from `partition`.
 
     For each count from `ranks_of`, the threshold is the sort key that has that many free images
-    below it, or as nearly that many as whole groups allow.
+    below it.
     """
     ranks = tables.concat(bucket)
     strata = ranks["stratum"].combine_chunks()
@@ -91,12 +91,9 @@ def find(bucket: Iterable[pa.Table], ranks_of: RanksOf) -> Thresholds:
         free_count = int(count_by_target.pop(FREE, 0))
         cut_ranks = ranks_of(stratum, free_count, count_by_target)
 
-        # Images with the same key are a group. It goes to the side of a cut that has its middle.
-        group_keys, group_sizes = np.unique(sort_keys[indices[pins == FREE]], return_counts=True)
-        group_middles = np.cumsum(group_sizes) - group_sizes / 2
-        first_groups = np.searchsorted(group_middles, cut_ranks)
-        # A cut after the last group needs no threshold.
-        thresholds[stratum] = group_keys[first_groups[first_groups < len(group_keys)]]
+        free_keys = np.sort(sort_keys[indices[pins == FREE]])
+        # A cut after the last image needs no threshold.
+        thresholds[stratum] = free_keys[[rank for rank in cut_ranks if rank < len(free_keys)]]
     return thresholds
 
 

@@ -305,14 +305,16 @@ def with_versions(rows: pa.Table, wanted: np.ndarray | bool = True) -> pa.Table:
 
 
 def first_numbers(summaries: Iterable[UnitSummary]) -> dict[UnitKey, UnitNumbers]:
-    """Returns each unit's position in the data set. A unit of left-out rows gets the number 0."""
+    """Returns each unit's position in the data set. The units of left-out rows come last."""
     numbers = {}
     next_number = 1
     new_source_ids = 0
-    for unit in sorted(summaries, key=lambda unit: (split_order(unit.key[0]), unit.key[1])):
-        if unit.is_left_out:
-            numbers[unit.key] = UnitNumbers(0)
-            continue
+
+    def position(unit: UnitSummary) -> tuple:
+        section, index = unit.key
+        return unit.is_left_out, split_order(section), index
+
+    for unit in sorted(summaries, key=position):
         numbers[unit.key] = UnitNumbers(next_number, new_source_ids)
         next_number += unit.images
         new_source_ids += unit.without_source_id

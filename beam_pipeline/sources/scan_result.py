@@ -54,6 +54,8 @@ class SourceMetadata:
     keypoint_names: set[tuple[str, ...]] = field(default_factory=set)
     # For each keypoint, the index of the keypoint that it becomes when the image is mirrored.
     keypoint_mirrors: tuple[int, ...] = ()
+    # Whether --splits divides images that the input calls its training images.
+    divides_training: bool = False
     # Sentences that show how a few of the input's paths were understood. `plan` prints them.
     readings: list[str] = field(default_factory=list)
     # For each input, the flags that would state its detected layout. `plan` prints them.
@@ -69,6 +71,7 @@ class SourceMetadata:
         """Adds the other metadata. A class that both declare keeps the lower position."""
         self.keypoint_mirrors = max(self.keypoint_mirrors, other.keypoint_mirrors)
         self.input_formats |= other.input_formats
+        self.divides_training |= other.divides_training
         self.layouts |= other.layouts
         self.readings = sorted({*self.readings, *other.readings})[:_MAX_READINGS]
         for name, position in other.declared_classes.items():

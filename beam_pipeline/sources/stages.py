@@ -99,6 +99,7 @@ def find_layout(
         raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
 
     plan = user_reader.plan(probe, mount) if options.reader else questions.plan_or_ask(probe)
+    plan.metadata.divides_training = bool(probe.divided_splits)
     if plan.sidecars:
         plan.metadata.readings += sidecars.readings(probe, plan.sidecars.mappings, "annotations")
     if plan.masks:

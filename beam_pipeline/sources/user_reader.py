@@ -20,7 +20,7 @@ from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.scan_result import Diagnostics
 from beam_pipeline.sources.tasks import Result, Task
-from beam_pipeline.sources.user_samples import accept_sample, repeated_id_error
+from beam_pipeline.sources.user_samples import accept_sample, repeated_id_error, with_group
 from beam_pipeline.storage.mount import Mount
 
 _NAMES_TO_SHOW = 8
@@ -140,10 +140,7 @@ def _as_options_ask(sample: Sample, options: SourceOptions) -> Sample:
     """Applies --include, --keep_columns and --group_by to a sample, and returns it."""
     if sample.split:
         sample.split = split_named(sample.split) or sample.split
-    if options.group_by:
-        sample.group = dict(sample.columns).get(options.group_by, sample.group)
-    else:
-        sample.group = None
+    sample = with_group(sample, options.group_by)
     if options.keep_columns:
         sample.columns = tuple(pair for pair in sample.columns if pair[0] in options.keep_columns)
     if "labels" not in options.include:

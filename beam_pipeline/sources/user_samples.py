@@ -55,6 +55,12 @@ def accept_sample(
     return accepted
 
 
+def with_group(sample: Sample, group_by: str | None) -> Sample:
+    """Gives a sample the group in its column `group_by`, if it has that column, and returns it."""
+    sample.group = dict(sample.columns).get(group_by or "", sample.group)
+    return sample
+
+
 def _image_file(
     sample: Sample, image_id: str, spill_file: SpillFile, locate: Callable[[Any], Blob]
 ) -> Blob:

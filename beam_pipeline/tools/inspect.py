@@ -23,6 +23,7 @@ from beam_pipeline.tools.text import (
     byte_size,
     counted,
     describe_changes,
+    describe_clusters,
     printable,
     shortened,
 )
@@ -225,3 +226,5 @@ def _outcome_lines(stats: Stats, folder: str) -> Iterator[str]:
         groups = counted(stats.duplicates.groups, "set")
         list_path = storage.join(folder, layout.DUPLICATES)
         yield f"Duplicates: {groups} of identical files; listed in {list_path}"
+    if stats.clusters:
+        yield f"Kept together: {describe_clusters(stats.clusters)}"

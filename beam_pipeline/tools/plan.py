@@ -152,5 +152,7 @@ def _estimate_lines(plan: Estimate) -> Iterator[str]:
     yield f"Estimated time: {duration(plan.seconds)} on {cores} of this machine"
     if config.duplicates != "report":
         yield "Duplicates show only when every file is read, so they are still counted here."
+    if config.assigns_splits:
+        yield "Copies will share a split, which may shift these counts a little."
     if config.drop or config.min_side or config.transform:
         yield "Images that --drop, --min_side or --transform would leave out are still counted."

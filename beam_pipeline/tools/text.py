@@ -1,6 +1,6 @@
 """Formats numbers and user-supplied text for a terminal."""
 
-from beam_pipeline.dataset.stats import Changes
+from beam_pipeline.dataset.stats import Changes, Clusters
 
 # With three significant digits, a number from here on would be rounded to 1,000.
 _ROUNDS_TO_THOUSAND = 999.5
@@ -73,4 +73,18 @@ def describe_changes(changes: Changes) -> str:
     if changes.new_classes:
         noun = "class" if len(changes.new_classes) == 1 else "classes"
         text += f"; new {noun}: {first_few(changes.new_classes)}"
+    return text
+
+
+def describe_clusters(clusters: Clusters) -> str:
+    """Returns sentences that say how many clusters lie in one split each, and how many do not."""
+    text = f"{counted(clusters.count, 'cluster')} of copies or groups"
+    if clusters.count:
+        text += f", with {clusters.images:,} images; the largest has {clusters.largest:,}"
+    text += "."
+    if clusters.divided:
+        text += (
+            f" The input or the base spreads {counted(clusters.divided, 'other cluster')} over "
+            "several splits; `audit` lists the copies that leak."
+        )
     return text

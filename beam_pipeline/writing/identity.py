@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import WriteOptions
@@ -29,6 +30,7 @@ from beam_pipeline.errors import DataError, NotFoundError
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.selection import lineage
 from beam_pipeline.selection.base import Base
+from beam_pipeline.selection.uneven import SIMILAR_IMAGES
 from beam_pipeline.selection.units import SelectedCounts, UnitSummary
 from beam_pipeline.writing import commit
 from beam_pipeline.writing.overwrite import Difference, readable_stats
@@ -36,6 +38,8 @@ from beam_pipeline.writing.overwrite import Difference, readable_stats
 # Like every description of a difference, this completes "The folder holds a data set ...".
 MISREAD = "in which an earlier version of Shardwright misread the depth or the bands of images"
 _IMAGES_TO_ENCODE_AT_ONCE = 200
+# A column of the candidate's rows, which holds `migration.has_other_group_rule`.
+_HAS_OTHER_GROUP_RULE = "has_other_group_rule"
 
 
 def describe_changed_option(
@@ -161,6 +165,13 @@ class WantedDataset:
             return MISREAD
         if options.overwrite and not base and stats.remembered:
             return "that remembers images which have left its input"
+        if options.curation.assigns_splits and not base:
+            if options.overwrite and not stats.clusters:
+                return "whose splits were made without keeping copies together"
+            if SIMILAR_IMAGES in stats.accepted and SIMILAR_IMAGES not in options.accept:
+                return f"made with --accept {SIMILAR_IMAGES}"
+            if SIMILAR_IMAGES in options.accept and SIMILAR_IMAGES not in stats.accepted:
+                return f"made without --accept {SIMILAR_IMAGES}"
 
         installed = library_versions()
         recorded = migration.library_versions(stats, installed)
@@ -217,7 +228,9 @@ def read_candidate_rows(candidate: Candidate, piece: list[str]) -> Iterator[pa.T
         for rows in manifest_files.read_manifest(
             candidate.folder, candidate.stats, columns, files=piece
         ):
-            yield lineage.mark_as_old(rows.filter(manifest.was_selected(rows)))
+            rows = rows.filter(manifest.was_selected(rows))
+            has_other_rule = np.full(len(rows), migration.has_other_group_rule(candidate.stats))
+            yield lineage.mark_as_old(rows.append_column(_HAS_OTHER_GROUP_RULE, [has_other_rule]))
 
 
 def count_matching_rows(bucket: Iterable[pa.Table], wanted: WantedDataset) -> int:
@@ -272,11 +285,23 @@ def _have_same_metadata(rows: pa.Table, old: pa.Table, wanted: WantedDataset) ->
         return tables.are_equal(rows[name], old[old_name]) | ~tables.is_known(old[if_known])
 
     is_same = tables.is_known(old["id"]) & agree("group", "group", if_known="source")
-    is_same &= agree("split", "split", if_known="split")
+    is_same &= _have_same_split(rows, old, wanted) | ~tables.is_known(old["split"])
     is_same &= agree("labels", "labels", if_known="split")
     if wanted.spec.schema.keep_source_ids and not wanted.base:
         is_same &= agree("input_id", "source_id", if_known="source_id")
     return is_same
+
+
+def _have_same_split(rows: pa.Table, old: pa.Table, wanted: WantedDataset) -> np.ndarray:
+    """Returns which rows have the split that their old rows had before any copies were known."""
+    is_same = tables.are_equal(rows["split"], old["split"])
+    if not wanted.options.curation.assigns_splits or _HAS_OTHER_GROUP_RULE not in old.column_names:
+        return is_same
+    provisional = compute.coalesce(old["moved_from"], old["split"])
+    was_assigned_alike = tables.are_equal(rows["split"], provisional)
+    was_assigned_alike |= tables.mask(old[_HAS_OTHER_GROUP_RULE])
+    is_stated = tables.are_equal(rows["split"], rows["stated_split"])
+    return np.where(is_stated, is_same, was_assigned_alike)
 
 
 def _encode_to_same_records(rows: pa.Table, spec: EncodeSpec) -> bool:

@@ -52,7 +52,7 @@ def plan_manifest(
     split: str, parts: Iterable[Part], plans: Sequence[ShardPlan]
 ) -> Iterator[ManifestPlan]:
     """Yields a plan for each of a split's manifest files, of about `ROWS_PER_FILE` rows each."""
-    ordered = sorted(parts, key=lambda part: part.key)
+    ordered = sorted(parts, key=lambda part: part.position)
     starts_by_size = shard_starts(plans)
     rows_before = [0, *itertools.accumulate(part.rows for part in ordered)]
     indices_by_file = itertools.groupby(

@@ -98,7 +98,7 @@ def plan_shards(
     Such a shard stays as it is if all of its records are still in the split.
     """
     keep = keep or {}
-    filled = sorted((part for part in parts if part.count), key=lambda part: part.key)
+    filled = sorted((part for part in parts if part.count), key=lambda part: part.position)
     if not filled:
         return
     for size_index, size_name in enumerate(sharding.layout.sizes):

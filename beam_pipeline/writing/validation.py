@@ -53,7 +53,7 @@ def validate(
             "To assign every image to a split again, use `convert --overwrite`."
         )
     if empty:
-        items = "images or groups" if options.recorded["group_by"] else "images"
+        items = "images or groups" if options.recorded["group_by"] else "different images"
         raise DataError(
             f"The split {empty[0]} would be empty: {options.input} has too few {items} for it.\n"
             "Give it a larger share of --splits, or ask for fewer --folds."

@@ -8,6 +8,7 @@ from PIL import Image
 
 from beam_pipeline import audit, convert, update
 from beam_pipeline.curation import near
+from beam_pipeline.dataset import manifest
 from beam_pipeline.tools.audit import neighbours
 from tests.support.annotated import coco, lay_out
 from tests.support.images import encoded, write
@@ -90,17 +91,45 @@ def test_copies_are_grouped_among_unrelated_images_and_in_a_large_group(seed):
     origins = np.concatenate([np.arange(3000), np.arange(200), np.full(2000, 2999)])
     bits = rng.integers(0, 2, (3000, 256), np.uint8)[origins]
     bits[3000:] ^= rng.random((2200, 256)) < 0.03
-    colours = np.zeros((len(bits), 3, 64), np.uint8)
-    perceptual_hashes = near.PerceptualHashes(np.packbits(bits, axis=1).view("<u2"), colours)
-    assert (near.find_groups(perceptual_hashes, np.ones(len(bits), bool)) == origins).all()
+    known = {"colours": "A" * 256, "darkest": 0, "lightest": 255}
+    rows = manifest.from_dicts([known | {"phash": np.packbits(b).tobytes().hex()} for b in bits])
+    assert (near.find_copies(near.PerceptualHashes.of(rows)) == origins).all()
 
 
-def test_real_photos_saved_again_are_found_and_no_others(real_data, tmp_path):
+def test_mirrored_and_turned_copies_are_found_unless_their_classes_differ(tmp_path):
+    files = {}
+    for number, turn in enumerate(Image.Transpose):
+        image = scene(number)
+        files[f"left/{number}.jpg"] = encoded(image)
+        files[f"left/{number}-copy.jpg"] = encoded(image.transpose(turn).reduce(2), quality=60)
+        files[f"left/arrow{number}.jpg"] = encoded(scene(100 + number))
+        files[f"right/arrow{number}.jpg"] = encoded(scene(100 + number).transpose(turn))
+    source = lay_out(tmp_path / "in", files)
+    convert(source, tmp_path / "out", image_size=16)
+    copies = {f"left/{number}-copy.jpg": f"left/{number}.jpg" for number in range(7)}
+    found = {each.id: each.other for each in audit(tmp_path / "out").suspects if each.other}
+    assert found == copies
+    update(tmp_path / "out", duplicates="drop_near")
+    rows = read_manifest(tmp_path / "out")
+    assert {name for name in rows if rows[name]["reason"]} == set(copies)
+
+
+def test_a_mirrored_copy_leaks_from_a_set_with_other_class_names(tmp_path):
+    mirrored = scene(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    for name, image in {"cat": scene(1), "Katze": mirrored}.items():
+        source = lay_out(tmp_path / name, {f"{name}/a.jpg": encoded(image)})
+        convert(source, tmp_path / f"{name}-out", image_size=16, input_format="folders")
+    assert audit(tmp_path / "cat-out", against=tmp_path / "Katze-out").counts["leak"] == 1
+
+
+def test_real_photos_saved_again_or_turned_are_found_and_no_others(real_data, tmp_path):
     shutil.copytree(real_data / "flowers", source := tmp_path / "in")
     planted = set()
     for number, path in enumerate(sorted(source.glob("*/*.jpg"))[::4]):
         image, scale = Image.open(path).convert("RGB"), (1, 0.75, 0.5, 1.5)[number % 4]
         image = image.resize((round(image.width * scale), round(image.height * scale)))
+        if number // 4 % 8:
+            image = image.transpose(number // 4 % 8 - 1)
         copy = write(path.with_suffix(".copy.jpg"), encoded(image, quality=40 + number % 3 * 25))
         planted.add(frozenset(str(each.relative_to(source)) for each in (path, copy)))
     convert(source, tmp_path / "out", image_size=64)

@@ -22,5 +22,5 @@ def test_a_drawing_is_sharp_at_any_angle_until_it_is_blurred(ink):
 def test_the_sharpness_in_an_older_manifest_is_not_trusted(tmp_path):
     old = released.DATA_SETS / "1-drawings"
     assert all(row["sharpness"] < 0.2 for row in read_manifest(old).values())
-    assert [(each.id, each.issue) for each in audit(old).suspects] == [("soft.jpg", "blurry")]
+    assert [each.id for each in audit(old).suspects if each.issue == "blurry"] == ["soft.jpg"]
     assert convert(old, tmp_path / "out", drop="blurry").drops == {"blurry": 1}

@@ -4,7 +4,7 @@ import pytest
 from PIL import ImageFilter
 
 from beam_pipeline import audit, convert, update
-from beam_pipeline.curation import duplicates
+from beam_pipeline.curation import copies
 from beam_pipeline.selection.class_edits import _read_pairs
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.stops import StopError
@@ -51,7 +51,7 @@ def test_an_update_drops_what_a_conversion_does(source, tmp_path, work, options,
 
 
 def test_near_duplicates_are_dropped_by_many_workers(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(duplicates, "_HASHES_PER_BUCKET", 4)
+    monkeypatch.setattr(copies, "_HASHES_PER_BUCKET", 4)
     convert(source, tmp_path, image_size=32, duplicates="drop_near")
     assert left_out(tmp_path) == COPIES
 

@@ -7,12 +7,12 @@ from collections import Counter, defaultdict
 
 import apache_beam as beam
 import pytest
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipeline import Config, Sample
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.samples import to_samples
-from beam_pipeline.pipeline import steps
+from beam_pipeline.pipeline import runners, steps
 from beam_pipeline.pipeline.select import select
 
 _rng = random.Random(0)
@@ -39,7 +39,7 @@ def pending_samples(rows):
 def choose(tmp_path):
     def run(samples, **options):
         path = tmp_path / uuid.uuid4().hex
-        with beam.Pipeline(FnApiRunner()) as pipeline:
+        with runners.new_pipeline(PipelineOptions([])) as pipeline:
             config = Config(input="in", output="out", **options)
             chosen = select(pipeline | beam.Create(samples), config, may_write=False).rows
             chosen = steps.for_each(chosen, "Samples", pending_samples, tags=["samples"])["samples"]

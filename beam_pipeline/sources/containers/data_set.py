@@ -27,7 +27,6 @@ from beam_pipeline.dataset.stats import Stats, sides_of
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, tables
 from beam_pipeline.sample.split_names import TRAIN
-from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.columns.objects import stored_objects
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
@@ -95,11 +94,27 @@ def plan(probe: InputProbe) -> ReadPlan | None:
         )
     metadata = _metadata_of(stats)
     pieces = manifest_files.independent_pieces(stats)
+    splits = _new_splits(stats, probe)
     tasks: list[Task] = [
-        _ReadRows(folder=folder, stats=stats, piece=piece, options=probe.options)
+        _ReadRows(folder=folder, stats=stats, piece=piece, options=probe.options, new_splits=splits)
         for piece in pieces
     ]
     return ReadPlan(tasks, metadata, read_records=_ignore_listed_files)
+
+
+def _new_splits(stats: Stats, probe: InputProbe) -> dict[str | None, str | None]:
+    """Maps each stored split to the split that its images keep, or to None.
+
+    Training images get None, and so are assigned again, if the flags ask for splits that the data
+    set lacks. Its folds count as training images if the flags ask for other folds.
+    """
+    folds = probe.options.folds
+    folds_change = folds and folds != stats.options.get("folds")
+    splits: dict[str | None, str | None] = {}
+    for name in stats.splits:
+        splits[name] = TRAIN if folds_change and name.startswith("fold") else name
+    divided = probe.splits_to_divide(set(splits.values()))
+    return {name: None if split in divided else split for name, split in splits.items()}
 
 
 def _metadata_of(stats: Stats) -> SourceMetadata:
@@ -128,6 +143,8 @@ class _ReadRows(Task):
     # The names of the manifest files to read.
     piece: list[str]
     options: SourceOptions
+    # The result of `_new_splits`.
+    new_splits: dict[str | None, str | None]
 
     def run(self) -> Iterator[Result]:
         """Yields tables of input rows, with one row for each image that was written to a shard."""
@@ -230,7 +247,7 @@ class _ReadRows(Task):
         path = storage.join(self.folder, record["shard"])
         locator = Locator(path, entry.version, record["offset"], record["length"], IMAGE_PART)
         uri = f"{self.folder}/{record['shard']}#{record['offset']}"
-        split = self._new_splits.get(row["split"])
+        split = self.new_splits.get(row["split"])
         labels = tuple(row["labels"]) if "labels" in self.options.include else ()
         sample = Sample(row["id"], uri, split, labels, size=locator.length)
         sample.version = locator.as_version()
@@ -239,21 +256,6 @@ class _ReadRows(Task):
         if row["stored_annotations_digest"]:
             self._annotate(sample, locator)
         return sample
-
-    @functools.cached_property
-    def _new_splits(self) -> dict[str | None, str | None]:
-        """Maps each stored split to the split that its images keep, or to None.
-
-        Training images get None, and so are assigned again, if the flags ask for splits that the
-        data set lacks. Its folds count as training images if the flags ask for other folds.
-        """
-        options = self.options
-        folds_change = options.folds and options.folds != self.stats.options.get("folds")
-        splits: dict[str | None, str | None] = {}
-        for name in self.stats.splits:
-            splits[name] = TRAIN if folds_change and name.startswith("fold") else name
-        divided = annotation_files.splits_to_divide(set(splits.values()), options)
-        return {name: None if split in divided else split for name, split in splits.items()}
 
     def _annotate(self, sample: Sample, locator: Locator) -> None:
         """Reads a sample's record, and fills in its objects, captions, columns and class mask."""

@@ -20,7 +20,7 @@ from beam_pipeline.sources.formats.loose_table import IMAGE_COLUMNS, LooseTable
 from beam_pipeline.sources.formats.parsing import delimited, fields
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.joining.table_rows import TableRow, shared_ending
-from beam_pipeline.sources.layout import annotation_files, folders, roles
+from beam_pipeline.sources.layout import folders, roles
 from beam_pipeline.sources.layout.class_names import given_class_names
 from beam_pipeline.sources.layout.columns import find_column, matching, splits
 from beam_pipeline.sources.layout.columns.cells import Declared, Values, texts
@@ -353,7 +353,7 @@ def add_tables(probe: InputProbe, plan: ReadPlan) -> None:
 
     tables = [preview.understood(guesses_labels=False) for preview in previews]
     has_labels = _has_labels(probe, plan) or any(table.reader.labels for table in tables)
-    for preview, table, split in zip(previews, tables, _splits_by_name(options), strict=True):
+    for preview, table, split in zip(previews, tables, _splits_by_name(probe), strict=True):
         if not has_labels or not (table.gives or split):
             table = preview.understood(guesses_labels=True)
         if not (table.gives or split):
@@ -393,11 +393,11 @@ def _check_flags(options: SourceOptions, previews: list[_Preview]) -> None:
                 )
 
 
-def _splits_by_name(options: SourceOptions) -> list[str | None]:
+def _splits_by_name(probe: InputProbe) -> list[str | None]:
     """Returns the split that each --table is named for, as `test.txt` is, or None."""
-    names = [roles.read_name(_stem(path)) for path in dict.fromkeys(options.table)]
+    names = [roles.read_name(_stem(path)) for path in dict.fromkeys(probe.options.table)]
     named = {name.split for name in names}
-    divided = annotation_files.splits_to_divide(named, options)
+    divided = probe.splits_to_divide(named)
     return [
         name.split if name.split not in divided and (name.is_plain or TRAIN in named) else None
         for name in names

@@ -128,7 +128,7 @@ def plan_for_yaml(probe: InputProbe, path: str) -> ReadPlan | None:
         plan.diagnostics.tally(probe.options.input, SPLIT_WITHOUT_IMAGES, split, example=path)
         plan.diagnostics.warnings.add(f"The {split} list of {path}, {stale_path}, is not there.")
     reader = functools.partial(read, declared=settings.names)
-    divided = annotation_files.splits_to_divide(set(splits.values()), probe.options)
+    divided = probe.splits_to_divide(set(splits.values()))
     for list_path, split in splits.items():
         split_list = split_lists.open_list(probe, list_path, split)
         if not split_list:

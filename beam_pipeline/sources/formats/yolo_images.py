@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
 from beam_pipeline.sources.formats.yolo_yaml import YoloSettings
-from beam_pipeline.sources.layout import annotation_files, roles, split_lists
+from beam_pipeline.sources.layout import roles, split_lists
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.roles import Roles
 from beam_pipeline.sources.layout.sidecars import SidecarMapping
@@ -148,7 +148,7 @@ def find_images(
         # All splits count, since an inventory of very many folders may miss a small split.
         folder_splits = {TRAIN, VALIDATION, TEST, None}
     present_splits = {*settings.split_by_path.values(), *(folder_splits & probe.splits)}
-    divided = annotation_files.splits_to_divide(present_splits, probe.options)
+    divided = probe.splits_to_divide(present_splits)
 
     def row_split(split: str | None) -> str | None:
         return "" if split in divided else split

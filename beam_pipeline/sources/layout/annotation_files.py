@@ -9,7 +9,7 @@ from typing import Any
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Box
-from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION, split_named
+from beam_pipeline.sample.split_names import TEST, VALIDATION, split_named
 from beam_pipeline.sources.formats.parsing import fields
 from beam_pipeline.sources.formats.parsing.text import TextFile
 from beam_pipeline.sources.layout import roles
@@ -221,7 +221,7 @@ def plan_files(probe: InputProbe, files: list[str], read: Reader) -> ReadPlan:
     if probe.is_file and options.splits:
         divided = named_splits
     else:
-        divided = splits_to_divide(named_splits, options)
+        divided = probe.splits_to_divide(named_splits)
     for path, resolver in resolvers.items():
         # An empty split leaves the choice to --splits.
         split = "" if splits[path] in divided else splits[path]
@@ -264,16 +264,6 @@ def add_file(
     relative = probe.roles.relative
     for_split = f", for {split}," if split else ""
     plan.metadata.readings.append(f"{relative(path)}{for_split} names {name}: {relative(image)}")
-
-
-def splits_to_divide(named: set[str | None], options: SourceOptions) -> set[str | None]:
-    """Returns those of the input's splits whose images --splits assigns to splits again.
-
-    That is the training split, if --splits asks for another split that is not among the `named`.
-    Kaggle's `train.csv`, for example, is all the labelled data, and --splits is there to divide it.
-    """
-    missing_splits = options.splits.keys() - {TRAIN} - named
-    return {TRAIN} if missing_splits else set()
 
 
 def _find_resolvers(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.sample import Blob, image_formats
+from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.sources import listing
 from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.sources.formats.parsing.text import TextFile
@@ -56,6 +57,8 @@ class InputProbe:
         self.follows_addresses = True
         # What `include` has listed. The caller must pass this on to the rest of the run.
         self.included: list[FileBatch | Diagnostics] = []
+        # The splits that the input names, and that `splits_to_divide` has left to --splits.
+        self.divided_splits: set[str | None] = set()
         # The files of every kind, with a group for each folder and kind.
         self.groups: list[FileGroup] = []
         self._images_and_masks: list[FileGroup] = []
@@ -67,6 +70,18 @@ class InputProbe:
         self.text = functools.cache(functools.partial(TextFile, encoding=options.encoding))
         for root in sorted(listed.by_root):
             self._add_inventory(listed.by_root[root])
+
+    def splits_to_divide(self, named: set[str | None]) -> set[str | None]:
+        """Returns those of the input's splits whose images --splits assigns to splits again.
+
+        That is the training split, if --splits asks for another split that is not among the
+        `named`. Kaggle's `train.csv`, for example, is all the labelled data, and --splits is there
+        to divide it.
+        """
+        if not self.options.splits.keys() - {TRAIN} - named:
+            return set()
+        self.divided_splits |= named & {TRAIN}
+        return {TRAIN}
 
     def inside_only(self) -> "InputProbe":
         """Returns a copy that does not look up absolute addresses.

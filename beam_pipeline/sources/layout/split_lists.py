@@ -138,7 +138,7 @@ def _data_set_key(probe: InputProbe, folder: str) -> str | None:
 def add_lists(plan: ReadPlan, probe: InputProbe, lists: list[SplitList]) -> None:
     """Adds a task for each list to the plan, whose images then have to go through the join."""
     named_splits = {split_list.split for split_list in lists}
-    divided = annotation_files.splits_to_divide(named_splits, probe.options)
+    divided = probe.splits_to_divide(named_splits)
     for split_list in lists:
         # An empty split leaves the choice to --splits.
         split = "" if split_list.split in divided else split_list.split

@@ -18,7 +18,7 @@ ISSUES = {
     LEAK: "training copies of held-out images",
     WRONG_LABEL: "likely wrong labels",
     DUPLICATE: "extra copies of a file",
-    NEAR_DUPLICATE: "re-saved or resized copies",
+    NEAR_DUPLICATE: "re-saved, resized, mirrored or turned copies",
     image_metrics.BLANK: "images of one colour",
     image_metrics.BLURRY: "images with no sharp edge",
     image_metrics.DARK: "very dark images",

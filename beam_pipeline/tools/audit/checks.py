@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from pyarrow import compute
 
 from beam_pipeline.curation import near
-from beam_pipeline.curation.duplicates import TRAINING, keep_priority_keys
+from beam_pipeline.curation.copies import TRAINING, best_of_each, keep_priority_keys
 from beam_pipeline.dataset import image_metrics
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.sample.geometry import Size
+from beam_pipeline.selection import components
 from beam_pipeline.tools.audit.rows import AGAINST, AuditRows
 
 TINY = "tiny"
@@ -66,7 +66,7 @@ def find_copies(rows: AuditRows) -> Iterator[FlaggedRows]:
     is_from_other_set = original_ranks == AGAINST
     is_leak = is_from_other_set | ((copy_ranks == TRAINING) & (original_ranks != TRAINING))
     is_same_file = _are_same_file(rows, copies, originals)
-    scores = 1 - rows.perceptual_hashes.distances(copies, originals) / near.BITS
+    scores = 1 - rows.perceptual_hashes.distances(copies, originals).min(axis=1) / near.BITS
 
     label_pairs = zip(rows.values("labels", copies), rows.values("labels", originals), strict=True)
     label_conflicts = [
@@ -93,39 +93,29 @@ def _are_same_file(rows: AuditRows, first: np.ndarray, second: np.ndarray) -> np
 
 def _group_alike_images(rows: AuditRows) -> np.ndarray:
     """Returns a group number for each row. Alike images and identical files share a group."""
-    darkest = rows.numbers["darkest"]
-    lightest = rows.numbers["lightest"]
-    has_content = ~np.isnan(lightest) & ~image_metrics.is_blank(darkest, lightest)
-    groups = near.find_groups(rows.perceptual_hashes, has_content)
+    hashes = rows.perceptual_hashes
+    # Another data set may have other names for the same classes, so those say nothing.
+    is_comparable = np.isin(hashes.classes, hashes.classes[rows.is_audited])
+    groups = near.find_copies(hashes._replace(classes=np.where(is_comparable, hashes.classes, 0)))
     # Sorting by hash makes identical files neighbours.
     by_hash = np.argsort(rows.file_hashes, kind="stable")
     pairs = np.stack([by_hash[:-1], by_hash[1:]])
-    near.join(groups, pairs[:, _are_same_file(rows, pairs[0], pairs[1])])
+    components.join(groups, pairs[:, _are_same_file(rows, pairs[0], pairs[1])])
     return groups
 
 
 def _pair_with_originals(rows: AuditRows, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns two arrays of indices: the audited images that are copies, and their originals."""
     numbers = rows.numbers
-    group_sizes = np.bincount(groups)
-    members = np.flatnonzero(group_sizes[groups] > 1)
-
-    id_ranks = compute.rank(rows.names["id"].take(members), tiebreaker="first").to_numpy()
-    label_counts = compute.list_value_length(rows.names["labels"].take(members)).to_numpy()
+    members = np.flatnonzero(components.sizes(groups) > 1)
     pixels = image_metrics.useful_pixels(
         numbers["source_width"][members],
         numbers["source_height"][members],
         numbers["sharpness"][members],
     )
-    is_added = np.zeros(len(members), bool)
+    is_new = np.zeros(len(members), bool)
     split_ranks = numbers["split_rank"][members]
-    sort_keys = keep_priority_keys(split_ranks, is_added, label_counts, pixels, id_ranks)
-    # `lexsort` sorts by its last key first. This orders by group, with the best image first.
-    members = members[np.lexsort((*sort_keys[::-1], groups[members]))]
-
-    _, group_starts, member_groups = np.unique(
-        groups[members], return_index=True, return_inverse=True
-    )
-    originals = members[group_starts[member_groups]]
+    sort_keys = keep_priority_keys(split_ranks, is_new, pixels, rows.names.take(members))
+    originals = members[best_of_each(groups[members], sort_keys)]
     is_copy = (members != originals) & rows.is_audited[members]
     return members[is_copy], originals[is_copy]

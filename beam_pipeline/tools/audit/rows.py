@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from beam_pipeline.curation.duplicates import split_rank
+from beam_pipeline.curation import near
+from beam_pipeline.curation.copies import split_ranks
 from beam_pipeline.curation.near import PerceptualHashes
 from beam_pipeline.dataset import manifest, manifest_files, published
 from beam_pipeline.dataset.stats import Stats
@@ -23,13 +24,12 @@ _NUMBER_COLUMNS = (
     "odd_boxes",
     "objects",
 )
-_COLUMNS = ("id", "status", "split", "labels", "sha256", "phash", "colours", *_NUMBER_COLUMNS)
+_COLUMNS = list(dict.fromkeys(["id", "status", "split", "sha256", *near.COLUMNS, *_NUMBER_COLUMNS]))
 # The `split_rank` of the images of the `--against` data set. It is lower than any split's rank, so
 # those images count as the originals.
 AGAINST = -1
-# These stand in for null values. They are zeros, in hexadecimal and in base64.
+# This stands in for a null `sha256`.
 _NO_HASH = "0" * 64
-_NO_COLOURS = "A" * 256
 _UINT64_PER_SHA256 = 4
 
 
@@ -55,32 +55,30 @@ class AuditRows(NamedTuple):
         names = []
         numbers = {name: np.zeros(total, np.float32) for name in (*_NUMBER_COLUMNS, "split_rank")}
         file_hashes = np.zeros(total, np.uint64)
-        perceptual_hashes = _zero_perceptual_hashes(total)
-        end = 0
-        for set_index, (folder, stats) in enumerate(data_sets):
-            for table in _written_rows(folder, stats):
-                span = slice(end, end + len(table))
-                end = span.stop
-                if end > total:
-                    break
-                names.append(table.select(["id", "split", "labels"]))
-                for name in _NUMBER_COLUMNS:
-                    numbers[name][span] = table[name].to_numpy()
-                if set_index == 0:
-                    splits = tables.values(table["split"])
-                    numbers["split_rank"][span] = list(map(split_rank, splits))
-                else:
-                    numbers["split_rank"][span] = AGAINST
-                file_hashes[span] = _short_file_hashes(table)
-                hashes, colours = PerceptualHashes.parse(
-                    _texts(table, "phash", _NO_HASH), _texts(table, "colours", _NO_COLOURS)
+
+        def filling_arrays() -> Iterator[pa.Table]:
+            """Yields each table of written rows, after copying it into the arrays above."""
+            end = 0
+            for set_index, (folder, stats) in enumerate(data_sets):
+                for table in _written_rows(folder, stats):
+                    span = slice(end, end + len(table))
+                    end = span.stop
+                    if end > total:
+                        break
+                    names.append(table.select(["id", "split", "labels"]))
+                    for name in _NUMBER_COLUMNS:
+                        numbers[name][span] = table[name].to_numpy()
+                    is_audited = set_index == 0
+                    ranks = split_ranks(table["split"]) if is_audited else AGAINST
+                    numbers["split_rank"][span] = ranks
+                    file_hashes[span] = _short_file_hashes(table)
+                    yield table
+            if end != total:
+                raise published.damaged_shard(
+                    " or ".join(folders), "its manifest does not fit stats.json"
                 )
-                perceptual_hashes.hashes[span] = hashes
-                perceptual_hashes.colours[span] = colours
-        if end != total:
-            raise published.damaged_shard(
-                " or ".join(folders), "its manifest does not fit stats.json"
-            )
+
+        perceptual_hashes = PerceptualHashes.of_tables(filling_arrays())
         return cls(
             names=pa.concat_tables(names),
             numbers=numbers,
@@ -111,22 +109,9 @@ class AuditRows(NamedTuple):
         return dict(zip(all_ids.filter(is_wanted).to_pylist(), numbers, strict=True))
 
 
-def _zero_perceptual_hashes(count: int) -> PerceptualHashes:
-    # Parsing no rows gives empty arrays, which show the shapes and the types.
-    empty_arrays = PerceptualHashes.parse([], [])
-    return PerceptualHashes(
-        *(np.zeros((count, *empty.shape[1:]), empty.dtype) for empty in empty_arrays)
-    )
-
-
 def _short_file_hashes(table: pa.Table) -> np.ndarray:
-    digests = bytes.fromhex("".join(_texts(table, "sha256", _NO_HASH)))
+    digests = bytes.fromhex("".join(tables.values(table["sha256"].fill_null(_NO_HASH))))
     return np.frombuffer(digests, np.uint64)[::_UINT64_PER_SHA256]
-
-
-def _texts(table: pa.Table, column: str, default: str) -> list[str]:
-    """Returns a column's values as a list, with `default` in place of each null."""
-    return tables.values(compute.fill_null(table[column], default))
 
 
 def _written_rows(folder: str, stats: Stats) -> Iterator[pa.Table]:

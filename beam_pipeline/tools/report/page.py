@@ -106,6 +106,7 @@ def _template_variables(options: ReportOptions, stats: Stats) -> dict[str, Any]:
             draw, side=_DUPLICATE_SIDE, most_bytes=_BYTES_PER_DUPLICATE, focus=None
         ),
         "suspects": issue_sheets,
+        "describe_clusters": text.describe_clusters,
         "leaks": suspects.count_leaks(stats, issue_sheets),
         "draw_suspect": functools.partial(
             draw, side=_SUSPECT_SIDE, most_bytes=bytes_per_suspect, focus=None

@@ -25,7 +25,6 @@ from beam_pipeline.sources.containers.records.naming import (
 )
 from beam_pipeline.sources.containers.spill_file import IMAGES_TO_PREVIEW
 from beam_pipeline.sources.containers.split_files import SplitFileCheck
-from beam_pipeline.sources.layout import annotation_files
 from beam_pipeline.sources.layout.columns.first_rows import FirstRows
 from beam_pipeline.sources.layout.columns.reader import RowReader
 from beam_pipeline.sources.layout.probe import InputProbe
@@ -338,7 +337,7 @@ def _make_sorter(
     if probe.is_file and options.splits:
         divided_splits = named_splits
     else:
-        divided_splits = annotation_files.splits_to_divide(named_splits, options)
+        divided_splits = probe.splits_to_divide(named_splits)
     split_check = None
     if split_files.STOP_NAME not in options.accept:
         split_check = SplitFileCheck(sample)
