@@ -44,6 +44,7 @@ def draw_page(options: ReportOptions) -> bytes:
     return page.encode(errors="backslashreplace")
 
 
+@functools.cache
 def templates() -> jinja2.Environment:
     """Returns a Jinja environment that loads this package's templates and escapes all values."""
     environment = jinja2.Environment(
