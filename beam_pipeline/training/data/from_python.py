@@ -42,6 +42,11 @@ class _StepFetcher:
             batches = self._reader.with_feed(start_step=step).open(repetition)
         try:
             batch = next(batches)
+        except RuntimeError as error:
+            # While Python exits, tf.data still reads ahead, and it logs every error but this one.
+            if str(error).startswith("cannot schedule new futures"):
+                raise StopIteration(str(error)) from None
+            raise
         finally:
             # The iterator is kept after an error too, so that it raises the error again. tf.data
             # goes on to the next step, and a new iterator would silently skip this batch.

@@ -1,5 +1,6 @@
 import collections
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -265,13 +266,19 @@ def test_wrong_arguments_are_explained(data, arguments, message):
 
 
 @pytest.mark.slow
-def test_the_reader_needs_neither_beam_nor_jax(data):
+def test_the_reader_needs_neither_beam_nor_jax_and_exits_quietly(data):
     script = f"""
 import sys
 from beam_pipeline.training import load
 assert not {{"apache_beam", "jax", "keras"}} & set(sys.modules)
 sys.modules.update(apache_beam=None, jax=None)
 import os; os.environ["KERAS_BACKEND"] = "tensorflow"
-print(len(list(load({str(data)!r}, "test", 4))))"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "3\n", result.stderr
+print(len(list(load({str(data)!r}, "test", 4))))
+import time
+unfinished = iter(load({str(data)!r}, transform=lambda row, _: time.sleep(0.005) or row))
+next(unfinished)"""
+    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"}
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (result.returncode, result.stdout) == (0, "3\n"), result.stderr
+    assert "Traceback" not in result.stderr
