@@ -1,6 +1,8 @@
 """Defines the options of `shardwright train detector`."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from beam_pipeline.config.base import group
 from beam_pipeline.config.training import BackboneOptions, TrainOptions
@@ -47,3 +49,12 @@ class DetectorOptions(BackboneOptions, TrainOptions):
         "of devices.",
         ge=1,
     )
+
+    @model_validator(mode="after")
+    def _refuse_mixing(self) -> Self:
+        if self.augment.mixes:
+            raise ValueError(
+                "mixup and cutmix make one image of two, so they cannot carry a detector's boxes. "
+                "Leave them out of --augment."
+            )
+        return self

@@ -84,9 +84,10 @@ EXPECTED = [f"v{n:03d},{name}" for n, name in enumerate(["red", "green", "blue"]
 @pytest.mark.slow
 def test_tensorflow_trains_on_two_replicas(data, tmp_path, fake_bucket):
     folder, remote = tmp_path / "classifier", fake_bucket.upload(data, "set")
+    recipe = ["--augment", "flip,mixup", "--label_smoothing", 0.1, "--class_weights"]
     commands = [
-        train("classifier", data, folder, "--tpu", "local", "--epochs", 1),
-        train("classifier", data, folder, "--tpu", "local"),
+        train("classifier", data, folder, "--tpu", "local", *recipe, "--epochs", 1),
+        train("classifier", data, folder, "--tpu", "local", *recipe),
         predict(data, folder, "--tpu", "local"),
         train("vae", data, tmp_path / "vae", "--backend", "tensorflow", "--cpu_devices", 2),
         train("classifier", data, tmp_path / "refused", "--tpu", "node"),

@@ -15,10 +15,6 @@ from tests.support.images import draw_folders, write
 from tests.support.records import pixels, read_records
 
 
-def run_each(commands):
-    subprocess.run(in_one_process(map(str.split, commands)), check=True)
-
-
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
     from beam_pipeline.cli import main
@@ -37,18 +33,23 @@ def classifier(tmp_path_factory):
 @pytest.fixture(scope="module")
 def exports(detector, classifier, tmp_path_factory):
     out = tmp_path_factory.mktemp("exports")
-    boxes = f"export --model_dir {detector.model_dir} --max_detections 5 --output {out}/"
+    boxes = f"export --model_dir {detector.model_dir} --output {out}/"
     labels = f"export --model_dir {classifier}/model --output {out}/"
+    for_phones = "--metadata mediapipe --quantize full_int8"
     commands = [
-        boxes + "detector.tflite --format litert",
-        boxes + "detector --format saved_model",
+        boxes + "detector.tflite --format litert --max_detections 5",
+        boxes + "detector --format saved_model --max_detections 5",
         labels + "classifier.tflite",
         labels + "classifier --format saved_model",
+        boxes + "float16.tflite --quantize float16",
+        boxes + "int8.tflite --quantize int8",
+        boxes + f"boxes.tflite {for_phones} --data {detector.data}",
+        labels + f"labels.tflite {for_phones} --data {classifier}/data",
     ]
     # Earlier exports, which these replace.
     write(out / "classifier.tflite", b"\x1c\0\0\0TFL3")
     write(out / "classifier/saved_model.pb", b"old")
-    run_each(commands)
+    subprocess.run(in_one_process(map(str.split, commands)), check=True)
     return out
 
 
@@ -135,21 +136,6 @@ def test_the_detector_gives_what_keras_gives(exports, detections, suffix, run):
         assert found["classes"][index].tolist() == list(classes)
 
 
-@pytest.fixture(scope="module")
-def for_phones(detector, classifier, tmp_path_factory):
-    out = tmp_path_factory.mktemp("phones")
-    boxes = f"export --model_dir {detector.model_dir} --output {out}/"
-    labels = f"export --model_dir {classifier}/model --metadata mediapipe --output {out}/"
-    commands = [
-        boxes + "float16.tflite --quantize float16",
-        boxes + "int8.tflite --quantize int8",
-        boxes + f"boxes.tflite --metadata mediapipe --quantize full_int8 --data {detector.data}",
-        labels + f"labels.tflite --quantize full_int8 --data {classifier}/data",
-    ]
-    run_each(commands)
-    return out
-
-
 IN_MEDIAPIPE = """
 import json, sys
 import mediapipe as mp, numpy as np
@@ -169,10 +155,10 @@ json.dump([boxes, [{c.category_name: c.score for c in each} for each in classes]
 
 
 @pytest.mark.slow
-def test_mediapipe_runs_both_kinds_in_integers(for_phones, detections, classifier):
+def test_mediapipe_runs_both_kinds_in_integers(exports, detections, classifier):
     from ai_edge_litert.interpreter import Interpreter
 
-    tensors = Interpreter(str(for_phones / "boxes.tflite")).get_tensor_details()
+    tensors = Interpreter(str(exports / "boxes.tflite")).get_tensor_details()
     types = {(*t["shape"], t["dtype"]) for t in tensors}
     # A map of the backbone, and the box deltas at its stride.
     assert {(1, 8, 12, 16, np.int8), (1, 8, 12, 36, np.float32)} <= types
@@ -184,10 +170,10 @@ def test_mediapipe_runs_both_kinds_in_integers(for_phones, detections, classifie
         pytest.skip("MediaPipe needs libGLESv2, and a network namespace to keep it off the network")
     images, expected = detections
     photos, scores, _ = images_and_outputs(classifier / "data", "train", classifier / "model")
-    np.save(for_phones / "boxes.npy", images.repeat(4, axis=1).repeat(4, axis=2))
-    np.save(for_phones / "labels.npy", photos)
+    np.save(exports / "boxes.npy", images.repeat(4, axis=1).repeat(4, axis=2))
+    np.save(exports / "labels.npy", photos)
     command = ["unshare", "-rn", sys.executable, "-c", IN_MEDIAPIPE]
-    boxes, classes = json.loads(subprocess.check_output(command, cwd=for_phones))
+    boxes, classes = json.loads(subprocess.check_output(command, cwd=exports))
     overlaps = []
     for found, [(box, _, label), *_] in zip(boxes, expected, strict=True):
         same = [rest for name, *rest in found[:5] if name == ["red", "blue"][label]]
@@ -200,11 +186,9 @@ def test_mediapipe_runs_both_kinds_in_integers(for_phones, detections, classifie
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("weights", "share"), [("float16", 0.6), ("int8", 0.4)])
-def test_quantized_weights_are_smaller_and_find_the_same(
-    exports, for_phones, detections, weights, share
-):
+def test_quantized_weights_are_smaller_and_find_the_same(exports, detections, weights, share):
     images, expected = detections
-    small, whole = for_phones / f"{weights}.tflite", exports / "detector.tflite"
+    small, whole = exports / f"{weights}.tflite", exports / "detector.tflite"
     assert small.stat().st_size < share * whole.stat().st_size
     found = run_litert(small, images)
     overlaps = []

@@ -1,7 +1,6 @@
 import json
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from tests.support.commands import in_one_process
 from tests.support.detectors import automl_csv
 from tests.support.images import draw_folders
 
@@ -133,6 +133,11 @@ def test_a_data_set_without_boxes_is_refused(cli, tmp_path):
     assert "has no boxes" in result.stderr
 
 
+def test_mixing_is_refused_before_anything_is_loaded(cli):
+    result = cli("train", "detector", "--data", "a", "--model_dir", "b", "--augment", "cutmix")
+    assert (result.returncode, "cannot carry a detector's boxes" in result.stderr) == (2, True)
+
+
 @pytest.mark.slow
 def test_a_backbone_without_a_pyramid_is_refused(cli, detector, tmp_path):
     import keras
@@ -163,8 +168,7 @@ def test_from_an_automl_csv_in_a_bucket_to_litert_on_tensorflow(
         "--backend tensorflow --cpu_devices 2 --batch_size 2 --precision bfloat16",
         f"export --model_dir {url}/model --output {url}/blood.tflite",
     ]
-    for command in commands:
-        subprocess.run([sys.executable, "-m", "beam_pipeline", *command.split()], check=True)
+    subprocess.run(in_one_process(map(str.split, commands)), check=True)
     validation = json.loads(emulator_bucket.get("model/metrics.json"))["validation"]
     assert validation["count"] == 87
     assert validation["ap50"] > 0.1
