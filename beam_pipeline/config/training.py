@@ -23,7 +23,6 @@ _checkpoints = group("Checkpoints")
 ALL_FOLDS = "all"
 _SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600}
 
-Augmentation = Literal["flip", "flip_vertical", "turn", "brightness", "crop"]
 PixelRange = Literal["0..255", "0..1", "-1..1", "imagenet", "caffe"]
 
 
