@@ -23,11 +23,13 @@ install_prism() {
 
 # PyPI's PyTorch brings gigabytes of CUDA. Beside this one goes only what a reader needs.
 install_torch() {
-  [[ -f .cache/torch/installed ]] || {
+  [[ -f .cache/torch/installed ]] ||
     micromamba create --yes --quiet --prefix "$PWD/.cache/torch" --channel conda-forge \
-      python=3.12 pip pytorch-cpu torchvision &&
-      .cache/torch/bin/python -m pip install --requirement requirements/base.txt &&
-      touch .cache/torch/installed
+      python=3.12 pip pytorch-cpu torchvision || return
+  # The marker is a copy of the requirements, so that a new one is installed too.
+  cmp --silent requirements/base.txt .cache/torch/installed || {
+    .cache/torch/bin/python -m pip install --requirement requirements/base.txt &&
+      cp requirements/base.txt .cache/torch/installed
   }
 }
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -62,7 +62,6 @@ class _Pending:
     """A batch whose records have been read."""
 
     chunk: Chunk
-    layout: Layout
     # Waits for the batch. It is None until the work has started.
     finish: Callable[[], Batch] | None = None
 
@@ -116,7 +115,7 @@ class Assembler:
             for pending in self._pending:
                 pending.finish = None
 
-    def assemble(self, chunks: Iterator[Chunk]) -> Iterator[Batch]:
+    def assemble(self, chunks: Iterator[Chunk]) -> Generator[Batch, None, None]:
         """Yields a batch for each chunk. An error is raised in place of the batch that has it."""
         try:
             if self.workers:
@@ -142,11 +141,11 @@ class Assembler:
         tasks_at_once = _TASKS_AT_ONCE * filler.parallelism
         batches_at_once = 1 + math.ceil(tasks_at_once / self._tasks_in_a_batch)
         for pending in self._pending:
-            pending.finish = filler.start(pending.chunk, pending.layout)
+            pending.finish = filler.start(pending.chunk, self._layout)
         while not self._is_stopped:
             while len(self._pending) < batches_at_once and self._read_next(chunks):
                 newest = self._pending[-1]
-                newest.finish = filler.start(newest.chunk, newest.layout)
+                newest.finish = filler.start(newest.chunk, self._layout)
             if not self._pending:
                 break
             yield self._oldest_batch(filler)
@@ -166,7 +165,7 @@ class Assembler:
             return False
         if not self._layout:
             self._layout = self._rows.layout(chunk)
-        self._pending.append(_Pending(chunk, self._layout))
+        self._pending.append(_Pending(chunk))
         return True
 
     def _oldest_batch(self, filler: _ThreadFiller | ProcessFiller) -> Batch:
@@ -176,9 +175,9 @@ class Assembler:
             batch = oldest.finish()
         except UsageError:
             # A transform's results may have another shape in each batch, as with batches of one.
-            self._layout = self._rows.layout(oldest.chunk)
-            if self._layout == oldest.layout:
+            layout = self._rows.layout(oldest.chunk)
+            if layout == self._layout:
                 raise
-            batch = filler.start(oldest.chunk, self._layout)()
+            batch = filler.start(oldest.chunk, layout)()
         self._pending.popleft()
         return batch

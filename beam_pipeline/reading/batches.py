@@ -1,27 +1,25 @@
 """The iterators that hand batches to a training loop, as numpy arrays or on its devices."""
 
-import concurrent.futures
 import contextlib
-import itertools
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from beam_pipeline.errors import ShardwrightError, UsageError
-from beam_pipeline.reading.arrays import Example
 from beam_pipeline.reading.assembly import ROWS_IN_A_CHUNK as ROWS_IN_A_CHUNK
 from beam_pipeline.reading.assembly import Assembler, Batch, empty_batch
 from beam_pipeline.reading.devices import JaxTransfer, TorchTransfer, Transfer
-from beam_pipeline.reading.feed import Feed, ReadRange
+from beam_pipeline.reading.feed import Chunk, Feed, ReadRange
 from beam_pipeline.reading.rows import RowMaker
 from beam_pipeline.reading.stored import StoredSet
 
 # This many batches wait on the devices, besides the one that is in use.
 _BATCHES_ON_DEVICES = 2
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.25
 
 _Item = TypeVar("_Item")
 # A batch's numeric fields on the devices, and its text fields.
@@ -84,8 +82,10 @@ class _Prefetcher:
 
     def wait_for(self, future: Future[_Item | None]) -> _Item:
         """Returns the result of a future for the current step, and moves on to the next step."""
-        with contextlib.suppress(concurrent.futures.CancelledError):
-            future.exception()
+        # A signal that reaches another thread does not end a wait, and its handler runs after it.
+        while not future.done():
+            with contextlib.suppress(TimeoutError, CancelledError):
+                future.exception(_SECONDS_BETWEEN_SIGNAL_CHECKS)
         self._check_usable()
         error = future.exception()
         if error and not isinstance(error, Exception):
@@ -95,7 +95,7 @@ class _Prefetcher:
         if result is None:
             raise StopIteration
         self.step += 1
-        del self._futures[self.step - 1]
+        self._futures.pop(self.step - 1, None)
         return result
 
     def _check_usable(self) -> None:
@@ -157,10 +157,14 @@ class Batches(Iterator[Batch]):
     steps_per_epoch: int
     count: int
 
-    def __init__(self, batches: Iterator[Batch], assembler: Assembler, feed: Feed) -> None:
+    def __init__(
+        self, feed: Feed, chunks: Iterator[Chunk], assembler: Assembler, batches: Iterator[Batch]
+    ) -> None:
         self.steps_per_epoch = feed.steps
         self.count = feed.count
         self._feed = feed
+        # The reading threads end when the last reference to the chunks is gone.
+        self._chunks = weakref.proxy(chunks)
         self._assembler = assembler
         self._prefetcher = _Prefetcher(batches, assembler, feed.start_step)
         weakref.finalize(self, self._prefetcher.close, wait=False)
@@ -327,10 +331,15 @@ def open_batches(
     rows.check_feed(feed)
     assembler = Assembler(feed, rows, threads, workers)
     chunks = feed.open_chunks(read)(feed.batch_size, repetition, feed.start_step)
-    batches = assembler.assemble(chunks)
+    batches: Iterator[Batch] = assembler.assemble(chunks)
     if pad and not feed.training:
         batches = _padded(batches, feed, rows)
-    return Batches(batches, assembler, feed)
+    return Batches(feed, chunks, assembler, batches)
+
+
+def stages_of(batches: Batches) -> tuple[Iterator[Chunk], Assembler]:
+    """Returns the two stages of unused batches, so that each can be timed alone."""
+    return batches._chunks, batches._assembler
 
 
 def _padded(batches: Iterator[Batch], feed: Feed, rows: RowMaker) -> Iterator[Batch]:
@@ -345,27 +354,3 @@ def _padded(batches: Iterator[Batch], feed: Feed, rows: RowMaker) -> Iterator[Ba
                 blank = np.full((feed.batch_size - count, *values.shape[1:]), filler, values.dtype)
                 batch[name] = np.concatenate([values, blank])
         yield batch | {"valid": np.arange(feed.batch_size) < count}
-
-
-def batched(examples: Iterator[Example], size: int) -> Iterator[Batch]:
-    """Yields the examples stacked into batches of `size` rows. The last batch may be shorter.
-
-    Raises a `UsageError` if the values of a field differ in shape.
-    """
-    while rows := list(itertools.islice(examples, size)):
-        yield {name: _stack_field(name, rows) for name in rows[0]}
-
-
-def _stack_field(name: str, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
-    """Returns one field of all rows as an array, or raises `UsageError` if the shapes differ."""
-    try:
-        values = np.array([row[name] for row in rows])
-    except ValueError:
-        raise UsageError(
-            f"The values of {name!r} differ in shape, so they cannot be batched.\n"
-            "Pass image_size, or make the transform give one shape."
-        ) from None
-    if values.dtype.kind == "U":
-        # Text stays as Python strings, so that the dtype does not depend on the longest string.
-        return values.astype(object)
-    return values

@@ -16,7 +16,7 @@ _PROC = Path("/proc")
 _CGROUPS = Path("/sys/fs/cgroup")
 
 # Up to this many cores, threads rarely wait for the GIL, and they need no start.
-_MOST_CORES_FOR_THREADS = 4
+MOST_CORES_FOR_THREADS = 4
 # A worker takes as long to start as to decode several hundred images. An evaluation must repay
 # that in its one pass, and training has many epochs to do so.
 _IMAGES_PER_WORKER_IN_EVALUATION = 1000
@@ -34,7 +34,7 @@ _MOST_ACCELERATORS_IN_A_MACHINE = 8
 def default_workers(feed: Feed, rows: RowMaker) -> int:
     """Returns the number of worker processes to start when the user names none, or 0."""
     # Each worker has its own copy of the transform, which would break one that keeps state.
-    if not getattr(rows, "is_pure", False):
+    if not rows.is_pure:
         return 0
     # A daemon is already somebody's worker, as in PyTorch's DataLoader. A frozen program has no
     # interpreter to start.
@@ -44,11 +44,11 @@ def default_workers(feed: Feed, rows: RowMaker) -> int:
         worth_starting = feed.count // _IMAGES_PER_WORKER_IN_TRAINING
     else:
         worth_starting = len(feed.share) // _IMAGES_PER_WORKER_IN_EVALUATION
-    worker_bytes = _WORKER_BYTES_WITH_TRANSFORM if rows._transform else _WORKER_BYTES
+    worker_bytes = _WORKER_BYTES_WITH_TRANSFORM if rows.has_transform else _WORKER_BYTES
     neighbours = _unpinned_processes(feed.hosts) * _scheduled_processes()
     fitting = _free_memory() * _MEMORY_SHARE / neighbours / worker_bytes
     workers = int(min(own_cores(feed.hosts), worth_starting, fitting))
-    if workers <= _MOST_CORES_FOR_THREADS:
+    if workers <= MOST_CORES_FOR_THREADS:
         return 0
     return workers
 

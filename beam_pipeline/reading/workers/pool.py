@@ -160,10 +160,11 @@ class ProcessFiller:
         if os.getpid() != self._process_id:
             return
         self._is_stopped = True
-        for process in self._processes:
+        processes = list(self._processes)
+        for process in processes:
             process.kill()
         if wait:
-            for process in self._processes:
+            for process in processes:
                 process.wait()
 
     def start(self, chunk: Chunk, layout: Layout) -> Callable[[], dict[str, np.ndarray]]:
