@@ -17,6 +17,7 @@ import beam_pipeline
 from tests.support import cloud, engines
 from tests.support.engines import COMMAND, PRISM
 from tests.support.images import draw_folders, encoded, photo, write
+from tests.support.planted import scene
 
 PROCESSES = ["--direct_running_mode=multi_processing", "--direct_num_workers=2"]
 ON_PRISM = ["--runner=PrismRunner", f"--prism_location={PRISM}"]
@@ -179,10 +180,16 @@ def test_prism_updates_with_a_worker_apart(network, cluster, tmp_path):
     (photos / "cats/002.jpg").rename(photos / "dogs/moved.jpg")
     write(photos / "cats/003.jpg", encoded(photo(98)))
     write(photos / "cats/new.jpg", encoded(photo(99)))
+    for seed in range(4):
+        mirrored = scene(seed).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        write(photos / f"dogs/scene{seed}.jpg", encoded(scene(seed)))
+        write(photos / f"dogs/mirrored{seed}.jpg", encoded(mirrored))
 
     done = network.run(*COMMAND, "update", base, f"--output={tmp_path / 'out'}", *cluster)
 
-    beam_pipeline.update(base, tmp_path / "local")
+    clusters = beam_pipeline.update(base, tmp_path / "local").clusters
+    assert clusters.count == 4
+    assert clusters.moved
     assert_same(done, tmp_path / "out", tmp_path / "local")
     assert_progress(done)
     assert cloud.shard_bytes(tmp_path / "out") != cloud.shard_bytes(base)
