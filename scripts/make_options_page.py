@@ -6,7 +6,7 @@ from pathlib import Path
 
 from beam_pipeline.cli import flags
 from beam_pipeline.cli.convert import Flags
-from beam_pipeline.config import detector, export, features, tools, training
+from beam_pipeline.config import bench, detector, export, features, tools, training
 from beam_pipeline.config.base import Options
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"
@@ -32,6 +32,7 @@ SECTIONS: list[tuple[str, type[Options], type[Options]]] = [
     ("extract DIR", tools.ExtractOptions, tools.FolderOptions),
     ("diff OLD NEW", tools.DiffOptions, tools.TwoFolders),
     ("report DIR", tools.ReportOptions, tools.FolderOptions),
+    ("bench DIR", bench.BenchOptions, tools.FolderOptions),
     ("Devices, for train, evaluate, predict and features", training.DeviceOptions, Options),
     ("train, every kind", training.TrainOptions, training.DeviceOptions),
     ("train classifier", training.ClassifierOptions, training.TrainOptions),

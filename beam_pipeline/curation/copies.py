@@ -28,6 +28,8 @@ _EVERY_BAND = -1
 _SPLIT_RANKS = {TEST: 0, VALIDATION: 1}
 # The rank of train and of every fold.
 TRAINING = 2
+# The rank of an image that may yet go to any split.
+UNDECIDED = 3
 
 # The reason and the detail for each row to drop, by the row's index.
 Drops = dict[int, tuple[str, str]]
@@ -145,7 +147,7 @@ def to_drop(rows: pa.Table, copies: Copies, mode: str, ranks: np.ndarray) -> Dro
         kept = members[best_of_each(roots[members], keys)]
         is_dropped = members != kept
         if mode == "drop_leaks":
-            is_dropped = (ranks[members] == TRAINING) & (ranks[kept] != TRAINING)
+            is_dropped = (ranks[members] == TRAINING) & (ranks[kept] < TRAINING)
             reason = LEAK
         kept_ids = tables.values(rows["id"].take(kept[is_dropped]))
         for row, kept_id in zip(members[is_dropped].tolist(), kept_ids, strict=True):

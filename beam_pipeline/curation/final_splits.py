@@ -32,7 +32,7 @@ _EXAMPLES_SHOWN = 3
 
 
 @dataclass
-class Outcome:
+class SplitSummary:
     """What `stats.json` says about the final splits."""
 
     # None if the run assigns no splits.
@@ -48,7 +48,7 @@ class Decisions(NamedTuple):
     drops: Drops
     # The indices of the rows whose split has changed.
     moved: np.ndarray
-    outcome: Outcome
+    split_summary: SplitSummary
 
 
 def decide(
@@ -73,15 +73,14 @@ def decide(
     sets = Copies.of(rows, links)
     if not options.assigns_splits:
         drops = copies.to_drop(rows, sets, options.duplicates, copies.split_ranks(rows["split"]))
-        return Decisions(_without(rows, drops), drops, np.array([], int), Outcome())
+        return Decisions(_without(rows, drops), drops, np.array([], int), SplitSummary())
 
     division = _Division(rows, sets, options, selection, divides_training)
-    if options.duplicates != "drop_leaks":
-        division.drop_copies()
+    division.drop_copies()
     for rule in rules.partitions(selection):
         division.keep_clusters_together(rule)
     division.enforce_caps()
-    # Which copies leak is known only now.
+    # Divided training images cannot follow their copies, so only now are all leaks known.
     if options.duplicates == "drop_leaks":
         division.drop_leaks()
     return division.finish()
@@ -132,10 +131,14 @@ class _Division:
         self._rows = _without(self._rows, drops)
 
     def drop_copies(self) -> None:
-        """Drops all but one of each set of copies, if --duplicates asks for that."""
-        # A provisional split is no reason to prefer a copy.
+        """Drops the copies that --duplicates asks to drop, whatever the provisional splits."""
         is_settled = self._is_old | self._is_stated
         ranks = np.where(is_settled, copies.split_ranks(self._rows["split"]), TRAINING)
+        if self._options.duplicates == "drop_leaks":
+            # An image that the base has dropped as a leak stays out, and does not join its copy.
+            pins = self._rows["pinned"]
+            was_for_training = tables.is_known(pins) & (copies.split_ranks(pins) == TRAINING)
+            ranks[~is_settled & ~was_for_training] = copies.UNDECIDED
         self._drop(copies.to_drop(self._rows, self._sets, self._options.duplicates, ranks))
 
     def drop_leaks(self) -> None:
@@ -154,8 +157,11 @@ class _Division:
         result = clusters.assign(images, np.array(list(rule.shares.values())), to_restore)
         self._check_sizes(result, names, images)
 
-        # A cap has counted each row in its provisional split, so a dropped row must stay there.
-        may_move = self._is_written if self._has_caps else self._had_record
+        # A dropped copy moves too, so that it returns to the right split. A leak must not, and
+        # nor must a row that a cap has counted in its provisional split.
+        may_move = self._had_record
+        if self._has_caps or self._options.duplicates == "drop_leaks":
+            may_move = self._is_written
         may_move = may_move & takes_part & ~self._is_settled(rule) & ~result.is_torn
         new_splits = pa.array(names).take(result.splits)
         has_moved = may_move & (result.splits != splits)
@@ -329,5 +335,5 @@ class _Division:
             moved=int(np.count_nonzero(has_moved[written])),
             divided=len(np.unique(roots[is_divided])),
         )
-        outcome = Outcome(counts, self._warnings)
-        return Decisions(self._rows, self._drops, np.flatnonzero(has_moved), outcome)
+        split_summary = SplitSummary(counts, self._warnings)
+        return Decisions(self._rows, self._drops, np.flatnonzero(has_moved), split_summary)

@@ -38,8 +38,8 @@ class Curated(NamedTuple):
     kept: steps.Results
     # The values for `lists.make_list`, which have the final splits.
     to_list: PCollection
-    # The one `final_splits.Outcome`, or none if nothing was encoded.
-    outcome: PCollection
+    # The one `final_splits.SplitSummary`, or none if nothing was encoded.
+    split_summary: PCollection
 
 
 class _UnitChanges(NamedTuple):
@@ -63,7 +63,7 @@ def curate(
         conversion,
         numbers,
         options,
-        tags=["changes", "to_list", "outcome"],
+        tags=["changes", "to_list", "split_summary"],
     )
     kept = steps.for_each_key(
         [encoded["parts"], decided["changes"]],
@@ -73,7 +73,7 @@ def curate(
         tags=["parts"],
         sums={"totals": WriteStats},
     )
-    return Curated(kept, decided["to_list"], decided["outcome"])
+    return Curated(kept, decided["to_list"], decided["split_summary"])
 
 
 def _find_links(key: tuple[int, int], bucket: Iterable[pa.Table]) -> Outputs:
@@ -92,7 +92,7 @@ def _decide(
     """Decides the drops and the final splits of all rows.
 
     It yields the `_UnitChanges` under `changes`, keyed by unit, the rows for the lists under
-    `to_list`, and the `Outcome` under `outcome`.
+    `to_list`, and the `SplitSummary` under `split_summary`.
     """
     # Each piece is one unit's rows, so sorting the pieces sorts the rows.
     rows = tables.concat(sorted(pieces, key=lambda piece: piece["number"][0].as_py()))
@@ -100,7 +100,7 @@ def _decide(
     decisions = final_splits.decide(
         rows, links, wanted.options.curation, options, conversion.divides_training
     )
-    yield "outcome", decisions.outcome
+    yield "split_summary", decisions.split_summary
     for key, changes in _changes_by_unit(decisions, numbers, wanted.options.append):
         yield "changes", key, changes
     had_record = tables.mask(rows["written"])

@@ -28,7 +28,7 @@ from beam_pipeline.config.convert import Config
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.curation import compared, quality
 from beam_pipeline.curation.duplicates import DuplicateStats
-from beam_pipeline.curation.final_splits import Outcome
+from beam_pipeline.curation.final_splits import SplitSummary
 from beam_pipeline.dataset import layout, manifest_files
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.published import read_stats
@@ -160,12 +160,12 @@ class WriteDataset(beam.PTransform):
         )
         kept = encoded
         to_list = [encoded["to_list"]]
-        outcomes = []
+        split_summaries = []
         if acts_on_copies:
             curated = curate(encoded, conversion, numbers, config.view(SelectionOptions))
             kept = curated.kept
             to_list.append(curated.to_list)
-            outcomes.append(curated.outcome)
+            split_summaries.append(curated.split_summary)
         listed = _add_lists(to_list, selected.ignored, begun, config)
 
         totals = steps.total(WriteStats, kept["totals"])
@@ -185,7 +185,7 @@ class WriteDataset(beam.PTransform):
             steps.all_values(staged),
             staged_lists,
             steps.total(DuplicateStats, listed["duplicates"]),
-            steps.all_values(*outcomes),
+            steps.all_values(*split_summaries),
             tags=["output"],
         )
         return published["output"]
@@ -412,7 +412,7 @@ def _publish(
     staged: Iterable[Shard | StagedFile],
     staged_lists: Iterable[StagedFile],
     duplicate_stats: DuplicateStats,
-    outcomes: Iterable[Outcome],
+    split_summaries: Iterable[SplitSummary],
 ) -> Outputs:
     """Publishes the staged files if there was anything to do, and yields the output folder."""
     transaction = conversion.transaction
@@ -423,9 +423,9 @@ def _publish(
         """Returns the data set's stats, unless a last stop or --strict refuses them."""
         scan_result = decided.decision.scan_result
         stats = summary.build_stats(wanted, scan_result, totals, duplicate_stats.summary, shards)
-        for outcome in outcomes:
-            stats.clusters = outcome.clusters
-            stats.warnings += outcome.warnings
+        for split_summary in split_summaries:
+            stats.clusters = split_summary.clusters
+            stats.warnings += split_summary.warnings
         if conversion.update:
             conversion.update.record_in(stats, totals, wanted.spec)
         questions.ask_before_publishing(stats, options)

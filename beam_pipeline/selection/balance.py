@@ -38,7 +38,7 @@ _SMALLEST_TARGET = 1.0
 _DECIMALS = 9
 
 
-class Contents(NamedTuple):
+class ClusterCounts(NamedTuple):
     """A sparse table of counts, with a row for each cluster. The largest clusters come first."""
 
     # Each of these has one value for each count that is not 0, in the order of the clusters.
@@ -48,7 +48,7 @@ class Contents(NamedTuple):
 
 
 def balance(
-    contents: Contents, start: np.ndarray, fixed: np.ndarray, targets: np.ndarray
+    contents: ClusterCounts, start: np.ndarray, fixed: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
     """Returns the index of a split for each cluster.
 
@@ -78,7 +78,7 @@ class _Search:
     """The split of each cluster, and how far that leaves each split's counts from their targets."""
 
     def __init__(
-        self, contents: Contents, start: np.ndarray, fixed: np.ndarray, targets: np.ndarray
+        self, contents: ClusterCounts, start: np.ndarray, fixed: np.ndarray, targets: np.ndarray
     ) -> None:
         self._contents = contents
         self.splits = start.copy()

@@ -20,7 +20,7 @@ from pyarrow import compute
 from beam_pipeline.dataset.manifest import RowClasses
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.selection import components
-from beam_pipeline.selection.balance import SIZE, Contents, balance
+from beam_pipeline.selection.balance import SIZE, ClusterCounts, balance
 
 # Stands for no split, no group or no set of copies.
 NONE = -1
@@ -226,7 +226,7 @@ def _count(images: Images, splits: np.ndarray, split_count: int) -> np.ndarray:
 
 def _contents(
     images: Images, clusters: np.ndarray, is_wanted: np.ndarray
-) -> tuple[np.ndarray, Contents]:
+) -> tuple[np.ndarray, ClusterCounts]:
     """Returns the roots of the wanted images' clusters, largest first, and what each one holds."""
     sizes = np.bincount(clusters[is_wanted], minlength=len(clusters))
     roots = np.flatnonzero(sizes)
@@ -238,4 +238,4 @@ def _contents(
     width = _column_count(images)
     cells, counts = np.unique(rank_by_root[clusters[rows]] * width + columns, return_counts=True)
     ranks, columns = np.divmod(cells, width)
-    return roots, Contents(clusters=ranks, columns=columns, counts=counts)
+    return roots, ClusterCounts(clusters=ranks, columns=columns, counts=counts)

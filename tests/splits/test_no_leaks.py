@@ -1,5 +1,6 @@
 """Copies and groups share a split, in conversions and in updates."""
 
+import json
 import os
 import random
 from collections import Counter, defaultdict
@@ -263,6 +264,22 @@ def test_a_new_copy_of_images_in_two_splits_is_left_out_until_one_has_gone(tmp_p
     lay_out(source, {"labels.csv": table_of(files, stated)})
     assert not update(out).drops
     assert {splits_in(out)[f"cat/0_{number}.jpg"] for number in (1, 2, 4)} == {"validation"}
+
+
+def test_a_dropped_leak_stays_out_in_later_updates(tmp_path):
+    source = lay_out(tmp_path / "in", files_of({0: 12} | dict.fromkeys(range(1, 9), 1)))
+    options = {"splits": "train:0.5,validation:0.5", "accept": "similar_images"}
+    convert(source, out := tmp_path / "out", **options, **SMALL)
+    before = splits_in(out)
+    kept = {name: split for name, split in before.items() if (name[4], split) != ("0", "train")}
+    assert len(kept) < len(before)
+    update(out, duplicates="drop_leaks")
+    assert splits_in(out) == kept
+    # A data set that an earlier release wrote has such leaks without having accepted them.
+    stats = json.loads((out / "stats.json").read_text())
+    (out / "stats.json").write_text(json.dumps(stats | {"accepted": []}))
+    update(out, num_shards=2)
+    assert splits_in(out) == kept
 
 
 def test_an_image_that_is_saved_again_under_a_new_name_keeps_its_split(tmp_path):
