@@ -138,3 +138,10 @@ def test_many_iterators_of_one_load_do_not_disturb_each_other(folder):
         for age, iterator in enumerate(reversed(iterators)):
             batch_ids = [next(iterator)["id"].tolist() for _ in range(25)]
             assert batch_ids == expected[25 * age : 25 * (age + 1)], number
+
+
+def test_the_manuals_transform_resumes(here):
+    exec(example("Your own transform"), namespace := {})
+    unbroken = namespace["records"].batches(32, seed=1, hosts=2, host=1, start_step=1199)
+    _, batch = itertools.islice(unbroken, 2)
+    np.testing.assert_array_equal(batch["image"], namespace["batch"]["image"][32:])
