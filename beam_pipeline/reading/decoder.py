@@ -12,7 +12,7 @@ from beam_pipeline.reading import augment, fields, pixels, placement
 from beam_pipeline.reading.arrays import Arrays, Example
 from beam_pipeline.reading.augment import Turns
 from beam_pipeline.reading.fields import FILLERS, PIXEL_FIELDS, FieldMaker
-from beam_pipeline.reading.pixels import Frame
+from beam_pipeline.reading.pixels import RowGeometry
 from beam_pipeline.reading.placement import RESIZED_CROP_DRAWS, Placement
 from beam_pipeline.reading.recipe import BRIGHTNESS_DRAW, CROP_DRAWS, DRAWS, TURN_DRAWS, Recipe
 
@@ -78,7 +78,7 @@ class SetDecoder:
             is_square = sides[0] == sides[1]
             turns = augment.choose_turns(recipe.augmentations, is_square, draws[:, TURN_DRAWS])
             stacked |= augment.turned_annotations(_XP, stacked, turns, recipe.keypoint_mirrors)
-            self._write_pixels(examples, _frames(placed, turns), draws, out, rows)
+            self._write_pixels(examples, _geometries(placed, turns), draws, out, rows)
         for name, values in stacked.items():
             out[name][rows] = values
 
@@ -98,7 +98,7 @@ class SetDecoder:
     def _write_pixels(
         self,
         examples: list[Example],
-        frames: list[Frame],
+        geometries: list[RowGeometry],
         draws: np.ndarray,
         out: Mapping[str, np.ndarray],
         rows: list[int],
@@ -107,20 +107,20 @@ class SetDecoder:
         changes = [0] * len(rows)
         if recipe.augmentations.brightness:
             changes = augment.brightness_change(_XP, draws[:, BRIGHTNESS_DRAW]).astype(int).tolist()
-        for parsed, frame, change, row in zip(examples, frames, changes, rows, strict=True):
+        for parsed, geometry, change, row in zip(examples, geometries, changes, rows, strict=True):
             image = out["image"][row]
-            pixels.write_image(parsed["image"], recipe, frame, image)
+            pixels.write_image(parsed["image"], recipe, geometry, image)
             if change:
                 pixels.brighten(image, change)
             if "masks" in parsed:
-                pixels.write_masks(parsed["masks"], frame, 0, out["masks"][row])
+                pixels.write_masks(parsed["masks"], geometry, 0, out["masks"][row])
             if "class_mask" in parsed:
                 # An image without a class mask gets one in which no pixel has a class.
                 plane = out["class_mask"][row : row + 1]
-                pixels.write_masks(parsed["class_mask"], frame, FILLERS["class_mask"], plane)
+                pixels.write_masks(parsed["class_mask"], geometry, FILLERS["class_mask"], plane)
 
 
-def _frames(placed: Placement, turns: Turns) -> list[Frame]:
+def _geometries(placed: Placement, turns: Turns) -> list[RowGeometry]:
     """Returns each row's geometry as Python values, which are far cheaper to use one by one."""
     columns = []
     for pairs in (placed.stored, placed.corner, placed.window, placed.scaled, placed.margin):
@@ -128,4 +128,4 @@ def _frames(placed: Placement, turns: Turns) -> list[Frame]:
         columns.append(itertools.repeat(pairs.tolist()) if is_for_all_rows else pairs.tolist())
     for is_taken in turns:
         columns.append(itertools.repeat(False) if is_taken is None else is_taken.tolist())
-    return list(map(Frame, *columns))
+    return list(map(RowGeometry, *columns))

@@ -23,7 +23,7 @@ if simd:
     _OPAQUE_PIXELS = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
 
 
-class Frame(NamedTuple):
+class RowGeometry(NamedTuple):
     """One row's `Placement` and `Turns`, as plain Python values."""
 
     stored: list[int]
@@ -44,41 +44,45 @@ def stored_sides(encoded: bytes, recipe: Recipe) -> Sequence[int]:
     return height, width
 
 
-def write_image(encoded: bytes, recipe: Recipe, frame: Frame, out: np.ndarray) -> None:
-    """Writes a stored image into `out`, cropped, resized, padded and turned as the frame says."""
+def write_image(encoded: bytes, recipe: Recipe, geometry: RowGeometry, out: np.ndarray) -> None:
+    """Writes a stored image into `out`, cropped, resized, padded and turned by the geometry."""
     colorspace = "GRAY" if recipe.stats.channels == 1 else "RGB"
     if recipe.stats.image_format == "png":
-        pixels = _resized(_decode_png(encoded), frame, factor=1)
+        pixels = _resized(_decode_png(encoded), geometry, factor=1)
     else:
         if recipe.stats.channels == recipe.channels:
-            is_turned = frame.transpose or frame.vertical or frame.horizontal
-            if not is_turned and frame.stored == frame.window == frame.scaled == [*out.shape[:2]]:
+            is_turned = geometry.transpose or geometry.vertical or geometry.horizontal
+            if not is_turned and geometry.stored == geometry.window == geometry.scaled == [
+                *out.shape[:2]
+            ]:
                 simplejpeg.decode_jpeg(encoded, colorspace, buffer=out)
                 return
             # Reversing the bytes of each row then mirrors the image, and turns BGR into RGB.
-            if colorspace == "RGB" and frame.horizontal and not frame.transpose:
+            if colorspace == "RGB" and geometry.horizontal and not geometry.transpose:
                 colorspace = "BGR"
-        factor = jpeg.reduction(frame.window, frame.scaled)
-        rows = frame.corner[0] + frame.window[0]
-        decoded = jpeg.decode_top(encoded, frame.stored, rows, colorspace, factor)
-        pixels = _resized(decoded, frame, factor)
-    pixels = _with_margins(pixels, frame, out.shape[:2], 0)
+        factor = jpeg.reduction(geometry.window, geometry.scaled)
+        rows = geometry.corner[0] + geometry.window[0]
+        decoded = jpeg.decode_top(encoded, geometry.stored, rows, colorspace, factor)
+        pixels = _resized(decoded, geometry, factor)
+    pixels = _with_margins(pixels, geometry, out.shape[:2], 0)
     if pixels.shape[2] != recipe.channels:
         pixels = convert_channels(Arrays(), pixels, recipe.channels)
-    _write_turned(pixels, frame, out, is_bgr=colorspace == "BGR")
+    _write_turned(pixels, geometry, out, is_bgr=colorspace == "BGR")
 
 
-def write_masks(encoded: Sequence[bytes], frame: Frame, filler: int, out: np.ndarray) -> None:
+def write_masks(
+    encoded: Sequence[bytes], geometry: RowGeometry, filler: int, out: np.ndarray
+) -> None:
     """Writes PNG masks into `out[: len(encoded)]`, placed like the image, and fills the rest.
 
     They are resized with nearest-neighbour sampling.
     """
-    rows, columns = map(_nearest_indices, frame.corner, frame.window, frame.scaled)
+    rows, columns = map(_nearest_indices, geometry.corner, geometry.window, geometry.scaled)
     for index, mask in enumerate(map(_decode_png, encoded)):
-        if not frame.stored == frame.window == frame.scaled:
+        if not geometry.stored == geometry.window == geometry.scaled:
             mask = mask.take(rows, axis=0).take(columns, axis=1)
-        mask = _with_margins(mask, frame, out.shape[1:], filler)
-        _write_turned(mask, frame, out[index, ..., None])
+        mask = _with_margins(mask, geometry, out.shape[1:], filler)
+        _write_turned(mask, geometry, out[index, ..., None])
     out[len(encoded) :] = filler
 
 
@@ -97,18 +101,18 @@ def _decode_png(encoded: bytes) -> np.ndarray:
     return pixels.reshape(*pixels.shape[:2], -1)
 
 
-def _resized(image: np.ndarray, frame: Frame, factor: int) -> np.ndarray:
-    """Returns the frame's window at its `scaled` size, from an image reduced by `factor`.
+def _resized(image: np.ndarray, geometry: RowGeometry, factor: int) -> np.ndarray:
+    """Returns the geometry's window at its `scaled` size, from an image reduced by `factor`.
 
     The filter is bilinear and antialiased, and reads no pixel outside the window.
     """
-    y, x = frame.corner
-    height, width = frame.window
-    new_height, new_width = frame.scaled
+    y, x = geometry.corner
+    height, width = geometry.window
+    new_height, new_width = geometry.scaled
     rows = slice(y // factor, math.ceil((y + height) / factor))
     columns = slice(x // factor, math.ceil((x + width) / factor))
     window = image[rows, columns]
-    if frame.window == frame.scaled:
+    if geometry.window == geometry.scaled:
         return window
     channels = image.shape[2]
     if factor > 1 or not simd or channels not in _OPAQUE_PIXELS:
@@ -126,34 +130,36 @@ def _resized(image: np.ndarray, frame: Frame, factor: int) -> np.ndarray:
 
 
 def _with_margins(
-    pixels: np.ndarray, frame: Frame, sides: tuple[int, ...], filler: int
+    pixels: np.ndarray, geometry: RowGeometry, sides: tuple[int, ...], filler: int
 ) -> np.ndarray:
     """Returns a resized window padded with `filler` up to `sides`."""
     height, width, channels = pixels.shape
     if (height, width) == sides:
         return pixels
-    top, left = frame.margin
+    top, left = geometry.margin
     padded = np.full((*sides, channels), filler, np.uint8)
     padded[top : top + height, left : left + width] = pixels
     return padded
 
 
-def _write_turned(pixels: np.ndarray, frame: Frame, out: np.ndarray, is_bgr: bool = False) -> None:
-    """Copies pixels into `out` with the frame's turns. BGR is only for a left-right mirroring."""
+def _write_turned(
+    pixels: np.ndarray, geometry: RowGeometry, out: np.ndarray, is_bgr: bool = False
+) -> None:
+    """Copies pixels into `out` with the geometry's turns. BGR is only for a left-right mirror."""
     height, width, channels = pixels.shape
-    if frame.transpose:
+    if geometry.transpose:
         pixels = pixels.swapaxes(0, 1)
-    if frame.vertical:
+    if geometry.vertical:
         pixels = pixels[::-1]
-    if not frame.transpose and not frame.horizontal:
+    if not geometry.transpose and not geometry.horizontal:
         out[...] = pixels
-    elif not frame.transpose and (is_bgr or channels == 1):
+    elif not geometry.transpose and (is_bgr or channels == 1):
         # Words in the other byte order and in reverse order are the bytes in reverse order.
         word_bytes = math.gcd(width * channels, 8)
         words = pixels.reshape(height, -1).view(f">u{word_bytes}")
         out.reshape(height, -1).view(f"<u{word_bytes}")[...] = words[:, ::-1]
     else:
-        if frame.horizontal:
+        if geometry.horizontal:
             pixels = pixels[:, ::-1]
         # Channel by channel, the copy is five times as fast as pixel by pixel.
         for channel in range(channels):

@@ -44,9 +44,8 @@ def test_links(page):
 
 def test_every_stop_is_in_the_manual_and_can_be_accepted():
     source = "".join(path.read_text() for path in ROOT.glob("beam_pipeline/**/*.py"))
-    offered = re.findall(
-        r'(?:accepting\(|Doubt\(\s*name=|STOP_NAME = |UNREAD_ANNOTATIONS = )"(\w+)"', source
-    )
+    constants = "STOP_NAME|UNREAD_ANNOTATIONS|SIMILAR_IMAGES"
+    offered = re.findall(rf'(?:accepting\(|Doubt\(\s*name=|(?:{constants}) = )"(\w+)"', source)
     described = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/stops.md").read_text())
     assert set(offered) == set(described) == set(stops.NAMES)
 

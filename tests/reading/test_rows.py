@@ -15,7 +15,7 @@ from beam_pipeline import convert, open_dataset
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading import jpeg, pixels
 from beam_pipeline.reading.examples import Preparation
-from beam_pipeline.reading.pixels import Frame
+from beam_pipeline.reading.pixels import RowGeometry
 from beam_pipeline.reading.rows import takes_generator
 from beam_pipeline.reading.source import RecordSource
 from tests.support.annotated import lay_out
@@ -81,7 +81,7 @@ def test_any_frame_is_what_pillow_makes(folder, image_format, channels, has_simd
         )
         margin = [(side - length) // 2 for side, length in zip(sides, scaled, strict=True)]
         data = encoded(noise(rng, *stored, channels), image_format)
-        frame = Frame(stored, corner, window, scaled, margin, transpose, vertical, horizontal)
+        frame = RowGeometry(stored, corner, window, scaled, margin, transpose, vertical, horizontal)
         out = np.full((*sides, channels), 77, np.uint8)
         pixels.write_image(data, recipe, frame, out)
 
@@ -104,7 +104,7 @@ def test_a_large_window_is_reduced_while_decoding_and_stays_in_place(folder, sid
     values[:, ::37] = values[::41] = 255
     values[:100, ::2] = 0
     data = encoded(Image.fromarray(values), quality=95, subsampling=0)
-    frame = Frame([360, 400], [29, 45], [301, 303], [side, side], [0, 0], False, False, True)
+    frame = RowGeometry([360, 400], [29, 45], [301, 303], [side, side], [0, 0], False, False, True)
     assert jpeg.reduction(frame.window, frame.scaled) == factor
     out = np.empty((side, side, 3), np.uint8)
     pixels.write_image(data, recipe_for(folder, "jpeg", 3), frame, out)
