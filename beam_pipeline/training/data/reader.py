@@ -12,7 +12,6 @@ from beam_pipeline.reading.examples import Preparation
 from beam_pipeline.reading.feed import Feed
 from beam_pipeline.reading.rows import Layout, RowMaker
 from beam_pipeline.reading.source import RecordSource
-from beam_pipeline.training import backend
 from beam_pipeline.training.data import files
 
 
@@ -69,16 +68,9 @@ class Reader:
             batches.close()
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
-        """Yields the batches, from the feed's `start_step` on."""
-        if not self.in_graph:
-            with self.open() as batches:
-                yield from batches
-            return
-        backend.import_tensorflow(f"Reading {self.feed.source.name}")
-        from beam_pipeline.training.data import read_errors, tf_data
-
-        with read_errors.explaining_read_errors():
-            yield from tf_data.to_dataset(self).as_numpy_iterator()
+        """Yields the batches that numpy reads, from the feed's `start_step` on."""
+        with self.open() as batches:
+            yield from batches
 
 
 def open_reader(

@@ -15,6 +15,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from beam_pipeline.config.training import DeviceOptions
+from beam_pipeline.training import backend
 from beam_pipeline.training.data.reader import Reader
 from beam_pipeline.training.devices.base import DeviceError, Devices, Learner, Stepper, StepTotals
 
@@ -133,8 +134,17 @@ class _JaxStepper(Stepper):
 def _on_devices(batches: Reader, row_sharding: Any) -> Iterator[dict[str, Any]]:
     """Returns an iterator over the batches as global arrays."""
     if batches.in_graph:
-        return (jax.make_array_from_process_local_data(row_sharding, batch) for batch in batches)
+        return _streamed_by_tensorflow(batches, row_sharding)
     return batches.open().to_jax(row_sharding)
+
+
+def _streamed_by_tensorflow(batches: Reader, row_sharding: Any) -> Iterator[dict[str, Any]]:
+    backend.import_tensorflow(f"Reading {batches.feed.source.name}")
+    from beam_pipeline.training.data import read_errors, tf_data
+
+    with read_errors.explaining_read_errors():
+        for batch in tf_data.to_dataset(batches).as_numpy_iterator():
+            yield jax.make_array_from_process_local_data(row_sharding, batch)
 
 
 def _local_rows(array: jax.Array) -> np.ndarray:
