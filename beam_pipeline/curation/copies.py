@@ -88,7 +88,7 @@ class Copies(NamedTuple):
     @classmethod
     def of(cls, rows: pa.Table, links: Iterable[np.ndarray]) -> Self:
         """Returns the sets among rows that are sorted by `number`, given all `find_links`."""
-        identical = components.first_with_same(tables.codes_only(rows["sha256"]))
+        identical = components.first_with_same(tables.sorted_codes(rows["sha256"]))
         alike = identical.copy()
         numbers = rows["number"].to_numpy()
         for pairs in links:

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from beam_pipeline.curation import copies
 from beam_pipeline.dataset.stats import Copy, DuplicateGroup, Duplicates
@@ -44,10 +43,10 @@ def find_groups(bucket: Iterable[pa.Table]) -> Iterator[DuplicateGroup]:
     In each group, the copy that is or would be kept comes first.
     """
     rows = tables.concat(bucket)
-    files = components.first_with_same(tables.codes_only(rows["sha256"]))
+    files = components.first_with_same(tables.sorted_codes(rows["sha256"]))
     rows = rows.filter(components.sizes(files) > 1)
     keys = [
-        compute.rank(rows["sha256"], tiebreaker="dense").to_numpy(),
+        tables.sorted_codes(rows["sha256"]),
         ~tables.mask(rows["written"]),
         *copies.keep_priority_keys(
             copies.split_ranks(rows["split"]),

@@ -115,7 +115,7 @@ class _Division:
         self._warnings: list[str] = []
 
         self._copies = sets.alike if compared.keeps_similar_together(options) else sets.identical
-        self._groups = tables.codes_only(rows["group"])
+        self._groups = tables.sorted_codes(rows["group"])
         self._classes = manifest.classes_of(rows)
         self._had_record = tables.mask(rows["written"])
         self._is_old = self._had_record & ~tables.mask(rows["is_new"])

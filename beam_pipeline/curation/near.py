@@ -41,8 +41,8 @@ BANDS = 2 * _WORDS
 _MAX_DISTANCE = 40
 # How many of the following images, in sorted order, each image is compared with.
 _WINDOW = 48
-# Pairs are compared in batches of this size, to bound memory.
-_PAIRS_AT_ONCE = 20_000
+# The sorted entries are compared in blocks of this size.
+_ENTRIES_AT_ONCE = 60_000
 # A quick first test compares only one word of the hashes, and allows this many differences.
 _MAX_DISTANCE_IN_A_WORD = 18
 
@@ -233,11 +233,11 @@ def _sort_keys(words: np.ndarray, band: int) -> np.ndarray:
     A word whose highest bit is set is flipped, so that it gives the same key as its mirror image.
     """
     quarter, word = divmod(band, _WORDS)
-    keys = words[..., word]
-    if quarter:
-        shift = quarter * _BAND_BITS
-        keys = (keys << np.uint64(shift)) | (keys >> np.uint64(_WORD_BITS - shift))
-    return np.minimum(keys, ~keys)
+    shift = quarter * _BAND_BITS
+    keys = words[..., word] << np.uint64(shift)
+    if shift:
+        keys |= words[..., word] >> np.uint64(_WORD_BITS - shift)
+    return np.minimum(keys, ~keys, out=keys)
 
 
 def _join_matches_in_band(
@@ -247,12 +247,24 @@ def _join_matches_in_band(
     # Each image has two entries: as it is, and transposed.
     keys = _sort_keys(hashes.words, band)[rows].ravel()
     order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    # The quick test uses another word, which played no part in sorting.
-    test_words = hashes.words[rows, :, (band + _WORDS // 2) % _WORDS].ravel()[order]
-    rows = rows[order // 2]
-    del order
+    # The quick test uses another word, which plays no part in sorting.
+    test_word = (band + _WORDS // 2) % _WORDS
+    # Blocks stay in the processor's cache. They overlap, so that no neighbour is missed.
+    for start in range(0, len(order), _ENTRIES_AT_ONCE):
+        entries = order[start : start + _ENTRIES_AT_ONCE + _WINDOW]
+        entry_rows = rows[entries // 2]
+        test_words = hashes.words[entry_rows, entries % 2, test_word]
+        _join_neighbours(roots, hashes, entry_rows, keys[entries], test_words)
 
+
+def _join_neighbours(
+    roots: np.ndarray,
+    hashes: PerceptualHashes,
+    rows: np.ndarray,
+    keys: np.ndarray,
+    test_words: np.ndarray,
+) -> None:
+    """Compares each of some sorted entries with those that follow it, and joins the alike."""
     # Of many copies with the same bits, one is enough. The others would only fill the window.
     repeats = np.flatnonzero((keys[1:] == keys[:-1]) & (test_words[1:] == test_words[:-1]))
     _join_if_alike(roots, hashes, rows[repeats], rows[repeats + 1])
@@ -261,31 +273,15 @@ def _join_matches_in_band(
     band_values = (keys[is_needed] >> np.uint64(_WORD_BITS - _BAND_BITS)).astype(np.uint16)
     rows = rows[is_needed]
     test_words = test_words[is_needed]
-    del keys
 
-    # These are positions in the sorted order. Each is compared with the one `step` further on, and
-    # is dropped for good once that one has another value in the band.
-    positions = np.arange(len(rows))
     for step in range(1, _WINDOW + 1):
-        positions = positions[: np.searchsorted(positions, len(rows) - step)]
-        positions = positions[band_values[positions] == band_values[positions + step]]
+        positions = np.flatnonzero(band_values[:-step] == band_values[step:])
         if not len(positions):
             break
-        candidates = _pass_quick_test(test_words, positions, step)
+        distances = _count_bits((test_words[:-step] ^ test_words[step:])[positions])
+        is_close = np.minimum(distances, _WORD_BITS - distances) <= _MAX_DISTANCE_IN_A_WORD
+        candidates = positions[is_close]
         _join_if_alike(roots, hashes, rows[candidates], rows[candidates + step])
-
-
-def _pass_quick_test(words: np.ndarray, positions: np.ndarray, step: int) -> np.ndarray:
-    """Returns the positions whose word is close to the one `step` further on, or to its flip."""
-    passed = []
-    # Small batches stay in the processor's cache.
-    for start in range(0, len(positions), _PAIRS_AT_ONCE):
-        batch = positions[start : start + _PAIRS_AT_ONCE]
-        distances = _count_bits(words[batch] ^ words[batch + step])
-        passed.append(
-            batch[np.minimum(distances, _WORD_BITS - distances) <= _MAX_DISTANCE_IN_A_WORD]
-        )
-    return np.concatenate(passed)
 
 
 def _join_if_alike(
@@ -293,8 +289,5 @@ def _join_if_alike(
 ) -> None:
     """Merges, in place, the components of those pairs of rows that are alike."""
     pairs = np.stack([first, second])[:, roots[first] != roots[second]]
-    is_alike = np.zeros(pairs.shape[1], bool)
-    for start in range(0, len(is_alike), _PAIRS_AT_ONCE):
-        batch = slice(start, start + _PAIRS_AT_ONCE)
-        is_alike[batch] = hashes.are_alike(*pairs[:, batch])
-    components.join(roots, pairs[:, is_alike])
+    if pairs.size:
+        components.join(roots, pairs[:, hashes.are_alike(*pairs)])

@@ -168,11 +168,13 @@ def codes(column: Column) -> tuple[np.ndarray, list[Any]]:
     return numbers(compute.index_in(column, distinct)).astype(np.int64), values(distinct)
 
 
-def codes_only(column: Column) -> np.ndarray:
-    """Returns a number for each row, which equal values share. A null gives -1."""
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
-    return column.dictionary_encode().indices.fill_null(-1).to_numpy().astype(np.int64)
+def sorted_codes(column: Column) -> np.ndarray:
+    """Returns each row's index among the column's sorted, distinct values. A null gives -1.
+
+    It takes far less memory than `codes` if most values are distinct.
+    """
+    ranks = compute.rank(column, tiebreaker="dense").to_numpy().astype(np.int64)
+    return np.where(is_known(column), ranks - 1, -1)
 
 
 def counts(column: Column) -> dict[Any, int]:

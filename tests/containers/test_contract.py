@@ -64,7 +64,7 @@ def test_a_container_gives_the_same_shards_as_loose_files(
 
 @pytest.mark.slow
 @each_kind
-def test_an_update_from_a_new_container_decodes_only_what_is_new(kind, tmp_path, monkeypatch):
+def test_an_update_from_a_new_container_desorted_codes_what_is_new(kind, tmp_path, monkeypatch):
     from beam_pipeline.encoding import pixels
 
     source = WRITERS[kind](tmp_path / f"set.{kind}", IMAGES)

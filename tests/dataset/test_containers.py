@@ -136,7 +136,7 @@ def test_shards_are_balanced_with_records_of_all_sizes(container, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("append", [False, True])
-def test_an_update_decodes_only_what_is_new(converted, root, tmp_path, cli, monkeypatch, append):
+def test_an_update_desorted_codes_what_is_new(converted, root, tmp_path, cli, monkeypatch, append):
     source = shutil.copytree(root / "in", tmp_path / "in")
     write(source / "cat/new.jpg", jpeg(999))
     decoded, decode = [], pixels.decode
