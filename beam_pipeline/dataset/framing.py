@@ -101,6 +101,27 @@ def read_frames(
         offset += length + OVERHEAD
 
 
+def checked_lengths(data: bytes) -> Iterator[int]:
+    """Yields the length of each whole record's payload, up to where `data` ends inside a record.
+
+    Raises FramingError at any damage. It is much quicker than `read_payloads` for small records.
+    """
+    offset = 0
+    size = len(data)
+    while offset + _HEADER.size <= size:
+        length, length_checksum = _HEADER.unpack_from(data, offset)
+        if length_checksum != _masked_crc(data[offset : offset + _LENGTH_BYTES]):
+            raise FramingError(f"the length of the record at byte {offset} is damaged")
+        start = offset + _HEADER.size
+        offset += length + OVERHEAD
+        if offset > size:
+            return
+        [checksum] = _CHECKSUM.unpack_from(data, start + length)
+        if checksum != _masked_crc(data[start : start + length]):
+            raise FramingError(f"the record at byte {start - _HEADER.size} is damaged")
+        yield length
+
+
 def read_payloads(stream: IO[bytes]) -> Iterator[bytes]:
     """Yields the payload of each record of a buffered stream. Raises FramingError at any damage."""
     for payload_offset, payload, matches_checksum in read_frames(stream):
