@@ -140,16 +140,17 @@ def to_drop(rows: pa.Table, copies: Copies, mode: str, ranks: np.ndarray) -> Dro
     # For an image that has both kinds of copy, the reason for the identical file wins.
     for roots, reason, relation in kinds:
         members = np.flatnonzero(tables.mask(rows["written"]) & (components.sizes(roots) > 1))
-        member_rows = rows.take(members)
+        member_rows = tables.take_in_order(rows, members)
         is_new = tables.mask(member_rows["is_new"])
         pixels = member_rows["pixels"].to_numpy()
         keys = keep_priority_keys(ranks[members], is_new, pixels, member_rows)
-        kept = members[best_of_each(roots[members], keys)]
+        best = best_of_each(roots[members], keys)
+        kept = members[best]
         is_dropped = members != kept
         if mode == "drop_leaks":
             is_dropped = (ranks[members] == TRAINING) & (ranks[kept] < TRAINING)
             reason = LEAK
-        kept_ids = tables.values(rows["id"].take(kept[is_dropped]))
+        kept_ids = tables.values(member_rows["id"].take(best[is_dropped]))
         for row, kept_id in zip(members[is_dropped].tolist(), kept_ids, strict=True):
             drops[row] = (reason, f"{relation} {kept_id}")
     return drops

@@ -6,7 +6,7 @@ method. One worker does this for the whole run, on the rows of `compared.to_comp
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -252,8 +252,8 @@ class _Division:
     ) -> Exception:
         """Returns the stop for the largest cluster, whose images have these groups."""
         members = result.largest
-        ids = compute.bottom_k_unstable(self._rows["id"].take(members), _EXAMPLES_SHOWN)
-        examples = ", ".join(tables.values(self._rows["id"].take(members).take(ids)))
+        ids = tables.take_in_order(self._rows.select(["id"]), members).sort_by("id")["id"]
+        examples = ", ".join(tables.values(ids[:_EXAMPLES_SHOWN]))
         ways = []
         if np.ptp(self._sets.identical[members]) == 0:
             what = "are identical files"
@@ -291,15 +291,18 @@ class _Division:
                 listed += ", and its group is in another split"
             drops[index] = (LEAK, f"it is a copy of {listed}")
         self._drop(drops)
-        first = min(zip(tables.values(self._rows["id"].take(torn)), torn.tolist(), strict=True))
+        ids = [row["id"] for row in self._described(torn)]
+        first_id, first_index = min(zip(ids, torn.tolist(), strict=True))
+        _, detail = drops[first_index]
         self._warnings.append(
             f"New images that were left out, because they would leak in any split: {len(torn):,}, "
-            f"such as {first[0]} ({drops[first[1]][1]}). The manifest lists them with the reason "
+            f"such as {first_id} ({detail}). The manifest lists them with the reason "
             f"{LEAK}."
         )
 
-    def _described(self, indices: Sequence[int] | np.ndarray) -> list[dict[str, str]]:
-        return tables.dicts(self._rows.select(["id", "split"]).take(indices))
+    def _described(self, indices: np.ndarray) -> list[dict[str, str]]:
+        """Returns the id and the split of the rows at these ascending indices."""
+        return tables.dicts(tables.take_in_order(self._rows.select(["id", "split"]), indices))
 
     def enforce_caps(self) -> None:
         """Drops moved images from any split that they have filled beyond a cap."""

@@ -17,6 +17,8 @@ except ImportError:  # It has no wheel for Linux on Arm.
 
 # The widest filter reads this many pixels to each side, times the factor by which it shrinks.
 _LANCZOS_LOBES = 3
+if simd:
+    _PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3, 4: simd.PixelType.U8x4}
 
 
 def to_array(image: Image.Image) -> np.ndarray:
@@ -91,7 +93,7 @@ def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
 def _resize_bytes(
     data: bytes, source_size: tuple[int, int], channels: int, size: Size, options: object
 ) -> np.ndarray:
-    pixel_type = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3, 4: simd.PixelType.U8x4}[channels]
+    pixel_type = _PIXEL_TYPES[channels]
     resized = simd.ImageData(*size, pixel_type)
     simd.Resizer().resize(simd.ImageData(*source_size, pixel_type, data), resized, options)
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size.height, size.width, channels)

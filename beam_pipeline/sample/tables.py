@@ -199,6 +199,13 @@ def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
     return _restore_null_columns(taken, table.schema, len(rows))
 
 
+def take_in_order(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Returns the rows at these ascending indices. Unlike `take`, it allows over 2 GB of text."""
+    is_wanted = np.zeros(len(table), bool)
+    is_wanted[rows] = True
+    return table.filter(is_wanted)
+
+
 def keep(table: pa.Table, wanted: np.ndarray) -> pa.Table:
     """Returns the rows for which the boolean array `wanted` is True."""
     return table if wanted.all() else take(table, np.flatnonzero(wanted))
