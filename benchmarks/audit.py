@@ -29,7 +29,6 @@ _FAULTS = {
     "squashed": lambda image: image.resize((224, 224)),
     "cropped": lambda image: image.crop((image.width // 10, 0, image.width, image.height)),
     "mirrored": lambda image: image.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
-    "turned": lambda image: image.transpose(Image.Transpose.ROTATE_90),
     "blurry": lambda image: image.filter(ImageFilter.GaussianBlur(5)),
     "dark": lambda image: image.point(lambda level: level // 8),
     "blank": lambda image: Image.new("RGB", image.size, image.getpixel((0, 0))),

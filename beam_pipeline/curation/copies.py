@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from beam_pipeline.curation import near
 from beam_pipeline.dataset import manifest
@@ -115,7 +114,7 @@ def keep_priority_keys(
         pixels: The number of useful pixels. After a labelled copy, a large, sharp one is preferred.
         rows: The `labels` of the images, and their `id`, which breaks ties.
     """
-    id_ranks = compute.rank(rows["id"], tiebreaker="first").to_numpy()
+    id_ranks = tables.sorted_codes(rows["id"])
     return [ranks, is_new, manifest.list_lengths(rows["labels"]) == 0, -pixels, id_ranks]
 
 

@@ -173,6 +173,9 @@ def sorted_codes(column: Column) -> np.ndarray:
 
     It takes far less memory than `codes` if most values are distinct.
     """
+    # Older versions of Arrow cannot rank an empty column.
+    if not len(column):
+        return np.zeros(0, np.int64)
     ranks = compute.rank(column, tiebreaker="dense").to_numpy().astype(np.int64)
     return np.where(is_known(column), ranks - 1, -1)
 

@@ -56,7 +56,8 @@ def validate(
         items = "images or groups" if options.recorded["group_by"] else "different images"
         raise DataError(
             f"The split {empty[0]} would be empty: {options.input} has too few {items} for it.\n"
-            "Give it a larger share of --splits, or ask for fewer --folds."
+            "Give it a larger share of --splits, or ask for fewer --folds. Copies of an image "
+            "count as one, and follow any split that the input states for one of them."
         )
 
 

@@ -23,8 +23,13 @@ def named(rows):
     return {f"{number:02d}.jpg": row for number, row in enumerate(rows)}
 
 
+def image_of(name):
+    """Each row has an image of its own, since copies would share a split."""
+    return jpeg(int(name[:-4]), (100, 50))
+
+
 def write_csv(folder, rows):
-    lay_out(folder, dict.fromkeys(named(rows), IMAGE))
+    lay_out(folder, {name: image_of(name) for name in named(rows)})
     with open(folder / "t.csv", "w", newline="") as file:
         writer = csv.DictWriter(file, ["file_name", *rows[0]])
         writer.writeheader()
@@ -34,20 +39,22 @@ def write_csv(folder, rows):
 
 def write_jsonl(folder, rows):
     text = json_lines(*({"file_name": name} | row for name, row in named(rows).items()))
-    return lay_out(folder, dict.fromkeys(named(rows), IMAGE) | {"t.jsonl": text})
+    return lay_out(folder, {name: image_of(name) for name in named(rows)} | {"t.jsonl": text})
 
 
 def write_webdataset(folder, rows):
     members = {}
     for name, row in named(rows).items():
-        members[name] = IMAGE
+        members[name] = image_of(name)
         members[name.replace(".jpg", ".json")] = json.dumps(row | {"url": ""}).encode()
     return pack(folder / "00000.tar", members)
 
 
 def records_writer(write, file_name):
     def write_records(folder, rows):
-        with_images = [{"image": IMAGE, "id": name} | row for name, row in named(rows).items()]
+        with_images = [
+            {"image": image_of(name), "id": name} | row for name, row in named(rows).items()
+        ]
         return write(folder / file_name, with_images).parent
 
     return write_records

@@ -46,5 +46,5 @@ def test_the_example_calls_each_function_and_fills_each_column(tmp_path, monkeyp
     assert [name for name, function in functions.items() if function.__code__ not in called] == []
     [row] = pq.read_table("records/manifest", filters=[("id", "=", "cats/001.jpg")]).to_pylist()
     columns = {column for _, cell in STEPS for column in re.findall(r"`(\w+)`", cell)}
-    # The page says that only a dropped image gets a reason.
-    assert {column for column in columns if row[column] is None} == {"reason"}
+    # The page says that only a dropped image gets a reason, and only a moved one an old split.
+    assert {column for column in columns if row[column] is None} == {"reason", "moved_from"}

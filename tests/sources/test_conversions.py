@@ -6,7 +6,7 @@ from PIL import Image
 from beam_pipeline import convert
 from beam_pipeline.errors import DataError
 from tests.support.annotated import box_set, coco, images, lay_out, voc_xml
-from tests.support.images import encoded
+from tests.support.images import encoded, photo
 from tests.support.records import by_name, pixels, read_list, read_records
 
 
@@ -61,7 +61,8 @@ def test_detection_sets_are_stratified_by_their_rarest_class(tmp_path):
     names = [f"{number}.jpg" for number in range(64)]
     rows = [f"{name},common,0,0,,,1,1,,\n" for name in names]
     rows += [f"{name},rare{number // 2},0,0,,,1,1,,\n" for number, name in enumerate(names[:24])]
-    source = lay_out(tmp_path / "in", images(*names) | {"t.csv": "".join(rows)})
+    files = {name: encoded(photo(seed)) for seed, name in enumerate(names)}
+    source = lay_out(tmp_path / "in", files | {"t.csv": "".join(rows)})
     stats = convert(source, tmp_path / "out", splits="train:0.5,test:0.5", image_size=8)
     assert stats.splits["test"].object_counts == {"common": 32} | {f"rare{n}": 1 for n in range(12)}
 

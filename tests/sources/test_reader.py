@@ -140,7 +140,7 @@ def test_options_choose_among_a_samples_fields(tmp_path):
         return read(source, reader=reader(tmp_path, body), **options)[0]["a"]
 
     plain = sample()
-    assert (plain.split, plain.group, len(plain.objects)) == ("validation", None, 2)
+    assert (plain.split, plain.group, len(plain.objects)) == ("validation", "g", 2)
     assert plain.columns == (("camera", "7"), ("hour", "1.5"))
     assert sample(folds=2, group_by="anything").group == "g"
     assert sample(folds=2, group_by="camera").group == "7"
