@@ -14,6 +14,7 @@ import pyarrow as pa
 from beam_pipeline.curation import near
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
+from beam_pipeline.encoding.parts import Dropped
 from beam_pipeline.sample import tables
 from beam_pipeline.sample.split_names import TEST, VALIDATION
 from beam_pipeline.selection import components
@@ -29,9 +30,6 @@ _SPLIT_RANKS = {TEST: 0, VALIDATION: 1}
 TRAINING = 2
 # The rank of an image that may yet go to any split.
 UNDECIDED = 3
-
-# The reason and the detail for each row to drop, by the row's index.
-Drops = dict[int, tuple[str, str]]
 
 
 def partition_hashes(rows: pa.Table, images: int) -> Iterator[tuple[tuple[int, int], pa.Table]]:
@@ -127,7 +125,7 @@ def best_of_each(sets: np.ndarray, priority_keys: list[Any]) -> np.ndarray:
     return best_first[starts][set_indices]
 
 
-def to_drop(rows: pa.Table, copies: Copies, mode: str, ranks: np.ndarray) -> Drops:
+def to_drop(rows: pa.Table, copies: Copies, mode: str, ranks: np.ndarray) -> Dropped:
     """Returns the written rows that this value of --duplicates drops, given their `split_ranks`."""
     kinds = []
     if mode in ("drop_near", "drop_leaks"):

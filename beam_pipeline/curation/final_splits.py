@@ -17,17 +17,17 @@ from pyarrow import compute
 from beam_pipeline import stops
 from beam_pipeline.config.views import CurationOptions, SelectionOptions
 from beam_pipeline.curation import compared, copies
-from beam_pipeline.curation.copies import TRAINING, Copies, Drops
+from beam_pipeline.curation.copies import TRAINING, Copies
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.manifest import LEAK
 from beam_pipeline.dataset.stats import Clusters
+from beam_pipeline.encoding.parts import Dropped
 from beam_pipeline.sample import tables
-from beam_pipeline.sample.split_names import TRAIN
+from beam_pipeline.sample.split_names import FOLD_PATTERN, TRAIN
 from beam_pipeline.selection import clusters, components, rules, uneven
 from beam_pipeline.selection.clusters import NONE, Assignment
 from beam_pipeline.selection.rules import Partition
 
-_FOLD = "^fold[0-9]+$"
 _EXAMPLES_SHOWN = 3
 
 
@@ -45,7 +45,7 @@ class Decisions(NamedTuple):
 
     # All rows in the order of their numbers, with their final `split` and `written`.
     rows: pa.Table
-    drops: Drops
+    drops: Dropped
     # The indices of the rows whose split has changed.
     moved: np.ndarray
     split_summary: SplitSummary
@@ -111,7 +111,7 @@ class _Division:
         self._options = options
         self._selection = selection
         self._divides_training = divides_training
-        self._drops: Drops = {}
+        self._drops: Dropped = {}
         self._warnings: list[str] = []
 
         self._copies = sets.alike if compared.keeps_similar_together(options) else sets.identical
@@ -126,7 +126,7 @@ class _Division:
     def _is_written(self) -> np.ndarray:
         return tables.mask(self._rows["written"])
 
-    def _drop(self, drops: Drops) -> None:
+    def _drop(self, drops: Dropped) -> None:
         self._drops |= drops
         self._rows = _without(self._rows, drops)
 
@@ -172,7 +172,7 @@ class _Division:
         """Returns each row's split as a rule sees it. To --splits, a fold is a part of train."""
         if not rule.makes_splits:
             return rows["split"]
-        is_fold = tables.mask(compute.match_substring_regex(rows["split"], _FOLD))
+        is_fold = tables.mask(compute.match_substring_regex(rows["split"], f"^{FOLD_PATTERN}$"))
         if not self._selection.folds:
             is_fold &= ~self._is_stated
         return tables.set_where(rows, is_fold, split=TRAIN)["split"]
@@ -189,7 +189,7 @@ class _Division:
         return ~self._is_stated | tables.is_in(self._rows["stated_split"], rule.source_splits)
 
     def _images(self, rule: Partition, splits: np.ndarray) -> tuple[clusters.Images, np.ndarray]:
-        """Returns the images as a rule divides them, and which of them it has any say in."""
+        """Returns the input of `clusters.assign` for a rule, and which rows the rule may link."""
         rows = self._rows
         is_written = self._is_written
         has_share = splits < len(rule.shares)

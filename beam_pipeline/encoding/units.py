@@ -11,7 +11,8 @@ from beam_pipeline.dataset import changes, manifest
 from beam_pipeline.dataset.write_stats import WriteStats, rejects_of
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.fetch import with_hashes
-from beam_pipeline.encoding.parts import AddRecords, Dropped, Part, PartsFolder
+from beam_pipeline.encoding.part_summary import Part
+from beam_pipeline.encoding.parts import AddRecords, Dropped, PartsFolder
 from beam_pipeline.encoding.reuse import Reuse, encode_rows, with_changes
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Reject, tables

@@ -20,7 +20,8 @@ from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.curation import copies, final_splits
 from beam_pipeline.curation.final_splits import Decisions
 from beam_pipeline.dataset.write_stats import WriteStats
-from beam_pipeline.encoding.parts import Dropped, Part
+from beam_pipeline.encoding.part_summary import Part
+from beam_pipeline.encoding.parts import Dropped
 from beam_pipeline.pipeline import steps
 from beam_pipeline.pipeline.encode import Conversion, rows_to_list
 from beam_pipeline.pipeline.steps import Outputs, SideInput

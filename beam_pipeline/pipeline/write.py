@@ -34,7 +34,7 @@ from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.dataset.write_stats import WriteStats
-from beam_pipeline.encoding.parts import Part
+from beam_pipeline.encoding.part_summary import Part
 from beam_pipeline.encoding.units import EncodeContext
 from beam_pipeline.pipeline import counters, lists, prepare, runners, steps
 from beam_pipeline.pipeline.curate import curate

@@ -10,7 +10,6 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from beam_pipeline.errors import ShardwrightError, UsageError
-from beam_pipeline.reading.assembly import ROWS_IN_A_CHUNK as ROWS_IN_A_CHUNK
 from beam_pipeline.reading.assembly import Assembler, Batch, empty_batch
 from beam_pipeline.reading.devices import JaxTransfer, TorchTransfer, Transfer
 from beam_pipeline.reading.feed import Chunk, Feed, ReadRange
@@ -330,7 +329,7 @@ def open_batches(
     """
     rows.check_feed(feed)
     assembler = Assembler(feed, rows, threads, workers)
-    chunks = feed.open_chunks(read)(feed.batch_size, repetition, feed.start_step)
+    chunks = feed.open_chunks(repetition, read)
     batches: Iterator[Batch] = assembler.assemble(chunks)
     if pad and not feed.training:
         batches = _padded(batches, feed, rows)

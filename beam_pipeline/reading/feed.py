@@ -244,12 +244,10 @@ class Feed:
         """Reads the first stored record, from which a host without rows can learn their shapes."""
         return read_records(self.source, np.zeros(1, np.int64))
 
-    def open_chunks(self, read: ReadRange = StoredSet.read) -> Callable[..., Iterator[Chunk]]:
-        """Reads the index, and returns a function `chunks(size, repetition, step)`.
+    def open_chunks(self, repetition: int, read: ReadRange) -> Iterator[Chunk]:
+        """Reads the index, and returns a chunk for each batch from `start_step` on, lazily.
 
-        That function yields chunks of `size` rows, beginning at `step`, which may be `start_step`
-        or any later step. Each `repetition` number has another shuffled order. With the batch size
-        as `size`, each chunk is one batch, which `Chunk.rows` can divide among workers.
+        Each `repetition` number has another shuffled order.
         """
         source = self.source
         groups = self._groups()
@@ -263,21 +261,16 @@ class Feed:
         if len(source.sets) > 1 and not draws_by_weight:
             all_members = np.concatenate([group.members for group in groups])
             groups = [RecordGroup(all_members, weight=1, is_dense=True)]
-        shuffled = None
+
+        key = order.key_of(self.seed, repetition)
+        windows: Iterator[_Window]
         if self.training:
             shuffled = ShuffledOrder(groups, self.count, global_batch_size, window_size)
-
-        def chunks(size: int, repetition: int, step: int) -> Iterator[Chunk]:
-            key = order.key_of(self.seed, repetition)
-            windows: Iterator[_Window]
-            if shuffled:
-                windows = shuffled.windows(key, step * global_batch_size, self.host, self.hosts)
-            else:
-                share = self.share[(step - self.start_step) * self.batch_size :]
-                windows = _windows_in_order(groups[0].members, share, window_size)
-            return _cut(_read_ahead(source, windows, read), size, key)
-
-        return chunks
+            start = self.start_step * global_batch_size
+            windows = shuffled.windows(key, start, self.host, self.hosts)
+        else:
+            windows = _windows_in_order(groups[0].members, self.share, window_size)
+        return _cut(_read_ahead(source, windows, read), self.batch_size, key)
 
 
 def _windows_in_order(

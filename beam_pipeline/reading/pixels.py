@@ -14,13 +14,10 @@ from beam_pipeline.reading import jpeg
 from beam_pipeline.reading.arrays import Arrays, convert_channels
 from beam_pipeline.reading.recipe import Recipe
 from beam_pipeline.sample.geometry import Rect, Size
-from beam_pipeline.sample.resampling import resample, simd
+from beam_pipeline.sample.resampling import resample, resize_whole, simd
 
 # A PNG states its width and height after its signature and its first chunk's length and name.
 _PNG_SIZE = struct.Struct(">16xII")
-if simd:
-    _BILINEAR = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.bilinear))
-    _OPAQUE_PIXELS = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
 
 
 class RowGeometry(NamedTuple):
@@ -115,7 +112,7 @@ def _resized(image: np.ndarray, geometry: RowGeometry, factor: int) -> np.ndarra
     if geometry.window == geometry.scaled:
         return window
     channels = image.shape[2]
-    if factor > 1 or not simd or channels not in _OPAQUE_PIXELS:
+    if factor > 1 or not simd or channels == 4:
         left = x % factor / factor
         top = y % factor / factor
         crop = Rect(left, top, left + width / factor, top + height / factor)
@@ -123,10 +120,7 @@ def _resized(image: np.ndarray, geometry: RowGeometry, factor: int) -> np.ndarra
 
     # Viewing each row as a single item makes numpy copy whole rows, and not single bytes.
     data = window.reshape(height, -1).view(f"V{width * channels}").tobytes()
-    pixel_type = _OPAQUE_PIXELS[channels]
-    resized = simd.ImageData(new_width, new_height, pixel_type)
-    simd.Resizer().resize(simd.ImageData(width, height, pixel_type, data), resized, _BILINEAR)
-    return np.ndarray((new_height, new_width, channels), np.uint8, resized.get_buffer())
+    return resize_whole(data, (width, height), channels, Size(new_width, new_height))
 
 
 def _with_margins(

@@ -12,6 +12,7 @@ from beam_pipeline.config.values import parse_byte_count, parse_location
 from beam_pipeline.dataset import published
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading import batches
+from beam_pipeline.reading.assembly import ROWS_IN_A_CHUNK
 from beam_pipeline.reading.batches import Batches
 from beam_pipeline.reading.cache import PageCache
 from beam_pipeline.reading.examples import Preparation
@@ -250,8 +251,8 @@ class Records:
         return batches.ErrorKeepingIterator(self._in_order())
 
     def _in_order(self) -> Iterator[Any]:
-        for start in range(0, len(self), batches.ROWS_IN_A_CHUNK):
-            numbers = range(len(self))[start : start + batches.ROWS_IN_A_CHUNK]
+        for start in range(0, len(self), ROWS_IN_A_CHUNK):
+            numbers = range(len(self))[start : start + ROWS_IN_A_CHUNK]
             yield from self.__getitems__(numbers)
 
     def __contains__(self, image_id: object) -> bool:

@@ -85,9 +85,14 @@ def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
     height, width, channels = pixels.shape
     if simd is None:
         return to_array(to_image(pixels).resize(size, Image.Resampling.BILINEAR))
-    return _resize_bytes(
-        pixels.tobytes(), (width, height), channels, size, _whole_image_options(channels)
-    )
+    return resize_whole(pixels.tobytes(), (width, height), channels, size)
+
+
+def resize_whole(
+    data: bytes, source_size: tuple[int, int], channels: int, size: Size
+) -> np.ndarray:
+    """Returns an image's raw bytes resized bilinearly, as an array. It needs the SIMD resizer."""
+    return _resize_bytes(data, source_size, channels, size, _whole_image_options(channels))
 
 
 def _resize_bytes(

@@ -5,6 +5,8 @@ import re
 TRAIN = "train"
 VALIDATION = "validation"
 TEST = "test"
+# A regular expression for the name of a fold.
+FOLD_PATTERN = "fold[0-9]+"
 
 # A regular expression for the spellings of each split.
 _SPLIT_SPELLINGS = {
@@ -34,7 +36,7 @@ def fold_name(number: int) -> str:
 
 def is_split(name: str) -> bool:
     """Returns whether a name is exactly "train", "validation", "test" or the name of a fold."""
-    return name in _SPLIT_SPELLINGS or re.fullmatch(r"fold[0-9]+", name) is not None
+    return name in _SPLIT_SPELLINGS or re.fullmatch(FOLD_PATTERN, name) is not None
 
 
 def split_order(split: str) -> tuple[int, int, str]:

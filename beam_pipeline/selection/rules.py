@@ -94,7 +94,7 @@ class Partition:
         return self.source_splits == (None,)
 
     def applies_to(self, rows: pa.Table) -> np.ndarray:
-        """Returns which rows the rule divides."""
+        """Returns which rows are pending and in one of the `source_splits`."""
         return manifest.is_pending(rows) & tables.is_in(rows["split"], self.source_splits)
 
     @property

@@ -19,7 +19,8 @@ from beam_pipeline.dataset import (
 )
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import FORMAT_VERSION, Feature, FeatureMap, ImageSize, Shard, Stats
-from beam_pipeline.encoding.parts import AddRecords, Part, spans_in_part
+from beam_pipeline.encoding.part_summary import Part
+from beam_pipeline.encoding.parts import AddRecords, spans_in_part
 from beam_pipeline.writing.manifest import shard_starts
 from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction

@@ -19,7 +19,8 @@ from beam_pipeline.dataset import published
 from beam_pipeline.dataset.commits import Commit
 from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.stats import FeatureMap, Stats
-from beam_pipeline.encoding.parts import Part, PartsFolder
+from beam_pipeline.encoding.part_summary import Part
+from beam_pipeline.encoding.parts import PartsFolder
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.reading.examples import default_fit

@@ -15,7 +15,7 @@ from beam_pipeline import storage
 from beam_pipeline.dataset import layout, manifest_files, spans
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.manifest_files import ShardStarts
-from beam_pipeline.encoding.parts import Part
+from beam_pipeline.encoding.part_summary import Part
 from beam_pipeline.sample import tables
 from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction

@@ -9,7 +9,8 @@ from beam_pipeline import storage
 from beam_pipeline.config.views import EncodeOptions, WriteOptions
 from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.stats import Shard
-from beam_pipeline.encoding.parts import Part, Span
+from beam_pipeline.encoding.part_summary import Part
+from beam_pipeline.encoding.parts import Span
 from beam_pipeline.writing import cuts
 
 

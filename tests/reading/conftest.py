@@ -29,3 +29,10 @@ def real_coco(real_data, tmp_path_factory):
     out = tmp_path_factory.mktemp("coco")
     convert(real_data / "coco", out, image_size=48, include="boxes,captions,masks,keypoints")
     return out
+
+
+@pytest.fixture
+def here(folder, tmp_path, monkeypatch):
+    """Makes `records` in the current folder the data set, as the manual's examples expect."""
+    (tmp_path / "records").symlink_to(folder)
+    monkeypatch.chdir(tmp_path)

@@ -2,7 +2,6 @@
 
 import doctest
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,20 +15,10 @@ from beam_pipeline import convert, open_dataset
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading.batches import Batches
 from tests.support.images import draw_folders
+from tests.support.manual import python_example
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
-
-
-def example(heading):
-    page = (ROOT / "docs/feeding.md").read_text().partition(f"# {heading}\n")[2]
-    return re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-
-
-@pytest.fixture
-def here(folder, tmp_path, monkeypatch):
-    (tmp_path / "records").symlink_to(folder)
-    monkeypatch.chdir(tmp_path)
 
 
 def test_rows_are_divided_among_the_devices_and_none_is_lost(folder):
@@ -80,7 +69,7 @@ def test_what_jax_cannot_hold_is_refused(folder):
 
 
 def test_the_jax_example(here):
-    exec(example("JAX"), namespace := {})
+    exec(python_example("feeding.md", "JAX"), namespace := {})
     assert (namespace["batch"]["image"].shape, namespace["batches"].step) == ((64, 224, 224, 3), 3)
 
 
@@ -141,6 +130,10 @@ for batch, wanted in zip(kept, records.batches(4, workers=0)):
     assert all((batch[name].numpy() == wanted[name]).all() for name in batch)
 assert on_device.text["id"].tolist() == wanted["id"].tolist()
 assert next(batches.to_torch("meta"))["image"].is_meta"""
-    command = [ROOT / ".cache/torch/bin/python", "-c", example("PyTorch") + checks]
+    command = [
+        ROOT / ".cache/torch/bin/python",
+        "-c",
+        python_example("feeding.md", "PyTorch") + checks,
+    ]
     done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,20 +11,10 @@ import pytest
 
 from beam_pipeline import open_dataset
 from beam_pipeline.training import load
+from tests.support.manual import python_example
 
 ROOT = Path(__file__).parents[2]
 TORCH = ROOT / ".cache/torch/bin/python"
-
-
-def example(heading):
-    page = (ROOT / "docs/reading.md").read_text().partition(f"# {heading}\n")[2]
-    return re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-
-
-@pytest.fixture
-def here(folder, tmp_path, monkeypatch):
-    (tmp_path / "records").symlink_to(folder)
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.slow
@@ -44,13 +33,13 @@ for start in ("fork", "spawn"):
 import importlib.util
 assert not any(map(importlib.util.find_spec, ["tensorflow", "apache_beam"]))"""
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    command = [TORCH, "-c", example("PyTorch") + checks]
+    command = [TORCH, "-c", python_example("reading.md", "PyTorch") + checks]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
 def test_grain_resumes_from_its_own_checkpoint(here):
-    exec(example("Grain"), namespace := {})
+    exec(python_example("reading.md", "Grain"), namespace := {})
     unbroken = [batch["id"].tolist() for batch in itertools.islice(namespace["dataset"], 4)]
     assert [next(namespace["resumed"])["id"].tolist() for _ in range(3)] == unbroken[1:]
 
@@ -74,13 +63,13 @@ assert rest == [item["id"] for item in second] and len(set(seen + rest)) == 53""
 
 
 def test_jax(here):
-    exec(example("JAX, or any loop"), namespace := {})
+    exec(python_example("reading.md", "JAX, or any loop"), namespace := {})
     assert namespace["images"].shape == (128, 16, 16, 3) and namespace["batches"].step == 1201
 
 
 def test_python_exits_cleanly_with_batches_under_way(here):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    command = [sys.executable, "-c", example("JAX, or any loop")]
+    command = [sys.executable, "-c", python_example("reading.md", "JAX, or any loop")]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
 
@@ -141,7 +130,7 @@ def test_many_iterators_of_one_load_do_not_disturb_each_other(folder):
 
 
 def test_the_manuals_transform_resumes(here):
-    exec(example("Your own transform"), namespace := {})
+    exec(python_example("reading.md", "Your own transform"), namespace := {})
     unbroken = namespace["records"].batches(32, seed=1, hosts=2, host=1, start_step=1199)
     _, batch = itertools.islice(unbroken, 2)
     np.testing.assert_array_equal(batch["image"], namespace["batch"]["image"][32:])

@@ -7,7 +7,7 @@ import pytest
 from beam_pipeline.dataset.framing import frame_payload
 from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.encoding.parts import Part
+from beam_pipeline.encoding.part_summary import Part
 from beam_pipeline.errors import StorageError
 from beam_pipeline.writing import commit, shards, staging
 from beam_pipeline.writing.publish import publish_dataset

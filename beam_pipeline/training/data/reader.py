@@ -38,7 +38,7 @@ class Reader:
 
     @property
     def is_padded(self) -> bool:
-        """Returns whether the batches have the field `valid`."""
+        """Returns whether blank rows fill up the last batch. The field `valid` then marks them."""
         return self.pad and not self.feed.training
 
     def with_feed(self, **changes: Any) -> Self:
