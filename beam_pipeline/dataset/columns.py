@@ -1,0 +1,83 @@
+"""Gives the manifest's columns as users see them: with their own names and types, in any format."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from beam_pipeline.dataset import keys, manifest, manifest_files, migration
+from beam_pipeline.dataset.stats import Stats
+
+_INTERNAL = ("record_keys", "stat_counts", "stat_moments", "records")
+# The columns that the records of a data set without a manifest still tell.
+_DERIVED = (
+    *("id", "status", "split", "labels", "object_labels", "source_id", "sha256"),
+    *("source_width", "source_height", "objects", "captions"),
+)
+_USER_TYPES = {"int64": pa.int64(), "float": pa.float64(), "bytes": pa.string()}
+
+
+def user_keys(stats: Stats) -> dict[str, str]:
+    """Returns the record key of each of the user's columns, by its name in the manifest."""
+    by_name = {}
+    for key in stats.features:
+        if key.startswith(keys.COLUMN_PREFIX):
+            name = key.removeprefix(keys.COLUMN_PREFIX)
+            by_name[key if manifest.is_reserved_name(name) else name] = key
+    return by_name
+
+
+def schema_of(stats: Stats) -> pa.Schema:
+    """Returns the columns that a condition can use: the user's, and then the documented ones."""
+    types = {name: _USER_TYPES[stats.features[key].dtype] for name, key in user_keys(stats).items()}
+    for field in manifest.SCHEMA:
+        is_known = bool(stats.manifest) or field.name in _DERIVED
+        if is_known and field.name not in _INTERNAL:
+            types[field.name] = field.type
+    return pa.schema(types)
+
+
+def only_in_records(stats: Stats, names: Sequence[str]) -> list[str]:
+    """Returns the `complete` argument with which `read_manifest` gives these columns' values."""
+    wanted = {key for name, key in user_keys(stats).items() if name in names}
+    return [key for key in migration.user_columns(stats) if key in wanted]
+
+
+def typed(rows: pa.Table, stats: Stats, names: Sequence[str]) -> pa.Table:
+    """Returns these columns of the rows that `read_manifest` gives, as `schema_of` describes them.
+
+    In those rows, a user's column is text under its record key.
+    """
+    schema = schema_of(stats)
+    key_by_name = user_keys(stats)
+    # A table without columns keeps its length.
+    result = rows.select([])
+    for name in names:
+        key = key_by_name.get(name, name)
+        if key not in rows.column_names:
+            column = pa.nulls(len(rows), schema.field(name).type)
+        elif name not in key_by_name:
+            column = rows[name]
+        else:
+            column = rows[key].cast(schema.field(name).type)
+            if pa.types.is_floating(column.type) and only_in_records(stats, [name]):
+                # A record has a float32. Its shortest spelling makes 0.1 equal to 0.1 again.
+                column = column.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
+        result = result.append_column(name, column)
+    return result
+
+
+def read_columns(
+    folder: str, stats: Stats, names: Sequence[str], files: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    """Yields these columns of `schema_of`, in tables whose rows are those of `read_manifest`.
+
+    An older data set has the user's columns only in its records, so asking for one of those reads
+    the shards. `files` is as for `read_manifest`.
+    """
+    has_user_column = bool(set(names) & set(user_keys(stats)))
+    selected = None if has_user_column or not names else list(names)
+    complete = only_in_records(stats, names)
+    for rows in manifest_files.read_manifest(
+        folder, stats, selected, files=files, complete=complete
+    ):
+        yield typed(rows, stats, names)
