@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from beam_pipeline.dataset import keys
 from beam_pipeline.errors import RESTORE, DataError, check_version
 
 # The format that is written. `migration` handles data sets of earlier formats.
@@ -232,6 +233,8 @@ class Stats(_Section):
     """The contents of `stats.json`, which docs/output.md describes."""
 
     format_version: int = FORMAT_VERSION
+    # A hash of the contents. It is None in older data sets, so use `version.version_of`.
+    version: str | None = None
     container: ContainerName = "tfrecord"
     layout: Literal["standard", "kaggle"] = "standard"
     input_format: str = ""
@@ -240,6 +243,9 @@ class Stats(_Section):
     classes: list[str]
     label_offset: Annotated[int, Field(ge=0, le=LARGEST_LABEL_OFFSET)] = 0
     multi_label: bool = False
+    # The user's column that holds each image's numeric target, if the data set is for regression.
+    # Such a data set has no classes. The column is null for an image that has no target.
+    target_column: str | None = None
     # The value of `image/object/class/label` for each class; empty without boxes.
     object_ids: list[int] = []
     keypoint_names: list[str] = []
@@ -303,6 +309,13 @@ class Stats(_Section):
     def is_appended(self) -> bool:
         """Returns whether the data set is an update that kept its base's shards as they were."""
         return bool(self.base and self.base.appended)
+
+    @property
+    def target_key(self) -> str | None:
+        """Returns the record key of the float32 target, or None if the data set has no target."""
+        if not self.target_column:
+            return None
+        return keys.COLUMN_PREFIX + self.target_column
 
     @property
     def largest_size(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from beam_pipeline.dataset import changes, manifest
+from beam_pipeline.dataset import changes, manifest, version
 from beam_pipeline.dataset.manifest import DROPPED, REJECTED, WRITTEN
 from beam_pipeline.dataset.stats import Split
 from beam_pipeline.sample import Reject, tables
@@ -42,6 +42,8 @@ class WriteStats:
     features: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
     # The sum of all `stat_moments`.
     moments: list[int] = field(default_factory=list)
+    # The `version.hash_sum` of the rows.
+    hash_sum: int = 0
     reject_examples: list[Reject] = field(default_factory=list)
     # For each notice in the section `FOUND`, the alphabetically first file that it applies to.
     found_in: dict[str, str] = field(default_factory=dict)
@@ -66,6 +68,7 @@ class WriteStats:
         if len(written):
             totals.count_images(split, written)
             counts.update(totals._add_measures(written))
+            totals.hash_sum = version.hash_sum(written)
         totals.counts.update({(split, key): count for key, count in counts.items() if count})
         return totals
 
@@ -118,6 +121,7 @@ class WriteStats:
         """Adds the totals of `other` to these totals, in place."""
         self.counts.update(other.counts)
         self.features.update(other.features)
+        self.hash_sum += other.hash_sum
         for measure, (low, high) in other.ranges.items():
             self._widen_range(measure, low, high)
         moment_pairs = itertools.zip_longest(self.moments, other.moments, fillvalue=0)

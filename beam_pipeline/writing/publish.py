@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from beam_pipeline.dataset import layout, side_files
+from beam_pipeline.dataset import layout, side_files, version
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError
@@ -28,7 +28,12 @@ def publish_dataset(
             f"{transaction.output} does not add up: {problems[0]}.\nRun the command again."
         )
     files = sorted((item for item in items if isinstance(item, StagedFile)), key=_file_name)
-    stats.manifest = [file.name for file in files if layout.is_manifest(file.name)]
+    manifest_files = [file for file in files if layout.is_manifest(file.name)]
+    if stats.feature_map:
+        # No totals are kept while features are computed, so the staged manifest gives the version.
+        stats.manifest = [file.path for file in manifest_files]
+        stats.version = version.compute_version(transaction.output, stats)
+    stats.manifest = [file.name for file in manifest_files]
     contents = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
     files += [transaction.stage(name, data) for name, data in contents.items()]
     commit.publish(transaction, sorted(files, key=_file_name))

@@ -4,6 +4,7 @@ from collections import Counter
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import EncodeOptions
+from beam_pipeline.dataset import version
 from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.manifest import REMOVED
 from beam_pipeline.dataset.stats import (
@@ -97,6 +98,7 @@ def build_stats(
         exclude_digest=wanted.exclude_digest,
         shards=sorted(shards, key=shard_order),
     )
+    stats.version = version.from_hash_sum(totals.hash_sum, stats)
     stats.warnings = list(find_warnings(stats, totals, diagnostics, options))
     return stats
 
