@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from beam_pipeline.config.views import EncodeOptions
-from beam_pipeline.dataset import changes, manifest, spans
+from beam_pipeline.dataset import changes, manifest, spans, version
 from beam_pipeline.dataset.manifest import OLD, REJECTED, STORED
 from beam_pipeline.dataset.samples import to_samples
 from beam_pipeline.encoding.encoder import Encoder
@@ -93,6 +93,7 @@ def encode_rows(
     new_rows = tables.set_where(new_rows, tables.is_known(rows["source_version"]), sha256=None)
     new_rows = manifest.with_values(new_rows, updates)
     new_rows = _fill_copied_rows(new_rows, stored, is_copied)
+    new_rows = version.with_image_checksums(new_rows, encoder.spec.options.size_names)
     if reuse:
         return with_changes(new_rows, manifest.attached_rows(rows, OLD))
     return new_rows
