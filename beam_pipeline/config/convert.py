@@ -9,7 +9,7 @@ from beam_pipeline import storage
 from beam_pipeline.config import relative_paths, values
 from beam_pipeline.config.base import Options, group
 from beam_pipeline.config.transform import parse_user_code
-from beam_pipeline.config.views import CurationOptions, ImageOptions
+from beam_pipeline.config.views import CurationOptions, ImageOptions, SourceOptions
 from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
 from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET, ContainerName
 from beam_pipeline.sample.split_names import TRAIN, fold_name
@@ -53,6 +53,18 @@ _REPLACED_BY_READER = (
     "box_format",
     "box_units",
 )
+# These options are about classes, which a data set with a --target_column does not have.
+_NEEDING_CLASSES = (
+    "label_pattern",
+    "class_names",
+    "rename_classes",
+    "keep_classes",
+    "drop_classes",
+    "max_per_class",
+    "class_masks",
+    "box_columns",
+    "line_format",
+)
 
 
 class Config(Options):
@@ -77,6 +89,8 @@ class Config(Options):
             "train:0.8,validation:0.2". If it is empty, images without a split go to train.
         include: The annotations to write, out of "labels", "boxes", "captions", "masks" and
             "keypoints".
+        target_column: A numeric column to store for regression, in place of classes.
+        where: A SQL condition that selects images, if the input is a data set.
         duplicates: "report", "drop", "drop_near" or "drop_leaks".
         container: The shard format: "tfrecord", "array_record", "webdataset" or "parquet".
         num_shards: The number of shards in each split. With None, `shard_size` decides it.
@@ -252,6 +266,12 @@ class Config(Options):
         "The column that holds the class, or several columns of 0 and 1, one for each class.",
         metavar="COLUMNS",
     )
+    target_column: str | None = _tables(
+        None,
+        "A numeric column, or a name in --path_pattern, to store as the target for regression. The "
+        "data set then has no classes and no boxes.",
+        metavar="NAME",
+    )
     label_separator: str | None = _tables(
         None,
         "The separator between several labels in one cell: a character, or the word space or none.",
@@ -304,6 +324,12 @@ class Config(Options):
         "A table's column, or a name in --path_pattern. Images with the same value in it stay in "
         "the same split or fold.",
         metavar="NAME",
+    )
+    where: str | None = _splits(
+        None,
+        "Read only the images that meet this SQL condition on the manifest's columns, such as "
+        '"score > 5". The input must be a data set that Shardwright wrote.',
+        metavar="CONDITION",
     )
     max_per_class: int | None = _splits(
         None,
@@ -444,6 +470,8 @@ class Config(Options):
             raise ValueError("--base is the same as --input. Give it a data set's folder.")
         if self.reader:
             self._check_reader()
+        if self.target_column:
+            self._check_target()
         if len(self.inputs) > 1 and (self.image_root or self.class_masks):
             raise ValueError(
                 "--image_root and --class_masks are for one input. Convert each input alone, and "
@@ -493,6 +521,21 @@ class Config(Options):
                 f"update, --{stated[0]}= with no value drops the recorded one."
             )
 
+    def _check_target(self) -> None:
+        """Raises ValueError if an option is about classes, which `--target_column` replaces."""
+        stated = [name for name in _NEEDING_CLASSES if getattr(self, name)]
+        if set(self.label_column) - {"none"}:
+            stated.append("label_column")
+        if {"masks", "keypoints"} & set(self.include):
+            stated.append("include")
+        if stated:
+            raise ValueError(
+                f"--target_column makes a data set without classes or objects, which --{stated[0]} "
+                f"asks for. Drop --{stated[0]}, or store the number beside them with "
+                f"--keep_columns. In an update, --{stated[0]}= with no value drops the recorded "
+                "one."
+            )
+
     def _check_kaggle(self) -> None:
         """Raises a ValueError that lists every unmet requirement of `--layout kaggle`, if any."""
         needs = {
@@ -503,6 +546,7 @@ class Config(Options):
             "--label_offset 0": self.label_offset == 0,
             "no --class_masks": not self.class_masks,
             "no --keep_columns": not self.keep_columns,
+            "no --target_column": not self.target_column,
             "no masks or keypoints in --include": not {"masks", "keypoints"} & set(self.include),
         }
         unmet = [need for need, is_met in needs.items() if not is_met]
@@ -550,6 +594,11 @@ class Config(Options):
     def wants_objects(self) -> bool:
         """Returns whether `include` asks for boxes, masks or keypoints."""
         return "boxes" in self.include or "masks" in self.include or "keypoints" in self.include
+
+    @property
+    def keeps_every_column(self) -> bool:
+        """Returns whether all columns of a data set or of a reader's samples are stored."""
+        return not self.keep_columns
 
     @property
     def data_sets(self) -> tuple[str, ...]:
@@ -601,9 +650,17 @@ class Config(Options):
     def view(self, kind: type[_View]) -> _View:
         """Returns the options that one stage needs, as the named tuple `kind` of `config.views`.
 
-        Each field is filled from the attribute of the same name, with two exceptions. `input` names
-        all inputs in one string, for messages, and `is_merged` says whether there are several.
+        Each field is filled from the attribute of the same name, with these exceptions. `input`
+        names all inputs in one string, for messages, and `is_merged` says whether there are
+        several. For the sources, a target is one more kept column, and turns off labels and boxes.
         """
-        derived = {"input": " and ".join(self.inputs), "is_merged": len(self.inputs) > 1}
+        derived: dict[str, Any] = {
+            "input": " and ".join(self.inputs),
+            "is_merged": len(self.inputs) > 1,
+        }
+        if self.target_column and kind is SourceOptions:
+            derived["keep_columns"] = tuple(dict.fromkeys([*self.keep_columns, self.target_column]))
+            derived["include"] = ("captions",) if "captions" in self.include else ()
+            derived["wants_objects"] = False
         names = kind._fields  # type: ignore[attr-defined]
         return kind(*(derived[name] if name in derived else getattr(self, name) for name in names))

@@ -22,6 +22,7 @@ _RECORD_OPTIONS = [
     "layout",
     "label_offset",
     "keep_category_ids",
+    "target_column",
     "seed",
 ]
 # Giving one of these options could contradict an inherited `--layout kaggle`.
@@ -74,6 +75,8 @@ def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[s
     if "channels" in given:
         shared.pop("image_format", None)
     options = {"include": _annotation_kinds(inputs), **shared}
+    if given.get("target_column"):
+        del options["include"]
     max_objects = max(stats.max_objects for stats in inputs)
     combined = inputs[0].model_copy(update={"options": options, "max_objects": max_objects})
     return with_recorded_options(given, combined)

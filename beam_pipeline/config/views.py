@@ -74,6 +74,10 @@ class SourceOptions(NamedTuple):
     box_format: str | None
     box_units: str | None
     keep_columns: tuple[str, ...]
+    keeps_every_column: bool
+    target_column: str | None
+    where: str | None
+    add: tuple[str, ...]
     splits: dict[str, float]
     group_by: str | None
     max_objects: int
@@ -91,6 +95,12 @@ class SourceOptions(NamedTuple):
     is_merged: bool
     accept: tuple[str, ...]
 
+    def flag_naming(self, field: str, column: str | None) -> str:
+        """Returns the flag with which the user put a column into a field, for a message."""
+        if field == "keep_columns" and column == self.target_column:
+            return "target_column"
+        return field
+
 
 class SelectionOptions(NamedTuple):
     """The options that fix the classes, assign the splits and choose which images are kept."""
@@ -100,6 +110,8 @@ class SelectionOptions(NamedTuple):
     class_names: tuple[str, ...] | str
     keep_category_ids: bool
     keep_columns: tuple[str, ...]
+    target_column: str | None
+    where: str | None
     fit: str | None
     layout: str
     splits: dict[str, float]

@@ -14,7 +14,7 @@ from pyarrow import compute
 from beam_pipeline.dataset import changes, manifest, version
 from beam_pipeline.dataset.manifest import DROPPED, REJECTED, WRITTEN
 from beam_pipeline.dataset.stats import Split
-from beam_pipeline.sample import Reject, tables
+from beam_pipeline.sample import Reject, column_types, tables
 
 _MAX_REJECT_EXAMPLES = 5
 # The section of the counts that holds the decoder's notices. Unlike the other sections, it also
@@ -110,12 +110,16 @@ class WriteStats:
         return sums
 
     def count_images(self, split: str, rows: pa.Table) -> None:
-        """Counts these rows as written images of a split, and counts their labels by class."""
+        """Counts these rows as written images of a split, with their labels and column values."""
         self.counts[split, "images/written"] += len(rows)
         is_unlabelled = manifest.list_lengths(rows["labels"]) == 0
         self.counts[split, "images/unlabelled"] += int(is_unlabelled.sum())
         for name, count in tables.counts(compute.list_flatten(rows["labels"])).items():
             self.counts[split, f"class/{name}"] += count
+        for key in manifest.user_columns(rows):
+            texts = compute.ascii_lower(rows[key].drop_null())
+            has_value = ~tables.is_in(texts, column_types.MISSING)
+            self.counts[split, f"values/{key}"] += int(has_value.sum())
 
     def merge(self, other: Self) -> None:
         """Adds the totals of `other` to these totals, in place."""

@@ -109,6 +109,28 @@ def _check_included(stats: SampleStats, options: SelectionOptions) -> None:
         )
 
 
+def check_target(stats: SampleStats, column: str, input: str) -> None:
+    """Raises DataError unless the column holds numbers, and no image has a class."""
+    if stats.column_types.get(column, "missing") == "missing":
+        others = ", ".join(sorted(stats.column_types.keys() - {column})) or "none"
+        raise DataError(
+            f"No image of {input} has a value for --target_column {column}. Other columns that "
+            f"were read: {others}.\nName a column of a table, or a part of --path_pattern."
+        )
+    if column in stats.non_numbers:
+        raise DataError(
+            f"--target_column {column} of {input} holds {stats.non_numbers[column]!r}, which is "
+            "not a number that fits a float32.\nCorrect it, or leave a missing value empty. For "
+            "classes, use --label_column."
+        )
+    if stats.classes:
+        name = min(stats.classes)
+        raise DataError(
+            f"{stats.examples[name]} has the class {name!r}, and a data set with --target_column "
+            "has none.\nGive the samples no labels and no boxes, or drop --target_column."
+        )
+
+
 def check_boxes(implausible: int, boxes: int, input: str) -> None:
     """Raises DataError if more than half of the boxes are implausible, as in the wrong units."""
     if 2 * implausible > boxes:

@@ -81,10 +81,13 @@ def check_removals(diagnostics: Diagnostics, base: Stats, options: WriteOptions)
     removed = counts[_LEFT_INPUT]
     total = base.counts.written
     new_inputs = _new_inputs(base, options)
+    source = options.input
+    if options.recorded["where"]:
+        source += f" where {options.recorded['where']}"
     problems = []
     if _is_many(removed, total) or (new_inputs and removed == total):
         problems.append(
-            f"{removed:,} of the {total:,} images in {options.base} are not in {options.input}, "
+            f"{removed:,} of the {total:,} images in {options.base} are not in {source}, "
             f"such as {examples[_LEFT_INPUT]}. The update would remove them."
         )
     for kind in _kinds_lost(counts, base, options):
@@ -134,6 +137,8 @@ def _kinds_lost(counts: Counter[str], base: Stats, options: WriteOptions) -> lis
     included = set(options.include)
     if included & {"masks", "keypoints"}:
         included.add("boxes")
+    if options.recorded["target_column"]:
+        included -= {"labels", "boxes"}
     kinds = []
     for kind, flags in _OPTIONS_BY_KIND.items():
         is_intended = any(options.recorded[flag] != old_options[flag] for flag in flags)

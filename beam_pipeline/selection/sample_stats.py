@@ -46,6 +46,8 @@ class SampleStats:
     most_keypoints: int = 0
     # For each of the user's columns, the narrowest type that holds all its values.
     column_types: dict[str, str] = field(default_factory=dict)
+    # For each of those columns that could not be a target, a value that shows why.
+    non_numbers: dict[str, str] = field(default_factory=dict)
     # The ids that start or end with white space.
     padded_ids: set[str] = field(default_factory=set)
     # A bit set of the source ids that the input gives: bit n is set if an image has the id n.
@@ -70,9 +72,13 @@ class SampleStats:
         keypoint_counts = tables.numbers(rows["keypoints"])
         self.most_keypoints = int(keypoint_counts.max(initial=self.most_keypoints))
         for key in manifest.user_columns(rows):
+            name = key.removeprefix(keys.COLUMN_PREFIX)
             distinct_values = tables.counts(rows[key].drop_null())
             for type_name in set(map(column_types.type_of, distinct_values)):
-                self._widen_column(key.removeprefix(keys.COLUMN_PREFIX), type_name)
+                self._widen_column(name, type_name)
+            non_number = column_types.first_non_number(distinct_values)
+            if non_number is not None:
+                self.non_numbers.setdefault(name, non_number)
         self._note_source_ids(rows)
 
     def _count_classes(self, rows: pa.Table) -> None:
@@ -104,6 +110,7 @@ class SampleStats:
         self.annotations.update(other.annotations)
         self.most_keypoints = max(self.most_keypoints, other.most_keypoints)
         self.padded_ids |= other.padded_ids
+        self.non_numbers |= other.non_numbers
         self._source_id_bits |= other._source_id_bits
         for name, type_name in other.column_types.items():
             self._widen_column(name, type_name)

@@ -54,6 +54,11 @@ def decide_schema(
         if not set(given_classes) >= stats.classes.keys():
             given_classes = edits.apply_to_names(given_classes)
     classes = _vocabulary(stats, metadata, base_classes, given_classes)
+    column_types = dict(sorted(stats.column_types.items()))
+    if options.target_column:
+        checks.check_target(stats, options.target_column, options.input)
+        classes = ()
+        column_types[options.target_column] = "float"
 
     counts = stats.annotations
     # A crop would cut off some of what is annotated.
@@ -66,7 +71,7 @@ def decide_schema(
         object_ids=_object_ids(classes, metadata, options, base) if counts["boxes"] else (),
         masks=counts["masks"] > 0,
         keypoint_names=_keypoint_names(stats, metadata, options),
-        column_types=dict(sorted(stats.column_types.items())),
+        column_types=column_types,
         keypoint_mirrors=metadata.keypoint_mirrors if stats.most_keypoints else (),
         class_edits=edits,
         renamed_classes=_new_names(renamable_classes, edits),
@@ -84,6 +89,11 @@ def _check_has_images(
         raise checks.all_dropped_error(dropped, options.input, diagnostics.warnings)
     if stats.total:
         return
+    if options.where:
+        raise DataError(
+            f"No image of {options.input} meets the condition {options.where!r}.\n"
+            "Correct --where. `shardwright inspect --where` shows what a condition selects."
+        )
     ignored = diagnostics.ignored.most_common(_IGNORED_KINDS_TO_SHOW)
     if ignored:
         other_files = ", ".join(f"{count:,} {kind}" for kind, count in ignored)

@@ -10,6 +10,7 @@ from beam_pipeline.dataset import commits
 from beam_pipeline.errors import DataError, OutputError
 from beam_pipeline.sample import image_formats
 from beam_pipeline.sources import listing, questions, user_reader
+from beam_pipeline.sources.containers import data_set
 from beam_pipeline.sources.containers.archives import discovery
 from beam_pipeline.sources.joining import join_buckets
 from beam_pipeline.sources.layout import sidecars
@@ -98,6 +99,7 @@ def find_layout(
     if not exists:
         raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
 
+    data_set.check_where_applies(probe)
     plan = user_reader.plan(probe, mount) if options.reader else questions.plan_or_ask(probe)
     plan.metadata.divides_training = bool(probe.divided_splits)
     if plan.sidecars:

@@ -141,7 +141,7 @@ def _as_options_ask(sample: Sample, options: SourceOptions) -> Sample:
     if sample.split:
         sample.split = split_named(sample.split) or sample.split
     sample = with_group(sample, options.group_by)
-    if options.keep_columns:
+    if not options.keeps_every_column:
         sample.columns = tuple(pair for pair in sample.columns if pair[0] in options.keep_columns)
     if "labels" not in options.include:
         sample.labels = ()

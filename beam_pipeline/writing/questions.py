@@ -168,7 +168,7 @@ def _check_something_is_included(stats: Stats, options: WriteOptions) -> None:
     """Raises a stop if --include names only kinds of annotation that the input lacks."""
     is_default = list(options.include) == options.defaults["include"]
     asked = [kind for kind in _KEY_BY_KIND if kind in options.include]
-    annotation_keys = [*_KEY_BY_KIND.values(), keys.CLASS_MASK]
+    annotation_keys = [*_KEY_BY_KIND.values(), keys.CLASS_MASK, stats.target_key]
     is_annotated = any(key in stats.features for key in annotation_keys)
     if is_default or is_annotated or not asked or stats.layout != "standard":
         return

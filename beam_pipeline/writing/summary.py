@@ -65,6 +65,7 @@ def build_stats(
         classes=list(schema.classes),
         label_offset=encode_options.label_offset,
         multi_label=schema.multi_label,
+        target_column=options.recorded["target_column"] or None,
         object_ids=list(schema.object_ids),
         keypoint_names=list(schema.keypoint_names),
         keypoint_mirrors=list(schema.keypoint_mirrors),

@@ -48,6 +48,7 @@ def find_warnings(
     yield from _mask_warnings(stats)
     yield from _decoder_warnings(totals)
     yield from _class_warnings(stats.splits, stats.classes)
+    yield from _target_warnings(stats, totals)
     yield from shard_warnings(stats, options)
     selected_splits = {split for split, _ in totals.counts}
     for name in sorted(selected_splits - stats.splits.keys()):
@@ -117,6 +118,21 @@ def _class_warnings(splits: dict[str, Split], classes: list[str]) -> Iterator[st
             yield (
                 f"{split.unlabelled:,} of {split.count:,} images in {name} have no label, "
                 "and their records have no label key."
+            )
+
+
+def _target_warnings(stats: Stats, totals: WriteStats) -> Iterator[str]:
+    """Yields a warning for each split in which images lack the target."""
+    if not stats.target_key:
+        return
+    for name, split in stats.splits.items():
+        missing = split.count - totals.section("values", name)[stats.target_key]
+        # The targets of a test split are often withheld.
+        are_withheld = name == TEST and missing == split.count
+        if missing and not are_withheld:
+            yield (
+                f"{missing:,} of {split.count:,} images in {name} have no value in "
+                f"{stats.target_column}, and their records have no target."
             )
 
 

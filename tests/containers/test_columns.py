@@ -149,8 +149,8 @@ AGES = [{"age": 20.25 + 1.5 * min(number, 22)} for number in range(24)]
 def test_measurements_are_no_classes(read_rows, count):
     with pytest.raises(StopError, match="labels in age look like measurements") as error:
         read_rows(AGES[:count], label_column="age")
-    assert offered(error)[0] == "--label_column=none --keep_columns=age"
-    kept = read_rows(AGES[:count], label_column="none", keep_columns="age")
+    assert offered(error)[0] == "--target_column=age --label_column=none"
+    kept = read_rows(AGES[:count], label_column="none", target_column="age")
     assert column(kept, "columns")[1] == (("age", "21.75"),) and not any(column(kept, "labels"))
     accepted = read_rows(AGES[:count], label_column="age", accept="fractional_classes")
     assert column(accepted, "labels")[1] == ("21.75",)
@@ -253,7 +253,7 @@ def test_plan_predicts_a_stop_and_the_printed_command_gives_numbers(tmp_path, cl
     assert "look like measurements" in planned.stdout + planned.stderr
     stopped = cli("convert", source, output, "--label_column", "age")
     assert stopped.returncode == 1
-    assert cli(*way_with("--keep_columns", stopped.stderr)).returncode == 0
+    assert cli(*way_with("--target_column", stopped.stderr)).returncode == 0
     ages = sorted(record["image/column/age"][0] for record in read_records(output))
     assert ages == [row["age"] for row in AGES] and read_stats(output)["classes"] == []
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from beam_pipeline import storage
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.dataset import (
+    columns,
     keys,
     layout,
     manifest,
@@ -21,6 +22,7 @@ from beam_pipeline.dataset import (
     published,
     spans,
 )
+from beam_pipeline.dataset.conditions import Condition
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.samples import to_rows
 from beam_pipeline.dataset.stats import Stats, sides_of
@@ -70,14 +72,36 @@ def is_stats(file: Blob) -> bool:
     return b'"format_version"' in storage.read(file.uri, 0, _STATS_HEAD_BYTES)
 
 
+def _find_folders(probe: InputProbe) -> list[str]:
+    """Returns the folders of the data sets that an input consists of."""
+    if probe.image_count:
+        return []
+    return [posixpath.dirname(file.uri) for file in probe.files(".json") if is_stats(file)]
+
+
+def check_where_applies(probe: InputProbe) -> None:
+    """Raises DataError if --where is given for an --input that is not read as a data set.
+
+    An input of --add may be anything. If it is no data set, all of its images are read.
+    """
+    options = probe.options
+    if not options.where or options.input in options.add:
+        return
+    is_left_to_reader = options.reader and not options.is_merged
+    if is_left_to_reader or not _find_folders(probe):
+        raise DataError(
+            f"--where selects images by a manifest, and {options.input} is not read as a data set "
+            "that Shardwright wrote.\nConvert it without --where first. Readers and commands take "
+            "the same condition, with no second copy."
+        )
+
+
 def plan(probe: InputProbe) -> ReadPlan | None:
     """Returns the plan for an input that is one of our data sets, and None for any other input.
 
     Raises DataError if the input holds several data sets, or features in place of images.
     """
-    if probe.image_count:
-        return None
-    folders = [posixpath.dirname(file.uri) for file in probe.files(".json") if is_stats(file)]
+    folders = _find_folders(probe)
     if not folders:
         return None
     folder = folders[0]
@@ -93,17 +117,32 @@ def plan(probe: InputProbe) -> ReadPlan | None:
             "Give the data set that the features were computed from."
         )
     metadata = _metadata_of(stats)
-    pieces = manifest_files.independent_pieces(stats)
-    splits = _new_splits(stats, probe)
+    options = probe.options
+    condition = Condition(options.where, columns.schema_of(stats)) if options.where else None
+    present_splits = set(stats.splits)
+    if condition and options.splits:
+        # A split that the condition empties can be made anew.
+        present_splits = _matching_splits(folder, stats, condition)
+    splits = _new_splits(stats, present_splits, probe)
     tasks: list[Task] = [
-        _ReadRows(folder=folder, stats=stats, piece=piece, options=probe.options, new_splits=splits)
-        for piece in pieces
+        _ReadRows(folder, stats, piece, options, new_splits=splits, condition=condition)
+        for piece in manifest_files.independent_pieces(stats)
     ]
     return ReadPlan(tasks, metadata, read_records=_ignore_listed_files)
 
 
-def _new_splits(stats: Stats, probe: InputProbe) -> dict[str | None, str | None]:
-    """Maps each stored split to the split that its images keep, or to None.
+def _matching_splits(folder: str, stats: Stats, condition: Condition) -> set[str]:
+    """Returns the splits that have an image for which the condition is true."""
+    names = list(dict.fromkeys(["status", "split", *condition.columns]))
+    splits: set[str] = set()
+    for rows in columns.read_columns(folder, stats, names):
+        written = rows.filter(manifest.is_written(rows))
+        splits.update(tables.counts(written["split"].filter(condition.mask(written))))
+    return splits
+
+
+def _new_splits(stats: Stats, present: set[str], probe: InputProbe) -> dict[str | None, str | None]:
+    """Maps each `present` split to the split that its images keep, or to None.
 
     Training images get None, and so are assigned again, if the flags ask for splits that the data
     set lacks. Its folds count as training images if the flags ask for other folds.
@@ -111,7 +150,7 @@ def _new_splits(stats: Stats, probe: InputProbe) -> dict[str | None, str | None]
     folds = probe.options.folds
     folds_change = folds and folds != stats.options.get("folds")
     splits: dict[str | None, str | None] = {}
-    for name in stats.splits:
+    for name in present:
         splits[name] = TRAIN if folds_change and name.startswith("fold") else name
     divided = probe.splits_to_divide(set(splits.values()))
     return {name: None if split in divided else split for name, split in splits.items()}
@@ -145,20 +184,28 @@ class _ReadRows(Task):
     options: SourceOptions
     # The result of `_new_splits`.
     new_splits: dict[str | None, str | None]
+    # The condition of --where.
+    condition: Condition | None
 
     def run(self) -> Iterator[Result]:
-        """Yields tables of input rows, with one row for each image that was written to a shard."""
+        """Yields tables of input rows, with a row for each written image that --where selects."""
         # An earlier format has no checksums, so nothing else would show what a transform did.
         was_transformed = self._kept_sizes and self.stats.options.get("transform_digest")
         complete = ["sharpness"]
         if was_transformed:
             complete.append("picture_checksums")
+        if self.condition:
+            complete += columns.only_in_records(self.stats, self.condition.columns)
         with published.one_version(self.folder):
             pieces = manifest_files.read_manifest(
-                self.folder, self.stats, manifest.SCHEMA.names, files=self.piece, complete=complete
+                self.folder, self.stats, files=self.piece, complete=complete
             )
             for rows in pieces:
                 written = rows.filter(manifest.is_written(rows))
+                if self.condition:
+                    values = columns.typed(written, self.stats, self.condition.columns)
+                    written = written.filter(self.condition.mask(values))
+                written = written.select(manifest.SCHEMA.names)
                 for start in range(0, len(written), _ROWS_AT_ONCE):
                     yield self._as_input(written.slice(start, _ROWS_AT_ONCE))
 
@@ -270,8 +317,7 @@ class _ReadRows(Task):
             for key in values
             if key.startswith(keys.COLUMN_PREFIX)
         }
-        # Without --keep_columns, every stored column is kept.
-        kept = options.keep_columns or cells
+        kept = cells if options.keeps_every_column else options.keep_columns
         sample.columns = tuple(sorted((name, cells[name]) for name in cells if name in kept))
         sample.group = cells.get(options.group_by or "", sample.group)
         for mask in values.get(keys.CLASS_MASK, ()):

@@ -167,10 +167,8 @@ def _plan_layout(probe: InputProbe, layout: Layout, recognised: dict[str, Eviden
     if layout.input_format not in _FORMATS_WITH_COLUMNS and not (
         layout.tables or options.is_merged
     ):
-        if _flags_for_patterns(options):
-            options = options._replace(group_by=None)
-        format_name = min(plan.metadata.input_formats)
-        table.check_no_column_flags(options, f"{options.input} is read as {format_name}")
+        cause = f"{options.input} is read as {min(plan.metadata.input_formats)}"
+        table.check_no_column_flags(_without_pattern_names(options), cause)
 
     if layout.class_masks and not (plan.masks and plan.masks.mappings):
         plan.masks = masks.find_masks(probe, layout.class_masks, plan.image_folders)
@@ -258,7 +256,7 @@ def _choose_for_folder(
             )
         return requested, readable[requested]
     has_own_table = "table" in readable and not options.table
-    if has_own_table and set(table.column_flags(options)) - _flags_for_patterns(options):
+    if has_own_table and table.column_flags(_without_pattern_names(options)):
         return "table", readable["table"]
 
     without_masks = probe
@@ -287,9 +285,13 @@ def _choose_for_folder(
     return None
 
 
-def _flags_for_patterns(options: SourceOptions) -> set[str]:
-    """Returns the flags that name a part of --path_pattern, and so no column of a table."""
-    return {"group_by"} if options.group_by in names_in(options.path_pattern) else set()
+def _without_pattern_names(options: SourceOptions) -> SourceOptions:
+    """Returns the options without the columns that are parts of --path_pattern, not of a table."""
+    parts = names_in(options.path_pattern)
+    return options._replace(
+        group_by=None if options.group_by in parts else options.group_by,
+        keep_columns=tuple(name for name in options.keep_columns if name not in parts),
+    )
 
 
 def _without_far_files(probe: InputProbe, evidence: Evidence) -> Evidence:

@@ -360,7 +360,8 @@ def add_tables(probe: InputProbe, plan: ReadPlan) -> None:
             raise DataError(
                 f"Nothing would be read from {table.path}. Its columns are: "
                 f"{', '.join(preview.names)}.\nName one with --label_column, --split_column, "
-                "--caption_column, --group_by or --keep_columns. Boxes are read only from --input."
+                "--caption_column, --target_column, --group_by or --keep_columns. Boxes are read "
+                "only from --input."
             )
         _add_table(probe, plan, replace(table, split=None if table.reader.split else split))
     plan.is_plain = False
@@ -389,7 +390,8 @@ def _check_flags(options: SourceOptions, previews: list[_Preview]) -> None:
             if not any(preview.has(name) for preview in previews):
                 columns = (f"{table.path} has {', '.join(table.names)}" for table in previews)
                 raise DataError(
-                    f"No table has the column {name!r}. {'; '.join(columns)}.\nCorrect --{flag}."
+                    f"No table has the column {name!r}. {'; '.join(columns)}.\n"
+                    f"Correct --{options.flag_naming(flag, name)}."
                 )
 
 

@@ -141,7 +141,8 @@ def is_json_table(probe: InputProbe, path: str) -> bool:
     if not row:
         return False
     names = flattened(row.values)
-    wanted = [options.image_column, *options.label_column, *options.caption_column]
+    wanted = [options.image_column, options.target_column]
+    wanted += [*options.label_column, *options.caption_column]
     is_named = any(find_column(name, names) in names for name in filter(None, wanted))
     if options.input_format == "table" or is_named:
         return True
@@ -525,9 +526,10 @@ def check_no_column_flags(options: SourceOptions, cause: str) -> None:
     """Raises DataError if a flag names a column. `cause` says why the input has no columns."""
     flags = column_flags(options)
     if flags:
+        flag = options.flag_naming(flags[0], next(iter(options.keep_columns), ""))
         raise DataError(
-            f"--{flags[0]} names a table's column, but {cause}.\n"
-            f"Drop --{flags[0]}, or give --input a table with a header."
+            f"--{flag} names a table's column, but {cause}.\n"
+            f"Drop --{flag}, or give --input a table with a header."
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from beam_pipeline import stops
+from beam_pipeline.config.path_pattern import names_in
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.split_names import split_named
@@ -160,8 +161,10 @@ class FirstRows:
         }
         for flag, wanted in columns_by_flag.items():
             for name in filter(None, wanted):
-                if find_column(name, self.names) not in self.names:
-                    raise self.error(f"it has no column {name!r}", f"Correct --{flag}.")
+                is_in_path = flag == "keep_columns" and name in names_in(options.path_pattern)
+                if find_column(name, self.names) not in self.names and not is_in_path:
+                    fix = f"Correct --{options.flag_naming(flag, name)}."
+                    raise self.error(f"it has no column {name!r}", fix)
 
     def check_meanings(self, reader: RowReader) -> None:
         """Stops if the split, the boxes or the labels can be read in more than one way."""
@@ -264,8 +267,9 @@ class FirstRows:
             if any(map(self._is_filled, unknown)):
                 raise self.error(
                     "it is not clear which column is the label",
-                    "Name it with --label_column, or --caption_column if it holds captions. "
-                    "For no labels, use --label_column none.",
+                    "Name it with --label_column, or --caption_column if it holds captions, or "
+                    "--target_column if it holds numbers to predict. For no labels, use "
+                    "--label_column none.",
                 )
             return
         candidates = [key for key in unknown if key in declared.classes]

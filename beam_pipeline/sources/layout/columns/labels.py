@@ -141,9 +141,11 @@ class MeasurementCheck:
         """Returns the stop that says that the labels look like measurements, and what to do."""
         ways = [stops.accepting("fractional_classes", "To make each number a class")]
         if self._column:
-            kept = ",".join(dict.fromkeys([*self._options.keep_columns, self._column]))
-            flags = {"label_column": "none", "keep_columns": kept}
-            ways.insert(0, stops.Way("To store them as numbers, with no classes", flags))
+            flags = {"target_column": self._column}
+            if self._options.label_column:
+                # This also overrides a config file or a base, which removing the flag would not.
+                flags["label_column"] = "none"
+            ways.insert(0, stops.Way("To store them as the target for regression", flags))
         examples = ", ".join(sorted(self._fractions)[:3])
         return stops.stop(
             f"{self._path}: the labels in {self._column or 'it'} look like measurements, not "

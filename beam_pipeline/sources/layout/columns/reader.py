@@ -90,7 +90,8 @@ class RowReader:
     @property
     def unknown(self) -> list[str]:
         """Returns the `unused` columns if no column is known to annotate the image, or else []."""
-        if self.objects.box or self.labels or self.captions or self._options.label_column:
+        is_stated = self._options.label_column or self._options.target_column
+        if self.objects.box or self.labels or self.captions or is_stated:
             return []
         return self.unused
 
@@ -149,6 +150,8 @@ class RowReader:
 
     def _choose_labels(self, names: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Returns the columns with the image's labels, and those with the classes of its boxes."""
+        if self._options.target_column:
+            return (), ()
         has_flag = bool(self._options.label_column)
         labels = tuple(self.possible_labels[:1]) or self._declared.unnamed_labels
         if has_flag:
