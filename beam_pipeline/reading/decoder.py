@@ -52,7 +52,7 @@ class SetDecoder:
             if key in fields.SINGLE_KEYS:
                 values[key] = items[0]
             else:
-                values[key] = np.array(items, fields.KEY_DTYPES.get(key, object))
+                values[key] = np.array(items, fields.key_dtype(key) or object)
         return self._make_fields(values)
 
     def write(

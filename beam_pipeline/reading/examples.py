@@ -61,7 +61,7 @@ class Preparation:
     Attributes:
         source: The records to read. If only a window of each image is kept, they may be of a
             larger stored size than the given source's, so a `Feed` must take these.
-        names: The fields that each example has.
+        names: The fields that come from each record. The source has those of the manifest.
         recipes: A recipe for each data set of the source.
     """
 
@@ -86,18 +86,19 @@ class Preparation:
             raise UsageError(f"fit must be crop, pad or stretch, not {fit}.")
         if not isinstance(crop_fraction, numbers.Real) or not 0 < crop_fraction <= 1:
             raise UsageError(f"crop_fraction must be above 0 and at most 1, not {crop_fraction!r}.")
-        self.source = source
-        self.names = names
+        record_fields = source.record_fields()
+        self.names = tuple(name for name in names if name in record_fields)
+        self.source = source.with_columns([name for name in names if name not in record_fields])
         self.augmentations = parse_augment(augment)
         self.crop_fraction = float(crop_fraction)
-        check_fields(self.augmentations, names)
+        check_fields(self.augmentations, self.names, self.source.columns)
 
         chosen = self.augmentations
         has_window = chosen.crop or chosen.resized_crop or crop_fraction != 1
         if has_window or chosen.mixes:
             self.check_one_shape()
         if self._decodes_images:
-            self.source = source.for_windows(self._window_share)
+            self.source = self.source.for_windows(self._window_share)
         self.recipes = [self._recipe(stored, channels, fit) for stored in self.source.sets]
 
     @property

@@ -12,7 +12,7 @@ from beam_pipeline import storage
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.reading import order
 from beam_pipeline.reading.order import RecordGroup, ShuffledOrder
-from beam_pipeline.reading.source import RecordSource
+from beam_pipeline.reading.source import RecordSource, as_array
 from beam_pipeline.reading.stored import ByteRange, StoredSet
 from beam_pipeline.threads import look_ahead, working_ahead
 
@@ -40,6 +40,8 @@ class Chunk:
     # Each row's position in the order. With the key, it decides the row's random numbers.
     positions: np.ndarray
     key: int
+    # The rows of each field that comes from the manifest.
+    columns: dict[str, np.ndarray]
 
     def __len__(self) -> int:
         """Returns the number of rows."""
@@ -54,6 +56,7 @@ class Chunk:
             origins=self.origins[part],
             positions=self.positions[part],
             key=self.key,
+            columns={name: values[part] for name, values in self.columns.items()},
         )
 
 
@@ -67,6 +70,10 @@ def _joined(chunks: list[Chunk]) -> Chunk:
         origins=np.concatenate([chunk.origins for chunk in chunks]),
         positions=np.concatenate([chunk.positions for chunk in chunks]),
         key=chunks[0].key,
+        columns={
+            name: np.concatenate([chunk.columns[name] for chunk in chunks])
+            for name in chunks[0].columns
+        },
     )
 
 
@@ -84,6 +91,7 @@ class _Reads:
     ) -> None:
         self._positions, numbers = window
         self._sets = source.set_of(numbers)
+        self._columns = {name: values[numbers] for name, values in source.columns.items()}
         self._waits: list[Callable[[], bytes]] = []
         # The number of the first record of each read, and where that read starts in its shard.
         firsts = []
@@ -113,6 +121,7 @@ class _Reads:
             origins=self._origins[part],
             positions=self._positions[part],
             key=key,
+            columns={name: values[part] for name, values in self._columns.items()},
         )
 
 
@@ -149,7 +158,7 @@ class Feed:
     hosts: int
     start_step: int
     balance: bool
-    # Whether images without a label are left out.
+    # Whether images without a label, or without a target, are left out.
     labelled_only: bool = False
 
     def __post_init__(self) -> None:
@@ -157,10 +166,12 @@ class Feed:
             setattr(self, name, operator.index(getattr(self, name)))
         self._check_arguments()
         source = self.source
-        unlabelled = source.unlabelled()
-        if (self.balance or self.labelled_only) and unlabelled == source.count:
+        self._check_not_empty()
+        unlabelled = source.unlabelled() if self.balance or self.labelled_only else 0
+        if unlabelled and unlabelled == source.count:
+            what = "target" if source.has_target else "label"
             raise DataError(
-                f"No image of {', '.join(source.splits)} in {source.name} has a label.\n"
+                f"No image of {', '.join(source.splits)} in {source.name} has a {what}.\n"
                 "Choose another split."
             )
         # In a multi-label data set, having no label is a valid answer, so such an image stays.
@@ -185,6 +196,21 @@ class Feed:
             raise UsageError(f"start_step must be at least 0, not {self.start_step}.")
         if self.balance and not self.training:
             raise UsageError("balance is for training. Evaluation gives each record once.")
+        if self.balance and self.source.has_target:
+            raise UsageError(f"balance needs classes, and {self.source.name} has a numeric target.")
+
+    def _check_not_empty(self) -> None:
+        """Raises `DataError` if a view has no records, or none of a data set that has a share."""
+        source = self.source
+        if not source.is_view:
+            return
+        counts = np.bincount(source.set_of(source.numbers), minlength=len(source.sets))
+        needs_all_sets = self.training and source.is_weighted
+        if not source.count or (needs_all_sets and not counts.all()):
+            raise DataError(
+                f"The view has no record of {', '.join(source.splits)} in "
+                f"{source.sets[counts.argmin()].folder}.\nWiden its condition or its slice."
+            )
 
     @property
     def steps(self) -> int:
@@ -210,17 +236,17 @@ class Feed:
         source = self.source
         if self.balance and not source.is_weighted:
             return self._class_groups(range(len(source.sets)), source.count)
+        numbers = source.labelled() if self.labelled_only else source.numbers
+        if not (self.training and source.is_weighted):
+            return [RecordGroup(numbers, weight=1, is_dense=True)]
+        numbers = as_array(numbers)
+        set_indices = source.set_of(numbers)
         groups: list[RecordGroup] = []
-        for set_index, (stored, weight) in enumerate(zip(source.sets, source.weights, strict=True)):
+        for set_index, weight in enumerate(source.weights):
+            members = numbers[set_indices == set_index]
             if self.balance:
                 groups += self._class_groups([set_index], weight)
-                continue
-            start = source.starts[set_index]
-            members: np.ndarray | range = range(start, start + stored.count)
-            if self.labelled_only:
-                label_counts = list(map(len, stored.column("labels")))
-                members = start + np.flatnonzero(label_counts)
-            if len(members):
+            elif len(members):
                 groups.append(RecordGroup(members, weight, is_dense=True))
         return groups
 
@@ -229,11 +255,13 @@ class Feed:
 
         The groups share `weight` equally.
         """
+        source = self.source
         by_class = collections.defaultdict(list)
         for set_index in set_indices:
-            column = self.source.sets[set_index].column("labels")
-            for number, labels in enumerate(column, self.source.starts[set_index]):
-                for name in labels:
+            labels = source.sets[set_index].column("labels")
+            start = int(source.starts[set_index])
+            for number in source.numbers_of(set_index).tolist():
+                for name in labels[number - start]:
                     by_class[name].append(number)
         return [
             RecordGroup(np.array(by_class[name]), weight / len(by_class), is_dense=False)
@@ -241,8 +269,8 @@ class Feed:
         ]
 
     def any_row(self) -> Chunk:
-        """Reads the first stored record, from which a host without rows can learn their shapes."""
-        return read_records(self.source, np.zeros(1, np.int64))
+        """Reads the first record, from which a host without rows can learn their shapes."""
+        return read_records(self.source, as_array(self.source.numbers[:1]))
 
     def open_chunks(self, repetition: int, read: ReadRange) -> Iterator[Chunk]:
         """Reads the index, and returns a chunk for each batch from `start_step` on, lazily.
@@ -257,10 +285,6 @@ class Feed:
         global_batch_size = self.batch_size * self.hosts
         smallest_window = global_batch_size if self.training else 1
         window_size = order.window_size(source.record_bytes, smallest_window)
-        draws_by_weight = self.balance or (self.training and source.is_weighted)
-        if len(source.sets) > 1 and not draws_by_weight:
-            all_members = np.concatenate([group.members for group in groups])
-            groups = [RecordGroup(all_members, weight=1, is_dense=True)]
 
         key = order.key_of(self.seed, repetition)
         windows: Iterator[_Window]
@@ -278,7 +302,7 @@ def _windows_in_order(
 ) -> Iterator[_Window]:
     for start in share[::window_size]:
         end = min(start + window_size, share.stop)
-        yield np.arange(start, end), np.asarray(members[start:end])
+        yield np.arange(start, end), as_array(members[start:end])
 
 
 def _read_ahead(

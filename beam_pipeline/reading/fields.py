@@ -15,6 +15,8 @@ _STANDARD_KEYS = {
     "image": (keys.ENCODED,),
     "features": (keys.FEATURES,),
     "label": (keys.LABEL,),
+    # Each data set has a key of its own for this field.
+    "target": ("",),
     "boxes": _CORNERS,
     "box_labels": (keys.OBJECT_LABEL,),
     "is_crowd": (keys.OBJECT_IS_CROWD,),
@@ -48,6 +50,7 @@ PIXEL_FIELDS = {"image", "masks", "class_mask"}
 # The value that fills a field where there is no object, label or image. Other fields get zeros.
 FILLERS = {"label": -1, "box_labels": -1, "class_mask": 255}
 _NO_LABEL = np.array([FILLERS["label"]], np.int32)
+_NO_TARGET = np.array([np.nan], np.float32)
 
 _FLOAT_KEYS = (
     *_CORNERS,
@@ -67,12 +70,19 @@ _INTEGER_KEYS = (
     keys.SOURCE_WIDTH,
     keys.SOURCE_HEIGHT,
 )
-# The type of each numeric record key. All other keys hold bytes.
-KEY_DTYPES = dict.fromkeys(_FLOAT_KEYS, "float32") | dict.fromkeys(_INTEGER_KEYS, "int64")
+_KEY_DTYPES = dict.fromkeys(_FLOAT_KEYS, "float32") | dict.fromkeys(_INTEGER_KEYS, "int64")
 # The bytes of these keys are UTF-8 text.
 TEXT_KEYS = {keys.FILENAME, keys.KAGGLE_ID, keys.SOURCE_ID, keys.CAPTION}
 # These keys hold exactly one value, and are not parsed as lists.
 SINGLE_KEYS = {keys.ENCODED, keys.FEATURES, keys.KAGGLE_IMAGE} | (TEXT_KEYS - {keys.CAPTION})
+
+
+def key_dtype(key: str) -> str | None:
+    """Returns the type of a numeric record key, or None if the key holds bytes."""
+    # The target is the only column that is read from the records.
+    if key.startswith(keys.COLUMN_PREFIX):
+        return "float32"
+    return _KEY_DTYPES.get(key)
 
 
 def _keys_by_field(stats: Stats) -> dict[str, tuple[str, ...]]:
@@ -81,6 +91,8 @@ def _keys_by_field(stats: Stats) -> dict[str, tuple[str, ...]]:
     for name, kaggle_keys in _KAGGLE_KEYS.items():
         if kaggle_keys[0] in stats.features:
             keys_by_field[name] = kaggle_keys
+    if stats.target_key:
+        keys_by_field["target"] = (stats.target_key,)
     return keys_by_field
 
 
@@ -119,6 +131,7 @@ def row_shapes(
     shapes: dict[str, tuple[tuple[int, ...], str]] = {
         "image": ((*sides, channels), "uint8"),
         "label": ((len(vocabulary.classes),) if vocabulary.multi_label else (), "int32"),
+        "target": ((), "float32"),
         "boxes": ((objects, 4), "float32"),
         "box_labels": ((objects,), "int32"),
         "is_crowd": ((objects,), "bool"),
@@ -195,6 +208,10 @@ class FieldMaker:
             return xp.cast(xp.reduce_any(one_hot, axis=0), "int32")
         # This takes the first label, or the filler if there is none, without testing a tensor.
         return xp.concat([indices, _NO_LABEL], axis=0)[0]
+
+    def _target(self, values: Array) -> Array:
+        """Returns the target, or NaN if there is none."""
+        return self._xp.concat([values, _NO_TARGET], axis=0)[0]
 
     def _boxes(self, *corners: Array) -> Array:
         """Returns a row (ymin, xmin, ymax, xmax) for each box, padded to `max_objects` rows."""

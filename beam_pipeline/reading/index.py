@@ -38,10 +38,10 @@ def _read_columns(path: str, files: Any, names: list[str]) -> Any:
     raise published.damaged_shard(path, "it cannot be read")
 
 
-def _read_tables(paths: Sequence[str], files: Any, names: list[str]) -> Iterator[Any]:
+def manifest_columns(paths: Sequence[str], files: Any, names: list[str]) -> Iterator[Any]:
     """Yields these columns of each manifest file. Files in a bucket are read in parallel."""
     read = functools.partial(_read_columns, files=files, names=names)
-    if "://" in paths[0]:
+    if paths and "://" in paths[0]:
         return storage.parallel_map(read, paths)
     return map(read, paths)
 
@@ -55,7 +55,7 @@ def manifest_lengths(
     """
     lengths: list[np.ndarray] = [np.empty(0, np.int64)]
     if paths:
-        for table in _read_tables(paths, files, ["records.list.element.length"]):
+        for table in manifest_columns(paths, files, ["records.list.element.length"]):
             for chunk in table.column(0).chunks:
                 at_all_sizes = np.from_dlpack(chunk.flatten().field(0))
                 lengths.append(at_all_sizes[size_index::size_count])
@@ -68,7 +68,7 @@ def manifest_column(paths: Sequence[str], files: Any, name: str) -> list[Any]:
     from beam_pipeline.dataset.manifest import WRITTEN
 
     values: list[Any] = []
-    for table in _read_tables(paths, files, ["status", name]):
+    for table in manifest_columns(paths, files, ["status", name]):
         statuses, column = table.columns
         rows = zip(statuses.to_pylist(), column.to_pylist(), strict=True)
         values += [value for status, value in rows if status == WRITTEN]

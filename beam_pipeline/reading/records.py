@@ -1,10 +1,11 @@
 """The public `open_dataset` function, and the `Records` object that it returns."""
 
 import functools
+import hashlib
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from beam_pipeline.reading.cache import PageCache
 from beam_pipeline.reading.examples import Preparation
 from beam_pipeline.reading.feed import Feed, read_records
 from beam_pipeline.reading.rows import RowMaker
-from beam_pipeline.reading.source import Folders, RecordSource
+from beam_pipeline.reading.source import Folders, RecordSource, as_array
 from beam_pipeline.reading.stored import StoredSet
 
 
@@ -27,6 +28,7 @@ def open_dataset(
     split: str | Sequence[str] = "train",
     image_size: int | str | tuple[int, int] | None = None,
     *,
+    where: str | None = None,
     fields: Sequence[str] | None = None,
     channels: int | None = None,
     fit: str | None = None,
@@ -46,13 +48,16 @@ def open_dataset(
             batches. The result then has the fields that all of them have, the image size of the
             first, and their classes joined by name.
         split: The name of a split, such as "train", "validation", "test" or "fold0", or a list of
-            names. Records are numbered in the order of the list.
+            names. Records are numbered in the order of the list. A slice, as in "train[:10%]" or
+            "train[1000:2000]", takes a random share that the data set's seed fixes.
         image_size: The size to return images at: 224, "320x240" or (width, height). Images are
             resized from the smallest stored size that covers this size, or else from the largest.
             None returns the first stored size.
-        fields: The names of the fields to read, from the list in `Records`. None reads all that the
-            data set has, except `source_id`, `source_size`, `scale` and `offset`. `id` is always
-            read.
+        where: A SQL condition on the manifest's columns, such as "score > 5". Only the records for
+            which it is true are read. It applies after any slice. docs/views.md has examples.
+        fields: The names of the fields to read, from the list in `Records`, or of any columns of
+            the manifest. None reads the fields of that list that the data set has, except
+            `source_id`, `source_size`, `scale` and `offset`.
         channels: The number of channels to return: 1, 3 or 4. Transparent images are flattened on
             white for 1 or 3. None keeps the stored number.
         fit: How to reach another aspect ratio: "crop", "pad" or "stretch". None pads or stretches
@@ -73,8 +78,9 @@ def open_dataset(
         of that dict.
 
     Raises:
-        ShardwrightError: An argument is invalid, the folder is not a data set or cannot be read,
-            the data set lacks the split or a field, or a shard is missing or has the wrong size.
+        ShardwrightError: An argument or the condition is invalid, the folder is not a data set or
+            cannot be read, the data set lacks the split or a field, or a shard is missing or has
+            the wrong size.
 
     Example:
         >>> from beam_pipeline import open_dataset
@@ -99,10 +105,24 @@ def open_dataset(
         >>> image, label = pairs["dogs/000.jpg"]
         >>> len(pairs), image.shape, label
         (15, (16, 16, 1), 1)
+
+        Read a view, with a column of the manifest:
+
+        >>> dogs = open_dataset("records", where="'dogs' IN labels", fields=["source_format"])
+        >>> len(dogs), dogs[0]
+        (4, {'source_format': 'JPEG'})
     """
-    records = Records(
-        _absolute(folder), split, image_size, fields, channels, fit, crop_fraction, transform
+    folders = _absolute(folder)
+    options = _Options(
+        folders=folders,
+        image_size=image_size,
+        fields=fields,
+        channels=channels,
+        fit=fit,
+        crop_fraction=crop_fraction,
+        transform=transform,
     )
+    records = Records(RecordSource(folders, split, image_size, where=where), options)
     for stored in records._source.sets:
         stored.check_older_shards()
     return records
@@ -128,12 +148,25 @@ def _parse_folder(path: Any) -> str:
         raise UsageError(f"{path!r} cannot be read: {error}.") from None
 
 
+class _Options(NamedTuple):
+    """The arguments of `open_dataset` that do not choose records."""
+
+    folders: Folders
+    image_size: int | str | tuple[int, int] | None
+    fields: Sequence[str] | None
+    channels: int | None
+    fit: str | None
+    crop_fraction: float
+    transform: Callable[..., Any] | None
+
+
 class Records:
     """The records of an opened data set, which `open_dataset` returns.
 
     `records[7]` reads a record by its number, and `records["cats/1.jpg"]` by its id. `len(records)`
     counts the records, `"cats/1.jpg" in records` tests for an id, and iterating reads all records
-    in order. From a bucket each item costs one request, so `batches` is far cheaper there.
+    in order. `records[10:20]` is a view, which is a `Records` too. From a bucket each item costs
+    one request, so `batches` is far cheaper there.
 
     The object holds no open file, so threads and forked processes can share it. It can also be
     pickled, if the transform can. Reading raises a `ShardwrightError` if a record is damaged or the
@@ -145,6 +178,7 @@ class Records:
     - `image`: uint8 [height, width, channels]. A feature set has `features` instead.
     - `label`: an int32 index in `classes`, or -1 for no label. In a multi-label data set it is an
       array with a 0 or a 1 for each class.
+    - `target`: a float32, or NaN for none, in a data set that has a `--target_column`.
     - `id`: the image's id, as a string.
     - `boxes`: [N, 4] of ymin, xmin, ymax, xmax, padded with 0.
     - `box_labels`: [N] indices in `classes`, padded with -1.
@@ -156,12 +190,15 @@ class Records:
     - `source_id`: the number that the input gave the image.
     - `source_size`, `scale`, `offset`: (x, y) pairs that give the source image's size and map its
       pixels to the returned image's. They ignore flips and turns.
+    - Any column of the manifest: an int64, a float64 or a string. A missing number is NaN, so an
+      integer column with gaps is float64. A missing text is "".
 
     Attributes:
         classes: The class names. A record's `label` is an index in this list.
         class_weights: A loss weight for each label, which makes every class count equally in
             training. An image has the weight 1 on average.
         ids: The id of each record, in the order of the record numbers.
+        version: A short hash of the data set's contents, to log with a model.
 
     Example:
         >>> from beam_pipeline import open_dataset
@@ -177,70 +214,76 @@ class Records:
     """
 
     classes: list[str]
-    class_weights: dict[int, float]
 
-    def __init__(
-        self,
-        folders: Folders,
-        split: str | Sequence[str],
-        image_size: int | str | tuple[int, int] | None,
-        fields: Sequence[str] | None,
-        channels: int | None,
-        fit: str | None,
-        crop_fraction: float,
-        transform: Callable[..., Any] | None,
-    ) -> None:
-        # Unpickling passes these to the constructor again.
-        self._arguments = (
-            folders,
-            split,
-            image_size,
-            fields,
-            channels,
-            fit,
-            crop_fraction,
-            transform,
-        )
-        self._channels = channels
-        self._fit = fit
-        self._crop_fraction = crop_fraction
-        self._transform = transform
+    def __init__(self, source: RecordSource, options: _Options) -> None:
+        self._options = options
         # Each preparation starts from these, and may choose a larger stored size.
-        self._uncropped = RecordSource(folders, split, image_size)
-        field_names = self._uncropped.choose_fields(fields) + self._uncropped.choose_fields(["id"])
-        self._field_names = tuple(dict.fromkeys(field_names))
+        self._uncropped = source
+        self._field_names = source.choose_fields(options.fields)
+        if options.fields is None:
+            self._field_names += source.choose_fields(["id"])
         preparation = self._preparation(augment=())
-        self._item_maker = RowMaker(preparation, transform)
-        source = preparation.source
-        self._source = source
-        for stored in source.sets:
+        self._item_maker = RowMaker(preparation, options.transform)
+        self._source = preparation.source
+        for stored in self._source.sets:
             _ = stored.offsets  # Reads the index once, before any worker needs it.
         self.classes = source.vocabulary.classes
-        self.class_weights = source.class_weights()
 
     def _preparation(self, augment: Any) -> Preparation:
         """Returns a `Preparation` with these records' options, and `augment`."""
+        options = self._options
         return Preparation(
             self._uncropped,
             self._field_names,
-            self._channels,
-            self._fit,
+            options.channels,
+            options.fit,
             augment,
-            self._crop_fraction,
+            options.crop_fraction,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles only the arguments, and each data set's version and checked shards."""
-        set_states = [(stored.digest, set(stored.checked)) for stored in self._source.sets]
-        return _reopen, (self._arguments, set_states)
+        """Pickles only the arguments, a view's numbers, and each data set's state."""
+        source = self._source
+        set_states = [(stored.digest, set(stored.checked)) for stored in source.sets]
+        return _reopen, (self._options, source.splits, source.numbers, set_states)
 
     def __repr__(self) -> str:
         """Describes the contents without their location.
 
         Grain compares this text when it restores a checkpoint, and the data may have been moved.
         """
-        versions = "+".join(f"{stored.digest} at {stored.size}" for stored in self._source.sets)
-        return f"<{len(self):,} records of {'+'.join(self._source.splits)}, version {versions}>"
+        source = self._source
+        splits = "+".join(source.splits)
+        if source.is_view:
+            numbers = as_array(source.numbers).astype("<i8").tobytes()
+            splits = f"view {hashlib.sha256(numbers).hexdigest()[:8]} of {splits}"
+        versions = "+".join(f"{stored.digest} at {stored.size}" for stored in source.sets)
+        return f"<{len(self):,} records of {splits}, version {versions}>"
+
+    @functools.cached_property
+    def class_weights(self) -> dict[int, float]:
+        """Returns a loss weight for each label, which makes every class count equally in training.
+
+        Example:
+            >>> from beam_pipeline import open_dataset
+            >>> open_dataset("records", "train").class_weights
+            {0: 0.75, 1: 1.5}
+        """
+        return self._source.class_weights()
+
+    @functools.cached_property
+    def version(self) -> str:
+        """Returns a short hash of the data set's contents, which is the same for all of its views.
+
+        The versions of several data sets are joined by "+". If an earlier release wrote the data
+        set, the first use reads all of its shards.
+
+        Example:
+            >>> from beam_pipeline import open_dataset
+            >>> open_dataset("records", "train[:50%]").version == open_dataset("records").version
+            True
+        """
+        return "+".join(stored.version for stored in self._source.sets)
 
     def __len__(self) -> int:
         """Returns the number of records."""
@@ -259,20 +302,25 @@ class Records:
         """Returns whether a record has this id."""
         return image_id in self._number_by_id
 
-    def __getitem__(self, key: int | str) -> Any:
-        """Reads and decodes one record.
+    def __getitem__(self, key: int | str | slice) -> Any:
+        """Reads and decodes one record, or returns a view of several.
 
         Args:
-            key: The record's number or its id. A negative number counts from the end.
+            key: The record's number or its id, or a slice of numbers. A negative number counts
+                from the end.
 
         Returns:
-            The record's dict of fields, or what the transform makes of that dict.
+            The record's dict of fields, or what the transform makes of that dict. A slice gives a
+            `Records`, and reads no record.
 
         Raises:
             IndexError: The number is out of range.
             KeyError: No record has the id.
             ShardwrightError: The record is damaged or cannot be read.
         """
+        if isinstance(key, slice):
+            source = self._uncropped
+            return Records(source.view(source.numbers[key]), self._options)
         return self.__getitems__([key])[0]
 
     def __getitems__(self, keys: Sequence[int | str]) -> list[Any]:
@@ -280,15 +328,17 @@ class Records:
 
         PyTorch calls this with a whole batch, so that the requests to a bucket can overlap.
         """
-        numbers = np.array(list(map(self._number, keys)), np.int64)
+        numbers = np.array([self._source.numbers[self._index(key)] for key in keys], np.int64)
         return self._item_maker.items(read_records(self._source, numbers))
 
-    def _number(self, key: Any) -> int:
-        """Returns the record number, from 0 up, for an id or an index."""
+    def _index(self, key: Any) -> int:
+        """Returns the place among these records, from 0 up, for an id or a number."""
         if isinstance(key, str):
             number = self._number_by_id.get(key)
             if number is None:
                 splits = ", ".join(self._source.splits)
+                if self._source.is_view:
+                    splits = f"this view of {splits}"
                 raise KeyError(f"{self._source.name} has no image {key!r} in {splits}")
             return number
         number = operator.index(key)
@@ -311,10 +361,7 @@ class Records:
             >>> records[3]["id"] == records.ids[3]
             True
         """
-        ids: list[str] = []
-        for stored in self._source.sets:
-            ids += stored.column("id")
-        return ids
+        return self._source.table(["id"])["id"].to_pylist()
 
     @functools.cached_property
     def _number_by_id(self) -> dict[object, int]:
@@ -379,8 +426,8 @@ class Records:
 
         Raises:
             ShardwrightError: An argument is invalid, the images differ in size and `open_dataset`
-                got no `image_size`, `balance` finds no label, or training has more hosts than
-                images. The iterator raises this error too, as for a damaged record.
+                got no `image_size`, `balance` finds no label, a view is empty, or training has more
+                hosts than images. The iterator raises this error too, as for a damaged record.
 
         Example:
             >>> from beam_pipeline import open_dataset
@@ -399,13 +446,13 @@ class Records:
         preparation = self._preparation(augment)
         source = preparation.source
         # A transform may give the images one shape itself.
-        if self._transform is None:
+        if self._options.transform is None:
             preparation.check_one_shape()
         if training is None:
             training = not source.is_held_out
         feed = Feed(source, batch_size, training, seed, host, hosts, start_step, balance)
         read = _open_cache(cache, cache_size, source).read if cache else StoredSet.read
-        rows = RowMaker(preparation, self._transform)
+        rows = RowMaker(preparation, self._options.transform)
         return batches.open_batches(
             feed, rows, pad=pad, threads=threads, workers=workers, read=read
         )
@@ -419,10 +466,15 @@ def _open_cache(folder: Any, size: int | str, source: RecordSource) -> PageCache
 
 
 def _reopen(
-    arguments: tuple[Any, ...], set_states: list[tuple[str, set[tuple[int, str]]]]
+    options: _Options,
+    splits: list[str],
+    numbers: np.ndarray | range,
+    set_states: list[tuple[str, set[tuple[int, str]]]],
 ) -> Records:
     """Returns the unpickled `Records`, or raises an error if a data set has been replaced."""
-    records = Records(*arguments)
+    source = RecordSource(options.folders, splits, options.image_size)
+    source.numbers = numbers
+    records = Records(source, options)
     for stored, (digest, checked) in zip(records._source.sets, set_states, strict=True):
         if stored.digest != digest:
             raise published.replaced_error(stored.folder)

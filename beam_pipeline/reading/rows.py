@@ -61,6 +61,10 @@ class RowMaker:
         self, preparation: Preparation, transform: Callable[..., Any] | None = None
     ) -> None:
         self._names = preparation.names
+        self._column_layout: Layout = {
+            name: (values.shape[1:], values.dtype)
+            for name, values in preparation.source.columns.items()
+        }
         self._decoders = [
             SetDecoder(recipe, list(map(stored.path, stored.shards)))
             for recipe, stored in zip(preparation.recipes, preparation.source.sets, strict=True)
@@ -158,6 +162,10 @@ class RowMaker:
     def _write(self, chunk: Chunk, examples: list[Example], out: dict[str, np.ndarray]) -> None:
         """Writes the augmented and mixed rows into `out`, which has the requested fields."""
         count = len(chunk)
+        for name, values in chunk.columns.items():
+            out[name][:count] = values
+        # A column may have a name, such as "area", that means something else to an augmentation.
+        out = {name: out[name] for name in self._names}
         # Fields that only decoding needs, and labels that are yet to become shares, go elsewhere.
         work = dict(out)
         if self._mixer:
@@ -206,11 +214,14 @@ class RowMaker:
                 for name, (shape, dtype) in layout.items()
             }
             self._write(part, examples, out)
+            text_lists = [
+                name for name, (shape, dtype) in layout.items() if shape and dtype.hasobject
+            ]
             for row in range(len(part)):
                 item = {name: values[row] for name, values in out.items()}
-                if "captions" in item:
+                for name in text_lists:
                     # PyTorch can collate lists of strings, but not arrays of strings.
-                    item["captions"] = item["captions"].tolist()
+                    item[name] = item[name].tolist()
                 yield item
 
     def _requested_layout(self, sides: list[int]) -> Layout:
@@ -218,7 +229,7 @@ class RowMaker:
         layout = self._parsed_layout(sides)
         if self._mixer:
             layout["label"] = ((self._mixer.class_count,), np.dtype(np.float32))
-        return {name: layout[name] for name in self._names}
+        return {name: layout[name] for name in self._names} | self._column_layout
 
     def _transformed(self, item: Example, seed: list[int] | None) -> Any:
         if self._transform is None:

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,15 @@ from beam_pipeline.errors import RESTORE, ChangedError, DataError, NotFoundError
 from beam_pipeline.reading import index
 from beam_pipeline.sample.geometry import Size
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# These columns of the manifest need no upgrade.
+_COLUMNS_OF_ALL_FORMATS = {"id", "split", "labels", "sha256"}
 # Reading through a gap of up to this many bytes is cheaper than making another request.
 _LONGEST_GAP = 2**17
+# The gaps that are read for a view add up to at most this share of the wanted bytes.
+_VIEW_GAP_SHARE = 0.5
 # A new read starts whenever the records pass a multiple of this many bytes.
 _LONGEST_READ = 8 * 2**20
 
@@ -109,6 +116,14 @@ class StoredSet:
     def digest(self) -> str:
         """Returns a short hash of `stats.json`, which identifies this version of the data set."""
         return hashlib.sha256(self.stats_file).hexdigest()[:16]
+
+    @functools.cached_property
+    def version(self) -> str:
+        """Returns the hash of the contents. For an older data set, this reads all the shards."""
+        from beam_pipeline.dataset.version import version_of
+
+        with self._ensuring_unchanged():
+            return version_of(self.folder, self.stats)
 
     def path(self, shard: Shard) -> str:
         """Returns the full path or address of a shard."""
@@ -201,27 +216,74 @@ class StoredSet:
         return offsets
 
     @property
-    def _manifest_paths(self) -> list[str]:
-        """Returns the paths of the manifest files of the chosen splits, split by split."""
-        paths = []
+    def _manifest_files(self) -> list[str]:
+        """Returns the names of the manifest files of the chosen splits, split by split."""
+        names = []
         for split in self.splits:
-            for name in self.stats.manifest:
-                if layout.is_manifest_of(name, split):
-                    paths.append(storage.join(self.folder, name))
-        return paths
+            names += [name for name in self.stats.manifest if layout.is_manifest_of(name, split)]
+        return names
+
+    @property
+    def _manifest_paths(self) -> list[str]:
+        return [storage.join(self.folder, name) for name in self._manifest_files]
 
     def column(self, name: str) -> list[Any]:
-        """Returns the "id" or the "labels" of each record, in order.
+        """Returns one column of `table` as a list."""
+        return self.table([name])[name].to_pylist()
 
-        Without a manifest, this reads all the shards.
+    def table(self, names: Sequence[str]) -> "pa.Table":
+        """Returns these columns of `columns.schema_of`, with a row for each record, in order.
+
+        The shards are read once if there is no manifest, or if an older one lacks a user's column.
         """
-        if self.stats.manifest:
-            with self._ensuring_unchanged():
-                return index.manifest_column(self._manifest_paths, self.files, name)
-        records = self.records(np.arange(self.count))
-        if name == "id":
-            return [record.id for record in records]
-        return [record.labels(self.stats) for record in records]
+        # These load pyarrow, which a process that only decodes never needs.
+        from beam_pipeline.dataset import columns
+
+        if not self.stats.manifest or columns.only_in_records(self.stats, names):
+            return self._scanned_table.select(names)
+        return self._read_table(names)
+
+    @functools.cached_property
+    def _scanned_table(self) -> "pa.Table":
+        from beam_pipeline.dataset import columns
+
+        return self._read_table(columns.schema_of(self.stats).names)
+
+    def _read_table(self, names: Sequence[str]) -> "pa.Table":
+        import pyarrow as pa
+        from pyarrow import compute
+
+        from beam_pipeline.dataset import columns, manifest, migration
+
+        stats = self.stats
+        with_status = list(dict.fromkeys(["status", *names]))
+        pieces: Iterator[pa.Table]
+        with self._ensuring_unchanged():
+            if not stats.manifest:
+                pieces = (columns.typed(rows, stats, with_status) for rows in self._derived_rows())
+            elif migration.is_needed(stats) and not set(names) <= _COLUMNS_OF_ALL_FORMATS:
+                pieces = columns.read_columns(self.folder, stats, with_status, self._manifest_files)
+            else:
+                pieces = index.manifest_columns(self._manifest_paths, self.files, with_status)
+            written = []
+            for rows in pieces:
+                # `equal` would make Arrow import pandas, which takes longer than all the rest.
+                is_written = compute.starts_with(rows["status"], manifest.WRITTEN)
+                written.append(rows.select(with_status).filter(is_written))
+            if sum(map(len, written)) != self.count:
+                raise published.damaged_shard(self.folder, "its manifest does not fit its shards")
+        return pa.concat_tables(written or [columns.schema_of(stats).empty_table()]).select(names)
+
+    def _derived_rows(self) -> Iterator["pa.Table"]:
+        """Yields a table of manifest rows for each shard, from its records."""
+        from beam_pipeline.dataset import derived_rows, manifest
+
+        start = 0
+        for shard in self.shards:
+            records = self.records(np.arange(start, start + shard.count))
+            rows = [derived_rows.row_of(record, self.stats, shard.split) for record in records]
+            yield manifest.from_dicts(rows)
+            start += shard.count
 
     def records(self, numbers: np.ndarray) -> Iterator[Record]:
         """Reads and parses the records with these numbers, and yields them in stored order."""
@@ -236,15 +298,24 @@ class StoredSet:
         bases = self._shard_starts[shard_indices]
         return np.column_stack([shard_indices, starts - bases, self.offsets[numbers + 1] - bases])
 
-    def ranges(self, numbers: np.ndarray) -> list[ByteRange]:
-        """Returns a few byte ranges that together hold these records, in stored order."""
+    def ranges(self, numbers: np.ndarray, is_view: bool = False) -> list[ByteRange]:
+        """Returns a few byte ranges that together hold these records, in stored order.
+
+        A view gets more and shorter ranges, so that it reads little besides its own records.
+        """
         wanted = np.unique(numbers)
         if not len(wanted):
             return []
         starts = self.offsets[wanted]
         ends = self.offsets[wanted + 1]
         shard_indices = np.searchsorted(self._shard_starts, starts, "right") - 1
-        follows_long_gap = starts[1:] - ends[:-1] > _LONGEST_GAP
+        gaps = starts[1:] - ends[:-1]
+        follows_long_gap = gaps > _LONGEST_GAP
+        # Parquet is read in whole row groups, which shorter ranges would only fetch more often.
+        if is_view and self.stats.container != "parquet":
+            shortest_first = np.argsort(gaps, kind="stable")
+            allowance = _VIEW_GAP_SHARE * (ends - starts).sum()
+            follows_long_gap[shortest_first] |= np.cumsum(gaps[shortest_first]) > allowance
         # Neither term ever decreases, so the sum grows at a new shard or a new multiple.
         crosses_boundary = np.diff(shard_indices + starts // _LONGEST_READ) > 0
         range_starts = np.flatnonzero(follows_long_gap | crosses_boundary) + 1

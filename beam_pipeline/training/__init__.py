@@ -29,26 +29,29 @@ def load(
             of folders, or a dict from each folder to its share of the training batches. A mix has
             the fields that all its data sets have, the image size of the first, and their classes
             joined by name.
-        split: The name of a split, or a list of names.
+        split: The name of a split, or a list of names. A slice, as in `"train[:10%]"` or
+            `"train[1000:2000]"`, takes a random share that the data set's seed fixes.
         batch_size: The number of images in each of this host's batches.
         image_size: The size of the images, as `224`, `"320x240"` or `(width, height)`. Images are
             resized from the smallest stored size that covers it. The default is the first stored
             size. It is required if the stored images differ in size.
         **options: Any of the following keyword arguments.
 
+            where (str): A SQL condition on the manifest's columns, such as `"score > 5"`. Only the
+                records for which it is true are read. docs/views.md has examples.
             training (bool): Whether to shuffle and repeat. If false, each host reads its part of
                 the records once, in order. The default is true, unless `split` includes
                 `validation` or `test`.
             fields (list of str): The fields to read. The default is those of `image` (or
-                `features`), `label`, `boxes`, `box_labels`, `is_crowd`, `difficult`, `area`,
-                `masks`, `class_mask`, `keypoints` and `captions` that the data set has. `id`,
-                `source_id`, `source_size`, `scale` and `offset` are read only on request.
-                docs/reading.md gives the shape of each field.
+                `features`), `label`, `target`, `boxes`, `box_labels`, `is_crowd`, `difficult`,
+                `area`, `masks`, `class_mask`, `keypoints` and `captions` that the data set has.
+                `id`, `source_id`, `source_size`, `scale`, `offset` and the manifest's columns are
+                read only on request. docs/reading.md gives the shape of each field.
             as_supervised (bool): Whether to give `(image, label)` tuples, as Keras takes them, in
                 place of dicts. `fields` is then ignored, and unlabelled images are left out unless
                 the data set is multi-label. A padded evaluation gives `(image, label, weight)`
-                instead, in which padding and unlabelled images have the weight 0. The default is
-                false.
+                instead, in which padding and unlabelled images have the weight 0. A data set with
+                a `target` gives that in place of the label. The default is false.
             augment (str, list or dict): Random changes to make, as in `"resized_crop,flip"` or
                 `{"resized_crop": {"scale": (0.35, 1)}}`. docs/augmentation.md lists them. Boxes,
                 masks and keypoints move with the image. `mixup` and `cutmix` make `label` a float32
@@ -83,11 +86,12 @@ def load(
                 The default suits the machine. It has no effect in the graph.
             in_graph (bool): Whether TensorFlow itself reads and decodes the shards, through a
                 seeded shuffle buffer, with no calls to Python. That needs one data set of
-                TFRecords. It rules out `start_step`, `balance`, `crop_fraction`, a transform of two
-                arguments, and all augmentations but `flip`, `flip_vertical`, `turn`, `brightness`
-                and `crop`. By default it is used for a remote TPU's workers. If no option rules it
-                out, it is also the fallback, with a warning, for a bucket that has over 2 GB and no
-                manifest, or for which only TensorFlow has credentials.
+                TFRecords. It rules out views, columns as fields, `start_step`, `balance`,
+                `crop_fraction`, a transform of two arguments, and all augmentations but `flip`,
+                `flip_vertical`, `turn`, `brightness` and `crop`. By default it is used for a remote
+                TPU's workers. If no option rules it out, it is also the fallback, with a warning,
+                for a bucket that has over 2 GB and no manifest, or for which only TensorFlow has
+                credentials.
 
     Returns:
         A `tf.data.Dataset` whose elements are dicts of tensors by field name, or tuples with

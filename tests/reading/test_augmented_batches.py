@@ -94,10 +94,8 @@ def test_the_ways_on_from_a_refusal_work(real_coco, augment, fields):
         open_dataset(real_coco, "validation").batches(
             4, training=True, augment=augment.split(":")[0]
         )
-    assert (
-        len(take(open_dataset(real_coco, "validation", fields=fields), 1, 4, augment=augment)["id"])
-        == 4
-    )
+    records = open_dataset(real_coco, "validation", fields=fields)
+    assert len(take(records, 1, 4, augment=augment)["image"]) == 4
 
 
 def test_the_manuals_examples(folder, tmp_path, monkeypatch):

@@ -7,12 +7,15 @@ from beam_pipeline.errors import UsageError
 from beam_pipeline.reading.fields import SPATIAL_FIELDS
 
 # These fields describe what one image shows, and have no room for a second image's share.
-_UNMIXABLE_FIELDS = SPATIAL_FIELDS | {"box_labels", "is_crowd", "difficult", "area", "captions"}
+_OBJECT_FIELDS = {"box_labels", "is_crowd", "difficult", "area"}
+_UNMIXABLE_FIELDS = SPATIAL_FIELDS | _OBJECT_FIELDS | {"captions", "target"}
 _SLANTING_OPS = {*OP_GROUPS["shear"], *OP_GROUPS["rotate"]}
 
 
-def check_fields(augmentations: Augmentations, names: Collection[str]) -> None:
-    """Raises a `UsageError` unless the augmentations can carry the fields that are being read."""
+def check_fields(
+    augmentations: Augmentations, names: Collection[str], columns: Collection[str] = ()
+) -> None:
+    """Raises a `UsageError` unless the augmentations can carry these fields and columns."""
     if "features" in names:
         others = ", ".join(augmentations.without("mixup"))
         if others:
@@ -23,10 +26,11 @@ def check_fields(augmentations: Augmentations, names: Collection[str]) -> None:
     elif augmentations and "image" not in names and not SPATIAL_FIELDS & set(names):
         raise UsageError("Only images can be augmented, and none are being read.")
     if augmentations.mixup:
-        _check_mixing("mixup", names, _UNMIXABLE_FIELDS)
+        _check_mixing("mixup", [*names, *columns], _UNMIXABLE_FIELDS | {*columns})
     if augmentations.cutmix:
         # A class mask is cut and pasted like its image.
-        _check_mixing("cutmix", names, _UNMIXABLE_FIELDS - {"class_mask"})
+        unmixable = _UNMIXABLE_FIELDS - {"class_mask"} | {*columns}
+        _check_mixing("cutmix", [*names, *columns], unmixable)
     if augmentations.randaugment and "boxes" in names:
         _check_boxes(augmentations.randaugment)
 

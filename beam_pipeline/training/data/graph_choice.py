@@ -60,6 +60,10 @@ def _option_that_needs_python(reader: Reader) -> str | None:
         return "crop_fraction"
     if reader.transform:
         return "a transform that takes the generator"
+    if feed.source.is_view:
+        return "a view (where, or a slice of a split)"
+    if feed.source.columns:
+        return f"a column among the fields ({', '.join(feed.source.columns)})"
     if feed.balance:
         return "balance"
     if len(feed.source.sets) > 1:

@@ -60,10 +60,12 @@ def examples(feed: Feed, preparation: Preparation) -> tf.data.Dataset:
     else:
         records = shards.flat_map(read)
     if feed.labelled_only:
-        make_fields = FieldMaker(tensors.Tensors(), stored.stats, feed.source.vocabulary, ["label"])
+        name = "target" if feed.source.has_target else "label"
+        make_fields = FieldMaker(tensors.Tensors(), stored.stats, feed.source.vocabulary, [name])
 
         def has_label(record: tf.Tensor) -> tf.Tensor:
-            return make_fields(tensors.parse(record, make_fields.keys))["label"] >= 0
+            value = make_fields(tensors.parse(record, make_fields.keys))[name]
+            return value >= 0 if name == "label" else ~tf.math.is_nan(value)
 
         records = records.filter(has_label)
     seed = tf.constant(feed.seed * feed.hosts + feed.host, tf.int64)

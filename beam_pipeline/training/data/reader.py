@@ -80,6 +80,7 @@ def open_reader(
     image_size: tuple[int, int] | None = None,
     *,
     fields: Sequence[str],
+    where: str | None = None,
     channels: int | None = None,
     fit: str | None = None,
     crop_fraction: float = 1.0,
@@ -94,9 +95,10 @@ def open_reader(
 ) -> Reader:
     """Returns a reader for a command. By default it gives the padded batches of an evaluation.
 
-    `labelled_only` leaves out the images that have no label. The other arguments are `load`'s.
+    `labelled_only` leaves out the images that have no label, or no target. The other arguments are
+    `load`'s.
     """
-    source = RecordSource(folder, split, image_size, files.files_for)
+    source = RecordSource(folder, split, image_size, files.files_for, where)
     names = source.choose_fields(fields)
     preparation = Preparation(source, names, channels, fit, augment, crop_fraction)
     preparation.check_one_shape()

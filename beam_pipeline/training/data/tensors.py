@@ -58,7 +58,7 @@ def parse(record: tf.Tensor, keys: Sequence[str]) -> dict[str, tf.Tensor]:
     def spec(key: str) -> Any:
         if key in fields.SINGLE_KEYS:
             return tf.io.FixedLenFeature([], tf.string)
-        dtype = fields.KEY_DTYPES.get(key, "string")
+        dtype = fields.key_dtype(key) or "string"
         return tf.io.FixedLenSequenceFeature([], tf.as_dtype(dtype), allow_missing=True)
 
     return tf.io.parse_single_example(record, {key: spec(key) for key in keys})

@@ -30,6 +30,7 @@ def load(
     batch_size: int = 32,
     image_size: int | str | tuple[int, int] | None = None,
     *,
+    where: str | None = None,
     training: bool | None = None,
     fields: Sequence[str] | None = None,
     as_supervised: bool = False,
@@ -51,12 +52,12 @@ def load(
 
     `beam_pipeline.training.load` documents the arguments.
     """
-    source = RecordSource(folder, split, image_size, files.files_for)
+    source = RecordSource(folder, split, image_size, files.files_for, where)
     if training is None:
         training = not source.is_held_out
     if as_supervised:
         input_field = "features" if source.sets[0].stats.feature_map else "image"
-        fields = [input_field, "label"]
+        fields = [input_field, "target" if source.has_target else "label"]
     preparation = Preparation(
         source, source.choose_fields(fields), channels, fit, augment, crop_fraction
     )
@@ -89,7 +90,8 @@ def load(
     if as_supervised:
         if is_padded:
             _warn_of_zero_weights(feed)
-        batches = batches.map(functools.partial(_to_supervised, preparation.names[0]))
+        input_field, label_field = preparation.names
+        batches = batches.map(functools.partial(_to_supervised, input_field, label_field))
 
     dataset = _finished(batches)
     dataset.steps_per_epoch = feed.steps if training or pad else _batch_count(reader)
@@ -176,12 +178,15 @@ def _warn_of_zero_weights(feed: Feed) -> None:
         )
 
 
-def _to_supervised(input_field: str, batch: Example) -> tuple[tf.Tensor, ...]:
+def _to_supervised(input_field: str, label_field: str, batch: Example) -> tuple[tf.Tensor, ...]:
     """Returns a batch as (inputs, labels), with a weight for each row if it is padded."""
-    labels = batch["label"]
+    labels = batch[label_field]
     if "valid" not in batch:
         return batch[input_field], labels
     is_scored = batch["valid"]
+    if label_field == "target":
+        is_scored = is_scored & ~tf.math.is_nan(labels)
+        return batch[input_field], tf.where(is_scored, labels, 0), tf.cast(is_scored, tf.float32)
     if labels.shape.rank == 1:
         is_scored = is_scored & (labels >= 0)
     # A label of -1 makes a loss NaN, which no weight cancels.
