@@ -69,6 +69,9 @@ def test_a_copy_and_an_update_keep_the_target(converted, tmp_path):
     updated = update(root / "out", input=source, output=tmp_path / "new")
     assert stored_ages(tmp_path / "new") == AGES | {"dog/c.ppm": np.float32(0.1)}
     assert updated.version != stats.version and not updated.warnings
+    # A copy has the manifest's number, and not the record's float32, so conditions agree on both.
+    samples, _ = read(tmp_path / "new", where="age = 0.1")
+    assert [sample.columns for sample in samples.values()] == [(("age", "0.1"),)]
 
 
 @pytest.mark.slow

@@ -205,7 +205,6 @@ class _ReadRows(Task):
                 if self.condition:
                     values = columns.typed(written, self.stats, self.condition.columns)
                     written = written.filter(self.condition.mask(values))
-                written = written.select(manifest.SCHEMA.names)
                 for start in range(0, len(written), _ROWS_AT_ONCE):
                     yield self._as_input(written.slice(start, _ROWS_AT_ONCE))
 
@@ -217,11 +216,13 @@ class _ReadRows(Task):
         is_annotated = tables.is_known(published_rows["stored_annotations_digest"]).any()
         reads_from_bucket = is_annotated and storage.is_remote(self.folder)
         map_rows = storage.parallel_map if reads_from_bucket else map
-        samples = map_rows(self._sample, tables.dicts(published_rows.select(_SAMPLE_COLUMNS)))
+        names = _SAMPLE_COLUMNS + manifest.user_columns(published_rows)
+        samples = map_rows(self._sample, tables.dicts(published_rows.select(names)))
         rows = to_rows(list(samples))
         if not self._kept_sizes:
             return rows
-        return manifest.with_attached_rows(rows, manifest.STORED, self._stored_rows(published_rows))
+        stored = self._stored_rows(published_rows.select(manifest.SCHEMA.names))
+        return manifest.with_attached_rows(rows, manifest.STORED, stored)
 
     def _stored_rows(self, published_rows: pa.Table) -> pa.Table:
         """Returns the rows with their records' byte ranges, and with how those were encoded."""
@@ -301,10 +302,10 @@ class _ReadRows(Task):
         sample.group = row["group"]
         sample.source_id = int(row["source_id"]) if row["source_id"] else None
         if row["stored_annotations_digest"]:
-            self._annotate(sample, locator)
+            self._annotate(sample, locator, row)
         return sample
 
-    def _annotate(self, sample: Sample, locator: Locator) -> None:
+    def _annotate(self, sample: Sample, locator: Locator, row: dict[str, Any]) -> None:
         """Reads a sample's record, and fills in its objects, captions, columns and class mask."""
         options = self.options
         values = read_record(locator).features
@@ -313,7 +314,7 @@ class _ReadRows(Task):
         if "captions" in options.include:
             sample.captions = tuple(text.decode() for text in values.get(keys.CAPTION, ()))
         cells = {
-            key.removeprefix(keys.COLUMN_PREFIX): _cell_text(values[key][0])
+            key.removeprefix(keys.COLUMN_PREFIX): _cell_text(values[key][0], row.get(key))
             for key in values
             if key.startswith(keys.COLUMN_PREFIX)
         }
@@ -325,5 +326,10 @@ class _ReadRows(Task):
             sample.class_mask = Blob(f"{sample.uri}/mask", len(mask), version)
 
 
-def _cell_text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else repr(value)
+def _cell_text(value: Any, in_manifest: str | None) -> str:
+    """Returns a record's value as text. For a float, the manifest has the digits that it lost."""
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, float) and in_manifest:
+        return repr(float(in_manifest))
+    return repr(value)
