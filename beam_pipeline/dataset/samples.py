@@ -72,15 +72,23 @@ def _annotation_columns(sample: Sample) -> dict[str, Any]:
     # Published manifests hold this digest, so its inputs must not change. A class mask enters it
     # through its file's version, not through its bytes.
     digest = hashing.digest(*annotations, declared) if any(annotations) else None
-    most_keypoint_values = max(map(len, [box.keypoints for box in sample.objects]), default=0)
+    labels = []
+    mask_count = 0
+    most_keypoint_values = 0
+    for box in sample.objects:
+        labels.append(box.label)
+        if box.mask:
+            mask_count += 1
+        if box.keypoints:
+            most_keypoint_values = max(most_keypoint_values, len(box.keypoints))
     return {
         "annotations": pickle.dumps((*annotations, declared)),
         "annotations_digest": digest,
-        "object_labels": [box.label for box in sample.objects],
+        "object_labels": labels,
         "objects": len(objects),
         "had_boxes": bool(objects),
         "captions": len(sample.captions),
-        "masks": len([box for box in sample.objects if box.mask]),
+        "masks": mask_count,
         "keypoints": most_keypoint_values // _VALUES_PER_KEYPOINT,
         "implausible_boxes": frames.count_implausible_boxes(sample) if objects else 0,
         "has_class_mask": bool(mask),

@@ -60,6 +60,8 @@ class AnnotationRow(NamedTuple):
     parse_error: str = ""
     # The reason, if the annotation file itself says that the image must not be written.
     left_out: str = ""
+    # Whether the reader has gathered the image's annotations, so none is worth waiting for.
+    is_gathered: bool = False
 
     @property
     def key(self) -> bytes:

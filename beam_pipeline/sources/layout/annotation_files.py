@@ -139,8 +139,12 @@ def _merge_by_image(
         if rows is None:
             rows = _RowsOfImage(item)
             waiting[key] = rows
+        size = rows.add(item, options)
+        if item.is_gathered:
+            yield waiting.pop(key).merged()
+            continue
         # A row without annotations takes memory too.
-        waiting_size += rows.add(item, options) or 1
+        waiting_size += size or 1
         if waiting_size >= _ROWS_TO_HOLD:
             yield from _pop_merged_rows(waiting)
             waiting_size = 0

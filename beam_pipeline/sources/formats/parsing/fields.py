@@ -185,7 +185,12 @@ def declared_size(given: Sequence[Any], binding: bool = True) -> DeclaredSize | 
     `binding` says whether boxes are rescaled if the image turns out to have another size.
     """
     what = "the image's size"
-    sides = [round(number(side or 0, what)) for side in given if text(side, what)]
+    sides = []
+    for side in given:
+        if type(side) is int and 0 < side < LARGEST:
+            sides.append(side)
+        elif text(side, what):
+            sides.append(round(number(side or 0, what)))
     if len(sides) != 2 or min(sides) <= 0:
         return None
     width, height = sides
