@@ -12,7 +12,8 @@ from beam_pipeline.tools.text import byte_size, counted
 
 _ABOUT = """\
 Reads every record, and checks that the shards, the manifest, stats.json and the side files agree
-with the records and with the commit file. It also looks for missing and stray files."""
+with the records and with the commit file. It also checks the version, and looks for missing and
+stray files."""
 _EXAMPLES = """\
   shardwright verify records
   shardwright verify gs://bucket/records --decode"""

@@ -104,6 +104,7 @@ def edit_stats(folder, change):
         (lambda stats: stats["classes"].pop(), "no class for label 1"),
         (lambda stats: stats["splits"]["train"]["class_counts"].update(cat=1), "1 images of 'cat'"),
         (lambda stats: stats["rejects"].update(damaged=1), "0 rows are rejected as damaged"),
+        (lambda stats: stats.update(version="0123456789ab"), "its version is 0123456789ab"),
     ],
 )
 def test_stats_that_the_records_contradict(folder, cli, change, message):
@@ -130,6 +131,8 @@ def test_any_edit_of_a_side_file(folder, cli, name):
         (lambda rows: rows.append(rows[-1]), "13 rows are written, not 12"),
         (lambda rows: rows[2].update(labels=["owl"]), "has labels ['owl']"),
         (lambda rows: rows[2].update(sha256="0"), "has sha256 '0'"),
+        (lambda rows: rows[2].update(picture_checksums="original:0"), "has another image"),
+        (lambda rows: rows[2].update(stored_annotations_digest="0"), "has other annotations"),
         (lambda rows: rows[5]["records"][0].update(offset=1), "no row has the location"),
     ],
 )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import derived_rows, layout, manifest, manifest_files
+from beam_pipeline.dataset import derived_rows, layout, manifest, manifest_files, version
 from beam_pipeline.dataset.manifest import DROPPED, REJECTED, REMOVED, WRITTEN
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard, Stats
@@ -31,6 +31,8 @@ _COMPARED_AT_EVERY_SIZE = [
 ]
 # A row counts the objects at the first stored size. A crop to another size can lose some.
 _COMPARED_AT_FIRST_SIZE = [*_COMPARED_AT_EVERY_SIZE, "objects"]
+# The version is computed from these columns, which stand for a record's image and annotations.
+_DIGESTS = ["picture_checksums", "stored_annotations_digest"]
 _ROWS_AT_ONCE = 2000
 
 # A row's status and its reason.
@@ -74,6 +76,15 @@ def find_mismatch(
                 f"{layout.MANIFEST}: {row['id']} has {column} {row[column]!r}, "
                 f"but {derived[column]!r} in {shard.path}"
             )
+    # The rows of a feature set describe the images that it was computed from.
+    if stats.version and not stats.feature_map:
+        checksum = manifest.picture_checksums([shard.size], [record.image])
+        if checksum not in (row["picture_checksums"] or "").split():
+            return f"{layout.MANIFEST}: {row['id']} has another image in {shard.path}"
+        digest = "stored_annotations_digest"
+        # A record in Kaggle's layout holds none of the user's columns, which the digest covers.
+        if is_first_size and stats.layout != "kaggle" and derived[digest] != row[digest]:
+            return f"{layout.MANIFEST}: {row['id']} has other annotations in {shard.path}"
     return None
 
 
@@ -91,6 +102,7 @@ class ManifestCheck:
         # The shard paths that have more rows than records, or that `stats.json` does not list.
         self._paths_with_extra_rows: list[str] = []
         self._outcomes: Counter[_Outcome] = Counter()
+        self._hash_sum = 0
 
     def by_shard(self) -> Iterator[tuple[Shard, ShardRows | None]]:
         """Yields every shard with its rows, as soon as those rows have been read.
@@ -125,10 +137,11 @@ class ManifestCheck:
             statuses = tables.values(outcomes["status"])
             reasons = tables.values(outcomes["reason"])
             self._outcomes.update(zip(statuses, reasons, strict=True))
+            self._hash_sum += version.hash_sum(table)
             yield table
 
     def problems(self) -> Iterator[str]:
-        """Yields messages about unreadable files, extra rows and counts unlike the stats."""
+        """Yields messages about unreadable files, extra rows, wrong counts and a wrong version."""
         stats = self._stats
         yield from self._read_problems
         if self._read_problems or not stats.manifest:
@@ -150,6 +163,9 @@ class ManifestCheck:
             yield (
                 f"{layout.MANIFEST}: {row_count:,} rows are {description}, not {stated[outcome]:,}"
             )
+        computed = version.from_hash_sum(self._hash_sum, stats)
+        if stats.version and stats.version != computed:
+            yield f"{layout.STATS}: its version is {stats.version}, but should be {computed}"
 
 
 def _stated_outcomes(stats: Stats) -> Counter[_Outcome]:
@@ -167,7 +183,8 @@ def _stated_outcomes(stats: Stats) -> Counter[_Outcome]:
 def _group_by_shard(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
     """Yields each shard path that a table mentions, with one row for each record in that shard."""
     locations = table["records"].combine_chunks()
-    rows = table.select(_COMPARED_AT_FIRST_SIZE).take(compute.list_parent_indices(locations))
+    compared = table.select([*_COMPARED_AT_FIRST_SIZE, *_DIGESTS])
+    rows = compared.take(compute.list_parent_indices(locations))
     for name in ("shard", "offset", "length"):
         rows = rows.append_column(name, locations.flatten().field(name))
     rows = rows.sort_by("shard")
