@@ -13,6 +13,7 @@ def audit(
     *,
     against: _Path | None = None,
     features: _Path | None = None,
+    where: str | None = None,
     output: _Path | None = None,
 ) -> Audit:
     """Finds duplicates, leaks between splits, flawed images and likely wrong labels in a data set.
@@ -25,6 +26,8 @@ def audit(
         against: Another data set, such as a public test set. Copies of its images count as leaks.
         features: A feature set that `shardwright features` made from this data set. With it, an
             image whose label disagrees with its nearest neighbours is listed as `wrong_label`.
+        where: A SQL condition on the manifest's columns. Only the images that match it are listed,
+            but they are compared with all others.
         output: A `.csv` file to which the suspects are written. By default, nothing is written.
 
     Returns:
@@ -39,7 +42,8 @@ def audit(
           id of the image's copy or the likelier class. An image can be listed for several issues.
 
     Raises:
-        ShardwrightError: If a folder holds no readable data set, or an argument is invalid.
+        ShardwrightError: If a folder holds no readable data set, an argument is invalid, or no
+            image matches `where`.
 
     Example:
         >>> import shutil
@@ -53,8 +57,10 @@ def audit(
         [('cats/copy.jpg', 'cats/000.jpg')]
     """
     output_option = {"output": output} if output else {}
-    options = AuditOptions(folder=folder, against=against, features=features, **output_option)
-    result = run_audit(options.folder, options.against, options.features)
+    options = AuditOptions(
+        folder=folder, against=against, features=features, where=where, **output_option
+    )
+    result = run_audit(options)
     if output:
         result.write(options.output)
     return result

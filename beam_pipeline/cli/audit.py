@@ -17,6 +17,7 @@ leaks between splits, flawed images, odd boxes and likely wrong labels.
 To remove the suspects, delete the rows that are fine and give the file to `update --exclude`."""
 _EXAMPLES = """\
   shardwright audit records
+  shardwright audit records --where "split = 'train'"
   shardwright audit records --against benchmark --features records-features"""
 
 
@@ -32,7 +33,7 @@ def main(arguments: list[str]) -> None:
     from beam_pipeline.tools.audit import run_audit
     from beam_pipeline.tools.text import printable
 
-    audit = run_audit(options.folder, options.against, options.features)
+    audit = run_audit(options)
     audit.write(options.output)
 
     suspect_count = len({suspect.id for suspect in audit.suspects})

@@ -9,6 +9,7 @@ It prints the command that converts them back."""
 _EXAMPLES = """\
   shardwright extract records --output photos
   shardwright extract records --output check --split validation --draw
+  shardwright extract records --output small --where "source_width < 200"
   shardwright extract records --output two --format coco --ids cats/1.jpg,cats/2.jpg"""
 
 

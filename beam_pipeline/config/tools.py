@@ -1,6 +1,6 @@
 """Defines the options of the commands that examine a data set, such as `inspect` and `diff`."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -9,6 +9,15 @@ from beam_pipeline.config.base import Options, group
 from beam_pipeline.config.printing import PrintOptions
 
 _arguments = group("Arguments")
+
+
+def _where(verb: str) -> Any:
+    """Returns the field for the `--where` of a command that does `verb` to images."""
+    return _arguments(
+        None,
+        f"{verb} only the images that match this SQL condition on the manifest's columns.",
+        metavar="CONDITION",
+    )
 
 
 class FolderOptions(Options):
@@ -24,13 +33,20 @@ class InspectOptions(PrintOptions, FolderOptions):
 
     as_json: bool = _arguments(
         False,
-        "Print stats.json instead. With --id, print that image's manifest row as JSON.",
+        "Print stats.json instead. With --id or --where, print the manifest rows as JSON.",
         alias="json",
     )
     id: str | None = _arguments(
         None, "Show this image's manifest row and record, or why it was left out.", metavar="NAME"
     )
-    records: int = _arguments(5, "How many records to print.", ge=0, le=1000)
+    where: str | None = _where("Count and list")
+    records: int = _arguments(5, "How many records or matches to print.", ge=0, le=1000)
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        if self.id is not None and self.where is not None:
+            raise ValueError("--id and --where both choose images. Give only one of them.")
+        return self
 
 
 class VerifyOptions(PrintOptions, FolderOptions):
@@ -84,6 +100,8 @@ class ReportOptions(PrintOptions, FolderOptions):
         "A feature set made from this data set. With it, the page also shows likely wrong labels.",
         metavar="DIR",
     )
+    where: str | None = _where("Draw")
+    page: int = _arguments(1, "With --where, which page of the matching images to draw.", ge=1)
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
@@ -92,6 +110,13 @@ class ReportOptions(PrintOptions, FolderOptions):
             raise ValueError(f"--output must name an .html file, as in {self.output}/report.html.")
         if len(self.image_size) > 1:
             raise ValueError("A report draws one size. Give --image_size only one.")
+        if self.where is None and self.page > 1:
+            raise ValueError("--page needs --where. To page through all images, add --where true.")
+        if self.where is not None and self.features:
+            raise ValueError(
+                "With --where, the page shows no suspects, so --features has no use. "
+                "Leave it out, or give both to `shardwright audit`."
+            )
         return self
 
 
@@ -113,6 +138,7 @@ class ExtractOptions(PrintOptions, FolderOptions):
         "table with an id column.",
         metavar="LIST|FILE",
     )
+    where: str | None = _where("Extract")
     image_size: values.Sizes = _arguments(
         None,
         "Which stored size to extract, if there are several. By default, the largest.",
@@ -134,6 +160,7 @@ class AuditOptions(PrintOptions, FolderOptions):
         "A feature set made from this data set, which is used to find likely wrong labels.",
         metavar="DIR",
     )
+    where: str | None = _where("Audit")
     output: values.Location = _arguments(
         "suspects.csv", "The .csv file of suspects to write.", metavar="FILE"
     )

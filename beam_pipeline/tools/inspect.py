@@ -71,7 +71,7 @@ def details(stats: Stats, folder: str, record_count: int) -> Iterator[Renderable
     for grid in (classes, _feature_table(stats, shown), _record_table(stats, shown)):
         if grid.row_count:
             yield from (grid, "")
-    for line in _image_lines(stats):
+    for line in (*_content_lines(stats), *_image_lines(stats)):
         yield Text(printable(line))
     yield ""
     yield from summary(stats, folder)
@@ -152,10 +152,12 @@ def _record_table(stats: Stats, shown: _ShownRecords) -> Table:
 def _record_lines(record: Record, stats: Stats) -> Iterator[str]:
     """Yields lines that describe a record.
 
-    The first has its labels, its sides and its bytes. Its objects and its first caption follow, if
-    it has any.
+    The first has its labels or its target, its sides and its bytes. Its objects and its first
+    caption follow, if it has any.
     """
     labels = shortened(" + ".join(record.labels(stats)))
+    if stats.target_key:
+        labels = short_values(stats.target_key, record.values(stats.target_key))
     sides = "x".join(map(str, record.values(keys.WIDTH) + record.values(keys.HEIGHT)))
     size = byte_size(len(record.image) + sum(map(len, record.values(keys.FEATURES))))
     yield ", ".join(text for text in (labels, sides, size) if text)
@@ -166,6 +168,16 @@ def _record_lines(record: Record, stats: Stats) -> Iterator[str]:
     if captions:
         more = f" and {len(captions) - 1} more" if len(captions) > 1 else ""
         yield f'"{shortened(captions[0], 100)}"{more}'
+
+
+def _content_lines(stats: Stats) -> Iterator[str]:
+    """Yields lines with the data set's version, and its target if it has one."""
+    if stats.version:
+        yield f"Version: {stats.version}"
+    else:
+        yield "Version: not stored. `open_dataset(...).version` computes it from all the shards."
+    if stats.target_column:
+        yield f"Target: the column {stats.target_column}"
 
 
 def _image_lines(stats: Stats) -> Iterator[str]:

@@ -1,8 +1,10 @@
-"""Finds and shows all that a data set knows about one image, for `inspect --id`."""
+"""Finds and shows manifest rows, for `inspect --id` and `inspect --where`."""
 
 import difflib
 import posixpath
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from pyarrow import compute
@@ -17,9 +19,10 @@ from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import tables
+from beam_pipeline.tools import matches
 from beam_pipeline.tools.inspect import short_values
 from beam_pipeline.tools.tables import add_row, table
-from beam_pipeline.tools.text import printable
+from beam_pipeline.tools.text import by_reason, counted, printable, shortened
 
 _IGNORED = "ignored"
 _NOT_IN_THE_TABLE = {
@@ -117,8 +120,7 @@ def _column_table(row: dict[str, Any]) -> Table:
     grid = table("Column", "Value", text_columns=2)
     for column, value in row.items():
         if column not in _NOT_IN_THE_TABLE and value not in (None, []):
-            text = ", ".join(value) if isinstance(value, list) else str(value)
-            add_row(grid, column.removeprefix(keys.COLUMN_PREFIX), text)
+            add_row(grid, column.removeprefix(keys.COLUMN_PREFIX), matches.value_text(value))
     return grid
 
 
@@ -139,3 +141,56 @@ def _read_record(folder: str, image_id: str, location: dict[str, Any]) -> Record
     if record.id != image_id:
         raise published.damaged_shard(path, f"{image_id} is not where the manifest has it")
     return record
+
+
+@dataclass
+class FirstMatches:
+    """The result of `inspect --where`, which `--json` prints."""
+
+    # How many images match, and on how many the condition was tried.
+    count: int
+    total: int
+    # How many images of each split match.
+    splits: dict[str, int]
+    # The first matches, each with its id, split and labels, and the columns of the condition.
+    rows: list[dict[str, Any]]
+
+
+def first_matches(folder: str, stats: Stats, where: str, most_rows: int) -> FirstMatches:
+    """Counts the images that match a condition, and returns the first of them in stored order."""
+    names = ["id", "split"]
+    if any(split.class_counts for split in stats.splits.values()):
+        names.append("labels")
+    found = matches.find(folder, stats, where, names, with_left_out=True)
+    return FirstMatches(
+        count=len(found.rows),
+        total=found.total,
+        splits=matches.count_by_split(found.rows),
+        rows=list(tables.dicts(found.rows[:most_rows])),
+    )
+
+
+def describe_matches(first: FirstMatches) -> Iterator[RenderableType]:
+    """Yields a line that counts the matches, and a table of the first ones."""
+    line = f"Matches: {first.count:,} of {counted(first.total, 'image')}"
+    if first.splits:
+        line += f" ({by_reason(first.splits)})"
+    yield Text(printable(line))
+    if not first.rows:
+        return
+    names = list(first.rows[0])
+    grid = table(*names, text_columns=len(names))
+    for row in first.rows:
+        add_row(grid, *(_cell(name, row[name]) for name in names))
+    yield from ("", grid)
+    if len(first.rows) < first.count:
+        yield Text(f"And {first.count - len(first.rows):,} more. --records prints more rows.")
+
+
+def _cell(column: str, value: Any) -> str:
+    """Returns a value as short text. An id stays whole, so that it can be given to `--id`."""
+    if column == "id":
+        return value
+    if column == "object_labels":
+        return shortened(by_reason(Counter(value)))
+    return shortened(matches.value_text(value))

@@ -42,6 +42,17 @@ def test_a_set_without_a_manifest_is_audited_from_its_records(planted, tmp_path)
     assert {(each.id, each.issue): each.other for each in audit(old).suspects} == PLANTED
 
 
+def test_where_lists_only_matches_but_compares_them_with_all_images(planted, tmp_path, cli):
+    result = audit(planted, where="id LIKE 'train/cats/%'")
+    expected = {key: other for key, other in PLANTED.items() if key[0].startswith("train/cats/")}
+    assert {(each.id, each.issue): each.other for each in result.suspects} == expected
+    assert (result.images, result.label_conflicts, sum(result.counts.values())) == (5, 0, 2)
+    # The image is tiny among all images, and not among the matches.
+    flags = ["--where", "source_width < 50", "--output", tmp_path / "suspects.csv", "--json"]
+    summary = json.loads(cli("audit", planted, *flags).stdout)
+    assert (summary["images"], summary["counts"]["tiny"]) == (1, 1)
+
+
 def test_against_another_set(planted, tmp_path):
     write(tmp_path / "in/public.jpg", encoded(scene(7).resize((200, 150)).convert("L")))
     convert(tmp_path / "in", tmp_path / "public", image_size=32)

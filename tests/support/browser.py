@@ -34,7 +34,7 @@ class Browser:
         self._numbers, self._unread, self._session, self.events = itertools.count(1), b"", {}, []
         tab = self._call("Target.createTarget", url="about:blank")
         self._session = self._call("Target.attachToTarget", flatten=True, **tab)
-        for domain in ("Page", "Network", "Log"):
+        for domain in ("Page", "Network", "Log", "Runtime"):
             self._call(f"{domain}.enable")
 
     def __enter__(self):
@@ -62,6 +62,12 @@ class Browser:
         answer = self._call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
+
+    def type_into(self, selector, text):
+        """Replaces the text of an input, with the events that typing causes."""
+        self.evaluate(f"document.querySelector({selector!r}).focus()")
+        self.evaluate("document.activeElement.select()")
+        self._call("Input.insertText", text=text)
 
     def screenshot(self, x, y, width, height):
         clip = {"x": x, "y": y, "width": width, "height": height, "scale": 1}

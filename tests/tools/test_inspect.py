@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import beam_pipeline
-from tests.support import pages
+from tests.support import pages, released
 from tests.support.images import draw_folders
 from tests.support.records import name_of, read_records, read_stats
 
@@ -44,6 +44,19 @@ def test_records_flag(folder, cli, count):
 
 def test_json_is_stats_json(folder, cli):
     assert json.loads(cli("inspect", folder, "--json").stdout) == read_stats(folder)
+
+
+def test_prints_the_version(folder, cli):
+    assert f"Version: {read_stats(folder)['version']}" in lines(cli("inspect", folder))
+
+
+def test_computes_the_version_of_a_released_set_only_if_it_is_small(cli, monkeypatch):
+    old = released.DATA_SETS / "2"
+    version = beam_pipeline.open_dataset(old).version
+    assert f"Version: {version}" in lines(cli("inspect", old))
+    assert json.loads(cli("inspect", old, "--json").stdout)["version"] == version
+    monkeypatch.setattr("beam_pipeline.cli.inspect._MOST_BYTES_FOR_A_VERSION", 100)
+    assert "Version: not stored" in cli("inspect", old).stdout
 
 
 def test_objects_and_captions(tmp_path, cli):

@@ -1,14 +1,18 @@
 """Finds the images of a data set that deserve a second look, mostly from its manifest."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from beam_pipeline.dataset import image_metrics
+from beam_pipeline.config.tools import AuditOptions
+from beam_pipeline.dataset import image_metrics, published
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
+from beam_pipeline.sample import tables
 from beam_pipeline.storage.csv_file import write_csv
+from beam_pipeline.tools import matches
 from beam_pipeline.tools.audit import checks, neighbours
 from beam_pipeline.tools.audit.checks import ODD_BOX, TINY, WRONG_LABEL, FlaggedRows
 from beam_pipeline.tools.audit.rows import AuditRows
@@ -75,33 +79,46 @@ class Audit:
         write_csv(path, [Suspect._fields, *rows])
 
 
-def run_audit(folder: str, against: str | None = None, features: str | None = None) -> Audit:
-    """Audits the data set in `folder`, and returns the ranked suspects and their counts.
+def run_audit(options: AuditOptions) -> Audit:
+    """Audits a data set, and returns the ranked suspects and their counts. It writes nothing."""
+    folder = options.folder
+    folders = [folder, options.against] if options.against else [folder]
+    with published.one_version(folder):
+        ids = None
+        if options.where is not None:
+            found = matches.find_some(folder, published.read_stats(folder), options.where, ["id"])
+            ids = tables.values(found.rows["id"])
+        rows = AuditRows.read(folders)
+    return audit_rows(rows, options.features, ids)
 
-    `against` is another data set, and copies of its images count as leaks. `features` is a feature
-    set of the same images, with which likely wrong labels are found.
+
+def audit_rows(rows: AuditRows, features: str | None, ids: list[str] | None = None) -> Audit:
+    """Runs every check on rows that are already read, and returns ranked suspects and counts.
+
+    With `ids`, only those images are listed. They are still compared with all others, because a
+    leak's original may lie anywhere.
     """
-    folders = [folder, against] if against else [folder]
-    return audit_rows(AuditRows.read(folders), features)
-
-
-def audit_rows(rows: AuditRows, features: str | None) -> Audit:
-    """Runs every check on rows that are already read, and returns ranked suspects and counts."""
+    is_listed = rows.is_audited
+    if ids is not None:
+        is_listed &= tables.is_in(rows.names["id"], ids)
     results = [*checks.find_copies(rows), *checks.find_flaws(rows)]
-    label_conflicts = sum(len(flagged.rows) for flagged in results if flagged.issue == WRONG_LABEL)
+    label_conflicts = 0
+    for flagged in results:
+        if flagged.issue == WRONG_LABEL:
+            label_conflicts += int(np.count_nonzero(is_listed[flagged.rows]))
     if features:
         results.append(neighbours.find_wrong_labels(rows, features))
 
     # If two checks give an image the same issue, the first check's result is kept.
     by_issue: dict[str, dict[str, Suspect]] = {issue: {} for issue in ISSUES}
     for flagged in results:
-        for suspect in _suspects(flagged, rows):
+        for suspect in itertools.compress(_suspects(flagged, rows), is_listed[flagged.rows]):
             by_issue[suspect.issue].setdefault(suspect.id, suspect)
     ranked: list[Suspect] = []
     for by_id in by_issue.values():
         ranked += sorted(by_id.values(), key=lambda suspect: (-suspect.score, suspect.id))
     return Audit(
-        images=int(np.count_nonzero(rows.is_audited)),
+        images=int(np.count_nonzero(is_listed)),
         counts={issue: len(by_id) for issue, by_id in by_issue.items()},
         label_conflicts=label_conflicts,
         suspects=ranked,

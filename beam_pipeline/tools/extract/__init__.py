@@ -11,14 +11,17 @@ from beam_pipeline import storage
 from beam_pipeline.config.tools import ExtractOptions
 from beam_pipeline.dataset import keys, published
 from beam_pipeline.dataset.containers.rows import class_numbers
+from beam_pipeline.dataset.slices import SplitSlice
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError, UsageError
 from beam_pipeline.progress import Progress
 from beam_pipeline.reading.stored import StoredSet
+from beam_pipeline.reading.views import in_view
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
 from beam_pipeline.sample.split_names import TRAIN, split_named
 from beam_pipeline.sources.formats.id_lists import read_ids, strip_unless_existing
 from beam_pipeline.storage.base import is_hidden
+from beam_pipeline.tools import matches
 from beam_pipeline.tools.extract import names
 from beam_pipeline.tools.extract.files import FileWriter
 
@@ -57,6 +60,8 @@ def extract(options: ExtractOptions, progress: Progress) -> Extracted:
     size = options.image_size[0] if options.image_size else Size(LONGEST_SIDE, LONGEST_SIDE)
     stored_splits = [StoredSet(options.folder, [split], size) for split in splits]
     selections = _select_records(stored_splits, options)
+    if options.where is not None:
+        selections = _keep_matching(selections, options)
     if options.image_size and str(size) not in stats.sizes:
         raise UsageError(
             f"{options.folder} has no size {size}.\nChoose from {', '.join(stats.sizes)}."
@@ -158,3 +163,19 @@ def _select_records(stored_splits: list[StoredSet], options: ExtractOptions) -> 
     if missing:
         _log.warning("%s", message)
     return selections
+
+
+def _keep_matching(selections: list[_Selection], options: ExtractOptions) -> list[_Selection]:
+    """Returns the selected records that match `--where`. Raises a `DataError` if none does."""
+    kept = []
+    for stored, numbers in selections:
+        is_match = in_view(stored, [SplitSlice(stored.splits[0])], options.where)
+        matching = numbers[is_match[numbers]]
+        if len(matching):
+            kept.append((stored, matching))
+    if not kept:
+        searched = options.folder
+        if options.split or options.ids:
+            searched += " that --split and --ids select"
+        raise matches.no_match_error(searched, options.where)
+    return kept

@@ -49,6 +49,7 @@ class FileWriter:
         self._column_keys = sorted(
             key for key in stats.features if key.startswith(keys.COLUMN_PREFIX)
         )
+        self._columns_path = storage.join(options.output, "columns.csv")
         self._column_rows: list[list[str]] = []
         self._has_class_masks = keys.CLASS_MASK in stats.features
         self._has_splits = {split_named(name) or TRAIN for name in stats.splits} != {TRAIN}
@@ -132,8 +133,7 @@ class FileWriter:
         """Writes the user's own columns, if any, to `columns.csv`, with a row for each image."""
         if self._column_keys:
             header = ["file", *(key.removeprefix(keys.COLUMN_PREFIX) for key in self._column_keys)]
-            path = storage.join(self._options.output, "columns.csv")
-            write_csv(path, [header, *self._column_rows])
+            write_csv(self._columns_path, [header, *self._column_rows])
 
     def convert_flags(self, class_names_path: str | None) -> list[str]:
         """Returns the flags with which `convert` turns the files into the same data set again."""
@@ -142,6 +142,8 @@ class FileWriter:
         if self._column_keys:
             # Otherwise `convert` would take columns.csv for the annotations.
             flags += ["--input_format", self._input_format()]
+        if stats.target_column:
+            flags += ["--table", self._columns_path, "--target_column", stats.target_column]
         if class_names_path:
             flags += ["--class_names", class_names_path]
         kinds = [kind for kind, key in _KEY_BY_KIND.items() if key in stats.features]

@@ -43,11 +43,18 @@ def _literal(text: str) -> str:
     return f'"{literal[1:-1]}"'
 
 
-def with_shardwright(folder: str, stats: Stats, size: str) -> str:
-    """Returns code that reads a batch of the first split with `training.load`."""
-    split = next(iter(stats.splits))
-    batch_size = min(_BATCH_SIZE, stats.splits[split].count)
+def with_shardwright(
+    folder: str, stats: Stats, size: str, split_counts: dict[str, int], where: str | None
+) -> str:
+    """Returns code that reads a batch with `training.load`, from the first of `split_counts`.
+
+    The counts are those of the images that match `where`.
+    """
+    split = next(iter(split_counts))
+    batch_size = min(_BATCH_SIZE, split_counts[split])
     arguments = [_literal(folder), _literal(split), f"batch_size={batch_size}"]
+    if where:
+        arguments.append(f"where={_literal(where)}")
     # `image_size` chooses among several stored sizes, or gives images of varying size one shape.
     if not stats.feature_map and (len(stats.sizes) > 1 or not stats.sizes[size].width):
         image_size = _IMAGE_SIDE if size == layout.ORIGINAL else _literal(size)

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from urllib.parse import unquote
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image
 
 from beam_pipeline import convert, update
 from tests.support.browser import Browser, find_chromium
-from tests.support.images import encoded, photo, write
+from tests.support.images import draw_folders, encoded, photo, write
 from tests.support.pages import HOSTILE
 from tests.support.records import read_manifest
 
@@ -40,6 +41,7 @@ def test_it_shows_every_image_and_requests_nothing(browser, page):
     assert len([url for url in urls if not url.startswith("data:")]) == 1  # The page itself.
     # A request that the page's own policy blocked would be logged.
     assert not browser.happened("Log.entryAdded")
+    assert not browser.happened("Runtime.exceptionThrown")
     assert browser.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 
 
@@ -92,6 +94,64 @@ def test_a_click_enlarges_an_image_and_shows_its_id(browser, faulty, report):
     assert browser.evaluate("enlarged.querySelector('img').clientWidth") > 500
     browser.evaluate("enlarged.click()")
     assert not browser.evaluate("enlarged.open")
+
+
+def visible_ids(browser):
+    shown = "[...pictures.querySelectorAll('.tick')].filter(box => box.checkVisibility())"
+    return sorted(browser.evaluate(f"{shown}.map(box => JSON.parse(box.dataset.id))"))
+
+
+def choose(browser, name, value):
+    select = f"document.getElementById('{name}-filter')"
+    browser.evaluate(f"{select}.value = {json.dumps(value)}")
+    browser.evaluate(f"{select}.dispatchEvent(new Event('input', {{bubbles: true}}))")
+
+
+def test_the_search_and_the_filters_narrow_the_sheets_together(browser, faulty, report):
+    report(faulty)
+    browser.open(faulty / "report.html")
+    everything = visible_ids(browser)
+
+    choose(browser, "split", "validation")
+    assert visible_ids(browser) == [
+        f"val/cats/{n}.jpg" for n in ["000", "001", "002", "003", "leak"]
+    ]
+    browser.type_into("#search", " LEAK cats")
+    assert visible_ids(browser) == ["val/cats/leak.jpg"]
+    assert browser.evaluate("shown.innerText") == f"1 of {len(everything)} on this page"
+    assert "train" not in browser.evaluate("pictures.innerText").partition("on this page")[2]
+    choose(browser, "class", "dogs")
+    assert visible_ids(browser) == []
+
+    browser.type_into("#search", " ")
+    choose(browser, "split", "")
+    for name in HOSTILE:
+        choose(browser, "class", name)
+        assert visible_ids(browser) == [f"train/{name}/000.jpg", f"train/{name}/001.jpg"]
+    choose(browser, "class", "")
+    assert visible_ids(browser) == everything
+
+
+def test_a_filtered_image_shows_once_on_the_sheet_of_the_chosen_class(browser, tmp_path, report):
+    draw_folders(tmp_path / "in", {"": 2})
+    table = write(tmp_path / "in/labels.csv", b"TRAIN,000.jpg,sea,sky\nTRAIN,001.jpg,land\n")
+    convert(table, tmp_path / "out")
+    report(tmp_path / "out")
+    browser.open(tmp_path / "out/report.html")
+    headings = "[...pictures.querySelectorAll('h3 b')].filter(name => name.checkVisibility())"
+    for name in ("sea", "sky"):
+        choose(browser, "class", name)
+        assert visible_ids(browser) == ["000.jpg"]
+        assert browser.evaluate(f"{headings}.map(name => name.innerText)") == [name]
+
+
+def test_the_page_of_a_condition_is_searched_by_any_caption(browser, annotated, report):
+    report(annotated, "--where", f"id != '{HOSTILE[1]}{HOSTILE[3]}'")
+    browser.open(annotated / "report.html", width=360)
+    assert browser.evaluate("document.documentElement.scrollWidth") == 360
+    assert visible_ids(browser) == ["a.png", "empty.png"]
+    browser.type_into("#search", "nothing much")
+    assert visible_ids(browser) == ["a.png"]
 
 
 def test_ticked_images_are_saved_as_a_list_for_exclude(browser, tmp_path, report):
