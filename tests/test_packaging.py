@@ -61,6 +61,9 @@ def test_an_install_converts_a_folder(packages, tmp_path, source, python, pins):
     run(command, "convert", "--input=in", "--output=out", "--image_size=32", cwd=tmp_path)
     run(command, "verify", "out", "--decode", cwd=tmp_path)
     run(command, "report", "out", cwd=tmp_path)
+    view = "open_dataset('out', 'train[:100%]', where='len(labels) = 1', fields='labels')"
+    script = f"from beam_pipeline import open_dataset; print(len(list({view})))"
+    assert run(venv / "bin/python", "-c", script, cwd=tmp_path).strip() == "5"
     assert read_stats(tmp_path / "out")["counts"]["written"] == 5
     assert list(venv.glob("lib/*/site-packages/beam_pipeline/py.typed"))
     train = [command, "train", "classifier", "--data=out", "--model_dir=model"]

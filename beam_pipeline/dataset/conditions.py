@@ -72,7 +72,8 @@ class Condition:
             nodes = self._parse(database, self._expression)
             self._check_pure(nodes)
             self.columns = self._used_columns(nodes)
-            self._register(database, schema.empty_table())
+            # `schema.empty_table` would import pandas, which takes longer than the condition.
+            self._register(database, pa.Table.from_batches([], schema))
             [result_type] = database.sql(f"SELECT {self._expression} FROM manifest").types
         if str(result_type) not in _TRUTH_TYPES:
             raise self._error(f"it gives {result_type}, not true or false")

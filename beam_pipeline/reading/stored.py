@@ -26,7 +26,9 @@ _COLUMNS_OF_ALL_FORMATS = {"id", "split", "labels", "sha256"}
 # Reading through a gap of up to this many bytes is cheaper than making another request.
 _LONGEST_GAP = 2**17
 # The gaps that are read for a view add up to at most this share of the wanted bytes.
-_VIEW_GAP_SHARE = 0.5
+_VIEW_GAP_SHARE = 0.25
+# Parquet is read in whole row groups, which end once they have this many bytes.
+_LONGEST_PARQUET_GAP = 2**20
 # A new read starts whenever the records pass a multiple of this many bytes.
 _LONGEST_READ = 8 * 2**20
 
@@ -311,8 +313,10 @@ class StoredSet:
         shard_indices = np.searchsorted(self._shard_starts, starts, "right") - 1
         gaps = starts[1:] - ends[:-1]
         follows_long_gap = gaps > _LONGEST_GAP
-        # Parquet is read in whole row groups, which shorter ranges would only fetch more often.
-        if is_view and self.stats.container != "parquet":
+        if is_view and self.stats.container == "parquet":
+            # Two ranges in one row group would each fetch all of it.
+            follows_long_gap = gaps > _LONGEST_PARQUET_GAP
+        elif is_view:
             shortest_first = np.argsort(gaps, kind="stable")
             allowance = _VIEW_GAP_SHARE * (ends - starts).sum()
             follows_long_gap[shortest_first] |= np.cumsum(gaps[shortest_first]) > allowance

@@ -17,34 +17,27 @@ def in_view(stored: StoredSet, slices: Sequence[SplitSlice], where: str | None) 
     A slice does not depend on the condition, so two slices that are apart stay apart under any
     conditions.
     """
-    condition = None if where is None else Condition(where, columns.schema_of(stored.stats))
-    names = ["id"] if any(not part.is_whole for part in slices) else []
-    if condition:
-        names += [name for name in condition.columns if name not in names]
-    rows = stored.table(names)
     is_kept = np.zeros(stored.count, bool)
     start = 0
     for split in stored.splits:
         count = stored.stats.splits[split].count
         parts = [part for part in slices if part.split == split]
-        if any(part.is_whole for part in parts):
-            is_kept[start : start + count] = True
-        else:
-            shuffled = start + _shuffled(rows["id"][start : start + count], stored)
-            for part in parts:
-                ranks = part.ranks(count)
-                is_kept[shuffled[ranks.start : ranks.stop]] = True
+        numbers = np.arange(start, start + count)
+        # A split is stored in a shuffled order, unless images were appended to it.
+        if stored.stats.is_appended and not any(part.is_whole for part in parts):
+            numbers = _shuffled(numbers, stored)
+        for part in parts:
+            ranks = part.ranks(count)
+            is_kept[numbers[ranks.start : ranks.stop]] = True
         start += count
-    if condition:
-        is_kept &= condition.mask(rows)
+    if where is not None:
+        condition = Condition(where, columns.schema_of(stored.stats))
+        is_kept &= condition.mask(stored.table(condition.columns))
     return is_kept
 
 
-def _shuffled(ids: tables.Column, stored: StoredSet) -> np.ndarray:
-    """Returns the indices of a split's records in the order into which a conversion shuffles them.
-
-    That is mostly the stored order, so a slice is read in long ranges. It differs for the images
-    that `update --append` put at the end, which must have their share of every slice.
-    """
-    seed = stored.stats.options.get("seed", 0)
-    return np.argsort(hashing.positions("order", seed, tables.as_bytes(ids)), kind="stable")
+def _shuffled(numbers: np.ndarray, stored: StoredSet) -> np.ndarray:
+    """Returns record numbers in the order into which a conversion would shuffle their images."""
+    ids = tables.as_bytes(stored.table(["id"])["id"])[numbers]
+    sort_keys = hashing.positions("order", stored.stats.options.get("seed", 0), ids)
+    return numbers[np.argsort(sort_keys, kind="stable")]

@@ -91,7 +91,8 @@ def test_a_pickle_is_of_one_version(folder, tmp_path):
 def test_it_imports_neither_tensorflow_nor_beam(folder):
     script = f"""
 import sys, beam_pipeline
-next(beam_pipeline.open_dataset({str(folder)!r}).batches(4, augment="crop", balance=True))
+view = beam_pipeline.open_dataset({str(folder)!r}, "train[:90%]", where="len(labels) > 0")
+next(view.batches(4, augment="crop", balance=True))
 print({{"tensorflow", "apache_beam", "jax", "pandas"}} & set(sys.modules))"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "set()\n", result.stderr

@@ -16,6 +16,7 @@ from beam_pipeline.training import load
 from tests.reading.test_contract import assert_same, take
 from tests.support import golden, released
 from tests.support.annotated import lay_out
+from tests.support.manual import python_example
 from tests.support.places import InBucket, OnDisk
 from tests.support.versions import jpeg
 
@@ -167,6 +168,7 @@ def test_slices_divide_a_split_whatever_the_condition(scored):
     assert len(open_dataset(scored, "val[-3:],train")) == 53
 
 
+@pytest.mark.slow
 def test_a_slice_has_its_share_of_appended_images(tmp_path):
     source = lay_out(tmp_path / "in", {f"a/{n}.jpg": jpeg(n) for n in range(12)})
     convert(source, tmp_path / "out", image_size=8)
@@ -257,3 +259,41 @@ def test_load_reads_views_and_columns(scored):
         load(scored, "train[:80%]", in_graph=True)
     with pytest.raises(UsageError, match="score"):
         load(scored, fields=["score"], in_graph=True)
+
+
+@pytest.fixture(scope="module")
+def with_target(source, tmp_path_factory):
+    out = tmp_path_factory.mktemp("target")
+    convert(source, out, image_size=8, target_column="score", keep_columns="rank")
+    return out
+
+
+def test_a_target_is_a_default_field(with_target):
+    records = open_dataset(with_target)
+    assert list(records[0]) == ["image", "target", "id"]
+    rows = take(records.batches(50), 1)
+    expected = [cells(number_of(image_id))["score"] for image_id in rows["id"]]
+    np.testing.assert_array_equal(rows["target"], np.array(expected, np.float32), strict=True)
+    with pytest.raises(UsageError, match="numeric target"):
+        records.batches(4, balance=True)
+    with pytest.raises(UsageError, match="cannot carry target"):
+        records.batches(4, augment="cutmix")
+
+
+@pytest.mark.parametrize("in_graph", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_pairs_leave_out_images_without_a_target(with_target, in_graph):
+    options = {"as_supervised": True, "in_graph": in_graph}
+    [(_, targets)] = load(with_target, "validation", 12, **options)
+    np.testing.assert_allclose(sorted(targets), np.arange(50, 59) + 0.1, 1e-6)
+    [(_, targets, weights)] = load(with_target, "validation", 12, pad=True, **options)
+    assert weights.numpy().sum() == 9
+    assert (targets * weights).numpy().sum() == pytest.approx(486.9)
+
+
+def test_the_examples_of_the_manual(scored, tmp_path, monkeypatch):
+    (tmp_path / "records").symlink_to(scored)
+    monkeypatch.chdir(tmp_path)
+    exec(python_example("views.md", "Views"), namespace := {})
+    assert namespace["batch"]["score"].min() > 5
+    exec(python_example("reading.md", "Columns"), namespace)
+    assert namespace["batch"]["sharpness"].shape == (32,)
