@@ -15,6 +15,9 @@ _METRIC_TITLES = {
     "ap75": "AP75",
     "ar100": "AR100",
     "macro_f1": "macro F1",
+    "mae": "mean absolute error",
+    "rmse": "root mean squared error",
+    "r2": "R²",
 }
 
 
@@ -41,8 +44,10 @@ class ClassScores(NamedTuple):
 
 def draw_evaluation(scores: dict[str, Any], model_dir: str, data: str) -> bytes:
     """Returns a self-contained HTML page, in UTF-8, for the scores that `evaluate` computed."""
-    classes = scores["classes"]
-    matrix = np.array(scores["confusion_matrix"] or [])
+    # A regression model has no classes.
+    classes = scores.get("classes", [])
+    by_class = scores.get("by_class", {})
+    matrix = np.array(scores.get("confusion_matrix") or [])
     confusion = None
     class_matrices = []
     if matrix.ndim == 2:
@@ -51,7 +56,7 @@ def draw_evaluation(scores: dict[str, Any], model_dir: str, data: str) -> bytes:
         # A multi-label model has a 2x2 matrix for each class.
         class_matrices = list(zip(classes, matrix.tolist(), strict=True))
     overall = {_title(key): value for key, value in scores.items() if isinstance(value, float)}
-    _, *metric_keys = scores["by_class"][classes[0]]
+    metric_keys = list(by_class[classes[0]])[1:] if classes else []
     template = templates().get_template("evaluation.html")
     page = template.render(
         version=beam_pipeline.__version__,
@@ -61,7 +66,7 @@ def draw_evaluation(scores: dict[str, Any], model_dir: str, data: str) -> bytes:
         is_detector="ap" in scores,
         overall=overall,
         metric_titles=[_title(key) for key in metric_keys],
-        by_class=_weakest_first(scores["by_class"]),
+        by_class=_weakest_first(by_class),
         confusion=confusion,
         class_matrices=class_matrices,
     )
