@@ -53,14 +53,15 @@ class Box(NamedTuple):
     """
 
     label: str
-    box: tuple[float, ...]
+    # Whole numbers are named so that msgspec does not make floats of them, which changes digests.
+    box: tuple[int | float, ...]
     relative: bool = False
-    area: float | None = None
+    area: int | float | None = None
     crowd: bool = False
     difficult: bool = False
     # The module `sample.masks` writes and reads this text.
     mask: str = ""
-    keypoints: tuple[float, ...] = ()
+    keypoints: tuple[int | float, ...] = ()
 
     @property
     def width(self) -> float:

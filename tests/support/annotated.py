@@ -16,7 +16,7 @@ from beam_pipeline.selection import checks
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources import stages, tasks
 from beam_pipeline.sources.containers.archives import index
-from beam_pipeline.sources.joining import join
+from beam_pipeline.sources.joining import join, join_buckets
 from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.listing.inventory import Inventories, Inventory
 from beam_pipeline.sources.scan_result import ScanNote, ScanResult
@@ -66,15 +66,15 @@ def results(options):
 
 
 def read(source, output="/nowhere/records", **options):
-    """The samples by id, and the scan result. A dict stands in for the graph's shuffle."""
+    """The samples by id, and the scan result. The join has one bucket."""
     options = Config(input=source, output=output, **options).view(SourceOptions)
-    complete, by_key, samples, scan_result = [], defaultdict(list), {}, ScanResult()
+    complete, batches, samples, scan_result = [], [], {}, ScanResult()
+    partitioner = join_buckets.RowPartitioner(1)
     for item in results(options):
-        (by_key[item.key] if hasattr(item, "key") else complete).append(item)
+        batches.extend(partitioner.add(item)) if hasattr(item, "key") else complete.append(item)
+    by_key = join_buckets.group_by_key(batch for _, batch in [*batches, *partitioner.flush()])
     listed = (to_samples(item) if isinstance(item, pa.Table) else [item] for item in complete)
-    joined = [
-        row for each in by_key.values() for row in join.join(each, options, scan_result.diagnostics)
-    ]
+    joined = [row for each in by_key for row in join.join(each, options, scan_result.diagnostics)]
     for item in itertools.chain(*listed, to_samples(manifest.from_dicts(joined))):
         if isinstance(item, ScanNote):
             scan_result.add(item)
