@@ -28,7 +28,7 @@ from beam_pipeline.sources import stages, tasks, user_reader
 from beam_pipeline.sources.containers.archives import index
 from beam_pipeline.sources.containers.archives.index import Indexed, UnpackedBatch
 from beam_pipeline.sources.joining import join, merging
-from beam_pipeline.sources.joining.join_buckets import RowPartitioner, group_by_key
+from beam_pipeline.sources.joining.join_buckets import Batch, RowPartitioner, group_by_key
 from beam_pipeline.sources.layout.read_plan import FileSorter
 from beam_pipeline.sources.listing import FileBatch
 from beam_pipeline.sources.listing.inventory import Inventories, Inventory, ListingSize
@@ -409,7 +409,7 @@ def _read(
     return _tag_items(sorter.mount.serving(run), source, sorter.join_buckets)
 
 
-def _join(_: int, bucket: Iterable[list[Joinable]], source: _Input) -> Outputs:
+def _join(_: int, bucket: Iterable[Batch], source: _Input) -> Outputs:
     """Joins the images and annotations that share a name, and yields tables under `rows`.
 
     It yields the diagnostics under `scan_result`, and any ignored files under `ignored`.
