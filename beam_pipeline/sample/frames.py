@@ -123,4 +123,14 @@ def count_implausible_boxes(sample: Sample) -> int:
     else:
         frame = Frame(Size(1, 1))
         objects = tuple(instance for instance in sample.objects if instance.relative)
-    return sum(is_implausible(instance, frame, frame.box(instance)) for instance in objects)
+    width, height = frame.size
+    count = 0
+    for instance in objects:
+        left, top, right, bottom = instance.box
+        # Nearly every box in pixels passes this test, which is several times cheaper.
+        is_inside = 0 <= left <= right <= width and 0 <= top <= bottom <= height
+        if is_inside and right > 1 and not instance.relative:
+            continue
+        if is_implausible(instance, frame, frame.box(instance)):
+            count += 1
+    return count

@@ -95,7 +95,7 @@ def join(
             continue
         if not image:
             # Without a version, the file is looked up when the image is encoded.
-            embedded = _first_set(row.embedded for row in rows)
+            embedded = _first_set(rows, "embedded")
             image = FileEntry(embedded or Blob(uri, size=0, version=""))
         added = added_by_image.get(uri, [])
         sample = _make_sample(image, rows, added, options, diagnostics)
@@ -120,7 +120,7 @@ def _match_table_rows(
     for uri, own_rows in rows_by_image.items():
         if not all(row.optional for row in own_rows):
             written.add(uri)
-            splits[uri] = _first_set(row.split or None for row in own_rows) or splits.get(uri)
+            splits[uri] = next((row.split for row in own_rows if row.split), splits.get(uri))
     return table_rows.match(rows, splits, written)
 
 
@@ -138,7 +138,7 @@ def _separate_rows_and_files(
     """Returns the annotation rows in a fixed order, and the listed files by their addresses."""
     rows = []
     files_by_uri: dict[str, FileEntry] = {}
-    annotation_counts: Counter[tuple[str, str]] = Counter()
+    annotation_counts: dict[tuple[str, str], int] = {}
     for item in items:
         if isinstance(item, FileEntry):
             # A file may be listed twice. The entry from the user's input knows more, so it wins.
@@ -146,8 +146,9 @@ def _separate_rows_and_files(
                 files_by_uri[item.file.uri] = item
             continue
         rows.append(item)
-        annotation_counts[item.uri, item.origin] += count_annotations(item)
-        check_size(item, annotation_counts[item.uri, item.origin], options)
+        count = annotation_counts.get((item.uri, item.origin), 0) + count_annotations(item)
+        annotation_counts[item.uri, item.origin] = count
+        check_size(item, count, options)
     rows.sort(key=lambda row: (row.origin, row.row, row.split or "", row.uri))
     return rows, files_by_uri
 
@@ -156,6 +157,11 @@ def _match_rows_to_files(
     rows: list[AnnotationRow], files_by_uri: dict[str, FileEntry], diagnostics: Diagnostics
 ) -> Iterator[tuple[AnnotationRow, list[FileEntry]]]:
     """Yields each row with the files that it may mean: none, one, or several if it is ambiguous."""
+    if all(row.uri in files_by_uri and not row.anywhere for row in rows):
+        for row in rows:
+            yield row, [files_by_uri[row.uri]]
+        return
+
     entries = [files_by_uri[uri] for uri in sorted(files_by_uri)]
     entries_by_path_key = defaultdict(list)
     for entry in entries:
@@ -224,19 +230,21 @@ def _make_sample(
 
     If the rows disagree about the split or the labels, that is counted in `diagnostics`.
     """
-    class_mask = _first_set(row.class_mask for row in rows)
+    class_mask = _first_set(rows, "class_mask")
     rows = [row for row in rows if not row.class_mask and not row.parse_error]
     file = image.file
     image_id = listing.image_id(file.uri[rows[0].id_start :])
     sample = Sample(image_id, file.uri, size=file.size, version=file.version, class_mask=class_mask)
 
-    # An image that is evaluated on must not be trained on, so the last split in the order wins.
     splits = {row.split for row in rows if row.split}
-    sample.split = max(splits, key=split_order, default=None)
-    if all(row.split is None and row.id_start for row in rows):
-        sample.split = _split_from_folders(image, image_id, rows, options)
     if len(splits) > 1:
+        # An image that is evaluated on must not be trained on, so the last split in the order wins.
+        sample.split = max(splits, key=split_order)
         diagnostics.count(diagnostics.repairs, IN_TWO_SPLITS, image_id)
+    elif splits:
+        sample.split = splits.pop()
+    elif all(row.split is None and row.id_start for row in rows):
+        sample.split = _split_from_folders(image, image_id, rows, options)
 
     own_rows = rows
     if added:
@@ -246,23 +254,18 @@ def _make_sample(
             rows = [row._replace(labels=()) for row in rows]
         rows = [*rows, *added]
 
-    if _labels_differ(rows):
+    row = rows[0] if len(rows) == 1 else _merge_rows(rows, options)
+    if row.labels_differ:
         diagnostics.count(diagnostics.suspicious, LABELLED_TWICE, image_id)
-    sample.labels = tuple(dict.fromkeys(label for row in rows for label in row.labels))
-    caption_copies = _group_copies(rows, lambda row: row.captions, identity=str)
-    sample.captions = tuple(copies[0] for copies in caption_copies)
-    object_copies = _group_copies(
-        rows, lambda row: row.objects, identity=lambda box: (box.label, box.box)
-    )
-    sample.objects = tuple(map(_merge_copies, object_copies))
-
-    sample.declared = _first_set(row.declared for row in rows)
-    sample.source_id = _first_set(row.source_id for row in rows)
-    sample.problem = _first_set(row.problem for row in rows) or _name_collision_problem(own_rows)
-    groups = [(options.group_by or "", row.group) for row in rows if row.group is not None]
-    sample.group = _first_set(value for _, value in _one_value_per_column(groups, rows))
-    columns = [pair for row in rows for pair in row.columns]
-    sample.columns = _one_value_per_column(columns, rows)
+    sample.labels = tuple(dict.fromkeys(row.labels))
+    sample.captions = row.captions
+    sample.objects = row.objects
+    sample.declared = row.declared
+    sample.source_id = row.source_id
+    sample.problem = row.problem or _name_collision_problem(own_rows)
+    sample.group = row.group
+    if row.columns:
+        sample.columns = _one_value_per_column(row.columns, rows)
     check_size(rows[0], len(sample.objects), options)
 
     if class_mask and not options.class_masks and not sample.objects:
@@ -283,7 +286,7 @@ def _split_from_folders(
     """
     split = image.split if image.ignore_reason else paths.split_of_folders(image_id)
     if not split:
-        split = _first_set(row.folder_split for row in rows)
+        split = _first_set(rows, "folder_split")
     if any(split_named(label) == split for label in rows[0].labels):
         return None
     if split == TRAIN and options.splits:
@@ -291,15 +294,36 @@ def _split_from_folders(
     return split
 
 
-def _labels_differ(rows: list[AnnotationRow]) -> bool:
-    """Returns whether two rows about one image give it different sets of labels."""
+def _merge_rows(rows: list[AnnotationRow], options: SourceOptions) -> AnnotationRow:
+    """Returns one row with the annotations of all rows. Raises DataError if their groups differ."""
     label_sets = {frozenset(row.labels) for row in rows if row.labels}
-    return len(label_sets) > 1 or any(row.labels_differ for row in rows)
+    caption_copies = _group_copies(rows, lambda row: row.captions, identity=str)
+    object_copies = _group_copies(
+        rows, lambda row: row.objects, identity=lambda box: (box.label, box.box)
+    )
+    groups = [(options.group_by or "", row.group) for row in rows if row.group is not None]
+    _one_value_per_column(groups, rows)
+    return AnnotationRow(
+        rows[0].uri,
+        labels=tuple(label for row in rows for label in row.labels),
+        labels_differ=len(label_sets) > 1 or any(row.labels_differ for row in rows),
+        captions=tuple(copies[0] for copies in caption_copies),
+        objects=tuple(map(_merge_copies, object_copies)),
+        declared=_first_set(rows, "declared"),
+        source_id=_first_set(rows, "source_id"),
+        problem=_first_set(rows, "problem"),
+        group=_first_set(rows, "group"),
+        columns=tuple(pair for row in rows for pair in row.columns),
+    )
 
 
-def _first_set(values: Iterable[_Item | None]) -> _Item | None:
-    """Returns the first value that is not None, or None if there is no such value."""
-    return next((value for value in values if value is not None), None)
+def _first_set(items: Iterable[Any], field: str) -> Any:
+    """Returns the first value of this field that is not None, or None if there is no such value."""
+    for item in items:
+        value = getattr(item, field)
+        if value is not None:
+            return value
+    return None
 
 
 def _group_copies(
@@ -312,8 +336,6 @@ def _group_copies(
     Equal items are copies only if they come from different files or splits. If one file has the
     same box twice in one split, the image keeps both boxes.
     """
-    if len(rows) == 1:
-        return [[item] for item in items_of(rows[0])]
     occurrences: Counter[Hashable] = Counter()
     copies: dict[Hashable, list[_Item]] = {}
     for row in rows:
@@ -333,13 +355,13 @@ def _merge_copies(copies: list[Box]) -> Box:
     if len(copies) == 1:
         return copies[0]
     return copies[0]._replace(
-        mask=_first_set(copy.mask or None for copy in copies) or "",
-        keypoints=_first_set(copy.keypoints or None for copy in copies) or (),
+        mask=next((copy.mask for copy in copies if copy.mask), ""),
+        keypoints=next((copy.keypoints for copy in copies if copy.keypoints), ()),
     )
 
 
 def _one_value_per_column(
-    pairs: list[tuple[str, str]], rows: list[AnnotationRow]
+    pairs: Iterable[tuple[str, str]], rows: list[AnnotationRow]
 ) -> tuple[tuple[str, str], ...]:
     """Returns the distinct (column, value) pairs, sorted. Raises DataError if two values differ."""
     values: dict[str, str] = {}
@@ -356,10 +378,11 @@ def _one_value_per_column(
 
 def _name_collision_problem(rows: list[AnnotationRow]) -> tuple[str, str] | None:
     """Returns a reject reason and detail if paths from two old roots lead to the same file."""
-    roots = sorted({row.old_root for row in rows if row.old_root})
+    roots = {row.old_root for row in rows if row.old_root}
     if len(roots) < 2:
         return None
-    return "ambiguous", f"files of {roots[0]} and {roots[1]} share this name; copy the folders too"
+    first, second, *_ = sorted(roots)
+    return "ambiguous", f"files of {first} and {second} share this name; copy the folders too"
 
 
 def _missing_mask_problem(sample: Sample, options: SourceOptions) -> tuple[str, str] | None:
@@ -386,7 +409,11 @@ def _tally_kept(
         diagnostics.tally(options.input, NO_SIDECAR, split, example=sample.uri)
     if sample.objects:
         # A box without area is left out when its image is encoded.
-        without_area = sum(1 for box in sample.objects if not (box.width and box.height))
+        without_area = 0
+        for instance in sample.objects:
+            left, top, right, bottom = instance.box
+            if left == right or top == bottom:
+                without_area += 1
         diagnostics.tally(options.input, SHAPE_KEPT, count=len(sample.objects) - without_area)
         diagnostics.tally(options.input, SHAPE_LEFT_OUT, count=without_area)
 
