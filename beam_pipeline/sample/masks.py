@@ -9,6 +9,7 @@ The text is empty if there is no mask. Otherwise it has one of four forms:
 """
 
 import base64
+import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,14 +43,15 @@ def from_pixel_polygons(polygons: Sequence[Sequence[float]]) -> str:
     Coordinates are rounded to a fifth of a pixel. The mask stays the same, because the rasteriser
     starts with that rounding. If a coordinate is negative or too large, the JSON form is returned.
     """
-    if not polygons:
-        return from_polygons(polygons)
-    for polygon in polygons:
-        if not (min(polygon) >= 0 and max(polygon) < _PACKED_COORDINATE_LIMIT):
-            return from_polygons(polygons)
     packed = []
     for polygon in polygons:
-        steps = (np.array(polygon, float) * _STEPS_PER_PIXEL + 0.5).astype("<u2")
+        # For short lists, these calls are several times faster than `np.array`, `min` and `max`.
+        points = np.frombuffer(struct.pack(f"{len(polygon)}d", *polygon))
+        lowest = points[points.argmin()]
+        highest = points[points.argmax()]
+        if not (lowest >= 0 and highest < _PACKED_COORDINATE_LIMIT):
+            return from_polygons(polygons)
+        steps = (points * _STEPS_PER_PIXEL + 0.5).astype("<u2")
         packed.append(base64.b64encode(steps.tobytes()))
     return b" ".join(packed).decode()
 
@@ -151,4 +153,4 @@ def segment_of(mask: str) -> int | None:
 
 def is_panoptic(objects: Sequence[Box]) -> bool:
     """Returns whether any object's mask is a segment of a panoptic PNG."""
-    return any(box.mask.startswith("#") for box in objects)
+    return "#" in [box.mask[0] for box in objects if box.mask]

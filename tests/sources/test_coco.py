@@ -149,13 +149,17 @@ def test_the_training_files_order_of_classes_wins(tmp_path):
     assert sorted(places, key=lambda name: (places[name], name)) == ["cat", "dog", "bee", "ant"]
 
 
-def test_a_file_on_one_line_reads_as_the_same_file_indented(tmp_path, monkeypatch):
+@pytest.mark.parametrize("include", ["boxes,captions", "masks"])
+def test_a_file_on_one_line_reads_as_the_same_file_indented(tmp_path, monkeypatch, include):
     """Only on one line are runs of plain boxes decoded at once."""
     monkeypatch.setattr(json_stream, "_CHUNK", 4000)
     rng, names = random.Random(0), [f"{letter}.jpg" for letter in "abc"]
     content = coco(names, [], ("cat", "dog"))
     oddities = [{"area": None}, {"iscrowd": True}, {"image_id": 99}, {"caption": "a cat"}]
     oddities += [{"bbox": ["1", "2", "3", "4"]}, {"bbox": []}, {"image_id": 10**30}]
+    outlines = [None, [[1, 2]], [1, 2, 3, 4, 5, 6], [[-1, 2.5, 3, 4, 5, 6]]]
+    outlines += [{"size": [50, 100], "counts": [505, 25, 4470]}]
+    oddities += [{"segmentation": outline} for outline in outlines]
     content["annotations"] = [
         {
             "image_id": rng.choice(content["images"])["id"],
@@ -163,6 +167,7 @@ def test_a_file_on_one_line_reads_as_the_same_file_indented(tmp_path, monkeypatc
             "bbox": [rng.randrange(9), rng.random(), 3, 4.5],
             "area": rng.choice([0, 7, 2.5]),
             "iscrowd": rng.randrange(2),
+            "segmentation": [[1, 2, 30, 4.25, 5, rng.randrange(50)]],
         }
         | (rng.choice(oddities) if rng.random() < 0.02 else {})
         for _ in range(2000)
@@ -171,5 +176,25 @@ def test_a_file_on_one_line_reads_as_the_same_file_indented(tmp_path, monkeypatc
     for indent in (None, 1):
         path = lay_out(tmp_path / str(indent), images(*names)) / "set.json"
         path.write_text(json.dumps(content, indent=indent))
-        results.append({k: repr((s.objects, s.captions)) for k, s in read(path)[0].items()})
+        samples, _ = read(path, include=include)
+        results.append({k: repr((s.objects, s.captions)) for k, s in samples.items()})
     assert results[0] == results[1] and results[0]["a.jpg"].count("Box(") > 500
+
+
+@pytest.mark.parametrize("objects_held", [1, 7, 1000])
+def test_objects_keep_their_order_however_many_are_held(tmp_path, monkeypatch, objects_held):
+    monkeypatch.setattr("beam_pipeline.sources.formats.coco._OBJECTS_TO_HOLD", objects_held)
+    content = coco(["a.jpg", "b.jpg"], [{"bbox": [left, 0, 1, 1]} for left in range(40)])
+    for annotation in content["annotations"][1::2]:
+        annotation["image_id"] = content["images"][1]["id"]
+    samples, _ = one_file(tmp_path, content)
+    lefts = {name: [each.box[0] for each in sample.objects] for name, sample in samples.items()}
+    assert lefts == {"a.jpg": list(range(0, 40, 2)), "b.jpg": list(range(1, 40, 2))}
+
+
+def test_a_byte_in_another_encoding_is_reported_after_a_run_of_items(monkeypatch):
+    monkeypatch.setattr(json_stream, "_CHUNK", 4000)
+    data = b"[" + b'{"a": 1},' * 5000 + b'{"a": "\xe9"}]'
+    stream = json_stream.JsonStream(io.TextIOWrapper(io.BytesIO(data), "utf-8"), "f")
+    with pytest.raises(UnicodeDecodeError):
+        list(stream.items())

@@ -4,13 +4,13 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Box, as_box, masks
+from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sources.formats.base import AnnotationFormat, Evidence
 from beam_pipeline.sources.formats.parsing import fields
@@ -26,20 +26,27 @@ from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.rows import AnnotationRow, extension
 from beam_pipeline.sources.scan_result import SHAPE_LEFT_OUT, Diagnostics, ScanNote, SourceMetadata
 
-_Result = TypeVar("_Result")
-
 _SIGNATURE = re.compile(r'\A\s*\{.*?"(images|annotations|categories)"\s*:\s*\[\s*\{', re.DOTALL)
 # A file whose start is shorter than this and ends in a brace is taken to have been seen in full.
 _SMALL_FILE_LENGTH = 50_000
 # The official files are named `<kind>_<split>.json`. These kinds hold no ordinary instances.
 _KINDS_WITHOUT_INSTANCES = ("captions", "person_keypoints", "stuff")
 _MAX_REPEATED_NAME_WARNINGS = 3
+# A number of up to 18 digits fits into an int64.
+_INT64 = re.compile("[0-9]{1,18}")
+# Up to this many objects wait in memory for the others of their images. A box takes 70 bytes.
+_OBJECTS_TO_HOLD = 1_000_000
 
-_Number = Annotated[float, msgspec.Meta(gt=-fields.LARGEST, lt=fields.LARGEST)]
+# These are well within `fields.LARGEST`. A larger number is left to the checks in `fields`.
+_Float = Annotated[float, msgspec.Meta(gt=-1e9, lt=1e9)]
+_Int = Annotated[int, msgspec.Meta(gt=-(10**9), lt=10**9)]
+
+_pack_object = msgspec.msgpack.Encoder().encode
+_unpack_objects = msgspec.msgpack.Decoder(tuple[Box, ...]).decode
 
 
 class _PlainBox(msgspec.Struct, gc=False):
-    """An annotation in the form that nearly all have, for fast decoding when only boxes are wanted.
+    """An annotation in the form that nearly all have, which the decoder itself can check.
 
     The polygons, which are most of the file, are not decoded. An annotation that does not fit these
     types, or that has a caption or segments, is decoded as a dict instead.
@@ -47,12 +54,38 @@ class _PlainBox(msgspec.Struct, gc=False):
 
     image_id: int
     category_id: int
-    bbox: tuple[_Number, _Number, _Number, _Number]
-    area: _Number = 0
+    bbox: tuple[_Float, _Float, _Float, _Float]
+    area: _Float = 0
     iscrowd: Literal[0, 1] = 0
     difficult: Literal[0] = 0
     caption: msgspec.UnsetType = msgspec.UNSET
     segments_info: msgspec.UnsetType = msgspec.UNSET
+
+
+class _PlainInstance(_PlainBox, gc=False):
+    """A plain annotation with its polygons or run lengths, for when masks are wanted."""
+
+    segmentation: list[list[_Int | _Float]] | dict[str, Any] = []
+
+
+class _Image(msgspec.Struct, gc=False):
+    """An image, and those of its objects that are not yet in a row.
+
+    An image's objects are scattered over the file. Packed end to end as MessagePack, they take a
+    fifth of the memory of `Box` objects, and cause no cache misses in the later steps.
+    """
+
+    path: str
+    object_count: int = 0
+    packed_objects: bytearray = msgspec.field(default_factory=bytearray)
+
+    def pop_objects(self) -> tuple[Box, ...]:
+        """Returns the objects, and forgets them."""
+        array_header = b"\xdd" + self.object_count.to_bytes(4)
+        objects = _unpack_objects(array_header + self.packed_objects)
+        self.object_count = 0
+        self.packed_objects.clear()
+        return objects
 
 
 def _is_coco(probe: InputProbe, path: str) -> bool:
@@ -141,10 +174,11 @@ def _find_panoptic_pngs(
 
 
 def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | ScanNote]:
-    """Yields a row for each image and each annotation, then the file's metadata and diagnostics.
+    """Yields rows for the images and their annotations, then the file's metadata and diagnostics.
 
     The file is streamed twice, because its lists may come in any order: first for the images and
-    categories, then for the annotations. Image names are held in memory, and annotations are not.
+    categories, then for the annotations. Image names are held in memory, and so is a bounded number
+    of objects, because one row for all objects of an image is much cheaper than a row for each.
     """
     path = source.path
     parser = _FileParser(path, options)
@@ -152,10 +186,9 @@ def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | S
     unseen = {"images", "categories"}
     for name, items in _top_level_lists(source, annotations=Unread):
         if name == "images":
-            yield from _parse_items(path, name, items, parser.add_image)
+            yield from parser.parse_items(name, items, parser.add_image)
         elif name == "categories":
-            # Categories give no rows, so the generator is only run to its end.
-            list(_parse_items(path, name, items, parser.add_category))
+            yield from parser.parse_items(name, items, parser.add_category)
         unseen.discard(name)
         if not unseen:
             break
@@ -166,13 +199,18 @@ def read(source: TextFile, options: SourceOptions) -> Iterator[AnnotationRow | S
             "export the annotations as COCO, or as a table in CSV or JSONL."
         )
 
-    wants_only_boxes = {"boxes", "masks", "keypoints"}.intersection(options.include) == {"boxes"}
-    annotation_type = _PlainBox if wants_only_boxes else Any
-    for name, items in _top_level_lists(source, images=Unread, annotations=annotation_type):
+    for name, items in _top_level_lists(source, images=Unread, annotations=_plain_type(options)):
         if name == "annotations":
-            yield from _parse_items(path, name, items, parser.parse_annotation)
+            yield from parser.parse_items(name, items, parser.add_annotation)
     yield parser.metadata()
     yield parser.diagnostics()
+
+
+def _plain_type(options: SourceOptions) -> Any:
+    """Returns the type that holds all that is wanted of an ordinary annotation."""
+    if "keypoints" in options.include or not options.wants_objects:
+        return Any
+    return _PlainInstance if "masks" in options.include else _PlainBox
 
 
 def _top_level_lists(
@@ -182,31 +220,17 @@ def _top_level_lists(
         yield from JsonStream(stream, source.path).members(item_types)
 
 
-def _parse_items(
-    path: str,
-    list_name: str,
-    items: Iterable[tuple[int, Any]],
-    parse: Callable[[Any, int], _Result],
-) -> Iterator[_Result]:
-    """Yields `parse(item, line)` for each item, and adds the item's location to any error."""
-    for index, (line, item) in enumerate(items):
-        try:
-            if type(item) is not _PlainBox:
-                item = fields.as_dict(item, "it")
-            yield parse(item, line)
-        except ParseError as error:
-            # The whole file is often one line, so the line number alone would not help.
-            raise error.at(path, f"{line}, {list_name}[{index}]") from None
-
-
 class _FileParser:
     """A parser for one COCO file. It must get all images and categories before any annotation."""
 
     def __init__(self, path: str, options: SourceOptions) -> None:
         self._path = path
         self._options = options
+        self._box_format = options.box_format or "xywh"
+        self._is_relative = options.box_units == "fractions"
         # Ids are held as text, because files mix 1 and "1".
-        self._image_path_by_id: dict[str, str] = {}
+        self._image_by_id: dict[str, _Image] = {}
+        self._image_by_path: dict[str, _Image] = {}
         self._class_by_id: dict[str, str] = {}
         # The keypoints of all categories form one list. This maps a name to its index in that list.
         self._keypoint_index_by_name: dict[str, int] = {}
@@ -216,23 +240,53 @@ class _FileParser:
         self._row_count = 0
         # Whether any annotation that was read refers to a category.
         self._uses_classes = False
+        self._images_with_objects: list[_Image] = []
+        self._held_count = 0
+
+    def parse_items(
+        self,
+        list_name: str,
+        items: Iterable[tuple[int, Any]],
+        parse: Callable[[Any, int], AnnotationRow | None],
+    ) -> Iterator[AnnotationRow]:
+        """Yields the rows for a list's items, and adds the item's location to any error."""
+        for index, (line, item) in enumerate(items):
+            try:
+                if not isinstance(item, _PlainBox):
+                    item = fields.as_dict(item, "it")
+                row = parse(item, line)
+            except ParseError as error:
+                # The whole file is often one line, so the line number alone would not help.
+                raise error.at(self._path, f"{line}, {list_name}[{index}]") from None
+            if row:
+                yield row
+            if self._held_count >= _OBJECTS_TO_HOLD:
+                yield from self._release_objects()
+        yield from self._release_objects()
+
+    def _release_objects(self) -> Iterator[AnnotationRow]:
+        """Yields a row for each image with held objects. Such a row has no line of its own."""
+        for image in self._images_with_objects:
+            yield self._new_row(image.path, 0, objects=image.pop_objects(), is_gathered=True)
+        self._images_with_objects = []
+        self._held_count = 0
 
     def _new_row(self, uri: str, line: int, **values: Any) -> AnnotationRow:
         self._row_count += 1
-        return AnnotationRow(uri, origin=self._path, line=line, row=self._row_count, **values)
+        return AnnotationRow(uri, self._path, line, self._row_count, **values)
 
     def add_image(self, image: dict[str, Any], line: int) -> AnnotationRow:
         """Remembers an item of `images`, and returns a row with its size and id."""
         image_id = fields.name(image.get("id"), "`id`")
         image_path = fields.path(image.get("file_name") or image.get("coco_url"), "`file_name`")
-        first_path = self._image_path_by_id.setdefault(image_id, image_path)
+        named = self._image_by_path.setdefault(image_path, _Image(image_path))
+        first_path = self._image_by_id.setdefault(image_id, named).path
         if first_path != image_path:
             raise ParseError(
                 f"{first_path} has the id {image_id} too", "Give each image its own id."
             )
         declared = fields.declared_size([image.get("width"), image.get("height")])
-        # A number of up to 18 digits fits into an int64.
-        source_id = int(image_id) if re.fullmatch("[0-9]{1,18}", image_id) else None
+        source_id = int(image_id) if _INT64.fullmatch(image_id) else None
         return self._new_row(image_path, line, declared=declared, source_id=source_id)
 
     def add_category(self, category: dict[str, Any], line: int) -> None:
@@ -254,37 +308,44 @@ class _FileParser:
             index_by_name.setdefault(keypoint, len(index_by_name))
         self._keypoint_indices[category_id] = [index_by_name[keypoint] for keypoint in names]
 
-    def parse_annotation(self, annotation: dict[str, Any] | _PlainBox, line: int) -> AnnotationRow:
-        """Returns the row for an item of `annotations`. An unknown image gives a rejected row."""
-        if isinstance(annotation, _PlainBox):
-            image_path = self._image_path_by_id.get(str(annotation.image_id))
-            label = self._class_by_id.get(str(annotation.category_id))
-            if image_path and label:
-                # This runs for nearly every box of a large file, so it avoids further calls.
-                self._uses_classes = True
-                box = self._make_box(
-                    label, annotation.bbox, annotation.area, annotation.iscrowd == 1
-                )
-                self._row_count += 1
-                return AnnotationRow(image_path, self._path, line, self._row_count, objects=(box,))
-            # The general path below handles an unknown image or category.
-            annotation = dict(msgspec.to_builtins(annotation), bbox=list(annotation.bbox))
+    def add_annotation(
+        self, annotation: dict[str, Any] | _PlainBox, line: int
+    ) -> AnnotationRow | None:
+        """Holds the objects of an item of `annotations`, and returns a row for anything else in it.
 
-        image_id = fields.name(annotation.get("image_id"), "`image_id`")
-        if image_id not in self._image_path_by_id:
+        An unknown image gives a rejected row.
+        """
+        if isinstance(annotation, _PlainBox):
+            image_id = str(annotation.image_id)
+        else:
+            image_id = fields.name(annotation.get("image_id"), "`image_id`")
+        image = self._image_by_id.get(image_id)
+        if image is None:
             stand_in = f"{posixpath.basename(self._path)}#image_id={image_id.replace('/', '_')}"
             detail = f"{self._path} annotates the image {image_id}, which is not in its `images`"
             return self._new_row(stand_in, line, problem=("missing", detail))
-        return self._new_row(self._image_path_by_id[image_id], line, **self._row_fields(annotation))
 
-    def _row_fields(self, annotation: dict[str, Any]) -> dict[str, Any]:
-        """Returns the wanted objects, captions or labels, as arguments for `AnnotationRow`."""
+        if not isinstance(annotation, _PlainBox):
+            row_fields = self._add_any_annotation(annotation, image)
+            return self._new_row(image.path, line, **row_fields) if row_fields else None
+
+        label = self._label_of(str(annotation.category_id))
+        mask = ""
+        if type(annotation) is _PlainInstance:
+            mask = self._make_mask(annotation.segmentation, has_box=True)
+        corners = fields.corners(annotation.bbox, self._box_format)
+        self._hold_object(image, label, corners, annotation.area, annotation.iscrowd == 1, mask)
+        return None
+
+    def _add_any_annotation(self, annotation: dict[str, Any], image: _Image) -> dict[str, Any]:
+        """Holds the wanted objects, and returns any captions or labels as fields of a row."""
         options = self._options
         if "segments_info" in annotation:
             segments = fields.as_list(annotation["segments_info"], "`segments_info`")
-            if not options.wants_objects:
-                return {}
-            return {"objects": tuple(map(self._parse_segment, segments))}
+            if options.wants_objects:
+                for segment in segments:
+                    self._add_segment(segment, image)
+            return {}
 
         row_fields: dict[str, Any] = {}
         if "caption" in annotation and "captions" in options.include:
@@ -295,53 +356,53 @@ class _FileParser:
                 self._repairs["empty_caption_left_out"] += 1
         if annotation.get("bbox") or annotation.get("segmentation") or annotation.get("keypoints"):
             if options.wants_objects:
-                row_fields["objects"] = (self._parse_object(annotation),)
+                self._add_object(annotation, image)
         elif "bbox" in annotation:
             if options.wants_objects:
                 self._repairs["object_left_out_without_area"] += 1
         elif "caption" not in annotation and "labels" in options.include:
             # A category without any shape labels the whole image.
-            _, label = self._category_of(annotation)
-            row_fields["labels"] = (label,)
+            category_id = fields.name(annotation.get("category_id"), "`category_id`")
+            row_fields["labels"] = (self._label_of(category_id),)
         return row_fields
 
-    def _category_of(self, annotation: dict[str, Any]) -> tuple[str, str]:
-        """Returns the category's id and name. In a file without categories, the id is the name."""
-        category_id = fields.name(annotation.get("category_id"), "`category_id`")
-        if self._class_by_id and category_id not in self._class_by_id:
+    def _label_of(self, category_id: str) -> str:
+        """Returns a category's name. In a file without categories, the id is the name."""
+        self._uses_classes = True
+        label = self._class_by_id.get(category_id)
+        if label is None and self._class_by_id:
             raise ParseError(
                 f"the category {category_id} is not in `categories`", "Add it, or correct the id."
             )
-        self._uses_classes = True
-        return category_id, self._class_by_id.get(category_id, category_id)
+        return label or category_id
 
-    def _parse_segment(self, item: Any) -> Box:
-        """Returns the object of a panoptic segment, whose mask is an id in the image's PNG."""
+    def _add_segment(self, item: Any, image: _Image) -> None:
+        """Holds the object of a panoptic segment, whose mask is an id in the image's PNG."""
         segment = fields.as_dict(item, "a segment")
         if not segment.get("bbox"):
             raise ParseError("a segment has no `bbox`")
         segment_id = round(fields.number(segment.get("id"), "a segment's `id`"))
-        mask = masks.from_segment(segment_id) if "masks" in self._options.include else ""
-        return self._parse_object(segment)._replace(mask=mask)
+        self._add_object(segment, image, masks.from_segment(segment_id))
 
-    def _parse_object(self, annotation: dict[str, Any]) -> Box:
-        """Returns an annotation's object. A missing box is made from the mask or the keypoints."""
+    def _add_object(self, annotation: dict[str, Any], image: _Image, segment: str = "") -> None:
+        """Holds an annotation's object. A missing box is made from the mask or the keypoints."""
         options = self._options
         wants_masks = "masks" in options.include
         wants_keypoints = "keypoints" in options.include
-        category_id, label = self._category_of(annotation)
+        category_id = fields.name(annotation.get("category_id"), "`category_id`")
+        label = self._label_of(category_id)
         has_box = bool(annotation.get("bbox"))
 
         mask = ""
         if wants_masks or not has_box:
-            mask = self._parse_mask(annotation.get("segmentation"), has_box)
+            mask = self._make_mask(_checked_segmentation(annotation.get("segmentation")), has_box)
         keypoints: tuple[float, ...] = ()
         if wants_keypoints or not has_box:
             keypoints = fields.keypoints(fields.numbers(annotation.get("keypoints"), "`keypoints`"))
 
         if has_box:
             numbers = fields.numbers(annotation["bbox"], "`bbox`")
-            box_format = None
+            box_format = self._box_format
         else:
             numbers = masks.bounds(mask) if mask else _box_around_keypoints(keypoints)
             box_format = "xyxy"
@@ -349,46 +410,58 @@ class _FileParser:
 
         area: float = 0
         raw_area = annotation.get("area")
-        if raw_area not in (None, "") and options.box_units != "fractions":
+        if raw_area not in (None, "") and not self._is_relative:
             area = fields.number(raw_area, "`area`")
         is_crowd = fields.boolean(annotation.get("iscrowd"), "`iscrowd`")
-        box = self._make_box(label, numbers, area, is_crowd, box_format)
-        return box._replace(
-            difficult=annotation.get("difficult") in (1, "1"),
-            mask=mask if wants_masks else "",
+        self._hold_object(
+            image,
+            label,
+            fields.corners(numbers, box_format),
+            area,
+            is_crowd,
+            mask=(segment or mask) if wants_masks else "",
+            is_difficult=annotation.get("difficult") in (1, "1"),
             keypoints=self._in_shared_order(keypoints, category_id) if wants_keypoints else (),
         )
 
-    def _make_box(
+    def _hold_object(
         self,
+        image: _Image,
         label: str,
-        numbers: Sequence[float],
+        corners: tuple[float, ...],
         area: float,
         is_crowd: bool,
-        box_format: str | None = None,
-    ) -> Box:
-        """Returns a box without mask or keypoints. The format defaults to --box_format, or xywh."""
-        corners = fields.corners(numbers, box_format or self._options.box_format or "xywh")
-        relative = self._options.box_units == "fractions"
+        mask: str,
+        is_difficult: bool = False,
+        keypoints: tuple[float, ...] = (),
+    ) -> None:
+        relative = self._is_relative
         known_area = area if area > 0 and not relative else None
-        # `as_box` is faster than `Box(...)`. The last values are difficult, mask and keypoints.
-        return as_box((label, corners, relative, known_area, is_crowd, False, "", ()))
+        # These are the fields of a `Box`, in order.
+        values = label, corners, relative, known_area, is_crowd, is_difficult, mask, keypoints
+        if not image.object_count:
+            self._images_with_objects.append(image)
+        image.packed_objects += _pack_object(values)
+        image.object_count += 1
+        self._held_count += 1
 
-    def _parse_mask(self, segmentation: Any, has_box: bool) -> str:
-        """Returns the mask for a `segmentation`: run lengths, or one or more polygons."""
+    def _make_mask(
+        self, segmentation: Sequence[Sequence[float]] | dict[str, Any], has_box: bool
+    ) -> str:
+        """Returns the mask for run lengths, or for a list of polygons."""
         if isinstance(segmentation, dict):
             return _parse_run_lengths(segmentation, self._options.max_pixels)
-        raw_polygons = fields.as_list(segmentation, "`segmentation`")
-        if raw_polygons and not isinstance(raw_polygons[0], list):
-            raw_polygons = [raw_polygons]
-        polygons = [fields.numbers(polygon, "a polygon") for polygon in raw_polygons]
-        polygons = [polygon for polygon in polygons if len(polygon) >= MIN_POLYGON_VALUES]
-        if any(len(polygon) % 2 for polygon in polygons):
-            raise ParseError("a polygon has an odd number of values")
-        self._repairs["polygon_left_out"] += len(raw_polygons) - len(polygons)
+        polygons = []
+        for polygon in segmentation:
+            if len(polygon) < MIN_POLYGON_VALUES:
+                self._repairs["polygon_left_out"] += 1
+            elif len(polygon) % 2:
+                raise ParseError("a polygon has an odd number of values")
+            else:
+                polygons.append(polygon)
         # The compact form rounds to a fifth of a pixel. That is too coarse for fractions, and for
         # a mask from which the box is made.
-        if not has_box or self._options.box_units == "fractions":
+        if not has_box or self._is_relative:
             return masks.from_polygons(polygons)
         return masks.from_pixel_polygons(polygons)
 
@@ -422,8 +495,7 @@ class _FileParser:
 
     def diagnostics(self) -> Diagnostics:
         """Returns the counts of repairs, and warnings about categories that share a name."""
-        # The unary plus drops the counts that are zero.
-        diagnostics = Diagnostics(repairs=+self._repairs)
+        diagnostics = Diagnostics(repairs=self._repairs)
         if self._uses_classes:
             id_counts = Counter(self._class_by_id.values())
             repeated_names = [name for name, count in id_counts.items() if count > 1]
@@ -435,6 +507,16 @@ class _FileParser:
         without_area = self._repairs["object_left_out_without_area"]
         diagnostics.tally(self._options.input, SHAPE_LEFT_OUT, count=without_area)
         return diagnostics
+
+
+def _checked_segmentation(value: Any) -> Sequence[Sequence[float]] | dict[str, Any]:
+    """Returns one or more polygons as a list of lists of numbers, and run lengths as they are."""
+    if isinstance(value, dict):
+        return value
+    polygons = fields.as_list(value, "`segmentation`")
+    if polygons and not isinstance(polygons[0], list):
+        polygons = [polygons]
+    return [fields.numbers(polygon, "a polygon") for polygon in polygons]
 
 
 def _parse_run_lengths(segmentation: dict[str, Any], max_pixels: int) -> str:

@@ -4,7 +4,6 @@ Python's own parser decodes each item. Unlike an event parser, it reports the li
 it stops at once on deep nesting.
 """
 
-import contextlib
 import itertools
 import json
 import re
@@ -20,7 +19,7 @@ from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.text import TextFile
 
 # How many characters are read at a time.
-_CHUNK = 2**20
+_CHUNK = 2**18
 _MAX_ITEM_LENGTH = 64_000_000
 # An error, or the end of a value, within this many characters of the buffer's end may only be due
 # to the buffer being cut there.
@@ -184,17 +183,21 @@ class JsonStream:
         if self._tried_many:
             return []
         self._tried_many = True
-        search_start = max(0, len(self._buffer) - _CHUNK // 16)
+        search_start = max(0, len(self._buffer) - _CHUNK // 4)
         end = 1 + max(self._buffer.rfind(gap, search_start) for gap in ("},{", "}, {"))
         run = self._buffer[self._position : end]
         # All items of a run are reported with one line number, so the run must be on one line.
         if not run or "\n" in run:
             return []
         for list_type in (list[shape], list):
-            with contextlib.suppress(ValueError, RecursionError):
+            try:
                 values = msgspec.json.decode(f"[{run}]", type=list_type)
-                self._position = end
-                return values
+            except (ValueError, RecursionError):
+                continue
+            self._position = end
+            # The next item is probably cut off, and failing to parse it would cost more.
+            self._read_more()
+            return values
         return []
 
     def _elements_until(self, closer: str) -> Iterator[None]:
@@ -269,7 +272,10 @@ class JsonStream:
         self._is_file_exhausted = not chunk
 
     def _current_line(self) -> int:
-        self._line += self._buffer.count("\n", self._lines_counted_to, self._position)
+        # Finding that there is no line break is many times faster than counting none.
+        first_break = self._buffer.find("\n", self._lines_counted_to, self._position)
+        if first_break >= 0:
+            self._line += self._buffer.count("\n", first_break, self._position)
         self._lines_counted_to = self._position
         return self._line
 
