@@ -17,7 +17,7 @@ Features = Mapping[str, Scalar | Sequence[Scalar]]
 _Field = descriptor_pb2.FieldDescriptorProto
 _LIST_TYPES = (list, tuple)
 _DTYPES = {bytes: "bytes", str: "bytes", float: "float", int: "int64", bool: "int64"}
-_encode_text = operator.methodcaller("encode", errors="backslashreplace")
+_encode_text = operator.methodcaller("encode", "utf-8", "backslashreplace")
 
 
 def _build_example_class() -> Any:
@@ -64,6 +64,13 @@ def serialize(features: Features) -> bytes:
     example = _Example()
     feature_map = example.features.feature
     for key, value in features.items():
+        # Most features are a single number or text, which is quicker to append than a list.
+        if type(value) is int:
+            feature_map[key].int64_list.value.append(value)
+            continue
+        if type(value) is str:
+            feature_map[key].bytes_list.value.append(_encode_text(value))
+            continue
         items: Any = value if type(value) in _LIST_TYPES else (value,)
         if not items:
             continue

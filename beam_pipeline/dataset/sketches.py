@@ -15,7 +15,7 @@ import numpy as np
 
 from beam_pipeline.dataset.image_metrics import GREY, ImageMetrics, is_blurry
 from beam_pipeline.sample import geometry
-from beam_pipeline.sample.resampling import shrink
+from beam_pipeline.sample.resampling import shrink, with_padding
 
 # Sharpness is measured at this width. A narrower image gets no sharpness.
 SHARPNESS_WIDTH = 128
@@ -59,8 +59,10 @@ class Sketch(NamedTuple):
 
         The sharpness is None if the image is narrower than `SHARPNESS_WIDTH`.
         """
-        height, width, _ = pixels.shape
-        rows = pixels[_evenly_spaced_rows(height)] if height > _MAX_ROWS else pixels
+        height, width, channels = pixels.shape
+        rows = pixels
+        if height > _MAX_ROWS:
+            rows = with_padding(pixels).take(_evenly_spaced_rows(height), axis=0)[..., :channels]
         if width < SHARPNESS_WIDTH:
             return cls(shrink(rows, _SQUARE_SIZE), orientation, None)
         shrunk = shrink(rows, _WIDE_SIZE)
@@ -84,20 +86,21 @@ def measure(sketches: Sequence[Sketch]) -> list[ImageMetrics]:
         groups[sketch.pixels.shape, sketch.orientation].append(index)
     metrics: dict[int, ImageMetrics] = {}
     for (_, orientation), indexes in groups.items():
-        stack = np.stack([sketches[index].pixels for index in indexes])
+        stack = np.array(
+            [sketches[index].pixels.transpose(2, 0, 1) for index in indexes], np.float32
+        )
         sharpness = [sketches[index].sharpness for index in indexes]
         metrics.update(zip(indexes, _measure_stack(stack, orientation, sharpness), strict=True))
     return [metrics[index] for index in range(len(sketches))]
 
 
 def _measure_stack(
-    stack: np.ndarray, orientation: int, sharpness: list[float | None]
+    planes: np.ndarray, orientation: int, sharpness: list[float | None]
 ) -> Iterator[ImageMetrics]:
-    """Returns the metrics of each sketch in a stack of shape (count, height, width, channels)."""
-    count, _, width, channels = stack.shape
+    """Returns the metrics of each sketch in a stack of shape (count, channels, height, width)."""
+    count, channels, _, width = planes.shape
 
     # Make upright, square RGB planes. Transparent parts count as white.
-    planes = stack.transpose(0, 3, 1, 2).astype(np.float32, order="C")
     if channels == 1:
         planes = planes.repeat(3, axis=1)
     elif channels == 4:

@@ -11,7 +11,7 @@ from beam_pipeline.dataset.manifest import DROPPED, REJECTED
 from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched, StoredRecords, fetch, mask_digest
 from beam_pipeline.encoding.parts import spans_in_part
-from beam_pipeline.encoding.pixels import convert_file, with_metrics
+from beam_pipeline.encoding.pixels import convert_file, with_measures
 from beam_pipeline.encoding.records import build_records
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError
@@ -158,7 +158,9 @@ class Encoder:
             return results
 
         fetched = run_step(lambda sample, number, read: read(), reads)
-        converted = with_metrics(run_step(functools.partial(convert_file, spec=self.spec), fetched))
+        converted = with_measures(
+            run_step(functools.partial(convert_file, spec=self.spec), fetched)
+        )
         built = run_step(functools.partial(build_records, spec=self.spec), converted)
         seconds_per_image = (time.thread_time() - started) / len(samples)
         return [

@@ -16,6 +16,7 @@ from beam_pipeline.encoding import user_transform
 from beam_pipeline.encoding.fetch import Fetched
 from beam_pipeline.encoding.image import budget, encode, moments, resize
 from beam_pipeline.encoding.image.decode import REPAIRS, DecodedImage, decode
+from beam_pipeline.encoding.image.moments import RowSample
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.sample import Sample
 from beam_pipeline.sample.geometry import Geometry, Size, fit_geometry
@@ -37,7 +38,8 @@ class StoredImage(NamedTuple):
 
     geometry: Geometry
     encoded: bytes
-    moments: Moments
+    # For a JPEG, a sample at first. `with_measures` replaces it with the moments that it yields.
+    moments: Moments | RowSample
 
 
 class Converted(NamedTuple):
@@ -53,7 +55,7 @@ class Converted(NamedTuple):
     counts: dict[str, int]
     # One for each stored size.
     images: list[StoredImage]
-    # A sketch at first. `with_metrics` replaces it with the metrics that it yields.
+    # A sketch at first. `with_measures` replaces it with the metrics that it yields.
     metrics: ImageMetrics | Sketch
     # The features for the columns that the user's transform returned.
     columns: Mapping[str, Any] = MappingProxyType({})
@@ -93,20 +95,29 @@ def convert_file(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) 
     return converted._replace(images=images, passthrough=files.records)
 
 
-def with_metrics(files: list[Any]) -> list[Any]:
-    """Returns the list with the sketch of each `Converted` replaced by its image metrics.
+def with_measures(files: list[Any]) -> list[Any]:
+    """Returns the list with each sketch and row sample replaced by what is measured from it.
 
-    All sketches are measured together. Other items, such as rejects, stay as they are.
+    They are all measured together, because numpy's overhead for each call would take longer than
+    the arithmetic on one. Items other than `Converted`, such as rejects, stay as they are.
     """
-    sketch_by_index = {
-        index: file.metrics
+    unmeasured = {
+        index: file
         for index, file in enumerate(files)
-        if isinstance(file, Converted) and isinstance(file.metrics, Sketch)
+        if type(file) is Converted and type(file.metrics) is Sketch
     }
-    all_metrics = sketches.measure(list(sketch_by_index.values()))
+    all_metrics = sketches.measure([file.metrics for file in unmeasured.values()])
+    images = [image for file in unmeasured.values() for image in file.images]
+    samples = [image.moments for image in images if type(image.moments) is RowSample]
+    estimates = iter(moments.estimate(samples))
     results = list(files)
-    for index, metrics in zip(sketch_by_index, all_metrics, strict=True):
-        results[index] = files[index]._replace(metrics=metrics)
+    for (index, file), metrics in zip(unmeasured.items(), all_metrics, strict=True):
+        measured = []
+        for geometry, encoded, sums in file.images:
+            if type(sums) is RowSample:
+                sums = next(estimates)
+            measured.append(StoredImage(geometry, encoded, sums))
+        results[index] = file._replace(metrics=metrics, images=measured)
     return results
 
 
@@ -218,8 +229,8 @@ def _resize_and_encode(
 
     # JPEG changes the pixels, so its statistics are estimated. See `EncodeSpec.audit_every`.
     pixel_count = geometry.stored.width * geometry.stored.height
-    sums = moments.estimate(pixels, pixel_count, number, spec.audit_every)
+    rows = RowSample.of(pixels, pixel_count, number, spec.audit_every)
     if number % spec.audit_every == 0:
         exact = moments.measure(encode.decode_stored(encoded, "jpeg", options.channels))
-        sums = moments.corrected(sums, exact, spec.audit_every)
-    return StoredImage(geometry, encoded, sums)
+        rows = rows._replace(exact=exact, weight=spec.audit_every)
+    return StoredImage(geometry, encoded, rows)

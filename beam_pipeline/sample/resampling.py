@@ -1,6 +1,10 @@
 """Crops and resizes pixel arrays, for the converter and for the numpy reader.
 
 It uses the SIMD resizer `cykooz_resizer` where that is installed, and otherwise Pillow.
+
+RGB pixels are *padded* if they are the view `[..., :3]` of an array with four bytes for each pixel.
+Any code can read them as usual. But the resizer works on them in place, and faster, whereas it has
+to copy other pixels three times. The result of resizing padded pixels is padded too.
 """
 
 import functools
@@ -31,6 +35,20 @@ def to_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
+def with_padding(pixels: np.ndarray) -> np.ndarray:
+    """Returns the whole array behind padded pixels. Any other pixels are returned as they are."""
+    whole = pixels.base
+    if not isinstance(whole, np.ndarray) or pixels.shape[2] != 3:
+        return pixels
+    is_padded = (
+        whole.shape == (*pixels.shape[:2], 4)
+        and whole.strides == pixels.strides
+        and whole.flags.c_contiguous
+        and np.may_share_memory(pixels, whole[0, 0, :1])
+    )
+    return whole if is_padded else pixels
+
+
 def resample(pixels: np.ndarray, crop: Rect, size: Size, interpolation: str) -> np.ndarray:
     """Returns the rectangle `crop` of the pixels, resized to `size`.
 
@@ -42,6 +60,9 @@ def resample(pixels: np.ndarray, crop: Rect, size: Size, interpolation: str) -> 
     if simd is None or interpolation == "nearest":
         method = Image.Resampling[interpolation.upper()]
         return to_array(to_image(pixels).resize(size, method, box=crop))
+    whole = with_padding(pixels)
+    if whole is not pixels:
+        return _resize_padded(whole, size, _crop_options(crop, width, height, interpolation))
     (left, top, right, bottom), options = _plan_resize(pixels.shape, crop, size, interpolation)
     # The resizer gets only the pixels that the filter reads, because each pixel is copied twice.
     all_rows = np.ascontiguousarray(pixels).reshape(height, -1)
@@ -59,12 +80,21 @@ def _plan_resize(
     height, width, channels = shape
     left, right = _filter_range(crop.left, crop.right, size.width, width)
     top, bottom = _filter_range(crop.top, crop.bottom, size.height, height)
-    crop_width = _crop_length(crop.left - left, crop.right - left, right - left)
-    crop_height = _crop_length(crop.top - top, crop.bottom - top, bottom - top)
-    box = simd.CropBox(crop.left - left, crop.top - top, crop_width, crop_height)
+    inner_crop = Rect(crop.left - left, crop.top - top, crop.right - left, crop.bottom - top)
     has_alpha = channels == 4
-    options = simd.ResizeOptions(_algorithm(interpolation), has_alpha, box)
+    options = _crop_options(inner_crop, right - left, bottom - top, interpolation, has_alpha)
     return (left, top, right, bottom), options
+
+
+@functools.lru_cache(maxsize=1024)
+def _crop_options(
+    crop: Rect, width: int, height: int, interpolation: str, has_alpha: bool = False
+) -> object:
+    """Returns the resizer's options for a crop of an image with this width and height."""
+    crop_width = _crop_length(crop.left, crop.right, width)
+    crop_height = _crop_length(crop.top, crop.bottom, height)
+    box = simd.CropBox(crop.left, crop.top, crop_width, crop_height)
+    return simd.ResizeOptions(_algorithm(interpolation), has_alpha, box)
 
 
 @functools.cache
@@ -85,6 +115,9 @@ def shrink(pixels: np.ndarray, size: Size) -> np.ndarray:
     height, width, channels = pixels.shape
     if simd is None:
         return to_array(to_image(pixels).resize(size, Image.Resampling.BILINEAR))
+    whole = with_padding(pixels)
+    if whole is not pixels:
+        return _resize_padded(whole, size, _whole_image_options(channels))
     return resize_whole(pixels.tobytes(), (width, height), channels, size)
 
 
@@ -102,6 +135,20 @@ def _resize_bytes(
     resized = simd.ImageData(*size, pixel_type)
     simd.Resizer().resize(simd.ImageData(*source_size, pixel_type, data), resized, options)
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size.height, size.width, channels)
+
+
+def _resize_padded(whole: np.ndarray, size: Size, options: object) -> np.ndarray:
+    """Resizes the array behind padded pixels without copying it, and returns padded pixels."""
+    resized = np.empty((size.height, size.width, 4), np.uint8)
+    simd.Resizer().resize_pil(_share_with_pillow(whole), _share_with_pillow(resized), options)
+    return resized[..., :3]
+
+
+def _share_with_pillow(whole: np.ndarray) -> Image.Image:
+    """Returns an image that uses the array's own memory, which the resizer can work on in place."""
+    height, width, _ = whole.shape
+    # This is the one mode with four bytes that can share memory, and that has no alpha channel.
+    return Image.frombuffer("CMYK", (width, height), whole, "raw", "CMYK", 0, 1)
 
 
 def _filter_range(start: float, end: float, stored: int, side: int) -> tuple[int, int]:

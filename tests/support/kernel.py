@@ -4,7 +4,7 @@ from beam_pipeline import Config
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.encoding.fetch import Fetched, fetch
 from beam_pipeline.encoding.image import decode, resize
-from beam_pipeline.encoding.pixels import convert_file, with_metrics
+from beam_pipeline.encoding.pixels import convert_file, with_measures
 from beam_pipeline.encoding.records import build_records
 from beam_pipeline.sample.geometry import fit_geometry
 
@@ -24,5 +24,5 @@ def stored_pixels(data, fit="crop", **options):
 def make_records(sample, data, spec):
     """The framed record of each size, and the image's row."""
     class_mask = fetch(sample, spec.fetching).class_mask
-    [file] = with_metrics([convert_file(sample, 1, Fetched(data, class_mask), spec)])
+    [file] = with_measures([convert_file(sample, 1, Fetched(data, class_mask), spec)])
     return build_records(sample, 1, file, spec)

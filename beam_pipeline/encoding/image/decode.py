@@ -25,6 +25,8 @@ REPAIRS = (_JUNK_SKIPPED, _PROFILE_UNUSABLE)
 # Pillow's and simplejpeg's names for each number of channels.
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+# Below this many pixels, padding costs more calls than it saves in copies. See `resampling`.
+_FEWEST_PIXELS_TO_PAD = 200 * 200
 # The factors by which a JPEG decoder can cheaply reduce each side (DCT scaling), largest first.
 _SHRINK_FACTORS = (8, 4, 2)
 # The offset of the byte that gives a PNG file's bit depth.
@@ -89,6 +91,13 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserv
         reserve(header.pixels_in_memory(shrink))
         return jpeg.decode(data, header, colorspace, shrink)
 
+    def decode_to_resize(data: bytes, shrink: int) -> tuple[np.ndarray, bool]:
+        """Decodes to RGB in the form that is the fastest to resize."""
+        if header.size.width * header.size.height < _FEWEST_PIXELS_TO_PAD * shrink**2:
+            return reserve_and_decode(data, "RGB", shrink)
+        whole, had_junk = reserve_and_decode(data, "RGBX", shrink)
+        return whole[..., :3], had_junk
+
     if header.components == 4:
         # Pillow decodes CMYK files. This first decode only checks for damage.
         reserve_and_decode(data, "CMYK", shrink=8 if header.is_widely_supported else 1)
@@ -110,7 +119,7 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserv
     if _can_copy(header, options) and orientation == 1 and not profile:
         stripped = jpeg.strip(data, header)
         shrink = _shrink_for_preview(header.size.width)
-        preview, had_junk = reserve_and_decode(stripped, "RGB", shrink)
+        preview, had_junk = decode_to_resize(stripped, shrink)
         if not had_junk:
             return make_result(preview, shrink=shrink, copy=stripped)
 
@@ -119,7 +128,10 @@ def _decode_jpeg(data: bytes, options: EncodeOptions, fit: str, reserve: _Reserv
     if header.is_widely_supported and options.image_size and not needs_every_pixel:
         shrink = _shrink_for_resize(upright_size, options.image_size, fit)
     colorspace = _COLORSPACES[header.components if profile else options.channels]
-    pixels, had_junk = reserve_and_decode(data, colorspace, shrink)
+    if colorspace == "RGB" and options.image_size and not (profile or needs_every_pixel):
+        pixels, had_junk = decode_to_resize(data, shrink)
+    else:
+        pixels, had_junk = reserve_and_decode(data, colorspace, shrink)
     repairs = [_JUNK_SKIPPED] if had_junk else []
     if profile:
         image = to_image(pixels)

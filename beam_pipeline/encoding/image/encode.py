@@ -13,7 +13,7 @@ from beam_pipeline.encoding.image import pillow
 from beam_pipeline.errors import UsageError
 from beam_pipeline.sample import RejectedError
 from beam_pipeline.sample.geometry import LONGEST_SIDE, Size
-from beam_pipeline.sample.resampling import to_array, to_image
+from beam_pipeline.sample.resampling import to_array, to_image, with_padding
 
 # TensorFlow refuses to decode an image of this many values.
 _TOO_MANY_VALUES = 2**29
@@ -54,7 +54,9 @@ def encode(pixels: np.ndarray, image_format: str, quality: int) -> bytes:
     # Unlike Pillow's JPEG encoder, simplejpeg lets other threads run.
     if pixels.shape[2] == 1:
         return simplejpeg.encode_jpeg(pixels, quality, "GRAY", "Gray", fastdct=False)
-    return simplejpeg.encode_jpeg(pixels, quality, "RGB", "420", fastdct=False)
+    whole = with_padding(pixels)
+    colorspace = "RGB" if whole is pixels else "RGBX"
+    return simplejpeg.encode_jpeg(whole, quality, colorspace, "420", fastdct=False)
 
 
 def open_stored(data: bytes) -> Image.Image:

@@ -26,6 +26,8 @@ _JPEG_LS = 0xF7
 _COMMENT = 0xFE
 # The markers of application segments, APP0 to APP15, which hold metadata.
 _METADATA_MARKERS = range(0xE0, 0xF0)
+# The markers of Huffman and quantization tables, which are most of a plain file's segments.
+_TABLES = {0xC4, 0xDB}
 # The start-of-frame markers. Each stands for one way of coding the pixels.
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _HUFFMAN = {0xC0, 0xC1, 0xC2}
@@ -35,7 +37,8 @@ _PROGRESSIVE = {0xC2, 0xCA}
 # Stuffed zeros, restart markers and fill bytes belong to the compressed data, and do not match.
 _NEXT_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 # For each byte value, whether it is a marker when it follows 0xFF.
-_IS_MARKER = np.array([bool(_NEXT_MARKER.match(bytes([0xFF, code]))) for code in range(256)])
+_IS_MARKER = [bool(_NEXT_MARKER.match(bytes([0xFF, code]))) for code in range(256)]
+_IS_MARKER_ARRAY = np.array(_IS_MARKER)
 # The next marker is sought with the regex for this many bytes, and then with numpy in chunks.
 _REGEX_SEARCH_BYTES = 2**11
 _SEARCH_CHUNK_BYTES = 2**18
@@ -96,8 +99,9 @@ def _next_marker(data: bytes, position: int) -> int | None:
     # Through compressed data numpy is several times faster, and lets other threads run.
     for start in range(position + _REGEX_SEARCH_BYTES, len(data), _SEARCH_CHUNK_BYTES):
         chunk = np.frombuffer(memoryview(data)[start : start + _SEARCH_CHUNK_BYTES + 1], np.uint8)
-        ff_offsets = (chunk[:-1] == 0xFF).nonzero()[0]
-        marker_offsets = ff_offsets[_IS_MARKER[chunk[ff_offsets + 1]]]
+        # Nearly every 0xFF is followed by a stuffed zero, and few matches are quick to list.
+        offsets = ((chunk[:-1] == 0xFF) & (chunk[1:] != 0)).nonzero()[0]
+        marker_offsets = offsets[_IS_MARKER_ARRAY[chunk[offsets + 1]]]
         if len(marker_offsets):
             return start + int(marker_offsets[0])
     return None
@@ -137,6 +141,8 @@ def read_header(data: bytes) -> Header:
     header = Header()
     scans = 0
     for marker, start, end in _segments(data):
+        if marker in _TABLES:
+            continue
         body = data[start + 4 : end]
         if marker == _START_OF_SCAN:
             scans += 1

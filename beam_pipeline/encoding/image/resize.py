@@ -13,7 +13,7 @@ from beam_pipeline.sample.geometry import (
     oriented_size,
     to_file_axes,
 )
-from beam_pipeline.sample.resampling import resample
+from beam_pipeline.sample.resampling import resample, with_padding
 
 _STRIP_PIXELS = 2**22
 
@@ -51,19 +51,21 @@ def transform(
 
     crop, size = _crop_and_size_in_file(geometry, orientation, shrink)
     is_huge = len(pixels) * pixels.shape[1] > budget.MAX_ORDINARY_PIXELS
-    if is_huge and size.height < crop.bottom - crop.top:
+    would_be_copied = with_padding(pixels) is pixels
+    if is_huge and would_be_copied and size.height < crop.bottom - crop.top:
         pixels = _reduce_height_in_strips(pixels, crop, size.height, interpolation)
         crop = Rect(crop.left, 0, crop.right, size.height)
-    resized = resample(pixels, crop, size, interpolation)
+    channels = pixels.shape[2]
+    resized = with_padding(resample(pixels, crop, size, interpolation))
     upright = turn_upright(resized, orientation)
     if geometry.content == geometry.stored:
-        return np.ascontiguousarray(upright)
+        return np.ascontiguousarray(upright)[..., :channels]
 
-    canvas_shape = (geometry.stored.height, geometry.stored.width, pixels.shape[2])
+    canvas_shape = (geometry.stored.height, geometry.stored.width, resized.shape[2])
     canvas = np.full(canvas_shape, fill, np.uint8)
     left, top = geometry.margin
     canvas[top : top + geometry.content.height, left : left + geometry.content.width] = upright
-    return canvas
+    return canvas[..., :channels]
 
 
 @functools.lru_cache(maxsize=1024)

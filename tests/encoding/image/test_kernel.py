@@ -8,8 +8,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageCms, ImageOps
 
-from beam_pipeline.encoding.image import decode, moments
+from beam_pipeline.dataset import sketches
+from beam_pipeline.encoding.image import decode, encode, moments, resize
 from beam_pipeline.sample import resampling
+from beam_pipeline.sample.geometry import Size, fit_geometry, oriented_size
 from tests.support.images import encoded, photo, psnr
 from tests.support.kernel import encode_options, stored_pixels
 
@@ -53,6 +55,39 @@ def test_any_shape_orientation_and_scale_matches_pillow(resizer):
         }.items():
             stored = stored_pixels(data, fit, image_size="{}x{}".format(*size))
             assert psnr(stored, expected) >= 45, (seed, fit)
+
+
+def test_padding_changes_no_stored_byte_and_no_measure(resizer):
+    rng = random.Random(1)
+    for seed in range(40):
+        plain = np.asarray(photo(seed, (rng.randint(20, 400), rng.randint(20, 400))))
+        # The fourth byte is noise, which nothing may take for transparency.
+        noise = np.random.default_rng(seed).integers(0, 256, plain.shape[:2], np.uint8)
+        padded = np.dstack([plain, noise])[..., :3]
+        assert resampling.with_padding(padded).shape[2] == 4
+        orientation = seed % 8 + 1
+        source = oriented_size(Size(plain.shape[1], plain.shape[0]), orientation)
+        fit = rng.choice(["crop", "pad", "stretch", "shorter"])
+        where = fit_geometry(source, Size(rng.randint(8, 300), rng.randint(8, 300)), fit)
+        results = []
+        for pixels in (plain, padded):
+            stored = resize.transform(pixels, where, "lanczos", orientation=orientation)
+            files = [encode.encode(stored, kind, 90) for kind in ("jpeg", "png")]
+            metrics = sketches.measure([sketches.Sketch.of(pixels, orientation)])
+            estimate = moments.estimate([moments.RowSample.of(stored, 1000, seed, 3)])
+            results.append((files, metrics, estimate, moments.measure(stored)))
+        assert results[0] == results[1], (seed, fit)
+
+
+def test_other_views_of_four_bytes_are_not_taken_for_padded():
+    whole = np.zeros((6, 6, 4), np.uint8)
+    for view in (
+        whole[..., 1:],
+        whole[1:, :, :3],
+        whole[::-1, :, :3],
+        whole.swapaxes(0, 1)[..., :3],
+    ):
+        assert resampling.with_padding(view) is view
 
 
 @pytest.mark.parametrize(
@@ -132,6 +167,22 @@ def test_moments_are_exact(shape):
     assert moments.measure(values.astype(np.uint8)) == expected
 
 
+def test_samples_of_mixed_shapes_get_their_own_estimates():
+    rng = np.random.default_rng(0)
+    shapes = [(rng.choice([5, 30]), rng.choice([4, 9]), rng.choice([1, 3, 4])) for _ in range(40)]
+    images = [rng.integers(0, 256, shape) for shape in shapes]
+    # Images this low are sampled in every row, and each stands for one of twice its size.
+    sizes = [2 * image[..., 0].size for image in images]
+    samples = [
+        moments.RowSample.of(image.astype(np.uint8), size, 1, 1)
+        for image, size in zip(images, sizes, strict=True)
+    ]
+    assert moments.estimate(samples) == [
+        [size, *2 * image.sum((0, 1)), *2 * (image**2).sum((0, 1))]
+        for image, size in zip(images, sizes, strict=True)
+    ]
+
+
 @pytest.mark.parametrize("period", [2, 7])
 def test_estimates_from_some_rows_favour_no_stripe(period):
     pixels = np.zeros((224, 8, 1), np.uint8)
@@ -139,5 +190,6 @@ def test_estimates_from_some_rows_favour_no_stripe(period):
     for every in (2, 7, 30):
         audited = range(every, 1000 * every + 1, every)
         for numbers in (range(1, 1000 * every + 1), audited):
-            sums = np.sum([moments.estimate(pixels, pixels.size, n, every) for n in numbers], 0)
+            samples = [moments.RowSample.of(pixels, pixels.size, n, every) for n in numbers]
+            sums = np.sum(moments.estimate(samples), 0)
             assert sums[1] / sums[0] == pytest.approx(pixels.mean(), abs=0.5)
