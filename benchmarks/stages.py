@@ -1,71 +1,92 @@
-"""Where a local conversion's time goes: seconds and busy cores in each phase.
+"""A timeline of a local conversion, which shows where cores are idle.
 
-python -m benchmarks.stages --input PHOTOS --output NEW_FOLDER [other flags of convert]
+    python -m benchmarks.stages INPUT NEW_FOLDER [other flags of convert]
+
+Each line is one stage of the graph. It gives the stage's start and length in seconds, the number of
+cores that were busy, and the CPU seconds of the main process alone, which more cores do not shrink.
 """
 
-import os
+import contextlib
 import sys
 import time
-from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
-_BEFORE_ENCODING = "listing, parsing, joining and ordering"
-# Of the phases that a fused stage takes part in, it counts for the first in this table.
-_PHASES = {
-    "EncodeUnits/Encode": "encoding",
-    "WriteShards/Stage": "copying parts to shards",
-    "Publish": "publishing",
-    "/Order/": _BEFORE_ENCODING,
-    "/Select/": _BEFORE_ENCODING,
-    "ReadSamples": _BEFORE_ENCODING,
-    "Deduplicate": "duplicates and totals",
-    "": "other stages",
-}
+import psutil
+
+# Shorter stages are added to one line at the end.
+_SHORTEST_SECONDS = 0.05
 
 
-class Clock:
+class Moment(NamedTuple):
+    seconds: float
+    # The CPU time of the main process, and that of its children.
+    own: float
+    children: float
+
+    @classmethod
+    def now(cls) -> "Moment":
+        process = psutil.Process()
+        times = process.cpu_times()
+        children = times.children_user + times.children_system
+        for child in process.children():
+            with contextlib.suppress(psutil.Error):
+                children += sum(child.cpu_times()[:2])
+        return cls(time.perf_counter(), time.process_time(), children)
+
+
+class Timeline:
     def __init__(self) -> None:
-        self.seconds, self.cpu_seconds = Counter[str](), Counter[str]()
-        self._last = self._now()
+        self._start = Moment.now()
+        self._ends: list[tuple[str, Moment]] = []
 
-    @staticmethod
-    def _now() -> tuple[float, float]:
-        return time.perf_counter(), sum(os.times()[:4])
+    def end(self, stage: str) -> None:
+        self._ends.append((stage, Moment.now()))
 
-    def charge(self, phase: str) -> None:
-        """All the time since the last call."""
-        before, self._last = self._last, self._now()
-        self.seconds[phase] += self._last[0] - before[0]
-        self.cpu_seconds[phase] += self._last[1] - before[1]
+    def watch_runner(self) -> None:
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+        execute = FnApiRunner._execute_bundle
 
-def time_stages(clock: Clock) -> None:
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        def timed(runner: Any, context: Any, bundle: Any, *rest: Any) -> Any:
+            if not self._ends:
+                self.end("start-up")
+            result = execute(runner, context, bundle, *rest)
+            labels = [transform.unique_name for transform in bundle.stage.transforms]
+            self.end(", ".join(label.split("/")[-2] for label in labels if "ParDo(" in label))
+            return result
 
-    execute = FnApiRunner._execute_bundle
+        FnApiRunner._execute_bundle = timed
 
-    def timed(runner: Any, context: Any, bundle: Any, *rest: Any) -> Any:
-        if not clock.seconds:
-            clock.charge("start-up")
-        result = execute(runner, context, bundle, *rest)
-        names = " ".join(transform.unique_name for transform in bundle.stage.transforms)
-        clock.charge(next(phase for step, phase in _PHASES.items() if step in names))
-        return result
-
-    FnApiRunner._execute_bundle = timed
+    def show(self) -> None:
+        print("\n  from  takes  cores   main")
+        before = self._start
+        rest = 0.0
+        for stage, after in self._ends:
+            seconds = after.seconds - before.seconds
+            own = after.own - before.own
+            cores = (own + after.children - before.children) / seconds
+            start = before.seconds - self._start.seconds
+            if seconds < _SHORTEST_SECONDS:
+                rest += seconds
+            else:
+                print(f"{start:6.2f} {seconds:6.2f} {cores:6.2f} {own:6.2f}  {stage}")
+            before = after
+        print(f"{'':6} {rest:6.2f} {'':13}  all shorter stages")
+        print(f"{before.seconds - self._start.seconds:6.2f} {'':13} {before.own:6.2f}  in all")
 
 
 def main() -> int:
-    clock = Clock()
+    timeline = Timeline()
     from beam_pipeline import cli
     from beam_pipeline.encoding import allocator
+    from beam_pipeline.pipeline import quick_import
 
     allocator.tune_process()
-    time_stages(clock)
-    status = cli.main(["convert", *sys.argv[1:]])
-    print()
-    for phase, seconds in clock.seconds.items():
-        print(f"{seconds:6.1f} s {clock.cpu_seconds[phase] / seconds:4.1f} cores  {phase}")
+    quick_import.import_beam_for_local_run()
+    timeline.watch_runner()
+    status = cli.main(["convert", *sys.argv[1:], "--quiet"])
+    timeline.end("the summary")
+    timeline.show()
     return status
 
 

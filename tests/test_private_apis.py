@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import requests
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 from google.cloud import storage
 from packaging.requirements import Requirement
@@ -29,6 +30,10 @@ def test_the_library_has_an_upper_bound(name):
 def test_beams_flags_can_be_listed():
     assert {"--streaming", "--no_auth"} <= runners.switches()
     assert "--runner" not in runners.switches()
+
+
+def test_the_local_runner_has_a_setting_for_its_cache():
+    assert worker_handlers.STATE_CACHE_SIZE_MB >= 0
 
 
 def test_a_job_service_can_be_started_and_waited_for_by_us():

@@ -13,6 +13,7 @@ from beam_pipeline.config.file import with_config_file
 from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.encoding import allocator
+from beam_pipeline.pipeline import quick_import
 from beam_pipeline.progress import Progress
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ _COMMON = (
     "num_shards",
     "overwrite",
 )
+# The options that run the user's own code, which may need any part of Beam.
+_USER_CODE = {"transform", "reader"}
 
 
 class Flags(PrintOptions, SubmitOptions, Config):
@@ -104,6 +107,8 @@ def prepare_run(
     """
     # Only the command tunes the process. In a library call, the process belongs to the caller.
     allocator.tune_process()
+    if not beam_flags and _USER_CODE.isdisjoint(with_config_file(values)):
+        quick_import.import_beam_for_local_run()
     from beam_pipeline.cli import console
     from beam_pipeline.pipeline import runners
 

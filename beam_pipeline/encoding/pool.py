@@ -17,8 +17,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import pyarrow as pa
-
+from beam_pipeline import imports
 from beam_pipeline.encoding import allocator
 from beam_pipeline.encoding.encoder import Encoder
 from beam_pipeline.encoding.image import budget
@@ -114,7 +113,7 @@ class _ChildProcesses:
                 [sys.executable, "-P", "-c", f"import {__name__} as pool; pool.serve()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=_child_environment(),
                 start_new_session=True,  # Ctrl-C is for the parent alone.
             )
             self._child_by_thread[thread_id] = child
@@ -155,6 +154,13 @@ class _ChildProcesses:
                 child.kill()
 
 
+def _child_environment() -> dict[str, str]:
+    # By default numpy starts a thread for each core, in each of as many children.
+    one_thread = {"OPENBLAS_NUM_THREADS": "1"}
+    same_modules = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    return one_thread | os.environ | same_modules
+
+
 def _send(pipe: Any, message: Any) -> None:
     """Packs and pickles a message, and writes it to the pipe at once."""
     pipe.write(pickle.dumps(tables.pack(message)))
@@ -184,25 +190,6 @@ class _ParentBudget:
         self.acquire(0, 0)
 
 
-class _PandasBlocker:
-    """An import hook that makes pandas look absent."""
-
-    def find_spec(self, name: str, *_: Any) -> None:
-        if name == "pandas":
-            raise ImportError(name)
-
-
-def _keep_arrow_from_importing_pandas() -> None:
-    """Saves the import of pandas, which takes longer than all other imports together.
-
-    Arrow looks for pandas only once, when it makes its first array.
-    """
-    blocker = _PandasBlocker()
-    sys.meta_path.insert(0, blocker)
-    pa.array([0])
-    sys.meta_path.remove(blocker)
-
-
 def serve() -> None:
     """Runs a child process: encodes the units that the parent sends, until the pipe closes.
 
@@ -212,7 +199,7 @@ def serve() -> None:
     to_parent = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     allocator.tune_process()
-    _keep_arrow_from_importing_pandas()
+    imports.keep_arrow_from_importing_pandas()
     parent_budget = _ParentBudget(to_parent)
     budget.process_budget = parent_budget
 
