@@ -4,6 +4,7 @@ The pixels go straight to storage. Beam carries only rows, totals and paths.
 """
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
@@ -62,6 +63,34 @@ def rows_to_list(rows: pa.Table, conversion: Conversion) -> Outputs:
             yield "to_list", (kind, bucket), bucket_rows
 
 
+class _SharedPool:
+    """Lends one `WorkerPool` to all the bundles that encode at the same time in a process.
+
+    Prism runs eight bundles at once. With a pool each, their threads would queue for the GIL.
+    """
+
+    def __init__(self, cores: int) -> None:
+        self._cores = cores
+        self._lock = threading.Lock()
+        self._borrowers = 0
+
+    def borrow(self, context: EncodeContext) -> WorkerPool:
+        """Returns the pool, and starts one if nobody else has borrowed it."""
+        with self._lock:
+            if not self._borrowers:
+                processes = wants_processes(context, self._cores)
+                self._pool = WorkerPool(context, self._cores, processes)
+            self._borrowers += 1
+            return self._pool
+
+    def give_back(self, wait: bool) -> None:
+        """Closes the pool if this was its last borrower. With `wait`, running units end first."""
+        with self._lock:
+            self._borrowers -= 1
+            if not self._borrowers:
+                self._pool.close(wait)
+
+
 class EncodeUnits(Stateful):
     """A step function that encodes work units, several at a time so that no core waits.
 
@@ -77,14 +106,20 @@ class EncodeUnits(Stateful):
     """
 
     def __init__(self, cores: int, progress: Relay, has_live_counters: bool) -> None:
-        self._cores = cores
+        """Takes the number of cores to use if the step runs in the process that builds the graph.
+
+        Any other process is one of a runner's workers, and has one core.
+        """
+        shared = _SharedPool(cores)
+        self._shared_here = Relay(lambda: shared)
+        self._pool: WorkerPool | None = None
         # Whether the caller can read Beam's counters while the job runs, as on Dataflow.
         self._has_live_counters = has_live_counters
         self._progress = progress
 
     def start(self) -> None:
-        """Resets the state. The pool is created only when a unit needs it."""
-        self._pool: WorkerPool | None = None
+        """Resets the state. The pool is borrowed only when a unit needs it."""
+        self._shared: _SharedPool = self._shared_here.send() or _SharedPool(cores=1)
         self._pending: set[futures.Future[EncodedUnit]] = set()
         self._to_compare: list[pa.Table] = []
 
@@ -100,18 +135,25 @@ class EncodeUnits(Stateful):
             return
         with self._closing_pool_on_failure():
             if self._pool is None:
-                context = self._conversion.context
-                self._pool = WorkerPool(context, self._cores, wants_processes(context, self._cores))
+                self._pool = self._shared.borrow(self._conversion.context)
             self._pending.add(self._pool.submit(unit, numbers[unit.summary.key]))
-            yield from self._collect(max_pending=self._pool.units_at_once)
+            # A unit waits for each worker, so that none is idle while this thread is busy.
+            yield from self._collect(max_pending=2 * self._pool.units_at_once - 1)
 
     def finish(self) -> Outputs:
-        """Waits for the remaining units, yields their outputs, and closes the pool."""
+        """Waits for the remaining units, yields their outputs, and gives the pool back."""
         with self._closing_pool_on_failure():
             yield from self._collect(max_pending=0)
-        if self._pool:
-            self._pool.close()
+        self.close()
         yield from self._flush_rows_to_compare()
+
+    def close(self, wait: bool = True) -> None:
+        """Cancels this bundle's queued units, and gives the pool back."""
+        if self._pool:
+            self._pool = None
+            for future in self._pending:
+                future.cancel()
+            self._shared.give_back(wait)
 
     def _collect(self, max_pending: int) -> Outputs:
         """Yields the outputs of finished units, until at most `max_pending` are in the pool."""
@@ -182,11 +224,10 @@ class EncodeUnits(Stateful):
 
     @contextlib.contextmanager
     def _closing_pool_on_failure(self) -> Iterator[None]:
-        """Closes the pool if the `with` block raises an exception, and passes the exception on."""
+        """Gives the pool back if the `with` block raises an exception, and raises it again."""
         try:
             yield
         except BaseException as error:
-            if self._pool:
-                # An interrupt does not wait for the units that are still running.
-                self._pool.close(wait=isinstance(error, Exception))
+            # An interrupt does not wait for the units that are still running.
+            self.close(wait=isinstance(error, Exception))
             raise

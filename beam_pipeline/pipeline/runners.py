@@ -259,6 +259,19 @@ def cores_per_worker(pipeline: beam.Pipeline, workers: int | None) -> int:
     return 1
 
 
+def cores_in_this_process(pipeline: beam.Pipeline, workers: int | None) -> int:
+    """Returns the number of cores for all the Beam workers that run in this process, if any do.
+
+    They do in a local run, and in the `LOOPBACK` environment that Prism has by default.
+    """
+    if _runner_name(pipeline.runner) != LOCAL:
+        return usable_cores()
+    beam_workers = pipeline.options.view_as(DirectOptions).direct_num_workers
+    if beam_workers == 1:
+        return workers or usable_cores()
+    return beam_workers or usable_cores()
+
+
 def run_to_end(pipeline: beam.Pipeline) -> Counter[str]:
     """Runs the pipeline, waits for it, and returns the values of our counters by name.
 

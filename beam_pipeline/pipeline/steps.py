@@ -115,6 +115,9 @@ class Stateful(abc.ABC):
     def finish(self) -> Outputs:
         """Yields the remaining outputs at the end of a bundle."""
 
+    def close(self) -> None:  # noqa: B027 (most functions hold nothing)
+        """Frees threads and processes, also after a bundle that a runner has abandoned."""
+
 
 class SideInput(NamedTuple):
     """A placeholder for a step's argument that is computed from the outputs of other steps."""
@@ -359,6 +362,10 @@ class _Step(beam.DoFn):
             yield self._tagged(tag, add_window(tables.pack(partial_sum)))
         self._arguments = None
         self._sums = {}
+
+    def teardown(self) -> None:
+        if isinstance(self._function, Stateful):
+            self._function.close()
 
     def _resolve_arguments(self, side_inputs: Iterator[Iterable[bytes]]) -> Iterator[Any]:
         """Yields the step function's arguments, with each `SideInput` replaced by its value."""

@@ -65,6 +65,8 @@ from beam_pipeline.writing.transaction import CommitConflict, Transaction
 _log = logging.getLogger(__name__)
 
 _TOTALS_SUM = {"totals": WriteStats}
+# One thread is always left for the shards.
+_MOST_MANIFEST_THREADS = room.SHARDS_AT_ONCE - 1
 
 
 class WriteDataset(beam.PTransform):
@@ -152,7 +154,11 @@ class WriteDataset(beam.PTransform):
         encoded = steps.for_each_shuffled(
             ordered.units,
             "Encode",
-            EncodeUnits(cores, self._progress, runners.is_dataflow(pipeline.options)),
+            EncodeUnits(
+                runners.cores_in_this_process(pipeline, config.workers),
+                self._progress,
+                runners.is_dataflow(pipeline.options),
+            ),
             conversion,
             numbers,
             tags=["parts", "to_list", *(["hashes", "to_curate"] if acts_on_copies else [])],
@@ -240,7 +246,9 @@ def _add_staging(parts: PCollection, conversion: SideInput, cores: int) -> PColl
     # that it can work on several at a time.
     plan_key = 0 if cores > 1 else ANYWHERE
     planned = steps.for_each_key(parts, "Cut", _cut, conversion, plan_key, tags=["plans"])
-    staged = steps.for_each_key(planned["plans"], "Stage", _stage, conversion, tags=["staged"])
+    staged = steps.for_each_key(
+        planned["plans"], "Stage", _stage, conversion, cores, tags=["staged"]
+    )
     return staged["staged"]
 
 
@@ -383,7 +391,7 @@ def _cut(
     return [("plans", plan_key, plan) for plan in (*shard_plans, *manifest_plans)]
 
 
-def _stage(_: int, plans: Iterable[Any], conversion: Conversion) -> Outputs:
+def _stage(_: int, plans: Iterable[Any], conversion: Conversion, cores: int) -> Outputs:
     """Writes planned shards and manifest files, and yields their `Shard`s and `StagedFile`s."""
     plans = list(plans)
     transaction = conversion.transaction
@@ -393,14 +401,16 @@ def _stage(_: int, plans: Iterable[Any], conversion: Conversion) -> Outputs:
     manifest_plans = [plan for plan in plans if isinstance(plan, manifest.ManifestPlan)]
     columns = manifest_files.column_types_of(kinds.features)
 
-    def stage(shard_plan: ShardPlan | None) -> list[Any]:
-        if shard_plan is not None:
-            return staging.stage_shard(transaction, shard_plan, kinds)
-        return [manifest.stage_manifest(transaction, plan, columns) for plan in manifest_plans]
+    def stage(work: ShardPlan | list[manifest.ManifestPlan]) -> list[Any]:
+        if isinstance(work, ShardPlan):
+            return staging.stage_shard(transaction, work, kinds)
+        return [manifest.stage_manifest(transaction, plan, columns) for plan in work]
 
-    # None stands for all the manifest files. One thread writes them in turn, to save memory,
-    # while the threads of the shards wait for storage.
-    for staged in storage.parallel_map(stage, [None, *shard_plans], room.SHARDS_AT_ONCE):
+    # A manifest file takes a core and much memory, whereas a shard mostly waits for storage. So
+    # the manifest files are written in a few queues, each by one thread.
+    queue_count = min(cores, _MOST_MANIFEST_THREADS)
+    queues = [manifest_plans[first::queue_count] for first in range(queue_count)]
+    for staged in storage.parallel_map(stage, [*queues, *shard_plans], room.SHARDS_AT_ONCE):
         for item in staged:
             yield "staged", item
 
