@@ -101,7 +101,7 @@ def with_measures(files: list[Any]) -> list[Any]:
     They are all measured together, because numpy's overhead for each call would take longer than
     the arithmetic on one. Items other than `Converted`, such as rejects, stay as they are.
     """
-    unmeasured = {
+    unmeasured: dict[int, Any] = {
         index: file
         for index, file in enumerate(files)
         if type(file) is Converted and type(file.metrics) is Sketch

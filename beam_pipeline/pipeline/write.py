@@ -410,7 +410,8 @@ def _stage(_: int, plans: Iterable[Any], conversion: Conversion, cores: int) -> 
     # the manifest files are written in a few queues, each by one thread.
     queue_count = min(cores, _MOST_MANIFEST_THREADS)
     queues = [manifest_plans[first::queue_count] for first in range(queue_count)]
-    for staged in storage.parallel_map(stage, [*queues, *shard_plans], room.SHARDS_AT_ONCE):
+    all_work: list[Any] = [*queues, *shard_plans]
+    for staged in storage.parallel_map(stage, all_work, room.SHARDS_AT_ONCE):
         for item in staged:
             yield "staged", item
 
