@@ -5,6 +5,7 @@ python -m benchmarks.compare PHOTOS [--camera DIR] [--coco DIR] [--against COMMI
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -73,17 +74,34 @@ class Bench:
 
     def coco(self, original: Path, count: int) -> Iterator[Row]:
         source = corpus.coco(original, count, self._scratch / "coco")
-        peers = [tools.shardwright("--include=boxes", "--num_shards=4"), tools.MODEL_GARDEN]
+        ours = tools.shardwright("--include=boxes", "--num_shards=4")
+        peers = [ours, tools.CHECK_AND_COPY, tools.MODEL_GARDEN]
         return self.race(f"{count:,} COCO photos with boxes", source, peers, None)
 
     def thumbnails(self, photos: list[Path], count: int, revision: str) -> Iterator[Row]:
+        """Once all different, and once with so many look-alikes that most records must move."""
         small = corpus.thumbnails(photos, self._scratch / "thumbnails")
-        source = corpus.distinct_class_folders(small, count, self._scratch / "distinct")
+        sources = {
+            "thumbnails": corpus.blends(photos, count, self._scratch / "different", (96, 72)),
+            "thumbnails with copies": corpus.distinct_class_folders(
+                small, count, self._scratch / "alike"
+            ),
+        }
         flags = "--image_size=64", "--splits=train:0.8,validation:0.1,test:0.1"
         peers = [tools.shardwright(*flags), tools.earlier(revision, *flags)]
-        rows = self.race(f"{count:,} thumbnails", source, peers, None)
-        # Each split is balanced by itself.
-        return (row._replace(imbalance=None) for row in rows)
+        for noun, source in sources.items():
+            for row in self.race(f"{count:,} {noun}", source, peers, None):
+                # Each split is balanced by itself.
+                yield row._replace(imbalance=None)
+
+    def scaling(self, photos: list[Path], count: int) -> Iterator[Row]:
+        """On 1, 4, 16 and 64 cores, as far as the machine has them, and on all that it has."""
+        source = self.folder(photos, count)
+        allowed = sorted(os.sched_getaffinity(0))
+        for cores in sorted({min(cores, len(allowed)) for cores in (1, 4, 16, 64, len(allowed))}):
+            os.sched_setaffinity(0, allowed[:cores])
+            peers = [tools.SHARDWRIGHT, tools.BARE_POOL]
+            yield from self.race(f"{count:,} photos, cores: {cores}", source, peers, None)
 
     def sizes(self, photos: list[Path], count: int) -> Iterator[Row]:
         source, together, apart = self.folder(photos, count), [], []
@@ -123,6 +141,8 @@ def all_rows(bench: Bench, asked: argparse.Namespace) -> Iterator[Row]:
         yield from bench.thumbnails(photos, count(100_000), asked.against)
     if "sizes" in asked.only:
         yield from bench.sizes(photos, count(3_000))
+    if "scaling" in asked.only:
+        yield from bench.scaling(photos, count(100_000))
 
 
 def table(rows: list[Row]) -> Iterator[str]:
@@ -165,7 +185,7 @@ def main() -> None:
     parts = ["large", "small", "camera", "coco", "thumbnails", "sizes"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     corpus.add_arguments(parser)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="+", choices=[*parts, "scaling"], default=parts)
     parser.add_argument("--against", help="an earlier commit, to race on thumbnails")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the image counts")

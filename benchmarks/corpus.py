@@ -1,13 +1,16 @@
 """Large inputs made of hard links to a few real photos."""
 
 import argparse
+import functools
 import json
 import os
 import random
 import shutil
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 _CLASSES = 10
@@ -70,6 +73,52 @@ def distinct_class_folders(photos: list[Path], count: int, folder: Path) -> Path
         data, comment = sources[number % len(sources)], b"\xff\xfe\x00\x0a%08d" % number
         path = folder / f"class{number % _CLASSES}" / f"{number:07d}.jpg"
         path.write_bytes(data[:2] + comment + data[2:])
+    return folder
+
+
+@functools.cache
+def _opened(path: Path, longest_side: int) -> Image.Image:
+    image = Image.open(path).convert("RGB")
+    image.thumbnail((longest_side, longest_side))
+    return image
+
+
+def _draw_blends(
+    numbers: range, photos: list[Path], folder: Path, size: tuple[int, int], copies: str
+) -> None:
+    for number in numbers:
+        origin = number
+        if copies == "one scene" and number % 10 == 0:
+            origin = 0
+        is_mirrored = copies == "mirrored" and number % 50 == 10
+        if is_mirrored:
+            origin = number - 10
+        rng = np.random.default_rng(origin)
+        crops = []
+        for index in rng.integers(len(photos), size=2):
+            image = _opened(photos[index], 2 * size[0])
+            margins = rng.uniform(0, 0.25, 4) * np.tile(image.size, 2)
+            box = (*margins[:2], *(image.size - margins[2:]))
+            crops.append(image.resize(size, Image.Resampling.BILINEAR, box))
+        image = Image.blend(*crops, 0.5)
+        if is_mirrored:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        path = folder / f"class{number % _CLASSES}" / f"{number:07d}.jpg"
+        image.save(path, quality=75 + number % 23, comment=str(number))
+
+
+def blends(
+    photos: list[Path], count: int, folder: Path, size: tuple[int, int], copies: str = "none"
+) -> Path:
+    """Each image blends two random crops, so that it is like no other unless it is meant to be.
+
+    With `copies="mirrored"`, one in fifty is a mirrored copy. With "one scene", a tenth are alike.
+    """
+    for number in range(_CLASSES):
+        (folder / f"class{number}").mkdir(parents=True)
+    draw = functools.partial(_draw_blends, photos=photos, folder=folder, size=size, copies=copies)
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(draw, [range(start, count, 16) for start in range(16)]))
     return folder
 
 

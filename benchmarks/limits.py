@@ -1,4 +1,4 @@
-"""Start-up time, growth with the image count, memory on huge photos, and the time to stop.
+"""Start-up time, memory on huge photos, and the time to stop.
 
 python -m benchmarks.limits PHOTOS
 """
@@ -18,28 +18,29 @@ from benchmarks import corpus, tools
 from benchmarks.measure import measure
 
 _FIFTY_MEGAPIXELS = (8160, 6144)
+_QUICK_IMPORT = """
+import os
+from beam_pipeline.pipeline import quick_import
+quick_import.import_beam_for_local_run()
+os._exit(0)
+"""
 
 
 def start_up(photos: list[Path], scratch: Path) -> Iterator[str]:
     source, target = corpus.class_folders(photos, 10, scratch / "ten"), scratch / "records"
     command = [tools.SHARDWRIGHT.python(), "-m", "beam_pipeline"]
-    for name, make in {
+    beam_alone = [command[0], "-c", "import apache_beam, os; os._exit(0)"]
+    makers = {
         "ten images, whole command": lambda: tools.SHARDWRIGHT.command(source, target),
+        "importing all of Beam": lambda: beam_alone,
+        "importing the Beam of a local run": lambda: [command[0], "-c", _QUICK_IMPORT],
         "--help": lambda: [*command, "--help"],
         "convert --help": lambda: [*command, "convert", "--help"],
         "inspect": lambda: [*command, "inspect", target],
-    }.items():
-        yield f"{name}: {statistics.median(measure(make()).seconds for _ in range(5)):.2f} s"
-
-
-def growth(photos: list[Path], scratch: Path) -> Iterator[str]:
-    """Thumbnails, so that the cost for each image that is not decoding shows."""
-    small = corpus.thumbnails(photos, scratch / "small")
-    tool = tools.shardwright("--image_size=64")
-    for count in (25_000, 50_000, 100_000):
-        source = corpus.class_folders(small, count, scratch / str(count))
-        cost = measure(tool.command(source, scratch / "records"))
-        yield f"{count:,} thumbnails: {cost.seconds:.1f} s, {cost.peak_mb:.0f} MB"
+    }
+    rounds = [[measure(make()).seconds for make in makers.values()] for _ in range(7)]
+    for name, seconds in zip(makers, zip(*rounds, strict=True), strict=True):
+        yield f"{name}: {statistics.median(seconds):.2f} s"
 
 
 def huge_photos(photos: list[Path], scratch: Path) -> Iterator[str]:
@@ -71,7 +72,7 @@ def interruption(photos: list[Path], scratch: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start_up, growth, huge_photos, interruption)}
+    parts = {part.__name__: part for part in (start_up, huge_photos, interruption)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path, help="any folder of JPEGs; they are repeated")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -30,7 +30,7 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-def measure(command: Sequence[object]) -> Cost:
+def measure(command: Sequence[object], shows_output: bool = False) -> Cost:
     environment = os.environ | OFFLINE
     # Without cached bytecode, imports take over twice as long as they do for users.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -47,6 +47,9 @@ def measure(command: Sequence[object]) -> Cost:
         if child.returncode:
             log.seek(0)
             raise SystemExit(f"{child.args} failed:\n{log.read()[-3000:].decode(errors='replace')}")
+        if shows_output:
+            log.seek(0)
+            print(log.read().decode(errors="replace"))
     # The kernel's sum misses children that nobody waited for; the samples miss the last moments.
     cpu_seconds = max(usage.ru_utime + usage.ru_stime, sum(watcher.cpu.values()))
     return Cost(seconds, cpu_seconds, watcher.peak / 1e6)

@@ -17,7 +17,7 @@ from tests.support.commands import UV
 
 CACHE = Path(__file__).parents[1] / ".cache"
 _PEERS = Path(__file__).with_name("peers")
-_LOOPBACK_ALONE = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+LOOPBACK_ALONE = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 _IMAGE_KEYS, _NAME_KEYS = (
     ("image/encoded", "image", "jpg", "png"),
     ("image/filename", "name", "url"),
@@ -47,7 +47,7 @@ class Tool(NamedTuple):
         shutil.rmtree(target, ignore_errors=True)
         target.mkdir(parents=True)
         arguments = self.arguments(source, target, image_format)
-        return [*_LOOPBACK_ALONE * self.listens, self.python(), *arguments]
+        return [*LOOPBACK_ALONE * self.listens, self.python(), *arguments]
 
     def python(self) -> Path:
         """Variants of a tool, named as in "tool, variant", share it."""
@@ -88,6 +88,7 @@ BILINEAR = shardwright("--image_size=224", "--num_shards=4", "--interpolation=bi
     name="Shardwright, bilinear"
 )
 BARE_POOL = _peer("Bare process pool", "bare_pool.py", *OURS)
+CHECK_AND_COPY = _peer("Bare process pool, checking and copying", "check_and_copy.py", *OURS)
 TF_DATA = _peer("tf.data", "tf_data.py", "tensorflow")
 ANTIALIASED = _peer("tf.data, antialiased", "tf_data.py antialias", "tensorflow")
 HF_DATASETS = _peer("Hugging Face datasets", "hf_datasets.py", "datasets", "pillow")

@@ -16,7 +16,8 @@ SOURCE, TARGET, FORMAT = sys.argv[1:]
 OPTIONS = Config(input=SOURCE, output=TARGET, image_size=224, image_format=FORMAT).view(
     EncodeOptions
 )
-SHARDS = 4
+CORES = len(os.sched_getaffinity(0))
+SHARDS = max(4, CORES)
 
 
 def write_shard(number: int, paths: list[Path]) -> None:
@@ -32,5 +33,5 @@ def write_shard(number: int, paths: list[Path]) -> None:
 if __name__ == "__main__":
     allocator.tune_process()
     photos = sorted(Path(SOURCE).glob("*/*.jpg"))
-    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+    with multiprocessing.get_context("fork").Pool(CORES) as pool:
         pool.starmap(write_shard, [(n, photos[n::SHARDS]) for n in range(SHARDS)], chunksize=1)
