@@ -131,7 +131,7 @@ def main() -> None:
     keras.utils.set_random_seed(0)
     train = beam_pipeline.open_dataset(options.features, "train", fields=["features", "captions"])
     held_out = beam_pipeline.open_dataset(
-        options.features, options.split, fields=["features", "source_id"]
+        options.features, options.split, fields=["features", "source_id", "id"]
     )
     vocabulary = build_vocabulary(options.features)
     batches = train.batches(options.batch_size)

@@ -35,6 +35,7 @@ def main(arguments: list[str]) -> None:
     # When several hosts run this command, only the chief prints and writes.
     if not scores.pop("is_chief"):
         return
+    scores["where"] = options.where
     if options.report:
         from beam_pipeline.tools.report.evaluation import draw_evaluation
 
@@ -44,6 +45,8 @@ def main(arguments: list[str]) -> None:
     del scores["mistakes"]
     if options.as_json:
         console.print_json(scores)
+    elif card.target:
+        print(train.format_scores(scores))
     else:
         print(train.format_scores(scores), end="\n\n")
         console.show([_weakest_classes_table(scores["by_class"])])

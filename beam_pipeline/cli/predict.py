@@ -12,7 +12,8 @@ from beam_pipeline.training import backend, model_folder, splits, tpu_paths
 
 _ABOUT = """\
 Writes a model's predictions for image files or for a split. A classifier writes an id,label CSV,
-a detector writes COCO results, and a VAE writes each image's latent code and error."""
+or id,target for regression. A detector writes COCO results, and a VAE writes each image's latent
+code and error."""
 _EXAMPLES = """\
   shardwright predict --model_dir model --data records --split test --output predictions.csv
   shardwright predict --model_dir detector --input photos --output boxes.json --draw drawn"""
@@ -32,7 +33,7 @@ def run_model(
 ) -> Any:
     """Prepares the backend, runs `command` for the model's kind, and returns the result.
 
-    `command` is "predict" or "evaluate". It names a function in `training.models.<kind>`.
+    `command` is "predict" or "evaluate". It names a function in the model's module.
     """
     if options.data:
         # A problem with the data set should show before the backend's slow import.
@@ -41,24 +42,26 @@ def run_model(
         if stats:
             splits.for_inference(options.data, stats, options.split)
     with backend.running_for(command, options), console.reporting() as progress:
-        module = importlib.import_module(f"beam_pipeline.training.models.{card.kind}")
+        name = "classifier.regression" if card.target else card.kind
+        module = importlib.import_module(f"beam_pipeline.training.models.{name}")
         return getattr(module, command)(options, card, ProgressCounter(progress))
 
 
 def _check_flags_apply(options: PredictOptions, card: model_folder.ModelCard) -> None:
     """Raises UsageError if a flag was set that means nothing for this model."""
     is_detector = card.kind == "detector"
-    is_classifier = card.kind == "classifier"
+    has_classes = card.kind == "classifier" and not card.target
+    kind = "regression model" if card.target else card.kind
     applies = {
         "draw": is_detector,
-        "min_score": is_detector or (is_classifier and card.multi_label),
+        "min_score": is_detector or (has_classes and card.multi_label),
         "input": not card.features,
-        "scores": is_classifier,
-        "true_labels": is_classifier,
-        "label_format": is_classifier,
+        "scores": has_classes,
+        "true_labels": card.kind == "classifier",
+        "label_format": has_classes,
     }
     for name, allowed in applies.items():
         if not allowed and getattr(options, name) != PredictOptions.model_fields[name].default:
             raise UsageError(
-                f"--{name} does not apply to the {card.kind} in {options.model_dir}.\nLeave it out."
+                f"--{name} does not apply to the {kind} in {options.model_dir}.\nLeave it out."
             )

@@ -25,7 +25,7 @@ class _Kind(NamedTuple):
 _KINDS = {
     "classifier": _Kind(
         "training.ClassifierOptions",
-        "Trains a classifier: a small network, or a head on a pretrained backbone.",
+        "Trains a classifier or a regression: a small network, or a head on a backbone.",
         "--backbone EfficientNetB0 --fine_tune --device tpu",
     ),
     "vae": _Kind(
@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> None:
     tpu_paths.check_reachable(options, options.data, options.model_dir)
     stats = splits.read_stats_without_tensorflow(options.data)
     if stats:
-        splits.for_training(options.data, stats, options.fold)
+        splits.for_training(options.data, stats, options.fold, options.split)
     with backend.running_for("train", options), console.reporting():
         from beam_pipeline.training.loop import folds
 
@@ -93,9 +93,10 @@ def format_scores(validation: dict[str, Any]) -> str:
         if isinstance(value, float):
             scores.append(f"{name} {value:.4g}")
     images = counted(validation["count"], "image")
-    text = f"{validation['split']}, {images}: {', '.join(scores)}"
+    view = printable(splits.describe([validation["split"]], validation.get("where")))
+    text = f"{view}, {images}: {', '.join(scores)}"
     if validation.get("trained_on"):
-        text += "\nThese are scores on training images. Expect lower ones on new images."
+        text += "\nThese are scores on training images. Expect worse ones on new images."
     return text
 
 

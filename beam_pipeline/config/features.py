@@ -6,7 +6,13 @@ from pydantic import model_validator
 
 from beam_pipeline.config import values
 from beam_pipeline.config.base import group
-from beam_pipeline.config.training import BackboneOptions, DeviceOptions, OneSize
+from beam_pipeline.config.training import (
+    BackboneOptions,
+    DeviceOptions,
+    OneSize,
+    SplitNames,
+    where_option,
+)
 
 _paths = group("Paths")
 _model = group("Model")
@@ -19,6 +25,13 @@ class FeaturesOptions(BackboneOptions, DeviceOptions):
 
     data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
     output: values.Location = _paths(..., "The folder to write the feature set to.", metavar="DIR")
+    split: SplitNames = _paths(
+        None,
+        "The splits to take, each with an optional slice, as in train[:10%],validation. Default: "
+        "all.",
+        metavar="LIST",
+    )
+    where: str | None = where_option("Take")
     overwrite: bool = _paths(False, "Replace a different data set in --output.")
     backbone: str = _model(
         "inception_v3",

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, PlainSerializer, model_val
 from beam_pipeline.config import augmentations, values
 from beam_pipeline.config.augmentations import AugmentOption
 from beam_pipeline.config.base import Options, group
+from beam_pipeline.dataset.slices import parse_slice
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.sample.split_names import split_named
 
 _training = group("Training")
 _devices = group("Devices")
@@ -27,10 +27,10 @@ PixelRange = Literal["0..255", "0..1", "-1..1", "imagenet", "caffe"]
 
 
 def _parse_split_name(value: Any) -> Any:
-    """Returns the standard name for a spelling such as "val", and any other value unchanged."""
+    """Returns a split, with any slice, under its standard name. So "val" becomes "validation"."""
     if not isinstance(value, str):
         return value
-    return split_named(value) or value
+    return str(parse_slice(value))
 
 
 def _parse_fold(value: Any) -> Any:
@@ -66,6 +66,18 @@ Fold = Annotated[int | Literal["all"] | None, BeforeValidator(_parse_fold)]
 Interval = Annotated[str, BeforeValidator(str), AfterValidator(_check_interval)]
 OneSize = Annotated[Size, BeforeValidator(values.parse_size), PlainSerializer(str)]
 SplitName = Annotated[str, BeforeValidator(_parse_split_name)]
+SplitNames = Annotated[tuple[SplitName, ...], BeforeValidator(values.split_list)]
+
+
+def where_option(action: str) -> Any:
+    """Returns the field for `--where`. `action` says what the command does with the images."""
+    return _paths(
+        None,
+        f"{action} only the images for which this SQL condition on the manifest's columns is "
+        'true, as in "score > 5".',
+        metavar="SQL",
+        min_length=1,
+    )
 
 
 def augment_option(default: str) -> Any:
@@ -74,7 +86,7 @@ def augment_option(default: str) -> Any:
         default,
         f"The augmentations to apply: any of {', '.join(augmentations.NAMES)}, or none. Parameters "
         "follow a name, as in resized_crop:scale=0.35..1,flip. The default leaves out flip if "
-        "class names come in left and right pairs.",
+        "class names come in left and right pairs, or if the data set has a numeric target.",
         metavar="LIST",
     )
 
@@ -167,6 +179,13 @@ class TrainOptions(DeviceOptions):
     model_dir: values.Location = _paths(
         ..., "The folder to write the checkpoints, the model and its metrics to.", metavar="DIR"
     )
+    split: SplitNames = _paths(
+        None,
+        "The splits to train on, each with an optional slice, as in train[:10%]. Default: train, "
+        "or the folds.",
+        metavar="LIST",
+    )
+    where: str | None = where_option("Train and validate on")
     overwrite: bool = _paths(
         False, "Start from scratch, and replace the run that --model_dir holds."
     )
@@ -283,8 +302,13 @@ class EvaluateOptions(ModelOptions):
 
     data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
     split: SplitName | None = _paths(
-        None, "The split to score. Default: validation, or else test.", metavar="NAME"
+        None,
+        "The split to score, with an optional slice, as in train[90%:]. Default: validation, or "
+        "else test.",
+        metavar="NAME",
     )
+    where: str | None = where_option("Score")
+    unseen_only: bool = _paths(False, "Leave out the images that the model trained on.")
     report: values.Location | None = _paths(
         None,
         "An HTML file to write, which shows the scores and the worst mistakes.",
@@ -311,14 +335,21 @@ class PredictOptions(ModelOptions):
         "The CSV file to write. A detector writes COCO results as JSON instead.",
         metavar="FILE",
     )
-    split: SplitName = _paths("test", "The split of --data to predict for.", metavar="NAME")
+    split: SplitName = _paths(
+        "test",
+        "The split of --data to predict for, with an optional slice, as in test[:100].",
+        metavar="NAME",
+    )
+    where: str | None = where_option("Predict for")
     label_format: Literal["name", "index"] = _predictions(
         "name",
         "How a classifier's prediction is written: as the class's name, or as its label number in "
         "the records.",
     )
     scores: bool = _predictions(False, "Add a column of probabilities for each class.")
-    true_labels: bool = _predictions(False, "Add a true_label column. This needs a labelled split.")
+    true_labels: bool = _predictions(
+        False, "Add a true_label column, or a true_target column. This needs a labelled split."
+    )
     verbatim: bool = _predictions(
         False,
         "Write names exactly as they are. By default, a name that a spreadsheet would read as a "
@@ -342,12 +373,12 @@ class PredictOptions(ModelOptions):
     def _check_one_source(self) -> Self:
         """Raises ValueError unless exactly one of `--input` and `--data` is given.
 
-        It also refuses `--split` and `--true_labels` with `--input`.
+        It also refuses `--split`, `--where` and `--true_labels` with `--input`.
         """
         if bool(self.input) == bool(self.data):
             raise ValueError("Give either --input, for image files, or --data, for a data set.")
         if self.input:
-            for name in ("split", "true_labels"):
+            for name in ("split", "where", "true_labels"):
                 if name in self.model_fields_set:
                     raise ValueError(f"--{name} is for --data, not --input. Leave it out.")
         return self

@@ -2,9 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from beam_pipeline import storage
@@ -18,9 +19,20 @@ from beam_pipeline.dataset import (
     migration,
 )
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.stats import FORMAT_VERSION, Feature, FeatureMap, ImageSize, Shard, Stats
+from beam_pipeline.dataset.stats import (
+    FORMAT_VERSION,
+    Feature,
+    FeatureMap,
+    ImageSize,
+    Shard,
+    Stats,
+    class_weights,
+)
 from beam_pipeline.encoding.part_summary import Part
 from beam_pipeline.encoding.parts import AddRecords, spans_in_part
+from beam_pipeline.reading.source import RecordSource, as_array
+from beam_pipeline.sample.split_names import TEST, VALIDATION
+from beam_pipeline.training import splits
 from beam_pipeline.writing.manifest import shard_starts
 from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
@@ -52,6 +64,33 @@ def fill_part(items: Iterable[tuple[ParsedRecord, bytes]], add: AddRecords) -> p
         add(serialized)
         rows.append({"status": manifest.WRITTEN, "spans": spans_in_part(serialized)})
     return manifest.from_dicts(rows)
+
+
+def narrowed(source: Stats, views: Mapping[str, RecordSource], key_counts: Counter[str]) -> Stats:
+    """Returns the source's stats as if it had only the records of these views, one for each split.
+
+    `key_counts` has the number of those records with each key.
+    """
+    counts_by_split = {}
+    training_counts = Counter(dict.fromkeys(source.class_weights, 0))
+    for split, view in views.items():
+        counts_by_split[split] = splits.totals(view) if view.is_view else source.splits[split]
+        if split not in (VALIDATION, TEST):
+            training_counts.update(counts_by_split[split].class_counts)
+    written = sum(view.count for view in views.values())
+    found = written + source.counts.rejected + source.counts.dropped
+    features = {
+        key: feature.model_copy(update={"records": key_counts[key]})
+        for key, feature in source.features.items()
+    }
+    changes = {
+        "splits": counts_by_split,
+        "counts": source.counts.model_copy(update={"found": found, "written": written}),
+        "features": features,
+        "class_weights": class_weights(training_counts),
+        "changes": None,
+    }
+    return source.model_copy(update=changes)
 
 
 def feature_stats(
@@ -92,31 +131,46 @@ def stage_lists(source: str, transaction: Transaction) -> Iterator[StagedFile]:
 def stage_manifest(
     source: str,
     stats: Stats,
+    views: Mapping[str, RecordSource],
     parts: dict[str, list[Part]],
     plans: dict[str, list[ShardPlan]],
     transaction: Transaction,
 ) -> Iterator[StagedFile]:
     """Stages and yields a copy of each manifest file, with each row pointing at its new record.
 
-    The new records are in the same order as the source's.
+    The new records are in the same order as the source's. A record that is not in its split's view
+    gets no row.
     """
     lengths_by_split = {split: _record_lengths(split_parts) for split, split_parts in parts.items()}
+    is_kept = {split: np.zeros(counts.count, bool) for split, counts in stats.splits.items()}
+    for split, view in views.items():
+        is_kept[split][as_array(view.numbers)] = True
+    next_record = Counter[str]()
     next_offset = Counter[str]()
     next_file_number = Counter[str]()
     column_types = manifest_files.column_types_of(stats.features)
     user_columns = migration.user_columns(stats)
     for table in manifest_files.read_manifest(source, stats, complete=["sharpness", *user_columns]):
         # A manifest file holds either the rows of one split, or rows that were left out.
-        written = table.filter(manifest.is_written(table))
+        is_written = manifest.is_written(table)
         group = "left-out"
         locations = []
-        if len(written):
-            group = written["split"][0].as_py()
-            lengths = list(itertools.islice(lengths_by_split[group], len(written)))
+        if is_written.any():
+            group = table["split"].filter(is_written)[0].as_py()
+            first = next_record[group]
+            next_record[group] += int(is_written.sum())
+            stays = ~is_written
+            stays[is_written] = is_kept[group][first : next_record[group]]
+            table = table.filter(stays)
+        kept_count = int(manifest.is_written(table).sum())
+        if kept_count:
+            lengths = list(itertools.islice(lengths_by_split[group], kept_count))
             locations = [
                 shard_starts(plans[group])[0].record_locations(next_offset[group], lengths)
             ]
             next_offset[group] += sum(lengths)
+        elif not len(table):
+            continue
         data = manifest_files.to_parquet(
             [manifest_files.with_record_locations(table, locations)], column_types
         )

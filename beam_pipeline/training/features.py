@@ -5,8 +5,9 @@ import hashlib
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
@@ -18,16 +19,18 @@ from beam_pipeline.config.features import FeaturesOptions
 from beam_pipeline.dataset import published
 from beam_pipeline.dataset.commits import Commit
 from beam_pipeline.dataset.layout import ShardLayout
+from beam_pipeline.dataset.slices import parse_slice
 from beam_pipeline.dataset.stats import FeatureMap, Stats
 from beam_pipeline.encoding.part_summary import Part
 from beam_pipeline.encoding.parts import PartsFolder
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.progress import ProgressCounter
 from beam_pipeline.reading.examples import default_fit
+from beam_pipeline.reading.source import RecordSource, as_array
 from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
 from beam_pipeline.sample import hashing
 from beam_pipeline.sample.geometry import Size
-from beam_pipeline.training import feature_set, tpu_paths
+from beam_pipeline.training import feature_set, splits, tpu_paths
 from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.devices.connection import connect
 from beam_pipeline.training.feature_set import ParsedRecord
@@ -70,6 +73,8 @@ def _stage(
     size = _input_size(options, source)
     size_name = stored_size(source, size)
     source_shards = StoredSet(options.data, list(source.splits), size).shards
+    views = _open_views(options, source, size)
+    count = sum(view.count for view in views.values())
     layout = ShardLayout("standard", (size_name,))
     sharding = Sharding(layout, options.num_shards, options.shard_size, options.hosts)
     with connect(options) as devices:
@@ -80,16 +85,21 @@ def _stage(
         feature_map = FeatureMap(backbone=options.backbone, shape=shape, dtype=options.dtype)
         settings = _feature_settings(options, backbone, size, source)
         content_digest = hashing.digest([shard.crc32c for shard in source_shards], settings)
+        if options.split or options.where:
+            settings |= options.model_dump(mode="json", include={"split", "where"})
+            numbers = {split: as_array(view.numbers).tolist() for split, view in views.items()}
+            content_digest = hashing.digest(content_digest, numbers)
         transaction = _begin_transaction(options, content_digest)
         if transaction.state != "to_do":
             _log.info("%s is up to date.", options.output)
             return functools.partial(published.read_stats, options.output)
 
-        announce(feature_map, source.counts.written)
+        announce(feature_map, count)
         _log.info("Compiling the backbone.")
         writer = _PartWriter(
             data=options.data,
             source=source,
+            views=views,
             features=feature_map,
             size=size,
             batch_size=options.batch_size * devices.replicas,
@@ -98,6 +108,8 @@ def _stage(
             progress=progress,
         )
         staged = _stage_files(transaction, writer, sharding, content_digest)
+    if count < source.counts.written:
+        source = feature_set.narrowed(source, views, writer.key_counts)
     describe = functools.partial(
         feature_set.feature_stats, source, size_name, feature_map, settings
     )
@@ -112,13 +124,15 @@ def _stage_files(
     with transaction.watching_for_conflict():
         parts = {
             split: list(writer.write_parts(split, transaction.parts, content_digest))
-            for split in writer.source.splits
+            for split in writer.views
         }
         plans = {split: list(shards.plan_shards(split, parts[split], sharding)) for split in parts}
         # Shards are staged one at a time, because each copy from a bucket holds tens of megabytes.
         for plan in chain.from_iterable(plans.values()):
             staged += staging.stage_shard(transaction, plan)
-        staged += feature_set.stage_manifest(writer.data, writer.source, parts, plans, transaction)
+        staged += feature_set.stage_manifest(
+            writer.data, writer.source, writer.views, parts, plans, transaction
+        )
     return staged
 
 
@@ -156,6 +170,21 @@ def _read_source(options: FeaturesOptions) -> Stats:
             "Pass the data set that they were made from."
         )
     return source
+
+
+def _open_views(options: FeaturesOptions, source: Stats, size: Size) -> dict[str, RecordSource]:
+    """Returns the records that `--split` and `--where` choose, for each split that has any."""
+    names = splits.stored_splits(options.data, source, options.split or list(source.splits))
+    views = {}
+    for split in source.splits:
+        slices = [name for name in names if parse_slice(name).split == split]
+        if slices:
+            view = splits.open_view(options.data, slices, options.where, size)
+            if view.count:
+                views[split] = view
+    if not views:
+        raise splits.empty_view_error(options.data, names, options.where)
+    return views
 
 
 def _input_size(options: FeaturesOptions, source: Stats) -> Size:
@@ -217,12 +246,16 @@ class _PartWriter:
 
     data: str
     source: Stats
+    # The records to take from each split.
+    views: dict[str, RecordSource]
     features: FeatureMap
     size: Size
     batch_size: int
     workers: int | None
     infer: Callable[[np.ndarray], np.ndarray]
     progress: ProgressCounter
+    # The number of records so far that have each key.
+    key_counts: Counter[str] = field(default_factory=Counter)
 
     def write_parts(self, split: str, folder: PartsFolder, content_digest: str) -> Iterator[Part]:
         """Yields the part files of a split, and writes those that no earlier run finished."""
@@ -230,7 +263,7 @@ class _PartWriter:
         max_records = min(_PART_RECORDS, _PART_BYTES // bytes_per_image(self.features))
         batches_per_part = max(1, max_records // self.batch_size)
         records_per_part = batches_per_part * self.batch_size
-        for first in range(0, self.source.splits[split].count, records_per_part):
+        for first in range(0, self.views[split].count, records_per_part):
             path = folder.path_of(content_digest, split, first, records_per_part)
             part_batches = islice(batches, batches_per_part)
             fill = functools.partial(
@@ -247,15 +280,19 @@ class _PartWriter:
 
         The images are prepared exactly as in training. All other keys are read from the shards.
         """
-        shards = self.source.shards_of(split, stored_size(self.source, self.size))
-        records = (
-            record for shard in shards for record in published.read_records(self.data, shard)
-        )
+        view = self.views[split]
+        total = sum(each.count for each in self.views.values())
+        records = view.sets[0].records(as_array(view.numbers))
         settings: dict[str, Any] = {"fields": ["image"], "channels": 3, "workers": self.workers}
-        for batch in open_reader(self.data, split, self.batch_size, self.size, **settings):
+        reader = open_reader(self.data, split, self.batch_size, self.size, **settings)
+        if view.is_view:
+            reader = reader.with_feed(source=reader.feed.source.view(view.numbers))
+        for batch in reader:
             count = int(batch["valid"].sum())
-            self.progress.advance(count, self.source.counts.written)
-            yield list(islice(records, count)), batch["image"]
+            self.progress.advance(count, total)
+            parsed = [record.features for record in islice(records, count)]
+            self.key_counts.update(chain.from_iterable(parsed))
+            yield parsed, batch["image"]
 
     def _records_with_features(
         self, batches: Iterable[_Batch]

@@ -19,6 +19,8 @@ from beam_pipeline.sample.split_names import fold_name
 from beam_pipeline.training import backend
 
 FORMAT_VERSION = 2
+# The format of a regression model's card. Earlier releases would take the model for a classifier.
+_FORMAT_WITH_TARGET = 3
 CARD = "model.json"
 MODEL = "model.keras"
 CLASSES = "classes.txt"
@@ -33,12 +35,36 @@ TENSORBOARD = "tensorboard"
 RESULTS = (CARD, MODEL, CLASSES, METRICS, CURVES, SAMPLES, TRAINED_ON)
 
 
+class Target(BaseModel):
+    """The number that a regression model predicts, with its spread over the training images."""
+
+    column: str
+    mean: float
+    std: float = Field(gt=0)
+
+
+class TrainingData(BaseModel):
+    """The version of the data set that a model trained on, and the view of it."""
+
+    # None if an earlier release wrote the data set, and its version was too costly to derive.
+    version: str | None
+    # The splits, with any slices.
+    splits: list[str]
+    where: str | None
+    # The number of training images. It is None for the parent of several folds' models.
+    count: int | None
+
+
 class ModelCard(BaseModel):
     """The content of `model.json`: all that `predict` and `export` need besides `model.keras`."""
 
     format_version: int = 1
     kind: Literal["classifier", "vae", "detector"]
     classes: list[str] = []
+    # A classifier with a target has a regression head, and no classes.
+    target: Target | None = None
+    # None in the folders of earlier releases.
+    data: TrainingData | None = None
     width: PositiveInt
     height: PositiveInt
     channels: int = 3
@@ -63,6 +89,11 @@ class ModelCard(BaseModel):
     def size(self) -> Size:
         """Returns the size of the images that the model takes."""
         return Size(self.width, self.height)
+
+    @property
+    def output_names(self) -> list[str]:
+        """Returns the classes or, for a regression model, the name of its target's column."""
+        return [self.target.column] if self.target else self.classes
 
     @property
     def input_field(self) -> str:
@@ -109,7 +140,7 @@ def read_card(folder: str) -> ModelCard:
         )
     try:
         fields = json.loads(storage.read(path))
-        check_version(path, fields["format_version"], FORMAT_VERSION)
+        check_version(path, fields["format_version"], _FORMAT_WITH_TARGET)
         return ModelCard.model_validate(fields)
     except (ValidationError, ValueError, KeyError, TypeError):
         raise DataError(
@@ -153,7 +184,8 @@ def save_card(folder: str, card: ModelCard) -> None:
     """Writes `classes.txt` if the model has classes, and then `model.json`."""
     if card.classes:
         write(folder, CLASSES, class_lines(card.classes))
-    write_json(folder, CARD, card.model_dump(mode="json") | {"format_version": FORMAT_VERSION})
+    version = _FORMAT_WITH_TARGET if card.target else FORMAT_VERSION
+    write_json(folder, CARD, card.model_dump(mode="json") | {"format_version": version})
 
 
 def _rewrite_policy(source: str, target: str, old: str, new: str) -> None:
@@ -182,7 +214,7 @@ def load_model(folder: str, card: ModelCard) -> Any:
     """Returns the folder's Keras model, in float32.
 
     If the folder holds a model for each fold, the result is one model that gives the mean of their
-    probabilities.
+    outputs.
     """
     import keras
 

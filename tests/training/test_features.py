@@ -88,6 +88,22 @@ def test_each_record_keeps_its_keys_and_gets_its_own_map(
             assert record == source
 
 
+def test_a_view_gives_a_data_set_of_only_its_records(features, cli, data, kernel, tmp_path):
+    out = tmp_path / "out"
+    assert features("--where", "id LIKE 'train/b/01%'").returncode == 0
+    records = by_name(read_records(out))
+    assert sorted(records) == [f"train/b/01{number}.jpg" for number in range(7)]
+    sources = by_name(read_records(data))
+    for name, record in records.items():
+        expected = pixels(sources[name])[::4, ::4] / 255 @ kernel
+        np.testing.assert_allclose(stored(record, (6, 8, 6), "<f2"), expected, atol=2e-3)
+    assert list(read_stats(out)["splits"]) == ["train"]
+    assert read_stats(out)["splits"]["train"]["class_counts"] == {"b": 7}
+    assert read_manifest(out).keys() == {*records, "train/a/broken.jpg"}
+    assert cli("verify", out).returncode == 0
+    assert "--overwrite" in features("--split", "train[:7]").stderr
+
+
 def test_the_result_is_a_data_set_for_every_reader(features, cli, kernel, data, tmp_path):
     import tensorflow_datasets as tfds
 

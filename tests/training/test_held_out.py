@@ -72,6 +72,13 @@ def test_a_fold_gets_the_scores_of_the_model_that_held_it_out(cli, root):
     assert scores["accuracy"] < 0.8
 
 
+def test_a_slice_of_train_is_a_share_of_each_fold(cli, root):
+    scores = json.loads(evaluate(cli, root / "model", root / "folds", "--split=train[:25%]").stdout)
+    assert (scores["count"], scores["trained_on"]) == (6, 0)
+    refused = evaluate(cli, root / "model", root / "folds", "--split=train[:6]")
+    assert "would count in each" in refused.stderr
+
+
 def test_images_find_their_model_under_other_names_and_in_other_splits(cli, root, tmp_path):
     expected = out_of_fold(root / "model", root / "folds")
     found = predicted(cli, root / "model", root / "folds", "train", tmp_path / "a.csv")
@@ -96,7 +103,7 @@ def test_a_single_model_stops_before_it_scores_its_training_fold(cli, root):
     assert (flattering["accuracy"], flattering["trained_on"]) == (1, 12)
 
 
-def test_a_few_training_images_in_another_set_are_left_out(cli, root, tmp_path):
+def test_a_few_training_images_in_another_set_stop_it(cli, root, tmp_path):
     def ids(fold):
         manifest = root / f"folds/manifest/manifest-{fold}-00000.parquet"
         return parquet.read_table(manifest)["id"].to_pylist()
@@ -106,7 +113,9 @@ def test_a_few_training_images_in_another_set_are_left_out(cli, root, tmp_path):
         shutil.copy(root / "photos" / name, tmp_path / "in/test" / name)
     convert(tmp_path / "in", tmp_path / "set", **STORED)
 
-    done = evaluate(cli, root / "model/fold0", tmp_path / "set")
+    stopped = evaluate(cli, root / "model/fold0", tmp_path / "set")
+    assert (stopped.returncode, stopped.stdout) == (1, "")
+    done = cli(*way_with("--unseen_only", stopped.stderr))
 
     trained = json.loads((root / "model/metrics.json").read_text())["folds"]["fold0"]
     assert json.loads(done.stdout)["confusion_matrix"] == trained["confusion_matrix"]

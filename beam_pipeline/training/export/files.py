@@ -37,6 +37,11 @@ def check(options: ExportOptions, card: ModelCard) -> None:
             f"The model in {options.model_dir} takes features, and an export takes images.\n"
             f"Train on the images, with --backbone {card.features.backbone}."
         )
+    if options.metadata == "mediapipe" and card.target:
+        raise UsageError(
+            f"The model in {options.model_dir} predicts a number, and MediaPipe has no task for "
+            "that.\nLeave out --metadata."
+        )
     if options.metadata == "mediapipe" and card.channels != 3:
         raise UsageError(
             f"MediaPipe gives RGB, and the model in {options.model_dir} takes {card.channels} "
@@ -102,7 +107,7 @@ def _holds_saved_model(folder: str) -> bool:
 
 def _extra_files(card: ModelCard) -> dict[str, bytes]:
     return {
-        LABELS: model_folder.class_lines(card.classes),
+        LABELS: model_folder.class_lines(card.output_names),
         model_folder.CARD: card.model_dump_json(indent=1).encode() + b"\n",
     }
 
@@ -119,7 +124,7 @@ def append_extra_files(model: bytes, card: ModelCard) -> bytes:
 def write_litert(path: str, file: bytes, card: ModelCard) -> str:
     """Writes the LiteRT file with a labels file next to it, and returns the labels file's path."""
     labels = f"{path.removesuffix('.tflite')}.{LABELS}"
-    storage.write(labels, model_folder.class_lines(card.classes), replace=True)
+    storage.write(labels, model_folder.class_lines(card.output_names), replace=True)
     storage.write(path, file, replace=True)
     return labels
 

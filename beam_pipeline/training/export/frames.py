@@ -8,7 +8,7 @@ from PIL import Image
 from beam_pipeline import storage
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, StorageError
-from beam_pipeline.training import held_out
+from beam_pipeline.training import splits
 from beam_pipeline.training.data.image_files import ImageFiles
 from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.model_folder import ModelCard
@@ -61,8 +61,8 @@ class StretchedFrames:
         """
         if not self._stats.manifest or self._stats.options.get("transform"):
             return {}
-        ids = held_out.manifest_column(self._data, self._stats, self._split, "id")
-        sources = held_out.manifest_column(self._data, self._stats, self._split, "source")
+        view = splits.open_view(self._data, [self._split], where=None)
+        ids, sources = view.table(["id", "source"]).to_pydict().values()
         return dict(zip(ids, sources, strict=True))
 
     def _read_source_file(self, example: Batch) -> np.ndarray:

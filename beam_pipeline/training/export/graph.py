@@ -78,7 +78,8 @@ def _serving_function(
 ) -> Callable[[Any], Any]:
     """Returns the function to export, from a batch of uint8 images to its named outputs."""
     if card.kind == "classifier":
-        return lambda images: {"scores": model(images, training=False)}
+        name = "target" if card.target else "scores"
+        return lambda images: {name: model(images, training=False)}
     limits = options.model_dump(include={"max_detections", "min_score"})
     decoder = BoxDecoder.for_model(card, model, **limits)
 

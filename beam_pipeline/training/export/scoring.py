@@ -21,6 +21,7 @@ from beam_pipeline.training.devices.base import Batch
 from beam_pipeline.training.export.frames import MissingFrameError, StretchedFrames
 from beam_pipeline.training.model_folder import ModelCard
 from beam_pipeline.training.models import suitability
+from beam_pipeline.training.models.classifier import regression
 from beam_pipeline.training.models.classifier.metrics import ClassificationMetrics
 from beam_pipeline.training.models.classifier.prediction import labels_and_logits, truths_of
 from beam_pipeline.training.models.detector import coco
@@ -30,7 +31,7 @@ from beam_pipeline.training.models.inference import model_class_indices
 _log = logging.getLogger(__name__)
 
 _MAX_IMAGES = 1000
-# A drop in a score, which runs from 0 to 1, is large if it exceeds either of these: an absolute
+# A drop in a score, which is at most 1, is large if it exceeds either of these: an absolute
 # amount, or a share of the Keras model's score.
 _LARGE_DROP = 0.05
 _LARGE_SHARE = 0.25
@@ -61,7 +62,7 @@ class Comparison(NamedTuple):
         A drop that one image can explain is never large, however few images there are.
         """
         drop = self.keras_score - self.export_score
-        is_large = drop > min(_LARGE_DROP, _LARGE_SHARE * self.keras_score)
+        is_large = drop > min(_LARGE_DROP, _LARGE_SHARE * abs(self.keras_score))
         return is_large and round(drop * self.image_count, 6) > 1
 
     def __str__(self) -> str:
@@ -81,11 +82,13 @@ def compare(
     """
     assert options.data
     stats = files.read_stats(options.data)
-    split = _split_to_score(options.model_dir, stats, card)
+    split = _split_to_score(options.model_dir, options.data, stats, card)
     if split is None:
         _stop_unscored(options, f"{options.data} has no labelled images for this model.")
         return None
     suitability.check_preparation(options.data, stats, card, options.accept)
+    if card.target:
+        suitability.check_target(options.data, stats, card, options.accept)
     scorer = _Scorer(options.data, stats, split, card)
     is_stretched = options.metadata == "mediapipe" and not card.sees_whole_frames
     _log.info("Scoring the export on %s of %s.", split, options.data)
@@ -138,7 +141,7 @@ def _stop_unscored(options: ExportOptions, reason: str) -> None:
         )
 
 
-def _split_to_score(model_dir: str, stats: Stats, card: ModelCard) -> str | None:
+def _split_to_score(model_dir: str, data: str, stats: Stats, card: ModelCard) -> str | None:
     """Returns the first split that has labels for this kind of model, or None.
 
     Held-out splits come first. Training images can still show a drop, so they come next.
@@ -146,11 +149,20 @@ def _split_to_score(model_dir: str, stats: Stats, card: ModelCard) -> str | None
     for name in (held_out.fold_held_out(model_dir), VALIDATION, TEST, *stats.splits):
         if name not in stats.splits:
             continue
-        totals = splits.totals(stats, name)
-        counts = totals.object_counts if card.kind == "detector" else totals.class_counts
-        if counts:
+        if card.target:
+            is_usable = bool(stats.target_column) and _has_targets(data, name)
+        elif card.kind == "detector":
+            is_usable = stats.splits[name].objects > 0
+        else:
+            is_usable = any(stats.splits[name].class_counts.values())
+        if is_usable:
             return name
     return None
+
+
+def _has_targets(data: str, split: str) -> bool:
+    view = splits.open_view(data, [split], where=None)
+    return view.unlabelled() < view.count
 
 
 def _interpreter(exported: bytes) -> _Runner:
@@ -170,7 +182,8 @@ class _Scorer:
         self._stats = stats
         self._split = split
         self._card = card
-        self._class_indices = model_class_indices(data, stats, split, card)
+        name = f"{split} of {data}"
+        self._class_indices = model_class_indices(name, stats, stats.splits[split], card)
         self._frames = StretchedFrames(data, stats, split, card)
 
     @property
@@ -178,6 +191,8 @@ class _Scorer:
         """Returns the name of the score that suits this kind of model."""
         if self._card.kind == "detector":
             return "ap50"
+        if self._card.target:
+            return "r2"
         # Accuracy says little with many labels: a model that finds none is right about most.
         return "macro_f1" if self._card.multi_label else "accuracy"
 
@@ -186,6 +201,11 @@ class _Scorer:
         predictions = self._predictions(run, is_stretched)
         if self._card.kind == "detector":
             return self._score_boxes(predictions)
+        if self._card.target:
+            pairs = [
+                [float(row["target"]), outputs["target"].item()] for row, _, outputs in predictions
+            ]
+            return regression.scores(pairs, self._card.target)["r2"] or 0.0, len(pairs)
         metrics = ClassificationMetrics(len(self._card.classes), self._card.multi_label)
         for example, _, outputs in predictions:
             truths = truths_of({"label": example["label"][None]}, self._class_indices)
@@ -219,12 +239,12 @@ class _Scorer:
             yield example, shown, {name: np.array(value)[0] for name, value in outputs.items()}
 
     def _examples(self, is_stretched: bool) -> Iterator[Batch]:
-        """Yields the split's examples in order, except those whose label is missing."""
+        """Yields the split's examples in order, except those whose label or target is missing."""
         wanted = ["id", *coco.FIELDS]
         if self._card.kind == "detector":
             wanted += coco.OBJECT_FIELDS
         else:
-            wanted.append("label")
+            wanted.append("target" if self._card.target else "label")
         arguments = self._card.reader_arguments()
         arguments["fields"] = [name for name in wanted if name in fields.available(self._stats)]
         if is_stretched:
@@ -233,5 +253,5 @@ class _Scorer:
         for batch in batches:
             for example in unbatch(batch):
                 is_unlabelled = np.any(example.get("label", 0) < 0)
-                if not is_unlabelled:
+                if not is_unlabelled and not np.isnan(example.get("target", 0)):
                     yield example

@@ -119,7 +119,7 @@ class EpochLoop:
 
         scores = None
         validation_began = time.monotonic()
-        if self._run.validation_split:
+        if self._run.validation:
             with self._preemption.reacting(self._save_checkpoint):
                 scores = self._validate()
             for name, score in scores.items():

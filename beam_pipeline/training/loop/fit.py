@@ -90,9 +90,11 @@ def fit(
         scores = None  # They were the last epoch's.
     if not scores:
         scores = validate()
-    split = run.validation_split or "+".join(run.train_splits)
-    validation = {"split": split} | scores
-    if not run.validation_split:
+    validation: dict[str, Any]
+    if run.validation:
+        validation = {"split": run.validation.split, "where": run.validation.where} | scores
+    else:
+        validation = {"split": "+".join(run.train_splits), "where": options.where} | scores
         validation["trained_on"] = validation["count"]
     metrics = loop.metrics() | {"kept_epoch": kept_epoch, "validation": validation}
     if run.devices.is_chief:

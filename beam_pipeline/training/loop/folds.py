@@ -28,9 +28,12 @@ def train_all_folds(
     """
     folder = options.model_dir
     stats = files.read_stats(options.data)
-    splits.for_training(options.data, stats, options.fold)
     numbers = splits.fold_numbers(stats)
     names = list(map(fold_name, numbers))
+    train_splits = []
+    for number in numbers or [0]:
+        training, _ = splits.for_training(options.data, stats, number, options.split)
+        train_splits += training
     with connect(options, quiet=True) as devices:
         if devices.is_chief:
             _prepare_folder(folder, names, options.overwrite)
@@ -46,13 +49,17 @@ def train_all_folds(
     metrics = {
         "format_version": 1,
         "kind": results[0]["kind"],
-        "validation": _mean_scores(fold_scores),
+        "validation": _mean_scores(fold_scores) | {"where": options.where},
         "folds": dict(zip(names, fold_scores, strict=True)),
     }
     if devices.is_chief:
         model_folder.write_json(folder, model_folder.METRICS, metrics)
         card = model_folder.read_card(storage.join(folder, names[0]))
-        model_folder.save_card(folder, card.model_copy(update={"members": names}))
+        assert card.data
+        card.members = names
+        card.data.splits = sorted(set(train_splits))
+        card.data.count = None
+        model_folder.save_card(folder, card)
     return metrics
 
 

@@ -6,9 +6,10 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import keras
+import numpy as np
 
 from beam_pipeline import storage
 from beam_pipeline.config.augmentations import parse_augment
@@ -17,17 +18,19 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, OutputError, UsageError
 from beam_pipeline.reading.examples import default_fit
 from beam_pipeline.reading.sides import left_and_right
-from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
+from beam_pipeline.reading.source import RecordSource
+from beam_pipeline.reading.stored import fixed_size, stored_size
 from beam_pipeline.sample.geometry import Size
+from beam_pipeline.sample.split_names import VALIDATION
 from beam_pipeline.training import model_folder, splits, tpu_paths
 from beam_pipeline.training.data import files, graph_choice
 from beam_pipeline.training.data.reader import Reader, open_reader
 from beam_pipeline.training.devices.base import Devices
 from beam_pipeline.training.devices.connection import connect
-from beam_pipeline.training.held_out import training_hashes
+from beam_pipeline.training.held_out import data_version, training_hashes
 from beam_pipeline.training.loop import checkpoints
 from beam_pipeline.training.loop.checkpoints import Checkpoint
-from beam_pipeline.training.model_folder import ModelCard
+from beam_pipeline.training.model_folder import ModelCard, TrainingData
 
 _log = logging.getLogger(__name__)
 _Options = TypeVar("_Options", bound=TrainOptions)
@@ -51,7 +54,21 @@ _MAY_CHANGE = {
 # Checkpoints of the first format version do not name these settings, and imply these values.
 _FIRST_VERSION_SETTINGS = {"keep": "last", "pyramid_width": 256}
 # A checkpoint that lacks these options was written before they existed, and implies these values.
-_ADDED_OPTIONS = {"label_smoothing": 0.0, "crop_fraction": 1.0, "workers": None}
+_ADDED_OPTIONS: dict[str, Any] = {
+    "label_smoothing": 0.0,
+    "crop_fraction": 1.0,
+    "workers": None,
+    "split": [],
+    "where": None,
+}
+
+
+class Validation(NamedTuple):
+    """The images that a run holds out: a split, the condition on it, and their records."""
+
+    split: str
+    where: str | None
+    view: RecordSource
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +80,13 @@ class TrainingRun(Generic[_Options]):
     stats: Stats
     devices: Devices
     size: Size
+    # The splits to train on, with any slices.
     train_splits: list[str]
-    validation_split: str | None
+    # The records of those that meet `--where`.
+    view: RecordSource
+    validation: Validation | None
+    # What the card says about the training data.
+    data: TrainingData
     # The run's state. It starts as the state to resume from, and the loop advances it in place.
     checkpoint: Checkpoint
     # The content of the file that lists the training images, if the data set has their hashes.
@@ -77,6 +99,7 @@ class TrainingRun(Generic[_Options]):
         fields = {
             "kind": self.kind,
             "classes": self.stats.classes,
+            "data": self.data,
             "width": self.size.width,
             "height": self.size.height,
             "fit": default_fit(self.stats),
@@ -96,7 +119,7 @@ class TrainingRun(Generic[_Options]):
         """
         options = self.options
         defaults = {"training": True, "augment": options.augment, "seed": options.seed}
-        reader = self._open(self.train_splits, defaults | arguments)
+        reader = self._open(self.train_splits, options.where, defaults | arguments)
         self.checkpoint.rescale(options.steps_per_epoch or reader.feed.steps)
         steps_done = self.checkpoint.steps_done
         if not graph_choice.should_read_in_graph(reader):
@@ -112,13 +135,14 @@ class TrainingRun(Generic[_Options]):
         If no split is held out, they are of the training images. `arguments` are passed to
         `open_reader`.
         """
-        splits = [self.validation_split] if self.validation_split else self.train_splits
-        return self._open(splits, arguments)
+        if self.validation:
+            return self._open([self.validation.split], self.validation.where, arguments)
+        return self._open(self.train_splits, self.options.where, arguments)
 
-    def _open(self, splits: list[str], arguments: dict[str, Any]) -> Reader:
-        """Returns a reader of these splits. `arguments` override the run's defaults."""
+    def _open(self, splits: list[str], where: str | None, arguments: dict[str, Any]) -> Reader:
+        """Returns a reader of a view. `arguments` override the run's defaults."""
         defaults = self.devices.reader_arguments(self.options.batch_size)
-        defaults |= {"image_size": self.size, "workers": self.options.workers}
+        defaults |= {"image_size": self.size, "workers": self.options.workers, "where": where}
         return open_reader(self.options.data, splits, **(defaults | arguments))
 
 
@@ -135,21 +159,31 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
             f"{options.data} holds features, and a {kind} trains on images.\n"
             "Pass the data set that they were made from."
         )
-    train_splits, validation_split = _choose_splits(
-        options, stats, needs_labels=kind == "classifier"
-    )
-    if kind != "vae" and not stats.feature_map:
-        options = _without_harmful_flip(options, stats.classes)
+    train_splits, held_out = splits.for_training(options.data, stats, options.fold, options.split)
     size = _choose_size(options, stats)
-    used_splits = list(train_splits)
-    if validation_split:
-        used_splits.append(validation_split)
-    stored = StoredSet(options.data, used_splits, size, files.files_for(options.data))
+    view = splits.open_view(options.data, train_splits, options.where, size)
+    if not view.count:
+        raise splits.empty_view_error(options.data, train_splits, options.where)
+    validation = _choose_validation(options, stats, held_out, needs_labels=kind == "classifier")
+    if kind != "vae" and not stats.feature_map:
+        options = _without_harmful_flip(options, stats, predicts_target=kind == "classifier")
     settings = {"kind": kind} | options.model_dump(mode="json", exclude=_MAY_CHANGE)
     settings["image_size"] = str(size)
-    settings["data"] = _data_digest(stats, stored)
+    settings["data"] = _data_digest(view, validation)
     checkpoint = _starting_checkpoint(options, settings)
-    trained_on = training_hashes(options.data, stats, train_splits)
+    learnt = view
+    if kind == "classifier" and not stats.multi_label and view.unlabelled():
+        learnt = view.view(view.labelled())
+    data = TrainingData(
+        version=data_version(view.sets[0]),
+        splits=train_splits,
+        where=options.where,
+        count=learnt.count,
+    )
+    if view.is_view:
+        description = splits.describe(train_splits, options.where)
+        _log.info("Training on the %s images of %s.", f"{view.count:,}", description)
+    trained_on = training_hashes(learnt)
     options = tpu_paths.with_reachable_weights(options)
     with connect(options) as devices:
         _check_shared_folder(options.model_dir, checkpoint, devices)
@@ -161,46 +195,76 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
             devices=devices,
             size=size,
             train_splits=train_splits,
-            validation_split=validation_split,
+            view=view,
+            validation=validation,
+            data=data,
             checkpoint=checkpoint,
             trained_on=trained_on,
         )
 
 
-def _data_digest(stats: Stats, stored: StoredSet) -> str:
-    """Returns a hash of the classes and the shards, which identifies the data wherever it lies."""
-    checksums = [shard.crc32c for shard in stored.shards]
-    return hashlib.sha256(json.dumps([stats.classes, checksums]).encode()).hexdigest()
+def _data_digest(view: RecordSource, validation: Validation | None) -> str:
+    """Returns a hash of the classes and the records, which identifies the data wherever it lies."""
+    [stored] = view.sets
+    stats = stored.stats
+    shards = list(stored.shards)
+    views = [view]
+    if validation:
+        shards += stats.shards_of(validation.split, stored.size)
+        views.append(validation.view)
+    contents = [stats.classes, [shard.crc32c for shard in shards]]
+    if stats.target_column:
+        contents.append([stats.target_column])
+    digest = hashlib.sha256(json.dumps(contents).encode())
+    for each in views:
+        # A condition may use columns that are not in the shards, and so change on its own.
+        if each.is_view:
+            digest.update(np.asarray(each.numbers, "<i8").tobytes())
+    return digest.hexdigest()
 
 
-def _choose_splits(
-    options: TrainOptions, stats: Stats, needs_labels: bool
-) -> tuple[list[str], str | None]:
-    """Returns the splits to train on, and the split to validate on or None."""
-    training, held_out = splits.for_training(options.data, stats, options.fold)
+def _choose_validation(
+    options: TrainOptions, stats: Stats, split: str | None, needs_labels: bool
+) -> Validation | None:
+    """Returns the images of the held-out split to validate on, or None if it has none."""
     if splits.fold_numbers(stats):
         fix = "Pass --fold K."
+    elif options.split and VALIDATION in stats.splits:
+        fix = f"Leave {VALIDATION} out of --split."
     else:
         fix = "Convert with --splits train:0.8,validation:0.2."
-    if not held_out:
+
+    def is_usable(view: RecordSource) -> bool:
+        return view.count > (view.unlabelled() if needs_labels else 0)
+
+    if split:
+        view = splits.open_view(options.data, [split], options.where)
+        if is_usable(view):
+            return Validation(split, options.where, view)
+        whole = splits.open_view(options.data, [split], None)
+        if is_usable(whole):
+            _log.warning("--where leaves nothing of %s to score, so all of it is used.", split)
+            return Validation(split, None, whole)
+        _log.warning("%s has no labels, so the final scores are for the training images.", split)
+    else:
         _log.warning(
             "Nothing is held out, so the final scores are for the training images. %s", fix
         )
-    elif needs_labels and stats.splits[held_out].unlabelled == stats.splits[held_out].count:
-        _log.warning("%s has no labels, so the final scores are for the training images.", held_out)
-        held_out = None
-    if not held_out and (options.patience or options.keep == "best"):
+    if options.patience or options.keep == "best":
         flag = "--patience" if options.patience else "--keep best"
         raise UsageError(f"{flag} needs labelled images that are held out.\n{fix}")
-    return training, held_out
+    return None
 
 
-def _without_harmful_flip(options: _Options, classes: list[str]) -> _Options:
-    """Returns the options without the default flip if a mirror would turn one class into another.
+def _without_harmful_flip(options: _Options, stats: Stats, predicts_target: bool) -> _Options:
+    """Returns the options without the default flip if a mirror could change the right answer.
 
-    A flip that the user asked for stays, with a warning.
+    It would turn one class of a left and right pair into the other, and may change a target such as
+    an angle. A flip that the user asked for stays, with a warning for such classes.
     """
-    pair = left_and_right(classes)
+    if predicts_target and stats.target_column and "augment" not in options.model_fields_set:
+        return options.model_copy(update={"augment": options.augment.without("flip")})
+    pair = left_and_right(stats.classes)
     if not pair or "flip" not in options.augment:
         return options
     if "augment" in options.model_fields_set:

@@ -2,8 +2,9 @@
 
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import keras
@@ -41,20 +42,6 @@ class InferenceTask(NamedTuple):
         return model_folder.load_model(self.model_dir, self.card)
 
 
-class _SelectedImages:
-    """Batches in which only the images with these ids are `valid`."""
-
-    def __init__(self, images: EvaluationBatches, ids: frozenset[str]) -> None:
-        self._images = images
-        self._ids = ids
-        self.count = len(ids)
-
-    def __iter__(self) -> Iterator[Batch]:
-        for batch in self._images:
-            is_wanted = np.array([name in self._ids for name in batch["id"]])
-            yield batch | {"valid": batch["valid"] & is_wanted}
-
-
 @dataclass(frozen=True)
 class InferenceRun:
     """One run of `predict` or `evaluate`: its devices, and the tasks that cover its images."""
@@ -67,6 +54,8 @@ class InferenceRun:
     # The following fields are set only for a data set, and not for loose image files.
     stats: Stats | None = None
     split: str = ""
+    # The counts of the images, labels and boxes that the options ask for.
+    totals: Split = field(default_factory=lambda: Split(count=0))
     # The number of images that get their prediction from a model that trained on them.
     trained_on: int = 0
 
@@ -74,15 +63,6 @@ class InferenceRun:
     def count(self) -> int:
         """Returns the number of images in all tasks, on all hosts."""
         return sum(task.images.count for task in self.tasks)
-
-    @property
-    def totals(self) -> Split:
-        """Returns the split's counts of images, labels and boxes.
-
-        The input must be a data set.
-        """
-        assert self.stats
-        return splits.totals(self.stats, self.split)
 
     def outputs(self) -> Iterator[tuple[Batch, Any]]:
         """Yields each of this host's batches with the saved model's outputs for it."""
@@ -101,8 +81,9 @@ class InferenceRun:
 
     def model_class_indices(self) -> np.ndarray:
         """Returns the array that maps the labels of this run's data set to the model's classes."""
-        assert self.stats and self.options.data
-        return model_class_indices(self.options.data, self.stats, self.split, self.card)
+        assert self.stats
+        name = f"{self.split} of {self.options.data}"
+        return model_class_indices(name, self.stats, self.totals, self.card)
 
     def write_rows(self, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Writes the rows of all hosts to the `--output` CSV file, sorted by id.
@@ -124,22 +105,22 @@ class InferenceRun:
         _log.info("Wrote answers for %s images to %s.", f"{len(rows):,}", options.output)
 
 
-def model_class_indices(data: str, stats: Stats, split: str, card: ModelCard) -> np.ndarray:
+def model_class_indices(name: str, stats: Stats, totals: Split, card: ModelCard) -> np.ndarray:
     """Returns an array that maps each label of the data set to the model's index for that class.
 
     The array ends in an extra -1, so that the label -1 (no label) maps to itself. It raises
-    `DataError` if the split uses a class that the model does not know.
+    `DataError` if the images, which have these `totals` and are called `name` in the message, use a
+    class that the model does not know.
     """
-    index_by_name = {name: index for index, name in enumerate(card.classes)}
-    totals = splits.totals(stats, split)
-    used_classes = totals.class_counts | totals.object_counts
-    unknown = [name for name in used_classes if name not in index_by_name]
+    index_by_name = {label: index for index, label in enumerate(card.classes)}
+    used_classes = Counter(totals.class_counts) + Counter(totals.object_counts)
+    unknown = [label for label in used_classes if label not in index_by_name]
     if unknown:
         raise DataError(
-            f"{split} of {data} has classes that the model does not know: "
+            f"{name} has classes that the model does not know: "
             f"{', '.join(unknown[:5])}.\nConvert it with --rename_classes or --drop_classes."
         )
-    indices = [index_by_name.get(name, -1) for name in stats.classes]
+    indices = [index_by_name.get(label, -1) for label in stats.classes]
     return np.array([*indices, -1])
 
 
@@ -169,7 +150,12 @@ def start_inference(
         stats = files.read_stats(data)
         split = splits.for_inference(data, stats, options.split)
         suitability.check_preparation(data, stats, card, options.accept)
-        groups = suitability.choose_image_groups(options, card, stats, split)
+        if "target" in fields:
+            suitability.check_target(data, stats, card, options.accept)
+        view = splits.open_view(data, splits.stored_splits(data, stats, [split]), options.where)
+        if not view.count:
+            raise splits.empty_view_error(data, [split], options.where)
+        groups = suitability.choose_image_groups(options, card, view, split)
         arguments |= card.reader_arguments()
         arguments["fields"] = [card.input_field, "id", *fields]
         tasks = []
@@ -177,13 +163,11 @@ def start_inference(
             # Each fold's model needs its own card, because a detector's anchors differ by fold.
             group_card = model_folder.read_card(group.model_dir)
             model_folder.check_folds_can_be_averaged(group.model_dir, group_card)
-            images: EvaluationBatches = open_reader(
-                data, group.split, workers=options.workers, **arguments
-            )
-            if group.ids:
-                images = _SelectedImages(images, group.ids)
+            images = open_reader(data, group.split, workers=options.workers, **arguments)
+            if len(group.numbers) < images.count:
+                images = images.with_feed(source=images.feed.source.view(group.numbers))
             tasks.append(InferenceTask(group.model_dir, group_card, images))
-        trained_on = sum(group.image_count for group in groups if group.is_seen)
+        trained_on = sum(len(group.numbers) for group in groups if group.is_seen)
         yield InferenceRun(
             options=options,
             card=card,
@@ -192,5 +176,6 @@ def start_inference(
             tasks=tasks,
             stats=stats,
             split=split,
+            totals=splits.totals(view),
             trained_on=trained_on,
         )

@@ -4,9 +4,11 @@ import logging
 
 from beam_pipeline import stops
 from beam_pipeline.config.training import EvaluateOptions, PredictOptions
+from beam_pipeline.dataset.slices import parse_slice
 from beam_pipeline.dataset.stats import FeatureMap, Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.reading.examples import default_fit
+from beam_pipeline.reading.source import RecordSource
 from beam_pipeline.reading.stored import fixed_size, stored_size
 from beam_pipeline.sample.split_names import TRAIN
 from beam_pipeline.training import held_out, splits
@@ -53,6 +55,21 @@ def check_preparation(data: str, stats: Stats, card: ModelCard, accept: tuple[st
         )
 
 
+def check_target(data: str, stats: Stats, card: ModelCard, accept: tuple[str, ...]) -> None:
+    """Stops unless the data set has the target that a regression model predicts."""
+    assert card.target
+    column = card.target.column
+    fix = f"Convert the images with --target_column {column}."
+    if not stats.target_column:
+        raise DataError(f"{data} has no target, and the model predicts {column}.\n{fix}")
+    if stats.target_column != column and "preparation" not in accept:
+        raise stops.stop(
+            f"The target of {data} is {stats.target_column}, and the model predicts {column}.",
+            stops.accepting("preparation", "If both are the same measure, in the same unit"),
+            advice=fix,
+        )
+
+
 def _describe_input(features: FeatureMap | None) -> str:
     if not features:
         return "images"
@@ -76,38 +93,62 @@ def _fit_had_effect(stats: Stats, card: ModelCard) -> bool:
 
 
 def choose_image_groups(
-    options: PredictOptions | EvaluateOptions, card: ModelCard, stats: Stats, split: str
+    options: PredictOptions | EvaluateOptions, card: ModelCard, view: RecordSource, split: str
 ) -> list[ImageGroup]:
-    """Returns the groups of images to predict for, each group with its model.
+    """Returns the images of `view` to predict for, in groups that each have their model.
 
-    Images that the model trained on would make it look better than it is. `evaluate` leaves them
-    out if they are few, and stops if they are most of the split. `predict` stops likewise, but only
-    with the models of `--fold all`.
+    Images that the model trained on would make it look better than it is, so `evaluate` stops at
+    them. `predict` stops only with the models of `--fold all`, and only if most images are such.
     """
+    stats = view.sets[0].stats
     groups = _all_groups(options, card, stats, split)
-    seen_count = sum(group.image_count for group in groups if group.is_seen)
-    total = sum(group.image_count for group in groups)
+    unseen_groups = [group for group in groups if not group.is_seen]
+    seen_count = sum(len(group.numbers) for group in groups if group.is_seen)
     is_scoring = isinstance(options, EvaluateOptions)
+    unseen_only = isinstance(options, EvaluateOptions) and options.unseen_only
     # Nobody would take a single model's predictions, or its scores on `train`, for held-out ones.
-    is_harmless = not card.members and (split == TRAIN or not is_scoring)
-    if not seen_count or is_harmless or "training_images" in options.accept:
+    # A view of `train` is another matter if it mixes training images with others.
+    is_plain_train = parse_slice(split).split == TRAIN and not (view.is_view and unseen_groups)
+    is_harmless = not card.members and (is_plain_train or not is_scoring)
+    is_allowed = is_harmless or "training_images" in options.accept
+    are_few = seen_count <= view.count / 2
+    if not seen_count or (is_allowed and not unseen_only) or (are_few and not is_scoring):
         return groups
-
-    if seen_count > total / 2:
-        ways = [
-            stops.Way(f"To use {name}, which it held out", {"split": name})
-            for name in _held_out_splits(options, card, stats)
-        ]
-        raise stops.stop(
-            f"The model in {options.model_dir} trained on {seen_count:,} of the {total:,} images "
-            f"in {split} of {options.data}, so it would look better than it is.",
-            *ways,
-            stops.accepting("training_images", "To use its training images all the same"),
+    if unseen_groups and (unseen_only or (are_few and _are_known_copies(card, view))):
+        _log.warning(
+            "The model trained on %d images of %s, so they are left out.", seen_count, split
         )
-    if not is_scoring:
-        return groups
-    _log.warning("The model trained on %d images of %s, so they are left out.", seen_count, split)
-    return [group for group in groups if not group.is_seen]
+        return unseen_groups
+
+    ways = [
+        stops.Way(f"To use {name}, which it held out", {"split": name})
+        for name in _held_out_splits(options, card, stats)
+    ]
+    if is_scoring and unseen_groups:
+        others = view.count - seen_count
+        ways.append(stops.Way(f"To score only the other {others:,}", {"unseen_only": "true"}))
+    raise stops.stop(
+        f"The model in {options.model_dir} trained on {seen_count:,} of the {view.count:,} images "
+        f"in {splits.describe([split], options.where)} of {options.data}, so it would look better "
+        "than it is.",
+        *ways,
+        stops.Way(
+            "To use its training images all the same",
+            {"accept": "training_images", "unseen_only": None},
+        ),
+    )
+
+
+def _are_known_copies(card: ModelCard, view: RecordSource) -> bool:
+    """Returns whether a view is of splits that the model held out, in the model's own data set.
+
+    Any training image there is a copy across splits, which the conversion has reported.
+    """
+    if not card.data or not card.data.version:
+        return False
+    if not card.members and splits.without_slices(card.data.splits) & set(view.splits):
+        return False
+    return card.data.version == held_out.data_version(view.sets[0])
 
 
 def _held_out_splits(
@@ -115,11 +156,11 @@ def _held_out_splits(
 ) -> list[str]:
     """Returns the annotated splits that have none of the model's training images."""
     names = []
-    for name, counts in stats.splits.items():
-        if not splits.is_annotated(counts):
+    for name in stats.splits:
+        if not splits.is_annotated(stats, name):
             continue
         groups = _all_groups(options, card, stats, name)
-        if not any(group.is_seen for group in groups):
+        if groups and not any(group.is_seen for group in groups):
             names.append(name)
     return names
 
@@ -127,11 +168,10 @@ def _held_out_splits(
 def _all_groups(
     options: PredictOptions | EvaluateOptions, card: ModelCard, stats: Stats, split: str
 ) -> list[ImageGroup]:
-    """Returns the images that `split` names, grouped by stored split and by predicting model."""
+    """Returns the images of `split` that meet `--where`, by stored split and predicting model."""
     assert options.data
     groups = []
-    for name in splits.stored_splits(stats, split):
-        groups += held_out.group_by_model(
-            options.model_dir, card.members, options.data, stats, name
-        )
+    for name in splits.stored_splits(options.data, stats, [split]):
+        view = splits.open_view(options.data, [name], options.where)
+        groups += held_out.group_by_model(options.model_dir, card.members, view)
     return groups

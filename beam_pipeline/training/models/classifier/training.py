@@ -1,7 +1,7 @@
 """Implements `shardwright train classifier`."""
 
+import functools
 import logging
-from collections import Counter
 from typing import Any
 
 import keras
@@ -9,13 +9,16 @@ import numpy as np
 from keras import layers
 
 from beam_pipeline.config.training import ClassifierOptions
+from beam_pipeline.dataset import columns
 from beam_pipeline.errors import DataError, UsageError
+from beam_pipeline.training import splits
 from beam_pipeline.training.devices.base import infer_batches
 from beam_pipeline.training.loop.epochs import Validate
 from beam_pipeline.training.loop.fit import fit
 from beam_pipeline.training.loop.run import TrainingRun, start
-from beam_pipeline.training.model_folder import ModelCard
+from beam_pipeline.training.model_folder import ModelCard, Target
 from beam_pipeline.training.models.backbones import batch_normalizations, load_backbone, pooled
+from beam_pipeline.training.models.classifier import regression
 from beam_pipeline.training.models.classifier.metrics import ClassificationMetrics
 from beam_pipeline.training.models.classifier.objective import Objective
 
@@ -27,18 +30,32 @@ _Run = TrainingRun[ClassifierOptions]
 _RATE_FROM_SCRATCH = 2e-3
 _RATE_FOR_HEAD = 1e-2
 _RATE_FOR_FINE_TUNING = 2e-4
+# A squared error has no bound on its gradient, so a regression head takes smaller steps.
+_MAX_RATE_FOR_REGRESSION = 3e-3
 _SMALL_NETWORK_WIDTHS = (24, 48, 96, 128, 192)
 
 
 def train(options: ClassifierOptions) -> dict[str, Any]:
-    """Trains a classifier on images or features, writes its folder, and returns its metrics."""
+    """Trains a classifier on images or features, writes its folder, and returns its metrics.
+
+    If the data set has a numeric target, the classifier gets a regression head.
+    """
     with start(options, "classifier") as run:
-        _check_labels(run)
+        target = None
+        if run.stats.target_column:
+            _check_flags_suit_target(options)
+            target = _measure_target(run)
+        else:
+            _check_labels(run)
         channels = 3 if options.backbone else run.stats.channels
         card = run.card(
-            channels=channels, features=run.stats.feature_map, crop_fraction=options.crop_fraction
+            channels=channels,
+            features=run.stats.feature_map,
+            crop_fraction=options.crop_fraction,
+            target=target,
         )
-        reading = {"fields": [card.input_field, "label"], "labelled_only": True}
+        fields = [card.input_field, "target" if target else "label"]
+        reading = {"fields": fields, "labelled_only": True}
         if card.features:
             _check_flags_suit_features(options)
             # Features are not flipped by default.
@@ -53,8 +70,21 @@ def train(options: ClassifierOptions) -> dict[str, Any]:
         features = layers.Dropout(options.dropout)(features)
         # A head that starts from zeros sends no random gradients back into pretrained weights.
         head = layers.Dense(
-            len(card.classes), kernel_initializer="zeros", dtype="float32", name="logits"
+            len(card.output_names), kernel_initializer="zeros", dtype="float32", name="logits"
         )
+        if target:
+            # The head works in standard deviations from the mean, whatever the target's unit.
+            to_target = layers.Rescaling(target.std, target.mean, dtype="float32", name="target")
+            model = keras.Model(inputs, to_target(head(features)), name="regression")
+            return fit(
+                run,
+                model,
+                card,
+                batches,
+                functools.partial(regression.objective, target),
+                _regression_validator(run, model, card),
+                learning_rate=min(learning_rate, _MAX_RATE_FOR_REGRESSION),
+            )
         logits = head(features)
         activation = "sigmoid" if card.multi_label else "softmax"
         probabilities = layers.Activation(activation, dtype="float32", name="probabilities")(logits)
@@ -94,10 +124,48 @@ def _check_flags_suit_features(options: ClassifierOptions) -> None:
         )
 
 
+def _check_flags_suit_target(options: ClassifierOptions) -> None:
+    is_set = {
+        "--class_weights": options.class_weights,
+        "--label_smoothing": options.label_smoothing,
+        "--augment mixup or cutmix": options.augment.mixes,
+    }
+    for flag, value in is_set.items():
+        if value:
+            raise UsageError(
+                f"{options.data} has a numeric target, and {flag} is for classes.\nLeave it out."
+            )
+
+
+def _measure_target(run: _Run) -> Target:
+    """Returns the target's mean and spread over the training images, which must differ in it."""
+    column = run.stats.target_column or ""
+    names = {key: name for name, key in columns.user_keys(run.stats).items()}
+    [stored] = run.view.table([names[run.stats.target_key or ""]]).columns
+    values = stored.drop_null().to_numpy().astype(np.float32)
+    if not len(values) or values.min() == values.max():
+        raise DataError(
+            f"The training images of {run.options.data} do not have two different values of "
+            f"{column}, so there is nothing to learn.\nCheck that column, and any --where."
+        )
+    _warn_of_unlabelled(run, "have no target, and are left out")
+    return Target(column=column, mean=values.mean(dtype=float), std=values.std(dtype=float))
+
+
+def _warn_of_unlabelled(run: _Run, consequence: str) -> None:
+    views = [run.view]
+    if run.validation:
+        views.append(run.validation.view)
+    for view in views:
+        count = view.unlabelled()
+        if count:
+            _log.warning("%d images of %s %s.", count, "+".join(view.splits), consequence)
+
+
 def _check_labels(run: _Run) -> None:
     """Raises `DataError` if there are no training labels, or only one class to choose from.
 
-    It logs a warning for each split that has images without a label.
+    It logs a warning for images without a label, and for classes that a view leaves out.
     """
     stats = run.stats
     data = run.options.data
@@ -113,23 +181,21 @@ def _check_labels(run: _Run) -> None:
             f"{data} has one class, {stats.classes[0]!r}, so there is nothing to tell apart.\n"
             "Convert the folder that holds the class folders."
         )
-    for name in filter(None, [*run.train_splits, run.validation_split]):
-        split = stats.splits[name]
-        if split.unlabelled:
-            treatment = (
-                "count as having none of the classes" if stats.multi_label else "are left out"
-            )
-            _log.warning(
-                "%d images of %s have no label, and %s.", split.unlabelled, name, treatment
-            )
+    if run.view.is_view and not counts.all():
+        absent = [name for name, count in zip(stats.classes, counts, strict=True) if not count]
+        _log.warning(
+            "The model cannot learn %d of the classes, such as %r, which have no training image.",
+            len(absent),
+            absent[0],
+        )
+    treatment = "count as having none of the classes" if stats.multi_label else "are left out"
+    _warn_of_unlabelled(run, f"have no label, and {treatment}")
 
 
 def _class_counts(run: _Run) -> np.ndarray:
     """Returns the number of training images of each class."""
-    counts: Counter[str] = Counter()
-    for name in run.train_splits:
-        counts.update(run.stats.splits[name].class_counts)
-    return np.array([counts[name] for name in run.stats.classes])
+    counts = splits.totals(run.view).class_counts
+    return np.array([counts.get(name, 0) for name in run.stats.classes])
 
 
 def _build_features(run: _Run, images: Any) -> tuple[Any, float]:
@@ -182,5 +248,20 @@ def _validator(run: _Run, model: keras.Model, card: ModelCard) -> Validate:
         for batch, logits in infer_batches(compiled, batches, card.input_field):
             metrics.add(batch["label"], logits)
         return metrics.merged(run.devices.gather([metrics.state()])).scores()
+
+    return validate
+
+
+def _regression_validator(run: _Run, model: keras.Model, card: ModelCard) -> Validate:
+    """Returns a function that scores a regression model on the validation split, over all hosts."""
+    batches = run.validation_data(fields=[card.input_field, "target"], **card.reader_arguments())
+    compiled = run.devices.compiled(model)
+
+    def validate() -> dict[str, Any]:
+        assert card.target
+        pairs = []
+        for batch, predictions in infer_batches(compiled, batches, card.input_field):
+            pairs += regression.pairs_of(batch, predictions)
+        return regression.scores(run.devices.gather(pairs), card.target)
 
     return validate

@@ -10,6 +10,7 @@ from keras import ops
 
 from beam_pipeline.config.detector import DetectorOptions
 from beam_pipeline.errors import DataError
+from beam_pipeline.training import splits
 from beam_pipeline.training.data.reader import open_reader
 from beam_pipeline.training.devices.base import infer_batches
 from beam_pipeline.training.loop import run as runs
@@ -78,6 +79,7 @@ def _box_sides(run: runs.TrainingRun[DetectorOptions]) -> list[float]:
             64,
             run.size,
             fields=OBJECT_FIELDS,
+            where=run.options.where,
             workers=run.options.workers,
         )
         for batch in batches:
@@ -88,8 +90,9 @@ def _box_sides(run: runs.TrainingRun[DetectorOptions]) -> list[float]:
             if len(sides) >= _BOXES_TO_MEASURE:
                 break
     if not sides:
+        view = splits.describe(run.train_splits, run.options.where)
         raise DataError(
-            f"{run.options.data} has no boxes to learn from in {', '.join(run.train_splits)}.\n"
+            f"{run.options.data} has no boxes to learn from in {view}.\n"
             "Convert an input that has them, such as COCO, VOC, YOLO or an AutoML CSV."
         )
     return sides
