@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample import Blob, Box, DeclaredSize, as_box, image_formats
+from beam_pipeline.sample import Blob, Box, DeclaredSize, image_formats
 
 
 class AnnotationRow(NamedTuple):
@@ -70,19 +70,6 @@ class AnnotationRow(NamedTuple):
         The folder is no part of the key, so a row does not need to know where its image lies.
         """
         return key_of(self.uri.rpartition("/")[2])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Boxes pickle several times faster as plain tuples.
-        boxes = tuple(map(tuple, self.objects))
-        return _unpickle_row, (self[:_OBJECTS_INDEX], boxes, self[_OBJECTS_INDEX + 1 :])
-
-
-_OBJECTS_INDEX = AnnotationRow._fields.index("objects")
-
-
-def _unpickle_row(fields_before: tuple, boxes: tuple, fields_after: tuple) -> AnnotationRow:
-    objects = tuple(map(as_box, boxes))
-    return tuple.__new__(AnnotationRow, (*fields_before, objects, *fields_after))
 
 
 class FileEntry(NamedTuple):

@@ -3,7 +3,6 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Any
 
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Sample
@@ -19,9 +18,6 @@ class TableRow(AnnotationRow):
     """
 
     __slots__ = ()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TableRow, tuple(self)
 
     @property
     def place(self) -> str:
