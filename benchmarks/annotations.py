@@ -2,8 +2,12 @@
 
     python benchmarks/annotations.py FOLDER [--include boxes,masks]
 
-The folder gets 118,287 empty image files and a JSON file of 860,000 polygons. Only reading is
-measured, from the start of a new process to the last grouped sample; no image is opened.
+The folder gets 118,287 empty image files and a JSON file of 860,000 polygons. Each step runs in a
+new process, and no image is opened:
+
+    read       starts Python and Beam, lists the images, parses, joins, and makes the samples
+    parse      turns the file into checked rows of boxes, which is the part that json.load is like
+    json.load  decodes the file, and checks nothing
 """
 
 import argparse
@@ -16,6 +20,7 @@ import time
 from pathlib import Path
 
 IMAGES, OBJECTS, CATEGORIES, POINTS = 118_287, 860_000, 80, 24
+FILE = "annotations/instances_train2017.json"
 
 
 def generate(folder: Path) -> None:
@@ -36,7 +41,7 @@ def generate(folder: Path) -> None:
         for _ in range(1000)
     ]
     categories = [{"id": number, "name": f"class {number}"} for number in range(CATEGORIES)]
-    with open(folder / "annotations" / "instances_train2017.json", "w") as file:
+    with open(folder / FILE, "w") as file:
         file.write(f'{{"images": {json.dumps(images)}, "annotations": [')
         for number in range(OBJECTS):
             fields = {
@@ -73,32 +78,54 @@ def read(folder: Path, include: str) -> None:
     runners.run_to_end(pipeline)
 
 
+def parse(path: Path, include: str) -> None:
+    from beam_pipeline.config.convert import Config
+    from beam_pipeline.config.views import SourceOptions
+    from beam_pipeline.encoding import allocator
+    from beam_pipeline.sources.formats import coco
+    from beam_pipeline.sources.formats.parsing.text import TextFile
+
+    allocator.tune_process()
+    config = Config(input=path, output=path.parent / "unused", include=include)
+    for _ in coco.read(TextFile(str(path)), config.view(SourceOptions)):
+        pass
+
+
+def run_step(step: str, folder: Path, include: str, started: float) -> None:
+    """Runs one step, and prints the time and the memory that this process has taken."""
+    if step == "read":
+        read(folder, include)
+    elif step == "parse":
+        parse(folder / FILE, include)
+    else:
+        with open(folder / FILE) as file:
+            # The name keeps the result alive, so that freeing it is not timed.
+            _loaded = json.load(file)
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(
+        f"{step}: {time.time() - started:.1f} s, {used.ru_utime + used.ru_stime:.1f} CPU s, "
+        f"{peak / 1e6:.0f} MB at the peak"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--include", default="labels,boxes,captions")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--step", help=argparse.SUPPRESS)
+    parser.add_argument("--started", type=float, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.child:
-        read(arguments.folder, arguments.include)
+    if arguments.step:
+        run_step(arguments.step, arguments.folder, arguments.include, arguments.started)
         return
-    path = arguments.folder / "annotations" / "instances_train2017.json"
+    path = arguments.folder / FILE
     if not path.exists():
         generate(arguments.folder)
-    started = time.monotonic()
-    subprocess.run([sys.executable, *sys.argv, "--child"], check=True)
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(
-        f"{path.stat().st_size / 1e6:.0f} MB of JSON: {time.monotonic() - started:.0f} s, "
-        f"{used.ru_utime + used.ru_stime:.0f} CPU s, {peak / 1e6:.0f} MB at the peak"
-    )
-    started = time.monotonic()
-    with open(path) as file:
-        loaded = json.load(file)
-    print(
-        f"json.load alone: {time.monotonic() - started:.0f} s, {len(loaded['annotations']):,} rows"
-    )
+    print(f"{path.stat().st_size / 1e6:.0f} MB of JSON", flush=True)
+    for step in ("read", "parse", "json.load"):
+        flags = [f"--step={step}", f"--started={time.time()}"]
+        subprocess.run([sys.executable, *sys.argv, *flags], check=True)
 
 
 if __name__ == "__main__":
