@@ -192,7 +192,7 @@ class JsonStream:
         for list_type in (list[shape], list):
             try:
                 values = msgspec.json.decode(f"[{run}]", type=list_type)
-            except (ValueError, RecursionError):
+            except (msgspec.DecodeError, ValueError, RecursionError):
                 continue
             self._position = end
             # The next item is probably cut off, and failing to parse it would cost more.
