@@ -62,19 +62,6 @@ def manifest_lengths(
     return np.concatenate(lengths)
 
 
-def manifest_column(paths: Sequence[str], files: Any, name: str) -> list[Any]:
-    """Returns one column of these manifest files, for the rows that have a record."""
-    # This loads pyarrow, which a process that only decodes never needs.
-    from beam_pipeline.dataset.manifest import WRITTEN
-
-    values: list[Any] = []
-    for table in manifest_columns(paths, files, ["status", name]):
-        statuses, column = table.columns
-        rows = zip(statuses.to_pylist(), column.to_pylist(), strict=True)
-        values += [value for status, value in rows if status == WRITTEN]
-    return values
-
-
 def shard_lengths(folder: str, shards: Sequence[Shard], files: Any) -> np.ndarray:
     """Returns the byte length of each record in these shards, for a data set without a manifest.
 

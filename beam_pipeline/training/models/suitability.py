@@ -110,9 +110,9 @@ def choose_image_groups(
     # A view of `train` is another matter if it mixes training images with others.
     is_plain_train = parse_slice(split).split == TRAIN and not (view.is_view and unseen_groups)
     is_harmless = not card.members and (is_plain_train or not is_scoring)
-    is_allowed = is_harmless or "training_images" in options.accept
+    is_allowed = (is_harmless and not unseen_only) or "training_images" in options.accept
     are_few = seen_count <= view.count / 2
-    if not seen_count or (is_allowed and not unseen_only) or (are_few and not is_scoring):
+    if not seen_count or is_allowed or (are_few and not is_scoring):
         return groups
     if unseen_groups and (unseen_only or (are_few and _are_known_copies(card, view))):
         _log.warning(
@@ -132,10 +132,7 @@ def choose_image_groups(
         f"in {splits.describe([split], options.where)} of {options.data}, so it would look better "
         "than it is.",
         *ways,
-        stops.Way(
-            "To use its training images all the same",
-            {"accept": "training_images", "unseen_only": None},
-        ),
+        stops.accepting("training_images", "To use its training images all the same"),
     )
 
 
