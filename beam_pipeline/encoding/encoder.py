@@ -22,11 +22,12 @@ from beam_pipeline.threads import look_ahead
 # Enough requests in flight to hide 30 ms of latency from a core that takes 2 ms an image.
 _READERS_PER_CORE = 16
 _MAX_READERS = 64
-# Reading runs ahead of decoding by at most this many images, and about this many bytes.
-_READ_AHEAD_IMAGES_PER_CORE = 4 * _READERS_PER_CORE
+# Reading runs ahead of decoding by at most this many batches, and about this many bytes.
+_READ_AHEAD_BATCHES_PER_CORE = 4
 _READ_AHEAD_BYTES = 32 * 2**20
-# A decoding thread takes at most this many images, or bytes of files, at a time.
-_BATCH_IMAGES = 16
+# A decoding thread takes at most this many images, or bytes of files, at a time. With only 16
+# thumbnails, the fixed cost of a batch would be a tenth of its work.
+_BATCH_IMAGES = 64
 _BATCH_BYTES = 2 * 2**20
 # A network mount, such as gcsfuse, looks local but needs read-ahead as a bucket does. It is
 # recognised by a series of slow reads.
@@ -100,7 +101,7 @@ class Encoder:
                 return False
             return sum(batch.source_bytes for batch in batches) > _READ_AHEAD_BYTES
 
-        max_batches = _READ_AHEAD_IMAGES_PER_CORE * self._cores // _BATCH_IMAGES
+        max_batches = _READ_AHEAD_BATCHES_PER_CORE * self._cores
         batches = _make_batches(samples, first_number)
         for future in look_ahead(start, batches, max_batches, are_too_large):
             yield from future.result()
