@@ -24,7 +24,7 @@ from beam_pipeline.encoding.parts import Span
 from beam_pipeline.errors import DamagedMemberError
 from beam_pipeline.sample import Blob, Reject, Sample, hashing, tables
 from beam_pipeline.selection.lineage import is_from_data_set
-from beam_pipeline.sources.containers.data_set import CLASS_MASK_PART, IMAGE_PART, read_record
+from beam_pipeline.sources.containers.record_parts import CLASS_MASK_PART, IMAGE_PART, read_record
 from beam_pipeline.sources.formats.parsing import text
 from beam_pipeline.storage import members
 from beam_pipeline.storage.members import Locator, MemberReader

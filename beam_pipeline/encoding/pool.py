@@ -30,6 +30,8 @@ from beam_pipeline.selection.units import UnitNumbers, WorkUnit
 _FEWEST_IMAGES = 1000
 # Small files take less time each, so more of them are needed to pay for that start.
 _FEWEST_SMALL_IMAGES = 4000
+# For any files, processes are faster by about a tenth, which pays for their start from here on.
+_FEWEST_OF_ANY_IMAGES = 10_000
 # docs/performance.md has the share of each kind of work that holds the GIL.
 _MAX_CORES_FOR_THREADS = 4
 # With files below this mean size, or above this mean number of objects, most work holds the GIL.
@@ -47,12 +49,14 @@ def usable_cores() -> int:
 def wants_processes(context: EncodeContext, cores: int) -> bool:
     """Returns whether processes would encode this run faster than threads.
 
-    Threads are lighter, so they win unless they would queue for the GIL.
+    Threads are lighter, so they win unless they would queue for the GIL, or the run is long.
     """
     images_to_build = context.images - context.copied
     if cores == 1 or images_to_build < _FEWEST_IMAGES:
         return False
     if cores > _MAX_CORES_FOR_THREADS or context.is_remote:
+        return True
+    if images_to_build >= _FEWEST_OF_ANY_IMAGES:
         return True
     has_small_files = context.source_bytes < _SMALL_FILE_BYTES * context.images
     has_many_objects = context.objects > _MANY_OBJECTS * context.images

@@ -6,19 +6,26 @@ Shardwright opens buckets with clients of its own.
 """
 
 import gc
+import logging
 import sys
 
 from beam_pipeline import imports
 
-# Beam does without each of these if it is absent, and prints no warning.
+# Beam does without each of these if it is absent.
 _UNUSED_MODULES = (
     "apache_beam.io.aws.s3filesystem",
     "apache_beam.io.azure.blobstoragefilesystem",
     "apache_beam.io.gcp.bigquery",
     "apache_beam.io.gcp.gcsfilesystem",
     "apache_beam.io.hadoopfilesystem",
+    "apitools",
+    "bson",
+    "google.api_core",
+    "google.auth",
     "google.cloud.dataflow",
+    "oauth2client",
     "pandas",
+    "pymongo",
 )
 
 
@@ -30,6 +37,8 @@ def import_beam_for_local_run() -> None:
     """
     if "apache_beam" in sys.modules:
         return
+    # It would warn that `bson` is absent.
+    logging.getLogger("apache_beam.io.mongodbio").setLevel(logging.ERROR)
     # The import makes half a million objects that live for ever, so collecting them is a waste.
     gc.disable()
     try:

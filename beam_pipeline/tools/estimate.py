@@ -31,7 +31,7 @@ from beam_pipeline.writing.update import Update
 # These are the costs of a run besides encoding. They were fitted to local runs, except for the
 # speed of a bucket, which is a guess.
 # Starting and publishing.
-_FIXED_SECONDS = 2.5
+_FIXED_SECONDS = 2.0
 # One image's way through the Beam graph.
 _SECONDS_PER_IMAGE = 0.0003
 # Writing each byte to a part and then to a shard.

@@ -23,12 +23,12 @@ from beam_pipeline.dataset import (
     spans,
 )
 from beam_pipeline.dataset.conditions import Condition
-from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.samples import to_rows
 from beam_pipeline.dataset.stats import Stats, sides_of
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Sample, tables
 from beam_pipeline.sample.split_names import TRAIN
+from beam_pipeline.sources.containers.record_parts import CLASS_MASK_PART, IMAGE_PART, read_record
 from beam_pipeline.sources.layout.columns.objects import stored_objects
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
@@ -38,10 +38,6 @@ from beam_pipeline.storage import members
 from beam_pipeline.storage.base import Entry
 from beam_pipeline.storage.members import Locator
 
-# Values for the `packing` of a `Locator` that points to a serialized record. They say which part of
-# the record is meant.
-IMAGE_PART = "picture"
-CLASS_MASK_PART = "class mask"
 _ROWS_AT_ONCE = 2000
 # The manifest's columns from which a sample is made.
 _SAMPLE_COLUMNS = [
@@ -55,11 +51,6 @@ _SAMPLE_COLUMNS = [
 ]
 # Our stats.json states its format version within this many bytes.
 _STATS_HEAD_BYTES = 2**10
-
-
-def read_record(locator: Locator) -> Record:
-    """Returns the parsed record that a locator points to in a published shard."""
-    return published.read_record(locator.file, locator.offset, locator.length, locator.version)
 
 
 def is_stats(file: Blob) -> bool:

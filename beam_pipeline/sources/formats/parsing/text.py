@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-import chardet
-
 from beam_pipeline import stops, storage
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.scan_result import ENCODED_AS, Diagnostics
@@ -37,6 +35,8 @@ def _detect(data: bytes, among: tuple[str, ...]) -> tuple[str, float]:
     # A call takes 0.3 ms, and a data set may have a million label files in plain ASCII.
     if data.isascii() and b"\0" not in data:
         return "utf-8", 1.0
+    import chardet  # Imported here, because nearly all text is UTF-8.
+
     guess = chardet.detect(data, include_encodings=among, no_match_encoding=among[0])
     return codecs.lookup(guess["encoding"] or "utf-8").name, guess["confidence"]
 
@@ -84,6 +84,8 @@ def _encodings_to_offer(error: UnicodeDecodeError) -> dict[str, str]:
     line = line_start + line_end
 
     confidence: dict[str, float] = {}
+    import chardet
+
     guesses = chardet.detect_all(line, ignore_threshold=True, include_encodings=_LEGACY_ENCODINGS)
     for guess in guesses:
         confidence[codecs.lookup(guess["encoding"] or "utf-8").name] = guess["confidence"]
