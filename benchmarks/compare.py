@@ -121,16 +121,11 @@ def all_rows(bench: Bench, asked: argparse.Namespace) -> Iterator[Row]:
 
     photos = corpus.photos_in(asked.photos, range(asked.sides[0], asked.sides[1] + 1))
     if "large" in asked.only:
-        peers = [
-            tools.BILINEAR,
-            tools.BARE_POOL,
-            tools.TF_DATA,
-            tools.ANTIALIASED,
-            tools.IMG2DATASET,
-        ]
+        peers = [tools.BARE_POOL, tools.IMG2DATASET]
         yield from bench.resize("photos", photos, count(30_000), peers)
     if "small" in asked.only:
-        peers = [tools.HF_DATASETS, tools.RAY_DATA, tools.TEXTBOOK_BEAM, tools.TFDS]
+        peers = [tools.BILINEAR, tools.TF_DATA, tools.ANTIALIASED]
+        peers += [tools.HF_DATASETS, tools.RAY_DATA, tools.TEXTBOOK_BEAM, tools.TFDS]
         yield from bench.resize("photos", photos, count(10_000), peers)
     if "camera" in asked.only and asked.camera:
         peers = [tools.TF_DATA, tools.IMG2DATASET]

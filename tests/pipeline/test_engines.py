@@ -42,6 +42,15 @@ def die(image, sample):
         time.sleep(600)
     os.kill(os.getpid(), signal.SIGKILL)
 
+def count_others(image, sample):
+    folder = __file__ + ".active"
+    own = os.path.join(folder, sample.id.replace("/", "_"))
+    os.makedirs(own)
+    time.sleep(0.03)
+    active = len(os.listdir(folder))
+    os.rmdir(own)
+    return image, {"active": active}
+
 def fail(image, sample):
     if sample.id.startswith("train"):
         raise ValueError("no good")
@@ -130,6 +139,19 @@ def wait_for(process, condition):
 def once_busy(process, code):
     wait_for(process, lambda: os.path.exists(f"{code}.busy"))
     return psutil.Process(process.pid).children()
+
+
+@pytest.mark.slow
+def test_prisms_bundles_share_the_cores(network, code, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+    photos = draw_folders(tmp_path / "photos", {"": 200})
+    transform = f"--transform={code}:count_others"
+
+    done = network.run(*COMMAND, "convert", photos, tmp_path / "out", transform, *ON_PRISM)
+
+    assert done.returncode == 0, done.stderr
+    records = beam_pipeline.open_dataset(tmp_path / "out", fields=["active"])
+    assert max(record["active"] for record in records) == 2
 
 
 @pytest.mark.slow
