@@ -43,6 +43,9 @@ class Checkpoint:
     history: dict[str, list[float]] = field(default_factory=dict)
     # The format version with which the run began.
     begun_in: int = 1
+    # The data set's version, by a hash of its `stats.json`. Deriving it may read every shard,
+    # which a resumed run should not do again.
+    data_versions: dict[str, str | None] = field(default_factory=dict)
     # The values of the model's variables, and then of the optimizer's.
     arrays: list[np.ndarray] = field(default_factory=list)
 

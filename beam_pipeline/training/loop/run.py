@@ -174,8 +174,11 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
     learnt = view
     if kind == "classifier" and not stats.multi_label and view.unlabelled():
         learnt = view.view(view.labelled())
+    [stored] = view.sets
+    if stored.digest not in checkpoint.data_versions:
+        checkpoint.data_versions = {stored.digest: data_version(stored)}
     data = TrainingData(
-        version=data_version(view.sets[0]),
+        version=checkpoint.data_versions[stored.digest],
         splits=train_splits,
         where=options.where,
         count=learnt.count,
