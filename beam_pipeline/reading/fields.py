@@ -1,5 +1,6 @@
 """Turns the values of a record's keys into fields: named arrays with static shapes."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -77,6 +78,7 @@ TEXT_KEYS = {keys.FILENAME, keys.KAGGLE_ID, keys.SOURCE_ID, keys.CAPTION}
 SINGLE_KEYS = {keys.ENCODED, keys.FEATURES, keys.KAGGLE_IMAGE} | (TEXT_KEYS - {keys.CAPTION})
 
 
+@functools.cache
 def key_dtype(key: str) -> str | None:
     """Returns the type of a numeric record key, or None if the key holds bytes."""
     # The target is the only column that is read from the records.
