@@ -3,8 +3,8 @@
 It uses the SIMD resizer `cykooz_resizer` where that is installed, and otherwise Pillow.
 
 RGB pixels are *padded* if they are the view `[..., :3]` of an array with four bytes for each pixel.
-Any code can read them as usual. But the resizer works on them in place, and faster, whereas it has
-to copy other pixels three times. The result of resizing padded pixels is padded too.
+Any code can read them as usual. But the resizer works on them in place, whereas it has to
+copy other pixels three times. The result of resizing padded pixels is padded too.
 """
 
 import functools

@@ -79,6 +79,13 @@ def test_padding_changes_no_stored_byte_and_no_measure(resizer):
         assert results[0] == results[1], (seed, fit)
 
 
+def test_a_large_jpeg_is_decoded_with_padding():
+    data = encoded(photo(0, (900, 700)))
+    pixels = decode.decode(data, encode_options(image_size=400), "crop").pixels
+    assert resampling.with_padding(pixels).shape == (700, 900, 4)
+    assert psnr(pixels, upright(data)) > 45
+
+
 def test_other_views_of_four_bytes_are_not_taken_for_padded():
     whole = np.zeros((6, 6, 4), np.uint8)
     for view in (
