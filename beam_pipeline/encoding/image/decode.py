@@ -26,7 +26,7 @@ REPAIRS = (_JUNK_SKIPPED, _PROFILE_UNUSABLE)
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 # Below this many pixels, padding costs as much in calls as it saves in copies. See `resampling`.
-_FEWEST_PIXELS_TO_PAD = 500_000
+_FEWEST_PIXELS_TO_PAD = 200 * 200
 # The factors by which a JPEG decoder can cheaply reduce each side (DCT scaling), largest first.
 _SHRINK_FACTORS = (8, 4, 2)
 # The offset of the byte that gives a PNG file's bit depth.
