@@ -107,18 +107,25 @@ def prepare_run(
     """
     # Only the command tunes the process. In a library call, the process belongs to the caller.
     allocator.tune_process()
-    if not beam_flags and _USER_CODE.isdisjoint(with_config_file(values)):
-        quick_import.import_beam_for_local_run()
+    if not beam_flags:
+        _add_config_file(values)
+        if _USER_CODE.isdisjoint(values):
+            quick_import.import_beam_for_local_run()
     from beam_pipeline.cli import console
     from beam_pipeline.pipeline import runners
 
     options = runners.beam_options(beam_flags)
     with runners.credentials_of(options):
-        values |= with_config_file(values)
-    values.pop("config", None)
+        _add_config_file(values)
     printing = PrintOptions.pop_from(values)
     with console.reporting(printing.quiet) as progress:
         yield options, printing, progress
+
+
+def _add_config_file(values: dict) -> None:
+    """Replaces any `config` by that file's options, so that a pipe is never read a second time."""
+    values |= with_config_file(values)
+    values.pop("config", None)
 
 
 def main(arguments: list[str]) -> None:

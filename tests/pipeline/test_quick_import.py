@@ -45,3 +45,11 @@ def test_a_transform_in_a_config_file_gets_all_of_beam(tmp_path):
     config = write(tmp_path / "job.yaml", f"transform: {code}:keep".encode())
     convert(draw_folders(tmp_path / "in", {"": 3}), tmp_path / "out", "--config", config)
     assert (tmp_path / "out/stats.json").exists()
+
+
+def test_update_reads_a_piped_config_file_once(tmp_path):
+    convert(draw_folders(tmp_path / "in", {"": 3}), tmp_path / "out")
+    command = [sys.executable, "-m", "beam_pipeline", "update", tmp_path / "out"]
+    config = f"output: {tmp_path / 'copy'}"
+    subprocess.run([*command, "--config=/dev/stdin"], input=config, text=True, check=True)
+    assert (tmp_path / "copy/stats.json").exists()
