@@ -18,12 +18,8 @@ _USER_TYPES = {"int64": pa.int64(), "float": pa.float64(), "bytes": pa.string()}
 
 def user_keys(stats: Stats) -> dict[str, str]:
     """Returns the record key of each of the user's columns, by its name in the manifest."""
-    by_name = {}
-    for key in stats.features:
-        if key.startswith(keys.COLUMN_PREFIX):
-            name = key.removeprefix(keys.COLUMN_PREFIX)
-            by_name[key if manifest.is_reserved_name(name) else name] = key
-    return by_name
+    column_keys = [key for key in stats.features if key.startswith(keys.COLUMN_PREFIX)]
+    return {manifest.published_name(key): key for key in column_keys}
 
 
 def schema_of(stats: Stats) -> pa.Schema:

@@ -242,6 +242,12 @@ def is_reserved_name(name: str) -> bool:
     return name.casefold() in SCHEMA.names
 
 
+def published_name(key: str) -> str:
+    """Returns the manifest's name for a user's column: its own if that is free, else its key."""
+    name = key.removeprefix(keys.COLUMN_PREFIX)
+    return key if is_reserved_name(name) else name
+
+
 def has_status(rows: pa.Table, status: str) -> np.ndarray:
     """Returns a boolean mask of the rows that have this status."""
     return tables.mask(compute.equal(rows["status"], status))

@@ -119,8 +119,7 @@ def _as_published(rows: pa.Table, user_columns: Mapping[str, str]) -> pa.Table:
     for name, type_name in user_columns.items():
         key = keys.COLUMN_PREFIX + name
         texts = rows[key] if key in rows.column_names else pa.nulls(len(rows), pa.string())
-        published_name = key if manifest.is_reserved_name(name) else name
-        columns[published_name] = _parse_column(texts, type_name)
+        columns[manifest.published_name(key)] = _parse_column(texts, type_name)
     return pa.table({name: tables.escaped(column) for name, column in columns.items()})
 
 

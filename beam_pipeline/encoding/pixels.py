@@ -96,10 +96,10 @@ def convert_file(sample: Sample, number: int, files: Fetched, spec: EncodeSpec) 
 
 
 def with_measures(files: list[Any]) -> list[Any]:
-    """Returns the list with each sketch and row sample replaced by what is measured from it.
+    """Returns the converted files with their image metrics and channel moments filled in.
 
-    They are all measured together, because numpy's overhead for each call would take longer than
-    the arithmetic on one. Items other than `Converted`, such as rejects, stay as they are.
+    Their sketches and row samples are measured together, because numpy's overhead for each call
+    would take longer than the arithmetic on one. Other items, such as rejects, stay as they are.
     """
     unmeasured: dict[int, Any] = {
         index: file

@@ -265,15 +265,14 @@ class RecordSource:
 
     def labelled(self) -> np.ndarray:
         """Returns the numbers of the records to read that have a label, or else a target."""
-        from beam_pipeline.dataset import columns, manifest
+        from beam_pipeline.dataset import manifest
         from beam_pipeline.sample import tables
 
         masks = []
         for stored in self.sets:
             if self.has_target:
-                names = {key: name for name, key in columns.user_keys(stored.stats).items()}
-                [targets] = stored.table([names[stored.stats.target_key or ""]]).columns
-                masks.append(tables.is_known(targets))
+                name = manifest.published_name(stored.stats.target_key or "")
+                masks.append(tables.is_known(stored.table([name])[name]))
             else:
                 masks.append(manifest.list_lengths(stored.table(["labels"])["labels"]) > 0)
         numbers = as_array(self.numbers)

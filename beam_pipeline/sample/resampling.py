@@ -36,7 +36,7 @@ def to_image(pixels: np.ndarray) -> Image.Image:
 
 
 def with_padding(pixels: np.ndarray) -> np.ndarray:
-    """Returns the whole array behind padded pixels. Any other pixels are returned as they are."""
+    """Returns the array of four bytes a pixel if `pixels` is its RGB view, and else `pixels`."""
     whole = pixels.base
     if not isinstance(whole, np.ndarray) or pixels.shape[2] != 3:
         return pixels
@@ -138,7 +138,7 @@ def _resize_bytes(
 
 
 def _resize_padded(whole: np.ndarray, size: Size, options: object) -> np.ndarray:
-    """Resizes the array behind padded pixels without copying it, and returns padded pixels."""
+    """Resizes an array of four bytes a pixel without a copy, and returns the result's RGB view."""
     resized = np.empty((size.height, size.width, 4), np.uint8)
     simd.Resizer().resize_pil(_share_with_pillow(whole), _share_with_pillow(resized), options)
     return resized[..., :3]

@@ -9,6 +9,7 @@ from beam_pipeline.dataset import columns, manifest, published
 from beam_pipeline.dataset.conditions import Condition
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
+from beam_pipeline.sample import tables
 
 # A condition on one of these columns asks about the images that were left out.
 _OUTCOME_COLUMNS = {"status", "reason", "detail"}
@@ -67,8 +68,7 @@ def no_match_error(searched: str, where: str | None) -> DataError:
 
 def count_by_split(rows: pa.Table) -> dict[str, int]:
     """Returns how many of the rows each split has. Rows that have no split are not counted."""
-    groups = rows["split"].drop_null().value_counts().to_pylist()
-    return {group["values"]: group["counts"] for group in groups}
+    return tables.counts(rows["split"].drop_null())
 
 
 def value_text(value: Any) -> str:

@@ -83,9 +83,9 @@ def _encodings_to_offer(error: UnicodeDecodeError) -> dict[str, str]:
     line_end = error.object[error.start :].splitlines(keepends=True)[0]
     line = line_start + line_end
 
-    confidence: dict[str, float] = {}
     import chardet
 
+    confidence: dict[str, float] = {}
     guesses = chardet.detect_all(line, ignore_threshold=True, include_encodings=_LEGACY_ENCODINGS)
     for guess in guesses:
         confidence[codecs.lookup(guess["encoding"] or "utf-8").name] = guess["confidence"]

@@ -9,7 +9,7 @@ import numpy as np
 from keras import layers
 
 from beam_pipeline.config.training import ClassifierOptions
-from beam_pipeline.dataset import columns
+from beam_pipeline.dataset import manifest
 from beam_pipeline.errors import DataError, UsageError
 from beam_pipeline.training import splits
 from beam_pipeline.training.devices.base import infer_batches
@@ -140,9 +140,8 @@ def _check_flags_suit_target(options: ClassifierOptions) -> None:
 def _measure_target(run: _Run) -> Target:
     """Returns the target's mean and spread over the training images, which must differ in it."""
     column = run.stats.target_column or ""
-    names = {key: name for name, key in columns.user_keys(run.stats).items()}
-    [stored] = run.view.table([names[run.stats.target_key or ""]]).columns
-    values = stored.drop_null().to_numpy().astype(np.float32)
+    name = manifest.published_name(run.stats.target_key or "")
+    values = run.view.table([name])[name].drop_null().to_numpy().astype(np.float32)
     if not len(values) or values.min() == values.max():
         raise DataError(
             f"The training images of {run.options.data} do not have two different values of "
