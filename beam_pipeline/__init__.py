@@ -36,7 +36,7 @@ Example:
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Box",
     "Config",

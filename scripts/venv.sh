@@ -10,14 +10,12 @@ ensure_venv() {
       echo "Shardwright needs Python 3.11 or later. Name one, as in: PYTHON=python3.12 $0" >&2
       return 1
     fi
-    echo "Installing into $venv. This takes a few minutes, once." >&2
+    echo "Installing into $venv. This happens only once." >&2
     "$python" -m venv "$venv"
-    local install=("$venv/bin/python" -m pip install --quiet --disable-pip-version-check)
-    if [[ $extras == *test* ]]; then
-      # The tests need uv anyway, and it takes a fifth of pip's time.
-      "${install[@]}" --constraint requirements/constraints.txt uv >&2
-      install=("$venv/bin/uv" pip install --quiet --native-tls --python "$venv")
-    fi
+    # pip installs only uv, which installs the rest in a fifth of pip's time.
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+      --constraint requirements/constraints.txt uv >&2
+    local install=("$venv/bin/uv" pip install --quiet --native-tls --python "$venv")
     "${install[@]}" -c requirements/constraints.txt --editable ".$extras" >&2
     if [[ -n "$no_deps" ]]; then
       "${install[@]}" --no-deps -r "$no_deps" >&2

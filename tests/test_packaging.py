@@ -73,9 +73,7 @@ def test_an_install_converts_a_folder(packages, tmp_path, source, python, pins):
 
 def test_run_local_works_twice_and_from_any_folder(clone, tmp_path):
     script = clone / "run_local.sh"
-    # pip would compile thousands of modules that are never imported.
-    variables = {"PYTHON": sys.executable, "PIP_COMPILE": "false"}
-    settings = {"cwd": tmp_path, "env": os.environ | variables}
+    settings = {"cwd": tmp_path, "env": os.environ | {"PYTHON": sys.executable}}
     assert "OK: 121 records" in run(script, **settings)
     assert "up to date" in run(script, **settings)
     draw_folders(tmp_path / "my photos", {"cat": 2})
