@@ -1,38 +1,29 @@
 """Defines `beam_pipeline.convert` and `beam_pipeline.update`, which build and run the pipeline."""
 
-import contextlib
+import functools
 import logging
-import shlex
 from collections import Counter
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import Any, overload
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import (
-    GoogleCloudOptions,
-    PipelineOptions,
-    StandardOptions,
-    TestOptions,
-)
 
 from beam_pipeline.api.arguments import BeamArguments, Inputs, Path, Request, open_request
+from beam_pipeline.api.running import Graph, RunResult, run_graph
 from beam_pipeline.config.convert import Config
-from beam_pipeline.dataset import containers
-from beam_pipeline.dataset.published import read_stats
+from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.dataset import commits, containers
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.errors import StorageError, UsageError
-from beam_pipeline.pipeline import counters, ignored_flags, progress_markers, runners
+from beam_pipeline.pipeline import counters
 from beam_pipeline.pipeline.read import ReadRows
 from beam_pipeline.pipeline.write import WriteDataset
 from beam_pipeline.progress import Progress
-from beam_pipeline.writing import replaced
-
-if TYPE_CHECKING:
-    from beam_pipeline.pipeline.dataflow.job import DataflowJob
+from beam_pipeline.selection.base import read_base_stats
+from beam_pipeline.writing import identity, overwrite, replaced
 
 _log = logging.getLogger(__name__)
-
-
-_Result: TypeAlias = "Stats | DataflowJob | None"
+# The metavars of the options that can name a file or a folder. NAMES and PAIRS do so only if
+# their value is a single string: it is then the path of a file that holds the list.
+_PATH_METAVARS = {"PATH", "DIR", "FILE", "NAMES", "PAIRS"}
 
 
 @overload
@@ -42,7 +33,7 @@ def convert(
 @overload
 def convert(
     input: Inputs | None = ..., output: Path | None = ..., *, beam_args: BeamArguments, **_: Any
-) -> _Result: ...
+) -> RunResult: ...
 def convert(
     input: Inputs | None = None,
     output: Path | None = None,
@@ -50,7 +41,7 @@ def convert(
     beam_args: BeamArguments = (),
     progress: Progress | None = None,
     **options: Any,
-) -> _Result:
+) -> RunResult:
     """Converts the images at `input` to a data set of shuffled, size-balanced shards in `output`.
 
     The layout of the input is detected: class folders, COCO, VOC, YOLO, tables, archives and more.
@@ -119,7 +110,7 @@ def update(
 @overload
 def update(
     base: Path, output: Path | None = ..., *, beam_args: BeamArguments, **_: Any
-) -> _Result: ...
+) -> RunResult: ...
 def update(
     base: Path,
     output: Path | None = None,
@@ -127,7 +118,7 @@ def update(
     beam_args: BeamArguments = (),
     progress: Progress | None = None,
     **options: Any,
-) -> _Result:
+) -> RunResult:
     """Brings a data set up to date with its input, in place or as a new version.
 
     This is `convert` with the input and the options that `base` recorded as the defaults. Images
@@ -172,7 +163,7 @@ def update(
         return _run(request, progress)
 
 
-def _run(request: Request, progress: Progress | None) -> _Result:
+def _run(request: Request, progress: Progress | None) -> RunResult:
     """Runs the conversion on the requested runner, and returns what `convert` returns."""
     config, submit, beam_options = request
     if config.base:
@@ -183,77 +174,51 @@ def _run(request: Request, progress: Progress | None) -> _Result:
         config.transform.load("--transform")
     if config.reader:
         config.reader.load("--reader")
-    wait = submit.wait and not beam_options.view_as(StandardOptions).no_wait_until_finish
-    if runners.is_dataflow(beam_options):
-        ignored_flags.warn(beam_options, config.workers)
-        return _run_on_dataflow(config, beam_options, wait, submit.preflight, progress)
-    _refuse_dataflow_flags(beam_options, wait)
-    pipeline = _build_pipeline(config, beam_options, progress)
-    ignored_flags.warn(beam_options, config.workers)
-    with contextlib.ExitStack() as stack:
-        if progress and runners.starts_workers_here(beam_options):
-            stack.enter_context(progress_markers.watched(config.output, progress))
-        counter_values = runners.run_to_end(pipeline)
-    _log_outcome(counter_values, config)
-    return read_stats(config.output)
+    graph = Graph(
+        build=functools.partial(_build, config),
+        output=config.output,
+        reads=_paths_to_read(config),
+        check_output=functools.partial(_check_output, config),
+        log_outcome=functools.partial(_log_outcome, config=config),
+        workers=config.workers,
+        accept=config.accept,
+    )
+    return run_graph(graph, beam_options, submit, progress)
 
 
-def _build_pipeline(
-    config: Config, options: PipelineOptions, progress: Progress | None
-) -> beam.Pipeline:
-    pipeline = runners.new_pipeline(options)
+def _build(config: Config, pipeline: beam.Pipeline, progress: Progress | None) -> None:
     _ = pipeline | ReadRows(config) | WriteDataset(config, progress)
-    return pipeline
 
 
-def _refuse_dataflow_flags(options: PipelineOptions, wait: bool) -> None:
-    """Raises UsageError for Dataflow's own flags, which other runners would ignore and convert."""
-    if options.view_as(TestOptions).dry_run:
-        raise UsageError(
-            "--dry_run is for Dataflow.\nFor a local trial, `shardwright plan` writes nothing."
-        )
-    if options.view_as(GoogleCloudOptions).template_location or not wait:
-        raise UsageError("Only Dataflow can run a job later.\nAdd --runner DataflowRunner.")
+def _paths_to_read(config: Config) -> list[tuple[str, str]]:
+    """Returns the flag and the path of every option that names a file or a folder to read."""
+    extras: dict[str, Any] = {
+        flag: field.json_schema_extra for flag, field in Config.flags().items()
+    }
+    values = [("input", path) for path in config.inputs]
+    values += [(flag, value) for flag, value in config if flag not in ("input", "output")]
+    return [
+        (flag, value)
+        for flag, value in values
+        if isinstance(value, str) and extras[flag]["metavar"] in _PATH_METAVARS
+    ]
 
 
-def _run_on_dataflow(
-    config: Config,
-    options: PipelineOptions,
-    wait: bool,
-    check_buckets: bool,
-    progress: Progress | None,
-) -> _Result:
-    """Checks and submits a Dataflow job, and waits for it if `wait` is set.
+def _check_output(config: Config) -> None:
+    """Raises an error if the output was made with other options, or the base cannot be read.
 
-    Returns the data set's stats once the job is done. Returns the job instead if `wait` is off, or
-    if the stats cannot be read and `check_buckets` is off. Returns None if no job was submitted.
+    Whether the output was made from other images shows only once the job has listed the input.
     """
-    # This import is lazy, so that a local run does not load Google's clients.
-    from beam_pipeline.pipeline.dataflow import job, preflight
-
-    preflight.check_options(config, options)
-    if not options.view_as(TestOptions).dry_run:
-        preflight.check_credentials()
-        if check_buckets:
-            preflight.check_storage(config, options)
-    pipeline = _build_pipeline(config, options, None)
-    cloud_options = pipeline.options.view_as(GoogleCloudOptions)
-    cloud_options.job_name = cloud_options.job_name or job.job_name(config.output)
-    watch = job.submit(pipeline)
-    if watch is None:
-        _log.info("The graph is built. No job was submitted from here.")
-        return None
-    if not wait:
-        _log.info("When it is done: shardwright inspect %s", shlex.quote(config.output))
-        return watch.job
-    _log_outcome(watch.wait(progress), config)
-    try:
-        return read_stats(config.output)
-    except StorageError as error:
-        if check_buckets:
-            raise
-        _log.warning("The job is done, but its summary cannot be shown. %s", error.message)
-        return watch.job
+    write_options = config.view(WriteOptions)
+    overwrite.check(
+        config.output,
+        commits.last(config.output),
+        lambda _, stats: identity.describe_changed_option(write_options, stats),
+        config.overwrite,
+        is_base=write_options.is_in_place,
+    )
+    if config.base and not write_options.is_in_place:
+        read_base_stats(config.base)
 
 
 def _log_outcome(counter_values: Counter[str], config: Config) -> None:

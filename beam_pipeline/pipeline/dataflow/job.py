@@ -185,7 +185,7 @@ class Watch:
         self._counts = before | self._read_counters()
         total = self._counts[counters.IMAGES_TO_DO]
         if total and not before[counters.IMAGES_TO_DO]:
-            _log.info("Converting %s images.", f"{total:,}")
+            _log.info("The job has %s images to do.", f"{total:,}")
         if total and progress:
             progress(min(total, self._counts[counters.IMAGES_DONE]), total)
 

@@ -3,8 +3,7 @@
 import contextlib
 import logging
 import uuid
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
@@ -15,41 +14,37 @@ from apache_beam.options.pipeline_options import (
 from google.auth.exceptions import DefaultCredentialsError
 
 from beam_pipeline import stops, storage
-from beam_pipeline.config.convert import Config
-from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.dataset import commits, layout
+from beam_pipeline.dataset import layout
 from beam_pipeline.errors import DataError, DeniedError, StorageError, UsageError
-from beam_pipeline.selection.base import read_base_stats
 from beam_pipeline.sources.containers.archives import discovery
 from beam_pipeline.storage import credentials
-from beam_pipeline.writing import identity, overwrite
 
 _log = logging.getLogger(__name__)
-# The metavars of the options that can name a file or a folder. NAMES and PAIRS do so only if
-# their value is a single string: it is then the path of a file that holds the list.
-_PATH_METAVARS = {"PATH", "DIR", "FILE", "NAMES", "PAIRS"}
+# The flag and the path of each of some files or folders.
+_Paths = Sequence[tuple[str, str]]
 
 
-def check_options(config: Config, options: PipelineOptions) -> None:
+def check_options(paths: _Paths, accept: Collection[str], options: PipelineOptions) -> None:
     """Raises UsageError or a stop for options that cannot work on Dataflow.
 
-    It makes no network request.
+    `paths` are all that the workers read or write, and `accept` is the value of --accept. It makes
+    no network request.
     """
     cloud = options.view_as(GoogleCloudOptions)
     workers = options.view_as(WorkerOptions)
-    for flag, path in [*_paths(config), *_beam_folders(options).items()]:
+    for flag, path in [*paths, *_beam_folders(options).items()]:
         if not storage.is_remote(path):
             raise UsageError(
                 f"--{flag} {path} is on this machine, where Dataflow's workers cannot reach it.\n"
                 "Give a gs:// address. `gcloud storage cp --recursive` uploads a folder."
             )
-    _check_s3(config, has_own_image=bool(workers.sdk_container_image))
+    _check_s3(paths, accept, has_own_image=bool(workers.sdk_container_image))
     if not cloud.project:
         raise UsageError("Dataflow needs a project to bill.\nAdd --project PROJECT_ID.")
-    for input_path in config.inputs:
-        _check_beam_folders(_beam_folders(options), input_path)
+    inputs = [path for flag, path in paths if flag == "input"]
+    _check_beam_folders(_beam_folders(options), inputs)
     if options.view_as(StandardOptions).streaming:
-        raise UsageError("A conversion is a batch job.\nDrop --streaming.")
+        raise UsageError("This is a batch job.\nDrop --streaming.")
     if workers.use_public_ips is False and not workers.sdk_container_image:
         _log.warning(
             "Workers install their libraries at start-up. With no public address they need "
@@ -57,13 +52,13 @@ def check_options(config: Config, options: PipelineOptions) -> None:
         )
 
 
-def _check_s3(config: Config, has_own_image: bool) -> None:
+def _check_s3(paths: _Paths, accept: Collection[str], has_own_image: bool) -> None:
     """Raises a stop if the workers would need credentials for S3.
 
     Everyone who can see a job can read its options, so no key is sent to the workers.
     """
-    in_s3 = [path for _, path in _paths(config) if not storage.backend(path).takes_google_accounts]
-    if not in_s3 or credentials.is_s3_unsigned() or "worker_credentials" in config.accept:
+    in_s3 = [path for _, path in paths if not storage.backend(path).takes_google_accounts]
+    if not in_s3 or credentials.is_s3_unsigned() or "worker_credentials" in accept:
         return
     ways = []
     if has_own_image:
@@ -72,14 +67,14 @@ def _check_s3(config: Config, has_own_image: bool) -> None:
     raise stops.stop(
         f"Dataflow's workers have no credentials for {in_s3[0]}. Yours are never put into a job.",
         *ways,
-        advice="Copy the data to gs:// and use that, or convert without --runner, or give an "
+        advice="Copy the data to gs:// and use that, or leave out --runner, or give an "
         "--sdk_container_image whose ~/.aws/config gets credentials. For a public bucket, set "
         "AWS_SKIP_SIGNATURE=true.",
     )
 
 
-def _check_beam_folders(folders: dict[str, str], input: str) -> None:
-    """Raises UsageError unless Beam has folders in Cloud Storage, all outside the input.
+def _check_beam_folders(folders: dict[str, str], inputs: Sequence[str]) -> None:
+    """Raises UsageError unless Beam has folders in Cloud Storage, all outside the inputs.
 
     `folders` has each path by its flag. A whole bucket does not count as a folder.
     """
@@ -93,11 +88,12 @@ def _check_beam_folders(folders: dict[str, str], input: str) -> None:
             raise UsageError(f"--{flag} {path} is not in Cloud Storage.\nGive a gs:// address.")
         if path.count("/") < 3:
             raise UsageError(f"--{flag} {path} is a whole bucket.\nName a folder: {path}/temp.")
-        if storage.join(path, "").startswith(storage.join(input, "")):
-            raise UsageError(
-                f"--{flag} {path} lies in the input, which would then change with every job.\n"
-                f"Choose a folder outside {input}."
-            )
+        for input in inputs:
+            if storage.join(path, "").startswith(storage.join(input, "")):
+                raise UsageError(
+                    f"--{flag} {path} lies in the input, which would then change with every job.\n"
+                    f"Choose a folder outside {input}."
+                )
 
 
 def check_credentials() -> None:
@@ -114,29 +110,19 @@ def check_credentials() -> None:
         ) from None
 
 
-def check_storage(config: Config, options: PipelineOptions) -> None:
+def check_storage(
+    reads: _Paths, output: str, check_output: Callable[[], object], options: PipelineOptions
+) -> None:
     """Checks that the inputs exist, and that the output and Beam's folders may be written.
 
     It writes an empty probe file to each of those folders and deletes it again. The requests use
     the submitter's account, which may differ from the workers' account.
     """
     with _explaining_denial(options):
-        for flag, path in _paths(config):
-            if flag != "output":
-                _check_exists(flag, path)
-        # An output that was made with other options is refused here. Whether it was made from
-        # other images shows only once the job has listed the input.
-        write_options = config.view(WriteOptions)
-        overwrite.check(
-            config.output,
-            commits.last(config.output),
-            lambda _, stats: identity.describe_changed_option(write_options, stats),
-            config.overwrite,
-            is_base=write_options.is_in_place,
-        )
-        if config.base and not write_options.is_in_place:
-            read_base_stats(config.base)
-        storage.delete(_write_probe(storage.join(config.output, layout.WORK)))
+        for flag, path in reads:
+            _check_exists(flag, path)
+        check_output()
+        storage.delete(_write_probe(storage.join(output, layout.WORK)))
         for folder in set(_beam_folders(options).values()):
             probe = _write_probe(folder)
             # The job deletes nothing in these folders, so it needs no right to. In the bucket that
@@ -164,20 +150,6 @@ def _explaining_denial(options: PipelineOptions) -> Iterator[None]:
         raise DeniedError(
             f"{error.message}\nIf the workers' account may do that, pass --preflight=false."
         ) from None
-
-
-def _paths(config: Config) -> list[tuple[str, str]]:
-    """Returns the flag and the path of every option that names a file or a folder."""
-    extras: dict[str, Any] = {
-        flag: field.json_schema_extra for flag, field in Config.flags().items()
-    }
-    values = [("input", path) for path in config.inputs]
-    values += [(flag, value) for flag, value in config if flag != "input"]
-    return [
-        (flag, value)
-        for flag, value in values
-        if isinstance(value, str) and extras[flag]["metavar"] in _PATH_METAVARS
-    ]
 
 
 def _beam_folders(options: PipelineOptions) -> dict[str, str]:
