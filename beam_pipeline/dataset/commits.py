@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from beam_pipeline import storage
 from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.stats import RelativePath
-from beam_pipeline.errors import OutputError
+from beam_pipeline.errors import NotFoundError, OutputError
 
 _RECORD_NAME = re.compile(r"([1-9][0-9]*)\.json")
 
@@ -41,6 +41,8 @@ class Commit(BaseModel):
     files: list[StagedFile]
     # The previous data set's files, each with the only version at which it may be deleted.
     replaces: dict[RelativePath, str]
+    # If only attached columns change: the number of the commit that published the shards.
+    attaches_to: int | None = None
 
     @property
     def names(self) -> list[str]:
@@ -66,6 +68,13 @@ def last(output: str) -> Commit | None:
     if not number:
         return None
     return read(output, number)
+
+
+def of_shards(output: str, number: int) -> int:
+    """Returns the number of the commit whose shards a folder had as of the commit `number`."""
+    with contextlib.suppress(OutputError, NotFoundError):
+        return read(output, number).attaches_to or number
+    return number
 
 
 def read(output: str, number: int) -> Commit:

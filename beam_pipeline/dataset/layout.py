@@ -1,5 +1,6 @@
 """Names the files of a data set. All paths are relative to the data set's folder."""
 
+import hashlib
 import posixpath
 import re
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ IGNORED = "ignored"
 LISTS = (REJECTED, DUPLICATES, IGNORED)
 INDEX = "index"
 MANIFEST = "manifest"
+# The list of the attached columns, and the folder with their values.
+ATTACHED_LIST = "attached.json"
+ATTACHED = "attached"
 WORK = "_work"
 UNPACKED = f"{WORK}/unpacked"
 COMMITS = "_commits"
@@ -81,6 +85,22 @@ def manifest_path(group: str, number: int) -> str:
 def is_manifest_of(path: str, group: str) -> bool:
     """Returns whether a path is one that `manifest_path` gives for this group."""
     return path.startswith(f"{MANIFEST}/{MANIFEST}-{group}-")
+
+
+def is_attached(path: str) -> bool:
+    """Returns whether a path is the list of the attached columns, or a file of their values."""
+    return path == ATTACHED_LIST or path.startswith(f"{ATTACHED}/")
+
+
+def value_path(column: str, commit: int, digest: str) -> str:
+    """Returns the path of a file of an attached column, given a digest of its contents.
+
+    The commit's number keeps a name from coming back after its file was deleted.
+    """
+    folder = re.sub(r"[^A-Za-z0-9_-]", "_", column)[:64]
+    if folder != column:
+        folder += "-" + hashlib.sha256(column.encode()).hexdigest()[:8]
+    return f"{ATTACHED}/{folder}/{commit}-{digest[:16]}.parquet"
 
 
 @dataclass(frozen=True)

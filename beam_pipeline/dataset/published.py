@@ -10,7 +10,7 @@ from beam_pipeline import storage
 from beam_pipeline.dataset import containers, example, framing, layout
 from beam_pipeline.dataset.containers import damaged_shard
 from beam_pipeline.dataset.record import Record
-from beam_pipeline.dataset.stats import Shard, Stats
+from beam_pipeline.dataset.stats import AttachedColumn, AttachedList, Shard, Stats
 from beam_pipeline.errors import ChangedError, DataError, NotFoundError
 from beam_pipeline.storage.base import Entry
 from beam_pipeline.storage.crc import Crc32c
@@ -20,14 +20,16 @@ _MAX_NAMES_TO_LIST = 1000
 
 
 def read_stats(folder: str, files: Any = storage) -> Stats:
-    """Returns a data set's parsed `stats.json`. Raises DataError if it is missing or damaged.
+    """Returns a data set's parsed `stats.json`, with its attached columns.
 
     For a folder that only another library can open, pass `files`: an object with a `stat` and a
-    `read` like those of `storage`.
+    `read` like those of `storage`. Raises DataError if the file is missing or damaged.
     """
     path = storage.join(folder, layout.STATS)
     if files.stat(path):
-        return Stats.from_json(files.read(path), path)
+        stats = Stats.from_json(files.read(path), path)
+        stats.attached = read_attached(folder, files)
+        return stats
     if layout.WORK in storage.children(folder, limit=_MAX_NAMES_TO_LIST).folders:
         raise DataError(
             f"{folder} has no {layout.STATS}: its conversion has not finished.\n"
@@ -37,6 +39,15 @@ def read_stats(folder: str, files: Any = storage) -> Stats:
         f"{folder} has no {layout.STATS}, so it is not a data set.\n"
         "Give the folder that was the --output of `shardwright convert`."
     )
+
+
+def read_attached(folder: str, files: Any = storage) -> dict[str, AttachedColumn]:
+    """Returns the columns that are attached in a folder, by name. `files` is as above."""
+    path = storage.join(folder, layout.ATTACHED_LIST)
+    with contextlib.suppress(NotFoundError):
+        if files.stat(path):
+            return AttachedList.from_json(files.read(path), path).columns
+    return {}
 
 
 def replaced_error(folder: str) -> DataError:
@@ -153,7 +164,12 @@ def files_present(folder: str) -> dict[str, Entry]:
     top_level = storage.children(folder)
     present = {entry.name: entry for entry in top_level.files}
     for name in top_level.folders:
-        if layout.holds_shards(name) or name in (*layout.LISTS, layout.INDEX, layout.MANIFEST):
+        if layout.holds_shards(name) or name in (
+            *layout.LISTS,
+            layout.INDEX,
+            layout.MANIFEST,
+            layout.ATTACHED,
+        ):
             for entry in storage.walk(storage.join(folder, name)):
                 present[f"{name}/{entry.name}"] = entry
     return present

@@ -1,9 +1,10 @@
 """Defines `stats.json`, the one file that readers rely on to describe a data set.
 
 Its size does not grow with the number of images. The field names of these models are its keys, so
-they must not change.
+they must not change. The module also defines `attached.json`, which lists the attached columns.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    PositiveInt,
     ValidationError,
     computed_field,
     model_validator,
@@ -25,6 +27,8 @@ from beam_pipeline.errors import RESTORE, DataError, check_version
 # The format that is written. `migration` handles data sets of earlier formats.
 FORMAT_VERSION = 3
 LARGEST_LABEL_OFFSET = 10_000
+# The `dtype` of an attached column of strings.
+TEXT = "text"
 # Each name is also that of a module in `dataset.containers`.
 ContainerName = Literal["tfrecord", "array_record", "webdataset", "parquet"]
 
@@ -213,6 +217,101 @@ class Changes(_Section):
     new_classes: list[str] = []
 
 
+class ColumnSource(_Section):
+    """The table, function or backbone that fills an attached column."""
+
+    kind: Literal["table", "function", "backbone"]
+    # How messages refer to it.
+    name: str
+    # A digest of all that decides the values, apart from the image and the `inputs`.
+    digest: str = ""
+    # What a function is given besides the pixels: "annotations", or columns of the manifest.
+    inputs: list[str] = []
+    # The arguments after `shardwright attach DIR` that fill the column. They hold no secret.
+    arguments: list[str] = []
+
+    def agrees(self, other: "ColumnSource") -> bool:
+        """Returns whether the values of two sources may share a column, as those of tables may."""
+        return (self.kind, self.digest, self.inputs) == (other.kind, other.digest, other.inputs)
+
+
+class ValueFile(_Section):
+    """One Parquet file of an attached column."""
+
+    path: RelativePath
+    count: NonNegativeInt
+    bytes: NonNegativeInt
+    crc32c: str
+    # The result of `attached.hash_sum` for its rows.
+    hash_sum: Annotated[str, Field(pattern="^[0-9a-f]+$")]
+
+
+class AttachedColumn(_Section):
+    """A column that was added to a published data set."""
+
+    dtype: Annotated[str, Field(pattern=r"^(text|bool|u?int(8|16|32|64)|float(16|32|64))$")]
+    # The shape of one image's value. It is empty for a number or a text.
+    shape: list[PositiveInt] = []
+    source: ColumnSource
+    # All the columns that the source fills at once.
+    made_with: list[str] = []
+    # The `shards_digest` of the data set to whose images the values belong.
+    shards: str
+    files: list[ValueFile] = []
+
+    @property
+    def count(self) -> int:
+        """Returns the number of images that have a value."""
+        return sum(file.count for file in self.files)
+
+    @property
+    def numpy_dtype(self) -> str:
+        """Returns the name of the numpy type that holds the values."""
+        return "object" if self.dtype == TEXT else self.dtype
+
+    @property
+    def type_name(self) -> str:
+        """Returns the type as messages show it, such as "text" or "float32[4, 8]"."""
+        return f"{self.dtype}{self.shape or ''}"
+
+    @property
+    def version(self) -> str:
+        """Returns a hash of the type, the ids and the values, however they are cut into files."""
+        total = sum(int(file.hash_sum, 16) for file in self.files) % 2**64
+        return hashlib.sha256(f"{self.type_name} {total:x}".encode()).hexdigest()[:12]
+
+    def holding(self, other: "AttachedColumn") -> Self | None:
+        """Returns this column with a type that also holds another's values, if there is one."""
+        import numpy as np
+
+        if self.shape != other.shape or (self.dtype == TEXT) != (other.dtype == TEXT):
+            return None
+        if self.dtype == other.dtype:
+            return self
+        return self.model_copy(update={"dtype": np.result_type(self.dtype, other.dtype).name})
+
+
+class AttachedList(_Section):
+    """The contents of `attached.json`, which docs/output.md describes."""
+
+    columns: dict[str, AttachedColumn]
+
+    def to_json(self) -> bytes:
+        """Returns the contents of the file."""
+        return json.dumps(self.model_dump(mode="json"), indent=1).encode() + b"\n"
+
+    @classmethod
+    def from_json(cls, data: bytes, path: str) -> Self:
+        """Returns the list in the bytes of the file at `path`. Raises DataError at any damage."""
+        try:
+            return cls.model_validate(json.loads(data))
+        except (ValueError, RecursionError):
+            raise DataError(
+                f"{path} is damaged, or not Shardwright's.\n"
+                "Restore it. Or move it elsewhere, and attach the columns again."
+            ) from None
+
+
 def sides_of(size: str) -> list[int]:
     """Returns the numbers in a size's name, such as `[16, 8]` for "16x8", to compare sizes by."""
     return [int(side) for side in size.split("x") if side.isdecimal()]
@@ -233,7 +332,7 @@ class Stats(_Section):
     """The contents of `stats.json`, which docs/output.md describes."""
 
     format_version: int = FORMAT_VERSION
-    # A hash of the contents. It is None in older data sets, so use `version.version_of`.
+    # A hash of the records. It is None in older data sets, so use `version.of_records`.
     version: str | None = None
     container: ContainerName = "tfrecord"
     layout: Literal["standard", "kaggle"] = "standard"
@@ -288,6 +387,9 @@ class Stats(_Section):
     # The files of the manifest.
     manifest: list[RelativePath] = []
     shards: list[Shard]
+    # The attached columns. They come from a file of their own, so that `stats.json` stays as it is
+    # for as long as the shards do.
+    attached: dict[str, AttachedColumn] = Field(default={}, exclude=True)
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -321,6 +423,12 @@ class Stats(_Section):
     def largest_size(self) -> str:
         """Returns the name of the largest stored size, comparing the first side first."""
         return max(self.sizes, key=sides_of)
+
+    @property
+    def shards_digest(self) -> str:
+        """Returns a short hash of the shards' checksums."""
+        checksums = " ".join(shard.crc32c for shard in self.shards)
+        return hashlib.sha256(checksums.encode(errors="replace")).hexdigest()[:12]
 
     def shards_of(self, split: str, size: str) -> list[Shard]:
         """Returns the shards of one split at one size, in order."""

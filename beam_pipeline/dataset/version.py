@@ -2,12 +2,13 @@
 
 Each written image has a hash of its id, split, labels, stored images, annotations and columns. The
 version is a digest of the sum of those hashes, and of what the label numbers mean. A sum does not
-depend on the order of the images, so each worker can add up its own rows.
+depend on the order of the images, so each worker can add up its own rows. Attached columns are
+hashed in the same way, and then mixed in.
 
 Users log versions with their models, so the result for a given data set must never change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -31,7 +32,20 @@ _COLUMNS = [
 
 
 def version_of(folder: str, stats: Stats) -> str:
-    """Returns the version of a data set of any format.
+    """Returns the version of a data set of any format, with all its attached columns."""
+    return with_attached(of_records(folder, stats), stats, stats.attached)
+
+
+def with_attached(records_version: str, stats: Stats, names: Iterable[str]) -> str:
+    """Returns the version of the records together with the attached columns among `names`."""
+    versions = {name: stats.attached[name].version for name in names if name in stats.attached}
+    if not versions:
+        return records_version
+    return hashing.digest(records_version, sorted(versions.items()))[:_HEX_DIGITS]
+
+
+def of_records(folder: str, stats: Stats) -> str:
+    """Returns the version of a data set without its attached columns.
 
     It is free if `stats.version` is set. Formats 1 and 2 stored neither a version nor checksums of
     their images, so all of their shards are read once. Raises DataError if a file is damaged.

@@ -444,7 +444,8 @@ def _publish(
         return stats
 
     if transaction.state == "to_do":
-        publish_dataset(transaction, [*staged, *staged_lists], build_and_check_stats)
+        made_from = [wanted.base.folder] if wanted.base else []
+        publish_dataset(transaction, [*staged, *staged_lists], build_and_check_stats, made_from)
     commit.delete_unpacked(options.unpacked)
     if options.strict and transaction.state != "to_do":
         validation.check_strict(read_stats(options.output), options)

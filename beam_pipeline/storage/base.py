@@ -133,6 +133,12 @@ class Backend(Protocol):
         Raises AlreadyExistsError if the target exists.
         """
 
+    def replace(self, source: str, target: str) -> None:
+        """Does the same as `promote`, but replaces an existing target atomically.
+
+        Raises NotFoundError if the source is gone.
+        """
+
     def link(self, source: str, target: str, version: str) -> bool:
         """Makes a file also available under the new name `target`, without reading its bytes.
 

@@ -299,6 +299,11 @@ class CloudStorage:
             except exceptions.PreconditionFailed:
                 raise AlreadyExistsError(f"{target} already exists.") from None
 
+    def replace(self, source: str, target: str) -> None:
+        """Copies an object on the server, whether or not the target exists."""
+        with explained("write", target):
+            self._copy(source, target)
+
     def link(self, source: str, target: str, version: str) -> bool:
         """Copies one version of an object on the server, and returns True.
 

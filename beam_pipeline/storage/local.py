@@ -273,6 +273,11 @@ class LocalDisk:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             _link_or_rename(source, target)
 
+    def replace(self, source: str, target: str) -> None:
+        """Renames a file to `target`, which may exist."""
+        with explained("write", target):
+            os.replace(source, target)
+
     def link(self, source: str, target: str, version: str) -> bool:
         """Hard-links a file as `target`, and returns False if the file system cannot do that.
 

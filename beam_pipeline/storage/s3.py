@@ -329,6 +329,12 @@ class S3:
             else:
                 obstore.copy(*_store_and_key(source), target_key, overwrite=False)
 
+    def replace(self, source: str, target: str) -> None:
+        """Copies an object within its bucket, whether or not the target exists."""
+        _, target_key = _split(target)
+        with explained("write", target):
+            obstore.copy(*_store_and_key(source), target_key)
+
     def link(self, source: str, target: str, version: str) -> bool:
         """Copies an object on the server, and returns False if the target is in another bucket.
 

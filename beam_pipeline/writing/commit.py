@@ -10,6 +10,10 @@ A run goes through five steps. Each may be repeated, even by a late copy of a ta
 
 The commit record decides which run owns the folder, and names every file that may be published or
 deleted. So any later run can finish a commit whose own run was killed after the claim.
+
+A commit of `attach` keeps stats.json and the shards, and readers go on while it is published. So it
+first adds its files, then replaces the list of attached columns in one step, and clears last.
+
 docs/reliability.md states what this guarantees.
 """
 
@@ -73,11 +77,12 @@ def begin(
         return dataclasses.replace(transaction, state="up_to_date")
 
 
-def finish_interrupted(output: str) -> None:
-    """Finishes a commit that a killed run has left, if any, so that the folder can be read."""
+def finish_interrupted(output: str) -> Commit | None:
+    """Returns the folder's last commit, after finishing it if a killed run has left it."""
     last = commits.last(output)
     if last:
         _roll_forward(output, last)
+    return last
 
 
 def try_to_finish(output: str) -> bool:
@@ -122,12 +127,20 @@ def _claim(transaction: Transaction, files: list[StagedFile]) -> Commit:
             if transaction.number > 1:
                 last = commits.read(output, transaction.number - 1)
             _try_largest_copy(transaction, files)
+            replaces = _files_to_replace(output, last, files)
+            attaches_to = None
+            if last and any(file.name == layout.STATS and file.stays for file in files):
+                attaches_to = last.attaches_to or last.number
+                replaces.pop(layout.REPORT, None)
+                if any(file.name == layout.ATTACHED_LIST for file in files):
+                    replaces.pop(layout.ATTACHED_LIST, None)
             commit = Commit(
                 number=transaction.number,
                 run=transaction.id,
                 fingerprint=transaction.fingerprint,
                 files=files,
-                replaces=_files_to_replace(output, last, files),
+                replaces=replaces,
+                attaches_to=attaches_to,
             )
             record = transaction.stage(transaction.id, commit.model_dump_json().encode())
             with transaction.holding([*files, record]), contextlib.suppress(AlreadyExistsError):
@@ -144,9 +157,10 @@ def _try_largest_copy(transaction: Transaction, files: list[StagedFile]) -> None
     A store that refuses either request then fails the run while the previous data set is intact.
     """
     output = transaction.output
-    if not storage.is_remote(output):
+    new_files = [file for file in files if not file.stays]
+    if not storage.is_remote(output) or not new_files:
         return
-    largest = max((file for file in files if not file.stays), key=lambda file: file.size)
+    largest = max(new_files, key=lambda file: file.size)
     copy = storage.join(transaction.folder, f"rehearsal-{uuid.uuid4().hex}")
     try:
         # The copy exists already if a request was retried after it had succeeded. If the staged
@@ -242,6 +256,9 @@ def _finish(output: str, commit: Commit) -> bool:
     """
     if commits.last_number(output) > commit.number:
         return False
+    if commit.attaches_to:
+        _finish_attaching(output, commit)
+        return False
     present = _clear(output, commit)
 
     def publish_file(file: StagedFile) -> None:
@@ -260,6 +277,37 @@ def _finish(output: str, commit: Commit) -> bool:
         raise _unfinished_error(output, commit, error) from error
     _clean_up(output, commit.number)
     return layout.STATS not in present
+
+
+def _finish_attaching(output: str, commit: Commit) -> None:
+    """Publishes attached columns, in an order that keeps the data set whole at every moment."""
+    # Earlier work goes first, so that a late task of an earlier run has nothing to publish.
+    _delete_work(output, commit.number - 1)
+    new_files = {file.name: file for file in commit.files if not file.stays}
+    listing = new_files.pop(layout.ATTACHED_LIST, None)
+    try:
+        list(storage.parallel_map(lambda file: _publish_file(output, file), new_files.values()))
+        if listing:
+            _replace_file(output, listing)
+    except NotFoundError:
+        raise
+    except StorageError as error:
+        raise UnfinishedCommit(
+            f"{error.message}\nThe new columns of {output} are not yet published. Their files are "
+            "safe, and the same command publishes them once the cause is gone."
+        ) from error
+    _clear(output, commit)
+    _clean_up(output, commit.number)
+
+
+def _replace_file(output: str, file: StagedFile) -> None:
+    """Gives a staged file its final name, which never stands for no file in between."""
+    try:
+        storage.replace(storage.join(output, file.path), storage.join(output, file.name))
+    except NotFoundError:
+        # Another copy of this task may have been first.
+        if not is_published(output, file):
+            raise
 
 
 def _unfinished_error(output: str, commit: Commit, cause: StorageError) -> UnfinishedCommit:
@@ -290,15 +338,17 @@ def _clear(output: str, commit: Commit) -> dict[str, Entry]:
     def delete(name: str) -> None:
         storage.delete(storage.join(output, name), old_versions[name])
 
-    if layout.STATS in old_versions:
-        delete(layout.STATS)
-    list(storage.parallel_map(delete, old_versions.keys() - {layout.STATS}))
+    # The files that name others go first.
+    listings = [name for name in (layout.STATS, layout.ATTACHED_LIST) if name in old_versions]
+    for name in listings:
+        delete(name)
+    list(storage.parallel_map(delete, old_versions.keys() - set(listings)))
     for folder in {name.partition("/")[0] for name in old_versions if "/" in name}:
         storage.prune(storage.join(output, folder))
     return {name: entry for name, entry in present.items() if name not in old_versions}
 
 
-def _publish_file(output: str, file: StagedFile, is_name_taken: bool) -> None:
+def _publish_file(output: str, file: StagedFile, is_name_taken: bool = False) -> None:
     """Gives a staged file its final name. Raises OutputError if a different file has that name."""
     target = storage.join(output, file.name)
     if not is_name_taken:

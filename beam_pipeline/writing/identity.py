@@ -156,8 +156,10 @@ class WantedDataset:
         if base and stats.is_appended and not options.append:
             return "made with --append"
         made_from = (stats.base.folder, stats.base.commit) if stats.base else None
-        if base and not options.is_in_place and made_from != (base.folder, base.commit):
-            return f"that is no update of {base.folder} as it is now"
+        if base and not options.is_in_place:
+            base_version = base.folder, commits.of_shards(base.folder, base.commit)
+            if made_from != base_version:
+                return f"that is no update of {base.folder} as it is now"
         changed_option = describe_changed_option(options, stats, self.spec.schema.fit)
         if changed_option:
             return changed_option

@@ -1,12 +1,12 @@
 """Completes and commits a data set. It is the last step for both images and features."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from beam_pipeline.dataset import layout, side_files, version
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError
-from beam_pipeline.writing import commit
+from beam_pipeline.writing import carry, commit
 from beam_pipeline.writing.transaction import Transaction
 
 
@@ -14,11 +14,14 @@ def publish_dataset(
     transaction: Transaction,
     staged: Iterable[Shard | StagedFile],
     describe: Callable[[list[Shard]], Stats],
+    made_from: Sequence[str] = (),
 ) -> Stats:
     """Adds stats.json and the side files to the staged files, commits all, and returns the stats.
 
     `staged` holds every `Shard` and `StagedFile` of the run, in any order. `describe` builds the
-    stats from the shards. Raises DataError if the counts in the stats contradict each other.
+    stats from the shards. Attached columns are carried over from the data sets in the folders
+    `made_from`, and from the one that is replaced. Raises DataError if the counts in the stats
+    contradict each other.
     """
     items = list(staged)
     stats = describe([item for item in items if isinstance(item, Shard)])
@@ -29,10 +32,12 @@ def publish_dataset(
         )
     files = sorted((item for item in items if isinstance(item, StagedFile)), key=_file_name)
     manifest_files = [file for file in files if layout.is_manifest(file.name)]
+    stats.manifest = [file.path for file in manifest_files]
     if stats.feature_map:
         # No totals are kept while features are computed, so the staged manifest gives the version.
-        stats.manifest = [file.path for file in manifest_files]
         stats.version = version.compute_version(transaction.output, stats)
+    with transaction.watching_for_conflict():
+        files += carry.carry_columns(transaction, stats, [*made_from, transaction.output])
     stats.manifest = [file.name for file in manifest_files]
     contents = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
     files += [transaction.stage(name, data) for name, data in contents.items()]

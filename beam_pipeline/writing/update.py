@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import WriteOptions
-from beam_pipeline.dataset import changes, containers, keys, manifest_files, migration
+from beam_pipeline.dataset import changes, commits, containers, keys, manifest_files, migration
 from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.manifest import WRITTEN
 from beam_pipeline.dataset.stats import BaseVersion, Shard, Stats
@@ -90,7 +90,7 @@ class Update:
         """Adds the base's version, the summary of changes and the update's warnings to `stats`."""
         stats.base = BaseVersion(
             folder=self.base.folder,
-            commit=self.base.commit,
+            commit=commits.of_shards(self.base.folder, self.base.commit),
             appended=self.options.append,
             last_source_id=self.reuse.last_source_id,
         )

@@ -18,6 +18,9 @@ class OtherScheme:
     def promote(self, source, target):
         _DISK.promote(_local(source), _local(target))
 
+    def replace(self, source, target):
+        _DISK.replace(_local(source), _local(target))
+
     def link(self, source, target, version):
         return _DISK.link(_local(source), _local(target), version)
 

@@ -1,0 +1,31 @@
+"""Attaches given values to a data set, without a table or a pipeline."""
+
+import numpy as np
+
+from beam_pipeline.dataset.stats import ColumnSource
+from beam_pipeline.writing import attach
+
+
+def source_of(digest="1", inputs=()):
+    """Returns the source of a function, whose command is `attach DIR --function score.py:score`."""
+    return ColumnSource(
+        kind="function",
+        name="score.py:score",
+        digest=digest,
+        inputs=list(inputs),
+        arguments=["--function", "score.py:score"],
+    )
+
+
+def attach_values(folder, columns, source=None):
+    """Attaches `{column: {id: value}}`. All columns must have the same ids.
+
+    As with a real function, an identical copy of an image gets a value too.
+    """
+    run = attach.begin(str(folder), source or source_of(digest=",".join(columns)))
+    wanted = next(iter(columns.values()))
+    for rows in run.rows():
+        rows = rows.filter(np.array([name in wanted for name in rows["id"].to_pylist()], bool))
+        ids = rows["id"].to_pylist()
+        run.write(rows, {name: [values[i] for i in ids] for name, values in columns.items()})
+    return run.publish()
