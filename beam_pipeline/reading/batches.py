@@ -157,11 +157,17 @@ class Batches(Iterator[Batch]):
     count: int
 
     def __init__(
-        self, feed: Feed, chunks: Iterator[Chunk], assembler: Assembler, batches: Iterator[Batch]
+        self,
+        feed: Feed,
+        chunks: Iterator[Chunk],
+        assembler: Assembler,
+        batches: Iterator[Batch],
+        unpadded: tuple[str, ...],
     ) -> None:
         self.steps_per_epoch = feed.steps
         self.count = feed.count
         self._feed = feed
+        self._unpadded = unpadded
         # The reading threads end when the last reference to the chunks is gone.
         self._chunks = weakref.proxy(chunks)
         self._assembler = assembler
@@ -199,8 +205,8 @@ class Batches(Iterator[Batch]):
             An iterator over dicts of `jax.Array`. Text fields are in its `text` attribute instead.
 
         Raises:
-            ShardwrightError: The devices cannot share a batch equally, or `host` and `hosts` do not
-                fit the sharding.
+            ShardwrightError: The devices cannot share a batch equally, `host` and `hosts` do not
+                fit the sharding, or the objects are not padded.
 
         Example:
             >>> from beam_pipeline import open_dataset
@@ -209,13 +215,19 @@ class Batches(Iterator[Batch]):
             >>> sorted(batch), batch["image"].shape, batches.step
             (['image', 'label'], (8, 32, 32, 3), 1)
         """
+        if self._unpadded:
+            raise UsageError(
+                "JAX needs the same shape for every image, and these objects are not padded.\n"
+                "Leave out pad_objects=False."
+            )
         return DeviceBatches(self, JaxTransfer(self._feed, sharding))
 
     def to_torch(self, device: Any = "cpu") -> "DeviceBatches":
         """Returns the remaining batches as PyTorch tensors, which reach the device in advance.
 
         Shapes stay as they are, so an image is uint8 [height, width, channels]. int32 becomes
-        int64, which PyTorch's losses need.
+        int64, which PyTorch's losses need. With `pad_objects=False`, each field of the objects is
+        a list with a tensor for each image.
 
         Args:
             device: A `torch.device`, or a name such as "cuda".
@@ -288,7 +300,9 @@ class DeviceBatches(Iterator[dict[str, Any]]):
         for coming in range(step, step + 1 + _BATCHES_ON_DEVICES):
             on_host = prefetcher.future(coming)
             if coming not in self._futures:
-                self._futures[coming] = self._thread.submit(_send, self._transfer, on_host)
+                self._futures[coming] = self._thread.submit(
+                    _send, self._transfer, on_host, self._batches._unpadded
+                )
             futures[coming] = self._futures[coming]
         self._futures = futures
         arrays, self.text = prefetcher.wait_for(futures[step])
@@ -303,12 +317,19 @@ class DeviceBatches(Iterator[dict[str, Any]]):
         self._futures = {}
 
 
-def _send(transfer: Transfer, on_host: Future[Batch | None]) -> _Sent | None:
+def _send(
+    transfer: Transfer, on_host: Future[Batch | None], unpadded: tuple[str, ...]
+) -> _Sent | None:
     batch = on_host.result()
     if batch is None:
         return None
-    text = {name: values for name, values in batch.items() if values.dtype.kind in "OSU"}
-    numeric = {name: values for name, values in batch.items() if name not in text}
+    text = {}
+    numeric = {}
+    for name, values in batch.items():
+        if values.dtype.kind in "OSU" and name not in unpadded:
+            text[name] = values
+        else:
+            numeric[name] = values
     return transfer.send(numeric), text
 
 
@@ -333,7 +354,7 @@ def open_batches(
     batches: Iterator[Batch] = assembler.assemble(chunks)
     if pad and not feed.training:
         batches = _padded(batches, feed, rows)
-    return Batches(feed, chunks, assembler, batches)
+    return Batches(feed, chunks, assembler, batches, rows.unpadded)
 
 
 def stages_of(batches: Batches) -> tuple[Iterator[Chunk], Assembler]:
@@ -351,5 +372,7 @@ def _padded(batches: Iterator[Batch], feed: Feed, rows: RowMaker) -> Iterator[Ba
             for name, values in batch.items():
                 filler = "" if values.dtype == object else fillers.get(name, 0)
                 blank = np.full((feed.batch_size - count, *values.shape[1:]), filler, values.dtype)
+                if name in rows.unpadded:
+                    blank.fill(rows.no_objects(name))
                 batch[name] = np.concatenate([values, blank])
         yield batch | {"valid": np.arange(feed.batch_size) < count}

@@ -149,23 +149,34 @@ class TorchTransfer:
             self._stream = torch.cuda.Stream(self._device)
 
     def send(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-        """Returns a tensor for each field, once the copies are complete."""
-        tensors = {}
-        for name, values in arrays.items():
-            # PyTorch's losses take classes as int64.
-            if values.dtype == np.int32:
-                values = values.astype(np.int64)
-            tensors[name] = self._torch.from_numpy(values)
+        """Returns a tensor for each field, once the copies are complete.
+
+        A field that holds an array for each row becomes a list of tensors.
+        """
         if self._stream is None:
-            return {name: tensor.to(self._device) for name, tensor in tensors.items()}
+            return {name: self._copy(values) for name, values in arrays.items()}
         with self._torch.cuda.device(self._device), self._torch.cuda.stream(self._stream):
-            for name, tensor in tensors.items():
-                tensors[name] = tensor.pin_memory().to(self._device, non_blocking=True)
+            tensors = {name: self._copy(values) for name, values in arrays.items()}
         self._stream.synchronize()
         return tensors
 
+    def _copy(self, values: np.ndarray) -> Any:
+        if values.dtype.hasobject:
+            return [self._copy(row) for row in values]
+        # PyTorch's losses take classes as int64.
+        if values.dtype == np.int32:
+            values = values.astype(np.int64)
+        tensor = self._torch.from_numpy(values)
+        if self._stream is None:
+            return tensor.to(self._device)
+        return tensor.pin_memory().to(self._device, non_blocking=True)
+
     def hand_over(self, sent: dict[str, Any]) -> None:
         """Keeps CUDA from reusing the tensors' memory while the caller's stream still reads it."""
-        if self._stream is not None:
-            for tensor in sent.values():
-                tensor.record_stream(self._torch.cuda.current_stream(self._device))
+        if self._stream is None:
+            return
+        stream = self._torch.cuda.current_stream(self._device)
+        for field in sent.values():
+            tensors = field if isinstance(field, list) else [field]
+            for tensor in tensors:
+                tensor.record_stream(stream)

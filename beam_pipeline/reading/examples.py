@@ -13,7 +13,8 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading import fields
 from beam_pipeline.reading.augmentations import check_fields
-from beam_pipeline.reading.fields import SPATIAL_FIELDS
+from beam_pipeline.reading.fields import OBJECT_FIELDS, SPATIAL_FIELDS
+from beam_pipeline.reading.objects import BoxFormat, parse_box_format
 from beam_pipeline.reading.recipe import Recipe
 from beam_pipeline.reading.sides import mirror_indices
 from beam_pipeline.reading.source import RecordSource
@@ -62,11 +63,13 @@ class Preparation:
         source: The records to read. If only a window of each image is kept, they may be of a
             larger stored size than the given source's, so a `Feed` must take these.
         names: The fields that come from each record. The source has those of the manifest.
+        unpadded: Those of the fields that hold only each image's own objects.
         recipes: A recipe for each data set of the source.
     """
 
     source: RecordSource
     names: tuple[str, ...]
+    unpadded: tuple[str, ...]
     augmentations: Augmentations
     crop_fraction: float
     recipes: list[Recipe]
@@ -79,6 +82,9 @@ class Preparation:
         fit: str | None,
         augment: Any = (),
         crop_fraction: float = 1.0,
+        *,
+        box_format: str | None = None,
+        pad_objects: bool = True,
     ) -> None:
         if channels not in (None, 1, 3, 4):
             raise UsageError(f"channels must be 1, 3 or 4, not {channels}.")
@@ -92,6 +98,16 @@ class Preparation:
         self.augmentations = parse_augment(augment)
         self.crop_fraction = float(crop_fraction)
         check_fields(self.augmentations, self.names, self.source.columns)
+        self.unpadded = ()
+        if not pad_objects:
+            self.unpadded = tuple(name for name in self.names if name in OBJECT_FIELDS)
+        self._box_format: BoxFormat = parse_box_format(box_format)
+        has_coordinates = "boxes" in self.names or "keypoints" in self.names
+        if self._box_format.in_pixels and has_coordinates and not self._decodes_images:
+            raise UsageError(
+                f"{source.name} holds features and no images, so its boxes have no size in "
+                f"pixels.\nPass box_format='rel_{box_format}'."
+            )
 
         chosen = self.augmentations
         has_window = chosen.crop or chosen.resized_crop or crop_fraction != 1
@@ -149,6 +165,7 @@ class Preparation:
             crop_fraction=self.crop_fraction,
             augmentations=chosen,
             keypoint_mirrors=mirrors or list(range(len(stats.keypoint_names))),
+            box_format=self._box_format,
         )
 
     def _fields_to_parse(self) -> tuple[str, ...]:
@@ -159,4 +176,7 @@ class Preparation:
             if "box_labels" in names:
                 # When a crop loses a box, the box's label is dropped too.
                 names.append("boxes")
+        if self.unpadded:
+            # The boxes tell the objects from the padding.
+            names.append("boxes")
         return tuple(dict.fromkeys(names))

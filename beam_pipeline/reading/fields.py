@@ -46,6 +46,8 @@ ON_REQUEST = {"id", "source_id", "source_size", "scale", "offset"}
 _OPTIONAL_BOX_FIELDS = {"is_crowd", "difficult", "area"}
 # The values of these fields change when the image is cropped, padded or resized.
 SPATIAL_FIELDS = {"boxes", "masks", "class_mask", "keypoints"}
+# These fields have a row for each object.
+OBJECT_FIELDS = {"boxes", "box_labels", "masks", "keypoints", *_OPTIONAL_BOX_FIELDS}
 # These fields are stored as encoded images.
 PIXEL_FIELDS = {"image", "masks", "class_mask"}
 # The value that fills a field where there is no object, label or image. Other fields get zeros.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from beam_pipeline.config.augmentations import Augmentations
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.fields import Vocabulary
+from beam_pipeline.reading.objects import BoxFormat
 from beam_pipeline.sample.geometry import Size
 
 # The columns of an example's random numbers ("draws") that the five augmentations of both readers
@@ -33,6 +34,7 @@ class Recipe:
     augmentations: Augmentations
     # The index that each keypoint has in a mirrored image.
     keypoint_mirrors: list[int]
+    box_format: BoxFormat
 
     @property
     def sides(self) -> list[int]:

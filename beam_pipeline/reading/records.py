@@ -33,6 +33,8 @@ def open_dataset(
     channels: int | None = None,
     fit: str | None = None,
     crop_fraction: float = 1.0,
+    box_format: str | None = None,
+    pad_objects: bool = True,
     transform: Callable[..., Any] | None = None,
 ) -> "Records":
     """Opens a data set, so that its records can be read by number, by id or in batches.
@@ -67,6 +69,13 @@ def open_dataset(
             With 0.875 and a size of 224, this is the usual evaluation crop: the shorter side is
             resized to 256, and the central 224 pixels are kept. Batches that are augmented with
             "crop" or "resized_crop" ignore it.
+        box_format: What a box's four numbers are: "xyxy" (torchvision's form, and albumentations'
+            "pascal_voc"), "xywh" (COCO's), "cxcywh" or "yxyx". They count the returned image's
+            pixels, or with "rel_" in front they run from 0 to 1. Keypoints get the same unit and
+            the same order of x and y. None is "rel_yxyx".
+        pad_objects: Whether every image has the same number of boxes, masks and other values of
+            objects. False gives each image only its own objects, without any that a crop has lost.
+            In a batch, such a field then holds an array for each image.
         transform: A function that takes one record's dict, after any augmentation, and returns
             the value to use instead. It must return a dict if you use `batches`, and it must be
             picklable if PyTorch or Grain spawn worker processes. If it needs a second argument, it
@@ -120,6 +129,8 @@ def open_dataset(
         channels=channels,
         fit=fit,
         crop_fraction=crop_fraction,
+        box_format=box_format,
+        pad_objects=pad_objects,
         transform=transform,
     )
     records = Records(RecordSource(folders, split, image_size, where=where), options)
@@ -157,6 +168,8 @@ class _Options(NamedTuple):
     channels: int | None
     fit: str | None
     crop_fraction: float
+    box_format: str | None
+    pad_objects: bool
     transform: Callable[..., Any] | None
 
 
@@ -173,7 +186,8 @@ class Records:
     data set has been replaced since it was opened.
 
     Each item is a dict with those of these fields that were asked for. N is the largest number of
-    objects in one image, and coordinates run from 0 to 1.
+    objects in one image, and coordinates run from 0 to 1, unless `pad_objects` or `box_format` say
+    otherwise.
 
     - `image`: uint8 [height, width, channels]. A feature set has `features` instead.
     - `label`: an int32 index in `classes`, or -1 for no label. In a multi-label data set it is an
@@ -239,6 +253,8 @@ class Records:
             options.fit,
             augment,
             options.crop_fraction,
+            box_format=options.box_format,
+            pad_objects=options.pad_objects,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from beam_pipeline.errors import UsageError
-from beam_pipeline.reading import fields, order, pixels
-from beam_pipeline.reading.arrays import Example
+from beam_pipeline.reading import fields, objects, order, pixels
+from beam_pipeline.reading.arrays import Arrays, Example
 from beam_pipeline.reading.augmentations import Mixer, RowAugmenter
 from beam_pipeline.reading.decoder import SetDecoder, draws_needed
 from beam_pipeline.reading.examples import Preparation
@@ -16,6 +16,8 @@ from beam_pipeline.reading.feed import Chunk, Feed
 
 # The shape of one row and the dtype, for each field of a batch. Text has the dtype object.
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
+# A field of unpadded objects holds an array of its own for each row.
+_UNPADDED: tuple[tuple[int, ...], np.dtype] = ((), np.dtype(object))
 
 # Items are made in arrays of this many rows. It is even, so that no pair is parted.
 _ROWS_AT_ONCE = 16
@@ -54,6 +56,7 @@ class RowMaker:
 
     Attributes:
         has_transform: Whether a user's function is called for each row.
+        unpadded: The fields that hold an array for each row, with only that image's objects.
         is_pure: False if that function takes no generator, and so may keep a state of its own.
     """
 
@@ -61,6 +64,7 @@ class RowMaker:
         self, preparation: Preparation, transform: Callable[..., Any] | None = None
     ) -> None:
         self._names = preparation.names
+        self.unpadded = preparation.unpadded
         self._column_layout: Layout = {
             name: (values.shape[1:], values.dtype)
             for name, values in preparation.source.columns.items()
@@ -113,6 +117,9 @@ class RowMaker:
         self._made_early = {(chunk.key, position): result}
         layout = {}
         for name, value in result.items():
+            if name in self.unpadded:
+                layout[name] = _UNPADDED
+                continue
             array = np.asarray(value)
             is_text = array.dtype.kind in "US"
             layout[name] = (array.shape, np.dtype(object) if is_text else array.dtype)
@@ -131,7 +138,13 @@ class RowMaker:
             result = self._made_early.pop((chunk.key, position), None)
             if result is None:
                 result = self._transformed_row(item, chunk.key, position)
-            _write_result(result, out, row)
+            _write_result(result, out, row, self.unpadded)
+
+    def no_objects(self, name: str) -> np.ndarray:
+        """Returns the value of an unpadded field for an image without objects."""
+        sides = self._recipe.sides if self._recipe.size else [0, 0]
+        shape, dtype = self._parsed_layout(sides)[name]
+        return np.empty((0, *shape[1:]), dtype)
 
     def items(self, chunk: Chunk) -> list[Any]:
         """Returns each record as a dict of its own, or as what the transform makes of that.
@@ -166,8 +179,9 @@ class RowMaker:
             out[name][:count] = values
         # A column may have a name, such as "area", that means something else to an augmentation.
         out = {name: out[name] for name in self._names}
-        # Fields that only decoding needs, and labels that are yet to become shares, go elsewhere.
-        work = dict(out)
+        # Fields that only decoding needs, objects that are yet to lose their padding, and labels
+        # that are yet to become shares, go elsewhere.
+        work = {name: values[:count] for name, values in out.items() if name not in self.unpadded}
         if self._mixer:
             work.pop("label", None)
         if len(work) < len(self._recipe.parsed_names):
@@ -191,6 +205,19 @@ class RowMaker:
             if "label" in out:
                 out["label"][:count] = self._mixer.shares(work["label"])
             self._mixer(out, chunk.key, chunk.positions)
+        self._finish_objects(work, out)
+
+    def _finish_objects(self, work: dict[str, np.ndarray], out: dict[str, np.ndarray]) -> None:
+        """Formats the coordinates in `work`, and writes the unpadded fields into `out`."""
+        box_format = self._recipe.box_format
+        sides = work["image"].shape[1:3] if "image" in work else (1, 1)
+        for name, values in objects.formatted(Arrays(), work, box_format, sides).items():
+            work[name][...] = values
+        if not self.unpadded:
+            return
+        for row, is_object in enumerate(objects.is_object(work["boxes"], box_format)):
+            for name in self.unpadded:
+                out[name][row] = work[name][row][is_object]
 
     def _sides_of(self, chunk: Chunk, examples: list[Example]) -> list[int]:
         """Returns the output's height and width, which without a size are the first image's."""
@@ -229,6 +256,7 @@ class RowMaker:
         layout = self._parsed_layout(sides)
         if self._mixer:
             layout["label"] = ((self._mixer.class_count,), np.dtype(np.float32))
+        layout |= dict.fromkeys(self.unpadded, _UNPADDED)
         return {name: layout[name] for name in self._names} | self._column_layout
 
     def _transformed(self, item: Example, seed: list[int] | None) -> Any:
@@ -245,7 +273,9 @@ class RowMaker:
         return result
 
 
-def _write_result(result: Mapping[str, Any], out: dict[str, np.ndarray], row: int) -> None:
+def _write_result(
+    result: Mapping[str, Any], out: dict[str, np.ndarray], row: int, unpadded: tuple[str, ...]
+) -> None:
     """Writes what a transform gave into a row, or raises a `UsageError` if that does not fit."""
     if result.keys() != out.keys():
         raise UsageError(
@@ -254,10 +284,15 @@ def _write_result(result: Mapping[str, Any], out: dict[str, np.ndarray], row: in
         )
     for name, values in out.items():
         value = np.asarray(result[name])
+        if name in unpadded:
+            values[row] = value
+            continue
         if value.shape != values.shape[1:]:
+            fix = "Pass image_size, or make the transform give one shape."
+            if unpadded:
+                fix += f" Only {', '.join(unpadded)} may differ in length."
             raise UsageError(
-                f"The values of {name!r} differ in shape, so they cannot be batched.\n"
-                "Pass image_size, or make the transform give one shape."
+                f"The values of {name!r} differ in shape, so they cannot be batched.\n{fix}"
             )
         if not _can_hold(values.dtype, value):
             raise UsageError(

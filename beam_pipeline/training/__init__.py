@@ -63,6 +63,9 @@ def load(
                 with boxes or masks.
             crop_fraction (float): The share of each side to keep around the centre, such as 0.875
                 for the usual evaluation crop. The default is 1.
+            box_format (str): `xyxy`, `xywh`, `cxcywh` or `yxyx` for boxes in pixels, or one of them
+                with `rel_` in front for fractions of the image's size. Keypoints get the same unit
+                and the same order of x and y. The default is `rel_yxyx`.
             seed (int): The seed of the order and of the augmentation. The default is 0.
             host (int): The number of this host, from 0 to `hosts - 1`. The default is 0.
             hosts (int): The number of hosts that divide the records among them. The default is 1.

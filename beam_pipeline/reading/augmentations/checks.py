@@ -4,11 +4,10 @@ from collections.abc import Collection
 
 from beam_pipeline.config.augmentations import OP_GROUPS, Augmentations, RandAugment
 from beam_pipeline.errors import UsageError
-from beam_pipeline.reading.fields import SPATIAL_FIELDS
+from beam_pipeline.reading.fields import OBJECT_FIELDS, SPATIAL_FIELDS
 
 # These fields describe what one image shows, and have no room for a second image's share.
-_OBJECT_FIELDS = {"box_labels", "is_crowd", "difficult", "area"}
-_UNMIXABLE_FIELDS = SPATIAL_FIELDS | _OBJECT_FIELDS | {"captions", "target"}
+_UNMIXABLE_FIELDS = SPATIAL_FIELDS | OBJECT_FIELDS | {"captions", "target"}
 _SLANTING_OPS = {*OP_GROUPS["shear"], *OP_GROUPS["rotate"]}
 
 

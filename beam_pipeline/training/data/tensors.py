@@ -11,6 +11,7 @@ import tensorflow as tf
 from beam_pipeline.reading import augment, fields
 from beam_pipeline.reading.arrays import Array, Arrays, Example, convert_channels
 from beam_pipeline.reading.fields import FILLERS, FieldMaker
+from beam_pipeline.reading.objects import formatted
 from beam_pipeline.reading.placement import Placement, moved_annotations, place
 from beam_pipeline.reading.recipe import BRIGHTNESS_DRAW, CROP_DRAWS, TURN_DRAWS, Recipe
 
@@ -88,6 +89,8 @@ class TensorDecoder:
             if self._recipe.augmentations.brightness:
                 change = augment.brightness_change(self._xp, draws[BRIGHTNESS_DRAW])
                 example["image"] = _brightened(example["image"], change)
+        sides = self._recipe.sides if "image" in example else (1, 1)
+        example |= formatted(self._xp, example, self._recipe.box_format, sides)
         return {name: example[name] for name in self._names}
 
     def _decoded(self, example: Example, draws: tf.Tensor) -> Example:

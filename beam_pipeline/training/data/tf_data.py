@@ -38,6 +38,7 @@ def load(
     channels: int | None = None,
     fit: str | None = None,
     crop_fraction: float = 1.0,
+    box_format: str | None = None,
     seed: int = 0,
     host: int = 0,
     hosts: int = 1,
@@ -58,8 +59,9 @@ def load(
     if as_supervised:
         input_field = "features" if source.sets[0].stats.feature_map else "image"
         fields = [input_field, "target" if source.has_target else "label"]
+    names = source.choose_fields(fields)
     preparation = Preparation(
-        source, source.choose_fields(fields), channels, fit, augment, crop_fraction
+        source, names, channels, fit, augment, crop_fraction, box_format=box_format
     )
     preparation.check_one_shape()
     if pad is None:
