@@ -1,8 +1,11 @@
 """Writes docs/options.md from the option models."""
 
-import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+from pydantic.fields import FieldInfo
 
 from beam_pipeline.cli import flags
 from beam_pipeline.cli.convert import Flags
@@ -13,68 +16,209 @@ PAGE = Path(__file__).parents[1] / "docs/options.md"
 INTRO = """\
 # Options
 
-Generated from the option models by `scripts/regenerate.sh`.
+This page lists every flag of every command. `shardwright COMMAND --help` prints the same text. The
+page is generated from the code by `scripts/regenerate.sh`, so do not edit it by hand.
 
-Flags take underscores or hyphens. A switch is `--overwrite`, `--overwrite=true` or
-`--overwrite=false`. Separate list items with commas. Where commas are awkward, as in gcloud
-parameters, use `+`.
-Paths are local or in a [bucket](buckets.md).
+{contents}
 
-`convert`, `update` and `plan` also take Beam's own flags, and `--config FILE`: a YAML
-file with a `name: value` line for each option, which flags override.
+## How to write a flag
+
+- You can write a name with underscores or with hyphens: `--image_size` or `--image-size`.
+- A flag that is shown without a value is a switch, and is off unless its row says otherwise. Turn
+  it on with `--overwrite` or `--overwrite=true`, and off with `--overwrite=false`.
+- Separate the items of a list with commas. Where commas are awkward, as in gcloud parameters, use
+  `+`.
+- A path can be local or in a [bucket](buckets.md).
 """
-# A heading, its model, and the model whose options an earlier section has listed.
-SECTIONS: list[tuple[str, type[Options], type[Options]]] = [
-    ("convert, update and plan", Flags, Options),
-    ("inspect DIR", tools.InspectOptions, tools.FolderOptions),
-    ("verify DIR", tools.VerifyOptions, tools.FolderOptions),
-    ("audit DIR", tools.AuditOptions, tools.FolderOptions),
-    ("extract DIR", tools.ExtractOptions, tools.FolderOptions),
-    ("diff OLD NEW", tools.DiffOptions, tools.TwoFolders),
-    ("report DIR", tools.ReportOptions, tools.FolderOptions),
-    ("bench DIR", bench.BenchOptions, tools.FolderOptions),
-    ("Devices, for train, evaluate, predict and features", training.DeviceOptions, Options),
-    ("train, every kind", training.TrainOptions, training.DeviceOptions),
-    ("train classifier", training.ClassifierOptions, training.TrainOptions),
-    ("train vae", training.VaeOptions, training.TrainOptions),
-    ("train detector", detector.DetectorOptions, training.TrainOptions),
-    ("evaluate", training.EvaluateOptions, training.DeviceOptions),
-    ("predict", training.PredictOptions, training.DeviceOptions),
-    ("features", features.FeaturesOptions, training.DeviceOptions),
-    ("export", export.ExportOptions, Options),
+TABLE_HEADER = ["| Flag | Meaning |", "|---|---|"]
+# A longer list of choices would squeeze the table's second column, so it moves to that column.
+LONGEST_PLACEHOLDER = 40
+
+
+class Section(NamedTuple):
+    """The flags of one command, or those that several commands share."""
+
+    heading: str
+    about: str
+    model: type[Options]
+    # The model whose options are left out, because `about` says where to find them.
+    listed: type[Options] = Options
+
+
+DEVICE_FLAGS = "It also takes the [flags for devices](#devices)."
+TRAIN_FLAGS = "It also takes the [flags of every kind](#train) and [those for devices](#devices)."
+SECTIONS = [
+    Section(
+        "convert, update and plan",
+        "`convert` [turns images into a data set](inputs.md), `update` [brings a data set up to "
+        "date](updating.md), and `plan` [previews](inspecting.md#preview-a-conversion) either.\n\n"
+        "All three take the flags below, and Beam's own flags too. They also take `--config FILE`, "
+        "which is a YAML file with a `name: value` line for each option. A flag on the command "
+        "line overrides the file.",
+        Flags,
+    ),
+    Section(
+        "inspect",
+        "`shardwright inspect DIR` [shows what a data set holds]"
+        "(inspecting.md#see-what-a-data-set-holds).",
+        tools.InspectOptions,
+        tools.FolderOptions,
+    ),
+    Section(
+        "report",
+        "`shardwright report DIR` [draws a data set](inspecting.md#look-at-the-images) as a web "
+        "page.",
+        tools.ReportOptions,
+        tools.FolderOptions,
+    ),
+    Section(
+        "verify",
+        "`shardwright verify DIR` [checks a data set for damage]"
+        "(inspecting.md#check-a-data-set-for-damage).",
+        tools.VerifyOptions,
+        tools.FolderOptions,
+    ),
+    Section(
+        "audit",
+        "`shardwright audit DIR` [lists suspect images](cleaning.md), such as copies, leaks and "
+        "wrong labels.",
+        tools.AuditOptions,
+        tools.FolderOptions,
+    ),
+    Section(
+        "diff",
+        "`shardwright diff OLD NEW` [compares two data sets](updating.md#diff).",
+        tools.DiffOptions,
+        tools.TwoFolders,
+    ),
+    Section(
+        "extract",
+        "`shardwright extract DIR` writes a data set's images and annotations as ordinary files.",
+        tools.ExtractOptions,
+        tools.FolderOptions,
+    ),
+    Section(
+        "bench",
+        "`shardwright bench DIR` [measures how fast](feeding.md#check-a-machine) this machine "
+        "reads a data set.",
+        bench.BenchOptions,
+        tools.FolderOptions,
+    ),
+    Section(
+        "Devices",
+        "`train`, `evaluate`, `predict` and `features` all take these flags, which choose [where "
+        "a model runs](accelerators.md).",
+        training.DeviceOptions,
+    ),
+    Section(
+        "train",
+        "`shardwright train KIND` [trains a model](training.md). Every kind of model takes these "
+        "flags, and [those for devices](#devices).",
+        training.TrainOptions,
+        training.DeviceOptions,
+    ),
+    Section(
+        "train classifier",
+        f"This trains [a classifier or a regression](training.md). {TRAIN_FLAGS}",
+        training.ClassifierOptions,
+        training.TrainOptions,
+    ),
+    Section(
+        "train vae",
+        f"This trains [an autoencoder](training.md#train-an-autoencoder). {TRAIN_FLAGS}",
+        training.VaeOptions,
+        training.TrainOptions,
+    ),
+    Section(
+        "train detector",
+        f"This trains [a detector](detector.md). {TRAIN_FLAGS}",
+        detector.DetectorOptions,
+        training.TrainOptions,
+    ),
+    Section(
+        "evaluate",
+        f"`evaluate` [scores a model](training.md#evaluate-a-model). {DEVICE_FLAGS}",
+        training.EvaluateOptions,
+        training.DeviceOptions,
+    ),
+    Section(
+        "predict",
+        f"`predict` [runs a model on images](training.md#predict). {DEVICE_FLAGS}",
+        training.PredictOptions,
+        training.DeviceOptions,
+    ),
+    Section(
+        "features",
+        f"`features` writes a backbone's output for each image as a new data set. {DEVICE_FLAGS}",
+        features.FeaturesOptions,
+        training.DeviceOptions,
+    ),
+    Section(
+        "export",
+        "`export` [writes a model](export.md) for a phone or a server.",
+        export.ExportOptions,
+    ),
 ]
 
 
-def rows(model: type[Options], listed: type[Options]) -> Iterator[tuple[str, str, str]]:
-    """The group, the name and the table row of each option."""
-    for name, field in model.flags().items():
-        if (earlier := listed.flags().get(name)) and earlier.default == field.default:
-            continue
-        usage = f"--{name}" if field.annotation is bool else f"--{name} {flags.metavar(field)}"
-        meaning = "Required. " * field.is_required() + flags.meaning(field)
-        row = " | ".join(cell.replace("|", r"\|") for cell in (f"`{usage}`", meaning))
-        yield flags.group(field), name, f"| {row} |"
+def as_markdown(help_text: str) -> str:
+    """Returns a help text with the flags that it names as code, and its asterisks as they are."""
+    # The odd pieces are code already.
+    pieces = help_text.split("`")
+    for index in range(0, len(pieces), 2):
+        escaped = pieces[index].replace("*", r"\*")
+        pieces[index] = re.sub(r"--\w+", r"`\g<0>`", escaped)
+    return "`".join(pieces)
+
+
+def row(name: str, field: FieldInfo) -> str:
+    """Returns the table row of one option."""
+    meaning = as_markdown(flags.meaning(field))
+    if field.is_required():
+        meaning = f"Required. {meaning}"
+    placeholder = flags.metavar(field)
+    if field.annotation is bool:
+        usage = f"--{name}"
+    elif len(placeholder) > LONGEST_PLACEHOLDER:
+        usage = f"--{name} CHOICE"
+        choices = ", ".join(f"`{choice}`" for choice in placeholder.split("|"))
+        meaning += f" The choices are {choices}."
+    else:
+        usage = f"--{name} {placeholder}"
+    cells = [cell.replace("|", r"\|") for cell in (f"`{usage}`", meaning)]
+    return f"| {' | '.join(cells)} |"
+
+
+def section_lines(section: Section) -> Iterator[str]:
+    """Yields a section's lines. Only `convert` has so many flags that they need subheadings."""
+    listed = section.listed.flags()
+    rows_by_group: dict[str, list[str]] = {}
+    for name, field in section.model.flags().items():
+        if name not in listed or listed[name].default != field.default:
+            rows_by_group.setdefault(flags.group(field), []).append(row(name, field))
+
+    yield from [f"## {section.heading}", "", section.about, ""]
+    if section.model is Flags:
+        for group, rows in rows_by_group.items():
+            yield from [f"### {group}", "", *TABLE_HEADER, *rows, ""]
+        return
+    yield from TABLE_HEADER
+    for rows in rows_by_group.values():
+        yield from rows
+    yield ""
+
+
+def link_to(section: Section) -> str:
+    """Returns a link to a section of the page."""
+    anchor = section.heading.lower().replace(",", "").replace(" ", "-")
+    return f"[{section.heading}](#{anchor})"
 
 
 def page() -> str:
-    lines, header, seen = [INTRO], ["| Flag | Meaning |", "|---|---|"], set[str]()
-    for heading, model, listed in SECTIONS:
-        lines += [f"## {heading}", ""]
-        groups: dict[str, list[str]] = {}
-        repeated = []
-        for group, name, row in rows(model, listed):
-            if row in seen:
-                repeated.append(f"`--{name}`")
-            else:
-                groups.setdefault(group, []).append(row)
-                seen.add(row)
-        if model is Flags:
-            for group, members in groups.items():
-                lines += [f"### {group}", "", *header, *members, ""]
-        elif groups:
-            lines += [*header, *itertools.chain(*groups.values()), ""]
-        if repeated:
-            lines += [f"As above: {', '.join(repeated)}.", ""]
+    """Returns the whole page."""
+    lines = [INTRO.format(contents=" ·\n".join(map(link_to, SECTIONS)))]
+    for section in SECTIONS:
+        lines += section_lines(section)
     return "\n".join(lines)
 
 

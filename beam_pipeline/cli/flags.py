@@ -174,7 +174,8 @@ def meaning(field: FieldInfo) -> str:
     description = field.description or ""
     if field.is_required() or field.default is None or field.default is False:
         return description
-    return f"{description} Default: {field.default}."
+    default = "true" if field.default is True else field.default
+    return f"{description} Default: {default}."
 
 
 def choices(annotation: Any) -> list[str]:

@@ -27,12 +27,13 @@ class DetectorOptions(BackboneOptions, TrainOptions):
     )
     freeze: Literal["none", "early", "all"] = _model(
         "early",
-        "Which layers of a pretrained backbone keep their weights. early means those up to stride "
-        "4.",
+        "Which layers of a pretrained backbone keep their weights during training. early means "
+        "the first layers, up to a stride of 4 pixels.",
     )
     pyramid_width: int = _model(
         256,
-        "The number of channels in the feature pyramid and the heads. 64 suits a phone.",
+        "The number of channels in the feature pyramid and the heads. Fewer channels make a "
+        "smaller and faster model, and 64 suits a phone.",
         ge=1,
         le=1024,
     )
@@ -45,8 +46,8 @@ class DetectorOptions(BackboneOptions, TrainOptions):
     )
     batch_size: int = _devices(
         8,
-        "The number of images per step on each device. The global batch is this times the number "
-        "of devices.",
+        "The number of images that each device gets in one step. The global batch is this times "
+        "the number of devices.",
         ge=1,
     )
 

@@ -24,17 +24,20 @@ class ExportOptions(Options):
     )
     data: values.Location | None = _paths(
         None,
-        "A data set on which to compare the LiteRT file's score with the model's. full_int8 also "
-        "calibrates on it.",
+        "A labelled data set. The LiteRT file and the model are both scored on it, so that a drop "
+        "in the score is noticed. --quantize full_int8 also calibrates on it.",
         metavar="DIR",
     )
     accept: values.StopNames = _paths(
         None,
-        "The names of the stops to overrule. When a run stops to ask, its message gives the name.",
+        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
+        "message gives the name to pass here.",
         metavar="NAMES",
     )
     format: Literal["litert", "saved_model"] = _model(
-        "litert", "litert is for phones, and saved_model is for TensorFlow Serving."
+        "litert",
+        "The kind of export. litert is one .tflite file for phones, and saved_model is a folder "
+        "for TensorFlow Serving.",
     )
     quantize: Literal["none", "float16", "int8", "full_int8"] = _model(
         "none",
@@ -42,13 +45,19 @@ class ExportOptions(Options):
         "quarter. full_int8 also computes in 8-bit integers.",
     )
     metadata: Literal["none", "mediapipe"] = _model(
-        "none", "mediapipe makes a file for MediaPipe's ObjectDetector or ImageClassifier."
+        "none",
+        "Give mediapipe to write a file that MediaPipe's ObjectDetector or ImageClassifier can "
+        "load.",
     )
     max_detections: int = _detector(
-        100, "The maximum number of boxes for one image.", ge=1, le=10_000
+        100, "The most boxes that a detector returns for one image.", ge=1, le=10_000
     )
     min_score: float = _detector(
-        MIN_SCORE, "The minimum score of a box that is returned.", metavar="SCORE", ge=0, le=1
+        MIN_SCORE,
+        "A detector returns no box that scores lower than this.",
+        metavar="SCORE",
+        ge=0,
+        le=1,
     )
 
     @model_validator(mode="after")

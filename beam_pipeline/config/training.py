@@ -84,9 +84,10 @@ def augment_option(default: str) -> Any:
     """Returns the field for `--augment`, whose default depends on the kind of model."""
     return _training(
         default,
-        f"The augmentations to apply: any of {', '.join(augmentations.NAMES)}, or none. Parameters "
-        "follow a name, as in resized_crop:scale=0.35..1,flip. The default leaves out flip if "
-        "class names come in left and right pairs, or if the data set has a numeric target.",
+        "The random changes to make to the training images. Give none, or any of "
+        f"{', '.join(augmentations.NAMES)}. Parameters follow a name after a colon, as in "
+        "resized_crop:scale=0.35..1,flip. Images are not flipped by default if the class names "
+        "come in left and right pairs, or if the data set has a numeric target.",
         metavar="LIST",
     )
 
@@ -96,37 +97,43 @@ class DeviceOptions(Options):
 
     batch_size: int = _devices(
         16,
-        "The number of images per step on each device. The global batch is this times the number "
-        "of devices.",
+        "The number of images that each device gets in one step. The global batch is this times "
+        "the number of devices.",
         ge=1,
     )
     device: Literal["auto", "cpu", "gpu", "tpu"] = _devices(
-        "auto", "The kind of device to run on. It is an error to name a kind that is not present."
+        "auto",
+        "The kind of device to run on. auto uses the accelerators that are present, or else the "
+        "CPU. It is an error to name a kind that is not present.",
     )
     tpu: str | None = _devices(
         None,
-        "Use TensorFlow's TPUStrategy. Give `local` on a TPU VM, and otherwise the TPU's name or "
-        "grpc:// address.",
+        "Run on a TPU with TensorFlow's TPUStrategy. Give `local` on a TPU VM, and otherwise the "
+        "TPU's name or grpc:// address. To use a TPU with JAX, pass --device tpu instead.",
         metavar="NAME",
         min_length=1,
     )
     backend: Literal["jax", "tensorflow"] | None = _devices(
-        None, "Keras's backend. Default: KERAS_BACKEND, or jax."
+        None,
+        "The framework that Keras runs on. By default, it is the one in the environment variable "
+        "KERAS_BACKEND, or else jax.",
     )
     precision: Literal["auto", "float32", "bfloat16"] = _devices(
-        "auto", "The type in which layers compute. auto means bfloat16 on TPUs."
+        "auto",
+        "The number type in which the layers compute. auto means bfloat16 on TPUs, and float32 "
+        "elsewhere.",
     )
     multi_host: bool = _devices(
         False,
         "Run together with the other hosts of a TPU slice. Each host must run the same command.",
     )
     cpu_devices: int | None = _devices(
-        None, "Split the CPU into this many devices, to rehearse a TPU run.", ge=1
+        None, "Divide the CPU into this many devices, to rehearse a TPU run without a TPU.", ge=1
     )
     workers: int | None = _devices(
         None,
         "The number of processes that decode and augment images on each host. 0 uses threads "
-        "only. Default: a number that suits the machine.",
+        "only. By default, the number is chosen to suit the machine.",
         ge=0,
     )
 
@@ -147,22 +154,23 @@ class BackboneOptions(Options):
 
     backbone: str | None = _model(
         None,
-        "The pretrained network to build on: a Keras application (EfficientNetB0, InceptionV3, "
-        "...), a keras-hub preset (hf://timm/resnet18.a1_in1k), or the path of a preset, a model "
-        "or weights.",
+        "The pretrained network to build on. Give the name of a Keras application, such as "
+        "EfficientNetB0, or a keras-hub preset, such as hf://timm/resnet18.a1_in1k. You can also "
+        "give the path of a preset's folder, a .keras model or a weights file.",
         metavar="NAME",
         min_length=1,
     )
     weights: str | None = _model(
         None,
-        "A weights file for the backbone, or none for random weights. Default: its pretrained "
-        "weights.",
+        "A file of weights to load into the backbone. Give none to start from random weights. By "
+        "default, the backbone has its pretrained weights.",
         metavar="PATH",
         min_length=1,
     )
     pixel_range: PixelRange | None = _model(
         None,
-        "The pixel values that the backbone expects, for a backbone that does not declare them.",
+        "The pixel values that the backbone expects as its input. You need this only for a "
+        "backbone that does not declare them.",
     )
 
     @model_validator(mode="after")
@@ -175,14 +183,16 @@ class BackboneOptions(Options):
 class TrainOptions(DeviceOptions):
     """The options of `shardwright train` that every kind of model takes."""
 
-    data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
+    data: values.Location = _paths(
+        ..., "The data set's folder, local or in a bucket.", metavar="DIR"
+    )
     model_dir: values.Location = _paths(
         ..., "The folder to write the checkpoints, the model and its metrics to.", metavar="DIR"
     )
     split: SplitNames = _paths(
         None,
-        "The splits to train on, each with an optional slice, as in train[:10%]. Default: train, "
-        "or the folds.",
+        "The splits to train on. Add a slice to use part of a split, as in train[:10%]. By "
+        "default, it is train, or the folds if the data set has folds.",
         metavar="LIST",
     )
     where: str | None = where_option("Train and validate on")
@@ -191,40 +201,45 @@ class TrainOptions(DeviceOptions):
     )
     image_size: OneSize | None = _training(
         None,
-        "The model's input size, such as 224 or 320x240. Default: the data set's first size, or "
-        "224 if its images vary in size.",
+        "The model's input size, such as 224 or 320x240. By default, it is the data set's first "
+        "stored size, or 224 if its images vary in size.",
         metavar="SIZE",
     )
     fold: Fold = _training(
         None,
-        "Validate on this fold, and train on the others. all trains one model for each fold.",
+        "Validate on the fold with this number, and train on the others. Give all to train one "
+        "model for each fold.",
         metavar="N|all",
     )
     epochs: int = _training(10, "The number of passes over the training images.", ge=1)
     steps_per_epoch: int | None = _training(
-        None, "The number of steps in an epoch. Default: one pass over the images.", ge=1
+        None,
+        "The number of steps in an epoch. By default, an epoch is one pass over the images.",
+        ge=1,
     )
     learning_rate: float | None = _training(
         None,
-        "The peak learning rate. Default: a rate that suits the model.",
+        "The learning rate at its peak, which is the end of the warm-up. By default, it is chosen "
+        "to suit the model.",
         metavar="RATE",
         gt=0,
         allow_inf_nan=False,
     )
     warmup_epochs: float = _training(
         1,
-        "The number of epochs during which the learning rate rises linearly.",
+        "The number of epochs in the warm-up, during which the learning rate rises linearly to "
+        "its peak.",
         ge=0,
         allow_inf_nan=False,
     )
     decay: float = _training(
         0.85,
-        "After the warm-up, the learning rate is multiplied by this in each epoch.",
+        "After the warm-up, the learning rate is multiplied by this factor for each epoch.",
         gt=0,
         le=1,
     )
     weight_decay: float = _training(
-        1e-4, "AdamW's weight decay.", metavar="RATE", ge=0, allow_inf_nan=False
+        1e-4, "The weight decay of the AdamW optimizer.", metavar="RATE", ge=0, allow_inf_nan=False
     )
     augment: AugmentOption = augment_option("flip")
     seed: int = _training(
@@ -235,7 +250,8 @@ class TrainOptions(DeviceOptions):
     )
     steps_per_execution: int | None = _devices(
         None,
-        "The number of steps in each call to the devices. Default: 32 on TPUs, otherwise 1.",
+        "The number of training steps that the devices run for each call from Python. By default, "
+        "it is 32 on TPUs, and 1 elsewhere.",
         ge=1,
     )
     checkpoint_every: Interval = _checkpoints(
@@ -245,20 +261,35 @@ class TrainOptions(DeviceOptions):
         metavar="STEPS|TIME",
     )
     keep: Literal["best", "last"] = _checkpoints(
-        "last", "Which epoch's weights become the final model."
+        "last",
+        "Which weights become the final model: those of the epoch with the best validation score, "
+        "or those of the last epoch.",
     )
     patience: int | None = _checkpoints(
         None, "Stop after this many epochs without a better validation score.", ge=1
     )
-    tensorboard: bool = _checkpoints(False, "Write event files to tensorboard/ in --model_dir.")
+    tensorboard: bool = _checkpoints(
+        False, "Write event files for TensorBoard to the folder tensorboard/ in --model_dir."
+    )
 
 
 class ClassifierOptions(BackboneOptions, TrainOptions):
     """The options of `shardwright train classifier`."""
 
-    fine_tune: bool = _model(False, "Train the backbone too, not only the head.")
-    class_weights: bool = _model(False, "Weigh the loss so that every class counts the same.")
-    dropout: float = _model(0.1, "The share of features dropped before the head.", ge=0, lt=1)
+    fine_tune: bool = _model(
+        False, "Train the backbone too. Without this, only the head on top of it is trained."
+    )
+    class_weights: bool = _model(
+        False,
+        "Give images of rare classes more weight in the loss, so that every class counts the same.",
+    )
+    dropout: float = _model(
+        0.1,
+        "The share of the features that are set to zero at random before the head, during "
+        "training.",
+        ge=0,
+        lt=1,
+    )
     label_smoothing: float = _training(
         0,
         "The share of each training label that is spread evenly over all classes, such as 0.1.",
@@ -268,8 +299,8 @@ class ClassifierOptions(BackboneOptions, TrainOptions):
     )
     crop_fraction: float = _training(
         1,
-        "The share of each side, around the centre, that the model sees when it is validated, "
-        "evaluated or used. 0.875 is usual after resized_crop.",
+        "Outside training, show the model only this share of each side of an image, around the "
+        "centre. 0.875 is usual after training with resized_crop.",
         metavar="SHARE",
         gt=0,
         le=1,
@@ -279,8 +310,16 @@ class ClassifierOptions(BackboneOptions, TrainOptions):
 class VaeOptions(TrainOptions):
     """The options of `shardwright train vae`."""
 
-    latent_size: int = _model(64, "The length of an image's latent code.", ge=1)
-    kl_weight: float = _model(1, "The weight of the KL term.", ge=0, allow_inf_nan=False)
+    latent_size: int = _model(
+        64, "The length of the code into which the model compresses each image.", ge=1
+    )
+    kl_weight: float = _model(
+        1,
+        "The weight of the KL divergence in the loss. A lower weight favours exact "
+        "reconstructions.",
+        ge=0,
+        allow_inf_nan=False,
+    )
     augment: AugmentOption = augment_option("none")
 
 
@@ -292,7 +331,8 @@ class ModelOptions(DeviceOptions):
     )
     accept: values.StopNames = _predictions(
         None,
-        "The names of the stops to overrule. When a run stops to ask, its message gives the name.",
+        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
+        "message gives the name to pass here.",
         metavar="NAMES",
     )
 
@@ -300,11 +340,13 @@ class ModelOptions(DeviceOptions):
 class EvaluateOptions(ModelOptions):
     """The options of `shardwright evaluate`."""
 
-    data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
+    data: values.Location = _paths(
+        ..., "The data set's folder, local or in a bucket.", metavar="DIR"
+    )
     split: SplitName | None = _paths(
         None,
-        "The split to score, with an optional slice, as in train[90%:]. Default: validation, or "
-        "else test.",
+        "The split to score. Add a slice to use part of it, as in train[90%:]. By default, it is "
+        "validation, or test if there is no validation split.",
         metavar="NAME",
     )
     where: str | None = where_option("Score")
@@ -324,20 +366,22 @@ class PredictOptions(ModelOptions):
 
     input: values.Location | None = _paths(
         None,
-        "An image file or a folder of images to predict for. They need not be converted first.",
+        "An image file, or a folder of images, to run the model on. They need not be converted "
+        "first.",
         metavar="PHOTOS",
     )
     data: values.Location | None = _paths(
-        None, "The folder of a data set to predict for, instead of --input.", metavar="DIR"
+        None, "A data set to run the model on. Give either this or --input.", metavar="DIR"
     )
     output: values.Location = _paths(
         ...,
-        "The CSV file to write. A detector writes COCO results as JSON instead.",
+        "The file to write the predictions to. It is a CSV file, except that a detector writes "
+        "JSON in COCO's format for results.",
         metavar="FILE",
     )
     split: SplitName = _paths(
         "test",
-        "The split of --data to predict for, with an optional slice, as in test[:100].",
+        "The split of --data to run the model on. Add a slice to use part of it, as in test[:100].",
         metavar="NAME",
     )
     where: str | None = where_option("Predict for")
@@ -346,9 +390,13 @@ class PredictOptions(ModelOptions):
         "How a classifier's prediction is written: as the class's name, or as its label number in "
         "the records.",
     )
-    scores: bool = _predictions(False, "Add a column of probabilities for each class.")
+    scores: bool = _predictions(
+        False, "Add a column for each class, which holds the probability of that class."
+    )
     true_labels: bool = _predictions(
-        False, "Add a true_label column, or a true_target column. This needs a labelled split."
+        False,
+        "Add the data set's own answers, in a column named true_label or true_target. This needs "
+        "a labelled split.",
     )
     verbatim: bool = _predictions(
         False,
@@ -357,8 +405,9 @@ class PredictOptions(ModelOptions):
     )
     min_score: float | None = _predictions(
         None,
-        "The minimum score of a box that is kept. For a multi-label classifier, it is the minimum "
-        "score of a label.",
+        "Leave out a detector's boxes, or a multi-label classifier's labels, that score lower "
+        "than this. By default, it is 0.05 for boxes, 0.3 for the boxes that --draw shows, and "
+        "0.5 for labels.",
         metavar="SCORE",
         ge=0,
         le=1,
