@@ -11,6 +11,7 @@ from beam_pipeline.config.base import Options, group
 from beam_pipeline.config.transform import parse_user_code
 from beam_pipeline.config.views import CurationOptions, ImageOptions, SourceOptions
 from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
+from beam_pipeline.dataset.output_layouts import LAYOUTS, LayoutName
 from beam_pipeline.dataset.stats import LARGEST_LABEL_OFFSET, ContainerName
 from beam_pipeline.sample.split_names import TRAIN, fold_name
 
@@ -404,10 +405,11 @@ class Config(Options):
         "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
     hosts: int = _shards(1, "Make each shard count a multiple of this many TPU hosts.", ge=1)
-    layout: Literal["standard", "kaggle"] = _shards(
+    layout: LayoutName = _shards(
         "standard",
-        "The layout of the output. kaggle uses the folders, record keys and file names of "
-        "Kaggle's flower competition.",
+        "The record keys and file names of the output. tfds has the keys of TensorFlow Datasets, "
+        "which finds the data set by name if the output ends in NAME/1.0.0. kaggle has the keys "
+        "and files of Kaggle's flower competition.",
     )
     index: bool = _shards(False, "Write a record index for each shard, for DALI and `tfrecord`.")
 
@@ -505,8 +507,7 @@ class Config(Options):
                 "--index is for TFRecords. For other containers, the manifest has each "
                 "record's position."
             )
-        if self.layout == "kaggle":
-            self._check_kaggle()
+        self._check_layout()
         return self
 
     def _check_reader(self) -> None:
@@ -536,22 +537,32 @@ class Config(Options):
                 "one."
             )
 
-    def _check_kaggle(self) -> None:
-        """Raises a ValueError that lists every unmet requirement of `--layout kaggle`, if any."""
-        needs = {
-            "an --image_size": self.image_size,
-            "--fit crop, pad or stretch": self.fit not in ("shorter", "longer"),
-            "JPEG with --channels 3": self.stored_format == "jpeg" and self.channels == 3,
-            "--container tfrecord": self.container == "tfrecord",
-            "--label_offset 0": self.label_offset == 0,
-            "no --class_masks": not self.class_masks,
-            "no --keep_columns": not self.keep_columns,
-            "no --target_column": not self.target_column,
-            "no masks or keypoints in --include": not {"masks", "keypoints"} & set(self.include),
-        }
+    def _check_layout(self) -> None:
+        """Raises a ValueError that lists every unmet requirement of `--layout`, if any."""
+        layout = LAYOUTS[self.layout]
+        needs: dict[str, object] = {}
+        if layout.containers:
+            containers = " or ".join(layout.containers)
+            needs[f"--container {containers}"] = self.container in layout.containers
+        if not layout.is_complete:
+            # Such a record does not describe its image, so its readers assume all of this.
+            has_shapes = {"masks", "keypoints"} & set(self.include)
+            needs |= {
+                "an --image_size": self.image_size,
+                "--fit crop, pad or stretch": self.fit not in ("shorter", "longer"),
+                "JPEG with --channels 3": self.stored_format == "jpeg" and self.channels == 3,
+                "--label_offset 0": self.label_offset == 0,
+                "no --class_masks": not self.class_masks,
+                "no --keep_columns": not self.keep_columns,
+                "no --target_column": not self.target_column,
+                "no masks or keypoints in --include": not has_shapes,
+            }
         unmet = [need for need, is_met in needs.items() if not is_met]
         if unmet:
-            raise ValueError(f"--layout kaggle needs {' and '.join(unmet)}, as its notebooks do.")
+            raise ValueError(
+                f"--layout {self.layout} needs {' and '.join(unmet)}, as its readers do. "
+                "Otherwise, use --layout standard."
+            )
 
     @property
     def inputs(self) -> tuple[str, ...]:

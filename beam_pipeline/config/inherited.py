@@ -5,6 +5,7 @@ from typing import Any
 from beam_pipeline.config import relative_paths
 from beam_pipeline.config.values import split_inputs, split_list
 from beam_pipeline.dataset import keys
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.stats import Stats
 
 # The default of --max_objects. A data set that holds more objects in one image raises the limit.
@@ -25,8 +26,8 @@ _RECORD_OPTIONS = [
     "target_column",
     "seed",
 ]
-# Giving one of these options could contradict an inherited `--layout kaggle`.
-_OPTIONS_THAT_LAYOUT_RESTRICTS = {"channels", "image_format", "fit", "container"}
+# A layout whose records do not describe their images allows only some values of these options.
+_IMAGE_FORM_OPTIONS = {"channels", "image_format", "fit"}
 
 
 def with_recorded_options(given: dict[str, Any], base: Stats) -> dict[str, Any]:
@@ -70,8 +71,8 @@ def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[s
     the user did not give it, and every kind of annotation that an input holds is included.
     """
     shared = _shared_record_options(inputs)
-    if "layout" not in given and not _OPTIONS_THAT_LAYOUT_RESTRICTS.isdisjoint(given):
-        shared.pop("layout", None)
+    if _may_contradict(given, shared.get("layout")):
+        del shared["layout"]
     if "channels" in given:
         shared.pop("image_format", None)
     options = {"include": _annotation_kinds(inputs), **shared}
@@ -80,6 +81,17 @@ def with_options_of_inputs(given: dict[str, Any], inputs: list[Stats]) -> dict[s
     max_objects = max(stats.max_objects for stats in inputs)
     combined = inputs[0].model_copy(update={"options": options, "max_objects": max_objects})
     return with_recorded_options(given, combined)
+
+
+def _may_contradict(given: dict[str, Any], layout_name: str | None) -> bool:
+    """Returns whether the given options may ask for something that a layout cannot hold."""
+    if layout_name not in LAYOUTS:
+        return False
+    layout = LAYOUTS[layout_name]
+    container = given.get("container")
+    if container and layout.containers and container not in layout.containers:
+        return True
+    return not layout.is_complete and not _IMAGE_FORM_OPTIONS.isdisjoint(given)
 
 
 def _shared_record_options(inputs: list[Stats]) -> dict[str, Any]:

@@ -113,12 +113,17 @@ def parse(record: bytes) -> dict[str, list[Any]]:
     return values
 
 
-def parse_keys(record: bytes, keys: Sequence[str]) -> dict[str, list[Any]]:
-    """Returns the values of only these keys of a serialized Example. A missing key gets `[]`."""
+def parse_keys(
+    record: bytes, keys: Sequence[str], stored_keys: Sequence[str] = ()
+) -> dict[str, list[Any]]:
+    """Returns the values of only these keys of a serialized Example. A missing key gets `[]`.
+
+    If the record has other names for the keys, `stored_keys` gives those, in the same order.
+    """
     feature_map = _Example.FromString(record).features.feature
     values = {}
-    for key in keys:
-        feature = feature_map[key]
+    for key, stored_key in zip(keys, stored_keys or keys, strict=True):
+        feature = feature_map[stored_key]
         list_name = feature.WhichOneof("kind")
         values[key] = list(getattr(feature, list_name).value) if list_name else []
     return values

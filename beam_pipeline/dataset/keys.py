@@ -1,4 +1,7 @@
-"""The keys of the features in a record. Other people's readers depend on every string here."""
+"""The standard keys of a record. Other people's readers depend on every string here.
+
+`output_layouts` says how the other layouts store them.
+"""
 
 ENCODED = "image/encoded"
 FORMAT = "image/format"
@@ -36,8 +39,3 @@ COLUMN_PREFIX = "image/column/"
 
 # A feature set stores a backbone's output under this key, in place of the image.
 FEATURES = "image/features"
-
-# The keys of the Kaggle layout.
-KAGGLE_IMAGE = "image"
-KAGGLE_CLASS = "class"
-KAGGLE_ID = "id"

@@ -5,7 +5,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from beam_pipeline.sample.split_names import VALIDATION
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 
 STATS = "stats.json"
 LABEL_MAP = "label_map.pbtxt"
@@ -107,7 +107,7 @@ def value_path(column: str, commit: int, digest: str) -> str:
 class ShardLayout:
     """The scheme by which a data set's shards are named and put into folders."""
 
-    # Either "standard" or "kaggle".
+    # The value of --layout.
     name: str
     # The names of all stored sizes, such as "224x224".
     sizes: tuple[str, ...]
@@ -115,8 +115,9 @@ class ShardLayout:
 
     def folder(self, size: str) -> str:
         """Returns the folder for the shards of one size, or "" if they lie at the top level."""
-        if self.name == "kaggle":
-            return f"tfrecords-jpeg-{size}"
+        size_folder = LAYOUTS[self.name].size_folder
+        if size_folder:
+            return size_folder.format(size=size)
         return size if len(self.sizes) > 1 else ""
 
     def shard_path(self, size: str, split: str, number: int, shards: int, records: int) -> str:
@@ -124,10 +125,14 @@ class ShardLayout:
 
         `records` is the shard's record count, which only the Kaggle layout puts in the name.
         """
-        if self.name == "kaggle":
-            folder = "val" if split == VALIDATION else split
-            digits = max(2, len(str(shards - 1)))
-            name = f"{folder}/{number:0{digits}d}-{size}-{records}.tfrec"
-        else:
-            name = f"{split}-{number:05d}-of-{shards:05d}{SUFFIXES[self.container]}"
+        table = LAYOUTS[self.name]
+        digits = max(table.shard_digits, len(str(shards - 1)))
+        name = table.shard_path.format(
+            split=table.split_names.get(split, split),
+            number=str(number).zfill(digits),
+            shards=shards,
+            size=size,
+            records=records,
+            suffix=SUFFIXES[self.container],
+        )
         return posixpath.join(self.folder(size), name)

@@ -1,38 +1,36 @@
-"""Reads the fields of a parsed record, in the same way for the standard and Kaggle layouts."""
+"""Reads the fields of a parsed record, in the same way for every layout."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from beam_pipeline.dataset import keys
+from beam_pipeline.dataset import keys, output_layouts
 from beam_pipeline.dataset.stats import Stats
 
 
-@dataclass(frozen=True, eq=False)
 class Record:
     """A parsed record, with the list of values for each of its keys."""
 
-    features: dict[str, list[Any]]
+    def __init__(self, stored: dict[str, list[Any]]) -> None:
+        # The values by the keys of the record's own layout, and by the standard keys.
+        self.stored = stored
+        self.features = output_layouts.to_standard(stored)
 
-    def values(self, *candidate_keys: str) -> list[Any]:
-        """Returns the values under the first of these keys that the record has, or else `[]`."""
-        for key in candidate_keys:
-            if key in self.features:
-                return self.features[key]
-        return []
+    def values(self, key: str) -> list[Any]:
+        """Returns the values of a standard key, or `[]` if the record lacks it."""
+        return self.features.get(key, [])
 
-    def texts(self, *candidate_keys: str) -> list[str]:
+    def texts(self, key: str) -> list[str]:
         """Returns the same values as `values`, decoded as UTF-8 with invalid bytes replaced."""
-        return [value.decode(errors="replace") for value in self.values(*candidate_keys)]
+        return [value.decode(errors="replace") for value in self.values(key)]
 
     @property
     def id(self) -> str:
         """Returns the image's id, or "" if the record has none."""
-        return "".join(self.texts(keys.FILENAME, keys.KAGGLE_ID))
+        return "".join(self.texts(keys.FILENAME))
 
     @property
     def image(self) -> bytes:
         """Returns the encoded image. It is empty in a feature set, which stores no images."""
-        return b"".join(self.values(keys.ENCODED, keys.KAGGLE_IMAGE))
+        return b"".join(self.values(keys.ENCODED))
 
     def user_columns(self) -> dict[str, str]:
         """Returns the value of each of the user's columns as text, by its record key."""
@@ -45,6 +43,6 @@ class Record:
 
     def labels(self, stats: Stats) -> list[str]:
         """Returns the class names of the record's labels, skipping numbers that have no class."""
-        numbers = self.values(keys.LABEL, keys.KAGGLE_CLASS)
+        numbers = self.values(keys.LABEL)
         indexes = (number - stats.label_offset for number in numbers)
         return [stats.classes[index] for index in indexes if 0 <= index < len(stats.classes)]

@@ -18,10 +18,11 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     computed_field,
+    field_serializer,
     model_validator,
 )
 
-from beam_pipeline.dataset import keys
+from beam_pipeline.dataset import keys, output_layouts
 from beam_pipeline.errors import RESTORE, DataError, check_version
 
 # The format that is written. `migration` handles data sets of earlier formats.
@@ -121,6 +122,21 @@ class Feature(_Section):
     is_list: bool
     # The number of records that have this key.
     records: NonNegativeInt
+
+
+def stored_features(features: Mapping[str, Feature], layout: str) -> dict[str, Feature]:
+    """Describes each key that a layout stores, given the descriptions of the standard keys."""
+    table = output_layouts.LAYOUTS[layout]
+    stored = table.with_stored_keys(features)
+    for key, derived in table.derived.items():
+        source = features.get(derived.source)
+        if not source:
+            continue
+        records = source.records
+        if derived.default is not None and not source.is_list:
+            records = features[keys.FILENAME].records
+        stored[key] = Feature(dtype=derived.dtype, is_list=source.is_list, records=records)
+    return dict(sorted(stored.items()))
 
 
 class FeatureMap(_Section):
@@ -335,7 +351,9 @@ class Stats(_Section):
     # A hash of the records. It is None in older data sets, so use `version.of_records`.
     version: str | None = None
     container: ContainerName = "tfrecord"
-    layout: Literal["standard", "kaggle"] = "standard"
+    layout: output_layouts.LayoutName = "standard"
+    # The name and version under which TFDS finds the data set's folder, such as "pets:1.0.0".
+    tfds_name: str | None = None
     input_format: str = ""
     image_format: str = "jpeg"
     channels: int = 3
@@ -353,7 +371,8 @@ class Stats(_Section):
     counts: Counts
     splits: dict[str, Split]
     sizes: dict[str, ImageSize] = {}
-    features: dict[str, Feature] = {}
+    # Here the keys are the standard ones. In `stats.json`, they are those that the records have.
+    features: Annotated[dict[str, Feature], AfterValidator(output_layouts.to_standard)] = {}
     feature_map: FeatureMap | None = None
     class_weights: dict[str, float] = {}
     max_objects: int = 0
@@ -406,6 +425,10 @@ class Stats(_Section):
             if shard.split not in self.splits or shard.size not in self.sizes:
                 raise ValueError(f"{shard.path} has a split or a size that is not declared")
         return self
+
+    @field_serializer("features")
+    def _with_stored_keys(self, features: dict[str, Feature]) -> dict[str, Feature]:
+        return stored_features(features, self.layout)
 
     @property
     def is_appended(self) -> bool:

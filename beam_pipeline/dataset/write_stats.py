@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from beam_pipeline.dataset import changes, manifest, version
+from beam_pipeline.dataset import changes, manifest, output_layouts, version
 from beam_pipeline.dataset.manifest import DROPPED, REJECTED, WRITTEN
 from beam_pipeline.dataset.stats import Split
 from beam_pipeline.sample import Reject, column_types, tables
@@ -38,7 +38,7 @@ class WriteStats:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     # The minimum and maximum of each measure, such as "width".
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # The number of records that have each `(key, dtype, is_list)`.
+    # The number of records that have each `(standard key, dtype, is_list)`.
     features: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
     # The sum of all `stat_moments`.
     moments: list[int] = field(default_factory=list)
@@ -104,7 +104,9 @@ class WriteStats:
             sums[f"sum/{name}"] = int(values.sum())
             self._widen_range(name, int(values.min()), int(values.max()))
         for record_keys, count in tables.counts(written["record_keys"]).items():
-            self.features.update({tuple(feature): count for feature in json.loads(record_keys)})
+            types = {key: (dtype, is_list) for key, dtype, is_list in json.loads(record_keys)}
+            for key, (dtype, is_list) in output_layouts.to_standard(types).items():
+                self.features[key, dtype, is_list] += count
         moments = tables.numbers(compute.list_flatten(written["stat_moments"]))
         self.moments = moments.reshape(len(written), -1).sum(axis=0).tolist()
         return sums

@@ -13,6 +13,7 @@ from beam_pipeline.dataset.manifest import (
     picture_checksums,
     stored_annotations_digest,
 )
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.encoding.annotations.features import annotation_features, passthrough_features
 from beam_pipeline.encoding.pixels import Converted
 from beam_pipeline.encoding.spec import EncodeSpec
@@ -45,19 +46,18 @@ def build_records(
 
     source_id = str(sample.source_id if spec.schema.keep_source_ids else number)
     serialize = containers.named(options.container).framing.serialize_record
+    layout = LAYOUTS[options.layout]
     records: list[bytes] = []
     features_of_all_sizes: dict[str, Any] = {}
     odd_boxes = 0
     for image, size_annotations in zip(file.images, annotations, strict=True):
-        if options.layout == "kaggle":
-            features = _kaggle_features(sample, image.encoded, spec)
-        else:
-            features = _image_features(image.encoded, image.geometry, options)
-            features |= _sample_features(sample, source_id, file.sha256, spec)
-            features |= size_annotations
+        features = _image_features(image.encoded, image.geometry, options)
+        features |= _sample_features(sample, source_id, file.sha256, spec)
+        features |= size_annotations
         is_first_size = not records
         if is_first_size and sample.objects:
             odd_boxes = count_odd_boxes(features, counts)
+        features = layout.to_stored(features, spec.schema.class_index)
         features_of_all_sizes |= features
         records.append(serialize(features, spec.schema))
         if min(image.geometry.scale) > 1:
@@ -128,11 +128,4 @@ def _sample_features(
         features |= {keys.LABEL: labels, keys.LABEL_TEXT: sample.labels}
     elif labels:
         features |= {keys.LABEL: labels[0], keys.LABEL_TEXT: sample.labels[0]}
-    return features
-
-
-def _kaggle_features(sample: Sample, encoded: bytes, spec: EncodeSpec) -> dict[str, Any]:
-    features: dict[str, Any] = {keys.KAGGLE_IMAGE: encoded, keys.KAGGLE_ID: sample.id}
-    if sample.labels:
-        features[keys.KAGGLE_CLASS] = spec.schema.class_index[sample.labels[0]]
     return features

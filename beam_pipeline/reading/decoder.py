@@ -45,7 +45,8 @@ class SetDecoder:
             shard_index, offset = origin
             cause = f"the record at byte {offset:,} {error}"
             raise containers.damaged_shard(self._shard_paths[shard_index], cause) from None
-        values: dict[str, Any] = example.parse_keys(payload, self._make_fields.keys)
+        maker = self._make_fields
+        values: dict[str, Any] = example.parse_keys(payload, maker.keys, maker.stored_keys)
         for key, items in values.items():
             if key in fields.TEXT_KEYS:
                 items = [item.decode(errors="replace") for item in items]
@@ -53,7 +54,7 @@ class SetDecoder:
                 values[key] = items[0]
             else:
                 values[key] = np.array(items, fields.key_dtype(key) or object)
-        return self._make_fields(values)
+        return maker(values)
 
     def write(
         self,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_pipeline.dataset import keys
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.reading.arrays import Array, Arrays, Example
 
@@ -32,11 +33,6 @@ _STANDARD_KEYS = {
     "source_size": (keys.SOURCE_WIDTH, keys.SOURCE_HEIGHT),
     "scale": (keys.SOURCE_SCALE,),
     "offset": (keys.SOURCE_OFFSET,),
-}
-_KAGGLE_KEYS = {
-    "image": (keys.KAGGLE_IMAGE,),
-    "label": (keys.KAGGLE_CLASS,),
-    "id": (keys.KAGGLE_ID,),
 }
 
 # These fields are read only if the user names them.
@@ -65,7 +61,6 @@ _FLOAT_KEYS = (
 )
 _INTEGER_KEYS = (
     keys.LABEL,
-    keys.KAGGLE_CLASS,
     keys.OBJECT_LABEL,
     keys.OBJECT_IS_CROWD,
     keys.OBJECT_DIFFICULT,
@@ -75,9 +70,9 @@ _INTEGER_KEYS = (
 )
 _KEY_DTYPES = dict.fromkeys(_FLOAT_KEYS, "float32") | dict.fromkeys(_INTEGER_KEYS, "int64")
 # The bytes of these keys are UTF-8 text.
-TEXT_KEYS = {keys.FILENAME, keys.KAGGLE_ID, keys.SOURCE_ID, keys.CAPTION}
+TEXT_KEYS = {keys.FILENAME, keys.SOURCE_ID, keys.CAPTION}
 # These keys hold exactly one value, and are not parsed as lists.
-SINGLE_KEYS = {keys.ENCODED, keys.FEATURES, keys.KAGGLE_IMAGE} | (TEXT_KEYS - {keys.CAPTION})
+SINGLE_KEYS = {keys.ENCODED, keys.FEATURES} | (TEXT_KEYS - {keys.CAPTION})
 
 
 @functools.cache
@@ -90,11 +85,7 @@ def key_dtype(key: str) -> str | None:
 
 
 def _keys_by_field(stats: Stats) -> dict[str, tuple[str, ...]]:
-    # A feature set that was made from Kaggle shards may have the keys of either layout.
     keys_by_field = dict(_STANDARD_KEYS)
-    for name, kaggle_keys in _KAGGLE_KEYS.items():
-        if kaggle_keys[0] in stats.features:
-            keys_by_field[name] = kaggle_keys
     if stats.target_key:
         keys_by_field["target"] = (stats.target_key,)
     return keys_by_field
@@ -176,6 +167,8 @@ class FieldMaker:
         self.keys: list[str] = []
         for record_keys in self._keys_by_field.values():
             self.keys += record_keys
+        # The same keys as the data set's layout names them.
+        self.stored_keys = list(map(LAYOUTS[stats.layout].stored_key, self.keys))
         index_by_class = {name: index for index, name in enumerate(vocabulary.classes)}
         # For each class of this data set, its index among the classes of all data sets.
         self._class_indices = np.array([index_by_class[name] for name in stats.classes], np.int32)
@@ -205,8 +198,7 @@ class FieldMaker:
         With a multi-label vocabulary, it returns a 0 or 1 for each class instead.
         """
         xp = self._xp
-        offset = 0 if self._stats.layout == "kaggle" else self._stats.label_offset
-        indices = xp.gather(self._class_indices, labels - offset)
+        indices = xp.gather(self._class_indices, labels - self._stats.label_offset)
         if self._vocabulary.multi_label:
             one_hot = indices[:, None] == self._all_class_indices
             return xp.cast(xp.reduce_any(one_hot, axis=0), "int32")

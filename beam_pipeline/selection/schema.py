@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.dataset import migration
 from beam_pipeline.dataset.manifest import CLASS_DROPPED
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample.class_edits import ClassEdits
@@ -36,8 +37,8 @@ def decide_schema(
     if no image is left, or if the input does not suit the options.
     """
     _check_has_images(stats, scan_result.diagnostics, options)
-    if options.layout == "kaggle":
-        _check_kaggle(stats, options)
+    if not LAYOUTS[options.layout].is_complete:
+        _check_has_only_a_label(stats, options)
 
     metadata = copy.copy(scan_result.metadata)
     used_classes = stats.classes_as_read if edits else stats.classes
@@ -147,17 +148,18 @@ def _classes_of_base(
         moves = {old: new for old, new in moves.items() if old not in blocked}
 
 
-def _check_kaggle(stats: SampleStats, options: SelectionOptions) -> None:
-    """Raises DataError for what --layout kaggle cannot hold: several labels, boxes or captions."""
+def _check_has_only_a_label(stats: SampleStats, options: SelectionOptions) -> None:
+    """Raises DataError if the input has several labels on an image, or boxes, or captions."""
+    flag = f"--layout {options.layout}"
     if stats.multi_label:
         raise DataError(
-            f"{options.input} has images with several labels, and --layout kaggle holds one.\n"
+            f"{options.input} has images with several labels, and {flag} holds one.\n"
             "Use --layout standard."
         )
     kinds = [kind for kind in ("boxes", "captions") if stats.annotations[kind]]
     if kinds:
         raise DataError(
-            f"{options.input} has {' and '.join(kinds)}, and --layout kaggle holds only a label.\n"
+            f"{options.input} has {' and '.join(kinds)}, and {flag} holds only a label.\n"
             "Use --layout standard, or leave them out with --include labels."
         )
 

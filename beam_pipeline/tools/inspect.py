@@ -12,8 +12,9 @@ from rich.text import Text
 from beam_pipeline import storage
 from beam_pipeline.dataset import keys, layout
 from beam_pipeline.dataset.duplicate_warnings import duplicate_warnings
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.record import Record
-from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.stats import Stats, stored_features
 from beam_pipeline.errors import DataError, StorageError
 from beam_pipeline.tools.balance import class_labels
 from beam_pipeline.tools.peek import Peek, ReadBudget
@@ -31,7 +32,11 @@ from beam_pipeline.tools.text import (
 _MOST_MASK_VALUES = 8
 # The read budget for each record that is shown. An image straight from a camera fits in it.
 _MOST_BYTES_PER_RECORD = 8_000_000
-_BINARY_KEYS = {keys.ENCODED, keys.KAGGLE_IMAGE, keys.FEATURES, keys.OBJECT_MASK, keys.CLASS_MASK}
+_BINARY_KEYS = {
+    table.stored_key(key)
+    for table in LAYOUTS.values()
+    for key in (keys.ENCODED, keys.FEATURES, keys.OBJECT_MASK, keys.CLASS_MASK)
+}
 _VALUE_WIDTH = 22
 
 # The records that are shown, each after the name of its split.
@@ -116,11 +121,11 @@ def _feature_table(stats: Stats, shown: _ShownRecords) -> Table:
         grid = table("Key", "Type", "First record", "Records", text_columns=3)
     else:
         grid = table("Key", "Type", "Records", text_columns=2)
-    for key, feature in stats.features.items():
+    for key, feature in stored_features(stats.features, stats.layout).items():
         cells = [key, f"{feature.dtype} list" if feature.is_list else feature.dtype]
         if shown:
             _, first_record = shown[0]
-            cells.append(short_values(key, first_record.values(key)))
+            cells.append(short_values(key, first_record.stored.get(key, [])))
         add_row(grid, *cells, feature.records)
     return grid
 

@@ -126,7 +126,7 @@ def _column_table(row: dict[str, Any]) -> Table:
 
 def _record_table(folder: str, image_id: str, location: dict[str, Any]) -> Table:
     grid = table("Key", f"Value at {location['size']}", text_columns=2)
-    for key, values in _read_record(folder, image_id, location).features.items():
+    for key, values in _read_record(folder, image_id, location).stored.items():
         add_row(grid, key, short_values(key, values, _VALUE_WIDTH))
     return grid
 

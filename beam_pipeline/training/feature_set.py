@@ -38,18 +38,10 @@ from beam_pipeline.writing.shards import ShardPlan
 from beam_pipeline.writing.transaction import Transaction
 
 ParsedRecord = dict[str, list[Any]]
-_IMAGE_KEYS = (keys.ENCODED, keys.KAGGLE_IMAGE)
-# Kaggle's folder names promise JPEGs, so a feature set always has the standard layout.
-_STANDARD_KEYS = {keys.KAGGLE_ID: keys.FILENAME, keys.KAGGLE_CLASS: keys.LABEL}
 
 
 def _without_image(by_key: dict[str, Any]) -> dict[str, Any]:
-    """Returns the entries except the encoded image, under the keys of the standard layout."""
-    return {
-        _STANDARD_KEYS.get(key, key): value
-        for key, value in by_key.items()
-        if key not in _IMAGE_KEYS
-    }
+    return {key: value for key, value in by_key.items() if key != keys.ENCODED}
 
 
 def fill_part(items: Iterable[tuple[ParsedRecord, bytes]], add: AddRecords) -> pa.Table:
@@ -106,7 +98,9 @@ def feature_stats(
     changes = {
         "format_version": FORMAT_VERSION,
         "container": "tfrecord",
+        # The other layouts promise images.
         "layout": "standard",
+        "tfds_name": None,
         "sizes": {size: ImageSize(width=stored.width, height=stored.height)},
         "features": dict(sorted(schema.items())),
         "feature_map": features,

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from beam_pipeline import stops
 from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import keys, manifest
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample.split_names import TEST
 from beam_pipeline.selection import removals
@@ -170,7 +171,7 @@ def _check_something_is_included(stats: Stats, options: WriteOptions) -> None:
     asked = [kind for kind in _KEY_BY_KIND if kind in options.include]
     annotation_keys = [*_KEY_BY_KIND.values(), keys.CLASS_MASK, stats.target_key]
     is_annotated = any(key in stats.features for key in annotation_keys)
-    if is_default or is_annotated or not asked or stats.layout != "standard":
+    if is_default or is_annotated or not asked or not LAYOUTS[stats.layout].is_complete:
         return
     raise stops.stop(
         f"--include asks for {' and '.join(asked)}, and {options.input} has none, so no image "

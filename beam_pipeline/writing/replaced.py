@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from beam_pipeline.dataset import changes, manifest, manifest_files
 from beam_pipeline.dataset.manifest import WRITTEN
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.spec import EncodeSpec
 from beam_pipeline.errors import DataError, NotFoundError
@@ -45,8 +46,8 @@ def partition(written: pa.Table, old: Stats) -> Iterator[tuple[int, pa.Table]]:
     rows = written.select(_COMPARED_COLUMNS).append_column(
         "status", pa.repeat(WRITTEN, len(written))
     )
-    # Without a manifest, records in the Kaggle layout have no hashes, so ids are compared.
-    if not old.manifest and old.layout == "kaggle":
+    # Without a manifest, only complete records have hashes. For others, ids are compared.
+    if not old.manifest and not LAYOUTS[old.layout].is_complete:
         rows = tables.with_columns(rows, {"sha256": rows["id"]})
     return tables.partition_by_hash(rows, rows["sha256"], lineage.bucket_count(old.counts.written))
 

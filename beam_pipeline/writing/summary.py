@@ -5,7 +5,7 @@ from collections import Counter
 from beam_pipeline import stops
 from beam_pipeline.config.views import EncodeOptions
 from beam_pipeline.dataset import version
-from beam_pipeline.dataset.containers import RecordKinds
+from beam_pipeline.dataset.containers import RecordKinds, tfds
 from beam_pipeline.dataset.manifest import REMOVED
 from beam_pipeline.dataset.stats import (
     Counts,
@@ -59,6 +59,7 @@ def build_stats(
     stats = Stats(
         container=encode_options.container,
         layout=encode_options.layout,
+        tfds_name=tfds.name_of(options.output, encode_options.layout),
         input_format="+".join(sorted(scan_result.metadata.input_formats)),
         image_format=encode_options.stored_format,
         channels=encode_options.channels,
@@ -107,6 +108,7 @@ def build_stats(
 def record_kinds(spec: EncodeSpec, totals: WriteStats) -> RecordKinds:
     """Returns what the encoded records hold, for containers that declare that in each shard."""
     return RecordKinds(
+        layout=spec.options.layout,
         classes=spec.schema.classes,
         label_offset=spec.options.label_offset,
         multi_label=spec.schema.multi_label,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from beam_pipeline.config.views import WriteOptions
 from beam_pipeline.dataset import keys
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.stats import Split, Stats
 from beam_pipeline.dataset.write_stats import FOUND, WriteStats
 from beam_pipeline.encoding.annotations.class_masks import PADDING
@@ -64,7 +65,7 @@ def _annotation_warnings(stats: Stats, options: WriteOptions) -> Iterator[str]:
     asked = [kind for kind in _KEY_BY_KIND if kind in options.include]
     absent = [kind for kind in asked if _KEY_BY_KIND[kind] not in stats.features]
     # The default asks for all kinds, which does not mean that the user expects all of them.
-    if absent and len(asked) < len(_KEY_BY_KIND) and stats.layout == "standard":
+    if absent and len(asked) < len(_KEY_BY_KIND) and LAYOUTS[stats.layout].is_complete:
         yield f"--include asks for {' and '.join(absent)}, and the input has none."
     if 0 in stats.object_ids:
         yield "A category has the id 0, which detectors take for the background."

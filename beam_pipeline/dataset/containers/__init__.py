@@ -43,10 +43,12 @@ _CONTAINER_BY_SUFFIX = {suffix: name for name, suffix in layout.SUFFIXES.items()
 class RecordKinds(NamedTuple):
     """A description of all the records of a data set, for the files that declare a schema."""
 
+    layout: str
     classes: tuple[str, ...]
     label_offset: int
     multi_label: bool
     image_format: str
+    # The description of each standard key.
     features: dict[str, Feature]
     # The number of written images.
     records: int
@@ -55,6 +57,7 @@ class RecordKinds(NamedTuple):
     def of(cls, stats: Stats) -> "RecordKinds":
         """Returns the description of a published data set's records."""
         return cls(
+            layout=stats.layout,
             classes=tuple(stats.classes),
             label_offset=stats.label_offset,
             multi_label=stats.multi_label,

@@ -23,6 +23,7 @@ import numpy as np
 from beam_pipeline.dataset import example
 from beam_pipeline.dataset.containers import ReadRange, RecordKinds, ShardFormat, tfds, tfrecord
 from beam_pipeline.dataset.framing import FramingError
+from beam_pipeline.dataset.stats import stored_features
 from beam_pipeline.errors import StorageError, UsageError
 
 # Random access needs one record per chunk, and compressing JPEGs again would save nothing.
@@ -73,7 +74,7 @@ def _prefix(kinds: RecordKinds) -> bytes:
     """
     optional_dtypes = {
         key: feature.dtype
-        for key, feature in kinds.features.items()
+        for key, feature in stored_features(kinds.features, kinds.layout).items()
         if feature.records < kinds.records
     }
     return example.with_empty_lists(optional_dtypes)

@@ -6,16 +6,15 @@ Text that comes from a user goes into the code only as string literals.
 from typing import NamedTuple
 
 from beam_pipeline.dataset import keys, layout
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.stats import Feature, Stats
 
 _TF_DTYPES = {"bytes": "tf.string", "float": "tf.float32", "int64": "tf.int64"}
 # The TensorFlow snippet parses those of these keys that the data set has.
 _KEYS_TO_PARSE = (
     keys.ENCODED,
-    keys.KAGGLE_IMAGE,
     keys.FEATURES,
     keys.LABEL,
-    keys.KAGGLE_CLASS,
     keys.CAPTION,
     *keys.BOX_CORNERS,
     keys.OBJECT_LABEL,
@@ -92,7 +91,8 @@ def _with_tensorflow(folder: str, stats: Stats, size: str) -> str:
     feature_lines = ""
     for key in _KEYS_TO_PARSE:
         if key in stats.features:
-            feature_lines += f'    "{key}": {_feature_spec(stats.features[key], stats)},\n'
+            stored_key = LAYOUTS[stats.layout].stored_key(key)
+            feature_lines += f'    "{stored_key}": {_feature_spec(stats.features[key], stats)},\n'
     return f"""\
 import json
 import tensorflow as tf
@@ -123,6 +123,6 @@ def _decoding_line(stats: Stats) -> str:
     if feature_map:
         raw = f'tf.io.decode_raw(example.pop("{keys.FEATURES}"), {_literal(feature_map.dtype)})'
         return f'example["features"] = tf.reshape({raw}, {feature_map.shape})'
-    key = keys.KAGGLE_IMAGE if stats.layout == "kaggle" else keys.ENCODED
+    key = LAYOUTS[stats.layout].stored_key(keys.ENCODED)
     decode = "decode_png" if stats.image_format == "png" else "decode_jpeg"
     return f'example["image"] = tf.io.{decode}(example.pop("{key}"), channels={stats.channels})'

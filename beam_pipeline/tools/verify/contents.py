@@ -16,10 +16,10 @@ _LABEL = "label"
 _OBJECT = "object label"
 _UNLABELLED = "unlabelled"
 _CAPTIONS = "captions"
-# For each kind of label: the keys that may hold its numbers, and the key of its class names.
+# For each kind of label: the key of its numbers, and the key of its class names.
 _KEYS_BY_KIND = {
-    _LABEL: ((keys.LABEL, keys.KAGGLE_CLASS), keys.LABEL_TEXT),
-    _OBJECT: ((keys.OBJECT_LABEL,), keys.OBJECT_TEXT),
+    _LABEL: (keys.LABEL, keys.LABEL_TEXT),
+    _OBJECT: (keys.OBJECT_LABEL, keys.OBJECT_TEXT),
 }
 
 
@@ -36,8 +36,8 @@ class Contents:
 
     def add(self, record: Record, split: str, is_first_size: bool) -> None:
         """Notes a record's labels, and counts its contents if it is of the first stored size."""
-        for kind, (number_keys, name_key) in _KEYS_BY_KIND.items():
-            numbers = record.values(*number_keys)
+        for kind, (number_key, name_key) in _KEYS_BY_KIND.items():
+            numbers = record.values(number_key)
             if numbers:
                 names: Iterable[str | None] = record.texts(name_key) or itertools.repeat(None)
                 pairs = zip(numbers, names, strict=False)

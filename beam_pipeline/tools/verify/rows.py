@@ -11,6 +11,7 @@ from pyarrow import compute
 from beam_pipeline import storage
 from beam_pipeline.dataset import derived_rows, layout, manifest, manifest_files, version
 from beam_pipeline.dataset.manifest import DROPPED, REJECTED, REMOVED, WRITTEN
+from beam_pipeline.dataset.output_layouts import LAYOUTS
 from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import DataError
@@ -82,8 +83,8 @@ def find_mismatch(
         if checksum not in (row["picture_checksums"] or "").split():
             return f"{layout.MANIFEST}: {row['id']} has another image in {shard.path}"
         digest = "stored_annotations_digest"
-        # A record in Kaggle's layout holds none of the user's columns, which the digest covers.
-        if is_first_size and stats.layout != "kaggle" and derived[digest] != row[digest]:
+        # The digest covers the user's columns, which only a complete record holds.
+        if is_first_size and LAYOUTS[stats.layout].is_complete and derived[digest] != row[digest]:
             return f"{layout.MANIFEST}: {row['id']} has other annotations in {shard.path}"
     return None
 

@@ -64,7 +64,7 @@ def examples(feed: Feed, preparation: Preparation) -> tf.data.Dataset:
         make_fields = FieldMaker(tensors.Tensors(), stored.stats, feed.source.vocabulary, [name])
 
         def has_label(record: tf.Tensor) -> tf.Tensor:
-            value = make_fields(tensors.parse(record, make_fields.keys))[name]
+            value = make_fields(tensors.parse(record, make_fields))[name]
             return value >= 0 if name == "label" else ~tf.math.is_nan(value)
 
         records = records.filter(has_label)

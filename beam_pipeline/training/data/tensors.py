@@ -53,8 +53,8 @@ class Tensors(Arrays):
         return tf.strings.to_number(text, tf.int64)
 
 
-def parse(record: tf.Tensor, keys: Sequence[str]) -> dict[str, tf.Tensor]:
-    """Parses a serialized `tf.train.Example`, and returns a tensor for each of the keys."""
+def parse(record: tf.Tensor, maker: fields.FieldMaker) -> dict[str, tf.Tensor]:
+    """Parses a serialized `tf.train.Example`, and returns a tensor for each of the maker's keys."""
 
     def spec(key: str) -> Any:
         if key in fields.SINGLE_KEYS:
@@ -62,7 +62,9 @@ def parse(record: tf.Tensor, keys: Sequence[str]) -> dict[str, tf.Tensor]:
         dtype = fields.key_dtype(key) or "string"
         return tf.io.FixedLenSequenceFeature([], tf.as_dtype(dtype), allow_missing=True)
 
-    return tf.io.parse_single_example(record, {key: spec(key) for key in keys})
+    pairs = list(zip(maker.keys, maker.stored_keys, strict=True))
+    parsed = tf.io.parse_single_example(record, {stored: spec(key) for key, stored in pairs})
+    return {key: parsed[stored] for key, stored in pairs}
 
 
 class TensorDecoder:
@@ -82,7 +84,7 @@ class TensorDecoder:
 
     def __call__(self, record: tf.Tensor, draws: tf.Tensor) -> Example:
         """Returns the decoded and augmented example."""
-        example = self._make_fields(parse(record, self._make_fields.keys))
+        example = self._make_fields(parse(record, self._make_fields))
         if "image" in example:
             example = self._decoded(example, draws[CROP_DRAWS])
             example = self._turned(example, draws[TURN_DRAWS])
