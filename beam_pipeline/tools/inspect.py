@@ -243,5 +243,5 @@ def _outcome_lines(stats: Stats, folder: str) -> Iterator[str]:
         groups = counted(stats.duplicates.groups, "set")
         list_path = storage.join(folder, layout.DUPLICATES)
         yield f"Duplicates: {groups} of identical files; listed in {list_path}"
-    if stats.clusters:
+    if stats.clusters and (stats.clusters.count or stats.clusters.divided):
         yield f"Kept together: {describe_clusters(stats.clusters)}"
