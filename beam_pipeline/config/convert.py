@@ -127,14 +127,18 @@ class Config(Options):
         ..., "The folder to write the data set to, local or in a bucket.", metavar="PATH"
     )
     input_format: Literal["auto", "folders", "flat", values.AnnotationFormatName] = _input(
-        "auto", "The layout or annotation format of the input. table also reads AutoML CSV."
+        "auto",
+        "The layout or annotation format of the input. auto detects it. folders means a folder "
+        "for each class, and flat means images without labels. For an AutoML CSV file, give "
+        "table.",
     )
     path_pattern: values.PathPatterns = _input(
         None,
-        "What each part of an image's path inside the input means, as in 'data/{split}/{label}/*'. "
-        "* matches within one name, and ** matches any number of folders. Any other name in braces "
-        "becomes a column. Images that do not match are ignored. Repeat the flag to give several "
-        "patterns, of which the first that matches applies.",
+        "A pattern that says what each part of an image's path inside the input means, as in "
+        "'data/{split}/{label}/*'. {split} and {label} set those values, and any other name in "
+        "braces becomes a column. * matches within one name, and ** matches any number of "
+        "folders. Images that do not match are ignored. Repeat the flag to give several patterns, "
+        "and the first that matches applies.",
         metavar="PATTERN",
     )
     table: values.Locations = _input(
@@ -145,14 +149,14 @@ class Config(Options):
     )
     line_format: values.LineFormat = _input(
         None,
-        "The fields of each line, where every image has a text file of boxes, as in "
-        "'x y w h _ label'. _ skips a field.",
+        "If every image has a text file with one box on each line, this names the fields of a "
+        "line, as in 'x y w h _ label'. Write _ for a field to skip.",
         metavar="FIELDS",
     )
     reader: _Function = _input(
         None,
-        "Your own generator of Sample objects, which is given the input's path. Use it for a "
-        "layout that no other flag can state.",
+        "Your own Python function that reads the input. It is given the input's path, and yields "
+        "a Sample for each image. Use it for a layout that no other flag can describe.",
         metavar="FILE.py:NAME",
     )
     image_root: values.Location | None = _input(
@@ -163,7 +167,9 @@ class Config(Options):
         metavar="PATH",
     )
     allow_outside_root: bool = _input(
-        False, "Follow paths in annotations that lead out of the image root."
+        False,
+        "Read an image even if its path in an annotation file leads out of the folder of the "
+        "images, or out of --image_root.",
     )
     include: values.Kinds = _input(
         "labels,boxes,captions",
@@ -173,14 +179,15 @@ class Config(Options):
     )
     class_masks: values.Location | None = _input(
         None,
-        "A folder of per-pixel class masks. It may also hold the images.",
+        "A folder of masks for semantic segmentation, in which each pixel holds a class. It may "
+        "be the folder that holds the images.",
         metavar="PATH",
     )
     mask_values: values.MaskValues = _input(
         None,
-        "Maps the values or colours in class masks to class ids, as in 255=1, 1-255=1 or "
-        "#ff0000=2. Other values stay as they are. By default, black and white masks become 0 and "
-        "1.",
+        "Which class id each value or colour in the class masks stands for, as in 255=1, 1-255=1 "
+        "or #ff0000=2. Values that you do not list stay as they are. By default, a mask that is "
+        "only black and white gets the ids 0 and 1.",
         metavar="PAIRS",
     )
     encoding: values.Encoding | None = _input(
@@ -194,7 +201,8 @@ class Config(Options):
     )
     accept: values.StopNames = _input(
         None,
-        "The names of the stops to overrule. When a run stops to ask, its message gives the name.",
+        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
+        "message gives the name to pass here.",
         metavar="NAMES",
     )
 
@@ -206,9 +214,10 @@ class Config(Options):
     )
     fit: Literal["crop", "pad", "stretch", "shorter", "longer"] | None = _images(
         None,
-        "How an image is fitted to --image_size. The default is crop, or pad (centred, on black) "
-        "if there are boxes or masks. shorter and longer keep the aspect ratio, and resize the "
-        "shorter or the longer side to the size.",
+        "How an image is fitted to --image_size. crop keeps the centre, pad centres the whole "
+        "image on black, and stretch distorts it. shorter and longer keep the aspect ratio, and "
+        "resize the shorter or the longer side to the size. The default is crop, or pad if there "
+        "are boxes or masks.",
     )
     interpolation: Literal["lanczos", "bilinear", "nearest"] = _images(
         "lanczos", "The resize filter. nearest keeps pixel art sharp."
@@ -221,22 +230,28 @@ class Config(Options):
         3, "The number of channels: 1 for grey, 3 for RGB or 4 for RGBA."
     )
     background: values.Colour = _images(
-        "white", "The colour under transparent pixels: a name, #rrggbb or R,G,B.", metavar="COLOUR"
+        "white",
+        "The colour to put under transparent pixels when the alpha channel is dropped. Give a "
+        "name, #rrggbb or R,G,B.",
+        metavar="COLOUR",
     )
     color: Literal["ignore", "srgb"] = _images(
         "ignore",
-        "What to do with an ICC profile: ignore it, as TensorFlow does, or convert the image to "
-        "sRGB.",
+        "What to do if an image has an ICC colour profile: ignore the profile, as TensorFlow "
+        "does, or convert the image to sRGB.",
     )
     value_range: values.ValueRange = _images(
         None,
-        "The source values that become 0 and 255, for 16-bit, signed and floating-point images. "
-        "auto chooses one range for the whole data set from a sample of the images, and records "
-        "it.",
+        "For 16-bit, signed and floating-point images, the source values that are stored as 0 and "
+        "as 255. auto chooses one range for the whole data set from a sample of the images, and "
+        "records it.",
         metavar="LOW,HIGH|auto",
     )
     bands: values.Bands = _images(
-        None, "The bands of a TIFF that become the channels, counted from 1.", metavar="BANDS"
+        None,
+        "Which bands of a multi-band TIFF become the channels, as in 4,3,2. Bands are counted "
+        "from 1.",
+        metavar="BANDS",
     )
 
     class_names: values.NamesOrFile = _labels(
@@ -247,20 +262,26 @@ class Config(Options):
     )
     label_pattern: values.LabelPattern | None = _labels(
         None,
-        "Take each label from the file's name. With prefix, the label is the text before the "
+        "Take each label from the file's name. Give the word prefix to use the text before the "
         "file's number, such as cat in cat.12.jpg. Or give a regular expression whose first group "
         "is the label.",
         metavar="PATTERN",
     )
     label_offset: int = _labels(
-        0, "The number of the first class in image labels.", ge=0, le=LARGEST_LABEL_OFFSET
+        0,
+        "The label number of the first class, such as 1 for a trainer that keeps 0 for the "
+        "background. It applies to the labels of images, not of boxes.",
+        ge=0,
+        le=LARGEST_LABEL_OFFSET,
     )
     keep_category_ids: bool = _labels(
         False, "Label boxes with COCO's own category ids, instead of numbering the classes from 1."
     )
 
     image_column: str | None = _tables(
-        None, "The column or key that names or holds the image.", metavar="COLUMN"
+        None,
+        "The column of a table, or the key of a record, that holds the image or its path.",
+        metavar="COLUMN",
     )
     label_column: values.Names = _tables(
         None,
@@ -275,14 +296,17 @@ class Config(Options):
     )
     label_separator: str | None = _tables(
         None,
-        "The separator between several labels in one cell: a character, or the word space or none.",
+        "The character that separates several labels in one cell. Give the word space for a "
+        "space, or none if every cell is one label.",
         metavar="TEXT",
     )
     caption_column: values.Names = _tables(
         None, "The columns that hold captions.", metavar="COLUMNS"
     )
     split_column: str | None = _tables(
-        None, "The column that names the split. Give none to use no such column.", metavar="COLUMN"
+        None,
+        "The column that names each image's split. Give none to ignore such a column.",
+        metavar="COLUMN",
     )
     box_columns: values.Names = _tables(
         None,
@@ -309,21 +333,23 @@ class Config(Options):
 
     splits: values.Shares = _splits(
         None,
-        "The share of each split, such as train:0.8,validation:0.2. It applies to the images that "
-        "have no split yet, and is stratified by class. Copies of an image share a split. By "
-        "default, all images go to train.",
+        "The share of the images that each split gets, such as train:0.8,validation:0.2. It "
+        "applies only to images that the input does not put in a split. Each class is divided in "
+        "these shares, and copies of an image stay together. By default, all such images go to "
+        "train.",
         metavar="SHARES",
     )
     folds: int | None = _splits(
         None,
-        "Write this many stratified folds, named fold0, fold1 and so on, instead of train.",
+        "Divide the training images into this many folds for cross-validation, with the same mix "
+        "of classes in each. The folds are named fold0, fold1 and so on, and replace train.",
         ge=2,
         le=100,
     )
     group_by: str | None = _splits(
         None,
-        "A table's column, or a name in --path_pattern. Images with the same value in it stay in "
-        "the same split or fold.",
+        "Keep images that have the same value of this, such as a patient, in the same split or "
+        "fold. Give a table's column, or a name in --path_pattern.",
         metavar="NAME",
     )
     where: str | None = _splits(
@@ -404,20 +430,29 @@ class Config(Options):
     shard_size: values.ByteCount = _shards(
         "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
-    hosts: int = _shards(1, "Make each shard count a multiple of this many TPU hosts.", ge=1)
+    hosts: int = _shards(
+        1,
+        "Make the number of shards in each split a multiple of this, so that this many TPU hosts "
+        "can each read the same number.",
+        ge=1,
+    )
     layout: LayoutName = _shards(
         "standard",
         "The record keys and file names of the output. tfds has the keys of TensorFlow Datasets, "
         "which finds the data set by name if the output ends in NAME/1.0.0. kaggle has the keys "
         "and files of Kaggle's flower competition.",
     )
-    index: bool = _shards(False, "Write a record index for each shard, for DALI and `tfrecord`.")
+    index: bool = _shards(
+        False,
+        "Write an index file for each shard, with the position of every record. NVIDIA DALI and "
+        "the Python package `tfrecord` use it.",
+    )
 
     base: values.Location | None = _updating(
         None,
-        "An earlier version of the data set, whose records, splits, label numbers and source ids "
-        "are kept. It may be the same folder as the output. Without --input, the input and "
-        "options that the base recorded are the defaults.",
+        "An earlier version of the data set to build on. Its records are reused, and its images "
+        "keep their splits, label numbers and source ids. It may be the same folder as the "
+        "output. Without --input, the input and options that the base recorded are the defaults.",
         metavar="DIR",
     )
     add: values.Locations = _updating(
@@ -428,12 +463,14 @@ class Config(Options):
     )
     append: bool = _updating(
         False,
-        "When updating a base, keep every shard whose records are all unchanged, and put new "
-        "images in new shards.",
+        "In an update, leave every shard as it is if none of its records has changed, and put the "
+        "new images in new shards.",
     )
 
     max_rejected: values.CountOrShare = _limits(
-        "5%", "Fail if more than this number or share of the images is rejected.", metavar="N|N%"
+        "5%",
+        "Fail if more than this number or share of the images is rejected, for example as damaged.",
+        metavar="N|N%",
     )
     # The default leaves room for phone cameras, which reach 200 megapixels.
     max_pixels: int = _limits(250_000_000, "Reject an image that has more pixels than this.", ge=1)
@@ -444,7 +481,11 @@ class Config(Options):
         10_000, "Fail if any image of the input has more objects than this.", ge=1
     )
 
-    overwrite: bool = _run(False, "Replace a different data set in the output folder.")
+    overwrite: bool = _run(
+        False,
+        "If the output folder holds a different data set, replace it. Without this, the run "
+        "refuses to.",
+    )
     workers: int | None = _run(
         None, "The number of local cores to use. By default, all are used.", ge=1
     )
