@@ -7,6 +7,7 @@ Functions:
     convert: Converts images, and their annotations, to a data set.
     plan: Estimates what `convert` would write, without writing anything.
     update: Brings a data set up to date with its input.
+    attach: Adds columns, such as scores or embeddings, to a data set.
     diff: Counts the differences between two data sets.
     audit: Finds duplicates, leaks between splits, flawed images and likely wrong labels.
     open_dataset: Opens a data set for reading. For training batches, see
@@ -44,6 +45,7 @@ __all__ = [
     "Sample",
     "ShardwrightError",
     "WriteDataset",
+    "attach",
     "audit",
     "convert",
     "diff",
@@ -53,6 +55,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from beam_pipeline.api.attach import attach
     from beam_pipeline.api.audit import audit
     from beam_pipeline.api.convert import convert, update
     from beam_pipeline.api.diff import diff
@@ -73,6 +76,7 @@ else:
         "Sample": "sample",
         "ShardwrightError": "errors",
         "WriteDataset": "pipeline.write",
+        "attach": "api.attach",
         "audit": "api.audit",
         "convert": "api.convert",
         "diff": "api.diff",

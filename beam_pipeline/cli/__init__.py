@@ -22,6 +22,7 @@ from beam_pipeline.errors import RUN_AGAIN, ShardwrightError, UsageError
 COMMANDS = {
     "convert": "Turn images into balanced TFRecord shards.",
     "update": "Bring a data set up to date with its input.",
+    "attach": "Add columns, such as scores or embeddings, to a data set.",
     "plan": "Show what convert would write, and write nothing.",
     "inspect": "Print what a data set holds.",
     "verify": "Check that a data set is complete and consistent.",
@@ -40,6 +41,7 @@ COMMANDS = {
 _SYNONYMS = {
     "convert": ("build", "create", "make", "pack", "prepare", "run", "write"),
     "update": ("add", "append", "refresh", "sync"),
+    "attach": ("embed", "join"),
     "audit": ("clean", "dedup", "lint"),
     "diff": ("compare",),
     "plan": ("dry-run", "estimate", "preview"),

@@ -25,7 +25,7 @@ from beam_pipeline.storage.range_reader import RangeReader
 
 KEY = "image_key"
 # A row group is the least that can be read, so it is small.
-_GROUP_BYTES = 2**20
+_GROUP_BYTES = 2**18
 _ID_HASH_BYTES = 16
 
 
@@ -216,7 +216,7 @@ class Values:
         return result
 
     def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields all values in order, about 1 MB at a time, each with the position of its first."""
+        """Yields the position of each row group's first value, and the group's values, in order."""
         values = self._map(lambda group: group[0].group(group[1]), self._groups)
         return zip(self._starts.tolist(), values, strict=True)
 

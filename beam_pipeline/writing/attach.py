@@ -19,7 +19,7 @@ from beam_pipeline.dataset import columns, commits, image_keys, layout, publishe
 from beam_pipeline.dataset.attached import KEY, FileReader
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import TEXT, AttachedColumn, AttachedList, ColumnSource, Stats
-from beam_pipeline.errors import AlreadyExistsError, DataError, OutputError
+from beam_pipeline.errors import AlreadyExistsError, DataError, OutputError, ShardwrightError
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.writing import commit, value_files
 from beam_pipeline.writing.transaction import CommitConflict, Transaction, work_folder
@@ -128,14 +128,16 @@ class Attachment:
                     f"  {remove_command(self.folder, name)}"
                 )
 
-    def publish(self) -> AttachResult:
+    def publish(self, filled: Sequence[str] = (), afresh: Sequence[str] = ()) -> AttachResult:
         """Commits all values that were written, unless they change nothing.
 
-        Raises OutputError if another run has published to the folder since this one began.
+        A table names the columns that it has `filled`, even if with the same values as before, and
+        those that start `afresh`, without their published values. Raises OutputError if another run
+        has published to the folder since this one began.
         """
         with _explaining_conflict(self.transaction):
             parts = self._parts()
-            names = dict.fromkeys(name for part in parts for name in part)
+            names = dict.fromkeys([*filled, *(name for part in parts for name in part)])
             if self.source.kind != "table":
                 names |= dict.fromkeys(self._own_columns())
             rows = image_keys.read_rows(self.folder, self.stats, self.source)
@@ -143,7 +145,11 @@ class Attachment:
             all_columns = dict(self.stats.attached)
             staged = []
             for name in names:
-                settled = self._settle(name, [part[name] for part in parts if name in part], images)
+                offers = [Offer(self.folder, part[name]) for part in parts if name in part]
+                old = self._own_columns().get(name)
+                if old and name not in afresh:
+                    offers.append(Offer(self.folder, old, is_in_use=True))
+                settled = self._settle(name, offers, images)
                 all_columns[name] = settled.column
                 staged += settled.staged
             if all_columns != self.stats.attached:
@@ -155,17 +161,30 @@ class Attachment:
         written = sum(next(iter(part.values())).count for part in parts)
         return AttachResult(summaries, written=min(written, len(images)))
 
-    def _settle(
-        self, name: str, parts: list[AttachedColumn], images: pa.Table
-    ) -> value_files.Settled:
+    def abandon(self) -> None:
+        """Deletes what this run has written, for a source whose work no later run would reuse."""
+        with contextlib.suppress(ShardwrightError):
+            # After a claim, the files are the commit's.
+            if commits.last_number(self.folder) >= self.transaction.number:
+                return
+            files = [column.files[0] for part in self._parts() for column in part.values()]
+            paths = [storage.join(self.folder, file.path) for file in files]
+            for entry in storage.walk(self._parts_folder):
+                paths.append(storage.join(self._parts_folder, entry.name))
+            list(storage.parallel_map(storage.delete, paths))
+            storage.prune(storage.join(self.folder, layout.WORK))
+
+    def _settle(self, name: str, offers: list[Offer], images: pa.Table) -> value_files.Settled:
         """Returns a column with its new values, and with the published ones that still apply."""
-        offers = [Offer(self.folder, part) for part in parts]
-        old = self._own_columns().get(name)
-        if old:
-            offers.append(Offer(self.folder, old, is_in_use=True))
         wanted = offers[0].column
         for offer in offers:
             common = wanted.holding(offer.column)
+            if not common and offer.is_in_use:
+                raise DataError(
+                    f"The column {name!r} of {self.folder} holds {offer.column.type_name}, and "
+                    f"{self.source.name} gives {wanted.type_name} for some of its images.\n"
+                    f"To start the column afresh, run:\n  {remove_command(self.folder, name)}"
+                )
             if not common:
                 raise DataError(
                     f"The column {name!r} from {self.source.name} has values of two types: "
@@ -212,6 +231,8 @@ class Attachment:
 
     def _known_keys(self) -> list[pa.ChunkedArray]:
         """Returns the keys that have a value, for each column that the source is known to fill."""
+        if self.source.kind == "table":
+            return []
         readers: dict[str, list[FileReader]] = {}
         for name, column in self._own_columns().items():
             readers.setdefault(name, []).extend(
@@ -260,6 +281,13 @@ def remove(folder: str, names: Sequence[str]) -> AttachResult:
 def remove_command(folder: str, name: str) -> str:
     """Returns the command that removes a column."""
     return shlex.join(["shardwright", "attach", folder, "--remove", name])
+
+
+def is_readable(folder: str, stats: Stats, name: str) -> bool:
+    """Returns whether a column has all its files, and they were made for these very shards."""
+    column = stats.attached[name]
+    readers = value_files.open_files(name, Offer(folder, column))
+    return len(readers) == len(column.files) and column.shards == stats.shards_digest
 
 
 def summarize(column: AttachedColumn, stats: Stats) -> ColumnSummary:

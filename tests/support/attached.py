@@ -1,6 +1,9 @@
 """Attaches given values to a data set, without a table or a pipeline."""
 
+from pathlib import Path
+
 import numpy as np
+import pyarrow.parquet
 
 from beam_pipeline.dataset.stats import ColumnSource
 from beam_pipeline.writing import attach
@@ -29,3 +32,11 @@ def attach_values(folder, columns, source=None):
         ids = rows["id"].to_pylist()
         run.write(rows, {name: [values[i] for i in ids] for name, values in columns.items()})
     return run.publish()
+
+
+def stored_values(folder, name):
+    """Returns `{id: value}` as a user's own Parquet reader finds it. An array is a flat list."""
+    rows = pyarrow.parquet.read_table(Path(folder, "attached", name)).to_pylist()
+    values = {row["id"]: row[name] for row in rows}
+    assert len(values) == len(rows)
+    return values

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from beam_pipeline.dataset import layout
 from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.threads import look_ahead
-from beam_pipeline.tools.verify import files, shards
+from beam_pipeline.tools.verify import attached, files, shards
 from beam_pipeline.tools.verify.contents import Contents
 from beam_pipeline.tools.verify.rows import ManifestCheck, ShardRows
 
@@ -34,6 +34,7 @@ def find_problems(folder: str, stats: Stats, decode: bool = False) -> list[str]:
     if all_shards_intact:
         problems += contents.count_problems(stats)
     problems += manifest.problems()
+    problems += attached.find_problems(folder, stats)
     problems += files.find_problems(folder, stats)
     return list(dict.fromkeys(problems))
 

@@ -15,11 +15,14 @@ from beam_pipeline.storage.crc import Crc32c
 def find_problems(folder: str, stats: Stats) -> Iterator[str]:
     """Yields a message for each file that is stray, missing, or unlike the stats or the commit."""
     shards = {shard.path for shard in stats.shards}
-    for name in sorted(files_present(folder).keys() - shards - set(stats.manifest)):
+    listed = shards | set(stats.manifest) | _value_checksums(stats).keys()
+    for name in sorted(files_present(folder).keys() - listed):
         if layout.is_shard(name, stats.container):
             yield f"{name}: a stray shard, which a glob would read too"
         elif layout.is_manifest(name) and not is_hidden(name):
             yield f"{name}: a stray file of a manifest, which a glob would read too"
+        elif layout.is_attached(name) and name.endswith(".parquet") and not is_hidden(name):
+            yield f"{name}: a stray file of an attached column, which a glob would read too"
     for name, expected in side_files.side_files(stats).items():
         data = _read_if_present(folder, name)
         if data is None:
@@ -39,8 +42,12 @@ def _compare_with_commit(folder: str, stats: Stats, commit: Commit) -> Iterator[
     """Yields a message for each file of the commit that is missing or has another checksum."""
     # Each shard has already been checked against its checksum in the stats, so it is not read here.
     shard_checksums = {shard.path: shard.crc32c for shard in stats.shards}
+    # The same goes for the files of attached columns.
+    value_checksums = _value_checksums(stats)
     for file in commit.files:
-        if layout.is_shard(file.name, stats.container):
+        if file.name in value_checksums:
+            checksum = value_checksums[file.name]
+        elif layout.is_shard(file.name, stats.container):
             checksum = shard_checksums.get(file.name, file.crc32c)
         else:
             data = _read_if_present(folder, file.name)
@@ -50,6 +57,10 @@ def _compare_with_commit(folder: str, stats: Stats, commit: Commit) -> Iterator[
             checksum = Crc32c(data).hex()
         if checksum != file.crc32c:
             yield f"{file.name}: it is not the file that commit {commit.number} published"
+
+
+def _value_checksums(stats: Stats) -> dict[str, str]:
+    return {file.path: file.crc32c for column in stats.attached.values() for file in column.files}
 
 
 def _read_if_present(folder: str, name: str) -> bytes | None:

@@ -1,0 +1,283 @@
+"""Attaches the columns of a table, whose rows are joined to the images by id."""
+
+import logging
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import stops
+from beam_pipeline.config.attach import AttachOptions
+from beam_pipeline.dataset import attached, columns
+from beam_pipeline.dataset.attached import KEY
+from beam_pipeline.dataset.conditions import Condition
+from beam_pipeline.dataset.stats import ColumnSource
+from beam_pipeline.errors import DataError
+from beam_pipeline.sample import tables
+from beam_pipeline.sources import value_table
+from beam_pipeline.sources.formats.loose_table import IMAGE_COLUMNS
+from beam_pipeline.sources.layout.columns import matching
+from beam_pipeline.sources.value_table import ValueTable
+from beam_pipeline.writing import attach
+from beam_pipeline.writing.attach import Attachment, AttachResult
+
+_log = logging.getLogger(__name__)
+
+# In place of an image's number: the id is that of an image that gets no value, or of no image.
+_LEFT_OUT = -1
+_UNKNOWN = -2
+_ROWS_TO_FIND_IDS = 1000
+
+
+def attach_table(options: AttachOptions) -> AttachResult:
+    """Publishes the values in `options.table`. An image without a value there keeps its old one.
+
+    Raises DataError if the table is invalid, and stops if most of its ids match no image.
+    """
+    assert options.table
+    source = ColumnSource(kind="table", name=options.table, arguments=_arguments(options))
+    run = attach.begin(options.folder, source)
+    images = _Images(run, options.where)
+    table = value_table.open_table(options.table, options.encoding, images.has)
+    id_name = _find_id_column(table, options.image_column, images)
+    names = _choose_columns(table, id_name, options, run)
+
+    ids = [
+        image_id or ""
+        for chunk in table.chunks([id_name], id_name)
+        for image_id in chunk[id_name].to_pylist()
+    ]
+    numbers = images.find(ids)
+    unmatched = tuple(dict.fromkeys(ids[row] for row in np.flatnonzero(numbers == _UNKNOWN)))
+    _check_matches(numbers, unmatched, images, options)
+
+    writers = [_ColumnWriter(run, images.rows, name, numbers) for name in names]
+    start = 0
+    try:
+        for chunk in table.chunks(names):
+            for writer in writers:
+                cells = value_table.cells_of(chunk[writer.name], writer.name, table.path)
+                writer.add(numbers[start : start + len(chunk)], cells)
+            start += len(chunk)
+        return _publish(run, writers)._replace(unmatched=unmatched)
+    except DataError:
+        run.abandon()
+        raise
+
+
+def _arguments(options: AttachOptions) -> list[str]:
+    """Returns the flags that attach the same table again."""
+    flags = {
+        "table": options.table,
+        "image_column": options.image_column,
+        "keep_columns": ",".join(options.keep_columns),
+        "encoding": options.encoding,
+        "accept": ",".join(options.accept),
+    }
+    return [word for name, value in flags.items() if value for word in (f"--{name}", value)]
+
+
+def _normalised(image_id: str) -> str:
+    """Returns an id without the differences that other systems and tools bring in."""
+    return unicodedata.normalize("NFC", image_id).replace("\\", "/").removeprefix("./")
+
+
+class _Images:
+    """The images of a data set, by every id and address that a table may use for them."""
+
+    def __init__(self, run: Attachment, where: str | None) -> None:
+        condition = Condition(where, columns.schema_of(run.stats)) if where else None
+        pieces = []
+        for rows in run.rows(names=["source", *(condition.columns if condition else ())]):
+            if condition:
+                rows = rows.filter(condition.mask(rows))
+            pieces.append(rows.select(["id", KEY, "source"]))
+        # The images that get values.
+        self.rows = pa.concat_tables(pieces)
+        if not len(self.rows):
+            raise DataError(f"No image of {run.folder} matches {where!r}.\nChange --where.")
+        self._numbers: dict[str, int] = {}
+        for rows in columns.read_columns(run.folder, run.stats, ["id", "source"]):
+            names = [*rows["id"].to_pylist(), *rows["source"].drop_null().to_pylist()]
+            self._numbers |= dict.fromkeys(names, _LEFT_OUT)
+        ids = self.rows["id"].to_pylist()
+        # Several images may come from one file, and then its address names none of them.
+        address_counts = tables.counts(self.rows["source"])
+        for number, address in enumerate(self.rows["source"].to_pylist()):
+            if address and address_counts[address] == 1:
+                self._numbers[address] = number
+        for number, image_id in enumerate(ids):
+            self._numbers.setdefault(_normalised(image_id), number)
+        self._numbers.update(zip(ids, range(len(ids)), strict=True))
+
+    def has(self, name: str) -> bool:
+        return self._number(name) != _UNKNOWN
+
+    def find(self, names: Sequence[str]) -> np.ndarray:
+        """Returns each image's number in `rows`, or else `_LEFT_OUT` or `_UNKNOWN`."""
+        return np.fromiter(map(self._number, names), np.int64, len(names))
+
+    def _number(self, name: str) -> int:
+        if name in self._numbers:
+            return self._numbers[name]
+        return self._numbers.get(_normalised(name), _UNKNOWN)
+
+
+def _find_id_column(table: ValueTable, stated: str | None, images: _Images) -> str:
+    """Returns the stated column, or else the one whose first cells name the most images."""
+    if stated:
+        _check_has_column(table, stated, "image_column")
+        return stated
+    first_cells = table.first_texts(_ROWS_TO_FIND_IDS)
+    if not any(first_cells.values()):
+        raise DataError(f"{table.path} has no rows with ids.\nCheck that it is the whole file.")
+    named = matching(list(first_cells), "id", *IMAGE_COLUMNS)
+    # Another column may name images too, such as each image's nearest neighbour.
+    for name in named:
+        if any(map(images.has, first_cells[name])):
+            return name
+    return max([*named, *first_cells], key=lambda name: sum(map(images.has, first_cells[name])))
+
+
+def _check_has_column(table: ValueTable, name: str, flag: str) -> None:
+    if name not in table.names:
+        raise DataError(
+            f"{table.path} has no column {name!r}.\nGive --{flag} one of {', '.join(table.names)}."
+        )
+
+
+def _choose_columns(
+    table: ValueTable, id_name: str, options: AttachOptions, run: Attachment
+) -> list[str]:
+    """Returns the columns to attach. It stops if one has a name that is taken."""
+    for name in options.keep_columns:
+        _check_has_column(table, name, "keep_columns")
+    names = [name for name in options.keep_columns if name != id_name]
+    if not options.keep_columns:
+        names = [name for name in table.names if name not in (id_name, value_table.INDEX, KEY)]
+    if not names:
+        raise DataError(
+            f"{table.path} has no column besides the ids in {id_name!r}.\nAdd a column of values."
+        )
+    problems = {name: columns.name_problem(name, run.stats) for name in names}
+    free = [name for name in names if not problems[name]]
+    if free and len(free) < len(names):
+        taken = next(name for name in names if problems[name])
+        raise stops.stop(
+            f"{table.path} has a column {taken!r} that cannot be attached: {problems[taken]}.",
+            stops.Way("To attach only the other columns", {"keep_columns": ",".join(free)}),
+            advice="To attach it too, rename it in the table.",
+        )
+    run.check_names(names)
+    return names
+
+
+def _check_matches(
+    numbers: np.ndarray, unmatched: Sequence[str], images: _Images, options: AttachOptions
+) -> None:
+    """Reports the ids that match no image, and stops if they are most of the table."""
+    count = int((numbers == _UNKNOWN).sum())
+    has_match = bool((numbers >= 0).any())
+    if not count:
+        if not has_match:
+            raise DataError(
+                f"No row of {options.table} is for an image that {options.folder} has a record of"
+                f"{' and that matches --where' if options.where else ''}.\nCheck the table."
+            )
+        return
+    examples = ", ".join(map(repr, unmatched[:3]))
+    seen = (
+        f"{count:,} of the {len(numbers):,} ids in {options.table} match no image of "
+        f"{options.folder}, such as {examples}."
+    )
+    is_accepted = "unmatched_ids" in options.accept or 2 * count <= len(numbers)
+    if has_match and is_accepted:
+        _log.warning("%s", seen)
+        return
+    ways = [stops.accepting("unmatched_ids", "If the table is also about other images")]
+    raise stops.stop(
+        f"{seen}\nIts images have ids such as {images.rows['id'][0].as_py()!r}.",
+        *(ways if has_match else ()),
+        advice="Write the ids as the manifest has them. If another column holds them, name it "
+        "with --image_column.",
+    )
+
+
+class _ColumnWriter:
+    """Writes those values of one column that differ from the published ones."""
+
+    def __init__(self, run: Attachment, images: pa.Table, name: str, numbers: np.ndarray) -> None:
+        self.name = name
+        # Which images have a value in the table, and which of those values are new.
+        self.has_value = np.zeros(len(images), bool)
+        self.is_written = np.zeros(len(images), bool)
+        self._run = run
+        self._images = images
+        self._is_repeated = np.bincount(numbers[numbers >= 0], minlength=len(images)) > 1
+        self._first_values: dict[int, np.ndarray] = {}
+        self._old = run.stats.attached.get(name)
+        self._old_values = None
+        self._old_positions = np.full(len(images), -1)
+        if self._old and attach.is_readable(run.folder, run.stats, name):
+            self._old_values = attached.Values(run.folder, run.stats, name)
+            self._old_positions = self._old_values.find(images["id"])
+
+    def add(self, numbers: np.ndarray, cells: value_table.Cells) -> None:
+        """Takes one chunk of the column, with the number of each row's image."""
+        numbers = numbers[cells.is_known]
+        values = cells.values[numbers >= 0]
+        numbers = numbers[numbers >= 0]
+        if not len(numbers):
+            return
+        is_new = self._is_first(numbers, values) & ~self._is_unchanged(numbers, values)
+        self.has_value[numbers] = True
+        self.is_written[numbers[is_new]] = True
+        # Readers take runs of neighbouring records, so their values should be neighbours too.
+        rows = np.flatnonzero(is_new)[np.argsort(numbers[is_new])]
+        self._run.write(self._images.take(numbers[rows]), {self.name: values[rows]})
+
+    @property
+    def replaces_all(self) -> bool:
+        """Returns whether no published value is left, so that the old type does not matter."""
+        replaced = (self.is_written & (self._old_positions >= 0)).sum()
+        return self._old is not None and replaced == self._old.count and bool(self.is_written.any())
+
+    def _is_first(self, numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Returns which rows are their image's first. Raises DataError if a later one differs."""
+        is_first = np.ones(len(numbers), bool)
+        for row in np.flatnonzero(self._is_repeated[numbers]):
+            number = int(numbers[row])
+            is_first[row] = number not in self._first_values
+            first_value = self._first_values.setdefault(number, np.array(values[row]))
+            if not is_first[row] and not np.array_equal(first_value, values[row]):
+                raise DataError(
+                    f"{self._run.source.name} has several rows for "
+                    f"{self._images['id'][number].as_py()!r}, with different values of "
+                    f"{self.name!r}.\nKeep one row for each image."
+                )
+        return is_first
+
+    def _is_unchanged(self, numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
+        positions = self._old_positions[numbers]
+        is_same = positions >= 0
+        old = self._old
+        if not (old and self._old_values):
+            return is_same
+        if (values.dtype.name, list(values.shape[1:])) != (old.numpy_dtype, old.shape):
+            return np.zeros(len(numbers), bool)
+        are_equal = self._old_values.take(positions[is_same]) == values[is_same]
+        is_same[is_same] = are_equal.all(axis=tuple(range(1, values.ndim)))
+        return is_same
+
+
+def _publish(run: Attachment, writers: list[_ColumnWriter]) -> AttachResult:
+    filled = [writer.name for writer in writers if writer.has_value.any()]
+    if not filled:
+        raise DataError(f"{run.source.name} has no value for any image.\nCheck the table.")
+    for writer in writers:
+        if writer.name not in filled:
+            _log.warning("The column %r of %s has no value.", writer.name, run.source.name)
+    result = run.publish(filled, afresh=[writer.name for writer in writers if writer.replaces_all])
+    is_written = np.any([writer.is_written for writer in writers], axis=0)
+    return result._replace(written=int(is_written.sum()))
