@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 from beam_pipeline.errors import DataError
 
-# The names that `--accept` takes, which docs/stops.md describes. Data sets record the accepted
-# names, so no name may ever be removed.
+# The names that `--accept` takes, which docs/troubleshooting.md describes. Data sets record the
+# accepted names, so no name may ever be removed.
 NAMES = (
     "removals",
     "unmatched_ids",

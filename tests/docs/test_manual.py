@@ -29,24 +29,43 @@ def test_the_options_page_is_fresh():
     assert generator["PAGE"].read_text() == generator["page"](), "run scripts/regenerate.sh"
 
 
+def prose_of(page):
+    """The page without its code blocks, in which a comment would look like a heading."""
+    return re.sub(r"(?ms)^```.*?^```$", "", page.read_text())
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
 @pytest.mark.parametrize(
     "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name
 )
 def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+    links = re.findall(r"\]\((?!http)([^)]*)\)", prose_of(page))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
     assert page.parent == ROOT or f"docs/{page.name}" in PAGES[0].read_text()
+
+
+def test_the_pages_that_the_code_names_exist():
+    source = "".join(path.read_text() for path in ROOT.glob("beam_pipeline/**/*.py"))
+    links = set(re.findall(r"docs/[\w-]+\.md(?:#[\w-]+)?", source))
+    assert links
+    assert [link for link in links if not leads_somewhere(link, PAGES[0])] == []
 
 
 def test_every_stop_is_in_the_manual_and_can_be_accepted():
     source = "".join(path.read_text() for path in ROOT.glob("beam_pipeline/**/*.py"))
     constants = "STOP_NAME|UNREAD_ANNOTATIONS|SIMILAR_IMAGES"
     offered = re.findall(rf'(?:accepting\(|Doubt\(\s*name=|(?:{constants}) = )"(\w+)"', source)
-    described = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/stops.md").read_text())
+    described = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/troubleshooting.md").read_text())
     assert set(offered) == set(described) == set(stops.NAMES)
 
 
