@@ -1,8 +1,14 @@
 """Keeps libraries from importing optional packages that are slow to import and never used."""
 
 import contextlib
+import importlib.util
 import sys
 from collections.abc import Collection, Iterator
+
+
+def is_installed(module: str) -> bool:
+    """Returns whether a top-level module is installed, without importing it."""
+    return importlib.util.find_spec(module) is not None
 
 
 class _Hider:

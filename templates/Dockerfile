@@ -10,8 +10,11 @@ COPY setup.py pyproject.toml MANIFEST.in README.md LICENSE source/
 COPY requirements source/requirements
 COPY beam_pipeline source/beam_pipeline
 COPY templates/launcher.py ./
+# One more extra to install. The template of attach has train, for its backbones.
+ARG EXTRA
 # pip compiles the bytecode here, so that no worker has to.
-RUN pip install --no-cache-dir --constraint source/requirements/constraints.txt "./source[array-record,heic,s3]" \
+RUN pip install --no-cache-dir --constraint source/requirements/constraints.txt \
+    "./source[array-record,heic,s3${EXTRA:+,$EXTRA}]" \
     && rm -r source
 
 # The name that this image is pushed under. The launcher gives it to the workers.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Launches the template. Each NAME=VALUE is an option of convert; the flags after them are gcloud's.
+# Launches the template. Each NAME=VALUE is an option of its command; later flags are gcloud's.
 #   templates/run.sh gs://BUCKET/shardwright.json NAME=VALUE... --project P --region R [flags]
 set -euo pipefail
 

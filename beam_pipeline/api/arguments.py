@@ -53,11 +53,8 @@ def open_request(
     """
     paths = {name: path for name, path in {"input": input, "output": output}.items() if path}
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_protect_root_logger())
         stack.enter_context(stops.completing(_as_command(command, paths | options, beam_args)))
-        if not isinstance(beam_args, PipelineOptions):
-            beam_args = runners.beam_options(beam_args)
-        stack.enter_context(runners.credentials_of(beam_args))
+        beam_args = stack.enter_context(using_beam(beam_args))
 
         values = with_config_file(options | paths)
         beam_args, processes = runners.without_multi_processing(beam_args)
@@ -78,6 +75,16 @@ def open_request(
         config = Config(**values)
         check_image_size(config.image_size, config.fit, config.channels)
         yield Request(config, submit, beam_args)
+
+
+@contextlib.contextmanager
+def using_beam(beam_args: BeamArguments) -> Iterator[PipelineOptions]:
+    """Yields Beam's options. In the block, buckets are opened with the credentials they name."""
+    with _protect_root_logger():
+        if not isinstance(beam_args, PipelineOptions):
+            beam_args = runners.beam_options(beam_args)
+        with runners.credentials_of(beam_args):
+            yield beam_args
 
 
 def _as_command(name: str, options: dict[str, Any], beam_args: BeamArguments) -> stops.Command:

@@ -23,7 +23,7 @@ def take(others: list[str], arguments: list[str], values: dict, first: str = "in
     if first in values:
         # Bare words after that flag are more likely the rest of a list, or of a shell's `*`.
         return others
-    paths, beam_flags = _split_paths_from_flags(others)
+    paths, beam_flags = split_paths_from_flags(others)
     before_any_flag = arguments[: _index_of_first_flag(arguments)]
     for path in paths:
         # This catches the second size in `--image_size 192 224`.
@@ -50,7 +50,7 @@ def _index_of_first_flag(arguments: list[str]) -> int | None:
     return None
 
 
-def _split_paths_from_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
+def split_paths_from_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     """Returns the bare paths, and Beam's flags with their values."""
     first_flag = _index_of_first_flag(arguments)
     if first_flag is None:

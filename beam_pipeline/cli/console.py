@@ -6,6 +6,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.text import Text
@@ -49,6 +50,14 @@ def print_result(
         print(f"Warning: {printable(text)}", file=sys.stderr)
     if printing.as_json:
         print_json(json_value)
+
+
+def print_job(printing: PrintOptions, job: Any) -> None:
+    """Prints the id of a Dataflow job that was not waited for. `job` is None if none was made."""
+    if printing.as_json:
+        print_json({"id": job.id, "url": job.url} if job else None)
+    elif job:
+        print(job.id)
 
 
 class _Reporter(logging.Handler):

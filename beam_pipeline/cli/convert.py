@@ -162,7 +162,5 @@ def run(command: str, values: dict, beam_flags: list[str]) -> None:
         summary = inspect.summary(result, folder)
         warnings = inspect.warnings(result, folder)
         console.print_result(printing, result.model_dump(mode="json"), summary, warnings)
-    elif printing.as_json:
-        console.print_json({"id": result.id, "url": result.url} if result else None)
-    elif result:
-        print(result.id)
+    else:
+        console.print_job(printing, result)

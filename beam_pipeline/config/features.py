@@ -1,4 +1,4 @@
-"""Defines the options of `shardwright features`."""
+"""Defines the options of `shardwright features`, and those that it shares with `attach`."""
 
 from typing import Literal, Self
 
@@ -6,6 +6,8 @@ from pydantic import model_validator
 
 from beam_pipeline.config import values
 from beam_pipeline.config.base import group
+from beam_pipeline.config.printing import PrintOptions
+from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.config.training import (
     BackboneOptions,
     DeviceOptions,
@@ -20,7 +22,23 @@ _features = group("Features")
 _shards = group("Shards")
 
 
-class FeaturesOptions(BackboneOptions, DeviceOptions):
+class ExtractorOptions(BackboneOptions, DeviceOptions):
+    """The options that say which features a backbone gives. Each command declares its defaults."""
+
+    image_size: OneSize | None
+    pooling: Literal["none", "avg"]
+    dtype: Literal["float16", "float32"]
+
+    @model_validator(mode="after")
+    def _refuse_multi_host(self) -> Self:
+        if self.multi_host:
+            raise ValueError(
+                "Each worker runs the model on the devices of one host. Leave out --multi_host."
+            )
+        return self
+
+
+class FeaturesOptions(PrintOptions, SubmitOptions, ExtractorOptions):
     """The options of `shardwright features`."""
 
     data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
@@ -61,9 +79,3 @@ class FeaturesOptions(BackboneOptions, DeviceOptions):
         "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
     hosts: int = _shards(1, "Make each shard count a multiple of this many TPU hosts.", ge=1)
-
-    @model_validator(mode="after")
-    def _refuse_multi_host(self) -> Self:
-        if self.multi_host:
-            raise ValueError("features runs on the devices of one host. Leave out --multi_host.")
-        return self

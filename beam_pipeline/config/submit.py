@@ -1,4 +1,4 @@
-"""Defines the options of `convert` that control how a job is submitted to Dataflow."""
+"""Defines the options that control how a job is submitted to Dataflow."""
 
 from beam_pipeline.config.base import Options, group
 

@@ -1,4 +1,4 @@
-"""Holds the user's function for `--transform` or `--reader`, in a form that any worker can load."""
+"""Holds the user's function for `--transform`, `--reader` or `--function`, for any worker."""
 
 import base64
 import contextlib
@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.util
 import inspect
+import io
 import pickle
 import sys
 import sysconfig
@@ -50,6 +51,14 @@ class UserCode(NamedTuple):
         """
         with _load_lock:
             return _load(self, flag)
+
+    def check_syntax(self, flag: str) -> None:
+        """Raises UsageError, naming `flag`, for a syntax error. It does not run the code."""
+        try:
+            if not self.pickled:
+                compile(self.source, self.file, "exec")
+        except (SyntaxError, ValueError) as error:
+            raise UsageError(f"{flag} cannot be loaded. {self.describe(error)}") from None
 
     def describe(self, error: BaseException) -> str:
         """Returns an error's type and message, with the line of the user's file that raised it."""
@@ -136,11 +145,29 @@ def _pickle_callable(function: Any) -> UserCode:
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            pickled = base64.b64encode(cloudpickle.dumps(function)).decode()
+            pickled = base64.b64encode(_repeatable_pickle(function)).decode()
         except (pickle.PicklingError, TypeError) as error:
             raise ValueError(f"it cannot be pickled to be sent to workers ({error})") from None
     name = getattr(inner, "__qualname__", type(inner).__name__)
     return UserCode(spelling=_CALLABLE_PREFIX + name, file=file, source=source, pickled=pickled)
+
+
+def _repeatable_pickle(value: Any) -> bytes:
+    """Returns a pickle that is the same in every process, so that its hash identifies the code."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            reduced = super().reducer_override(item)
+            if reduced is NotImplemented or "_make_skeleton_" not in reduced[0].__name__:
+                return reduced
+            # The last argument but one is a random id for a class that is pickled by value.
+            make_class, (*arguments, _, extra), *state = reduced
+            return make_class, (*arguments, None, extra), *state
+
+    file = io.BytesIO()
+    Pickler(file).dump(value)
+    return file.getvalue()
 
 
 def _is_installed(file: str) -> bool:

@@ -244,10 +244,10 @@ class PartsFolder(NamedTuple):
             footer = reusable_part(path)
             if footer is not None:
                 return footer, True
-        return _write_part(path, sizes, fill), False
+        return write_part(path, sizes, fill), False
 
 
-def _write_part(path: str, sizes: int, fill: Fill) -> Footer:
+def write_part(path: str, sizes: int, fill: Fill) -> Footer:
     """Writes a part and returns its footer. If another attempt finishes first, its part is used."""
     try:
         # Not durable: a part is checked against its footer before a later run trusts it.

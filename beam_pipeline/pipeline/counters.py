@@ -9,6 +9,8 @@ NAMESPACE = "shardwright"
 
 IMAGES_TO_DO = "images_to_do"
 IMAGES_DONE = "images_done"
+# For how many images `attach` has published new values.
+IMAGES_PUBLISHED = "images_published"
 # These two count what an interrupted run had already encoded.
 IMAGES_REUSED = "images_reused"
 PARTS_REUSED = "parts_reused"

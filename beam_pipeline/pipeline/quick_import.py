@@ -29,11 +29,12 @@ _UNUSED_MODULES = (
 )
 
 
-def import_beam_for_local_run() -> None:
+def import_beam_for_local_run(arrow_needs_pandas: bool = False) -> None:
     """Imports Beam without its cloud connectors, unless it is imported already.
 
-    Afterwards this process cannot submit a Dataflow job, and a user's code would miss those
-    connectors. So only a command that does neither may call this.
+    Afterwards this process cannot submit a Dataflow job, and a user's Beam code would miss those
+    connectors. So only a command that does neither may call this. Arrow does without pandas too,
+    unless `arrow_needs_pandas`.
     """
     if "apache_beam" in sys.modules:
         return
@@ -44,7 +45,8 @@ def import_beam_for_local_run() -> None:
     try:
         with imports.hiding(*_UNUSED_MODULES):
             from apache_beam.runners.portability.fn_api_runner import worker_handlers
-        imports.keep_arrow_from_importing_pandas()
+        if not arrow_needs_pandas:
+            imports.keep_arrow_from_importing_pandas()
         gc.freeze()
     finally:
         gc.enable()

@@ -6,12 +6,13 @@ import copy
 import json
 import weakref
 from collections import Counter
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Collection, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
+    DebugOptions,
     DirectOptions,
     GoogleCloudOptions,
     PipelineOptions,
@@ -45,12 +46,15 @@ CREDENTIAL_FLAGS = ("no_auth", "impersonate_service_account", "gcp_oauth_scopes"
 _FLAGS_OF_ONE_JOB = ("template_location", "job_name", "labels", "beam_plugins")
 
 
-def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
+def beam_options(
+    flags: Sequence[str], strict: bool = True, our_flags: Collection[str] = ()
+) -> PipelineOptions:
     """Returns Beam's parsed flags, and raises UsageError for an unknown flag or a stray value.
 
     Beam itself only logs an unknown flag, and accepts any prefix of a known one. This function
     also accepts hyphens in place of underscores, and `=true` or `=false` after a switch. If
-    `strict` is false, unknown flags and stray values are passed on to Beam.
+    `strict` is false, unknown flags and stray values are passed on to Beam. `our_flags` are the
+    command's own, for suggestions. By default they are those of `convert`.
     """
     parser, actions = _beam_parser()
     actions_by_name = {}
@@ -67,7 +71,8 @@ def beam_options(flags: Sequence[str], strict: bool = True) -> PipelineOptions:
         if not flag.startswith("--") or (not is_known and not strict):
             normalized.append(flag)
         elif not is_known:
-            our_names = {*Config.model_fields, *SubmitOptions.flags(), *PrintOptions.flags()}
+            convert_flags = [*Config.model_fields, *SubmitOptions.flags(), *PrintOptions.flags()]
+            our_names = set(our_flags or convert_flags)
             raise UsageError(unknown_flag(name, [*(our_names - {name}), *actions_by_name]))
         elif equals and actions_by_name[name].nargs == 0:
             if _parse_switch(name, value):
@@ -172,6 +177,11 @@ def starts_workers_here(options: PipelineOptions) -> bool:
     return not is_dataflow(options)
 
 
+def is_one_process(options: PipelineOptions) -> bool:
+    """Returns whether the run is local, and does one piece of work after another."""
+    return name_of(options) == LOCAL and not starts_workers_here(options)
+
+
 def without_multi_processing(options: PipelineOptions) -> tuple[PipelineOptions, int]:
     """Replaces Beam's `multi_processing` mode by a plain local run, which uses our own pool.
 
@@ -235,16 +245,30 @@ def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
     return pipeline
 
 
-def equip_workers(pipeline: beam.Pipeline) -> None:
+def equip_workers(pipeline: beam.Pipeline, runs_backbone: bool = False) -> None:
     """Adds what remote workers do not inherit from this process to the pipeline's options.
 
-    That is the settings of `worker_settings`, and on Dataflow also a wheel of this package.
+    That is the settings of `worker_settings`, and on Dataflow also a wheel of this package. With
+    `runs_backbone`, the wheel requires the libraries of the extra `train`.
     """
     name = _runner_name(pipeline.runner)
     if name != LOCAL:
         worker_settings.send(pipeline.options)
     if name == "dataflow":
-        worker_package.ship(pipeline)
+        worker_package.ship(pipeline, runs_backbone)
+
+
+def share_one_process(options: PipelineOptions, runs_backbone: bool) -> None:
+    """Has Dataflow start one Python process on each machine, if its model uses the whole machine.
+
+    By default there is a process for each vCPU, and each would load a model of its own.
+    """
+    service_options = options.view_as(GoogleCloudOptions).dataflow_service_options or []
+    debug = options.view_as(DebugOptions)
+    given = [*service_options, *(debug.experiments or [])]
+    has_accelerator = any(option.startswith("worker_accelerator") for option in given)
+    if is_dataflow(options) and (runs_backbone or has_accelerator):
+        debug.add_experiment("no_use_multiple_sdk_containers")
 
 
 def cores_per_worker(pipeline: beam.Pipeline, workers: int | None) -> int:

@@ -8,7 +8,6 @@ import importlib
 import importlib.abc
 import importlib.machinery
 import importlib.metadata
-import importlib.util
 import os
 import re
 import sys
@@ -17,6 +16,7 @@ from typing import Any
 
 from beam_pipeline.config.training import DeviceOptions
 from beam_pipeline.errors import ShardwrightError, UsageError
+from beam_pipeline.imports import is_installed
 
 _BACKENDS = ("jax", "tensorflow")
 _DEFAULT_BACKEND = "jax"
@@ -44,11 +44,6 @@ class _TensorFlowBlocker(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 _BLOCKER = _TensorFlowBlocker()
-
-
-def is_installed(module: str) -> bool:
-    """Returns whether a top-level module is installed, without importing it."""
-    return importlib.util.find_spec(module) is not None
 
 
 def require(needed_by: str, modules: Sequence[str]) -> None:

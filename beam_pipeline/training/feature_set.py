@@ -107,6 +107,7 @@ def feature_stats(
         "bytes_in": sum(shard.bytes for shard in source.shards if shard.size == size),
         "options": source.options | {"features": options},
         "warnings": [],
+        "attached": {},
         "shards": shards,
         "bytes_out": sum(shard.bytes for shard in shards),
     }

@@ -1,20 +1,21 @@
 """Implements `shardwright features`, which stores a backbone's output for every record."""
 
+import contextlib
 import functools
-import hashlib
 import logging
 import math
-import re
+import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-import keras
 import numpy as np
 
 from beam_pipeline import storage
+from beam_pipeline.computing.inference import BatchFormat, Inference, SharedModel
+from beam_pipeline.computing.stage import Advance, Staging, Work, task_size
 from beam_pipeline.config.features import FeaturesOptions
 from beam_pipeline.dataset import published
 from beam_pipeline.dataset.commits import Commit
@@ -22,118 +23,64 @@ from beam_pipeline.dataset.layout import ShardLayout
 from beam_pipeline.dataset.slices import parse_slice
 from beam_pipeline.dataset.stats import FeatureMap, Stats
 from beam_pipeline.encoding.part_summary import Part
-from beam_pipeline.encoding.parts import PartsFolder
-from beam_pipeline.errors import DataError, UsageError
-from beam_pipeline.progress import ProgressCounter
+from beam_pipeline.encoding.parts import reusable_part, write_part
+from beam_pipeline.errors import UsageError
 from beam_pipeline.reading.examples import default_fit
 from beam_pipeline.reading.source import RecordSource, as_array
-from beam_pipeline.reading.stored import StoredSet, fixed_size, stored_size
+from beam_pipeline.reading.stored import stored_size
 from beam_pipeline.sample import hashing
-from beam_pipeline.sample.geometry import Size
-from beam_pipeline.training import feature_set, splits, tpu_paths
-from beam_pipeline.training.data.reader import open_reader
-from beam_pipeline.training.devices.connection import connect
+from beam_pipeline.training import embeddings, feature_set, splits, tpu_paths
 from beam_pipeline.training.feature_set import ParsedRecord
-from beam_pipeline.training.models.backbones import Backbone, load_backbone, pooled
 from beam_pipeline.writing import commit, shards, staging
 from beam_pipeline.writing.publish import publish_dataset
-from beam_pipeline.writing.shards import Sharding
+from beam_pipeline.writing.shards import Sharding, ShardPlan
 from beam_pipeline.writing.transaction import Transaction
 
 _log = logging.getLogger(__name__)
-# The parsed records of a batch, and their images. The images may be followed by padding.
-_Batch = tuple[list[ParsedRecord], np.ndarray]
-
+Announce = Callable[[FeatureMap, int], object]
+# The name of the model's output.
+OUTPUT = "features"
 # The limits of one part file, and so the most work that an interruption loses.
 _PART_BYTES = 128_000_000
 _PART_RECORDS = 2048
-# The side at which images of differing sizes are read. Inception and Xception expect a larger one.
-_DEFAULT_SIDE = 224
-_INCEPTION_SIDE = 299
 
 
-def extract(
-    options: FeaturesOptions, announce: Callable[[FeatureMap, int], None], progress: ProgressCounter
-) -> Stats:
-    """Writes and publishes the feature set, and returns its statistics.
+def plan(options: FeaturesOptions, model: SharedModel, announce: Announce) -> "FeatureWork":
+    """Loads the backbone, opens the output, and returns the work of writing the feature set.
 
-    Before the work starts, `announce` is called with a description of the features and the number
-    of records. Nothing is written if the output is up to date.
+    Unless the output is up to date, `announce` is called with a description of the features and
+    the number of records.
     """
-    with published.one_version(options.data):
-        publish = _stage(options, announce, progress)
-    return publish()
-
-
-def _stage(
-    options: FeaturesOptions, announce: Callable[[FeatureMap, int], None], progress: ProgressCounter
-) -> Callable[[], Stats]:
-    """Stages the feature set, and returns a function that publishes it and gives its statistics."""
-    source = _read_source(options)
-    size = _input_size(options, source)
-    size_name = stored_size(source, size)
-    source_shards = StoredSet(options.data, list(source.splits), size).shards
-    views = _open_views(options, source, size)
-    count = sum(view.count for view in views.values())
-    layout = ShardLayout("standard", (size_name,))
-    sharding = Sharding(layout, options.num_shards, options.shard_size, options.hosts)
-    with connect(options) as devices:
-        keras.utils.set_random_seed(0)
-        backbone = load_backbone(options, size)
-        model = _build_extractor(backbone, size, options.pooling)
-        shape = list(model.output_shape[1:])
-        feature_map = FeatureMap(backbone=options.backbone, shape=shape, dtype=options.dtype)
-        settings = _feature_settings(options, backbone, size, source)
-        content_digest = hashing.digest([shard.crc32c for shard in source_shards], settings)
-        if options.split or options.where:
-            settings |= options.model_dump(mode="json", include={"split", "where"})
-            numbers = {split: as_array(view.numbers).tolist() for split, view in views.items()}
-            content_digest = hashing.digest(content_digest, numbers)
-        transaction = _begin_transaction(options, content_digest)
-        if transaction.state != "to_do":
-            _log.info("%s is up to date.", options.output)
-            return functools.partial(published.read_stats, options.output)
-
-        announce(feature_map, count)
-        _log.info("Compiling the backbone.")
-        writer = _PartWriter(
-            data=options.data,
-            source=source,
-            views=views,
-            features=feature_map,
-            size=size,
-            batch_size=options.batch_size * devices.replicas,
-            workers=options.workers,
-            infer=devices.compiled(model),
-            progress=progress,
-        )
-        staged = _stage_files(transaction, writer, sharding, content_digest)
-    if count < source.counts.written:
-        source = feature_set.narrowed(source, views, writer.key_counts)
-    describe = functools.partial(
-        feature_set.feature_stats, source, size_name, feature_map, settings
+    stats = published.read_stats(options.data)
+    size = embeddings.input_size(options, options.data, stats)
+    source = RecordSource(options.data, list(stats.splits), size)
+    stored = source.sets[0]
+    views = _open_views(options, source)
+    extractor: Any = model.get(size)
+    features = FeatureMap(backbone=options.backbone, shape=extractor.shape, dtype=options.dtype)
+    batch_format = BatchFormat(("image",), size, channels=3, fit=default_fit(stats))
+    settings = extractor.settings | {"backbone": options.backbone, "fit": batch_format.fit}
+    content_digest = hashing.digest([shard.crc32c for shard in stored.shards], settings)
+    if options.split or options.where:
+        settings |= options.model_dump(mode="json", include={"split", "where"})
+        numbers = {split: as_array(view.numbers).tolist() for split, view in views.items()}
+        content_digest = hashing.digest(content_digest, numbers)
+    transaction = _begin_transaction(options, content_digest)
+    if transaction.state == "to_do":
+        announce(features, sum(view.count for view in views.values()))
+    else:
+        _log.info("%s is up to date.", options.output)
+    layout = ShardLayout("standard", (stored.size,))
+    return FeatureWork(
+        transaction=transaction,
+        inference=Inference.of(source, batch_format, model, extractor.settings, options.workers),
+        stats=stored.stats,
+        numbers={split: view.numbers for split, view in views.items()},
+        features=features,
+        settings=settings,
+        content_digest=content_digest,
+        sharding=Sharding(layout, options.num_shards, options.shard_size, options.hosts),
     )
-    return functools.partial(publish_dataset, transaction, staged, describe)
-
-
-def _stage_files(
-    transaction: Transaction, writer: "_PartWriter", sharding: Sharding, content_digest: str
-) -> list[Any]:
-    """Computes the features, and returns the staged lists, shards and manifest."""
-    staged: list[Any] = list(feature_set.stage_lists(writer.data, transaction))
-    with transaction.watching_for_conflict():
-        parts = {
-            split: list(writer.write_parts(split, transaction.parts, content_digest))
-            for split in writer.views
-        }
-        plans = {split: list(shards.plan_shards(split, parts[split], sharding)) for split in parts}
-        # Shards are staged one at a time, because each copy from a bucket holds tens of megabytes.
-        for plan in chain.from_iterable(plans.values()):
-            staged += staging.stage_shard(transaction, plan)
-        staged += feature_set.stage_manifest(
-            writer.data, writer.source, writer.views, parts, plans, transaction
-        )
-    return staged
 
 
 def _begin_transaction(options: FeaturesOptions, content_digest: str) -> Transaction:
@@ -154,85 +101,27 @@ def _begin_transaction(options: FeaturesOptions, content_digest: str) -> Transac
     return commit.begin(options.output, fingerprint, difference, options.overwrite)
 
 
-def _read_source(options: FeaturesOptions) -> Stats:
-    """Returns the stats of `--data`.
-
-    Raises an error if that folder is also `--output`, is out of the TPU's reach, or already holds
-    features.
-    """
+def check_paths(options: FeaturesOptions) -> None:
+    """Raises UsageError if `--data` is also `--output`, or is out of the TPU's reach."""
     if storage.real_path(options.data) == storage.real_path(options.output):
         raise UsageError("--output is the same folder as --data.\nChoose another --output.")
     tpu_paths.check_reachable(options, options.data)
-    source = published.read_stats(options.data)
-    if source.feature_map:
-        raise DataError(
-            f"{options.data} already holds features, and no images.\n"
-            "Pass the data set that they were made from."
-        )
-    return source
 
 
-def _open_views(options: FeaturesOptions, source: Stats, size: Size) -> dict[str, RecordSource]:
+def _open_views(options: FeaturesOptions, source: RecordSource) -> dict[str, RecordSource]:
     """Returns the records that `--split` and `--where` choose, for each split that has any."""
-    names = splits.stored_splits(options.data, source, options.split or list(source.splits))
+    stats = source.sets[0].stats
+    names = splits.stored_splits(options.data, stats, options.split or list(stats.splits))
     views = {}
-    for split in source.splits:
+    for split in stats.splits:
         slices = [name for name in names if parse_slice(name).split == split]
         if slices:
-            view = splits.open_view(options.data, slices, options.where, size)
+            view = RecordSource(options.data, slices, source.size, where=options.where)
             if view.count:
                 views[split] = view
     if not views:
         raise splits.empty_view_error(options.data, names, options.where)
     return views
-
-
-def _input_size(options: FeaturesOptions, source: Stats) -> Size:
-    """Returns `--image_size`, or else the stored size, or a default if the images' sizes vary."""
-    size = options.image_size or fixed_size(source, stored_size(source, None))
-    if size:
-        return size
-    side = _DEFAULT_SIDE
-    if re.search("inception|xception", options.backbone, re.IGNORECASE):
-        side = _INCEPTION_SIDE
-    _log.info("The images differ in size, so they are read at %dx%d.", side, side)
-    return Size(side, side)
-
-
-def _build_extractor(backbone: Backbone, size: Size, pooling: str) -> keras.Model:
-    """Returns a model from uint8 images to the backbone's features, pooled if `pooling` is "avg".
-
-    Raises `UsageError` if the backbone does not give one array of a fixed shape.
-    """
-    images = keras.Input((size.height, size.width, 3), dtype="uint8")
-    features = backbone(images)
-    if not isinstance(features, keras.KerasTensor) or None in features.shape[1:]:
-        raise UsageError(
-            f"--backbone {backbone.name} does not give one array of a fixed shape.\n"
-            "Name another, or pass a .keras model that ends in the layer you want."
-        )
-    if pooling == "avg":
-        features = pooled(features)
-    return keras.Model(images, features)
-
-
-def _feature_settings(
-    options: FeaturesOptions, backbone: Backbone, size: Size, source: Stats
-) -> dict[str, Any]:
-    """Returns everything that the features' values depend on, apart from the images."""
-    weights = hashlib.sha256()
-    for variable in backbone.model.weights:
-        weights.update(variable.numpy().tobytes())
-    settings = options.model_dump(include={"backbone", "pooling", "dtype"})
-    if backbone.is_rescaled:
-        settings["rescaled"] = True
-    return settings | {
-        "weights_sha256": weights.hexdigest(),
-        "pixels": backbone.pixels._asdict(),
-        "image_size": str(size),
-        "fit": default_fit(source),
-        "precision": keras.config.dtype_policy().compute_dtype,
-    }
 
 
 def bytes_per_image(features: FeatureMap) -> int:
@@ -241,77 +130,160 @@ def bytes_per_image(features: FeatureMap) -> int:
 
 
 @dataclass(frozen=True)
-class _PartWriter:
-    """Streams a split through the model into part files, one batch in memory at a time."""
+class _Task:
+    """Consecutive part files of one split."""
 
-    data: str
-    source: Stats
-    # The records to take from each split.
-    views: dict[str, RecordSource]
+    split: str
+    # The places of their records among those that the split gives.
+    places: range
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
+@dataclass(frozen=True)
+class FeatureWork(Work):
+    """The work of writing a feature set: part files first, and then shards that are cut from them.
+
+    A task's results are a `Part` for each file, and the number of its records with each key.
+    """
+
+    inference: Inference
+    # The stats of the source.
+    stats: Stats
+    # The numbers of the records to take, counted within each split.
+    numbers: dict[str, np.ndarray | range]
     features: FeatureMap
-    size: Size
-    batch_size: int
-    workers: int | None
-    infer: Callable[[np.ndarray], np.ndarray]
-    progress: ProgressCounter
-    # The number of records so far that have each key.
-    key_counts: Counter[str] = field(default_factory=Counter)
+    settings: dict[str, Any]
+    content_digest: str
+    sharding: Sharding
 
-    def write_parts(self, split: str, folder: PartsFolder, content_digest: str) -> Iterator[Part]:
-        """Yields the part files of a split, and writes those that no earlier run finished."""
-        batches = self._batches(split)
-        max_records = min(_PART_RECORDS, _PART_BYTES // bytes_per_image(self.features))
-        batches_per_part = max(1, max_records // self.batch_size)
-        records_per_part = batches_per_part * self.batch_size
-        for first in range(0, self.views[split].count, records_per_part):
-            path = folder.path_of(content_digest, split, first, records_per_part)
-            part_batches = islice(batches, batches_per_part)
-            fill = functools.partial(
-                feature_set.fill_part, self._records_with_features(part_batches)
-            )
-            footer, _ = folder.ensure(path, 1, fill)
-            # If an earlier run wrote the part, its batches are still unread and must be skipped.
-            for _ in part_batches:
-                pass
-            yield Part.of(path, (split, first), footer)
+    @property
+    def _count(self) -> int:
+        return sum(map(len, self.numbers.values()))
 
-    def _batches(self, split: str) -> Iterator[_Batch]:
-        """Yields the records and the images of a split, batch by batch.
+    @property
+    def _is_view(self) -> bool:
+        return self._count < self.stats.counts.written
 
-        The images are prepared exactly as in training. All other keys are read from the shards.
-        """
-        view = self.views[split]
-        total = sum(each.count for each in self.views.values())
-        records = view.sets[0].records(as_array(view.numbers))
-        settings: dict[str, Any] = {"fields": ["image"], "channels": 3, "workers": self.workers}
-        reader = open_reader(self.data, split, self.batch_size, self.size, **settings)
-        if view.is_view:
-            reader = reader.with_feed(source=reader.feed.source.view(view.numbers))
-        for batch in reader:
-            count = int(batch["valid"].sum())
-            self.progress.advance(count, total)
-            parsed = [record.features for record in islice(records, count)]
-            self.key_counts.update(chain.from_iterable(parsed))
-            yield parsed, batch["image"]
+    @property
+    def _part_size(self) -> int:
+        """Returns the number of records in a part file, which is the same on every runner."""
+        fitting = max(1, _PART_BYTES // bytes_per_image(self.features))
+        return min(_PART_RECORDS, fitting, task_size(self._count, is_local=False))
 
-    def _records_with_features(
-        self, batches: Iterable[_Batch]
-    ) -> Iterator[tuple[ParsedRecord, bytes]]:
+    def tasks(self, is_local: bool) -> Iterator[_Task]:
+        """Yields tasks that cover all records, unless the output is up to date."""
+        if self.transaction.state != "to_do":
+            return
+        size = task_size(self._count, is_local) // self._part_size * self._part_size
+        for split, numbers in self.numbers.items():
+            for first in range(0, len(numbers), size):
+                yield _Task(split, range(len(numbers))[first : first + size])
+
+    def compute(self, task: _Task, advance: Advance) -> list[Any]:
+        """Writes those of a task's part files that no earlier run has finished."""
+        folder = self.transaction.parts
+        size = self._part_size
+        earlier_splits = self.inference.splits[: self.inference.splits.index(task.split)]
+        start = sum(self.stats.splits[split].count for split in earlier_splits)
+        numbers_by_place = {
+            first: start + as_array(self.numbers[task.split][first : first + size])
+            for first in task.places[::size]
+        }
+        paths = {
+            first: folder.path_of(self.content_digest, task.split, first, size)
+            for first in numbers_by_place
+        }
+        with self.transaction.watching_for_conflict():
+            footers = {
+                first: reusable_part(path) if folder.has_parts else None
+                for first, path in paths.items()
+            }
+            missing = [numbers_by_place[first] for first in paths if footers[first] is None]
+            all_missing = np.concatenate([np.empty(0, np.int64), *missing])
+            advance(len(task) - len(all_missing))
+            results: list[Any] = []
+            with contextlib.closing(self._with_features(all_missing, advance)) as items:
+                for first, numbers in numbers_by_place.items():
+                    footer = footers[first]
+                    if footer is None:
+                        fill = functools.partial(feature_set.fill_part, islice(items, len(numbers)))
+                        footer = write_part(paths[first], 1, fill)
+                    results.append(Part.of(paths[first], (task.split, first), footer))
+            if self._is_view:
+                records = self._records(np.concatenate(list(numbers_by_place.values())))
+                results.append(Counter(chain.from_iterable(records)))
+        return results
+
+    def _records(self, numbers: np.ndarray) -> Iterator[ParsedRecord]:
+        for record in self.inference.source().sets[0].records(numbers):
+            yield record.features
+
+    def _with_features(
+        self, numbers: np.ndarray, advance: Advance
+    ) -> Generator[tuple[ParsedRecord, bytes], None, None]:
         """Runs the model, and yields each record with its features as little-endian bytes."""
         dtype = np.dtype(self.features.dtype).newbyteorder("<")
-        for records, images in batches:
-            maps = self.infer(images)[: len(records)]
-            self._check_dtype_holds(maps)
-            for record, numbers in zip(records, maps.astype(dtype), strict=True):
-                yield record, numbers.tobytes()
+        records = self._records(numbers)
+        for outputs in self.inference.outputs(numbers):
+            advance(len(outputs[OUTPUT]))
+            for values in outputs[OUTPUT].astype(dtype, copy=False):
+                yield next(records), values.tobytes()
 
-    def _check_dtype_holds(self, maps: np.ndarray) -> None:
-        """Raises `DataError` if a feature is NaN, or is too large for the stored dtype."""
-        largest = float(np.abs(maps).max())
-        limit = float(np.finfo(self.features.dtype).max)
-        if math.isnan(largest) or largest > limit:
-            fix = "Pass --dtype float32." if math.isfinite(largest) else "Check its weights."
-            raise DataError(
-                f"{self.features.backbone} gives a feature of {largest:g}, which "
-                f"{self.features.dtype} cannot hold.\n{fix}"
-            )
+    def stagings(self, results: list[Any]) -> Iterable[Staging]:
+        """Yields the copying of each shard, and then the staging of all other files."""
+        if self.transaction.state != "to_do":
+            return
+        parts: dict[str, list[Part]] = {split: [] for split in self.numbers}
+        for part in sorted(
+            (item for item in results if isinstance(item, Part)), key=operator.attrgetter("key")
+        ):
+            parts[part.key[0]].append(part)
+        with self.transaction.watching_for_conflict():
+            plans = {
+                split: list(shards.plan_shards(split, parts[split], self.sharding))
+                for split in parts
+            }
+        for shard_plan in chain.from_iterable(plans.values()):
+            yield functools.partial(staging.stage_shard, self.transaction, shard_plan)
+        key_counts = sum((item for item in results if isinstance(item, Counter)), Counter[str]())
+        yield functools.partial(self._stage_the_rest, parts, plans, key_counts)
+
+    def _stage_the_rest(
+        self,
+        parts: dict[str, list[Part]],
+        plans: dict[str, list[ShardPlan]],
+        key_counts: Counter[str],
+    ) -> list[Any]:
+        """Returns the staged lists and manifest, and the source's stats for the chosen records."""
+        folder = self.inference.folder
+        stored = self.inference.source().sets[0]
+        with self.transaction.watching_for_conflict(), published.one_version(folder):
+            stored.check_unchanged()
+            views = {}
+            for split, numbers in self.numbers.items():
+                whole = RecordSource(folder, [split], None)
+                views[split] = whole if isinstance(numbers, range) else whole.view(numbers)
+            stats = self.stats
+            if self._is_view:
+                stats = feature_set.narrowed(stats, views, key_counts)
+            return [
+                stats,
+                *feature_set.stage_lists(folder, self.transaction),
+                *feature_set.stage_manifest(
+                    folder, self.stats, views, parts, plans, self.transaction
+                ),
+            ]
+
+    def publish(self, staged: list[Any]) -> int:
+        """Commits the feature set, unless it is up to date."""
+        if self.transaction.state != "to_do":
+            return 0
+        (source,) = [item for item in staged if isinstance(item, Stats)]
+        size_name = stored_size(source, self.inference.format.size)
+        describe = functools.partial(
+            feature_set.feature_stats, source, size_name, self.features, self.settings
+        )
+        publish_dataset(self.transaction, staged, describe)
+        return self._count

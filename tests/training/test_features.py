@@ -247,7 +247,8 @@ def test_memory_holds_batches_and_never_the_set(features, tmp_path):
     save_backbone(tmp_path / "backbone.keras", width=4096)
     photos = draw_folders(tmp_path / "photos", {"": 160})
     data = convert(photos, tmp_path / "data", "--image_size 32")
-    import beam_pipeline.training.features  # noqa: F401  Its imports are not what is measured.
+    # The first run imports all that the second needs.
+    assert features("--split", "train[:1]", data=data, output=tmp_path / "first").returncode == 0
 
     tracemalloc.start()
     try:

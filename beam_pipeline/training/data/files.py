@@ -13,6 +13,7 @@ from beam_pipeline import storage
 from beam_pipeline.dataset import layout, published
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import NotFoundError, StorageError
+from beam_pipeline.imports import is_installed
 from beam_pipeline.storage import credentials
 from beam_pipeline.storage.base import Entry
 from beam_pipeline.training import backend
@@ -58,7 +59,7 @@ def tensorflow_can_open(path: str) -> bool:
     if not storage.is_address(path):
         return True
     needs_own_client = os.getenv("STORAGE_EMULATOR_HOST") or credentials.billing_project()
-    if needs_own_client or not backend.is_installed("tensorflow"):
+    if needs_own_client or not is_installed("tensorflow"):
         return False
     tf = backend.import_tensorflow(f"Reading {path}")
     return path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
