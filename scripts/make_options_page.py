@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from beam_pipeline.cli import flags
 from beam_pipeline.cli.convert import Flags
-from beam_pipeline.config import bench, detector, export, features, tools, training
+from beam_pipeline.config import attach, bench, detector, export, features, tools, training
 from beam_pipeline.config.base import Options
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"
@@ -148,8 +148,17 @@ SECTIONS = [
         training.DeviceOptions,
     ),
     Section(
+        "attach",
+        "`shardwright attach DIR` [adds columns](attach.md) to a data set. With `--function` or "
+        "`--backbone`, it takes Beam's own flags, and `--batch_size` and `--workers` of the "
+        "[flags for devices](#devices). The rest of those apply to `--backbone`.",
+        attach.AttachOptions,
+        training.DeviceOptions,
+    ),
+    Section(
         "features",
-        f"`features` writes a backbone's output for each image as a new data set. {DEVICE_FLAGS}",
+        "`features` writes a backbone's output for each image as a new data set. "
+        f"{DEVICE_FLAGS} Beam's own flags are passed on.",
         features.FeaturesOptions,
         training.DeviceOptions,
     ),
