@@ -10,7 +10,7 @@ from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, StorageError
 
 _ABOUT = """\
-Prints a data set's version, classes, record keys, first records, splits and shards.
+Prints a data set's version, classes, record keys, attached columns, first records and shards.
 With --id, it prints everything that is known about one image.
 With --where, it counts the images that match a condition, and prints the first of them."""
 _EXAMPLES = """\
@@ -39,13 +39,12 @@ def main(arguments: list[str]) -> None:
 def _print_data_set(options: InspectOptions, stats: Stats) -> None:
     if not stats.version and stats.bytes_out <= _MOST_BYTES_FOR_A_VERSION:
         stats = _with_version(options.folder, stats)
-    if options.as_json:
-        sys.stdout.write(stats.to_json().decode())
-        return
-
     from beam_pipeline.cli import console
     from beam_pipeline.tools import inspect
 
+    if options.as_json:
+        sys.stdout.write(inspect.as_json(stats, options.folder))
+        return
     details = inspect.details(stats, options.folder, options.records)
     console.print_result(options, None, details, inspect.warnings(stats, options.folder))
 
@@ -55,11 +54,11 @@ def _with_version(folder: str, stats: Stats) -> Stats:
 
     All else that `inspect` prints needs only `stats.json`.
     """
-    from beam_pipeline.dataset.version import version_of
+    from beam_pipeline.dataset.version import of_records
 
     try:
         with one_version(folder):
-            return stats.model_copy(update={"version": version_of(folder, stats)})
+            return stats.model_copy(update={"version": of_records(folder, stats)})
     except (DataError, StorageError):
         return stats
 
@@ -69,7 +68,7 @@ def _print_image(options: InspectOptions, stats: Stats, name: str) -> None:
     from beam_pipeline.tools import lookup
 
     row = lookup.find_row(options.folder, stats, name)
-    console.print_result(options, row, lookup.describe(row, options.folder))
+    console.print_result(options, row, lookup.describe(row, options.folder, stats))
 
 
 def _print_matches(options: InspectOptions, stats: Stats, where: str) -> None:

@@ -8,13 +8,17 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
+from beam_pipeline.dataset import attached, columns, manifest
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
+from beam_pipeline.sample import tables
 
 _SETTINGS: dict[str, Any] = {
     "enable_external_access": False,
@@ -46,22 +50,32 @@ _IMPURE_NAMES = re.compile(
 )
 # A flag that a --transform returned is stored as an integer.
 _TRUTH_TYPES = ("BOOLEAN", "INTEGER", "BIGINT")
+_NULL_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL")
+_NAN_TESTS = ("isnan", "isfinite")
+_CONJUNCTIONS = {"CONJUNCTION_AND": " AND ", "CONJUNCTION_OR": " OR "}
+
+# A node of DuckDB's syntax tree.
+_Node = dict[str, Any]
 
 
 class Condition:
     """One SQL expression that is true for the rows to keep.
 
     `schema` has the columns that it may use, as `columns.schema_of` gives them. An invalid
-    condition raises a `UsageError` that lists those columns.
+    condition raises a `UsageError` that lists those columns. For a published data set, use `of`.
 
     Attributes:
         text: The condition as the user wrote it.
         columns: The names of the columns that `mask` needs.
+        attached_columns: Those of them that are attached. Only `of` finds any.
     """
 
     def __init__(self, text: str, schema: pa.Schema) -> None:
         self.text = text
+        self.attached_columns: list[str] = []
         self._available = schema.names
+        # The folder and the stats of the data set, if the condition uses its attached columns.
+        self._data_set: tuple[str, Stats] | None = None
         if not isinstance(text, str) or not text.strip():
             raise self._error('it must be text such as "source_width > 100"')
         # The line breaks end any comment.
@@ -69,29 +83,130 @@ class Condition:
         with self._connection() as database:
             # Text that parses both with and without parentheses around it cannot leave them.
             self._parse(database, text)
-            nodes = self._parse(database, self._expression)
-            self._check_pure(nodes)
-            self.columns = self._used_columns(nodes)
+            self._tree = self._parse(database, self._expression)
+            self._check_pure()
+            self.columns = self._used_columns(_nodes(self._tree))
             # `schema.empty_table` would import pandas, which takes longer than the condition.
             self._register(database, pa.Table.from_batches([], schema))
             [result_type] = database.sql(f"SELECT {self._expression} FROM manifest").types
         if str(result_type) not in _TRUTH_TYPES:
             raise self._error(f"it gives {result_type}, not true or false")
 
+    @classmethod
+    def of(cls, text: str, folder: str, stats: Stats) -> Self:
+        """Returns a condition on a data set's columns, which never guesses an attached value."""
+        condition = cls(text, columns.schema_of(stats))
+        used = [name for name in condition.columns if name in stats.attached]
+        if not used:
+            return condition
+        for name in condition._used_columns(_nodes(condition._tree, skipped=_NULL_TESTS)):
+            if name in used and stats.attached[name].shape:
+                raise UsageError(
+                    f"Cannot use the condition {text!r}: the column {name!r} holds arrays, which "
+                    "can only be tested with IS NULL or IS NOT NULL.\n"
+                    "Attach the number that you want to compare as a column of its own."
+                )
+        condition.attached_columns = used
+        condition._data_set = (folder, stats)
+        # The error for a missing value names an image.
+        condition.columns = list(dict.fromkeys([*condition.columns, "id"]))
+        return condition
+
     def mask(self, rows: pa.Table) -> np.ndarray:
         """Returns a boolean array that is True where the condition is true, and not where NULL.
 
-        `rows` must have `self.columns`, with the types of the schema.
+        `rows` must have `self.columns`, with the types of the schema. Raises DataError if the
+        answer for a row depends on a value that an attached column lacks. If the rows have a
+        `status`, that applies only to the written images.
         """
-        query = f"SELECT coalesce({self._expression}::BOOLEAN, false) AS kept FROM manifest"
-        with self._connection() as database:
-            self._register(database, rows)
-            return np.array(database.sql(query).fetchnumpy()["kept"], bool)
+        [(_, is_kept)] = self.masks([rows])
+        return is_kept
 
-    def _register(self, database: Any, rows: pa.Table) -> None:
+    def masks(self, pieces: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        """Yields each table with its `mask`. The error for missing values counts all the tables."""
+        # For each column, the number of images that need a value, and the id of the first.
+        counts: dict[str, int] = {}
+        examples: dict[str, str] = {}
+        with self._connection() as database:
+            for rows in pieces:
+                for name, is_needed in self._needed_values(database, rows).items():
+                    counts[name] = counts.get(name, 0) + int(is_needed.sum())
+                    examples.setdefault(name, rows["id"][int(is_needed.argmax())].as_py())
+                if not counts:
+                    self._register(database, self._without_nan(rows))
+                    yield rows, _is_true(database, self._expression)
+        if counts and self._data_set:
+            name = next(iter(counts))
+            raise attached.missing_error(*self._data_set, name, counts[name], examples[name])
+
+    def _without_nan(self, rows: pa.Table) -> pa.Table:
+        """Returns the rows with NULL for each attached NaN, unless the condition tests for NaN.
+
+        DuckDB takes NaN for the largest number, so `score > 5` would keep a failed score.
+        """
+        if any(node.get("function_name") in _NAN_TESTS for node in _nodes(self._tree)):
+            return rows
+        changed = {}
+        for name in self.attached_columns:
+            values = rows[name]
+            if pa.types.is_floating(values.type):
+                changed[name] = compute.if_else(compute.is_nan(values), None, values)
+        return tables.with_columns(rows, changed)
+
+    def _needed_values(self, database: Any, rows: pa.Table) -> dict[str, np.ndarray]:
+        """Returns, for each attached column that has any, the rows whose answer awaits a value."""
+        lacking = [name for name in self.attached_columns if rows[name].null_count]
+        if not lacking:
+            return {}
+        # These flags tell a missing value from a NaN.
+        flags = {name: f"missing, {number}" for number, name in enumerate(lacking)}
+        is_missing = {flag: rows[name].is_null() for name, flag in flags.items()}
+        self._register(database, self._without_nan(rows), is_missing)
+        [root] = self._tree["statements"][0]["node"]["select_list"]
+        may_match = _is_true(database, self._assuming(database, root, flags, True))
+        must_match = _is_true(database, self._assuming(database, root, flags, False))
+        is_open = may_match & ~must_match
+        if "status" in rows.column_names:
+            is_open &= manifest.is_written(rows)
+        needed = {}
+        for name in self._unguarded(root, lacking):
+            is_needed = is_open & ~tables.is_known(rows[name])
+            if is_needed.any():
+                needed[name] = is_needed
+        return needed
+
+    def _assuming(self, database: Any, node: _Node, flags: dict[str, str], answer: bool) -> str:
+        """Returns a node as SQL, in which each test of a missing value gives this answer."""
+        if node["type"] in _CONJUNCTIONS:
+            parts = [self._assuming(database, child, flags, answer) for child in node["children"]]
+            return f"({_CONJUNCTIONS[node['type']].join(parts)})"
+        if node["type"] == "OPERATOR_NOT":
+            return f"(NOT {self._assuming(database, node['children'][0], flags, not answer)})"
+        [statement] = self._tree["statements"]
+        statement = statement | {"node": statement["node"] | {"select_list": [node]}}
+        tree = json.dumps(self._tree | {"statements": [statement]})
+        [(query,)] = database.execute("SELECT json_deserialize_sql(?::JSON)", [tree]).fetchall()
+        test = f"({query.removeprefix('SELECT ')})::BOOLEAN"
+        lacks_value = " OR ".join(f'"{flags[name]}"' for name in self._unguarded(node, flags))
+        return f"(CASE WHEN {lacks_value or 'false'} THEN {answer} ELSE {test} END)"
+
+    def _unguarded(self, node: _Node, names: Iterable[str]) -> list[str]:
+        """Returns those of the columns that a test uses without saying what NULL means."""
+        if node["type"] in (*_CONJUNCTIONS, "OPERATOR_NOT"):
+            used = {name for child in node["children"] for name in self._unguarded(child, names)}
+        else:
+            used = set(self._used_columns(_nodes(node)))
+            for inner in _nodes(node):
+                if inner.get("type") in _NULL_TESTS:
+                    used -= set(self._used_columns(_nodes(inner)))
+                elif inner.get("type") == "OPERATOR_COALESCE":
+                    used -= set(self._used_columns(_nodes(inner["children"][:-1])))
+        return [name for name in names if name in used]
+
+    def _register(self, database: Any, rows: pa.Table, more: dict[str, Any] | None = None) -> None:
+        used = {name: _widened(rows[name]) for name in self.columns} | (more or {})
         # DuckDB refuses a table without columns.
-        used = rows.select(self.columns) if self.columns else pa.table({"_": pa.nulls(len(rows))})
-        database.register("manifest", used)
+        database.register("manifest", pa.table(used or {"_": pa.nulls(len(rows))}))
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[Any]:
@@ -107,24 +222,23 @@ class Condition:
                     re.sub(r"^[\w ]+ Error: | in FROM clause", "", first_line)
                 ) from None
 
-    def _parse(self, database: Any, expression: str) -> list[dict[str, Any]]:
-        """Returns all nodes of an expression's syntax tree, with the root last."""
-        nodes: list[dict[str, Any]] = []
+    def _parse(self, database: Any, expression: str) -> _Node:
+        """Returns the syntax tree of a statement that selects the expression."""
         try:
             statement = f"SELECT {expression}".encode().decode()
-            [(tree,)] = database.execute("SELECT json_serialize_sql(?)", [statement]).fetchall()
-            json.loads(tree, object_hook=nodes.append)
+            [(text,)] = database.execute("SELECT json_serialize_sql(?)", [statement]).fetchall()
+            tree = json.loads(text)
         except UnicodeError:
             raise self._error("it is not valid Unicode") from None
         except RecursionError:
             raise self._error("it is nested too deeply") from None
-        if nodes[-1]["error"]:
-            raise self._error(f"it is not one SQL expression ({nodes[-1]['error_message']})")
-        return nodes
+        if tree["error"]:
+            raise self._error(f"it is not one SQL expression ({tree['error_message']})")
+        return tree
 
-    def _check_pure(self, nodes: list[dict[str, Any]]) -> None:
-        columns = {name.lower() for name in self._available}
-        for node in nodes:
+    def _check_pure(self) -> None:
+        available = {name.lower() for name in self._available}
+        for node in _nodes(self._tree):
             kind = node.get("class")
             if kind in _REFUSED_EXPRESSIONS:
                 raise self._impure_error(_REFUSED_EXPRESSIONS[kind])
@@ -133,10 +247,10 @@ class Condition:
                 if name not in _pure_functions() or _IMPURE_NAMES.fullmatch(name):
                     raise self._impure_error(f"{name}()")
             for name in _names_in(node):
-                if _IMPURE_NAMES.fullmatch(name.lower()) and name.lower() not in columns:
+                if _IMPURE_NAMES.fullmatch(name.lower()) and name.lower() not in available:
                     raise self._error(f'there is no column "{name}"')
 
-    def _used_columns(self, nodes: list[dict[str, Any]]) -> list[str]:
+    def _used_columns(self, nodes: list[_Node]) -> list[str]:
         """Returns the columns that the nodes name. As in SQL, letter case does not count."""
         used: set[str] = set()
         for node in nodes:
@@ -159,7 +273,34 @@ class Condition:
         )
 
 
-def _names_in(node: dict[str, Any]) -> list[str]:
+def _is_true(database: Any, expression: str) -> np.ndarray:
+    """Returns for each registered row whether an expression is true, and not false or NULL."""
+    query = f"SELECT coalesce({expression}::BOOLEAN, false) AS kept FROM manifest"
+    return np.array(database.sql(query).fetchnumpy()["kept"], bool)
+
+
+def _widened(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns a column of small integers as int64, so that arithmetic does not overflow."""
+    if pa.types.is_integer(column.type) and column.type.bit_width < 64:
+        return column.cast(pa.int64())
+    return column
+
+
+def _nodes(tree: Any, skipped: tuple[str, ...] = ()) -> list[_Node]:
+    """Returns all nodes of a syntax tree, except those in a node of the `skipped` types."""
+    nodes = []
+    waiting = [tree]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, list):
+            waiting += part
+        elif isinstance(part, dict) and part.get("type") not in skipped:
+            nodes.append(part)
+            waiting += part.values()
+    return nodes
+
+
+def _names_in(node: _Node) -> list[str]:
     """Returns the names in a node of the syntax tree that may stand for a column."""
     if node.get("class") == "FUNCTION":
         # In `id.lower()`, the parser takes the column for a schema.

@@ -5,6 +5,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ _REQUESTS_AT_ONCE = 32
 _LOCAL_READS_AT_ONCE = 2
 # The window that is being consumed, and the next one.
 _WINDOWS_AT_ONCE = 2
+# A window is made smaller if its attached arrays would take more memory than this.
+_ARRAY_BYTES_IN_A_WINDOW = 128 * 2**20
 
 # A function that reads a byte range of a data set, either directly or through a cache.
 ReadRange = Callable[[StoredSet, ByteRange], bytes]
@@ -40,7 +43,7 @@ class Chunk:
     # Each row's position in the order. With the key, it decides the row's random numbers.
     positions: np.ndarray
     key: int
-    # The rows of each field that comes from the manifest.
+    # The rows of each field that comes from a column.
     columns: dict[str, np.ndarray]
 
     def __len__(self) -> int:
@@ -80,24 +83,25 @@ def _joined(chunks: list[Chunk]) -> Chunk:
 class _Reads:
     """The reads that hold some rows' records, which may still be under way.
 
-    `start` begins one read, and returns a function that waits for its bytes.
+    `start(function, *arguments)` begins a call, and returns a function that waits for its result.
     """
 
     def __init__(
         self,
         source: RecordSource,
         window: _Window,
-        start: Callable[[StoredSet, ByteRange], Callable[[], bytes]],
+        read: ReadRange,
+        start: Callable[..., Callable[[], Any]],
     ) -> None:
         self._positions, numbers = window
         self._sets = source.set_of(numbers)
-        self._columns = {name: values[numbers] for name, values in source.columns.items()}
+        self._columns = {name: start(field.take, numbers) for name, field in source.columns.items()}
         self._waits: list[Callable[[], bytes]] = []
         # The number of the first record of each read, and where that read starts in its shard.
         firsts = []
         starts = []
         for set_index, byte_range in source.ranges(numbers):
-            self._waits.append(start(source.sets[set_index], byte_range))
+            self._waits.append(start(read, source.sets[set_index], byte_range))
             firsts.append(source.starts[set_index] + byte_range.numbers[0])
             starts.append(byte_range.start)
         read_indices = np.searchsorted(firsts, numbers, "right") - 1
@@ -121,24 +125,24 @@ class _Reads:
             origins=self._origins[part],
             positions=self._positions[part],
             key=key,
-            columns={name: values[part] for name, values in self._columns.items()},
+            columns={name: wait()[part] for name, wait in self._columns.items()},
         )
 
 
 def read_records(source: RecordSource, numbers: np.ndarray) -> Chunk:
     """Reads the records with these numbers now. Requests to a bucket overlap."""
-    requests: list[tuple[StoredSet, ByteRange]] = []
-    results: list[bytes] = []
+    requests: list[Callable[[], Any]] = []
+    results: list[Any] = []
 
-    def start(stored: StoredSet, byte_range: ByteRange) -> Callable[[], bytes]:
-        requests.append((stored, byte_range))
+    def start(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        requests.append(functools.partial(function, *arguments))
         return functools.partial(results.__getitem__, len(requests) - 1)
 
-    reads = _Reads(source, (numbers, numbers), start)
+    reads = _Reads(source, (numbers, numbers), StoredSet.read, start)
     if len(requests) > 1 and source.is_remote:
-        results += storage.parallel_map(lambda request: StoredSet.read(*request), requests)
+        results += storage.parallel_map(operator.call, requests)
     else:
-        results += [stored.read(byte_range) for stored, byte_range in requests]
+        results += map(operator.call, requests)
     return reads.chunk(0, len(numbers), key=0)
 
 
@@ -285,6 +289,9 @@ class Feed:
         global_batch_size = self.batch_size * self.hosts
         smallest_window = global_batch_size if self.training else 1
         window_size = order.window_size(source.record_bytes, smallest_window)
+        array_bytes = sum(field.bytes_to_read for field in source.columns.values())
+        if array_bytes * window_size > _ARRAY_BYTES_IN_A_WINDOW:
+            window_size = max(smallest_window, _ARRAY_BYTES_IN_A_WINDOW // array_bytes)
 
         key = order.key_of(self.seed, repetition)
         windows: Iterator[_Window]
@@ -311,11 +318,12 @@ def _read_ahead(
     """Yields each window's reads, while those of the next window are already under way."""
     threads = _REQUESTS_AT_ONCE if source.is_remote else _LOCAL_READS_AT_ONCE
 
-    def start(stored: StoredSet, byte_range: ByteRange) -> Callable[[], bytes]:
-        return pool.submit(read, stored, byte_range).result
+    def start(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        return pool.submit(function, *arguments).result
 
+    start_window = functools.partial(_Reads, source, read=read, start=start)
     with working_ahead(threads, "read") as pool:
-        yield from look_ahead(lambda rows: _Reads(source, rows, start), windows, _WINDOWS_AT_ONCE)
+        yield from look_ahead(start_window, windows, _WINDOWS_AT_ONCE)
 
 
 def _cut(windows: Iterator[_Reads], size: int, key: int) -> Iterator[Chunk]:

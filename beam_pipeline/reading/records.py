@@ -11,6 +11,7 @@ import numpy as np
 
 from beam_pipeline.config.values import parse_byte_count, parse_location
 from beam_pipeline.dataset import published
+from beam_pipeline.dataset.stats import AttachedColumn
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading import batches
 from beam_pipeline.reading.assembly import ROWS_IN_A_CHUNK
@@ -55,10 +56,11 @@ def open_dataset(
         image_size: The size to return images at: 224, "320x240" or (width, height). Images are
             resized from the smallest stored size that covers this size, or else from the largest.
             None returns the first stored size.
-        where: A SQL condition on the manifest's columns, such as "score > 5". Only the records for
-            which it is true are read. It applies after any slice. docs/views.md has examples.
-        fields: The names of the fields to read, from the list in `Records`, or of any columns of
-            the manifest. None reads the fields of that list that the data set has, except
+        where: A SQL condition on the manifest's columns and the attached ones, such as "score > 5".
+            Only the records for which it is true are read. It applies after any slice.
+            docs/views.md has examples.
+        fields: The names of the fields to read, from the list in `Records`, or of any columns.
+            None reads the fields of that list that the data set has, except
             `source_id`, `source_size`, `scale` and `offset`.
         channels: The number of channels to return: 1, 3 or 4. Transparent images are flattened on
             white for 1 or 3. None keeps the stored number.
@@ -88,8 +90,8 @@ def open_dataset(
 
     Raises:
         ShardwrightError: An argument or the condition is invalid, the folder is not a data set or
-            cannot be read, the data set lacks the split or a field, or a shard is missing or has
-            the wrong size.
+            cannot be read, the data set lacks the split or a field, an attached column lacks a
+            value that is needed, or a shard is missing or has the wrong size.
 
     Example:
         >>> from beam_pipeline import open_dataset
@@ -206,6 +208,7 @@ class Records:
       pixels to the returned image's. They ignore flips and turns.
     - Any column of the manifest: an int64, a float64 or a string. A missing number is NaN, so an
       integer column with gaps is float64. A missing text is "".
+    - Any attached column: a number, a string or an array, of the type that it was attached with.
 
     Attributes:
         classes: The class names. A record's `label` is an index in this list.
@@ -260,7 +263,9 @@ class Records:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only the arguments, a view's numbers, and each data set's state."""
         source = self._source
-        set_states = [(stored.digest, set(stored.checked)) for stored in source.sets]
+        set_states = [
+            (stored.digest, set(stored.checked), stored.stats.attached) for stored in source.sets
+        ]
         return _reopen, (self._options, source.splits, source.numbers, set_states)
 
     def __repr__(self) -> str:
@@ -291,15 +296,20 @@ class Records:
     def version(self) -> str:
         """Returns a short hash of the data set's contents, which is the same for all of its views.
 
-        The versions of several data sets are joined by "+". If an earlier release wrote the data
-        set, the first use reads all of its shards.
+        It covers the attached columns too. The versions of several data sets are joined by "+". If
+        an earlier release wrote the data set, the first use reads all of its shards.
 
         Example:
             >>> from beam_pipeline import open_dataset
             >>> open_dataset("records", "train[:50%]").version == open_dataset("records").version
             True
         """
-        return "+".join(stored.version for stored in self._source.sets)
+        from beam_pipeline.dataset.version import with_attached
+
+        return "+".join(
+            with_attached(stored.version, stored.stats, stored.stats.attached)
+            for stored in self._source.sets
+        )
 
     def __len__(self) -> int:
         """Returns the number of records."""
@@ -485,14 +495,17 @@ def _reopen(
     options: _Options,
     splits: list[str],
     numbers: np.ndarray | range,
-    set_states: list[tuple[str, set[tuple[int, str]]]],
+    set_states: list[tuple[str, set[tuple[int, str]], dict[str, AttachedColumn]]],
 ) -> Records:
     """Returns the unpickled `Records`, or raises an error if a data set has been replaced."""
     source = RecordSource(options.folders, splits, options.image_size)
     source.numbers = numbers
-    records = Records(source, options)
-    for stored, (digest, checked) in zip(records._source.sets, set_states, strict=True):
+    for stored, (digest, _, attached) in zip(source.sets, set_states, strict=True):
         if stored.digest != digest:
             raise published.replaced_error(stored.folder)
+        # Every process must read the same values, whatever has been attached since.
+        stored.stats.attached = attached
+    records = Records(source, options)
+    for stored, (_, checked, _) in zip(records._source.sets, set_states, strict=True):
         stored.checked = checked
     return records

@@ -66,8 +66,7 @@ class RowMaker:
         self._names = preparation.names
         self.unpadded = preparation.unpadded
         self._column_layout: Layout = {
-            name: (values.shape[1:], values.dtype)
-            for name, values in preparation.source.columns.items()
+            name: (field.shape, field.dtype) for name, field in preparation.source.columns.items()
         }
         self._decoders = [
             SetDecoder(recipe, list(map(stored.path, stored.shards)))

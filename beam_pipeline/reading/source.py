@@ -24,6 +24,8 @@ from beam_pipeline.sample.split_names import TEST, VALIDATION
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from beam_pipeline.reading.column_fields import ColumnField
+
 _Path = str | os.PathLike[str]
 # One folder, a list of folders, or a dict from each folder to its share of the training batches.
 Folders = _Path | Sequence[_Path] | Mapping[Any, float]
@@ -80,9 +82,9 @@ class RecordSource:
 
             masks = [views.in_view(stored, slices, where) for stored in self.sets]
             self.numbers = np.flatnonzero(np.concatenate(masks))
-        self.columns: dict[str, np.ndarray] = {}
+        self.columns: dict[str, ColumnField] = {}
         # All column fields that have been read. Copies of this source share them.
-        self._read_columns: dict[str, np.ndarray] = {}
+        self._read_columns: dict[str, ColumnField] = {}
         # How messages refer to the data sets.
         self.name = " and ".join(stored.folder for stored in self.sets)
         # The size of the decoded images, or None if each keeps its own size.
@@ -122,16 +124,21 @@ class RecordSource:
         return rows.take(self.numbers) if self.is_view else rows
 
     def with_columns(self, names: Sequence[str]) -> "RecordSource":
-        """Returns the same records, with the values of these column fields in `columns`."""
+        """Returns the same records, with the values of these column fields in `columns`.
+
+        Raises a `DataError` if an attached column has no value for one of the records.
+        """
         source = copy.copy(self)
-        source.columns = {name: self._column_values(name) for name in names}
+        source.columns = {name: self._column_field(name) for name in names}
+        for field in source.columns.values():
+            field.check_complete(as_array(self.numbers))
         return source
 
-    def _column_values(self, name: str) -> np.ndarray:
-        from beam_pipeline.reading import column_fields
+    def _column_field(self, name: str) -> "ColumnField":
+        from beam_pipeline.reading.column_fields import ColumnField
 
         if name not in self._read_columns:
-            self._read_columns[name] = column_fields.read(self.sets, self._shared_columns()[name])
+            self._read_columns[name] = ColumnField(self.sets, self._shared_columns()[name])
         return self._read_columns[name]
 
     def for_windows(self, share: float) -> "RecordSource":
@@ -150,6 +157,8 @@ class RecordSource:
                 chosen = StoredSet(stored.folder, self.splits, wanted, stored.files)
                 if chosen.digest != stored.digest:
                     raise published.replaced_error(stored.folder)
+                # Columns may have been attached meanwhile.
+                chosen.stats = stored.stats
             source.sets.append(chosen)
         return source
 

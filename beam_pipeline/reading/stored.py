@@ -21,6 +21,8 @@ from beam_pipeline.sample.geometry import Size
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from beam_pipeline.dataset.attached import Values
+
 # These columns of the manifest need no upgrade.
 _COLUMNS_OF_ALL_FORMATS = {"id", "split", "labels", "sha256"}
 # Reading through a gap of up to this many bytes is cheaper than making another request.
@@ -107,6 +109,7 @@ class StoredSet:
             self.versions = list(storage.parallel_map(self._stat_shard, self.shards))
         # The index and the version of each shard that has passed `check_older_shard`.
         self.checked: set[tuple[int, str]] = set()
+        self._attached_columns: dict[str, pa.Array] = {}
         self._shard_starts = np.cumsum([0, *(shard.record_bytes for shard in self.shards)])
 
     @property
@@ -121,11 +124,11 @@ class StoredSet:
 
     @functools.cached_property
     def version(self) -> str:
-        """Returns the hash of the contents. For an older data set, this reads all the shards."""
-        from beam_pipeline.dataset.version import version_of
+        """Returns the hash of the records. For an older data set, this reads all the shards."""
+        from beam_pipeline.dataset.version import of_records
 
         with self._ensuring_unchanged():
-            return version_of(self.folder, self.stats)
+            return of_records(self.folder, self.stats)
 
     def path(self, shard: Shard) -> str:
         """Returns the full path or address of a shard."""
@@ -236,20 +239,40 @@ class StoredSet:
     def table(self, names: Sequence[str]) -> "pa.Table":
         """Returns these columns of `columns.schema_of`, with a row for each record, in order.
 
-        The shards are read once if there is no manifest, or if an older one lacks a user's column.
+        An attached column is null where an image has no value. The shards are read once if there
+        is no manifest, or if an older one lacks a user's column.
         """
         # These load pyarrow, which a process that only decodes never needs.
         from beam_pipeline.dataset import columns
 
+        attached = [name for name in names if name in self.stats.attached]
+        own_names = [name for name in names if name not in attached]
+        if attached and "id" not in own_names:
+            own_names.append("id")
         if not self.stats.manifest or columns.only_in_records(self.stats, names):
-            return self._scanned_table.select(names)
-        return self._read_table(names)
+            rows = self._scanned_table.select(own_names)
+        else:
+            rows = self._read_table(own_names)
+        for name in attached:
+            if name not in self._attached_columns:
+                with self._ensuring_unchanged():
+                    self._attached_columns[name] = self.attached_values(name).column(rows["id"])
+            rows = rows.append_column(name, self._attached_columns[name])
+        return rows.select(names)
+
+    def attached_values(self, name: str) -> "Values":
+        """Opens an attached column, as it was when this data set was opened."""
+        from beam_pipeline.dataset.attached import Values
+
+        with self._ensuring_unchanged():
+            return Values(self.folder, self.stats, name, self.files)
 
     @functools.cached_property
     def _scanned_table(self) -> "pa.Table":
         from beam_pipeline.dataset import columns
 
-        return self._read_table(columns.schema_of(self.stats).names)
+        names = columns.schema_of(self.stats).names
+        return self._read_table([name for name in names if name not in self.stats.attached])
 
     def _read_table(self, names: Sequence[str]) -> "pa.Table":
         import pyarrow as pa

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from beam_pipeline.dataset import columns
 from beam_pipeline.dataset.conditions import Condition
 from beam_pipeline.dataset.slices import SplitSlice
 from beam_pipeline.reading.stored import StoredSet
@@ -31,8 +30,13 @@ def in_view(stored: StoredSet, slices: Sequence[SplitSlice], where: str | None) 
             is_kept[numbers[ranks.start : ranks.stop]] = True
         start += count
     if where is not None:
-        condition = Condition(where, columns.schema_of(stored.stats))
-        is_kept &= condition.mask(stored.table(condition.columns))
+        condition = Condition.of(where, stored.folder, stored.stats)
+        rows = stored.table(condition.columns)
+        if condition.attached_columns:
+            # Only the images in the slices need to have values.
+            is_kept[is_kept] = condition.mask(rows.filter(is_kept))
+        else:
+            is_kept &= condition.mask(rows)
     return is_kept
 
 

@@ -1,6 +1,7 @@
 """Formats a data set's summary and details as lines and tables for a terminal."""
 
 import itertools
+import json
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -73,15 +74,83 @@ def details(stats: Stats, folder: str, record_count: int) -> Iterator[Renderable
     except (DataError, StorageError) as error:
         problem = f"no record is shown. {error.message}"
     classes = class_table(stats.classes, class_labels(stats), stats.splits)
-    for grid in (classes, _feature_table(stats, shown), _record_table(stats, shown)):
+    keys_and_columns = (_feature_table(stats, shown), _attached_table(stats))
+    for grid in (classes, *keys_and_columns, _record_table(stats, shown)):
         if grid.row_count:
             yield from (grid, "")
     for line in (*_content_lines(stats), *_image_lines(stats)):
         yield Text(printable(line))
     yield ""
     yield from summary(stats, folder)
+    for line in _missing_value_lines(stats, folder):
+        yield Text(printable(line))
     if problem:
         yield warning(problem)
+
+
+def as_json(stats: Stats, folder: str) -> str:
+    """Returns what `inspect --json` prints: `stats.json`, and any attached columns.
+
+    The version covers those columns, as it does wherever it is shown.
+    """
+    text = stats.to_json().decode()
+    if not stats.attached:
+        return text
+    from beam_pipeline.dataset.attached import fill_command
+
+    described = {}
+    for name, column in stats.attached.items():
+        described[name] = column.model_dump(include={"dtype", "shape"}) | {
+            "source": column.source.name,
+            "missing": missing_count(stats, name),
+            "command": fill_command(folder, column),
+        }
+    more = {"version": shown_version(stats), "attached": described}
+    return json.dumps(json.loads(text) | more, indent=1) + "\n"
+
+
+def shown_version(stats: Stats) -> str | None:
+    """Returns the version of the records with all attached columns, or None if none is stored."""
+    if not (stats.version and stats.attached):
+        return stats.version
+    # This loads pyarrow, which the rest of `inspect` does without.
+    from beam_pipeline.dataset.version import with_attached
+
+    return with_attached(stats.version, stats, stats.attached)
+
+
+def missing_count(stats: Stats, name: str) -> int:
+    """Returns the number of images for which an attached column has no value that can be read."""
+    column = stats.attached[name]
+    if column.shards != stats.shards_digest:
+        return stats.counts.written
+    return stats.counts.written - column.count
+
+
+def _attached_table(stats: Stats) -> Table:
+    grid = table("Attached column", "Type", "From", "Missing", text_columns=3)
+    for name, column in stats.attached.items():
+        add_row(grid, name, column.type_name, column.source.name, missing_count(stats, name))
+    return grid
+
+
+def _missing_value_lines(stats: Stats, folder: str) -> Iterator[str]:
+    """Yields the attached columns that lack values, and each command that fills some of them."""
+    lacking = [name for name in stats.attached if missing_count(stats, name)]
+    if not lacking:
+        return
+    from beam_pipeline.dataset.attached import fill_command
+
+    counts_by_command: dict[str, dict[str, int]] = {}
+    for name in lacking:
+        command = fill_command(folder, stats.attached[name])
+        counts_by_command.setdefault(command, {})[name] = missing_count(stats, name)
+    for command, counts in counts_by_command.items():
+        is_table = stats.attached[next(iter(counts))].source.kind == "table"
+        how = "Add their rows to the table, and run:" if is_table else "To compute them, run:"
+        listed = ", ".join(f"{count:,} of {name}" for name, count in counts.items())
+        yield f"Missing values: {listed}. {how}"
+        yield f"  {command}"
 
 
 def _first_records(stats: Stats, folder: str, count: int) -> Iterator[tuple[str, Record]]:
@@ -178,7 +247,7 @@ def _record_lines(record: Record, stats: Stats) -> Iterator[str]:
 def _content_lines(stats: Stats) -> Iterator[str]:
     """Yields lines with the data set's version, and its target if it has one."""
     if stats.version:
-        yield f"Version: {stats.version}"
+        yield f"Version: {shown_version(stats)}"
     else:
         yield "Version: not stored. `open_dataset(...).version` computes it from all the shards."
     if stats.target_column:

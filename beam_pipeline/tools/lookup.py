@@ -7,16 +7,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from pyarrow import compute
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from beam_pipeline import storage
-from beam_pipeline.dataset import derived_rows, keys, layout, manifest_files, published
+from beam_pipeline.dataset import attached, derived_rows, keys, layout, manifest_files, published
 from beam_pipeline.dataset.manifest import REMOVED, WRITTEN
 from beam_pipeline.dataset.record import Record
-from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.stats import AttachedColumn, Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import tables
 from beam_pipeline.tools import matches
@@ -47,8 +49,9 @@ _VALUE_WIDTH = 200
 def find_row(folder: str, stats: Stats, name: str) -> dict[str, Any]:
     """Returns the manifest row of the image whose id or source address is `name`.
 
-    A removed image's row is returned only if no other row matches. An ignored file gets a row with
-    only `id`, `status` and `reason`. An unknown name raises a `DataError` with suggestions.
+    A written image's row has its attached values too. A removed image's row is returned only if no
+    other row matches. An ignored file gets a row with only `id`, `status` and `reason`. An unknown
+    name raises a `DataError` with suggestions.
     """
     name = tables.as_text(name)
     stem = posixpath.splitext(posixpath.basename(name))[0]
@@ -57,6 +60,8 @@ def find_row(folder: str, stats: Stats, name: str) -> dict[str, Any]:
     for rows in manifest_files.read_manifest(folder, stats):
         for column in ("id", "source"):
             for row in tables.dicts(rows.filter(tables.is_in(rows[column], [name]))):
+                if row["status"] == WRITTEN:
+                    return row | _attached_values(folder, stats, row["id"])
                 if row["status"] != REMOVED:
                     return row
                 removed_rows.append(row)
@@ -69,6 +74,17 @@ def find_row(folder: str, stats: Stats, name: str) -> dict[str, Any]:
         if path == name:
             return {"id": name, "status": _IGNORED, "reason": reason}
     raise _unknown_image_error(folder, stats, name, similar_ids)
+
+
+def _attached_values(folder: str, stats: Stats, image_id: str) -> dict[str, Any]:
+    """Returns an image's value of each attached column, or None where it has none."""
+    found: dict[str, Any] = dict.fromkeys(stats.attached)
+    for name in stats.attached:
+        values = attached.Values(folder, stats, name)
+        positions = values.find(tables.array([image_id], pa.string()))
+        if positions[0] >= 0:
+            found[name] = matches.plain_value(values.take(positions)[0, ...])
+    return found
 
 
 def _parse_ignored_line(line: dict[str, Any]) -> list[tuple[str, str]]:
@@ -87,13 +103,13 @@ def _unknown_image_error(folder: str, stats: Stats, name: str, similar_ids: list
     return DataError(f"{folder} knows of no image {name}.\n{fix}")
 
 
-def describe(row: dict[str, Any], folder: str) -> Iterator[RenderableType]:
+def describe(row: dict[str, Any], folder: str, stats: Stats) -> Iterator[RenderableType]:
     """Yields an image's outcome, its manifest columns, and where its records are.
 
     The image's first record is read from its shard, and its contents are shown too.
     """
     yield Text(printable(_outcome(row)))
-    columns = _column_table(row)
+    columns = _column_table(row, stats)
     if columns.row_count:
         yield from ("", columns, "")
     locations = row.get("records") or []
@@ -115,13 +131,24 @@ def _outcome(row: dict[str, Any]) -> str:
     return f"{outcome} ({cause})."
 
 
-def _column_table(row: dict[str, Any]) -> Table:
+def _column_table(row: dict[str, Any], stats: Stats) -> Table:
     """Returns a table of a manifest row's columns, except empty ones and `_NOT_IN_THE_TABLE`."""
     grid = table("Column", "Value", text_columns=2)
     for column, value in row.items():
-        if column not in _NOT_IN_THE_TABLE and value not in (None, []):
+        if column in stats.attached:
+            add_row(grid, column, _attached_text(value, stats.attached[column]))
+        elif column not in _NOT_IN_THE_TABLE and value not in (None, []):
             add_row(grid, column.removeprefix(keys.COLUMN_PREFIX), matches.value_text(value))
     return grid
+
+
+def _attached_text(value: Any, column: AttachedColumn) -> str:
+    if value is None:
+        return "missing"
+    if not column.shape:
+        return str(value)
+    numbers = map(str, np.array(value, object).ravel()[:_VALUE_WIDTH])
+    return shortened(f"{column.type_name}: {', '.join(numbers)}", _VALUE_WIDTH)
 
 
 def _record_table(folder: str, image_id: str, location: dict[str, Any]) -> Table:
@@ -166,7 +193,7 @@ def first_matches(folder: str, stats: Stats, where: str, most_rows: int) -> Firs
         count=len(found.rows),
         total=found.total,
         splits=matches.count_by_split(found.rows),
-        rows=list(tables.dicts(found.rows[:most_rows])),
+        rows=matches.rows_to_show(found.rows[:most_rows], stats),
     )
 
 

@@ -37,7 +37,7 @@ def load(
             size. It is required if the stored images differ in size.
         **options: Any of the following keyword arguments.
 
-            where (str): A SQL condition on the manifest's columns, such as `"score > 5"`. Only the
+            where (str): A SQL condition on the data set's columns, such as `"score > 5"`. Only the
                 records for which it is true are read. docs/views.md has examples.
             training (bool): Whether to shuffle and repeat. If false, each host reads its part of
                 the records once, in order. The default is true, unless `split` includes
@@ -45,8 +45,8 @@ def load(
             fields (list of str): The fields to read. The default is those of `image` (or
                 `features`), `label`, `target`, `boxes`, `box_labels`, `is_crowd`, `difficult`,
                 `area`, `masks`, `class_mask`, `keypoints` and `captions` that the data set has.
-                `id`, `source_id`, `source_size`, `scale`, `offset` and the manifest's columns are
-                read only on request. docs/reading.md gives the shape of each field.
+                `id`, `source_id`, `source_size`, `scale`, `offset`, the manifest's columns and
+                attached columns are read only on request. docs/reading.md gives their shapes.
             as_supervised (bool): Whether to give `(image, label)` tuples, as Keras takes them, in
                 place of dicts. `fields` is then ignored, and unlabelled images are left out unless
                 the data set is multi-label. A padded evaluation gives `(image, label, weight)`
@@ -110,7 +110,7 @@ def load(
     Raises:
         ShardwrightError: TensorFlow is not installed; an option has a wrong value, or conflicts
             with another; the folder is not a data set or cannot be read; a split or a field does
-            not exist; or a shard is missing or cut short.
+            not exist; an attached column lacks a needed value; or a shard is missing or cut short.
         TypeError: An option has an unknown name.
         tf.errors.OpError: A record is damaged. The iterator raises this error, not `load`.
 

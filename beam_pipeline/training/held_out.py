@@ -40,7 +40,7 @@ class ImageGroup(NamedTuple):
 
 
 def data_version(stored: StoredSet) -> str | None:
-    """Returns a data set's version, or None if it would take a large download to derive it."""
+    """Returns the version of the records, or None if deriving it would take a large download."""
     stats = stored.stats
     if stats.version:
         return stats.version

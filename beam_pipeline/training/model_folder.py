@@ -48,6 +48,8 @@ class TrainingData(BaseModel):
 
     # None if an earlier release wrote the data set, and its version was too costly to derive.
     version: str | None
+    # The version without the attached columns, if the data set had any.
+    records_version: str | None = None
     # The splits, with any slices.
     splits: list[str]
     where: str | None
@@ -185,7 +187,11 @@ def save_card(folder: str, card: ModelCard) -> None:
     if card.classes:
         write(folder, CLASSES, class_lines(card.classes))
     version = _FORMAT_WITH_TARGET if card.target else FORMAT_VERSION
-    write_json(folder, CARD, card.model_dump(mode="json") | {"format_version": version})
+    content = card.model_dump(mode="json")
+    content["format_version"] = version
+    if card.data and not card.data.records_version:
+        del content["data"]["records_version"]
+    write_json(folder, CARD, content)
 
 
 def _rewrite_policy(source: str, target: str, old: str, new: str) -> None:

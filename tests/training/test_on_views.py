@@ -11,6 +11,7 @@ import pytest
 
 from beam_pipeline import convert, open_dataset
 from beam_pipeline.cli import main
+from tests.support.attached import attach_values, source_of
 from tests.support.images import draw_folders
 from tests.support.records import read_stats
 from tests.support.stops import way_with
@@ -93,6 +94,25 @@ def test_copies_across_the_splits_of_its_own_data_are_not_scored(cli, root, lear
     done = evaluate(cli, root, "--split", "test")
     assert json.loads(done.stdout)["count"] == 6 - copies
     assert f"trained on {copies} images" in done.stderr
+
+
+def test_a_run_on_an_attached_score_outlives_another_attach(cli, root, tmp_path):
+    data = shutil.copytree(root / "data", tmp_path / "data")
+    shutil.copy(root / "flat.keras", tmp_path)
+    ids = open_dataset(data, "train,validation,test").ids
+    attach_values(data, {"score": {name: 1 if "train/b/00" in name else 9 for name in ids}})
+    version = open_dataset(data).version
+    command = [*training(tmp_path, tmp_path / "model"), "--where", "score > 5 OR id LIKE '%0.jpg'"]
+    assert cli(*command).returncode == 0
+    trained = json.loads((tmp_path / "model/model.json").read_text())["data"]
+    assert (trained["version"], trained["count"]) == (version, 11)
+
+    attach_values(data, {"other": dict.fromkeys(ids, 0)})
+    done = evaluate(cli, tmp_path, "--split", "test")
+    assert json.loads(done.stdout)["count"] == 3 and "trained on 3 images" in done.stderr
+    assert cli(*command).returncode == 0
+    attach_values(data, {"score": dict.fromkeys(ids, 9)}, source_of(digest="edited"))
+    assert "other images" in cli(*command).stderr
 
 
 def test_predict_answers_for_exactly_the_view(cli, root, learnt, tmp_path):

@@ -17,7 +17,7 @@ from beam_pipeline.dataset.published import one_version, read_stats
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import UsageError
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
-from beam_pipeline.tools import text
+from beam_pipeline.tools import inspect, text
 from beam_pipeline.tools.peek import ReadBudget
 from beam_pipeline.tools.report import charts, problems, sheets, snippets, suspects, thumbnails
 from beam_pipeline.tools.report.view import ViewPage, read_page
@@ -141,6 +141,8 @@ def _shared_variables(
         "folder": folder,
         "title": posixpath.basename(folder) or folder,
         "stats": stats,
+        "version": inspect.shown_version(stats),
+        "missing_values": {name: inspect.missing_count(stats, name) for name in stats.attached},
         "view": view,
         "keys": keys,
         "layout": layout,

@@ -74,7 +74,7 @@ def read_page(options: ReportOptions, stats: Stats, where: str, size: str) -> Vi
 
     names = [name for name in found.condition_columns if name not in _ALWAYS_SHOWN]
     values = {}
-    for row in tables.dicts(rows):
+    for row in matches.rows_to_show(rows, stats):
         values[row["id"]] = {name: _short_text(row[name]) for name in names}
     return ViewPage(
         where=where,

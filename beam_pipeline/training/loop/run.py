@@ -15,6 +15,7 @@ from beam_pipeline import storage
 from beam_pipeline.config.augmentations import parse_augment
 from beam_pipeline.config.training import DeviceOptions, TrainOptions
 from beam_pipeline.dataset.stats import Stats
+from beam_pipeline.dataset.version import with_attached
 from beam_pipeline.errors import DataError, OutputError, UsageError
 from beam_pipeline.reading.examples import default_fit
 from beam_pipeline.reading.sides import left_and_right
@@ -177,8 +178,11 @@ def start(options: _Options, kind: str) -> Iterator[TrainingRun[_Options]]:
     [stored] = view.sets
     if stored.digest not in checkpoint.data_versions:
         checkpoint.data_versions = {stored.digest: data_version(stored)}
+    records_version = checkpoint.data_versions[stored.digest]
+    attached = stored.stats.attached
     data = TrainingData(
-        version=checkpoint.data_versions[stored.digest],
+        version=records_version and with_attached(records_version, stored.stats, attached),
+        records_version=records_version if attached else None,
         splits=train_splits,
         where=options.where,
         count=learnt.count,

@@ -145,7 +145,9 @@ def _are_known_copies(card: ModelCard, view: RecordSource) -> bool:
         return False
     if not card.members and splits.without_slices(card.data.splits) & set(view.splits):
         return False
-    return card.data.version == held_out.data_version(view.sets[0])
+    # Columns that were attached before or after the training do not make it another data set.
+    trained_on = card.data.records_version or card.data.version
+    return trained_on == held_out.data_version(view.sets[0])
 
 
 def _held_out_splits(
