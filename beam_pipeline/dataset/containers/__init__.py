@@ -52,6 +52,9 @@ class RecordKinds(NamedTuple):
     features: dict[str, Feature]
     # The number of written images.
     records: int
+    # Whether the data set has format 1 or 2. Those gave Parquet no `text` column, and WebDataset no
+    # `_info.json`.
+    is_older: bool = False
 
     @classmethod
     def of(cls, stats: Stats) -> "RecordKinds":
@@ -64,6 +67,7 @@ class RecordKinds(NamedTuple):
             image_format=stats.image_format,
             features=stats.features,
             records=stats.counts.written,
+            is_older=stats.format_version <= 2,
         )
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from beam_pipeline.dataset import example, framing
+from beam_pipeline.dataset import example, framing, keys
 from beam_pipeline.dataset.containers import (
     ReadRange,
     RecordKinds,
@@ -54,6 +54,14 @@ _DAMAGE_ERRORS = (
 _MAX_BYTES_BETWEEN_COLUMNS = 256
 
 
+def _column_types(kinds: RecordKinds) -> dict[str, Any]:
+    """Returns the rows' columns, and `text`, which is where text-to-image trainers look."""
+    types = rows.column_types(kinds)
+    if keys.CAPTION in kinds.features and not kinds.is_older:
+        types["text"] = "string"
+    return types
+
+
 def _arrow_type(column_type: Any) -> Any:
     """Returns the Arrow type in which a column, which may be nested, is stored."""
     if isinstance(column_type, dict):
@@ -85,7 +93,7 @@ def _write(file: IO[bytes], payloads: Iterable[bytes], kinds: RecordKinds) -> No
 
     The file's metadata holds the Hugging Face features, the image format and the records' lengths.
     """
-    types = rows.column_types(kinds)
+    types = _column_types(kinds)
     class_numbers = rows.class_numbers(kinds.classes)
     metadata = {"huggingface": json.dumps({"info": {"features": _hugging_face_type(types)}})}
     schema = pa.schema(_arrow_type(types), metadata)
@@ -106,6 +114,8 @@ def _write(file: IO[bytes], payloads: Iterable[bytes], kinds: RecordKinds) -> No
                 _wrap_images(rows.to_row(features, class_numbers, kinds.multi_label))
                 for features in map(example.parse, group)
             ]
+            for row in group_rows:
+                row["text"] = rows.first_caption(row)
             writer.write_table(pa.Table.from_pylist(group_rows, schema))
         packed_lengths = base64.b64encode(np.array(lengths, _LENGTH_DTYPE).tobytes()).decode()
         writer.add_key_value_metadata({_METADATA_KEY: f"{kinds.image_format} {packed_lengths}"})
@@ -220,7 +230,7 @@ _read_group_cached = functools.lru_cache(maxsize=16)(_RowFile.read_group)
 
 
 def _side_files(stats: Stats) -> dict[str, str]:
-    return card.side_files(stats, rows.column_types(RecordKinds.of(stats)))
+    return card.side_files(stats, _column_types(RecordKinds.of(stats)))
 
 
 FORMAT = ShardFormat(
@@ -228,5 +238,5 @@ FORMAT = ShardFormat(
     side_files=_side_files,
     write=_write,
     open_rows=_RowFile,
-    declares=rows.column_types,
+    declares=_column_types,
 )

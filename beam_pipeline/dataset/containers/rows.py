@@ -127,6 +127,11 @@ def to_row(values: Mapping[str, list[Any]], classes: Mapping[str, int], multi_la
     return row
 
 
+def first_caption(row: Row) -> str:
+    """Returns a row's first caption, or "" if it has none. Tokenizers would fail on a null."""
+    return row["captions"][0] if row["captions"] else ""
+
+
 def _objects_column(
     values: Mapping[str, list[Any]], width: int, height: int, classes: Mapping[str, int]
 ) -> Row:

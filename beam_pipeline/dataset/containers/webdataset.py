@@ -10,13 +10,14 @@ import base64
 import functools
 import io
 import json
+import posixpath
 import tarfile
 from collections.abc import Iterator
 from typing import IO, Any
 
 import google_crc32c
 
-from beam_pipeline.dataset import example, keys
+from beam_pipeline.dataset import example, keys, layout
 from beam_pipeline.dataset.containers import Framing, RecordKinds, ShardFormat, card, rows
 from beam_pipeline.dataset.framing import FramingError
 from beam_pipeline.dataset.stats import Stats
@@ -65,7 +66,7 @@ def _serialize(features: example.Features, schema: Schema) -> bytes:
         elif schema.classes and not schema.object_ids:
             members["cls"] = b"-1"
     if schema.captions:
-        members["txt"] = row["captions"][0].encode() if row["captions"] else b""
+        members["txt"] = rows.first_caption(row).encode()
     class_mask = row.pop("class_mask")
     if class_mask:
         members[_CLASS_MASK_EXTENSION] = class_mask
@@ -206,8 +207,33 @@ def _seek_to_record(stream: IO[bytes], offset: int) -> None:
 
 
 def _side_files(stats: Stats) -> dict[str, str]:
+    """Returns the data set card, and an `_info.json` beside the shards of each size."""
+    kinds = RecordKinds.of(stats)
+    files = _card(stats, kinds)
+    if not kinds.is_older:
+        shard_layout = layout.ShardLayout(stats.layout, tuple(stats.sizes))
+        for size in stats.sizes:
+            files[posixpath.join(shard_layout.folder(size), "_info.json")] = _info(stats, size)
+    return files
+
+
+def _info(stats: Stats, size: str) -> str:
+    """Returns the JSON from which timm takes the shards and the length of each split."""
+    splits = {}
+    for name, split in stats.splits.items():
+        shards = stats.shards_of(name, size)
+        splits[name] = {
+            "name": name,
+            "num_samples": split.count,
+            "filenames": [posixpath.basename(shard.path) for shard in shards],
+            "shard_lengths": [shard.count for shard in shards],
+        }
+    return json.dumps({"splits": splits}, indent=1)
+
+
+def _card(stats: Stats, kinds: RecordKinds) -> dict[str, str]:
     """Returns the data set card, which declares one column for each member's extension."""
-    json_types = rows.column_types(RecordKinds.of(stats))
+    json_types = rows.column_types(kinds)
     types = {_IMAGE_EXTENSIONS[stats.image_format]: json_types.pop("image")}
     if not stats.multi_label:
         if "label" in json_types:
