@@ -23,6 +23,7 @@ INPUT and OUTPUT stand for --input and --output.
 Beam's own flags (--runner, --project, --region, ...) are passed on."""
 _EXAMPLES = """\
   shardwright convert photos records --image_size 224
+  shardwright convert pets ~/tensorflow_datasets/pets/1.0.0 --layout tfds
   shardwright convert --input flowers --output records --image_size 192,512 --layout kaggle \\
       --splits train:0.8,validation:0.2
   shardwright convert --input gs://bucket/photos --output gs://bucket/records --image_size 224 \\

@@ -1,6 +1,7 @@
 """Each container is opened by its own ecosystem's readers, with no code of ours."""
 
 import io
+import json
 
 import datasets
 import grain
@@ -61,6 +62,65 @@ def test_array_record(root, monkeypatch):
             )
 
 
+def check_tfds_example(example, record, info):
+    """Checks what TFDS read from `--layout tfds` against the standard record of that image."""
+
+    def listed(values):
+        return np.ravel(values).tolist()
+
+    assert [example["file_name"]] == [example["image/filename"]] == record["image/filename"]
+    assert example["image/id"] == int(record["image/source_id"][0])
+    # TensorFlow's fast decoder differs from Pillow's at sharp edges.
+    image = decoded(record["image/encoded"][0])
+    assert np.abs(example["image"].astype(int) - image).mean() < 3
+    if "label" in info.features:
+        assert listed(example["label"]) == record.get("image/class/label", [-1])
+        names = [info.features["label"].int2str(n) for n in listed(example["label"]) if n >= 0]
+        assert [name.encode() for name in names] == record.get("image/class/text", [])
+    texts = example["captions"]["text"] if "captions" in example else []
+    assert listed(texts) == record.get("image/caption", [])
+    for key, values in record.items():
+        if key.startswith("image/column/"):
+            assert listed(example[key.removeprefix("image/column/")]) == values
+    for mask in record.get("image/segmentation/class/encoded", ()):
+        assert (example["segmentation_mask"][..., 0] == decoded(mask)).all()
+    if "objects" in example:
+        objects = example["objects"]
+        stored = {key.removeprefix("image/object/"): values for key, values in record.items()}
+        names = map(info.features["objects"]["label"].int2str, objects["label"])
+        assert [name.encode() for name in names] == stored.get("class/text", [])
+        for column, corner in enumerate(("ymin", "xmin", "ymax", "xmax")):
+            assert listed(objects["bbox"])[column::4] == stored.get(f"bbox/{corner}", [])
+        assert listed(objects["area"]) == pytest.approx(stored.get("area", []), abs=0.5)
+        assert listed(objects["is_crowd"]) == stored.get("is_crowd", [])
+        assert listed(objects["is_difficult"]) == stored.get("difficult", [])
+        for index, mask in enumerate(stored.get("mask", ())):
+            assert (objects["mask"][index][..., 0] == decoded(mask)).all()
+        if "keypoint/x" in stored:
+            for column, part in enumerate(("y", "x", "visibility")):
+                assert listed(objects["keypoints"])[column::3] == stored[f"keypoint/{part}"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("container", ["tfrecord", "array_record"])
+def test_the_tfds_layout(root, container, cli, monkeypatch):
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    folder = make(root, root.name, f"tfds-{container}", layout="tfds", container=container)
+    stats = read_stats(root / "old")
+    assert read_stats(folder)["version"] == stats["version"]
+    assert cli("verify", folder).returncode == 0
+    # The top folder stands for the first size.
+    builder = tfds.builder_from_directory(folder)
+    for split in stats["splits"]:
+        if container == "tfrecord":
+            examples = tfds.as_numpy(builder.as_dataset(split=split))
+        else:
+            examples = builder.as_data_source(split)
+        records = read_records(root / "old", split, next(iter(stats["sizes"])))
+        for example, record in zip(examples, records, strict=True):
+            check_tfds_example(example, record, builder.info)
+
+
 def check_row(row, record, types):
     """Checks a row that Hugging Face read against the record, apart from its images."""
     assert row["id"].encode() == record["image/filename"][0]
@@ -84,6 +144,8 @@ def test_parquet(root, tmp_path):
         assert isinstance(loaded[split].features["image"], datasets.Image)
         for row, record in zip(loaded[split], records, strict=True):
             check_row(row, record, loaded[split].features)
+            if "captions" in row:
+                assert row["text"].encode() == record.get("image/caption", [b""])[0]
             row_images = [
                 row["image"],
                 *row.get("objects", {}).get("mask", ()),
@@ -102,7 +164,12 @@ def test_webdataset(root, tmp_path):
     loaded = datasets.load_dataset(str(folder), size or None, cache_dir=tmp_path)
     extension = "png" if root.name == "sprites" else "jpg"
     for split, records in expected.items():
-        paths = list(map(str, sorted((folder / size).glob(f"{split}-*"))))
+        # timm finds the shards and their lengths in this way.
+        info = json.loads((folder / size / "_info.json").read_text())["splits"][split]
+        paths = [str(folder / size / name) for name in info["filenames"]]
+        lengths = [len(list(webdataset.WebDataset(path, shardshuffle=False))) for path in paths]
+        assert (info["name"], info["num_samples"]) == (split, len(records))
+        assert info["shard_lengths"] == lengths
         rows = list(webdataset.WebDataset(paths, shardshuffle=False).decode("pil"))
         assert [row["json"]["id"] for row in rows] == list(by_name(records))
         for row, theirs, record in zip(rows, loaded[split], records, strict=True):

@@ -123,6 +123,7 @@ def _native_features(stats: Stats, size: str) -> dict[str, _Json]:
         "image": _image(stats, size, stats.channels, stats.image_format),
         "label": _class_label(len(stats.classes) + stats.label_offset),
         "segmentation_mask": mask,
+        "captions/text": _tensor("string"),
         "objects/bbox": _feature_json("BBoxFeature", shape=_shape(4), dtype="float32"),
         "objects/label": _class_label(len(stats.classes)),
         "objects/is_crowd": _tensor("bool"),

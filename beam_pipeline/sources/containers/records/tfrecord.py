@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
-from beam_pipeline.dataset import example, framing
+from beam_pipeline.dataset import example, framing, keys, output_layouts
 from beam_pipeline.sources.containers.container import Damage, Opened
 from beam_pipeline.sources.containers.records import RecordFormat, Row
 
@@ -15,9 +15,13 @@ LONGEST_RECORD = 300_000_000
 def parse_record(number: int, payload: bytes) -> Row:
     """Parses a serialized `tf.train.Example`, or returns an empty row with a `parse_error`."""
     try:
-        return Row(number, example.parse(payload), payload)
+        values = example.parse(payload)
     except DecodeError:
         return Row(number, {}, parse_error="is no tf.train.Example")
+    # Only our own records have this key. They come here if they are read without their stats.json.
+    if keys.SOURCE_SCALE in values:
+        values = output_layouts.to_standard(values)
+    return Row(number, values, payload)
 
 
 def _rows(opened: Opened, *_: object) -> Iterator[Row]:
