@@ -67,6 +67,7 @@ def test_any_layout_in_any_archives_gives_the_same_samples(layout, tmp_path, rea
         ({"cats1.zip": "1", "cats2.zip": "2", "dogs.zip": "3"}, "cats/1 cats/2 dogs/3"),
         ({"0.tar": "1", "1.tar": "2"}, "0/1 1/2"),
         ({"00000.tar": "1", "00001.tar": "2"}, "1 2"),
+        ({"00999.tar": "1", "01000.tar": "2", "12345.tar": "3"}, "1 2 3"),
         ({"part1.zip": "cat/1 dog/2", "part2.zip": "cat/3 dog/4"}, "cat/1 cat/3 dog/2 dog/4"),
         ({"pets-train-000.tar": "1", "pets-val-000.tar": "2"}, "train/1 validation/2"),
         ({"shard-0.tar": "1 2", "shard-1.tar": "1"}, "2 shard-0_tar_1 shard-1_tar_1"),

@@ -38,7 +38,9 @@ def folder_names(names: list[str], may_be_parts: bool = True) -> list[str]:
     stems = list(map(stem, names))
     if may_be_parts:
         series_sizes = Counter(_PART_NUMBER.sub("", name) for name in stems)
-        stems = [_without_part_number(name, series_sizes) for name in stems]
+        # `01000.tar` has outgrown its padding, and continues the series of `00999.tar`.
+        padded_lengths = {len(name) for name in stems if name.isdecimal() and name.startswith("00")}
+        stems = [_without_part_number(name, series_sizes, padded_lengths) for name in stems]
     parsed_stems = list(map(roles.read_name, stems))
     if len({(parsed.kind, parsed.remainder) for parsed in parsed_stems}) > 1:
         return stems
@@ -51,10 +53,11 @@ def folder_names(names: list[str], may_be_parts: bool = True) -> list[str]:
     return folders
 
 
-def _without_part_number(name: str, series_sizes: Counter[str]) -> str:
+def _without_part_number(name: str, series_sizes: Counter[str], padded_lengths: set[int]) -> str:
     """Returns a stem without its trailing number, if that numbers a part and not a class.
 
-    Any other stem is returned as it is.
+    Any other stem is returned as it is. `padded_lengths` has the lengths of the folder's stems that
+    are only a zero-padded number.
     """
     number = _PART_NUMBER.search(name)
     if not number:
@@ -64,7 +67,7 @@ def _without_part_number(name: str, series_sizes: Counter[str]) -> str:
     word_before = name[: number.start(1)].strip("-_. ")
     if _BEFORE_A_CLASS_NUMBER.fullmatch(word_before):
         # `000.tar` is a part, while `3.tar` and `class_003.tar` are classes.
-        is_part = is_zero_padded and not series
+        is_part = not series and (is_zero_padded or len(name) in padded_lengths)
     else:
         is_part = is_zero_padded or series_sizes[series] > 1
     return series if is_part else name
