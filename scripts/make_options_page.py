@@ -33,6 +33,8 @@ page is generated from the code by `scripts/regenerate.sh`, so do not edit it by
 TABLE_HEADER = ["| Flag | Meaning |", "|---|---|"]
 # A longer list of choices would squeeze the table's second column, so it moves to that column.
 LONGEST_PLACEHOLDER = 40
+# These are written without a flag, as each section's first sentence shows.
+POSITIONAL = {*tools.FolderOptions.flags(), *tools.TwoFolders.flags()}
 
 
 class Section(NamedTuple):
@@ -62,47 +64,40 @@ SECTIONS = [
         "`shardwright inspect DIR` [shows what a data set holds]"
         "(inspecting.md#see-what-a-data-set-holds).",
         tools.InspectOptions,
-        tools.FolderOptions,
     ),
     Section(
         "report",
         "`shardwright report DIR` [draws a data set](inspecting.md#look-at-the-images) as a web "
         "page.",
         tools.ReportOptions,
-        tools.FolderOptions,
     ),
     Section(
         "verify",
         "`shardwright verify DIR` [checks a data set for damage]"
         "(inspecting.md#check-a-data-set-for-damage).",
         tools.VerifyOptions,
-        tools.FolderOptions,
     ),
     Section(
         "audit",
         "`shardwright audit DIR` [lists suspect images](cleaning.md), such as copies, leaks and "
         "wrong labels.",
         tools.AuditOptions,
-        tools.FolderOptions,
     ),
     Section(
         "diff",
         "`shardwright diff OLD NEW` [compares two data sets](updating.md#diff).",
         tools.DiffOptions,
-        tools.TwoFolders,
     ),
     Section(
         "extract",
         "`shardwright extract DIR` writes a data set's images and annotations as ordinary files.",
         tools.ExtractOptions,
-        tools.FolderOptions,
     ),
     Section(
         "bench",
         "`shardwright bench DIR` [measures how fast](feeding.md#check-a-machine) this machine "
         "reads a data set.",
         bench.BenchOptions,
-        tools.FolderOptions,
     ),
     Section(
         "Devices",
@@ -203,7 +198,8 @@ def section_lines(section: Section) -> Iterator[str]:
     listed = section.listed.flags()
     rows_by_group: dict[str, list[str]] = {}
     for name, field in section.model.flags().items():
-        if name not in listed or listed[name].default != field.default:
+        is_listed = name in listed and listed[name].default == field.default
+        if not is_listed and name not in POSITIONAL:
             rows_by_group.setdefault(flags.group(field), []).append(row(name, field))
 
     yield from [f"## {section.heading}", "", section.about, ""]

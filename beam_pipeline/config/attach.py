@@ -49,15 +49,16 @@ class AttachOptions(PrintOptions, SubmitOptions, ExtractorOptions, FolderOptions
     )
     function: Annotated[Any, BeforeValidator(parse_user_code)] = _columns(
         None,
-        "A function that takes a batch, as `batches` gives it, and returns a dict with an array "
-        "for each new column. It may be a class, which each worker creates once and then calls.",
+        "Your own Python function to run over the images. It takes a batch, which is a dict of "
+        "arrays, and returns a dict with an array for each new column. You can also name a class, "
+        "which each worker creates once and then calls.",
         metavar="FILE.py:NAME",
     )
     backbone: str | None = _columns(
         None,
-        "A pretrained network whose features become the column embedding: a Keras application, a "
-        "keras-hub preset (hf://timm/resnet18.a1_in1k), or the path of a preset, a model or "
-        "weights.",
+        "A pretrained network to run over the images. Its features become a column named "
+        "embedding. Give a Keras application, a keras-hub preset such as "
+        "hf://timm/resnet18.a1_in1k, or the path of a preset, a model or weights.",
         metavar="NAME",
         min_length=1,
     )
@@ -69,43 +70,52 @@ class AttachOptions(PrintOptions, SubmitOptions, ExtractorOptions, FolderOptions
     )
     accept: values.StopNames = _columns(
         None,
-        "The names of the stops to overrule. When a run stops to ask, its message gives the name.",
+        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
+        "message gives the name to pass here.",
         metavar="NAMES",
     )
 
     image_column: str | None = _tables(
         None,
-        "The table's column of ids. By default, it is found by its name and its cells.",
+        "The column of --table that holds the images' ids. By default, it is found by its name "
+        "and its contents.",
         metavar="COLUMN",
     )
     keep_columns: values.Names = _tables(
-        None, "The table's columns to attach. By default, all are attached.", metavar="COLUMNS"
+        None, "The columns of --table to attach. By default, all are attached.", metavar="COLUMNS"
     )
     encoding: values.Encoding | None = _tables(
-        None, "The table's text encoding, such as gbk or cp1251.", metavar="NAME"
+        None, "The text encoding of --table, such as gbk or cp1251.", metavar="NAME"
     )
 
     image_size: OneSize | None = _batches(
         None,
-        "The size of the images in a batch. Default: the data set's first size, if all images have "
-        "it.",
+        "The size of the images that the function or the backbone is given. By default, it is the "
+        "data set's first stored size, if all images have that size.",
         metavar="SIZE",
     )
     fit: Literal["crop", "pad", "stretch"] | None = _batches(
-        None, "How images reach another aspect ratio. Default: as for open_dataset."
+        None,
+        "How to bring images to another aspect ratio. By default, they are padded or stretched if "
+        "the conversion did that, padded if they have boxes or masks, and cropped otherwise.",
     )
     fields: values.Names = _batches(
         None,
-        "The fields that the function is given. A value is computed again when one of them "
-        "changes. Default: those of open_dataset, which include image, label and id.",
+        "The fields that the function is given, such as image,label. An image's value is computed "
+        "again when one of these changes. By default, they are the image, its id and its "
+        "annotations.",
         metavar="LIST",
     )
     channels: Annotated[Literal[1, 3, 4] | None, values.AsNumber] = _batches(
-        None, "The number of channels that the function is given. Default: the stored number."
+        None,
+        "The number of channels in the images that the function is given. By default, it is the "
+        "stored number.",
     )
     column: str = _model("embedding", "The name of the backbone's column.", metavar="NAME")
     pooling: Literal["none", "avg"] = _model(
-        "avg", "none keeps the whole feature map, and avg keeps its mean over all positions."
+        "avg",
+        "How much of the backbone's feature map to store. none keeps the whole map, and avg keeps "
+        "only its mean over all positions.",
     )
     dtype: Literal["float16", "float32"] = _model(
         "float32", "The type in which the backbone's features are stored."

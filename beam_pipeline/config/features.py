@@ -41,12 +41,14 @@ class ExtractorOptions(BackboneOptions, DeviceOptions):
 class FeaturesOptions(PrintOptions, SubmitOptions, ExtractorOptions):
     """The options of `shardwright features`."""
 
-    data: values.Location = _paths(..., "The data set's folder, local or gs://.", metavar="DIR")
+    data: values.Location = _paths(
+        ..., "The data set's folder, local or in a bucket.", metavar="DIR"
+    )
     output: values.Location = _paths(..., "The folder to write the feature set to.", metavar="DIR")
     split: SplitNames = _paths(
         None,
-        "The splits to take, each with an optional slice, as in train[:10%],validation. Default: "
-        "all.",
+        "The splits to take. Add a slice to use part of a split, as in train[:10%],validation. By "
+        "default, all splits are taken.",
         metavar="LIST",
     )
     where: str | None = where_option("Take")
@@ -59,12 +61,14 @@ class FeaturesOptions(PrintOptions, SubmitOptions, ExtractorOptions):
     )
     image_size: OneSize | None = _model(
         None,
-        "The size of the images that the backbone receives. Default: the data set's first size, "
-        "if all images have it.",
+        "The size of the images that the backbone is given. By default, it is the data set's "
+        "first stored size, if all images have that size.",
         metavar="SIZE",
     )
     pooling: Literal["none", "avg"] = _features(
-        "none", "none keeps the whole feature map, and avg keeps its mean over all positions."
+        "none",
+        "How much of the backbone's feature map to store. none keeps the whole map, and avg keeps "
+        "only its mean over all positions.",
     )
     dtype: Literal["float16", "float32"] = _features(
         "float16", "The type in which the features are stored."
@@ -78,4 +82,9 @@ class FeaturesOptions(PrintOptions, SubmitOptions, ExtractorOptions):
     shard_size: values.ByteCount = _shards(
         "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
-    hosts: int = _shards(1, "Make each shard count a multiple of this many TPU hosts.", ge=1)
+    hosts: int = _shards(
+        1,
+        "Make the number of shards in each split a multiple of this, so that this many TPU hosts "
+        "can each read the same number.",
+        ge=1,
+    )
