@@ -126,10 +126,27 @@ class ExtractOptions(PrintOptions, FolderOptions):
     output: values.Location = _arguments(
         ..., "The folder to write, which must be new or empty.", metavar="DIR"
     )
-    format: Literal["folders", "coco"] | None = _arguments(
+    format: Literal["folders", "coco", "yolo"] | None = _arguments(
         None,
         "The layout to write. The default is folders. It is coco if the data set has boxes, "
-        "captions, several labels for one image, or class names that cannot be folder names.",
+        "captions, several labels for one image, or class names that cannot be folder names. "
+        "yolo is what Ultralytics trains on.",
+    )
+    shapes: Literal["boxes", "polygons", "keypoints"] | None = _arguments(
+        None,
+        "What the label files of --format yolo hold. The default is keypoints if the data set has "
+        "any, else polygons if it has masks, and else boxes.",
+    )
+    from_sources: bool = _arguments(
+        False,
+        "Write the original files in place of the stored images, with the annotations in the "
+        "coordinates of those files. The data set's input must still be there.",
+    )
+    reader: str | None = _arguments(
+        None,
+        "For --from_sources, the --reader that the data set was made with. Code is never run just "
+        "because a data set names it.",
+        metavar="FILE.py:NAME",
     )
     split: values.Names = _arguments(None, "Extract only these splits.", metavar="NAMES")
     ids: values.NamesOrFile = _arguments(
@@ -145,6 +162,18 @@ class ExtractOptions(PrintOptions, FolderOptions):
         metavar="SIZE",
     )
     draw: bool = _arguments(False, "Draw the labels, boxes, masks and keypoints on the images.")
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        """Raises ValueError if options contradict each other."""
+        if self.shapes and self.format != "yolo":
+            raise ValueError("--shapes is for --format yolo. Add that, or drop --shapes.")
+        if self.reader and not self.from_sources:
+            raise ValueError("--reader is for --from_sources. Add that, or drop --reader.")
+        if self.from_sources and (self.draw or self.image_size):
+            flag = "--draw" if self.draw else "--image_size"
+            raise ValueError(f"--from_sources writes the original files as they are. Drop {flag}.")
+        return self
 
 
 class AuditOptions(PrintOptions, FolderOptions):

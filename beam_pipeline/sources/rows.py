@@ -114,7 +114,32 @@ class RecordRow(NamedTuple):
         return self.row["id"].encode(errors="surrogatepass")
 
 
-Joinable = AnnotationRow | FileEntry | RecordRow
+class ExtractedRow(NamedTuple):
+    """What `extract` wrote beside a file because its format cannot hold it. It adds no image."""
+
+    uri: str
+    # The file that the row is in.
+    origin: str
+    # The size that the image's file had, in bytes.
+    size: int | None = None
+    id: str = ""
+    fold: str | None = None
+    group: str | None = None
+    source_id: int | None = None
+    columns: tuple[tuple[str, str], ...] = ()
+    labels: tuple[str, ...] = ()
+    captions: tuple[str, ...] = ()
+    # Each object as the format shows it, or None if it cannot, and as it really is.
+    objects: tuple[tuple[Box | None, Box], ...] = ()
+    lacks_class_mask: bool = False
+
+    @property
+    def key(self) -> bytes:
+        """Returns the join key, which comes from the file's name without its folder."""
+        return key_of(self.uri.rpartition("/")[2])
+
+
+Joinable = AnnotationRow | FileEntry | RecordRow | ExtractedRow
 
 
 def count_annotations(row: AnnotationRow) -> int:

@@ -12,6 +12,7 @@ from beam_pipeline.sample import image_formats
 from beam_pipeline.sources import listing, questions, user_reader
 from beam_pipeline.sources.containers import data_set
 from beam_pipeline.sources.containers.archives import discovery
+from beam_pipeline.sources.formats import extracted
 from beam_pipeline.sources.joining import join_buckets
 from beam_pipeline.sources.layout import sidecars
 from beam_pipeline.sources.layout.probe import InputProbe
@@ -100,7 +101,12 @@ def find_layout(
         raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
 
     data_set.check_where_applies(probe)
+    side_files = None if options.reader else extracted.find(probe)
+    if side_files:
+        probe = side_files.hidden_from(probe)
     plan = user_reader.plan(probe, mount) if options.reader else questions.plan_or_ask(probe)
+    if side_files:
+        side_files.add_to(plan)
     plan.metadata.divides_training = bool(probe.divided_splits)
     if plan.sidecars:
         plan.metadata.readings += sidecars.readings(probe, plan.sidecars.mappings, "annotations")

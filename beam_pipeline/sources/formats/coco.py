@@ -34,6 +34,8 @@ _KINDS_WITHOUT_INSTANCES = ("captions", "person_keypoints", "stuff")
 _MAX_REPEATED_NAME_WARNINGS = 3
 # A number of up to 18 digits fits into an int64.
 _INT64 = re.compile("[0-9]{1,18}")
+# One run takes at most this many characters of compressed run lengths.
+_LONGEST_RUN_TEXT = 8
 # Up to this many objects wait in memory for the others of their images. A box takes 70 bytes.
 _OBJECTS_TO_HOLD = 1_000_000
 
@@ -58,6 +60,7 @@ class _PlainBox(msgspec.Struct, gc=False):
     area: _Float = 0
     iscrowd: Literal[0, 1] = 0
     difficult: Literal[0] = 0
+    computed_area: Literal[0] = 0
     caption: msgspec.UnsetType = msgspec.UNSET
     segments_info: msgspec.UnsetType = msgspec.UNSET
 
@@ -410,7 +413,9 @@ class _FileParser:
 
         area: float = 0
         raw_area = annotation.get("area")
-        if raw_area not in (None, "") and not self._is_relative:
+        # `extract` marks an area that no annotator stated, so that it is computed again.
+        is_stated = raw_area not in (None, "") and not annotation.get("computed_area")
+        if is_stated and not self._is_relative:
             area = fields.number(raw_area, "`area`")
         is_crowd = fields.boolean(annotation.get("iscrowd"), "`iscrowd`")
         self._hold_object(
@@ -450,7 +455,8 @@ class _FileParser:
     ) -> str:
         """Returns the mask for run lengths, or for a list of polygons."""
         if isinstance(segmentation, dict):
-            return _parse_run_lengths(segmentation, self._options.max_pixels)
+            mask = _parse_run_lengths(segmentation, self._options.max_pixels)
+            return "" if has_box and _is_one_run(segmentation.get("counts")) else mask
         polygons = []
         for polygon in segmentation:
             if len(polygon) < MIN_POLYGON_VALUES:
@@ -507,6 +513,21 @@ class _FileParser:
         without_area = self._repairs["object_left_out_without_area"]
         diagnostics.tally(self._options.input, SHAPE_LEFT_OUT, count=without_area)
         return diagnostics
+
+
+def _is_one_run(counts: Any) -> bool:
+    """Tells whether valid run lengths cover no pixel, as those of an object without a mask do."""
+    return len(counts) <= _LONGEST_RUN_TEXT and len(masks.decode_runs(counts)) == 1
+
+
+def parse_segmentation(value: Any, max_pixels: int) -> str:
+    """Returns the mask for a `segmentation` with every digit kept, or "" for None."""
+    shape = _checked_segmentation(value)
+    if isinstance(shape, dict):
+        return _parse_run_lengths(shape, max_pixels)
+    if any(len(polygon) % 2 or not polygon for polygon in shape):
+        raise ParseError("a polygon is not a list of points")
+    return masks.from_polygons(shape)
 
 
 def _checked_segmentation(value: Any) -> Sequence[Sequence[float]] | dict[str, Any]:

@@ -331,7 +331,7 @@ class _LabelParser:
             try:
                 cells = _split_line(line)
                 if cells:
-                    objects.append(self._parse_object(cells, names, repairs))
+                    objects.append(self.parse_object(cells, names, repairs))
             except ParseError as error:
                 # The file may be a README. The join raises the error if an image has its stem.
                 message = error.at(file.uri, number).message if self.options.wants_objects else ""
@@ -346,7 +346,7 @@ class _LabelParser:
         if repairs:
             yield Diagnostics(repairs=repairs)
 
-    def _parse_object(self, cells: list[str], names: dict[int, str], repairs: Counter[str]) -> Box:
+    def parse_object(self, cells: list[str], names: dict[int, str], repairs: Counter[str]) -> Box:
         """Returns one line's object: a polygon, or a box that may have keypoints or a score."""
         include = self.options.include
         relative = self.options.box_units != "pixels"
@@ -376,6 +376,15 @@ class _LabelParser:
             raise _wrong_count(value_count, "cx cy w h, or a polygon")
         mask = masks.from_polygons([values]) if "masks" in include else ""
         return Box(label, fields.bounds(values), relative, mask=mask)
+
+
+def parse_line(line: str, options: SourceOptions, keypoint_count: int) -> Box:
+    """Returns the object in one line of a label file, with the class's number as its name."""
+    cells = _split_line(line)
+    if not cells:
+        raise ParseError(f"{fields.show(line)} is not a line of a label file")
+    parser = _LabelParser(options, YoloSettings(keypoint_shape=(keypoint_count, 3)), {})
+    return parser.parse_object(cells, {}, Counter())
 
 
 def _wrong_count(value_count: int, expected: str) -> ParseError:

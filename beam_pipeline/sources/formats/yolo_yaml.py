@@ -59,7 +59,7 @@ def read_settings(probe: InputProbe, path: str) -> YoloSettings:
         settings.keypoint_shape = _parse_keypoint_shape(document.get("kpt_shape"))
         if "keypoints" in probe.options.include:
             keypoint_count, _ = settings.keypoint_shape
-            settings.flip_idx = _parse_flip_idx(document.get("flip_idx"), keypoint_count)
+            settings.flip_idx = parse_flip_idx(document.get("flip_idx"), keypoint_count)
 
         base = fields.text(document.get("path"), "`path`")
         for split, written_path in _split_paths(document):
@@ -173,7 +173,7 @@ def _parse_keypoint_shape(value: Any) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
-def _parse_flip_idx(value: Any, keypoint_count: int) -> tuple[int, ...]:
+def parse_flip_idx(value: Any, keypoint_count: int) -> tuple[int, ...]:
     """Returns the indices in `flip_idx`, or () if there are none.
 
     Raises ParseError unless they name each keypoint once.

@@ -16,11 +16,12 @@ from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box, Sample, masks
 from beam_pipeline.sample.split_names import TEST, TRAIN, split_named, split_order
 from beam_pipeline.sources import listing
-from beam_pipeline.sources.joining import table_rows
+from beam_pipeline.sources.joining import extracted_rows, table_rows
 from beam_pipeline.sources.joining.table_rows import TableRow
 from beam_pipeline.sources.listing import inventory, paths
 from beam_pipeline.sources.rows import (
     AnnotationRow,
+    ExtractedRow,
     FileEntry,
     RecordRow,
     check_size,
@@ -65,7 +66,10 @@ def join(
     if options.table:
         rows_of_tables = [item for item in items if isinstance(item, TableRow)]
         items = [item for item in items if not isinstance(item, TableRow)]
-    all_rows, files_by_uri = _separate_rows_and_files(items, options)
+    all_rows, files_by_uri, extracted = _separate_rows_and_files(items, options)
+    extracted_by_image = {}
+    if extracted:
+        extracted_by_image = extracted_rows.match(extracted, files_by_uri, diagnostics)
     rows_by_image: dict[str, list[AnnotationRow]] = defaultdict(list)
     for row, files in _match_rows_to_files(all_rows, files_by_uri, diagnostics):
         match_count = len(files)
@@ -81,6 +85,7 @@ def join(
         for row in added_by_image.get("", ()):
             diagnostics.tally(options.input, STRAY_ROW + row.origin, example=row.uri)
 
+    samples = []
     for uri, rows in rows_by_image.items():
         image = files_by_uri.pop(uri, None)
         if image and image.ignore_reason == OUTSIDE_PATTERN:
@@ -99,11 +104,16 @@ def join(
             image = FileEntry(embedded or Blob(uri, size=0, version=""))
         added = added_by_image.get(uri, [])
         sample = _make_sample(image, rows, added, options, diagnostics)
+        if extracted:
+            extracted_rows.restore(sample, extracted_by_image.get(uri, ()), options)
+            samples.append(sample)
         if options.table:
             _tally_tables(sample, image, added, options, diagnostics)
         _tally_kept(sample, image, rows, options, diagnostics)
         yield to_row(sample)
 
+    if extracted:
+        extracted_rows.check_ids_differ(samples)
     # No row names the files that are left.
     for image in files_by_uri.values():
         _record_ignored(image, [], options, diagnostics)
@@ -133,10 +143,11 @@ def _with_unique_ids(records: list[RecordRow], diagnostics: Diagnostics) -> list
 
 
 def _separate_rows_and_files(
-    items: Iterable[AnnotationRow | FileEntry], options: SourceOptions
-) -> tuple[list[AnnotationRow], dict[str, FileEntry]]:
-    """Returns the annotation rows in a fixed order, and the listed files by their addresses."""
+    items: Iterable[AnnotationRow | FileEntry | ExtractedRow], options: SourceOptions
+) -> tuple[list[AnnotationRow], dict[str, FileEntry], list[ExtractedRow]]:
+    """Returns the sorted annotation rows, the listed files by address, and `extract`'s rows."""
     rows = []
+    extracted = []
     files_by_uri: dict[str, FileEntry] = {}
     annotation_counts: dict[tuple[str, str], int] = {}
     for item in items:
@@ -145,12 +156,15 @@ def _separate_rows_and_files(
             if item.ignore_reason or item.file.uri not in files_by_uri:
                 files_by_uri[item.file.uri] = item
             continue
+        if isinstance(item, ExtractedRow):
+            extracted.append(item)
+            continue
         rows.append(item)
         count = annotation_counts.get((item.uri, item.origin), 0) + count_annotations(item)
         annotation_counts[item.uri, item.origin] = count
         check_size(item, count, options)
     rows.sort(key=lambda row: (row.origin, row.row, row.split or "", row.uri))
-    return rows, files_by_uri
+    return rows, files_by_uri, extracted
 
 
 def _match_rows_to_files(

@@ -109,6 +109,18 @@ class InputProbe:
         probe._clear_cached_properties()
         return probe
 
+    def hiding(self, is_left_out: Callable[[str], bool]) -> "InputProbe":
+        """Returns a copy in which these files belong to no group, because they are read apart."""
+
+        def others(groups: list[FileGroup]) -> list[FileGroup]:
+            parts = (group.part(lambda path: not is_left_out(path)) for group in groups)
+            return [part for part in parts if part.files]
+
+        probe = self.without()
+        probe.groups = others(self.groups)
+        probe._images_and_masks = others(self._images_and_masks)
+        return probe
+
     def _clear_cached_properties(self) -> None:
         for name in ("images", "folders_by_key", "roles", "folders_by_names"):
             self.__dict__.pop(name, None)

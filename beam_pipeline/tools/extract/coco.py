@@ -5,18 +5,24 @@ import json
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.containers import rows
-from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
-from beam_pipeline.encoding.image.encode import open_stored
+from beam_pipeline.sample import Box, masks
+from beam_pipeline.sample.geometry import Size
+from beam_pipeline.tools.extract.images import (
+    ExtractedImage,
+    all_keypoints,
+    draw_whole,
+    run_lengths,
+    segmentation_of,
+)
 
 # The lists that are collected. Each list of annotations becomes a file with that name.
 _IMAGES = "images"
@@ -44,50 +50,59 @@ class CocoFiles:
         # go into a file of their own.
         self._label_list = _LABELS if keys.OBJECT_LABEL in stats.features else _INSTANCES
 
-    def add(self, record: Record, file_name: str, default_id: int) -> None:
+    def add(self, image: ExtractedImage, file_name: str, default_id: int) -> None:
         """Adds an image and its annotations. Its COCO id is its source id, or else `default_id`."""
-        width, height = open_stored(record.image).size
-        source_ids = record.texts(keys.SOURCE_ID)
-        image_id = int(source_ids[0]) if source_ids else default_id
-        image = {"id": image_id, "file_name": file_name, "width": width, "height": height}
-        self._append(_IMAGES, image)
-        labels = ({"category_id": self._category_id(name)} for name in record.labels(self._stats))
-        objects = self._objects(record) if keys.OBJECT_LABEL in record.features else ()
-        captions = ({"caption": text} for text in record.texts(keys.CAPTION))
-        lists = [(self._label_list, labels), (_INSTANCES, objects), (_CAPTIONS, captions)]
+        image_id = default_id if image.source_id is None else image.source_id
+        width, height = image.size
+        entry = {"id": image_id, "file_name": file_name, "width": width, "height": height}
+        self._append(_IMAGES, entry)
+        labels = ({"category_id": self._category_id(name)} for name in image.labels)
+        objects = (self._annotation(instance, image.size) for instance in image.objects)
+        captions = ({"caption": text} for text in image.captions)
+        lists: list[tuple[str, Iterable[dict[str, Any]]]] = [(self._label_list, labels), (_INSTANCES, objects), (_CAPTIONS, captions)]
         for list_name, annotations in lists:
             for annotation in annotations:
                 annotation_id = self._list_lengths[list_name] + 1
                 self._append(list_name, {"id": annotation_id, "image_id": image_id, **annotation})
 
     def _category_id(self, class_name: str) -> int:
-        escaped_name = class_name.encode(errors="backslashreplace").decode()
-        return self._category_ids[self._index_by_class[escaped_name]]
+        return self._category_ids[self._index_by_class[class_name]]
 
-    def _objects(self, record: Record) -> Iterator[dict[str, Any]]:
-        """Yields a COCO annotation, without its ids, for each object of a record."""
-        objects = rows.to_row(record.features, self._index_by_class, True)["objects"]
-        for index, box in enumerate(objects["bbox"]):
-            annotation = {
-                "category_id": objects["category_id"][index],
-                "bbox": box,
-                "area": objects["area"][index],
-                "iscrowd": objects["is_crowd"][index],
-            }
-            if objects["difficult"][index]:
-                annotation["difficult"] = 1
-            if objects["mask"]:
-                mask = np.asarray(open_stored(objects["mask"][index]))
-                rle = coco_mask.encode(np.asfortranarray(mask))
-                annotation["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
-            if objects["keypoints"]:
-                # Each keypoint is three numbers: x, y and an integer visibility.
-                points = objects["keypoints"][index]
-                visibilities = list(map(int, points[2::3]))
-                points[2::3] = visibilities
-                annotation["keypoints"] = points
-                annotation["num_keypoints"] = sum(map(bool, visibilities))
-            yield annotation
+    def _annotation(self, instance: Box, size: Size) -> dict[str, Any]:
+        """Returns the COCO annotation of an object, without its ids."""
+        scale = size if instance.relative else (1, 1)
+        x0, y0, x1, y1 = _scaled(instance.box, scale)
+        left, right = sorted((x0, x1))
+        top, bottom = sorted((y0, y1))
+        width = _length(left, right)
+        height = _length(top, bottom)
+        annotation = {
+            "category_id": self._category_id(instance.label),
+            "bbox": [left, top, width, height],
+            "area": width * height if instance.area is None else instance.area,
+            "iscrowd": int(instance.crowd),
+        }
+        if instance.difficult:
+            annotation["difficult"] = 1
+        if instance.mask:
+            segmentation = segmentation_of(instance)
+            if isinstance(segmentation, list):
+                segmentation = [_scaled(polygon, scale) for polygon in segmentation]
+            annotation["segmentation"] = segmentation
+            if instance.area is None:
+                annotation["area"] = _area_of(segmentation, size)
+        elif keys.OBJECT_MASK in self._stats.features:
+            # COCO's own tools expect a mask on every instance.
+            annotation["segmentation"] = run_lengths([size.width * size.height], size)
+        if instance.area is None:
+            annotation["computed_area"] = 1
+        if self._stats.keypoint_names:
+            keypoints: list[float] = []
+            for x, y, visibility in all_keypoints(instance, self._stats):
+                keypoints += [*_scaled((x, y), scale), visibility]
+            annotation["keypoints"] = keypoints
+            annotation["num_keypoints"] = sum(map(bool, keypoints[2::3]))
+        return annotation
 
     def _append(self, list_name: str, item: dict[str, Any]) -> None:
         """Appends an item as JSON to the file that holds one of the lists."""
@@ -132,3 +147,21 @@ class CocoFiles:
                 shutil.copyfileobj(self._list_files[list_name], file)
                 file.write(b"]")
             file.write(b"}\n")
+
+
+def _scaled(points: Sequence[float], scale: Sequence[int]) -> list[float]:
+    """Returns x, y, x, y and so on, multiplied by a width and a height."""
+    return [value * scale[index % 2] for index, value in enumerate(points)]
+
+
+def _length(start: float, end: float) -> float:
+    """Returns a box's side, without the stray digits of a subtraction if that loses nothing."""
+    rounded = round(end - start, 6)
+    return rounded if start + rounded == end else end - start
+
+
+def _area_of(segmentation: list[list[float]] | dict[str, Any], size: Size) -> float:
+    """Returns the number of pixels in a mask."""
+    if isinstance(segmentation, dict):
+        return sum(masks.decode_runs(segmentation["counts"])[1::2])
+    return int(np.count_nonzero(draw_whole(masks.from_polygons(segmentation), size)))

@@ -9,10 +9,21 @@ from beam_pipeline.sample import image_formats
 from beam_pipeline.sample.split_names import split_named
 from beam_pipeline.storage.base import is_hidden
 
-# The suffixes that suit each stored format. The first is used if a name has none of them.
-_SUFFIXES_BY_FORMAT = {"jpeg": (".jpg", ".jpeg"), "png": (".png",)}
+# The suffixes that suit each format. The first is used if a name has none of them.
+_SUFFIXES_BY_FORMAT = {
+    "JPEG": (".jpg", ".jpeg"),
+    "PNG": (".png",),
+    "GIF": (".gif",),
+    "WEBP": (".webp",),
+    "TIFF": (".tif", ".tiff"),
+    "BMP": (".bmp",),
+    "AVIF": (".avif",),
+    "HEIF": (".heic", ".heif"),
+    "JPEG2000": (".jp2",),
+    "PPM": (".ppm", ".pgm", ".pbm"),
+}
 # The suffixes of all files that `extract` writes.
-_FILE_SUFFIXES = (".jpg", ".jpeg", ".png", ".json", ".txt", ".csv")
+_FILE_SUFFIXES = (*image_formats.SUFFIXES, ".json", ".jsonl", ".txt", ".csv", ".parquet")
 # These limits are in UTF-8 bytes. A "part" is one folder name or file name in a path.
 _LONGEST_PART = 180
 _LONGEST_PATH = 700
@@ -94,20 +105,20 @@ class _UniqueNames:
 class Paths:
     """A source of image paths that are distinct even on a disk that ignores case."""
 
-    def __init__(self, image_format: str) -> None:
-        self._suffixes = _SUFFIXES_BY_FORMAT[image_format]
+    def __init__(self) -> None:
         self._stems = _UniqueNames()
 
-    def new(self, parts: list[str]) -> str:
-        """Reserves and returns an unused path of these parts, with a suffix of the stored format.
+    def new(self, parts: list[str], image_format: str) -> str:
+        """Reserves and returns an unused path of these parts, with a suffix that suits the format.
 
         Paths also differ without their suffixes, because masks are paired with images by stem.
         """
+        suffixes = _SUFFIXES_BY_FORMAT[image_format]
         folders = map(_as_folder, parts[:-1])
         stem, suffix = posixpath.splitext("/".join([*folders, parts[-1]]))
-        if suffix.lower() not in self._suffixes:
+        if suffix.lower() not in suffixes:
             # Another image format's suffix is replaced, and any other ending is part of the name.
             if not image_formats.has_image_name(suffix):
                 stem += suffix
-            suffix = self._suffixes[0]
+            suffix = suffixes[0]
         return self._stems.take(stem) + suffix
