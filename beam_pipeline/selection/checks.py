@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from beam_pipeline.config.views import SelectionOptions
 from beam_pipeline.errors import DataError
-from beam_pipeline.sample.split_names import TRAIN, is_split, split_order
+from beam_pipeline.sample.split_names import TRAIN, is_split, split_named, split_order
 from beam_pipeline.selection.sample_stats import SampleStats
 from beam_pipeline.sources.joining import losses
 from beam_pipeline.sources.joining.losses import Doubt
@@ -32,7 +32,9 @@ def check_input(stats: SampleStats, options: SelectionOptions) -> None:
             "Give it train, validation, test, a fold such as fold0, or None."
         )
     all_have_splits = not stats.images[None]
-    asks_for_new_splits = bool(options.splits.keys() - set(splits))
+    # Folds are parts of train.
+    present = {split_named(split) or TRAIN for split in splits}
+    asks_for_new_splits = bool(options.splits.keys() - present)
     if all_have_splits and asks_for_new_splits:
         raise DataError(
             f"Every image of {options.input} has a split already ({', '.join(splits)}), and "
