@@ -16,13 +16,13 @@ from beam_pipeline.config.path_pattern import names_in
 from beam_pipeline.config.views import SourceOptions
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box
-from beam_pipeline.sources.layout.masks import MaskFinder
 from beam_pipeline.sample.split_names import FOLD_PATTERN
 from beam_pipeline.sources.formats import coco, yolo, yolo_yaml
 from beam_pipeline.sources.formats.parsing import delimited, fields
 from beam_pipeline.sources.formats.parsing.fields import ParseError
 from beam_pipeline.sources.formats.parsing.json_stream import json_rows
 from beam_pipeline.sources.formats.parsing.text import TextFile
+from beam_pipeline.sources.layout.masks import MaskFinder
 from beam_pipeline.sources.layout.probe import InputProbe
 from beam_pipeline.sources.layout.read_plan import ReadPlan
 from beam_pipeline.sources.listing import paths

@@ -59,7 +59,11 @@ class CocoFiles:
         labels = ({"category_id": self._category_id(name)} for name in image.labels)
         objects = (self._annotation(instance, image.size) for instance in image.objects)
         captions = ({"caption": text} for text in image.captions)
-        lists: list[tuple[str, Iterable[dict[str, Any]]]] = [(self._label_list, labels), (_INSTANCES, objects), (_CAPTIONS, captions)]
+        lists: list[tuple[str, Iterable[dict[str, Any]]]] = [
+            (self._label_list, labels),
+            (_INSTANCES, objects),
+            (_CAPTIONS, captions),
+        ]
         for list_name, annotations in lists:
             for annotation in annotations:
                 annotation_id = self._list_lengths[list_name] + 1
