@@ -1,5 +1,6 @@
 """What `extract` writes converts back to the same set, and stays inside its output."""
 
+import csv
 import io
 import json
 import random
@@ -69,7 +70,7 @@ def test_it_converts_back(kind, layout, tmp_path, cli):
     for split in stats["splits"]:
         before, after = read_records(old, split, size), read_records(tmp_path / "new", split)
         assert comparable(after) == comparable(before)
-        assert kind == "sprites" or by_name(after).keys() == by_name(before).keys()
+        assert by_name(after).keys() == by_name(before).keys()
 
 
 def test_pycocotools_reads_it_and_a_drawing_shows_it(tmp_path, cli):
@@ -135,9 +136,12 @@ def test_columns_are_written_and_no_two_classes_share_a_folder(tmp_path, cli):
     assert convert_back(cli, tmp_path)["classes"] == ["a/b", "a_b"]
     cli("extract", tmp_path / "old", "--output", tmp_path / "folders", "--format", "folders")
 
-    table = (tmp_path / "folders/columns.csv").read_text().splitlines()
-    assert table[0] == "file,age,note"
-    assert sorted(table[1:]) == ["a_b/000.jpg,0.1,'=1+1", 'a_b~2/001.jpg,2.0,"x, y"']
+    with open(tmp_path / "folders/columns.csv", newline="") as file:
+        rows = [(row["file"], row["id"], row["age"], row["note"]) for row in csv.DictReader(file)]
+    assert sorted(rows) == [
+        ("a_b/000.jpg", "000.jpg", "0.1", "'=1+1"),
+        ("a_b~2/001.jpg", "001.jpg", "2.0", "x, y"),
+    ]
     assert (tmp_path / "folders/a_b~2/001.jpg").exists()
 
 
@@ -196,20 +200,22 @@ def test_hostile_ids_stay_inside_and_nothing_is_overwritten(layout, tmp_path, cl
     )
     assert cli(*command, tmp_path / "a/b/out").returncode == 0
     written = files_of(tmp_path / "a/b/out")
-    assert len(files_of(tmp_path)) == len(before) + len(written) == len(before) + len(ids) + 1
+    assert len(files_of(tmp_path)) == len(before) + len(written)
+    assert sum(name.lower().endswith(".jpg") for name in written) == len(ids)
     again = cli(*command, tmp_path / "a/b/out")
     assert again.returncode == 1 and "nothing is overwritten" in again.stderr
 
 
 def test_any_id_gets_a_path_of_its_own():
-    rng, paths, seen = random.Random(0), names.Paths("jpeg"), set()
+    rng, paths, seen = random.Random(0), names.Paths(), set()
     for _ in range(3000):
         name, label = (
             "".join(rng.choices([*"/.aA\\~2é", "..", ".jpg", "train"], k=rng.randrange(7)))
             for _ in "12"
         )
         path = paths.new(
-            names.in_class_folders(name, rng.choice(["train", None]), rng.choice([label, None]))
+            names.in_class_folders(name, rng.choice(["train", None]), rng.choice([label, None])),
+            "JPEG",
         )
         assert path.lower().endswith(".jpg") and path.casefold() not in seen
         assert not any(not step or step[0] == "." or "\\" in step for step in path.split("/"))

@@ -70,7 +70,9 @@ def in_class_folders(image_id: str, split: str | None, label: str | None) -> lis
     such as "val", its spelling is kept. The id's folders below its class folder are kept too.
     """
     *folders, name = safe_parts(image_id)
-    split_folder = next((folder for folder in folders if split_named(folder) == split), split)
+    split_folder = None
+    if split:
+        split_folder = next((folder for folder in folders if split_named(folder) == split), split)
     parts = [split_folder] if split_folder else []
     if label is None:
         if split_folder in folders:
