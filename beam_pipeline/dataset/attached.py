@@ -98,7 +98,7 @@ class FileReader:
         self.path = storage.join(folder, file.path)
         self.column = column
         self.file = file
-        self._folder = folder
+        self.folder = folder
         self._name = name
         # A module cannot be pickled.
         self._files = None if files is storage else files
@@ -146,7 +146,7 @@ class FileReader:
             self._footer = reader.metadata
             yield reader
         except (NotFoundError, pa.ArrowException, OSError, KeyError, ValueError):
-            command = fill_command(self._folder, self.column)
+            command = fill_command(self.folder, self.column)
             if files.stat(self.path):
                 raise DataError(
                     f"{self.path} is damaged.\nRestore it. Or delete it, and run:\n  {command}"

@@ -18,7 +18,8 @@ _DERIVED = (
 # The names that a batch has for its own fields, and that a file of values has for its keys.
 _FIELDS = (
     *("image", "features", "label", "target", "boxes", "box_labels", "is_crowd", "difficult"),
-    *("area", "masks", "keypoints", "class_mask", "source_size", "scale", "offset", attached.KEY),
+    *("area", "masks", "keypoints", "class_mask", "source_size", "scale", "offset", "valid"),
+    attached.KEY,
 )
 _USER_TYPES = {"int64": pa.int64(), "float": pa.float64(), "bytes": pa.string()}
 
@@ -68,8 +69,8 @@ def only_in_records(stats: Stats, names: Sequence[str]) -> list[str]:
 def typed(rows: pa.Table, stats: Stats, names: Sequence[str]) -> pa.Table:
     """Returns these columns of the rows that `read_manifest` gives, as `schema_of` describes them.
 
-    In those rows, a user's column is text under its record key. For attached columns, use
-    `read_columns`.
+    In those rows, a user's column is text under its record key. For attached columns, use a
+    `Selector`.
     """
     schema = schema_of(stats)
     key_by_name = user_keys(stats)
@@ -92,6 +93,27 @@ def typed(rows: pa.Table, stats: Stats, names: Sequence[str]) -> pa.Table:
     return result
 
 
+class Selector:
+    """Takes some columns of `schema_of`, attached ones too, from the rows of `read_manifest`."""
+
+    def __init__(self, folder: str, stats: Stats, names: Sequence[str]) -> None:
+        self._stats = stats
+        self._names = list(names)
+        self._values = {
+            name: attached.Values(folder, stats, name) for name in names if name in stats.attached
+        }
+
+    def select(self, rows: pa.Table) -> pa.Table:
+        """Returns the columns for these rows. An attached one is null where it has no value."""
+        own_names = [name for name in self._names if name not in self._values]
+        result = typed(rows, self._stats, own_names)
+        for name, values in self._values.items():
+            # A removed image may have had the id of a written one.
+            ids = compute.if_else(manifest.is_written(rows), rows["id"], None)
+            result = result.append_column(name, values.column(ids))
+        return result.select(self._names)
+
+
 def read_columns(
     folder: str,
     stats: Stats,
@@ -105,22 +127,14 @@ def read_columns(
     only in its records, so asking for one of those reads the shards. `files` and `complete` are as
     for `read_manifest`.
     """
-    values = {
-        name: attached.Values(folder, stats, name) for name in names if name in stats.attached
-    }
-    own_names = [name for name in names if name not in values]
-    selected: list[str] | None = own_names
-    if not names or set(names) & set(user_keys(stats)):
-        selected = None
-    elif values:
-        selected = list(dict.fromkeys(["id", "status", *own_names]))
+    selector = Selector(folder, stats, names)
+    to_read: list[str] | None = None
+    if names and not set(names) & set(user_keys(stats)):
+        to_read = [name for name in names if name not in stats.attached]
+        if len(to_read) < len(names):
+            to_read = list(dict.fromkeys(["id", "status", *to_read]))
     complete = [*complete, *only_in_records(stats, names)]
     for rows in manifest_files.read_manifest(
-        folder, stats, selected, files=files, complete=complete
+        folder, stats, to_read, files=files, complete=complete
     ):
-        result = typed(rows, stats, own_names)
-        for name, column_values in values.items():
-            # A removed image may have had the id of a written one.
-            ids = compute.if_else(manifest.is_written(rows), rows["id"], None)
-            result = result.append_column(name, column_values.column(ids))
-        yield result.select(names)
+        yield selector.select(rows)

@@ -444,8 +444,13 @@ def _publish(
         return stats
 
     if transaction.state == "to_do":
-        made_from = [wanted.base.folder] if wanted.base else []
-        publish_dataset(transaction, [*staged, *staged_lists], build_and_check_stats, made_from)
+        publish_dataset(
+            transaction,
+            [*staged, *staged_lists],
+            build_and_check_stats,
+            base=wanted.base.folder if wanted.base else None,
+            inputs=sorted(decided.decision.scan_result.metadata.data_sets),
+        )
     commit.delete_unpacked(options.unpacked)
     if options.strict and transaction.state != "to_do":
         validation.check_strict(read_stats(options.output), options)

@@ -60,6 +60,8 @@ class SourceMetadata:
     readings: list[str] = field(default_factory=list)
     # For each input, the flags that would state its detected layout. `plan` prints them.
     layouts: dict[str, str] = field(default_factory=dict)
+    # The folders of the inputs that are data sets of ours, whose attached columns are carried over.
+    data_sets: set[str] = field(default_factory=set)
 
     @classmethod
     def declaring(cls, classes: Iterable[str]) -> Self:
@@ -73,6 +75,7 @@ class SourceMetadata:
         self.input_formats |= other.input_formats
         self.divides_training |= other.divides_training
         self.layouts |= other.layouts
+        self.data_sets |= other.data_sets
         self.readings = sorted({*self.readings, *other.readings})[:_MAX_READINGS]
         for name, position in other.declared_classes.items():
             self.declared_classes[name] = min(position, self.declared_classes.get(name, position))

@@ -42,11 +42,13 @@ class Diff(Changes):
         removed_classes: The classes that only the old data set has.
         renumbered_classes: The classes whose label number differs.
         options: The old and the new value of each conversion option that differs.
+        attached: "added", "removed" or "changed", for each attached column that differs.
     """
 
     removed_classes: list[str] = []  # noqa: RUF012
     renumbered_classes: list[str] = []  # noqa: RUF012
     options: dict[str, tuple[Any, Any]] = {}  # noqa: RUF012
+    attached: dict[str, str] = {}  # noqa: RUF012
 
 
 class ImageChange(NamedTuple):
@@ -89,6 +91,7 @@ def compare(old_folder: str, new_folder: str) -> tuple[Diff, list[ImageChange]]:
             old, new.classes, new.label_offset, new.object_ids
         ),
         options=_changed_options(old, new),
+        attached=_changed_columns(old, new),
     )
     return summary, sorted(images, key=lambda image: image.id)
 
@@ -98,6 +101,16 @@ def _changed_options(old: Stats, new: Stats) -> dict[str, tuple[Any, Any]]:
     for name in sorted(old.options.keys() & new.options.keys()):
         if old.options[name] != new.options[name]:
             changed[name] = (old.options[name], new.options[name])
+    return changed
+
+
+def _changed_columns(old: Stats, new: Stats) -> dict[str, str]:
+    changed = {name: "removed" for name in old.attached if name not in new.attached}
+    for name, column in new.attached.items():
+        if name not in old.attached:
+            changed[name] = "added"
+        elif column.version != old.attached[name].version:
+            changed[name] = "changed"
     return changed
 
 
@@ -164,6 +177,8 @@ def describe(summary: Diff, images: list[ImageChange]) -> Iterator[RenderableTyp
             lines.append(f"{title}: {shortened(', '.join(names), 200)}")
     for name, (old_value, new_value) in summary.options.items():
         lines.append(f"--{name} was {old_value!r}, and is {new_value!r}")
+    for name, change in summary.attached.items():
+        lines.append(f"The attached column {name} was {change}")
     if lines:
         yield Text(printable("\n".join(["", *lines])))
 

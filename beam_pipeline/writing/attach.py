@@ -19,7 +19,7 @@ from beam_pipeline.dataset import columns, commits, image_keys, layout, publishe
 from beam_pipeline.dataset.attached import KEY, FileReader
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import TEXT, AttachedColumn, AttachedList, ColumnSource, Stats
-from beam_pipeline.errors import AlreadyExistsError, DataError, OutputError, ShardwrightError
+from beam_pipeline.errors import AlreadyExistsError, DataError, OutputError
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.writing import commit, value_files
 from beam_pipeline.writing.transaction import CommitConflict, Transaction, work_folder
@@ -93,22 +93,43 @@ class Attachment:
                 f"{self.source.name} gave no columns.\nReturn a dict with an array for each column."
             )
         self.check_names(list(values))
+        arrays = {name: self.checked(name, given, len(rows)) for name, given in values.items()}
         part = {}
         with _explaining_conflict(self.transaction):
-            for name, given in values.items():
-                array = _checked(given, len(rows), f"The column {name!r} from {self.source.name}")
-                part[name] = AttachedColumn(
-                    dtype=TEXT if array.dtype == object else array.dtype.name,
-                    shape=list(array.shape[1:]),
-                    source=self.source,
-                    made_with=[name] if self.source.kind == "table" else list(values),
-                    shards=self.stats.shards_digest,
-                    files=[value_files.stage_values(self.transaction, name, rows, array)],
-                )
+            for name, array in arrays.items():
+                part[name] = self.column_for(array)
+                part[name].made_with = list(values)
+                part[name].files = [value_files.stage_values(self.transaction, name, rows, array)]
             # The path is unique, so it exists only if this very upload was retried.
             with contextlib.suppress(AlreadyExistsError):
                 marker = storage.join(self._parts_folder, f"{uuid.uuid4().hex}.json")
                 storage.write(marker, AttachedList(columns=part).to_json())
+
+    def checked(self, name: str, given: Any, count: int) -> np.ndarray:
+        """Returns `count` values as the array that is stored, or raises DataError."""
+        return _checked(given, count, f"The column {name!r} from {self.source.name}")
+
+    def column_for(self, array: np.ndarray) -> AttachedColumn:
+        """Returns a column without files that has the type of a `checked` array."""
+        return AttachedColumn(
+            dtype=TEXT if array.dtype == object else array.dtype.name,
+            shape=list(array.shape[1:]),
+            source=self.source,
+            shards=self.stats.shards_digest,
+        )
+
+    def common_type(
+        self, name: str, first: AttachedColumn, second: AttachedColumn
+    ) -> AttachedColumn:
+        """Returns `first` with a type that holds both. Raises DataError if there is none."""
+        common = first.holding(second)
+        if not common:
+            raise DataError(
+                f"The column {name!r} from {self.source.name} has values of two types: "
+                f"{first.type_name} and {second.type_name}.\n"
+                "Give every image a value of the same type and shape."
+            )
+        return common
 
     def check_names(self, names: Sequence[Any]) -> None:
         """Raises DataError if this source may not fill a column with one of these names."""
@@ -161,37 +182,11 @@ class Attachment:
         written = sum(next(iter(part.values())).count for part in parts)
         return AttachResult(summaries, written=min(written, len(images)))
 
-    def abandon(self) -> None:
-        """Deletes what this run has written, for a source whose work no later run would reuse."""
-        with contextlib.suppress(ShardwrightError):
-            # After a claim, the files are the commit's.
-            if commits.last_number(self.folder) >= self.transaction.number:
-                return
-            files = [column.files[0] for part in self._parts() for column in part.values()]
-            paths = [storage.join(self.folder, file.path) for file in files]
-            for entry in storage.walk(self._parts_folder):
-                paths.append(storage.join(self._parts_folder, entry.name))
-            list(storage.parallel_map(storage.delete, paths))
-            storage.prune(storage.join(self.folder, layout.WORK))
-
     def _settle(self, name: str, offers: list[Offer], images: pa.Table) -> value_files.Settled:
         """Returns a column with its new values, and with the published ones that still apply."""
         wanted = offers[0].column
         for offer in offers:
-            common = wanted.holding(offer.column)
-            if not common and offer.is_in_use:
-                raise DataError(
-                    f"The column {name!r} of {self.folder} holds {offer.column.type_name}, and "
-                    f"{self.source.name} gives {wanted.type_name} for some of its images.\n"
-                    f"To start the column afresh, run:\n  {remove_command(self.folder, name)}"
-                )
-            if not common:
-                raise DataError(
-                    f"The column {name!r} from {self.source.name} has values of two types: "
-                    f"{wanted.type_name} and {offer.column.type_name}.\n"
-                    "Give every image a value of the same type and shape."
-                )
-            wanted = common
+            wanted = self.common_type(name, wanted, offer.column)
         wanted = wanted.model_copy(
             update={"shards": self.stats.shards_digest, "source": self.source}
         )
@@ -283,13 +278,6 @@ def remove_command(folder: str, name: str) -> str:
     return shlex.join(["shardwright", "attach", folder, "--remove", name])
 
 
-def is_readable(folder: str, stats: Stats, name: str) -> bool:
-    """Returns whether a column has all its files, and they were made for these very shards."""
-    column = stats.attached[name]
-    readers = value_files.open_files(name, Offer(folder, column))
-    return len(readers) == len(column.files) and column.shards == stats.shards_digest
-
-
 def summarize(column: AttachedColumn, stats: Stats) -> ColumnSummary:
     """Returns a column's type, and how many of the data set's images have a value."""
     missing = stats.counts.written - column.count
@@ -350,7 +338,9 @@ def _explaining_conflict(transaction: Transaction) -> Iterator[None]:
 def _checked(given: Any, count: int, what: str) -> np.ndarray:
     """Returns `count` values as the array that is stored. `what` starts the error's message."""
     try:
-        array = np.asarray(given)
+        # numpy would pad every text to the length of the longest.
+        is_texts = isinstance(given, list | tuple) and any(isinstance(item, str) for item in given)
+        array = np.asarray(given, object if is_texts else None)
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(
             f"{what} is not an array ({error}).\n"
@@ -366,8 +356,8 @@ def _checked(given: Any, count: int, what: str) -> np.ndarray:
         return array.astype(np.float32)
     if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8:
         return array.astype(array.dtype.name, copy=False)
-    if array.ndim == 1 and all(isinstance(item, str) for item in array):
-        return np.array([tables.as_text(str(item)) for item in array], object)
+    if array.ndim == 1 and all(isinstance(item, str) for item in given):
+        return np.array([tables.as_text(str(item)) for item in given], object)
     raise DataError(
         f"{what} holds {array.dtype} values of the shape {array.shape[1:]}.\n"
         "Give every image a number, a text, or an array of numbers. None is not allowed."

@@ -1,6 +1,7 @@
 """Attaches the columns of a table, whose rows are joined to the images by id."""
 
 import logging
+import tempfile
 import unicodedata
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from beam_pipeline import stops
 from beam_pipeline.config.attach import AttachOptions
-from beam_pipeline.dataset import attached, columns
+from beam_pipeline.dataset import columns
 from beam_pipeline.dataset.attached import KEY
 from beam_pipeline.dataset.conditions import Condition
 from beam_pipeline.dataset.stats import ColumnSource
@@ -21,6 +22,7 @@ from beam_pipeline.sources.layout.columns import matching
 from beam_pipeline.sources.value_table import ValueTable
 from beam_pipeline.writing import attach
 from beam_pipeline.writing.attach import Attachment, AttachResult
+from beam_pipeline.writing.table_column import TableColumn
 
 _log = logging.getLogger(__name__)
 
@@ -52,18 +54,15 @@ def attach_table(options: AttachOptions) -> AttachResult:
     unmatched = tuple(dict.fromkeys(ids[row] for row in np.flatnonzero(numbers == _UNKNOWN)))
     _check_matches(numbers, unmatched, images, options)
 
-    writers = [_ColumnWriter(run, images.rows, name, numbers) for name in names]
-    start = 0
-    try:
+    with tempfile.TemporaryFile() as spill_file:
+        table_columns = [TableColumn(run, images.rows, name, numbers, spill_file) for name in names]
+        start = 0
         for chunk in table.chunks(names):
-            for writer in writers:
-                cells = value_table.cells_of(chunk[writer.name], writer.name, table.path)
-                writer.add(numbers[start : start + len(chunk)], cells)
+            for column in table_columns:
+                cells = value_table.cells_of(chunk[column.name], column.name, table.path)
+                column.add(numbers[start : start + len(chunk)], cells)
             start += len(chunk)
-        return _publish(run, writers)._replace(unmatched=unmatched)
-    except DataError:
-        run.abandon()
-        raise
+        return _publish(run, table_columns)._replace(unmatched=unmatched)
 
 
 def _arguments(options: AttachOptions) -> list[str]:
@@ -87,7 +86,7 @@ class _Images:
     """The images of a data set, by every id and address that a table may use for them."""
 
     def __init__(self, run: Attachment, where: str | None) -> None:
-        condition = Condition(where, columns.schema_of(run.stats)) if where else None
+        condition = Condition.of(where, run.folder, run.stats) if where else None
         pieces = []
         for rows in run.rows(names=["source", *(condition.columns if condition else ())]):
             if condition:
@@ -204,80 +203,14 @@ def _check_matches(
     )
 
 
-class _ColumnWriter:
-    """Writes those values of one column that differ from the published ones."""
-
-    def __init__(self, run: Attachment, images: pa.Table, name: str, numbers: np.ndarray) -> None:
-        self.name = name
-        # Which images have a value in the table, and which of those values are new.
-        self.has_value = np.zeros(len(images), bool)
-        self.is_written = np.zeros(len(images), bool)
-        self._run = run
-        self._images = images
-        self._is_repeated = np.bincount(numbers[numbers >= 0], minlength=len(images)) > 1
-        self._first_values: dict[int, np.ndarray] = {}
-        self._old = run.stats.attached.get(name)
-        self._old_values = None
-        self._old_positions = np.full(len(images), -1)
-        if self._old and attach.is_readable(run.folder, run.stats, name):
-            self._old_values = attached.Values(run.folder, run.stats, name)
-            self._old_positions = self._old_values.find(images["id"])
-
-    def add(self, numbers: np.ndarray, cells: value_table.Cells) -> None:
-        """Takes one chunk of the column, with the number of each row's image."""
-        numbers = numbers[cells.is_known]
-        values = cells.values[numbers >= 0]
-        numbers = numbers[numbers >= 0]
-        if not len(numbers):
-            return
-        is_new = self._is_first(numbers, values) & ~self._is_unchanged(numbers, values)
-        self.has_value[numbers] = True
-        self.is_written[numbers[is_new]] = True
-        # Readers take runs of neighbouring records, so their values should be neighbours too.
-        rows = np.flatnonzero(is_new)[np.argsort(numbers[is_new])]
-        self._run.write(self._images.take(numbers[rows]), {self.name: values[rows]})
-
-    @property
-    def replaces_all(self) -> bool:
-        """Returns whether no published value is left, so that the old type does not matter."""
-        replaced = (self.is_written & (self._old_positions >= 0)).sum()
-        return self._old is not None and replaced == self._old.count and bool(self.is_written.any())
-
-    def _is_first(self, numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Returns which rows are their image's first. Raises DataError if a later one differs."""
-        is_first = np.ones(len(numbers), bool)
-        for row in np.flatnonzero(self._is_repeated[numbers]):
-            number = int(numbers[row])
-            is_first[row] = number not in self._first_values
-            first_value = self._first_values.setdefault(number, np.array(values[row]))
-            if not is_first[row] and not np.array_equal(first_value, values[row]):
-                raise DataError(
-                    f"{self._run.source.name} has several rows for "
-                    f"{self._images['id'][number].as_py()!r}, with different values of "
-                    f"{self.name!r}.\nKeep one row for each image."
-                )
-        return is_first
-
-    def _is_unchanged(self, numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
-        positions = self._old_positions[numbers]
-        is_same = positions >= 0
-        old = self._old
-        if not (old and self._old_values):
-            return is_same
-        if (values.dtype.name, list(values.shape[1:])) != (old.numpy_dtype, old.shape):
-            return np.zeros(len(numbers), bool)
-        are_equal = self._old_values.take(positions[is_same]) == values[is_same]
-        is_same[is_same] = are_equal.all(axis=tuple(range(1, values.ndim)))
-        return is_same
-
-
-def _publish(run: Attachment, writers: list[_ColumnWriter]) -> AttachResult:
-    filled = [writer.name for writer in writers if writer.has_value.any()]
+def _publish(run: Attachment, table_columns: list[TableColumn]) -> AttachResult:
+    filled = [column for column in table_columns if column.has_values]
     if not filled:
         raise DataError(f"{run.source.name} has no value for any image.\nCheck the table.")
-    for writer in writers:
-        if writer.name not in filled:
-            _log.warning("The column %r of %s has no value.", writer.name, run.source.name)
-    result = run.publish(filled, afresh=[writer.name for writer in writers if writer.replaces_all])
-    is_written = np.any([writer.is_written for writer in writers], axis=0)
-    return result._replace(written=int(is_written.sum()))
+    for column in table_columns:
+        if not column.has_values:
+            _log.warning("The column %r of %s has no value.", column.name, run.source.name)
+    afresh = [column.name for column in filled if not column.fit_to_published()]
+    written = np.unique(np.concatenate([column.write() for column in filled]))
+    result = run.publish([column.name for column in filled], afresh)
+    return result._replace(written=len(written))

@@ -215,9 +215,8 @@ def _identical_files_to_keep(
     """
     if not storage.backend(output).versions_follow_bytes:
         return set()
-    same_size = [
-        file for file in files if file.name in present and present[file.name].size == file.size
-    ]
+    replacing = [file for file in files if file.name in present and not file.stays]
+    same_size = [file for file in replacing if present[file.name].size == file.size]
     are_identical = storage.parallel_map(lambda file: is_published(output, file), same_size)
     return {
         file.name

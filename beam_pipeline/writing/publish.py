@@ -14,14 +14,15 @@ def publish_dataset(
     transaction: Transaction,
     staged: Iterable[Shard | StagedFile],
     describe: Callable[[list[Shard]], Stats],
-    made_from: Sequence[str] = (),
+    base: str | None = None,
+    inputs: Sequence[str] = (),
 ) -> Stats:
     """Adds stats.json and the side files to the staged files, commits all, and returns the stats.
 
     `staged` holds every `Shard` and `StagedFile` of the run, in any order. `describe` builds the
-    stats from the shards. Attached columns are carried over from the data sets in the folders
-    `made_from`, and from the one that is replaced. Raises DataError if the counts in the stats
-    contradict each other.
+    stats from the shards. Attached columns are carried over from the `base` of an update, from the
+    data sets in the folders `inputs`, and from the one that is replaced. Raises DataError if the
+    counts in the stats contradict each other.
     """
     items = list(staged)
     stats = describe([item for item in items if isinstance(item, Shard)])
@@ -37,7 +38,7 @@ def publish_dataset(
         # No totals are kept while features are computed, so the staged manifest gives the version.
         stats.version = version.compute_version(transaction.output, stats)
     with transaction.watching_for_conflict():
-        files += carry.carry_columns(transaction, stats, [*made_from, transaction.output])
+        files += carry.carry_columns(transaction, stats, base, inputs)
     stats.manifest = [file.name for file in manifest_files]
     contents = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
     files += [transaction.stage(name, data) for name, data in contents.items()]

@@ -40,7 +40,8 @@ class CommitConflict(OutputError):
         """Returns the error with its message for this output folder."""
         return cls(
             f"Another run published to {output} first, so this one wrote nothing there.\n"
-            "Choose another --output, or run again with --overwrite to replace that data set."
+            "After an `attach` or an `update`, run the same command again. Otherwise choose "
+            "another --output, or add --overwrite to replace that data set."
         )
 
 

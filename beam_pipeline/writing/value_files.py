@@ -35,6 +35,9 @@ class Offer(NamedTuple):
     column: AttachedColumn
     # Whether readers may be using the files, so that they must not be merged.
     is_in_use: bool = False
+    # If the images came from this folder and have new ids and keys: a table of those, beside the
+    # `old_id` of each.
+    successors: pa.Table | None = None
 
 
 class Settled(NamedTuple):
@@ -42,6 +45,11 @@ class Settled(NamedTuple):
 
     column: AttachedColumn
     staged: list[StagedFile]
+
+
+class _OfferedFile(NamedTuple):
+    reader: FileReader
+    offer: Offer
 
 
 class _Piece(NamedTuple):
@@ -86,32 +94,28 @@ def settle(
     `images` has the id and the key of each written image. Where several offers have a value for an
     image, the first one counts.
     """
-    readers: list[FileReader] = []
-    may_merge: list[bool] = []
-    for offer, opened in zip(
-        offers, storage.parallel_map(lambda offer: open_files(name, offer), offers), strict=True
-    ):
-        readers += opened
-        may_merge += [not offer.is_in_use and r.file.bytes < _SMALL_BYTES for r in opened]
-        if len(opened) < len(offer.column.files):
-            _log.warning("Files of the column %r are missing from %s.", name, offer.folder)
-    if not readers:
+    files = _open_offers(name, offers)
+    if not files:
         return Settled(wanted.model_copy(update={"files": []}), [])
-    offered = pa.concat_tables(storage.parallel_map(FileReader.index, readers))
-    chosen, is_exact = _match(images, offered)
+    stored = list(storage.parallel_map(lambda file: file.reader.index(), files))
+    offered = [_translated(rows, file.offer) for rows, file in zip(stored, files, strict=True)]
+    chosen = _match(images, pa.concat_tables(offered))
+    chosen_rows = tables.take(pa.concat_tables(stored), chosen)
+    is_exact = tables.are_equal(chosen_rows["id"], images["id"])
+    is_exact &= tables.are_equal(chosen_rows[KEY], images[KEY])
 
-    starts = np.cumsum([0, *(reader.file.count for reader in readers)])
+    starts = np.cumsum([0, *map(len, stored)])
     file_indexes = np.searchsorted(starts, chosen, "right") - 1
     to_keep = []
     to_copy = []
-    for index, image_indexes in tables.group_rows(file_indexes):
+    # Files are taken in the order of their first images, which keeps neighbours together.
+    for index, image_indexes in sorted(tables.group_rows(file_indexes), key=lambda g: g[1].min()):
         if index < 0:
             continue
-        reader = readers[index]
-        image_indexes = image_indexes[np.argsort(chosen[image_indexes], kind="stable")]
+        reader, offer = files[index]
         is_whole = is_exact[image_indexes].sum() == reader.file.count
-        is_whole &= reader.column.dtype == wanted.dtype
-        if is_whole and not may_merge[index]:
+        is_small = reader.file.bytes < _SMALL_BYTES and not offer.is_in_use
+        if is_whole and reader.column.dtype == wanted.dtype and not is_small:
             to_keep.append(reader)
             # Copies of the file's images may still need its values.
             image_indexes = image_indexes[~is_exact[image_indexes]]
@@ -122,14 +126,32 @@ def settle(
         reader, image_indexes, rows = work
         return _Piece(image_indexes, reader.values()[rows].astype(wanted.numpy_dtype, copy=False))
 
-    files = list(storage.parallel_map(lambda reader: _keep(transaction, reader), to_keep))
+    results = list(storage.parallel_map(lambda reader: _keep(transaction, reader), to_keep))
     for piece in _merged(map(read_piece, to_copy)):
-        files.append(stage_values(transaction, name, images.take(piece.images), piece.values))
-    return _named(transaction, name, wanted, files)
+        results.append(stage_values(transaction, name, images.take(piece.images), piece.values))
+    return _named(transaction, name, wanted, results)
 
 
-def _match(images: pa.Table, offered: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each image's row among the offered ones, or -1, and whether that row is right as is.
+def _open_offers(name: str, offers: Sequence[Offer]) -> list[_OfferedFile]:
+    files = []
+    all_readers = storage.parallel_map(lambda offer: open_files(name, offer), offers)
+    for offer, readers in zip(offers, all_readers, strict=True):
+        files += [_OfferedFile(reader, offer) for reader in readers]
+        if len(readers) < len(offer.column.files):
+            _log.warning("Files of the column %r were missing from %s.", name, offer.folder)
+    return files
+
+
+def _translated(rows: pa.Table, offer: Offer) -> pa.Table:
+    """Returns the id and the key that each of a file's rows has in the new data set."""
+    if offer.successors is None:
+        return rows
+    indexes = tables.find(rows["id"], offer.successors["old_id"])
+    return tables.take(offer.successors.select(["id", KEY]), indexes)
+
+
+def _match(images: pa.Table, offered: pa.Table) -> np.ndarray:
+    """Returns each image's row among the offered ones, or -1.
 
     An image takes the value that was made for its id and contents. Failing that, it takes one that
     was made for its key under another id.
@@ -139,8 +161,7 @@ def _match(images: pa.Table, offered: pa.Table) -> tuple[np.ndarray, np.ndarray]
         return tables.as_key(rows["id"], image_keys.contents_of(rows[KEY]))
 
     by_id = tables.find(identify(images), identify(offered))
-    is_exact = tables.are_equal(tables.take(offered.select([KEY]), by_id)[KEY], images[KEY])
-    return np.where(by_id >= 0, by_id, tables.find(images[KEY], offered[KEY])), is_exact
+    return np.where(by_id >= 0, by_id, tables.find(images[KEY], offered[KEY]))
 
 
 def _merged(pieces: Iterator[_Piece]) -> Iterator[_Piece]:
@@ -162,8 +183,7 @@ def _merged(pieces: Iterator[_Piece]) -> Iterator[_Piece]:
 def _keep(transaction: Transaction, reader: FileReader) -> ValueFile:
     """Returns a file as it lies in the output. One from another folder is linked or copied."""
     file = reader.file
-    folder = reader.path.removesuffix(f"/{file.path}")
-    if storage.real_path(folder) == storage.real_path(transaction.output):
+    if storage.real_path(reader.folder) == storage.real_path(transaction.output):
         return file
     entry = storage.stat(reader.path)
     if not entry:

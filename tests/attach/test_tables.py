@@ -12,6 +12,7 @@ from pyarrow import parquet
 
 from beam_pipeline import ShardwrightError, attach
 from beam_pipeline.sources import value_table
+from beam_pipeline.writing import table_column
 from tests.support.attached import attach_values, stored_values
 from tests.support.stops import way_with
 
@@ -75,6 +76,17 @@ def test_what_pandas_writes_keeps_its_types(records, suffix, monkeypatch):
     columns["grid"] = [[1.5, 2, 3, 4], [5, 6.5, 7, 8]]
     for name, (of_cat, of_dog) in columns.items():
         assert stored_values(records, name) == {CAT: of_cat, DOG: of_dog}
+
+
+def test_values_are_stored_in_the_order_of_the_records(records, monkeypatch):
+    monkeypatch.setattr(value_table, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(table_column, "_MOST_IMAGES", 4)
+    ids = pd.read_parquet(records / "manifest").id.tolist()
+    # The first chunk has only whole numbers.
+    values = {name: [n, n if n < 5 else n / 2] for n, name in enumerate(sorted(ids))}
+    lines = [json.dumps({"id": name, "v": value}) for name, value in values.items()]
+    attach_text(records, "\n".join(lines), "t.jsonl")
+    assert list(stored_values(records, "v").items()) == [(name, values[name]) for name in ids]
 
 
 def test_numpys_way_to_print_an_array_is_read(records):

@@ -37,6 +37,10 @@ _DELIVERY = {"images/émeu/0.ppm": golden.picture("émeu/0.ppm"), "images/cat/6.
 _CONVERT = "convert gs://bucket/images gs://bucket/out"
 _SPLIT = f"{_CONVERT} --image_size 8 --splits train:0.5,validation:0.5"
 _ALL_OF_COCO = f"{_CONVERT} --input_format coco --include captions,masks,keypoints --image_size 32"
+ATTACHED_TABLE = "".join(
+    f'{{"id": "{name}", "score": {n}.5, "note": "é{n}", "grid": [[{n}], [1]]}}\n'
+    for n, name in enumerate(list(_FOUR)[:3])
+)
 
 
 def _under(folder, files):
@@ -102,6 +106,12 @@ HISTORIES = {
         _under("images", _TWELVE) | {"out.txt": "cat/7.ppm\n"},
         f"{_SPLIT} --exclude gs://bucket/out.txt --rename_classes dog=wolf",
         _DELIVERY,
+        "update gs://bucket/out",
+    ],
+    "3-attached": [
+        _under("images", _FOUR) | {"table.jsonl": ATTACHED_TABLE},
+        f"{_CONVERT} --image_size 8",
+        "attach gs://bucket/out --table gs://bucket/table.jsonl",
         "update gs://bucket/out",
     ],
     "3-columns": [

@@ -108,8 +108,9 @@ def plan(probe: InputProbe) -> ReadPlan | None:
             "Give the data set that the features were computed from."
         )
     metadata = _metadata_of(stats)
+    metadata.data_sets.add(folder)
     options = probe.options
-    condition = Condition(options.where, columns.schema_of(stats)) if options.where else None
+    condition = Condition.of(options.where, folder, stats) if options.where else None
     present_splits = set(stats.splits)
     if condition and options.splits:
         # A split that the condition empties can be made anew.
@@ -120,6 +121,11 @@ def plan(probe: InputProbe) -> ReadPlan | None:
         for piece in manifest_files.independent_pieces(stats)
     ]
     return ReadPlan(tasks, metadata, read_records=_ignore_listed_files)
+
+
+def address_of(folder: str, record: dict[str, Any]) -> str:
+    """Returns the `source` of an image that is read from a record, given the record's location."""
+    return f"{folder}/{record['shard']}#{record['offset']}"
 
 
 def _matching_splits(folder: str, stats: Stats, condition: Condition) -> set[str]:
@@ -191,13 +197,32 @@ class _ReadRows(Task):
             pieces = manifest_files.read_manifest(
                 self.folder, self.stats, files=self.piece, complete=complete
             )
+            to_test = self.condition.columns if self.condition else []
+            names = list(dict.fromkeys([*to_test, *self._attached_names]))
+            selector = columns.Selector(self.folder, self.stats, names)
             for rows in pieces:
                 written = rows.filter(manifest.is_written(rows))
+                values = selector.select(written)
+                for name in self._attached_names:
+                    texts = values[name].cast(pa.string())
+                    written = written.append_column(keys.COLUMN_PREFIX + name, texts)
                 if self.condition:
-                    values = columns.typed(written, self.stats, self.condition.columns)
                     written = written.filter(self.condition.mask(values))
                 for start in range(0, len(written), _ROWS_AT_ONCE):
                     yield self._as_input(written.slice(start, _ROWS_AT_ONCE))
+
+    @functools.cached_property
+    def _attached_names(self) -> list[str]:
+        """Returns the attached columns that the flags name, for the records or for groups."""
+        wanted = dict.fromkeys([*self.options.keep_columns, self.options.group_by or ""])
+        names = [name for name in wanted if name in self.stats.attached]
+        for name in names:
+            if self.stats.attached[name].shape:
+                raise DataError(
+                    f"The column {name!r} of {self.folder} holds arrays, which records cannot.\n"
+                    "Leave it out of the flags. It stays attached in the new data set."
+                )
+        return names
 
     def _as_input(self, published_rows: pa.Table) -> pa.Table:
         """Returns a new input row for each published row.
@@ -285,7 +310,7 @@ class _ReadRows(Task):
         entry = self._checked_shard(record["shard"])
         path = storage.join(self.folder, record["shard"])
         locator = Locator(path, entry.version, record["offset"], record["length"], IMAGE_PART)
-        uri = f"{self.folder}/{record['shard']}#{record['offset']}"
+        uri = address_of(self.folder, record)
         split = self.new_splits.get(row["split"])
         labels = tuple(row["labels"]) if "labels" in self.options.include else ()
         sample = Sample(row["id"], uri, split, labels, size=locator.length)
@@ -294,6 +319,12 @@ class _ReadRows(Task):
         sample.source_id = int(row["source_id"]) if row["source_id"] else None
         if row["stored_annotations_digest"]:
             self._annotate(sample, locator, row)
+        for name in self._attached_names:
+            text = row[keys.COLUMN_PREFIX + name]
+            if name == self.options.group_by:
+                sample.group = text
+            if text and name in self.options.keep_columns:
+                sample.columns = tuple(sorted([*sample.columns, (name, text)]))
         return sample
 
     def _annotate(self, sample: Sample, locator: Locator, row: dict[str, Any]) -> None:
