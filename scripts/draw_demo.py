@@ -1,9 +1,9 @@
 """Draws a small labelled image set, with the faults that real ones have."""
 
+import argparse
 import colorsys
 import io
 import random
-import sys
 from pathlib import Path
 
 from PIL import Image, ImageDraw
@@ -29,7 +29,7 @@ def draw(corners: int, rng: random.Random) -> bytes:
     return buffer.getvalue()
 
 
-def main(root: Path) -> None:
+def first_images() -> dict[str, bytes]:
     rng = random.Random(0)
     files = {
         f"{name}/{number:03d}.jpg": draw(corners, rng)
@@ -38,13 +38,34 @@ def main(root: Path) -> None:
     }
     files["circle/cut_short.jpg"] = files["circle/000.jpg"][:2000]
     files["square/copy_of_a_triangle.jpg"] = files["triangle/000.jpg"]
+    return files
+
+
+def more_images() -> dict[str, bytes]:
+    rng = random.Random(1)
+    return {
+        f"{name}/new_{number}.jpg": draw(corners, rng)
+        for name, (corners, _) in CLASSES.items()
+        for number in range(5)
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--more", action="store_true", help="Draw 15 other images, with no faults.")
+    options = parser.parse_args()
+    files = more_images() if options.more else first_images()
     for name, data in files.items():
+        path = options.folder / name
         # Files that are there stay untouched, so that a second conversion is up to date.
-        if not (path := root / name).exists():
+        if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
-    print(f"Demo images in {root}, one of them broken and one mislabelled on purpose.")
+    print(f"Drew {len(files)} images in {options.folder}.")
+    if not options.more:
+        print("On purpose, one of them is broken and one is in the wrong folder.")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -142,6 +142,16 @@ def cli(capsys):
 
 
 @pytest.fixture
+def optimised():
+    """Optimizes the compiled code, for the few networks that run longer than they compile."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
 def work(monkeypatch):
     from tests.support.work import Work
 

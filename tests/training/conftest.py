@@ -28,16 +28,6 @@ def _seed_hand_made_networks():
     keras.utils.set_random_seed(0)
 
 
-@pytest.fixture
-def optimised():
-    """Optimizes the compiled code, for the few networks that run longer than they compile."""
-    import jax
-
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
-
-
 @pytest.fixture(scope="session")
 def detector(shared_folder):
     return trained_detector(shared_folder / "trained_detector")
