@@ -33,6 +33,10 @@ def carry_columns(
     for folder in dict.fromkeys([*filter(None, [base]), *inputs, transaction.output]):
         offers = _input_offers(folder, transaction, stats) if folder in inputs else _offers(folder)
         for name, offer in offers.items():
+            is_computed = offer.column.source.kind != "table"
+            if is_computed and stats.feature_map and folder == transaction.output:
+                # The values may come from the features that are replaced, which no key covers.
+                offer.column.files = []
             offers_by_name.setdefault(name, []).append(offer)
 
     carried: dict[str, AttachedColumn] = {}

@@ -11,6 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from beam_pipeline import ShardwrightError, attach
+from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.sources import value_table
 from beam_pipeline.writing import table_column
 from tests.support.attached import attach_values, stored_values
@@ -195,6 +196,13 @@ def test_a_column_changes_between_text_and_numbers_only_as_a_whole(records, capl
         attach_text(records, f"id,score\n{DOG},3\n")
     attach_text(records, f"id,score\n{CAT},1.5\ncats/001.jpg,2.5\n{DOG},3\n")
     assert stored_values(records, "score") == {CAT: 1.5, "cats/001.jpg": 2.5, DOG: 3}
+
+
+def test_paths_need_not_be_utf8(records):
+    folder = records.rename(records.with_name("caf\udce9"))
+    attach_text(folder, f"id,score\n{CAT},1\n", "th\udce9.csv")
+    source = read_stats(str(folder)).attached["score"].source
+    assert source.arguments == ["--table", str(folder.parent / "th\udce9.csv")]
 
 
 def test_a_table_does_not_replace_what_a_function_computed(records):

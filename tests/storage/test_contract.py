@@ -112,6 +112,17 @@ def test_a_large_file_round_trips_and_is_promoted(root):
         assert b"".join(iter(lambda: stream.read(999_999), b"")) == data
 
 
+@everywhere
+def test_a_file_takes_the_place_of_another(root):
+    for data in (b"old", b"newer"):
+        storage.write(f"{root}/work/{len(data)}", data)
+        storage.replace(f"{root}/work/{len(data)}", f"{root}/target")
+        assert storage.read(f"{root}/target") == data
+    with pytest.raises(NotFoundError):
+        storage.replace(f"{root}/work/gone", f"{root}/target")
+    assert storage.read(f"{root}/target") == b"newer"
+
+
 @with_preconditions
 def test_creation_is_only_if_absent(root):
     storage.write(f"{root}/first", b"1")
