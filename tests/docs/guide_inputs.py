@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from beam_pipeline import convert, open_dataset
 from tests.support import annotated
@@ -13,7 +13,7 @@ from tests.support.annotated import lay_out
 from tests.support.containers import files_of, pack, packed, write_parquet
 from tests.support.images import encoded, photo, write
 
-WIDTH, HEIGHT = SIZE = (320, 240)
+SIZE = (320, 240)
 PETS = {"cats": 36, "dogs": 24}
 # The function that draws each input, by the input's name.
 INPUTS = {}
@@ -37,7 +37,12 @@ def draw_missing(paths):
 
 def jpeg(name):
     """A photo that is the same for the same name, and unlike that of any other name."""
-    return encoded(photo(list(str(name).encode()), SIZE))
+    seed = list(str(name).encode())
+    image = photo(seed, SIZE)
+    # Without some crisp edges, `audit` would report every photo as blurry.
+    for ends in np.random.default_rng(seed).integers(0, SIZE * 2, (8, 4)).tolist():
+        ImageDraw.Draw(image).line(ends, "black", width=3)
+    return encoded(image)
 
 
 def numbered(counts, first=0):
