@@ -3,6 +3,7 @@
     python -m benchmarks.views PHOTOS --work FOLDER [--runs 3]
 
 The million records are one tiny record over and over, with a manifest of distinct ids and scores.
+They also get two attached columns: a number, and an embedding that takes 1 GB in all.
 Each is opened in a new process, and the time includes all imports. The bucket is a loopback fake.
 """
 
@@ -17,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 
 import beam_pipeline
-from beam_pipeline.dataset import keys, layout, manifest, manifest_files, published
+from beam_pipeline.dataset import commits, keys, layout, manifest, manifest_files, published
 from beam_pipeline.dataset.manifest_files import ROWS_PER_FILE, ShardStarts
-from beam_pipeline.dataset.stats import Feature
+from beam_pipeline.dataset.stats import ColumnSource, Feature
 from beam_pipeline.sample import hashing, tables
+from beam_pipeline.writing import attach
 from benchmarks import corpus
 from benchmarks.measure import Cost, measure
 from tests.support.fake_gcs import FakeGcs
@@ -34,7 +36,15 @@ _OPENINGS = [
     "'train', where='score > 9', fields=['image', 'score']",
     "'train[:10%]'",
     "'train[:10%]', where='score > 5'",
+    "'train', where='aesthetic > 9'",
+    "'train', fields=['image', 'embedding']",
 ]
+_EMBEDDING_LENGTH = 512
+_ROWS_IN_A_FILE = 25_000
+_READ_BATCHES = """
+import itertools, beam_pipeline
+records = beam_pipeline.open_dataset({folder!r}, fields={fields})
+for batch in itertools.islice(records.batches(1000, workers=0), 200): pass"""
 _TENTHS = [("train", "hash(sha256) % 10 = 0"), ("train[:10%]", None)]
 
 
@@ -75,12 +85,36 @@ def _make_million(photos: Path, folder: Path) -> None:
     stats.counts.dropped = 0
     stats.counts.found = stats.counts.written = stats.splits["train"].count = _MILLION
     (folder / layout.STATS).write_bytes(stats.to_json())
+    # `attach` refuses a folder with shards that its last commit does not name.
+    commit = commits.read(str(folder), 1)
+    for name in {*stats.manifest, *(each.path for each in stats.shards)} - set(commit.names):
+        size = (folder / name).stat().st_size
+        commit.files.append(commits.StagedFile(name=name, path=name, size=size, crc32c=""))
+    Path(commits.path_of(str(folder), 1)).write_text(commit.model_dump_json())
+
+
+def _attach_columns(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    run = attach.begin(str(folder), ColumnSource(kind="function", name="random"))
+    for piece in run.rows():
+        for start in range(0, len(piece), _ROWS_IN_A_FILE):
+            rows = piece[start : start + _ROWS_IN_A_FILE]
+            embeddings = rng.random((len(rows), _EMBEDDING_LENGTH), np.float32).astype(np.float16)
+            run.write(rows, {"aesthetic": rng.uniform(0, 10, len(rows)), "embedding": embeddings})
+    run.publish()
 
 
 def _time_openings(folder: Path, runs: int) -> None:
     print(f"{'A million records':<58}seconds  CPU s  peak MB")
-    for arguments in _OPENINGS:
-        code = f"import beam_pipeline; beam_pipeline.open_dataset({str(folder)!r}, {arguments})"
+    programs = {
+        arguments: f"import beam_pipeline; beam_pipeline.open_dataset({str(folder)!r}, {arguments})"
+        for arguments in _OPENINGS
+    }
+    for fields in (["label"], ["label", "embedding"]):
+        programs[f"200,000 rows of {fields}"] = _READ_BATCHES.format(
+            folder=str(folder), fields=fields
+        )
+    for arguments, code in programs.items():
         costs = [measure([sys.executable, "-c", code]) for _ in range(runs)]
         cost = Cost(*map(statistics.median, zip(*costs, strict=True)))
         print(f"{arguments:<58}{cost.seconds:>7.2f}{cost.cpu_seconds:>7.2f}{cost.peak_mb:>9.0f}")
@@ -118,6 +152,7 @@ def main() -> None:
         for container in _CONTAINERS[1:]:
             beam_pipeline.convert(work / "tfrecord", work / container, container=container)
         _make_million(source, work / "million")
+        _attach_columns(work / "million")
     _time_openings(work / "million", options.runs)
     print(f"\n{'A tenth, from the bucket':<44} records  bytes / its own  requests")
     with FakeGcs() as server:
