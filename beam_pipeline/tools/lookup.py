@@ -44,6 +44,8 @@ _NOT_IN_THE_TABLE = {
 _MOST_CANDIDATES = 1000
 _MOST_SUGGESTED = 3
 _VALUE_WIDTH = 200
+# This many values of an attached array are shown.
+_MOST_NUMBERS = 8
 
 
 def find_row(folder: str, stats: Stats, name: str) -> dict[str, Any]:
@@ -147,8 +149,11 @@ def _attached_text(value: Any, column: AttachedColumn) -> str:
         return "missing"
     if not column.shape:
         return str(value)
-    numbers = map(str, np.array(value, object).ravel()[:_VALUE_WIDTH])
-    return shortened(f"{column.type_name}: {', '.join(numbers)}", _VALUE_WIDTH)
+    numbers = np.array(value, object).ravel()
+    text = ", ".join(map(str, numbers[:_MOST_NUMBERS]))
+    if len(numbers) > _MOST_NUMBERS:
+        text += ", …"
+    return f"{column.type_name}: {text}"
 
 
 def _record_table(folder: str, image_id: str, location: dict[str, Any]) -> Table:

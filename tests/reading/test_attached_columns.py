@@ -277,6 +277,7 @@ def test_a_reader_and_its_new_workers_go_on_through_an_attach(plain, on_demand, 
     assert len(list(pickle.loads(pickle.dumps(images_only)))) == 29
 
 
+@pytest.mark.slow
 def test_an_update_leaves_a_changed_image_without_a_value(tmp_path):
     source = lay_out(tmp_path / "in", {name: jpeg(seed) for seed, name in enumerate(IDS[:6])})
     convert(source, tmp_path / "out", image_size=16, container="parquet")

@@ -1,9 +1,11 @@
 """`box_format` and `pad_objects=False`, against the coordinates that the input gave."""
 
 import itertools
+import json
 import os
 import pickle
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -171,6 +173,18 @@ def test_what_cannot_work_is_refused(boxes):
         open_dataset(boxes, box_format="pascal_voc")
     with pytest.raises(UsageError, match="pad_objects"):
         open_dataset(boxes, pad_objects=False).batches(8).to_jax()
+
+
+def test_a_feature_set_has_no_pixels(boxes, tmp_path):
+    folder = shutil.copytree(boxes, tmp_path / "features")
+    stats = json.loads((folder / "stats.json").read_text())
+    stats["features"]["image/features"] = stats["features"].pop("image/encoded")
+    stats["feature_map"] = {"backbone": "any", "shape": [4], "dtype": "float32"}
+    (folder / "stats.json").write_text(json.dumps(stats))
+    with pytest.raises(UsageError, match="rel_xyxy"):
+        open_dataset(folder, fields=["boxes"], box_format="xyxy")
+    records = open_dataset(folder, fields=["boxes"], box_format="rel_xyxy", pad_objects=False)
+    assert records["one.png"]["boxes"].tolist() == [[0.75, 0.5, 1, 1]]
 
 
 @pytest.mark.slow

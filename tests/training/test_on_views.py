@@ -96,6 +96,7 @@ def test_copies_across_the_splits_of_its_own_data_are_not_scored(cli, root, lear
     assert f"trained on {copies} images" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_on_an_attached_score_outlives_another_attach(cli, root, tmp_path):
     data = shutil.copytree(root / "data", tmp_path / "data")
     shutil.copy(root / "flat.keras", tmp_path)
