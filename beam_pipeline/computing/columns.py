@@ -16,7 +16,7 @@ from beam_pipeline.computing.function import UserFunction
 from beam_pipeline.computing.inference import BatchFormat, Inference, SharedModel, rows_in
 from beam_pipeline.computing.stage import Advance, Work, task_size
 from beam_pipeline.config.attach import AttachOptions
-from beam_pipeline.dataset import manifest, published
+from beam_pipeline.dataset import layout, manifest, published
 from beam_pipeline.dataset.attached import KEY
 from beam_pipeline.dataset.stats import ColumnSource, Stats
 from beam_pipeline.errors import DataError, ShardwrightError
@@ -24,6 +24,7 @@ from beam_pipeline.reading import column_fields
 from beam_pipeline.reading.examples import Preparation, default_fit
 from beam_pipeline.reading.source import RecordSource, as_array
 from beam_pipeline.sample import hashing, tables
+from beam_pipeline.sample.geometry import Size
 from beam_pipeline.writing import attach, commit
 
 _log = logging.getLogger(__name__)
@@ -66,14 +67,12 @@ def plan_function(options: AttachOptions, model: SharedModel) -> "ColumnWork":
     fields = records.choose_fields(options.fields or None)
     if not options.fields:
         fields += records.choose_fields(["id"])
-    if "image" in fields and not records.size:
-        raise stops.stop(
-            f"The images in {options.folder} differ in size, and a batch needs one size.",
-            stops.Way("To give the function 224 x 224 pixels of each", {"image_size": "224"}),
-        )
+    size = records.size
+    if not size and "image" in fields:
+        size = _size_of_all_images(records)
     batch_format = BatchFormat(
         fields=tuple(sorted(fields)),
-        size=records.size,
+        size=size,
         channels=options.channels or stats.channels,
         fit=options.fit or default_fit(stats),
     )
@@ -86,6 +85,20 @@ def plan_function(options: AttachOptions, model: SharedModel) -> "ColumnWork":
         arguments=options.arguments_to_fill(),
     )
     return plan(options, source, stats, model, {}, batch_format)
+
+
+def _size_of_all_images(records: RecordSource) -> Size:
+    """Returns the one size of images that were not resized, or raises a stop if there is none."""
+    stored = records.sets[0]
+    if stored.size == layout.ORIGINAL and not stored.stats.options.get("transform"):
+        sides = ["source_width", "source_height"]
+        sizes = records.table(sides).group_by(sides).aggregate([]).to_pylist()
+        if len(sizes) == 1 and all(sizes[0].values()):
+            return Size(sizes[0]["source_width"], sizes[0]["source_height"])
+    raise stops.stop(
+        f"The images in {stored.folder} have no fixed size, and a batch needs one.",
+        stops.Way("To give the function 224 x 224 pixels of each", {"image_size": "224"}),
+    )
 
 
 def _inputs_of(fields: tuple[str, ...], records: RecordSource) -> tuple[list[str], dict[str, str]]:

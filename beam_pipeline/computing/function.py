@@ -47,7 +47,6 @@ class UserFunction:
             raise self._error(f"gave {result!r:.80}.\n{_RETURN_A_DICT}")
         columns = {name: self._as_array(name, values, count) for name, values in result.items()}
         self._check_types(columns, where)
-        self._refuse_nan(columns, batch)
         return columns
 
     def _as_array(self, name: str, values: Any, count: int) -> np.ndarray:
@@ -79,18 +78,6 @@ class UserFunction:
                 f"gave {types} for {where}, and {self._types} before.\n"
                 "Return the same columns for every batch, each with one type and shape."
             )
-
-    def _refuse_nan(self, columns: dict[str, np.ndarray], batch: Batch) -> None:
-        """Raises DataError for a NaN, which a condition would take for the largest number."""
-        for name, array in columns.items():
-            # Only NaN differs from itself, and this test suits every dtype.
-            rows, *_ = np.nonzero(array != array)
-            if len(rows):
-                image = batch["id"][rows[0]] if "id" in batch else "an image"
-                raise self._error(
-                    f"gave NaN in the column {name!r} for {image}.\nReturn a number that a "
-                    "condition can tell apart, such as -1, or leave such images out with --where."
-                )
 
     @contextlib.contextmanager
     def _explaining_failure(self, what: str, hint: str = "") -> Iterator[None]:

@@ -50,19 +50,23 @@ def gcloud(tmp_path, service, fake_gcs):
 
 
 @pytest.mark.slow
-def test_gcloud_accepts_the_template(gcloud, tmp_path):
-    command = [TEMPLATES / "build.sh", "my-project", IMAGE, TEMPLATE, "--print-only"]
+@pytest.mark.parametrize(
+    ("flags", "metadata", "extra"),
+    [([], "metadata.json", ""), (["--attach"], "attach_metadata.json", ",_EXTRA=train")],
+)
+def test_gcloud_accepts_the_template(gcloud, tmp_path, flags, metadata, extra):
+    command = [TEMPLATES / "build.sh", *flags, "my-project", IMAGE, TEMPLATE, "--print-only"]
 
     done = cloud.run(*command, env=gcloud, cwd=tmp_path)
     # gcloud prints the JSON as a YAML string.
     template = json.loads(yaml.safe_load(done.stdout))
 
     assert (template["image"], template["sdkInfo"]["language"]) == (IMAGE, "PYTHON")
-    ours = json.loads((TEMPLATES / "metadata.json").read_text())["parameters"]
+    ours = json.loads((TEMPLATES / metadata).read_text())["parameters"]
     for kept, given in zip(template["metadata"]["parameters"], ours, strict=True):
         assert {"isOptional": False} | kept == given
     arguments = (tmp_path / "build_arguments").read_text()
-    assert f"_IMAGE={IMAGE}\n" in arguments
+    assert f"_IMAGE={IMAGE}{extra}\n" in arguments
     assert "--gcs-source-staging-dir\ngs://bucket/build\n" in arguments
     (step,) = yaml.safe_load((TEMPLATES / "cloudbuild.yaml").read_text())["steps"]
     assert "--file=templates/Dockerfile" in step["args"]

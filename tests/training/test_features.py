@@ -5,6 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from beam_pipeline import attach
+from tests.support.attached import attach_values, stored_values
+from tests.support.backbones import save_backbone
 from tests.support.images import draw_folders, write
 from tests.support.records import (
     by_name,
@@ -25,18 +28,6 @@ def convert(source, output, flags):
 
     assert main(["convert", "--input", str(source), "--output", str(output), *flags.split()]) == 0
     return output
-
-
-def save_backbone(path, width=6, gain=1.0):
-    """One convolution of stride 4, whose output numpy can work out."""
-    import keras
-
-    layer = keras.layers.Conv2D(width, 1, strides=4, use_bias=False)
-    model = keras.Sequential([keras.Input((None, None, 3)), layer])
-    kernel = np.random.default_rng(0).normal(size=(3, width)).astype("float32") * gain
-    layer.set_weights([kernel[None, None]])
-    model.save(path)
-    return kernel
 
 
 def stored(record, shape, dtype):
@@ -102,6 +93,22 @@ def test_a_view_gives_a_data_set_of_only_its_records(features, cli, data, kernel
     assert read_manifest(out).keys() == {*records, "train/a/broken.jpg"}
     assert cli("verify", out).returncode == 0
     assert "--overwrite" in features("--split", "train[:7]").stderr
+
+
+def test_attached_columns_come_along_unless_they_were_made_from_other_features(
+    features, data, tmp_path
+):
+    copy = shutil.copytree(data, tmp_path / "copy")
+    out = tmp_path / "out"
+    scores = {name: len(name) for name in by_name(read_records(data))}
+    attach_values(copy, {"score": scores})
+    assert features("--split", "validation", data=copy).returncode == 0
+    expected = {name: score for name, score in scores.items() if name.startswith("val/")}
+    assert stored_values(out, "score") == expected
+
+    attach(out, function=lambda batch: {"largest": batch["features"].max(axis=(1, 2, 3))})
+    assert features("--pooling", "avg", "--overwrite", data=copy).returncode == 0
+    assert list(json.loads((out / "attached.json").read_text())["columns"]) == ["score"]
 
 
 def test_the_result_is_a_data_set_for_every_reader(features, cli, kernel, data, tmp_path):

@@ -120,7 +120,11 @@ def load_backbone(
     """
     name = options.backbone
     assert name
-    with tempfile.TemporaryDirectory() as scratch, _explaining_load_errors(options, size):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _explaining_load_errors(options, size),
+        _compiling_quickly(options),
+    ):
         weights = options.weights
         if weights and weights != RANDOM:
             weights = local_path(weights, os.path.join(scratch, "weights"))
@@ -164,6 +168,28 @@ def _add_rescaling(model: keras.Model) -> keras.Model:
         return output
 
     return keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=call)
+
+
+@contextlib.contextmanager
+def _compiling_quickly(options: BackboneOptions) -> Iterator[None]:
+    """Keeps JAX from optimizing the programs that it compiles within the block.
+
+    Building a network compiles a random initializer for each shape of weights, and runs it about
+    once. Optimizing those programs would take most of the time that loading a backbone takes.
+    """
+    # Random weights stay in the network, and must keep their exact values for a given seed.
+    if keras.backend.backend() != "jax" or options.weights == RANDOM:
+        yield
+        return
+    import jax
+
+    setting = "jax_disable_most_optimizations"
+    before = jax.config.read(setting)
+    jax.config.update(setting, True)
+    try:
+        yield
+    finally:
+        jax.config.update(setting, before)
 
 
 @contextlib.contextmanager
