@@ -285,5 +285,5 @@ class FeatureWork(Work):
         describe = functools.partial(
             feature_set.feature_stats, source, size_name, self.features, self.settings
         )
-        publish_dataset(self.transaction, staged, describe, made_from=[self.inference.folder])
+        publish_dataset(self.transaction, staged, describe, base=self.inference.folder)
         return self._count
