@@ -11,7 +11,6 @@ from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import AttachedColumn, AttachedList, Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import tables
-from beam_pipeline.sources.containers import data_set
 from beam_pipeline.writing import attach, value_files
 from beam_pipeline.writing.transaction import Transaction
 from beam_pipeline.writing.value_files import Offer
@@ -91,6 +90,9 @@ def _input_offers(folder: str, transaction: Transaction, stats: Stats) -> dict[s
 
 def _with_old_ids(images: pa.Table, folder: str) -> pa.Table:
     """Adds the `old_id` of each image that was read from the data set in a folder."""
+    # `features` imports this module too, and may run where the converter's libraries are absent.
+    from beam_pipeline.sources.containers import data_set
+
     stats = published.read_stats(folder)
     ids = []
     addresses = []
