@@ -99,6 +99,8 @@ def shows(shown, printed):
 
     def lines(text):
         text = re.sub(r"\d[\d.,]* (s|bytes|kB|MB|cores?)\b", "MEASURED", text)
+        # The last column of a summary compares the bytes of shards.
+        text = re.sub(r"(?m) 1\.\d{3}$", " MEASURED", text)
         text = re.sub("─+", "─", text)
         return [" ".join(line.split()) + "\n" for line in text.splitlines() if line.strip()]
 
