@@ -14,7 +14,7 @@ if [[ "${1:-}" == --all ]]; then
   scripts/install_tools.sh prism &
   scripts/install_tools.sh torch gcloud chromium &
 fi
-ensure_venv "${SHARDWRIGHT_TEST_VENV:-.venv-test}" '[array-record,heic,s3,train,test]' requirements/test-no-deps.txt
+ensure_venv "${SHARDWRIGHT_TEST_VENV:-.venv-test}" '[array-record,heic,s3,search,train,test]' requirements/test-no-deps.txt
 
 selection=()
 if [[ "${1:-}" == --all ]]; then

@@ -4,7 +4,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-EXTRAS = ("array-record", "heic", "s3", "train", "test")
+EXTRAS = ("array-record", "heic", "s3", "search", "train", "test")
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "beam_pipeline/__init__.py").read_text())[0]
 
 

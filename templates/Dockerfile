@@ -14,7 +14,7 @@ COPY templates/launcher.py ./
 ARG EXTRA
 # pip compiles the bytecode here, so that no worker has to.
 RUN pip install --no-cache-dir --constraint source/requirements/constraints.txt \
-    "./source[array-record,heic,s3${EXTRA:+,$EXTRA}]" \
+    "./source[array-record,heic,s3,search${EXTRA:+,$EXTRA}]" \
     && rm -r source
 
 # The name that this image is pushed under. The launcher gives it to the workers.

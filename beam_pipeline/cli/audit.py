@@ -14,11 +14,13 @@ if TYPE_CHECKING:
 _ABOUT = """\
 Reads a data set's manifest, and writes a CSV file of suspect images: duplicates, near-duplicates,
 leaks between splits, flawed images, odd boxes and likely wrong labels.
+After `attach --backbone`, it also finds cropped, tilted and recoloured copies.
 To remove the suspects, delete the rows that are fine and give the file to `update --exclude`."""
 _EXAMPLES = """\
   shardwright audit records
   shardwright audit records --where "split = 'train'"
-  shardwright audit records --against benchmark --features records-features"""
+  shardwright audit records --against benchmark"""
+_BACKBONE = "hf://timm/resnet18.a1_in1k"
 
 
 def main(arguments: list[str]) -> None:
@@ -47,6 +49,8 @@ def main(arguments: list[str]) -> None:
         "suspects": suspect_count,
         "counts": audit.counts,
         "label_conflicts": audit.label_conflicts,
+        "embedded": audit.embedded,
+        "notes": audit.notes,
         "output": options.output,
     }
     console.print_result(options, summary, items)
@@ -77,6 +81,12 @@ def _summary_lines(audit: "Audit", suspect_count: int, options: AuditOptions) ->
         lines.append(
             f"Copies with different labels: {audit.label_conflicts:,}, listed as wrong_label"
         )
+    if audit.embedded:
+        lines.append(f"Compared by embedding too: {counted(audit.embedded, 'image')}")
+    elif not audit.notes:
+        command = shlex.join(["shardwright", "attach", options.folder, "--backbone", _BACKBONE])
+        lines.append(f"To find cropped copies and wrong labels too, first run: {command}")
+    lines += audit.notes
     if suspect_count:
         command = shlex.join(["shardwright", "update", options.folder, "--exclude", options.output])
         lines.append(f"Delete the rows that are fine, then run: {command}")

@@ -375,7 +375,8 @@ class Config(Options):
         "What to do with copies of an image. report keeps them all. drop keeps one of each set of "
         "byte-identical files, preferring a copy in test. drop_near does the same for re-saved, "
         "resized, mirrored and turned copies too. drop_leaks drops training copies of validation "
-        "and test images.",
+        "and test images. In an update, those two also drop the cropped, tilted and recoloured "
+        "copies that an attached embedding column shows.",
     )
     exclude: values.Location | None = _cleaning(
         None,

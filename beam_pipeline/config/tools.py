@@ -186,7 +186,8 @@ class AuditOptions(PrintOptions, FolderOptions):
     )
     features: values.Location | None = _arguments(
         None,
-        "A feature set made from this data set, which is used to find likely wrong labels.",
+        "A feature set made from this data set, which is used to find likely wrong labels. By "
+        "default, the attached embedding column is used, if there is one.",
         metavar="DIR",
     )
     where: str | None = _where("Audit")

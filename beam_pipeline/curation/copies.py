@@ -30,6 +30,9 @@ _SPLIT_RANKS = {TEST: 0, VALIDATION: 1}
 TRAINING = 2
 # The rank of an image that may yet go to any split.
 UNDECIDED = 3
+# With the id of the original, this is the `detail` of an image that was dropped by its embedding.
+# Later updates read it from the manifest, so it must not change.
+ALTERED_COPY = "it is an altered copy of"
 
 
 def partition_hashes(rows: pa.Table, images: int) -> Iterator[tuple[tuple[int, int], pa.Table]]:
@@ -81,6 +84,9 @@ class Copies(NamedTuple):
     identical: np.ndarray
     # The sets of identical files and near-duplicates.
     alike: np.ndarray
+    # Pairs of rows, with the shape (2, pairs), that are cropped, tilted or recoloured copies.
+    # Unlike the sets above, they are not transitive.
+    altered: np.ndarray = np.zeros((2, 0), np.int64)
 
     @classmethod
     def of(cls, rows: pa.Table, links: Iterable[np.ndarray]) -> Self:
@@ -133,15 +139,12 @@ def to_drop(rows: pa.Table, copies: Copies, mode: str, ranks: np.ndarray) -> Dro
     if mode != "report":
         kinds.append((copies.identical, DUPLICATE, "it is the same file as"))
 
-    drops = {}
-    # For an image that has both kinds of copy, the reason for the identical file wins.
+    # For an image that has several kinds of copy, the reason for the closest kind wins.
+    drops = _altered_to_drop(rows, copies, mode, ranks)
     for roots, reason, relation in kinds:
         members = np.flatnonzero(tables.mask(rows["written"]) & (components.sizes(roots) > 1))
         member_rows = tables.take_in_order(rows, members)
-        is_new = tables.mask(member_rows["is_new"])
-        pixels = member_rows["pixels"].to_numpy()
-        keys = keep_priority_keys(ranks[members], is_new, pixels, member_rows)
-        best = best_of_each(roots[members], keys)
+        best = best_of_each(roots[members], _priority_keys(member_rows, ranks[members]))
         kept = members[best]
         is_dropped = members != kept
         if mode == "drop_leaks":
@@ -151,3 +154,56 @@ def to_drop(rows: pa.Table, copies: Copies, mode: str, ranks: np.ndarray) -> Dro
         for row, kept_id in zip(members[is_dropped].tolist(), kept_ids, strict=True):
             drops[row] = (reason, f"{relation} {kept_id}")
     return drops
+
+
+def _priority_keys(rows: pa.Table, ranks: np.ndarray) -> list[np.ndarray]:
+    return keep_priority_keys(ranks, tables.mask(rows["is_new"]), rows["pixels"].to_numpy(), rows)
+
+
+def _altered_to_drop(rows: pa.Table, copies: Copies, mode: str, ranks: np.ndarray) -> Dropped:
+    """Returns the written rows to drop because they are altered copies of an image that stays."""
+    sets = copies.alike
+    members = np.flatnonzero(tables.mask(rows["written"]) & np.isin(sets, sets[copies.altered]))
+    if not len(members):
+        return {}
+    member_rows = tables.take_in_order(rows, members)
+    keys = _priority_keys(member_rows, ranks[members])
+    ids = dict(zip(members.tolist(), tables.values(member_rows["id"]), strict=True))
+    members_by_set = {root: members[indices] for root, indices in tables.group_rows(sets[members])}
+
+    drops: Dropped = {}
+    worse, better, _ = order_pairs(sets, copies.altered, members, keys)
+    for copy, original in zip(worse.tolist(), better.tolist(), strict=True):
+        if copy in drops or original in drops:
+            continue
+        reason = NEAR_DUPLICATE
+        dropped = members_by_set[sets[copy]]
+        if mode == "drop_leaks":
+            reason = LEAK
+            dropped = dropped[(ranks[dropped] == TRAINING) & (ranks[original] < TRAINING)]
+        for row in dropped.tolist():
+            drops.setdefault(row, (reason, f"{ALTERED_COPY} {ids[original]}"))
+    return drops
+
+
+def order_pairs(
+    sets: np.ndarray, pairs: np.ndarray, members: np.ndarray, priority_keys: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Tells the copy from the original in each pair of rows, where a set's best row stands for it.
+
+    Args:
+        sets: The set of known copies that each row belongs to.
+        pairs: Pairs of rows, with the shape (2, pairs).
+        members: The rows that may stand for a set. A pair is left out if one of its sets has none.
+        priority_keys: The `keep_priority_keys` of `members`.
+
+    Returns:
+        The copies, their originals, and their indices in `pairs`. The best original comes first.
+    """
+    best_first = members[np.lexsort(priority_keys[::-1])]
+    place_by_set = np.full(len(sets), len(members))
+    np.minimum.at(place_by_set, sets[best_first], np.arange(len(members)))
+    better, worse = np.sort(place_by_set[sets[pairs]], axis=0)
+    order = np.lexsort((worse, better))
+    order = order[(better[order] < worse[order]) & (worse[order] < len(members))]
+    return best_first[worse[order]], best_first[better[order]], order

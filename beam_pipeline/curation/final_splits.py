@@ -16,7 +16,7 @@ from pyarrow import compute
 
 from beam_pipeline import stops
 from beam_pipeline.config.views import CurationOptions, SelectionOptions
-from beam_pipeline.curation import compared, copies
+from beam_pipeline.curation import base_copies, compared, copies
 from beam_pipeline.curation.copies import TRAINING, Copies
 from beam_pipeline.dataset import manifest
 from beam_pipeline.dataset.manifest import LEAK
@@ -25,6 +25,7 @@ from beam_pipeline.encoding.parts import Dropped
 from beam_pipeline.sample import tables
 from beam_pipeline.sample.split_names import FOLD_PATTERN, TRAIN
 from beam_pipeline.selection import clusters, components, rules, uneven
+from beam_pipeline.selection.base import Base
 from beam_pipeline.selection.clusters import NONE, Assignment
 from beam_pipeline.selection.rules import Partition
 
@@ -57,6 +58,7 @@ def decide(
     options: CurationOptions,
     selection: SelectionOptions,
     divides_training: bool,
+    base: Base | None = None,
 ) -> Decisions:
     """Drops the copies that --duplicates asks to drop, and gives each cluster one split.
 
@@ -66,11 +68,15 @@ def decide(
         options: The options of this stage.
         selection: The options for splits, folds and caps.
         divides_training: Whether the images without a split are the input's training images.
+        base: The data set that the run updates, whose embeddings show further copies.
 
     Raises:
         StopError: A cluster is too large for the shares.
     """
     sets = Copies.of(rows, links)
+    if base:
+        altered = base_copies.find_pairs(base, options.duplicates, rows, sets.alike)
+        sets = sets._replace(altered=altered)
     if not options.assigns_splits:
         drops = copies.to_drop(rows, sets, options.duplicates, copies.split_ranks(rows["split"]))
         return Decisions(_without(rows, drops), drops, np.array([], int), SplitSummary())

@@ -57,6 +57,7 @@ _MAX_COLOUR_TOLERANCE = 24
 _CHANNELS = 3
 _CELLS_PER_SIDE = 8
 _CELLS = _CELLS_PER_SIDE**2
+COLOURS_SHAPE = (_CHANNELS, _CELLS)
 # These stand in for null values. They are zeros, in hexadecimal and in Base64.
 _NO_HASH = "0" * 64
 _NO_COLOURS = "A" * 256
@@ -118,8 +119,8 @@ class PerceptualHashes(NamedTuple):
         lightest = tables.numbers(rows["lightest"])
         return cls(
             words=_to_words(hashes),
-            colours=np.frombuffer(colours, np.uint8).reshape(-1, _CHANNELS, _CELLS),
-            classes=_class_hashes(rows),
+            colours=np.frombuffer(colours, np.uint8).reshape(-1, *COLOURS_SHAPE),
+            classes=class_hashes(rows),
             is_usable=tables.is_known(rows["phash"]) & ~image_metrics.is_blank(darkest, lightest),
         )
 
@@ -145,10 +146,7 @@ class PerceptualHashes(NamedTuple):
         """Returns whether each pair of row indices has close hashes and colours, however turned."""
         is_close = self.distances(first, second) <= _MAX_DISTANCE
         # A left arrow is no copy of a right arrow, and only their classes can tell.
-        first_classes = self.classes[first]
-        second_classes = self.classes[second]
-        have_classes = (first_classes != 0) & (second_classes != 0)
-        is_close[have_classes & (first_classes != second_classes), 1:] = False
+        is_close[classes_differ(self.classes[first], self.classes[second]), 1:] = False
 
         # Colours are compared only where the hashes are close.
         pairs, orientations = np.nonzero(is_close)
@@ -173,7 +171,13 @@ def _to_words(hashes: bytes) -> np.ndarray:
     return np.packbits(both).view(">u8").astype(np.uint64).reshape(-1, 2, _WORDS)
 
 
-def _class_hashes(rows: pa.Table) -> np.ndarray:
+def classes_differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns for each pair of `class_hashes` whether both images have classes, but other ones."""
+    return (first != 0) & (second != 0) & (first != second)
+
+
+def class_hashes(rows: pa.Table) -> np.ndarray:
+    """Returns a hash of each row's set of classes, or 0 if it has none."""
     classes = manifest.classes_of(rows)
     hash_by_code = 1 + tables.quick_hashes(tables.array(classes.names, pa.string()))
     sums = np.zeros(len(rows), np.int64)

@@ -218,6 +218,8 @@ class BaseVersion(_Section):
     appended: bool = False
     # The largest source id that any earlier version assigned. No source id is assigned twice.
     last_source_id: int = 0
+    # The version of the `embedding` column in which --duplicates has looked for copies, if any.
+    searched_embeddings: str = ""
 
 
 class Changes(_Section):

@@ -99,7 +99,7 @@ def _decide(
     rows = tables.concat(sorted(pieces, key=lambda piece: piece["number"][0].as_py()))
     wanted = conversion.wanted
     decisions = final_splits.decide(
-        rows, links, wanted.options.curation, options, conversion.divides_training
+        rows, links, wanted.options.curation, options, conversion.divides_training, wanted.base
     )
     yield "split_summary", decisions.split_summary
     for key, changes in _changes_by_unit(decisions, numbers, wanted.options.append):

@@ -17,6 +17,7 @@ from pyarrow import compute
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.curation import embeddings
 from beam_pipeline.dataset import changes, commits, manifest, manifest_files, migration, published
 from beam_pipeline.dataset.commits import Commit
 from beam_pipeline.dataset.manifest import DROPPED_BEFORE_READING, OLD, REJECTED, STORED
@@ -163,6 +164,9 @@ class WantedDataset:
         changed_option = describe_changed_option(options, stats, self.spec.schema.fit)
         if changed_option:
             return changed_option
+        to_search = base and embeddings.version_to_search(base.stats, options.curation)
+        if to_search and not (stats.base and stats.base.searched_embeddings == to_search):
+            return "whose copies were dropped without the embeddings that its base has now"
         if self.is_misread:
             return MISREAD
         if options.overwrite and not base and stats.remembered:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from beam_pipeline import storage
+from beam_pipeline.curation import embeddings
 from beam_pipeline.dataset import layout, side_files, version
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import Shard, Stats
@@ -39,11 +41,21 @@ def publish_dataset(
         stats.version = version.compute_version(transaction.output, stats)
     with transaction.watching_for_conflict():
         files += carry.carry_columns(transaction, stats, base, inputs)
+    _note_searched_embeddings(stats, transaction.output)
     stats.manifest = [file.name for file in manifest_files]
     contents = side_files.side_files(stats) | {layout.STATS: stats.to_json()}
     files += [transaction.stage(name, data) for name, data in contents.items()]
     commit.publish(transaction, sorted(files, key=_file_name))
     return stats
+
+
+def _note_searched_embeddings(stats: Stats, output: str) -> None:
+    """Records that what an update in place has left of the embeddings needs no second search."""
+    column = embeddings.column_of(stats)
+    if not (column and stats.base and stats.base.searched_embeddings):
+        return
+    if storage.real_path(stats.base.folder) == storage.real_path(output):
+        stats.base.searched_embeddings = column.version
 
 
 def _file_name(file: StagedFile) -> str:

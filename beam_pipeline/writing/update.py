@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from beam_pipeline import storage
 from beam_pipeline.config.views import WriteOptions
+from beam_pipeline.curation import embeddings
 from beam_pipeline.dataset import changes, commits, containers, keys, manifest_files, migration
 from beam_pipeline.dataset.containers import RecordKinds
 from beam_pipeline.dataset.manifest import WRITTEN
@@ -93,6 +94,9 @@ class Update:
             commit=commits.of_shards(self.base.folder, self.base.commit),
             appended=self.options.append,
             last_source_id=self.reuse.last_source_id,
+            searched_embeddings=embeddings.version_to_search(
+                self.base.stats, self.options.curation
+            ),
         )
         counts = totals.section(WRITTEN)
         stats.changes = changes.summarize(counts, totals.written(), stats.classes, self.base.stats)

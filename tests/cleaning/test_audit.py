@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from beam_pipeline import audit, convert, update
-from beam_pipeline.curation import near
+from beam_pipeline.curation import near, nearest
+from beam_pipeline.curation.embeddings import Embeddings
 from beam_pipeline.dataset import manifest
 from beam_pipeline.tools.audit import neighbours
 from tests.support.annotated import coco, lay_out
@@ -91,9 +92,12 @@ def test_flipped_labels_disagree_most_with_their_neighbours():
     truth = rng.integers(0, 4, 600)
     vectors = (rng.normal(size=(4, 32))[truth] + rng.normal(size=(600, 32))).astype(np.float32)
     labels = np.where(np.arange(600) < 30, (truth + 1) % 4, truth)
-    scores, likelier = neighbours._disagreement(vectors, labels)
-    assert set(np.argsort(-scores)[:30]) == set(range(30))
-    assert (likelier[:30] == truth[:30]).all()
+    embeddings = Embeddings(*vectors.shape)
+    embeddings.put(np.arange(600), vectors)
+    found = nearest.search(embeddings, np.arange(600))
+    flagged = neighbours.vote(found, neighbours.Classes(labels, list("abcd")))
+    assert set(flagged.rows[np.argsort(-flagged.scores)[:30]]) == set(range(30))
+    assert flagged.likelier_classes[:30] == ["abcd"[label] for label in truth[:30]]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -28,7 +28,7 @@ _PINNED = {"apache-beam", "cykooz-resizer", "pillow", "pillow-heif", "pydantic",
 # The same holds for these, which decide what a backbone computes.
 _PINNED |= {"jax", "keras", "keras-hub"}
 # Workers get each of these optional libraries if this machine has it.
-_OPTIONAL = ("array-record", "obstore", "pillow-heif")
+_OPTIONAL = ("array-record", "faiss-cpu", "obstore", "pillow-heif")
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: {_NAME}\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 

@@ -13,16 +13,17 @@ from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.sample import tables
 from beam_pipeline.storage.csv_file import write_csv
 from beam_pipeline.tools import matches
-from beam_pipeline.tools.audit import checks, neighbours
+from beam_pipeline.tools.audit import checks, embedded, neighbours
 from beam_pipeline.tools.audit.checks import ODD_BOX, TINY, WRONG_LABEL, FlaggedRows
 from beam_pipeline.tools.audit.rows import AuditRows
+from beam_pipeline.tools.peek import ReadBudget
 
 # A description of the images that have each issue. The most serious issue comes first.
 ISSUES = {
     LEAK: "training copies of held-out images",
     WRONG_LABEL: "likely wrong labels",
     DUPLICATE: "extra copies of a file",
-    NEAR_DUPLICATE: "re-saved, resized, mirrored or turned copies",
+    NEAR_DUPLICATE: "copies that were resized, cropped or otherwise altered",
     image_metrics.BLANK: "images of one colour",
     image_metrics.BLURRY: "images with no sharp edge",
     image_metrics.DARK: "very dark images",
@@ -63,12 +64,16 @@ class Audit:
             other labels.
         suspects: Each issue of each image. The most serious issues come first, and within an
             issue the highest scores.
+        embedded: How many of the audited images were also compared by their embeddings.
+        notes: What could not be compared by embeddings, and how to mend that.
     """
 
     images: int
     counts: dict[str, int]
     label_conflicts: int
     suspects: list[Suspect]
+    embedded: int
+    notes: list[str]
 
     def write(self, path: str) -> None:
         """Writes the suspects to a CSV file, which `update --exclude` accepts."""
@@ -92,22 +97,31 @@ def run_audit(options: AuditOptions) -> Audit:
     return audit_rows(rows, options.features, ids)
 
 
-def audit_rows(rows: AuditRows, features: str | None, ids: list[str] | None = None) -> Audit:
+def audit_rows(
+    rows: AuditRows,
+    features: str | None,
+    ids: list[str] | None = None,
+    budget: ReadBudget | None = None,
+) -> Audit:
     """Runs every check on rows that are already read, and returns ranked suspects and counts.
 
     With `ids`, only those images are listed. They are still compared with all others, because a
-    leak's original may lie anywhere.
+    leak's original may lie anywhere. `budget` limits the bytes that are read of the shards.
     """
     is_listed = rows.is_audited
     if ids is not None:
         is_listed &= tables.is_in(rows.names["id"], ids)
-    results = [*checks.find_copies(rows), *checks.find_flaws(rows)]
-    label_conflicts = 0
+    groups = checks.group_alike_images(rows)
+    findings = embedded.examine(rows, groups, checks_labels=not features, budget=budget)
+    results = [*checks.find_copies(rows, groups, findings.copies), *checks.find_flaws(rows)]
+    has_conflict = np.zeros(len(groups), bool)
     for flagged in results:
         if flagged.issue == WRONG_LABEL:
-            label_conflicts += int(np.count_nonzero(is_listed[flagged.rows]))
+            has_conflict[flagged.rows] = True
     if features:
         results.append(neighbours.find_wrong_labels(rows, features))
+    elif findings.wrong_labels:
+        results.append(findings.wrong_labels)
 
     # If two checks give an image the same issue, the first check's result is kept.
     by_issue: dict[str, dict[str, Suspect]] = {issue: {} for issue in ISSUES}
@@ -120,8 +134,10 @@ def audit_rows(rows: AuditRows, features: str | None, ids: list[str] | None = No
     return Audit(
         images=int(np.count_nonzero(is_listed)),
         counts={issue: len(by_id) for issue, by_id in by_issue.items()},
-        label_conflicts=label_conflicts,
+        label_conflicts=int(np.count_nonzero(has_conflict & is_listed)),
         suspects=ranked,
+        embedded=int(np.count_nonzero(findings.is_embedded & is_listed)),
+        notes=findings.notes,
     )
 
 

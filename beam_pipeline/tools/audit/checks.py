@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_pipeline.curation import near
-from beam_pipeline.curation.copies import TRAINING, best_of_each, keep_priority_keys
+from beam_pipeline.curation.copies import TRAINING, best_of_each, keep_priority_keys, order_pairs
 from beam_pipeline.dataset import image_metrics
 from beam_pipeline.dataset.manifest import DUPLICATE, LEAK, NEAR_DUPLICATE
 from beam_pipeline.sample.geometry import Size
@@ -33,6 +33,13 @@ class FlaggedRows(NamedTuple):
     likelier_classes: list[str] | None = None
 
 
+class AlteredCopies(NamedTuple):
+    """The pairs of rows that the embeddings show to be copies, and a score for each pair."""
+
+    pairs: np.ndarray
+    scores: np.ndarray
+
+
 def find_flaws(rows: AuditRows) -> Iterator[FlaggedRows]:
     """Yields the audited images that have each flaw, such as being blurry or tiny."""
     numbers = rows.numbers
@@ -55,18 +62,30 @@ def find_flaws(rows: AuditRows) -> Iterator[FlaggedRows]:
         yield FlaggedRows(issue, indices, scores[indices])
 
 
-def find_copies(rows: AuditRows) -> Iterator[FlaggedRows]:
+def find_copies(
+    rows: AuditRows, groups: np.ndarray, altered: AlteredCopies | None
+) -> Iterator[FlaggedRows]:
     """Yields the leaks, duplicates, near-duplicates and label conflicts among the audited images.
 
-    In each group of alike images, the best one is the original, and the others are its copies.
+    In each of the `groups` of alike images, the best one is the original, and the others are its
+    copies. Of two groups that are altered copies, the one with the better image is the original.
     """
-    copies, originals = _pair_with_originals(rows, _group_alike_images(rows))
+    copies, originals = _pair_with_originals(rows, groups)
+    scores = 1 - rows.perceptual_hashes.distances(copies, originals).min(axis=1) / near.BITS
+    yield from _classify(rows, copies, originals, scores)
+    if altered:
+        yield from _classify(rows, *_pair_altered_copies(rows, groups, altered))
+
+
+def _classify(
+    rows: AuditRows, copies: np.ndarray, originals: np.ndarray, scores: np.ndarray
+) -> Iterator[FlaggedRows]:
+    """Yields for each issue those of the copies that have it."""
     copy_ranks = rows.numbers["split_rank"][copies]
     original_ranks = rows.numbers["split_rank"][originals]
     is_from_other_set = original_ranks == AGAINST
     is_leak = is_from_other_set | ((copy_ranks == TRAINING) & (original_ranks != TRAINING))
     is_same_file = _are_same_file(rows, copies, originals)
-    scores = 1 - rows.perceptual_hashes.distances(copies, originals).min(axis=1) / near.BITS
 
     label_pairs = zip(rows.values("labels", copies), rows.values("labels", originals), strict=True)
     label_conflicts = [
@@ -91,7 +110,7 @@ def _are_same_file(rows: AuditRows, first: np.ndarray, second: np.ndarray) -> np
     return (hashes[first] == hashes[second]) & (hashes[first] != 0)
 
 
-def _group_alike_images(rows: AuditRows) -> np.ndarray:
+def group_alike_images(rows: AuditRows) -> np.ndarray:
     """Returns a group number for each row. Alike images and identical files share a group."""
     hashes = rows.perceptual_hashes
     # Another data set may have other names for the same classes, so those say nothing.
@@ -106,8 +125,32 @@ def _group_alike_images(rows: AuditRows) -> np.ndarray:
 
 def _pair_with_originals(rows: AuditRows, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns two arrays of indices: the audited images that are copies, and their originals."""
-    numbers = rows.numbers
     members = np.flatnonzero(components.sizes(groups) > 1)
+    originals = members[best_of_each(groups[members], _priority_keys(rows, members))]
+    is_copy = (members != originals) & rows.is_audited[members]
+    return members[is_copy], originals[is_copy]
+
+
+def _pair_altered_copies(
+    rows: AuditRows, groups: np.ndarray, altered: AlteredCopies
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the audited images that are altered copies, the best original of each, and scores.
+
+    Matches are not transitive here, so that a chain of look-alikes never becomes one group.
+    """
+    members = np.flatnonzero(np.isin(groups, groups[altered.pairs]))
+    keys = _priority_keys(rows, members)
+    worse, better, indices = order_pairs(groups, altered.pairs, members, keys)
+    _, firsts = np.unique(worse, return_index=True)
+    pair_by_group = np.full(len(groups), -1)
+    pair_by_group[groups[worse[firsts]]] = firsts
+    copies = np.flatnonzero((pair_by_group[groups] >= 0) & rows.is_audited)
+    chosen = pair_by_group[groups[copies]]
+    return copies, better[chosen], altered.scores[indices[chosen]]
+
+
+def _priority_keys(rows: AuditRows, members: np.ndarray) -> list[np.ndarray]:
+    numbers = rows.numbers
     pixels = image_metrics.useful_pixels(
         numbers["source_width"][members],
         numbers["source_height"][members],
@@ -115,7 +158,4 @@ def _pair_with_originals(rows: AuditRows, groups: np.ndarray) -> tuple[np.ndarra
     )
     is_new = np.zeros(len(members), bool)
     split_ranks = numbers["split_rank"][members]
-    sort_keys = keep_priority_keys(split_ranks, is_new, pixels, rows.names.take(members))
-    originals = members[best_of_each(groups[members], sort_keys)]
-    is_copy = (members != originals) & rows.is_audited[members]
-    return members[is_copy], originals[is_copy]
+    return keep_priority_keys(split_ranks, is_new, pixels, rows.names.take(members))

@@ -43,6 +43,8 @@ class AuditRows(NamedTuple):
     # The first 8 bytes of each `sha256`, or 0 if it is unknown.
     file_hashes: np.ndarray
     perceptual_hashes: PerceptualHashes
+    # The folder and the stats of the audited data set, and then of the one it is compared with.
+    data_sets: list[tuple[str, Stats]]
 
     @classmethod
     def read(cls, folders: Sequence[str]) -> Self:
@@ -84,6 +86,7 @@ class AuditRows(NamedTuple):
             numbers=numbers,
             file_hashes=file_hashes,
             perceptual_hashes=perceptual_hashes,
+            data_sets=data_sets,
         )
 
     @property

@@ -60,7 +60,7 @@ def find_worst(
 ) -> list[IssueSheet]:
     """Runs an audit, and returns a sheet for each issue found, with records read within budget."""
     rows = AuditRows.read([options.folder])
-    audit = audit_rows(rows, options.features)
+    audit = audit_rows(rows, options.features, budget=budget)
     worst_by_issue: dict[str, list[Suspect]] = {}
     for suspect in audit.suspects:
         worst = worst_by_issue.setdefault(suspect.issue, [])
