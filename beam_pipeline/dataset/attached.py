@@ -8,9 +8,10 @@ readers join by id. The keys let the next commit tell which values still hold.
 import contextlib
 import functools
 import hashlib
+import itertools
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -157,6 +158,35 @@ class FileReader:
             ) from None
 
 
+class IdIndex:
+    """Finds the number that belongs to an id. It holds 24 bytes for each, however long it is.
+
+    `pieces` has pairs of ids and their numbers. Of a repeated id, the first number counts.
+    """
+
+    def __init__(self, pieces: Iterable[tuple[tables.Column, np.ndarray]]) -> None:
+        hashes = [np.zeros(0, f"S{_ID_HASH_BYTES}")]
+        numbers = [np.zeros(0, np.int64)]
+        for piece_ids, piece_numbers in pieces:
+            hashes.append(_hashes(piece_ids))
+            numbers.append(piece_numbers)
+        self._hashes, first_indexes = np.unique(np.concatenate(hashes), return_index=True)
+        self._numbers = np.concatenate(numbers)[first_indexes]
+
+    def find(self, ids: tables.Column, default: int = -1) -> np.ndarray:
+        """Returns the number of each id, or the default for one that is unknown."""
+        if not len(self._hashes):
+            return np.full(len(ids), default)
+        hashes = _hashes(ids)
+        ranks = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        return np.where(self._hashes[ranks] == hashes, self._numbers[ranks], default)
+
+
+def _hashes(ids: tables.Column) -> np.ndarray:
+    digests = (hashlib.sha256(name).digest() for name in tables.as_bytes(ids))
+    return np.fromiter(digests, f"S{_ID_HASH_BYTES}", len(ids))
+
+
 class Values:
     """The values of one attached column, by position. Only the ids are held in memory.
 
@@ -176,10 +206,10 @@ class Values:
             FileReader(folder, name, self._column, file, files) for file in self._column.files
         ]
         self._map: Any = storage.parallel_map if "://" in folder else map
-        file_hashes = self._map(lambda reader: _hashes(reader.index(["id"])["id"]), self._readers)
-        hashes = np.concatenate([np.zeros(0, f"S{_ID_HASH_BYTES}"), *file_hashes])
-        self._order = np.argsort(hashes)
-        self._sorted_hashes = hashes[self._order]
+        file_ids = self._map(lambda reader: reader.index(["id"])["id"], self._readers)
+        bounds = itertools.accumulate((file.count for file in self._column.files), initial=0)
+        positions = itertools.starmap(np.arange, itertools.pairwise(bounds))
+        self._index = IdIndex(zip(file_ids, positions, strict=True))
         # The file and the number of each row group, and the position of its first value.
         self._groups: list[tuple[FileReader, int]] = []
         starts = []
@@ -193,11 +223,7 @@ class Values:
 
     def find(self, ids: tables.Column) -> np.ndarray:
         """Returns the position of each image's value, or -1 if it has none."""
-        if not len(self._order):
-            return np.full(len(ids), -1)
-        hashes = _hashes(ids)
-        ranks = np.searchsorted(self._sorted_hashes, hashes).clip(max=len(self._order) - 1)
-        return np.where(self._sorted_hashes[ranks] == hashes, self._order[ranks], -1)
+        return self._index.find(ids)
 
     def take(self, positions: np.ndarray) -> np.ndarray:
         """Returns the values at these positions. It reads only the row groups that hold them."""
@@ -228,8 +254,3 @@ class Values:
             return pa.array(~is_missing, mask=is_missing)
         values = pa.array(self.take(positions[~is_missing]), condition_type(self._column))
         return values.take(pa.array(np.cumsum(~is_missing) - 1, mask=is_missing))
-
-
-def _hashes(ids: tables.Column) -> np.ndarray:
-    digests = [hashlib.sha256(name).digest()[:_ID_HASH_BYTES] for name in tables.as_bytes(ids)]
-    return np.array(digests, f"S{_ID_HASH_BYTES}")

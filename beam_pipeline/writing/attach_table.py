@@ -1,16 +1,17 @@
 """Attaches the columns of a table, whose rows are joined to the images by id."""
 
+import itertools
 import logging
 import tempfile
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from beam_pipeline import stops
 from beam_pipeline.config.attach import AttachOptions
-from beam_pipeline.dataset import columns
+from beam_pipeline.dataset import attached, columns, manifest
 from beam_pipeline.dataset.attached import KEY
 from beam_pipeline.dataset.conditions import Condition
 from beam_pipeline.dataset.stats import ColumnSource
@@ -45,13 +46,7 @@ def attach_table(options: AttachOptions) -> AttachResult:
     id_name = _find_id_column(table, options.image_column, images)
     names = _choose_columns(table, id_name, options, run)
 
-    ids = [
-        image_id or ""
-        for chunk in table.chunks([id_name], id_name)
-        for image_id in chunk[id_name].to_pylist()
-    ]
-    numbers = images.find(ids)
-    unmatched = tuple(dict.fromkeys(ids[row] for row in np.flatnonzero(numbers == _UNKNOWN)))
+    numbers, unmatched = _match_rows(table, id_name, images)
     _check_matches(numbers, unmatched, images, options)
 
     with tempfile.TemporaryFile() as spill_file:
@@ -77,9 +72,10 @@ def _arguments(options: AttachOptions) -> list[str]:
     return [word for name, value in flags.items() if value for word in (f"--{name}", value)]
 
 
-def _normalised(image_id: str) -> str:
-    """Returns an id without the differences that other systems and tools bring in."""
-    return unicodedata.normalize("NFC", image_id).replace("\\", "/").removeprefix("./")
+def _normalised(ids: tables.Column) -> tables.Column:
+    """Returns ids without the differences that other systems and tools bring in."""
+    texts = [unicodedata.normalize("NFC", text) for text in ids.to_pylist()]
+    return pa.array([text.replace("\\", "/").removeprefix("./") for text in texts], pa.string())
 
 
 class _Images:
@@ -93,34 +89,60 @@ class _Images:
                 rows = rows.filter(condition.mask(rows))
             pieces.append(rows.select(["id", KEY, "source"]))
         # The images that get values.
-        self.rows = pa.concat_tables(pieces)
+        self.rows = pa.concat_tables(pieces).drop_columns("source")
         if not len(self.rows):
             raise DataError(f"No image of {run.folder} matches {where!r}.\nChange --where.")
-        self._numbers: dict[str, int] = {}
-        for rows in columns.read_columns(run.folder, run.stats, ["id", "source"]):
-            names = [*rows["id"].to_pylist(), *rows["source"].drop_null().to_pylist()]
-            self._numbers |= dict.fromkeys(names, _LEFT_OUT)
-        ids = self.rows["id"].to_pylist()
-        # Several images may come from one file, and then its address names none of them.
-        address_counts = tables.counts(self.rows["source"])
-        for number, address in enumerate(self.rows["source"].to_pylist()):
-            if address and address_counts[address] == 1:
-                self._numbers[address] = number
-        for number, image_id in enumerate(ids):
-            self._numbers.setdefault(_normalised(image_id), number)
-        self._numbers.update(zip(ids, range(len(ids)), strict=True))
+        self._index = attached.IdIndex(_numbered_names(run, pieces))
 
     def has(self, name: str) -> bool:
-        return self._number(name) != _UNKNOWN
+        return self.count([name]) == 1
 
-    def find(self, names: Sequence[str]) -> np.ndarray:
+    def count(self, names: list[str]) -> int:
+        """Returns how many of these texts name an image."""
+        return int((self.find(pa.array(map(tables.as_text, names), pa.string())) != _UNKNOWN).sum())
+
+    def find(self, names: tables.Column) -> np.ndarray:
         """Returns each image's number in `rows`, or else `_LEFT_OUT` or `_UNKNOWN`."""
-        return np.fromiter(map(self._number, names), np.int64, len(names))
+        numbers = self._index.find(names, _UNKNOWN)
+        is_unknown = numbers == _UNKNOWN
+        numbers[is_unknown] = self._index.find(_normalised(names.filter(is_unknown)), _UNKNOWN)
+        return numbers
 
-    def _number(self, name: str) -> int:
-        if name in self._numbers:
-            return self._numbers[name]
-        return self._numbers.get(_normalised(name), _UNKNOWN)
+
+def _numbered_names(
+    run: Attachment, pieces: list[pa.Table]
+) -> Iterator[tuple[tables.Column, np.ndarray]]:
+    """Yields the names that a table may use with their images' numbers, the surest names first."""
+    bounds = itertools.pairwise(itertools.accumulate(map(len, pieces), initial=0))
+    numbered = [(rows, np.arange(*ends)) for rows, ends in zip(pieces, bounds, strict=True)]
+    for rows, numbers in numbered:
+        yield rows["id"], numbers
+    for rows, numbers in numbered:
+        has_address = tables.is_known(rows["source"])
+        yield rows["source"].filter(has_address), numbers[has_address]
+    leaves_out_written = sum(map(len, pieces)) < run.stats.counts.written
+    for rows in columns.read_columns(run.folder, run.stats, ["id", "source", "status"]):
+        if not leaves_out_written:
+            rows = rows.filter(~manifest.is_written(rows))
+        for names in (rows["id"], rows["source"].drop_null()):
+            yield names, np.full(len(names), _LEFT_OUT)
+    for rows, numbers in numbered:
+        normalised = _normalised(rows["id"])
+        differs = ~tables.are_equal(normalised, rows["id"])
+        yield normalised.filter(differs), numbers[differs]
+
+
+def _match_rows(
+    table: ValueTable, id_name: str, images: _Images
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Returns the result of `images.find` for every row, and the distinct ids that are unknown."""
+    numbers = [np.zeros(0, np.int64)]
+    unmatched: dict[str, None] = {}
+    for chunk in table.chunks([id_name], id_name):
+        ids = chunk[id_name].cast(pa.string()).fill_null("")
+        numbers.append(images.find(ids))
+        unmatched |= dict.fromkeys(ids.filter(numbers[-1] == _UNKNOWN).to_pylist())
+    return np.concatenate(numbers), tuple(unmatched)
 
 
 def _find_id_column(table: ValueTable, stated: str | None, images: _Images) -> str:
@@ -134,9 +156,9 @@ def _find_id_column(table: ValueTable, stated: str | None, images: _Images) -> s
     named = matching(list(first_cells), "id", *IMAGE_COLUMNS)
     # Another column may name images too, such as each image's nearest neighbour.
     for name in named:
-        if any(map(images.has, first_cells[name])):
+        if images.count(first_cells[name]):
             return name
-    return max([*named, *first_cells], key=lambda name: sum(map(images.has, first_cells[name])))
+    return max([*named, *first_cells], key=lambda name: images.count(first_cells[name]))
 
 
 def _check_has_column(table: ValueTable, name: str, flag: str) -> None:

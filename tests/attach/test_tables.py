@@ -10,11 +10,12 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from beam_pipeline import ShardwrightError, attach
+from beam_pipeline import ShardwrightError, attach, convert
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.sources import value_table
 from beam_pipeline.writing import table_column
 from tests.support.attached import attach_values, stored_values
+from tests.support.images import encoded, photo, write
 from tests.support.stops import way_with
 
 CAT = "cats/000.jpg"
@@ -46,6 +47,16 @@ def test_each_way_to_save_a_table_gives_the_same_values(records, name, text):
     result = attach_text(records, text, name)
     assert result.columns == {"score": ("float64", (), 2, 8)}
     assert stored_values(records, "score") == {CAT: 1.5, DOG: 2.0}
+
+
+def test_accents_match_in_either_form_and_rejected_images_are_no_mismatch(tmp_path):
+    write(tmp_path / "photos/a/e\u0301.jpg", encoded(photo(0)))
+    for name in ("bad", "worse"):
+        write(tmp_path / f"photos/a/{name}.jpg", b"no image")
+    convert(tmp_path / "photos", tmp_path / "records", max_rejected=2, workers=1)
+    text = "id,score\na/\u00e9.jpg,1\na/bad.jpg,2\na/worse.jpg,3\n"
+    assert attach_text(tmp_path / "records", text).unmatched == ()
+    assert list(stored_values(tmp_path / "records", "score").values()) == [1]
 
 
 def test_a_table_may_name_images_by_their_addresses(records, converted_once):
