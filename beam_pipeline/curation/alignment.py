@@ -33,6 +33,7 @@ _SCENE_DETAIL = 0.9
 _COPY_DETAIL = 0.95
 # The limits below are in levels from 0 to 255.
 _MOST_UNEXPLAINED = 20
+_FLAT_SLOPE = 0.3
 # A stronger change of colour may be what tells two images apart, as with a red and a green light.
 _MOST_CHANGE = 90
 # A change is even if no square changes by more than a base plus a multiple of the `least_change`.
@@ -72,6 +73,8 @@ class Overlay(NamedTuple):
     # The difference in the squares that differ little, and in the one that differs most.
     least_change: float
     most_change: float
+    # Whether most of the frame has no shading at all, as in an icon.
+    is_flat: bool
 
     @property
     def is_same_scene(self) -> bool:
@@ -84,7 +87,10 @@ class Overlay(NamedTuple):
 
         That is not so for two frames of a fixed camera, or for a sprite with another shirt.
         """
-        even_limit = _EVEN_CHANGE_BASE + _EVEN_CHANGE_FACTOR * self.least_change
+        even_limit: float = _EVEN_CHANGE_BASE
+        # A blue and a purple dot are two images, though one change of colour maps them.
+        if not self.is_flat:
+            even_limit += _EVEN_CHANGE_FACTOR * self.least_change
         return (
             self.detail >= _COPY_DETAIL
             and self.unexplained <= _MOST_UNEXPLAINED
@@ -92,7 +98,7 @@ class Overlay(NamedTuple):
         )
 
 
-_UNRELATED = Overlay(detail=0, unexplained=255, least_change=255, most_change=255)
+_UNRELATED = Overlay(detail=0, unexplained=255, least_change=255, most_change=255, is_flat=False)
 
 
 def overlay(first: Thumbnail, second: Thumbnail) -> Overlay:
@@ -111,11 +117,13 @@ def overlay(first: Thumbnail, second: Thumbnail) -> Overlay:
     recoloured[:, is_shared] = (terms @ fit).T
     residuals = _block_means(np.abs(recoloured - target).max(axis=0), is_shared)
     changes = _block_means(np.abs(moved - target).max(axis=0), is_shared)
+    slopes = np.hypot(*np.gradient(_grey(target)))
     return Overlay(
         detail=_detail_correlation(_grey(moved), _grey(target), is_shared),
         unexplained=float(residuals.max()),
         least_change=float(np.quantile(changes, 0.15)),
         most_change=float(changes.max()),
+        is_flat=bool(np.median(slopes[is_shared]) < _FLAT_SLOPE),
     )
 
 

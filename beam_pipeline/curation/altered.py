@@ -17,8 +17,10 @@ from beam_pipeline.sample import tables
 _NOISE = 1e-3
 # How much a difference in framing weighs against the relative distance.
 _FRAMING_WEIGHT = 2.5
-# The framing is compared for this many of the closest pairs, or for as many as there are images.
-_MOST_PAIRS = 200_000
+# The framing is compared for this many of the closest pairs. If more than that are under the
+# relative distance `_CLOSE`, it is compared for those, up to as many as there are images.
+_MOST_PAIRS = 100_000
+_CLOSE = 0.8
 _PAIRS_AT_ONCE = 50_000
 
 
@@ -79,7 +81,8 @@ def _closest_pairs(neighbours: Neighbours, limit: float) -> tuple[np.ndarray, np
     del keys, distances
 
     # A pair is found at most twice, once from each side.
-    most_pairs = max(_MOST_PAIRS, row_count)
+    close_count = int(np.count_nonzero(all_distances < _CLOSE))
+    most_pairs = max(_MOST_PAIRS, min(close_count, row_count))
     closest = np.argsort(all_distances, kind="stable")[: 2 * most_pairs]
     _, firsts = np.unique(all_keys[closest], return_index=True)
     closest = closest[np.sort(firsts)[:most_pairs]]

@@ -203,6 +203,16 @@ def test_a_sprite_with_another_shirt_is_the_same_scene_but_not_the_same_image():
     assert overlay.is_same_scene and not overlay.is_same_image
 
 
+def test_dots_of_two_colours_are_not_the_same_image():
+    dots = []
+    for colour in ((85, 172, 238), (140, 142, 214)):
+        image = Image.new("RGB", (72, 72), "white")
+        ImageDraw.Draw(image).ellipse((0, 0, 71, 71), colour)
+        dots.append(alignment.Thumbnail.of(image))
+    assert alignment.overlay(dots[0], dots[0]).is_same_image
+    assert not alignment.overlay(*dots).is_same_image
+
+
 @pytest.mark.parametrize(
     ("mode", "ranks", "expected"),
     [("drop_near", [2, 2, 2, 2], {1: "a", 3: "c"}), ("drop_leaks", [0, 1, 2, 2], {2: "b"})],
