@@ -33,6 +33,8 @@ page is generated from the code by `scripts/regenerate.sh`, so do not edit it by
 TABLE_HEADER = ["| Flag | Meaning |", "|---|---|"]
 # A longer list of choices would squeeze the table's second column, so it moves to that column.
 LONGEST_PLACEHOLDER = 40
+# Nearly every command has these flags, so they follow its own.
+LAST_GROUP = "Printing"
 # These are written without a flag, as each section's first sentence shows.
 POSITIONAL = {*tools.FolderOptions.flags(), *tools.TwoFolders.flags()}
 
@@ -90,7 +92,8 @@ SECTIONS = [
     ),
     Section(
         "extract",
-        "`shardwright extract DIR` writes a data set's images and annotations as ordinary files.",
+        "`shardwright extract DIR` [writes a data set's images and annotations](extract.md) as "
+        "ordinary files.",
         tools.ExtractOptions,
     ),
     Section(
@@ -208,8 +211,8 @@ def section_lines(section: Section) -> Iterator[str]:
             yield from [f"### {group}", "", *TABLE_HEADER, *rows, ""]
         return
     yield from TABLE_HEADER
-    for rows in rows_by_group.values():
-        yield from rows
+    for group in sorted(rows_by_group, key=lambda group: group == LAST_GROUP):
+        yield from rows_by_group[group]
     yield ""
 
 

@@ -24,7 +24,7 @@ class FolderOptions(Options):
     """The argument of a command that reads one data set."""
 
     folder: values.Location = _arguments(
-        ..., "The data set's folder, local or gs://.", metavar="DIR"
+        ..., "The data set's folder, local or in a bucket.", metavar="DIR"
     )
 
 
@@ -33,11 +33,15 @@ class InspectOptions(PrintOptions, FolderOptions):
 
     as_json: bool = _arguments(
         False,
-        "Print stats.json instead. With --id or --where, print the manifest rows as JSON.",
+        "Print the data set's stats.json instead of the tables. With --id or --where, print the "
+        "matching rows of the manifest as JSON.",
         alias="json",
     )
     id: str | None = _arguments(
-        None, "Show this image's manifest row and record, or why it was left out.", metavar="NAME"
+        None,
+        "Show all that is known about the image with this id: its manifest row and its record, or "
+        "why it was left out.",
+        metavar="NAME",
     )
     where: str | None = _where("Count and list")
     records: int = _arguments(5, "How many records or matches to print.", ge=0, le=1000)
@@ -52,7 +56,7 @@ class InspectOptions(PrintOptions, FolderOptions):
 class VerifyOptions(PrintOptions, FolderOptions):
     """The options of `shardwright verify`."""
 
-    decode: bool = _arguments(False, "Also decode every image.")
+    decode: bool = _arguments(False, "Also decode every stored image, which takes longer.")
 
 
 class TwoFolders(Options):
@@ -81,18 +85,20 @@ class ReportOptions(PrintOptions, FolderOptions):
 
     output: values.Location | None = _arguments(
         None,
-        "The HTML file to write, local or gs://. By default, it is DIR/report.html.",
+        "The HTML file to write, local or in a bucket. By default, it is report.html in the data "
+        "set's folder.",
         metavar="FILE",
     )
     image_size: values.Sizes = _arguments(
         None,
-        "Which stored size to show, if there are several. By default, the smallest that looks "
-        "sharp.",
+        "Which stored size to show, if the data set has several. By default, it is the smallest "
+        "that looks sharp on the page.",
         metavar="SIZE",
     )
     max_read: values.ByteCount = _arguments(
         "200MB",
-        "Read at most this much of the shards. A higher limit finds images of rarer classes.",
+        "Read at most this many bytes of the shards. Raise the limit if the page has no images of "
+        "a rare class.",
         metavar="BYTES",
     )
     features: values.Location | None = _arguments(
@@ -101,7 +107,9 @@ class ReportOptions(PrintOptions, FolderOptions):
         metavar="DIR",
     )
     where: str | None = _where("Draw")
-    page: int = _arguments(1, "With --where, which page of the matching images to draw.", ge=1)
+    page: int = _arguments(
+        1, "The page to draw, if --where matches more images than fit on one page.", ge=1
+    )
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
