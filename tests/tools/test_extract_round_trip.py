@@ -10,25 +10,13 @@ import pytest
 
 from beam_pipeline import convert
 from tests.support import random_sets
+from tests.support.extracting import extracted, run_printed
 from tests.support.records import read_records, read_stats
 
 FORMATS = ["folders", "coco", "yolo"]
-# Set this variable to try more seeds than the first.
+# To try more seeds, set this variable to their count, or to `FIRST,END`.
 SEEDS = range(*map(int, os.environ.get("SHARDWRIGHT_TEST_SEEDS", "1").split(",")))
 VOCABULARY = ["classes", "object_ids", "keypoint_names", "keypoint_mirrors", "label_offset"]
-
-
-def run_printed(cli, command, new=None):
-    """Runs a command that `extract` printed, with `new` in place of NEW."""
-    _, *words = shlex.split(command)
-    done = cli(*(new if word == "NEW" else word for word in words))
-    assert done.returncode == 0, (command, done.stderr)
-
-
-def extracted(cli, folder, output, *flags):
-    done = cli("extract", folder, "--output", output, "--json", *flags)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
 
 
 def contents(folder, without=()):
