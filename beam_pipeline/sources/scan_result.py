@@ -60,7 +60,7 @@ class SourceMetadata:
     readings: list[str] = field(default_factory=list)
     # For each input, the flags that would state its detected layout. `plan` prints them.
     layouts: dict[str, str] = field(default_factory=dict)
-    # The folders of the inputs that are data sets of ours, whose attached columns are carried over.
+    # The inputs whose attached columns are carried over: our data sets, and what `extract` wrote.
     data_sets: set[str] = field(default_factory=set)
 
     @classmethod

@@ -106,7 +106,7 @@ def find_layout(
         probe = side_files.hidden_from(probe)
     plan = user_reader.plan(probe, mount) if options.reader else questions.plan_or_ask(probe)
     if side_files:
-        side_files.add_to(plan)
+        side_files.add_to(plan, options)
     plan.metadata.divides_training = bool(probe.divided_splits)
     if plan.sidecars:
         plan.metadata.readings += sidecars.readings(probe, plan.sidecars.mappings, "annotations")

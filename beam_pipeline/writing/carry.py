@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 from pyarrow import compute
 
+from beam_pipeline import storage
 from beam_pipeline.dataset import attached, columns, image_keys, layout, manifest_files, published
 from beam_pipeline.dataset.commits import StagedFile
 from beam_pipeline.dataset.stats import AttachedColumn, AttachedList, Stats
@@ -76,6 +77,9 @@ def _input_offers(folder: str, transaction: Transaction, stats: Stats) -> dict[s
     """
     in_records = [*(stats.options.get("keep_columns") or ()), stats.target_column]
     offers = {name: offer for name, offer in _offers(folder).items() if name not in in_records}
+    if not storage.stat(storage.join(folder, layout.STATS)):
+        # `extract` wrote these, with the keys that the images have here.
+        return offers
     successors = None
     for name, offer in offers.items():
         source = offer.column.source

@@ -63,8 +63,9 @@ def changed(folder):
 
 
 def test_yolo_files_have_the_inputs_numbers(cropped, cli, tmp_path):
-    extracted(cli, cropped, tmp_path / "pose", "--format=yolo", "--from_sources")
-    extracted(cli, cropped, tmp_path / "seg", "--format=yolo", "--from_sources", "--shapes=polygons")
+    originals = ["--format=yolo", "--from_sources"]
+    extracted(cli, cropped, tmp_path / "pose", *originals)
+    extracted(cli, cropped, tmp_path / "seg", *originals, "--shapes=polygons")
     extracted(cli, cropped, tmp_path / "stored", "--format=yolo", "--shapes=boxes", "--split=val")
 
     assert yaml.safe_load((tmp_path / "pose/data.yaml").read_text()) == {

@@ -1,9 +1,7 @@
 """The commands that `extract` prints give the same data set back, in every format."""
 
-import json
 import os
 import random
-import shlex
 
 import pyarrow.parquet as pq
 import pytest

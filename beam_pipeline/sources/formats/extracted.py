@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from beam_pipeline import storage
 from beam_pipeline.config.path_pattern import names_in
 from beam_pipeline.config.views import SourceOptions
+from beam_pipeline.dataset import layout, published
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import Blob, Box
 from beam_pipeline.sample.split_names import FOLD_PATTERN
@@ -29,10 +30,12 @@ from beam_pipeline.sources.listing import paths
 from beam_pipeline.sources.rows import AnnotationRow, ExtractedRow
 from beam_pipeline.sources.scan_result import SourceMetadata
 from beam_pipeline.sources.tasks import Result, Task
+from beam_pipeline.storage import members
 from beam_pipeline.storage.csv_file import unguarded
 
 TABLE = "columns.csv"
 DETAILS = "details.jsonl"
+YOLO_YAML = "data.yaml"
 # The two folders of a data set with class masks.
 IMAGES = "images"
 MASKS = "masks"
@@ -238,9 +241,12 @@ class _MirroredMasks(MaskFinder):
 class SideFiles(NamedTuple):
     """The tasks for the files that `extract` left in an input, and the finder of its masks."""
 
+    folder: str
     table: _ReadTable | None
     details: _ReadDetails | None
     masks: MaskFinder | None
+    # The addresses of the list of attached columns, and of their files.
+    attached: list[str]
 
     @property
     def tasks(self) -> list[_ReadTable | _ReadDetails]:
@@ -260,13 +266,13 @@ class SideFiles(NamedTuple):
                 options = options._replace(group_by=None)
         if self.masks:
             options = options._replace(class_masks=None)
-        own_paths = {task.file.path for task in self.tasks}
+        own_paths = {*self.attached, *(task.file.path for task in self.tasks)}
         masks = self.masks or MaskFinder()
         return probe.with_options(options).hiding(
             lambda path: path in own_paths or masks.is_mask(path)
         )
 
-    def add_to(self, plan: ReadPlan) -> None:
+    def add_to(self, plan: ReadPlan, options: SourceOptions) -> None:
         """Makes the plan for the format read these files too."""
         plan.is_plain = False
         plan.masks = self.masks or plan.masks
@@ -277,9 +283,23 @@ class SideFiles(NamedTuple):
             plan.metadata.readings.append(f"{name} has what `extract` wrote beside the images")
         if self.details:
             try:
-                _apply_header(self.details.header(), plan, self.details.options)
+                _apply_header(self.details.header(), plan, options)
             except ParseError as error:
                 raise error.at(self.details.file.path, 1) from None
+        plan.used.update(self.attached)
+        # A base has these columns already, unless the user has removed them from it.
+        has_base = len(options.data_sets) > 1
+        if self.attached and (options.input in options.add or not has_base):
+            self._carry_attached(plan)
+
+    def _carry_attached(self, plan: ReadPlan) -> None:
+        entry = storage.stat(self.attached[0])
+        if entry and members.is_member(entry.version):
+            raise DataError(
+                f"{self.attached[0]} lists attached columns, which are not read from an archive.\n"
+                "Unpack the archive, and give its folder."
+            )
+        plan.metadata.data_sets.add(self.folder)
 
 
 def _apply_header(header: dict[str, Any], plan: ReadPlan, options: SourceOptions) -> None:
@@ -311,6 +331,8 @@ def find(probe: InputProbe) -> SideFiles | None:
     A file that --table names is read as any other table is.
     """
     options = probe.options
+    if probe.is_file and posixpath.basename(options.input) != YOLO_YAML:
+        return None
     top = probe.root
     # An archive of the files may hold them in one folder.
     while not probe.is_file and len(probe.folders(top)) == 1 and not probe.file_names(top):
@@ -318,9 +340,7 @@ def find(probe: InputProbe) -> SideFiles | None:
 
     def open_file(name: str) -> TextFile | None:
         path = storage.join(top, name)
-        if path in (options.input, *options.table):
-            return None
-        if probe.find(top, name, is_image=False) != path:
+        if name not in probe.file_names(top) or path in options.table:
             return None
         if not _SIGNATURES[name].match(probe.head(path)):
             return None
@@ -337,4 +357,19 @@ def find(probe: InputProbe) -> SideFiles | None:
     masks = None
     if options.class_masks == storage.join(top, MASKS):
         masks = _MirroredMasks((options.class_masks,))
-    return SideFiles(read_table, _ReadDetails(details, options) if details else None, masks)
+    return SideFiles(
+        folder=top,
+        table=read_table,
+        details=_ReadDetails(details, options) if details else None,
+        masks=masks,
+        attached=_attached_files(top),
+    )
+
+
+def _attached_files(folder: str) -> list[str]:
+    """Returns the addresses of `attached.json` and then of the files that it lists, or []."""
+    columns = published.read_attached(folder).values()
+    if not columns:
+        return []
+    names = [layout.ATTACHED_LIST, *(file.path for column in columns for file in column.files)]
+    return [storage.join(folder, name) for name in names]

@@ -27,6 +27,7 @@ from beam_pipeline.sources.formats.id_lists import read_ids, strip_unless_existi
 from beam_pipeline.storage.base import is_hidden
 from beam_pipeline.tools import matches
 from beam_pipeline.tools.extract import commands, drawing, images, names, originals
+from beam_pipeline.tools.extract.attached_values import AttachedValues
 from beam_pipeline.tools.extract.files import FileWriter, in_threads, output_split
 from beam_pipeline.tools.extract.images import ExtractedImage
 from beam_pipeline.tools.extract.originals import Originals, ReadInput
@@ -80,14 +81,17 @@ def extract(options: ExtractOptions, progress: Progress, read_input: ReadInput) 
 
     rows = _manifest_rows(selections, stats, options)
     writer = FileWriter(options, stats, output_format, rows)
+    attached = AttachedValues(options.folder, stats, options.from_sources)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as unpack_folder:
         sources = None
         if options.from_sources:
             sources = Originals(options, stats, rows, read_input, unpack_folder)
-        extracted = _read_images(selections, rows, sources, options)
+        extracted = map(attached.add, _read_images(selections, rows, sources, options))
         for count, _ in enumerate(writer.write_images(extracted), start=1):
             progress(count, len(rows))
     layout_flags = writer.finish()
+    if not options.draw:
+        attached.write(options.output)
 
     fold_count = sum(not split_named(stored.splits[0]) for stored, _ in selections)
     convert_back = commands.convert_back(options, stats, layout_flags, fold_count)

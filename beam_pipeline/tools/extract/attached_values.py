@@ -5,6 +5,7 @@ that its image will have there, and an image that is edited in between gets no s
 """
 
 import hashlib
+import io
 import math
 
 import numpy as np
@@ -78,7 +79,7 @@ class AttachedValues:
                 path=path,
                 count=len(chosen),
                 bytes=len(data),
-                crc32c=CRC,
+                crc32c=crc.checksum_of(io.BytesIO(data)),
                 hash_sum=attached.hash_sum(ids, some_values),
             )
             files.append(file)

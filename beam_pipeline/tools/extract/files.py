@@ -151,9 +151,10 @@ class FileWriter:
             for image_format in sorted(self._used_formats & yolo.UNREAD_FORMATS):
                 _log.warning("Ultralytics will pass over the %s files.", image_format)
         # COCO has the source ids, and plain class folders get theirs from the order of the images.
-        # The table also tells `convert` that `masks` mirrors `images` exactly.
+        # The table also tells `convert` that any masks and attached columns are of `extract`.
         has_source_ids = self._format == "coco" or not header
-        self._table.write(self._output, always=self._has_class_masks or not has_source_ids)
+        has_more_files = self._has_class_masks or bool(self._stats.attached)
+        self._table.write(self._output, always=has_more_files or not has_source_ids)
         self._details.write(self._output, header)
         return flags
 

@@ -16,6 +16,7 @@ from beam_pipeline.sample import Box, masks
 from beam_pipeline.sample.frames import Frame
 from beam_pipeline.sample.geometry import Size
 from beam_pipeline.sample.split_names import TEST, TRAIN, VALIDATION
+from beam_pipeline.sources.formats import extracted
 from beam_pipeline.tools.extract import outlines
 from beam_pipeline.tools.extract.images import all_keypoints, draw_whole
 
@@ -104,7 +105,7 @@ class YoloLabels:
             settings["kpt_shape"] = [len(self.flip_idx), 3]
             settings["flip_idx"] = self.flip_idx
         text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
-        storage.write(storage.join(folder, "data.yaml"), text.encode())
+        storage.write(storage.join(folder, extracted.YOLO_YAML), text.encode())
 
 
 def _as_words(numbers: Collection[float]) -> list[str]:
