@@ -36,7 +36,7 @@ class Computation(NamedTuple):
     accept: Sequence[str] = ()
 
 
-class Outcome(NamedTuple):
+class ComputationResult(NamedTuple):
     """How a computation ended."""
 
     result: "RunResult"
@@ -49,7 +49,7 @@ def run_computation(
     beam_args: "BeamArguments",
     submit: SubmitOptions,
     progress: Progress | None,
-) -> Outcome:
+) -> ComputationResult:
     """Runs or submits the computation.
 
     A machine that is set up only for training has no Beam. It takes the same steps without it.
@@ -59,7 +59,7 @@ def run_computation(
             return _run_on_beam(computation, beam_args, submit, progress)
         work = computation.plan(computation.model)
         published = stage.run_without_beam(work, ProgressCounter(progress).advance)
-        return Outcome(read_stats(computation.output[1]), published)
+        return ComputationResult(read_stats(computation.output[1]), published)
     finally:
         computation.model.release()
 
@@ -69,7 +69,7 @@ def _run_on_beam(
     beam_args: "BeamArguments",
     submit: SubmitOptions,
     progress: Progress | None,
-) -> Outcome:
+) -> ComputationResult:
     if not is_installed("apache_beam"):
         raise UsageError(
             "Other runners need Apache Beam, which is not installed.\n"
@@ -101,4 +101,4 @@ def _run_on_beam(
         # One process runs the model on all devices, whatever Beam's own mode would start.
         options, _ = runners.without_multi_processing(options)
         result = running.run_graph(graph, options, submit, progress)
-    return Outcome(result, counter_values[counters.IMAGES_PUBLISHED])
+    return ComputationResult(result, counter_values[counters.IMAGES_PUBLISHED])

@@ -1,5 +1,6 @@
 """`attach --function` on this machine: values, what is computed again, and failures."""
 
+import functools
 import json
 import os
 import shutil
@@ -193,10 +194,13 @@ def test_every_step_may_run_twice(cli, own, code):
 def test_a_class_from_python_is_the_same_code_when_it_is_defined_again(records):
     def attach(factor):
         class Scale:
-            def __call__(self, batch):
-                return {"scaled": batch["label"] * factor}
+            def __init__(self, factor):
+                self.factor = factor
 
-        return beam_pipeline.attach(records, function=Scale).written
+            def __call__(self, batch):
+                return {"scaled": batch["label"] * self.factor}
+
+        return beam_pipeline.attach(records, function=functools.partial(Scale, factor)).written
 
     assert [attach(2), attach(2), attach(3)] == [10, 0, 10]
     assert stored_values(records, "scaled") == {name: 3 * (name[0] == "d") for name in IDS}

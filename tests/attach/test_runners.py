@@ -103,6 +103,7 @@ def assert_totals(folder):
     assert not list(folder.glob("_work/**/*.*"))
 
 
+@pytest.mark.slow
 def test_a_backbone_is_known_by_its_weights_and_not_by_its_path(cli, data, backbone, monkeypatch):
     path, check = backbone
     monkeypatch.chdir(path.parent)
@@ -138,6 +139,7 @@ def test_on_prism_a_failure_names_the_users_line(network, data, code):
     assert 'raise ValueError("no good")' in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_dataflow_job(cli, service, beam_flags, fake_bucket, data, code, tmp_path):
     folder = fake_bucket.upload(data, "data")
     service.on_create = lambda _: staged_graph.run(staged(fake_bucket, "pipeline.pb"))
@@ -157,6 +159,7 @@ def requirements_of(bucket):
     return wheel.read(f"shardwright-{beam_pipeline.__version__}.dist-info/METADATA").decode()
 
 
+@pytest.mark.slow
 def test_features_as_a_job_equal_a_local_run(
     cli, service, beam_flags, fake_bucket, data, backbone, tmp_path, monkeypatch
 ):
@@ -180,6 +183,7 @@ def test_features_as_a_job_equal_a_local_run(
     assert "no_use_multiple_sdk_containers" in json.dumps(service.posts[0][1])
 
 
+@pytest.mark.slow
 def test_a_worker_with_other_weights_writes_nothing(data, backbone):
     path, _ = backbone
     options = AttachOptions(folder=data, backbone=str(path), pixel_range="0..1")
