@@ -98,7 +98,10 @@ def find_layout(
         probe.is_file or probe.holds_anything(probe.root) or any(storage.children(probe.root, 1))
     )
     if not exists:
-        raise DataError(f"There is nothing at {probe.root}.\nCheck the spelling of --input.")
+        raise DataError(
+            f"There is nothing at {probe.root}: it is missing, or an empty folder.\n"
+            "Check the spelling of --input."
+        )
 
     data_set.check_where_applies(probe)
     side_files = None if options.reader else extracted.find(probe)

@@ -36,7 +36,8 @@ def describe(plan: Estimate) -> Iterator[RenderableType]:
     yield from map(Text, _estimate_lines(plan))
     if plan.changes:
         yield Text(printable(f"Against {plan.config.base}: {describe_changes(plan.changes)}"))
-        yield f"To decode: about {counted(plan.decoded or 0, 'image')}"
+        decoded = f"about {counted(plan.decoded, 'image')}" if plan.decoded else "no images"
+        yield f"To decode: {decoded}"
     yield from map(tables.warning, plan.warnings)
     if plan.would_fail:
         yield "Nothing was written, and convert would write nothing with these flags either."

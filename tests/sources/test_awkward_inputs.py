@@ -30,7 +30,7 @@ def test_images_put_into_a_data_set_later_are_not_input(tmp_path):
 
 def test_a_missing_input(tmp_path, fake_bucket):
     for path in (f"{tmp_path}/fotos", "gs://bucket/fotos"):
-        with pytest.raises(DataError, match=f"nothing at {path}.\n.*--input"):
+        with pytest.raises(DataError, match=f"nothing at {path}: .*\n.*--input"):
             read(path)
 
 
