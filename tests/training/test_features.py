@@ -108,7 +108,8 @@ def test_attached_columns_come_along_unless_they_were_made_from_other_features(
 
     attach(out, function=lambda batch: {"largest": batch["features"].max(axis=(1, 2, 3))})
     assert features("--pooling", "avg", "--overwrite", data=copy).returncode == 0
-    assert list(json.loads((out / "attached.json").read_text())["columns"]) == ["score"]
+    assert stored_values(out, "score") == scores
+    assert json.loads((out / "attached.json").read_text())["columns"]["largest"]["files"] == []
 
 
 def test_the_result_is_a_data_set_for_every_reader(features, cli, kernel, data, tmp_path):
