@@ -153,6 +153,20 @@ def test_a_moved_file_is_relabelled_and_a_spreadsheet_changes_nothing(cli, tmp_p
         assert {i: row[name] for i, row in after.items()} == {i: before[i][name] for i in before}
 
 
+@pytest.mark.slow
+def test_images_without_the_sets_masks_convert_back(cli, tmp_path):
+    source = write_coco(tmp_path / "in")
+    document = json.loads((source / "val.json").read_text())
+    del document["annotations"][0]
+    write(source / "val.json", json.dumps(document).encode())
+    convert(source, tmp_path / "set", include="masks")
+
+    result = extracted(cli, tmp_path / "set", tmp_path / "files", "--split=val")
+    run_printed(cli, result["convert_back"], tmp_path / "new")
+
+    assert manifest_of(tmp_path / "new")["val/a.jpg"]["object_labels"] == ["no", "person"]
+
+
 def test_a_changed_input_is_refused(cli, tmp_path):
     source = write_coco(tmp_path / "in")
     convert(source, tmp_path / "set", image_size=16)

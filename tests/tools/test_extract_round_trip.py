@@ -48,7 +48,7 @@ def random_set(root, seed, output_format):
         random_sets.write_recipe(root / "in", seed, kinds),
         root / "old",
         reader=random_sets.READER,
-        include="labels,captions,masks,keypoints",
+        include=["labels", "captions", "boxes", *sorted(kinds & {"masks", "keypoints"})],
         **options,
     )
     return root / "old"

@@ -94,7 +94,10 @@ def extract(options: ExtractOptions, progress: Progress, read_input: ReadInput) 
         attached.write(options.output)
 
     fold_count = sum(not split_named(stored.splits[0]) for stored, _ in selections)
-    convert_back = commands.convert_back(options, stats, layout_flags, fold_count)
+    flags = dict(layout_flags)
+    if writer.shape_kinds:
+        flags["include"] = ["labels", "captions", *sorted(writer.shape_kinds)]
+    convert_back = commands.convert_back(options, stats, flags, fold_count)
     update = None
     if options.from_sources and len(rows) == stats.counts.written:
         update = commands.update(options, stats, layout_flags)

@@ -67,7 +67,7 @@ class AttachedValues:
         order = np.argsort(positions)[np.count_nonzero(positions < 0) :]
         value_bytes = np.dtype(column.numpy_dtype).itemsize * math.prod(column.shape)
         rows_per_file = min(_FILE_ROWS, 1 + _FILE_BYTES // value_bytes)
-        files = []
+        files: list[ValueFile] = []
         for start in range(0, len(order), rows_per_file):
             chosen = order[start : start + rows_per_file]
             ids = rows["id"].take(chosen)

@@ -5,18 +5,8 @@ from typing import Any
 from beam_pipeline import stops
 from beam_pipeline.config.convert import Config
 from beam_pipeline.config.tools import ExtractOptions
-from beam_pipeline.dataset import keys
 from beam_pipeline.dataset.stats import Stats
 
-# The record key that shows that a data set has each kind of annotation, by its name in `--include`.
-_KEY_BY_KIND = {
-    "labels": keys.LABEL,
-    "captions": keys.CAPTION,
-    "masks": keys.OBJECT_MASK,
-    "keypoints": keys.KEYPOINT_X,
-}
-# `convert` reads these kinds only if `--include` names them.
-_KINDS_ON_REQUEST = {"masks", "keypoints"}
 # The options that any extracted files need again.
 _RECORD_OPTIONS = ("channels", "label_offset", "keep_category_ids", "target_column", "seed")
 # The options that made the stored images out of the original files.
@@ -39,12 +29,9 @@ def convert_back(
 ) -> str:
     """Returns the command that converts the files to a new data set with the same contents.
 
-    `layout_flags` say how the files are laid out, and `fold_count` how many folds they have.
+    `layout_flags` say how to read the files, and `fold_count` how many folds they have.
     """
     flags = dict(layout_flags)
-    kinds = [kind for kind, key in _KEY_BY_KIND.items() if key in stats.features]
-    if _KINDS_ON_REQUEST.intersection(kinds):
-        flags["include"] = kinds
     if stats.image_format == "png":
         flags["image_format"] = "png"
     if stats.max_objects > Config.model_fields["max_objects"].default:

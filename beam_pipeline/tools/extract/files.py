@@ -56,6 +56,8 @@ class FileWriter:
         self._used_formats: set[str] = set()
         self._has_class_masks = keys.CLASS_MASK in stats.features
         self._has_written_mask = False
+        # Which of "masks" and "keypoints" any object has had. `convert` reads them on request.
+        self.shape_kinds: set[str] = set()
         has_held_out = any(output_split(name) != TRAIN for name in stats.splits)
         first_folders = (image_id.partition("/")[0] for image_id in tables.values(rows["id"]))
         self._has_split_folders = has_held_out or all(map(split_named, first_folders))
@@ -119,6 +121,11 @@ class FileWriter:
         elif self._has_class_masks:
             details["class_mask"] = False
 
+        for instance in image.objects:
+            if instance.mask:
+                self.shape_kinds.add("masks")
+            if instance.keypoints:
+                self.shape_kinds.add("keypoints")
         lines: list[str | None] = [None] * len(image.objects)
         if self._yolo:
             lines = [self._yolo.line(instance, image.size) for instance in image.objects]
