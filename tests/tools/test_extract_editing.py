@@ -159,7 +159,7 @@ def test_images_without_the_sets_masks_convert_back(cli, tmp_path):
     document = json.loads((source / "val.json").read_text())
     del document["annotations"][0]
     write(source / "val.json", json.dumps(document).encode())
-    convert(source, tmp_path / "set", include="masks")
+    convert(source, tmp_path / "set", include="masks", accept="unannotated_split")
 
     result = extracted(cli, tmp_path / "set", tmp_path / "files", "--split=val")
     run_printed(cli, result["convert_back"], tmp_path / "new")

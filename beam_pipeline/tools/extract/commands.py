@@ -39,8 +39,8 @@ def convert_back(
     flags |= _recorded(stats, *_RECORD_OPTIONS)
     if options.from_sources:
         flags |= _recorded(stats, *_PIXEL_OPTIONS)
-        if stats.accepted:
-            flags["accept"] = stats.accepted
+    if stats.accepted:
+        flags["accept"] = stats.accepted
     if fold_count == stats.options.get("folds"):
         # Images that are added later then get a fold too.
         flags["folds"] = fold_count
