@@ -53,7 +53,7 @@ def to_compare(
 
     # An image that a cap kept from being read has no split worth remembering.
     caps = (MAX_PER_CLASS, LIMIT)
-    is_capped = tables.is_in(manifest.attached_rows(selected, OLD)["reason"], caps)
+    is_capped = tables.is_in(manifest.joined_rows(selected, OLD)["reason"], caps)
     is_capped |= tables.is_in(rows["reason"], caps)
     columns |= {name: rows[name] for name in ("group", "object_labels")}
     columns |= {name: selected[name] for name in ("pinned", "stated_split")}

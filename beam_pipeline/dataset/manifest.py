@@ -131,7 +131,7 @@ WORKING = pa.schema(
     }
 )
 
-# Each row can have a second row *attached*, in extra columns whose names start with a prefix.
+# Each row can have a second row *joined*, in extra columns whose names start with a prefix.
 # The prefix of the same image's row in the base of an update.
 OLD = "old."
 # The prefix of a row whose stored image can be reused. That row comes from an input that is itself
@@ -193,14 +193,14 @@ def with_values(rows: pa.Table, new_values: Sequence[Mapping[str, Any]]) -> pa.T
     return tables.with_columns(rows, columns)
 
 
-def attached_rows(rows: pa.Table, prefix: str) -> pa.Table:
-    """Returns the rows attached under the prefix `OLD` or `STORED`, with plain column names.
+def joined_rows(rows: pa.Table, prefix: str) -> pa.Table:
+    """Returns the rows joined under the prefix `OLD` or `STORED`, with plain column names.
 
-    The result is aligned with `rows`. Where a row has nothing attached, the result's id is null.
+    The result is aligned with `rows`. Where a row has nothing joined, the result's id is null.
     """
-    attached = tables.select_prefixed(rows, prefix)
-    if attached.num_columns:
-        return attached
+    joined = tables.select_prefixed(rows, prefix)
+    if joined.num_columns:
+        return joined
     return _null_rows(len(rows))
 
 
@@ -209,18 +209,18 @@ def _null_rows(count: int) -> pa.Table:
     return pa.table({name: pa.nulls(count, arrow_type) for name, arrow_type in _TYPES.items()})
 
 
-def with_attached_rows(rows: pa.Table, prefix: str, others: pa.Table) -> pa.Table:
-    """Returns the rows with the aligned table `others` attached under the prefix `OLD` or `STORED`.
+def with_joined_rows(rows: pa.Table, prefix: str, others: pa.Table) -> pa.Table:
+    """Returns the rows with the aligned table `others` joined under the prefix `OLD` or `STORED`.
 
-    Whatever was attached under that prefix before is replaced.
+    Whatever was joined under that prefix before is replaced.
     """
     return tables.with_columns(
-        without_attached_rows(rows, prefix), tables.with_prefix(others, prefix)
+        without_joined_rows(rows, prefix), tables.with_prefix(others, prefix)
     )
 
 
-def without_attached_rows(rows: pa.Table, *prefixes: str) -> pa.Table:
-    """Returns the rows without the columns that are attached under these prefixes."""
+def without_joined_rows(rows: pa.Table, *prefixes: str) -> pa.Table:
+    """Returns the rows without the columns that are joined under these prefixes."""
     return rows.select([name for name in rows.column_names if not name.startswith(prefixes)])
 
 

@@ -81,7 +81,7 @@ def encode_rows(
     rebuilt_ids = tables.values(rows["id"].filter(is_rebuilt))
     stored_by_id = dict(zip(rebuilt_ids, stored_records, strict=True))
 
-    new_rows = manifest.without_attached_rows(rows, OLD, STORED)
+    new_rows = manifest.without_joined_rows(rows, OLD, STORED)
     samples = to_samples(tables.keep(new_rows, ~is_copied))
     results = encoder.encode(samples, numbers.first, stored_by_id)
     updates: list[dict] = [{}] * len(rows)
@@ -95,7 +95,7 @@ def encode_rows(
     new_rows = _fill_copied_rows(new_rows, stored, is_copied)
     new_rows = version.with_image_checksums(new_rows, encoder.spec.options.size_names)
     if reuse:
-        return with_changes(new_rows, manifest.attached_rows(rows, OLD))
+        return with_changes(new_rows, manifest.joined_rows(rows, OLD))
     return new_rows
 
 
@@ -116,9 +116,9 @@ def _find_stored(
     Returns the manifest row of that record, which rows can keep its image, and which rows can be
     copied from it whole.
     """
-    old = manifest.attached_rows(rows, OLD)
+    old = manifest.joined_rows(rows, OLD)
     # The row of an identical file in the base, or of the image in an input data set.
-    other = manifest.attached_rows(rows, STORED)
+    other = manifest.joined_rows(rows, STORED)
     old_has_image = _has_usable_image(old, rows, spec.options, reuse)
     other_has_image = _has_usable_image(other, rows, spec.options, reuse)
     is_passthrough = is_from_data_set(rows)

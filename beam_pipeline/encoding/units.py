@@ -104,7 +104,7 @@ def _fill_part(
 ) -> pa.Table:
     if unit.summary.is_left_out:
         rows = with_hashes(unit.rows, context.spec.fetching, needs_hash(unit.rows))
-        old = manifest.attached_rows(rows, manifest.OLD)
+        old = manifest.joined_rows(rows, manifest.OLD)
         # With its perceptual hash, an image that is left out still draws new copies to its split.
         hashes = {name: old[name] for name in manifest.HASH_COLUMNS}
         rows = tables.set_where(rows, changes.is_same_file(old, rows), **hashes)

@@ -144,7 +144,7 @@ def _is_recorded(path: str, base: Base) -> bool:
 
 def apply(rows: pa.Table, exclusion: Exclusion) -> tuple[pa.Table, set[str]]:
     """Returns the rows with the excluded ones dropped, and the ids that matched an image."""
-    old = manifest.attached_rows(rows, OLD)
+    old = manifest.joined_rows(rows, OLD)
     is_in_base = tables.is_known(old["id"])
     # An audit lists the extra copies of a file, and the copy that was written must stay.
     may_be_a_copy = ~is_in_base | tables.is_in(old["reason"], (DUPLICATE, NEAR_DUPLICATE, LEAK))

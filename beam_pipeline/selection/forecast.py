@@ -79,7 +79,7 @@ def _count_changes(rows: pa.Table) -> dict[str, int]:
     predicted = tables.set_where(
         rows, is_written, status=WRITTEN, stored_annotations_digest=stored_digests
     )
-    checksums = manifest.attached_rows(rows, STORED)["picture_checksums"]
+    checksums = manifest.joined_rows(rows, STORED)["picture_checksums"]
     predicted = tables.set_where(predicted, is_from_data_set(rows), picture_checksums=checksums)
     counts = changes.count(changes.between(old, predicted).filter(is_written))
     return counts | {WRITTEN: int(np.sum(is_written))}

@@ -50,7 +50,7 @@ class GroupPartition(NamedTuple):
             "split": compute.if_else(is_stated, rows["split"], pins),
             "is_divided": is_divided,
             "is_remembered": is_remembered,
-            "was_written": manifest.is_written(manifest.attached_rows(rows, OLD)),
+            "was_written": manifest.is_written(manifest.joined_rows(rows, OLD)),
         }
         return Ranked(rows, pa.table(columns).filter(is_divided | is_remembered | is_stated))
 

@@ -8,7 +8,7 @@ The match takes the three steps that `dataset.changes` describes:
 3. `join_by_id_again` matches the same id with other content, which is an edit.
 
 Each step works on one bucket of new and old rows, and yields tables with the route that they take
-next. In the end, a new row has its old row attached in the `OLD` columns, and an old row that
+next. In the end, a new row has its old row joined in the `OLD` columns, and an old row that
 nothing matched is `REMOVED`.
 """
 
@@ -93,10 +93,10 @@ def split_new_and_old(bucket: Iterable[pa.Table]) -> tuple[pa.Table, pa.Table]:
     return tables.concat(new_tables), tables.concat(old_tables)
 
 
-def _attach_old(rows: pa.Table, old: pa.Table, matches: np.ndarray) -> pa.Table:
+def _join_old(rows: pa.Table, old: pa.Table, matches: np.ndarray) -> pa.Table:
     """Returns the rows, each with the old row at its index in `matches`, or nulls for -1."""
     markers = [name for name in (_HAS_LEFT, _IS_UNPROVEN) if name in old.column_names]
-    return manifest.with_attached_rows(rows, OLD, tables.take(old.drop_columns(markers), matches))
+    return manifest.with_joined_rows(rows, OLD, tables.take(old.drop_columns(markers), matches))
 
 
 def _has_old(rows: pa.Table) -> np.ndarray:
@@ -113,7 +113,7 @@ def join_by_id(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     is_removed = manifest.has_status(old, REMOVED)
     matchable_ids = tables.set_where(old, is_removed, id=None)["id"]
     matches = tables.find(rows["id"], matchable_ids)
-    rows = _attach_old(rows, old, matches)
+    rows = _join_old(rows, old, matches)
     old = tables.keep(old, changes.unmatched(len(old), matches))
 
     # An image that was dropped with its class is read only to keep its remembered hash true.
@@ -134,7 +134,7 @@ def with_known_hashes(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
 
     Returns the rows, and which of them therefore need not be read.
     """
-    old = manifest.attached_rows(rows, OLD)
+    old = manifest.joined_rows(rows, OLD)
     is_unchanged = tables.is_known(old["source_version"])
     for name in ("source", "source_version"):
         is_unchanged &= tables.are_equal(rows[name], old[name])
@@ -168,7 +168,7 @@ def confirm_id_matches(rows: pa.Table) -> Iterator[Routed]:
     yield from _route_old_rows(tables.keep(marked_old, has_old))
 
     if (has_old & ~is_confirmed).any():
-        rows = _attach_old(rows, old, np.where(is_confirmed, np.arange(len(rows)), -1))
+        rows = _join_old(rows, old, np.where(is_confirmed, np.arange(len(rows)), -1))
     # A row whose own record is lost may find the same image in the record of an identical file.
     old_is_complete = spans.has_spans(old) | manifest.has_status(old, REJECTED)
     is_settled = is_confirmed & (old_is_complete | ~has_hash)
@@ -186,22 +186,22 @@ def join_by_content(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     rows, old = split_new_and_old(bucket)
     unmatched_old = old.filter(old[_HAS_LEFT])
     if len(rows):
-        rows = _attach_content_matches(rows, old)
+        rows = _join_content_matches(rows, old)
         has_old = _has_old(rows)
         yield SETTLED, rows.filter(has_old)
         rows = rows.filter(~has_old)
         matches = changes.by_content(unmatched_old, rows)
-        rows = _attach_old(rows, unmatched_old, matches)
+        rows = _join_old(rows, unmatched_old, matches)
         yield SETTLED, rows.filter(matches >= 0)
         yield BY_ID, rows.filter(matches < 0)
         unmatched_old = unmatched_old.filter(changes.unmatched(len(unmatched_old), matches))
     yield BY_ID, unmatched_old
 
 
-def _attach_content_matches(rows: pa.Table, old: pa.Table) -> pa.Table:
+def _join_content_matches(rows: pa.Table, old: pa.Table) -> pa.Table:
     """Returns the rows, each pinned to the split of an old row with the same content, if any.
 
-    That old row is attached in the `STORED` columns, so that its encoded image can be reused,
+    That old row is joined in the `STORED` columns, so that its encoded image can be reused,
     unless the row has a stored row from the input already.
     """
     old = old.filter(tables.find(old["sha256"], rows["sha256"]) >= 0)
@@ -217,9 +217,9 @@ def _attach_content_matches(rows: pa.Table, old: pa.Table) -> pa.Table:
     old = old.take(best_first)
     content_matches = tables.take(old, tables.find(rows["sha256"], old["sha256"]))
     rows = tables.with_columns(rows, {"pinned": content_matches["split"]})
-    from_input = manifest.attached_rows(rows, STORED)
+    from_input = manifest.joined_rows(rows, STORED)
     stored = tables.choose(tables.is_known(from_input["id"]), from_input, content_matches)
-    return manifest.with_attached_rows(rows, STORED, stored)
+    return manifest.with_joined_rows(rows, STORED, stored)
 
 
 def join_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
@@ -239,7 +239,7 @@ def join_by_id_again(bucket: Iterable[pa.Table]) -> Iterator[Routed]:
     matches[reuses_id] = -1
     pinned = compute.coalesce(rows["pinned"], matched["split"])
     rows = tables.set_where(rows, reuses_id, pinned=pinned)
-    yield SETTLED, _attach_old(rows, old, matches)
+    yield SETTLED, _join_old(rows, old, matches)
 
     gone = old.filter(changes.unmatched(len(old), matches))
     if _IS_UNPROVEN in gone.column_names:
@@ -278,7 +278,7 @@ def matches_old_row(rows: pa.Table) -> np.ndarray:
 
     The split is not compared. A row that the base did not select never counts as the same.
     """
-    old = manifest.attached_rows(rows, OLD)
+    old = manifest.joined_rows(rows, OLD)
     is_same = manifest.was_selected(old)
     for name in ("id", "sha256", "labels", "group", "annotations_digest"):
         is_same &= tables.are_equal(rows[name], old[name])
@@ -307,7 +307,7 @@ def has_other_images(rows: pa.Table) -> np.ndarray:
     The `sha256` cannot show that, because it is the hash of the original file, whatever was done
     to the image since. So this compares the images' checksums, or else the files' versions.
     """
-    old = manifest.attached_rows(rows, OLD)
+    old = manifest.joined_rows(rows, OLD)
     is_comparable = is_from_data_set(rows) & manifest.is_written(old)
     if not is_comparable.any():
         return is_comparable

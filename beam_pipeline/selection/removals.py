@@ -37,7 +37,7 @@ _KEPT_KIND = "kept its {}"
 def count_losses(rows: pa.Table) -> Diagnostics:
     """Returns counts of the base's images that are gone, or that keep or lose annotations."""
     diagnostics = Diagnostics()
-    old = manifest.attached_rows(rows, OLD)
+    old = manifest.joined_rows(rows, OLD)
     is_pending = manifest.is_pending(rows)
 
     def count(key: str, ids: tables.Column) -> None:

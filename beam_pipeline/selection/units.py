@@ -138,7 +138,7 @@ class SelectedCounts:
         kept_ids = rows["source_id"]
         has_other_id = tables.is_known(kept_ids) & ~tables.are_equal(kept_ids, rows["input_id"])
         self.with_other_source_id += int((is_pending & has_other_id).sum())
-        used_ids = compute.coalesce(kept_ids, manifest.attached_rows(rows, OLD)["source_id"])
+        used_ids = compute.coalesce(kept_ids, manifest.joined_rows(rows, OLD)["source_id"])
         highest_id = compute.max(used_ids.cast(pa.int64())).as_py() or 0
         self.last_source_id = max(self.last_source_id, highest_id)
 
@@ -251,7 +251,7 @@ def _make_unit(key: UnitKey, rows: pa.Table) -> WorkUnit:
     It first looks up the files' sizes and versions where they are needed and not yet known.
     """
     if f"{STORED}id" in rows.column_names and rows[f"{STORED}id"].null_count == len(rows):
-        rows = manifest.without_attached_rows(rows, STORED)
+        rows = manifest.without_joined_rows(rows, STORED)
     rows = with_versions(rows, manifest.is_pending(rows) | needs_hash(rows))
     # A column of nulls must not affect the digest: whether a table has one depends on the rows that
     # it travelled with.

@@ -214,12 +214,12 @@ class WantedDataset:
 def partition(rows: pa.Table, images: int) -> Iterator[tuple[int, pa.Table]]:
     """Yields `(bucket, rows)` pairs, divided by a hash of the id, for `count_matching_rows`.
 
-    `rows` are selected rows, or a candidate's. Their attached old rows are left out.
+    `rows` are selected rows, or a candidate's. Their joined old rows are left out.
     """
     # Each image has two rows: the selected one and the candidate's.
     bucket_count = lineage.bucket_count(2 * images)
     return tables.partition_by_hash(
-        manifest.without_attached_rows(rows, OLD), rows["id"], bucket_count
+        manifest.without_joined_rows(rows, OLD), rows["id"], bucket_count
     )
 
 
@@ -249,13 +249,13 @@ def count_matching_rows(bucket: Iterable[pa.Table], wanted: WantedDataset) -> in
     old = tables.take(old, changes.by_id(old, rows))
     if not _have_same_metadata(rows, old, wanted).all():
         return 0
-    rows, has_hash = lineage.with_known_hashes(manifest.with_attached_rows(rows, OLD, old))
+    rows, has_hash = lineage.with_known_hashes(manifest.with_joined_rows(rows, OLD, old))
     rows = with_hashes(rows, wanted.spec.fetching, ~has_hash)
     rows = _with_touched_masks_checked(rows, old, wanted.spec)
 
     # An input data set without image checksums was made without a transform, so the hashes of its
     # sources are enough to compare it.
-    has_checksums = tables.is_known(manifest.attached_rows(rows, STORED)["picture_checksums"])
+    has_checksums = tables.is_known(manifest.joined_rows(rows, STORED)["picture_checksums"])
     differs = ~lineage.matches_old_row(rows) | (lineage.has_other_images(rows) & has_checksums)
     # An old row may lack the digest of its mask, or the path of its source. It can then seem to
     # differ when it does not, and only encoding the image again can tell.

@@ -227,7 +227,7 @@ class _ReadRows(Task):
     def _as_input(self, published_rows: pa.Table) -> pa.Table:
         """Returns a new input row for each published row.
 
-        If the stored images can be kept, the published row is attached in the `stored.` columns.
+        If the stored images can be kept, the published row is joined in the `stored.` columns.
         """
         is_annotated = tables.is_known(published_rows["stored_annotations_digest"]).any()
         reads_from_bucket = is_annotated and storage.is_remote(self.folder)
@@ -238,7 +238,7 @@ class _ReadRows(Task):
         if not self._kept_sizes:
             return rows
         stored = self._stored_rows(published_rows.select(manifest.SCHEMA.names))
-        return manifest.with_attached_rows(rows, manifest.STORED, stored)
+        return manifest.with_joined_rows(rows, manifest.STORED, stored)
 
     def _stored_rows(self, published_rows: pa.Table) -> pa.Table:
         """Returns the rows with their records' byte ranges, and with how those were encoded."""
