@@ -65,6 +65,10 @@ def test_an_install_converts_a_folder(packages, tmp_path, source, python, pins):
     script = f"from beam_pipeline import open_dataset; print(len(list({view})))"
     assert run(venv / "bin/python", "-c", script, cwd=tmp_path).strip() == "5"
     assert read_stats(tmp_path / "out")["counts"]["written"] == 5
+    [installed] = venv.glob("lib/*/site-packages/shardwright-*.dist-info")
+    version = installed.stem.removeprefix("shardwright-")
+    assert run(command, "--version", cwd=tmp_path).split() == ["shardwright", version]
+    assert read_stats(tmp_path / "out")["versions"]["shardwright"] == version
     assert list(venv.glob("lib/*/site-packages/beam_pipeline/py.typed"))
     train = [command, "train", "classifier", "--data=out", "--model_dir=model"]
     refusal = subprocess.run(train, cwd=tmp_path, capture_output=True, text=True).stderr
