@@ -41,7 +41,7 @@ _EVEN_CHANGE_BASE = 14
 _EVEN_CHANGE_FACTOR = 8
 
 
-class Thumbnail(NamedTuple):
+class AlignableImage(NamedTuple):
     """An image that is prepared for `overlay`."""
 
     # Slightly blurred RGB planes, and a fourth that is 0 where the image is only a fill.
@@ -101,7 +101,7 @@ class Overlay(NamedTuple):
 _UNRELATED = Overlay(detail=0, unexplained=255, least_change=255, most_change=255, is_flat=False)
 
 
-def overlay(first: Thumbnail, second: Thumbnail) -> Overlay:
+def overlay(first: AlignableImage, second: AlignableImage) -> Overlay:
     """Aligns two images, and returns how they then differ."""
     planes, is_inside = _sample(first.planes, _find_warp(first, second))
     is_shared = is_inside & (planes[3] > 0.99) & (second.planes[3] > 0)
@@ -175,7 +175,7 @@ def _sample(planes: np.ndarray, warp: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return (upper + (lower - upper) * down).reshape(planes.shape), is_inside.reshape(side, side)
 
 
-def _find_warp(first: Thumbnail, second: Thumbnail) -> np.ndarray:
+def _find_warp(first: AlignableImage, second: AlignableImage) -> np.ndarray:
     """Returns the 2 x 3 matrix that takes a position in `second` to the same spot in `first`."""
     warps = [scale * np.eye(2, 3) for scale in _FIRST_SCALES]
     for source, target in zip(first.pyramid, second.pyramid, strict=True):

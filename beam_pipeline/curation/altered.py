@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_pipeline.curation import framing
+from beam_pipeline.curation import colour_grids
 from beam_pipeline.curation.nearest import Neighbours
 from beam_pipeline.sample import tables
 
@@ -52,7 +52,7 @@ def find_candidates(neighbours: Neighbours, colours: np.ndarray, most_doubt: flo
     doubts = distances.copy()
     for start in range(0, len(doubts), _PAIRS_AT_ONCE):
         batch = slice(start, start + _PAIRS_AT_ONCE)
-        agreement = framing.agreement(*colours[pairs[:, batch]])
+        agreement = colour_grids.agreement(*colours[pairs[:, batch]])
         doubts[batch] += _FRAMING_WEIGHT * (1 - agreement)
     order = np.argsort(doubts, kind="stable")
     order = order[doubts[order] < most_doubt]

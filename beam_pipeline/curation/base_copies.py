@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from beam_pipeline.curation import altered, copies, embeddings, near, nearest, thumbnails
+from beam_pipeline.curation import altered, copies, embeddings, near, nearest, stored_pairs
 from beam_pipeline.curation.embeddings import Embeddings
 from beam_pipeline.dataset import manifest, manifest_files
 from beam_pipeline.dataset.manifest import LEAK, NEAR_DUPLICATE
@@ -126,10 +126,10 @@ class _Search:
         return altered.find_candidates(neighbours, colours, _MOST_DOUBT).pairs
 
     def confirmed(self, pairs: np.ndarray) -> np.ndarray:
-        """Returns those of the pairs whose stored images are the same picture."""
+        """Returns those of the pairs whose stored images are the same."""
         base = self._base
         first_ids, second_ids = (tables.values(self._ids.take(side)) for side in pairs)
-        images = thumbnails.locate(base.folder, base.stats, first_ids + second_ids)
+        images = stored_pairs.locate(base.folder, base.stats, first_ids + second_ids)
         stored = [(images[a], images[b]) for a, b in zip(first_ids, second_ids, strict=True)]
         # The update may be one that repairs a lost shard.
         readable = [
@@ -137,7 +137,7 @@ class _Search:
             for index, pair in enumerate(stored)
             if all(image.shard in base.versions for image in pair)
         ]
-        overlays = thumbnails.overlays([stored[index] for index in readable])
+        overlays = stored_pairs.overlays([stored[index] for index in readable])
         is_copy = np.zeros(len(stored), bool)
         is_copy[readable] = [overlay.is_same_image for overlay in overlays]
         return pairs[:, is_copy]

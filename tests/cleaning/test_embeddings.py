@@ -197,7 +197,7 @@ def test_a_sprite_with_another_shirt_is_the_same_scene_but_not_the_same_image():
         image = Image.new("RGB", (72, 72), "white")
         ImageDraw.Draw(image).ellipse((22, 6, 50, 34), "orange")
         ImageDraw.Draw(image).rectangle((16, 36, 56, 66), shirt)
-        return alignment.Thumbnail.of(image)
+        return alignment.AlignableImage.of(image)
 
     overlay = alignment.overlay(sprite((40, 90, 160)), sprite((40, 130, 110)))
     assert overlay.is_same_scene and not overlay.is_same_image
@@ -208,7 +208,7 @@ def test_dots_of_two_colours_are_not_the_same_image():
     for colour in ((85, 172, 238), (140, 142, 214)):
         image = Image.new("RGB", (72, 72), "white")
         ImageDraw.Draw(image).ellipse((0, 0, 71, 71), colour)
-        dots.append(alignment.Thumbnail.of(image))
+        dots.append(alignment.AlignableImage.of(image))
     assert alignment.overlay(dots[0], dots[0]).is_same_image
     assert not alignment.overlay(*dots).is_same_image
 

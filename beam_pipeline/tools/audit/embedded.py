@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_pipeline.curation import altered, embeddings, nearest, thumbnails
+from beam_pipeline.curation import altered, embeddings, nearest, stored_pairs
 from beam_pipeline.curation.embeddings import Embeddings
 from beam_pipeline.dataset import attached, published
 from beam_pipeline.dataset.stats import AttachedColumn
@@ -147,21 +147,21 @@ def _choose(
         stored = stored[: np.searchsorted(costs, budget.left // 2, "right") - 1]
         budget.take(int(costs[len(stored)]))
     with published.one_version(rows.data_sets[0][0]):
-        verdicts = [overlay.is_same_scene for overlay in thumbnails.overlays(stored)]
+        verdicts = [overlay.is_same_scene for overlay in stored_pairs.overlays(stored)]
     is_copy[to_read[: len(stored)]] = verdicts
     # A copy that only its embedding shows ranks below those that the hashes show.
     scores = 0.8 - 0.4 * doubts[is_copy].astype(np.float64)
     return AlteredCopies(pairs[:, is_copy], scores)
 
 
-def _locate(rows: AuditRows, pairs: np.ndarray) -> list[list[thumbnails.StoredImage]]:
+def _locate(rows: AuditRows, pairs: np.ndarray) -> list[list[stored_pairs.ImageLocation]]:
     """Returns where the two images of each pair of rows are stored."""
     image_by_row = {}
     wanted = np.unique(pairs)
     is_audited = rows.is_audited[wanted]
     for (folder, stats), is_in_set in zip(rows.data_sets, [is_audited, ~is_audited], strict=False):
         ids = rows.values("id", wanted[is_in_set])
-        images = thumbnails.locate(folder, stats, ids)
+        images = stored_pairs.locate(folder, stats, ids)
         for row, image_id in zip(wanted[is_in_set].tolist(), ids, strict=True):
             if image_id not in images:
                 raise published.replaced_error(folder)
