@@ -31,11 +31,6 @@ _COLUMNS = [
 ]
 
 
-def version_of(folder: str, stats: Stats) -> str:
-    """Returns the version of a data set of any format, with all its attached columns."""
-    return with_attached(of_records(folder, stats), stats, stats.attached)
-
-
 def with_attached(records_version: str, stats: Stats, names: Iterable[str]) -> str:
     """Returns the version of the records together with the attached columns among `names`."""
     versions = {name: stats.attached[name].version for name in names if name in stats.attached}

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from beam_pipeline import ShardwrightError, diff
-from beam_pipeline.dataset import attached, columns, version
+from beam_pipeline import ShardwrightError, diff, open_dataset
+from beam_pipeline.dataset import attached, columns
 from beam_pipeline.dataset.published import read_stats
 from beam_pipeline.reading import fields
 from beam_pipeline.tools.verify import find_problems
@@ -31,7 +31,7 @@ def problems(folder):
 
 
 def version_of(folder):
-    return version.version_of(str(folder), read_stats(str(folder)))
+    return open_dataset(folder).version
 
 
 def test_no_file_of_the_data_set_is_touched(records):

@@ -19,7 +19,7 @@ def derived(folder):
 
 def of_release(name):
     folder = str(released.DATA_SETS / name)
-    return version.version_of(folder, read_stats(folder))
+    return version.of_records(folder, read_stats(folder))
 
 
 @pytest.mark.parametrize(
