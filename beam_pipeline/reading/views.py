@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from beam_pipeline.dataset.conditions import Condition
 from beam_pipeline.dataset.slices import SplitSlice
@@ -22,12 +24,13 @@ def in_view(stored: StoredSet, slices: Sequence[SplitSlice], where: str | None) 
         count = stored.stats.splits[split].count
         parts = [part for part in slices if part.split == split]
         numbers = np.arange(start, start + count)
-        # A split is stored in a shuffled order, unless images were appended to it.
-        if stored.stats.is_appended and not any(part.is_whole for part in parts):
-            numbers = _shuffled(numbers, stored)
-        for part in parts:
-            ranks = part.ranks(count)
-            is_kept[numbers[ranks.start : ranks.stop]] = True
+        if any(part.is_whole for part in parts):
+            is_kept[numbers] = True
+        elif parts and count:
+            ranks = _ranks(numbers, stored)
+            for part in parts:
+                wanted = part.ranks(count)
+                is_kept[numbers] |= (wanted.start <= ranks) & (ranks < wanted.stop)
         start += count
     if where is not None:
         condition = Condition.of(where, stored.folder, stored.stats)
@@ -40,8 +43,20 @@ def in_view(stored: StoredSet, slices: Sequence[SplitSlice], where: str | None) 
     return is_kept
 
 
-def _shuffled(numbers: np.ndarray, stored: StoredSet) -> np.ndarray:
-    """Returns record numbers in the order into which a conversion would shuffle their images."""
-    ids = tables.as_bytes(stored.table(["id"])["id"])[numbers]
-    sort_keys = hashing.positions("order", stored.stats.options.get("seed", 0), ids)
-    return numbers[np.argsort(sort_keys, kind="stable")]
+def _ranks(numbers: np.ndarray, stored: StoredSet) -> np.ndarray:
+    """Returns the place of each of a split's records in the order through which slices count.
+
+    The records of a group all get the place of its middle, so that no slice divides a group.
+    """
+    groups = pa.nulls(len(numbers), pa.string())
+    if stored.stats.manifest:
+        groups = stored.table(["group"])["group"].take(numbers)
+    # A split is stored in a shuffled order, unless images were appended to it.
+    if groups.null_count == len(groups) and not stored.stats.is_appended:
+        return np.arange(len(numbers))
+    names = compute.coalesce(groups, stored.table(["id"])["id"].take(numbers))
+    seed = stored.stats.options.get("seed", 0)
+    sort_keys = hashing.positions("order", seed, tables.as_bytes(names))
+    _, codes, sizes = np.unique(sort_keys, return_inverse=True, return_counts=True)
+    middles = np.cumsum(sizes) - sizes + sizes // 2
+    return middles[codes]

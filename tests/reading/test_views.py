@@ -168,6 +168,20 @@ def test_slices_divide_a_split_whatever_the_condition(scored):
     assert len(open_dataset(scored, "val[-3:],train")) == 53
 
 
+def test_slices_never_divide_a_group(tmp_path):
+    files = {f"p{n % 10}/{n}.jpg": jpeg(n) for n in range(30)}
+    source = lay_out(tmp_path / "in", files)
+    grouping = {"path_pattern": "{patient}/*", "group_by": "patient"}
+    convert(source, tmp_path / "out", image_size=8, splits="train:0.8,test:0.2", **grouping)
+    whole = open_dataset(tmp_path / "out").ids
+    for bound in ("10%", "25%", "50%", "80%", "7", "-5"):
+        first = open_dataset(tmp_path / "out", f"train[:{bound}]").ids
+        rest = open_dataset(tmp_path / "out", f"train[{bound}:]").ids
+        assert sorted([*first, *rest]) == sorted(whole)
+        assert not {name[:2] for name in first} & {name[:2] for name in rest}
+    assert len(open_dataset(tmp_path / "out", "train[:25%]")) == 6
+
+
 @pytest.mark.slow
 def test_a_slice_has_its_share_of_appended_images(tmp_path):
     source = lay_out(tmp_path / "in", {f"a/{n}.jpg": jpeg(n) for n in range(12)})
