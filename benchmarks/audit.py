@@ -20,7 +20,12 @@ from pyarrow import parquet
 
 import beam_pipeline
 from beam_pipeline.dataset import attached, layout, manifest, published
-from beam_pipeline.dataset.stats import AttachedColumn, AttachedList, ColumnSource, ValueFile
+from beam_pipeline.dataset.attached_list import (
+    AttachedColumn,
+    AttachedList,
+    ColumnSource,
+    ValueFile,
+)
 from benchmarks.measure import measure
 
 _ROWS_PER_FILE = 50_000

@@ -19,8 +19,9 @@ import pyarrow as pa
 
 import beam_pipeline
 from beam_pipeline.dataset import commits, keys, layout, manifest, manifest_files, published
+from beam_pipeline.dataset.attached_list import ColumnSource
 from beam_pipeline.dataset.manifest_files import ROWS_PER_FILE, ShardStarts
-from beam_pipeline.dataset.stats import ColumnSource, Feature
+from beam_pipeline.dataset.stats import Feature
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.writing import attach
 from benchmarks import corpus

@@ -4,8 +4,11 @@ Raise a bound only when these tests and the slow ones pass with the newer versio
 """
 
 import csv
+import io
+import re
 from pathlib import Path
 
+import cloudpickle
 import pytest
 import requests
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
@@ -19,7 +22,7 @@ from beam_pipeline.sources.formats.parsing import delimited
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("name", ["apache-beam", "google-cloud-storage", "keras"])
+@pytest.mark.parametrize("name", ["apache-beam", "cloudpickle", "google-cloud-storage", "keras"])
 def test_the_library_has_an_upper_bound(name):
     files = (ROOT / "requirements" / f"{kind}.txt" for kind in ("base", "convert", "train"))
     lines = [line for file in files for line in file.read_text().splitlines() if line[:1] != "#"]
@@ -59,6 +62,15 @@ def test_keras_finds_layers_inside_other_layers():
     inner = keras.layers.BatchNormalization()
     model = keras.Sequential([keras.layers.TimeDistributed(inner)])
     assert inner not in model.layers and batch_normalizations(model) == [inner]
+
+
+def test_cloudpickle_gives_a_class_its_random_id_as_the_last_argument_but_one():
+    class Local:
+        pass
+
+    make_class, arguments, *_ = cloudpickle.Pickler(io.BytesIO()).reducer_override(Local)
+    assert make_class.__name__.startswith("_make_skeleton_")
+    assert re.fullmatch("[0-9a-f]{32}", arguments[-2])
 
 
 def test_our_copy_of_the_csv_parser_has_a_limit_of_its_own():

@@ -18,7 +18,8 @@ from beam_pipeline.computing.stage import Advance, Work, task_size
 from beam_pipeline.config.attach import AttachOptions
 from beam_pipeline.dataset import layout, manifest, published
 from beam_pipeline.dataset.attached import KEY
-from beam_pipeline.dataset.stats import ColumnSource, Stats
+from beam_pipeline.dataset.attached_list import ColumnSource
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, ShardwrightError
 from beam_pipeline.reading import column_fields
 from beam_pipeline.reading.examples import Preparation, default_fit

@@ -4,7 +4,8 @@ import numpy as np
 
 from beam_pipeline.config.views import CurationOptions
 from beam_pipeline.dataset import attached
-from beam_pipeline.dataset.stats import TEXT, AttachedColumn, Stats
+from beam_pipeline.dataset.attached_list import TEXT, AttachedColumn
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample import tables
 
 COLUMN = "embedding"

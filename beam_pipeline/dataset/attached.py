@@ -19,7 +19,8 @@ import pyarrow as pa
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import layout
-from beam_pipeline.dataset.stats import TEXT, AttachedColumn, Stats, ValueFile
+from beam_pipeline.dataset.attached_list import TEXT, AttachedColumn, ValueFile
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError, NotFoundError
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.storage.range_reader import RangeReader

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import layout
-from beam_pipeline.dataset.stats import RelativePath
+from beam_pipeline.dataset.sections import RelativePath
 from beam_pipeline.errors import NotFoundError, OutputError
 
 _RECORD_NAME = re.compile(r"([1-9][0-9]*)\.json")

@@ -12,7 +12,8 @@ from pyarrow import compute
 
 from beam_pipeline.dataset import columns, manifest, migration
 from beam_pipeline.dataset.attached import KEY
-from beam_pipeline.dataset.stats import ColumnSource, Stats
+from beam_pipeline.dataset.attached_list import ColumnSource
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample import tables
 
 # A key starts with this many digits of a hash of the contents.

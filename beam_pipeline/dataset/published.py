@@ -8,9 +8,10 @@ from google.protobuf.message import DecodeError
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import containers, example, framing, layout
+from beam_pipeline.dataset.attached_list import AttachedColumn, AttachedList
 from beam_pipeline.dataset.containers import damaged_shard
 from beam_pipeline.dataset.record import Record
-from beam_pipeline.dataset.stats import AttachedColumn, AttachedList, Shard, Stats
+from beam_pipeline.dataset.stats import Shard, Stats
 from beam_pipeline.errors import ChangedError, DataError, NotFoundError
 from beam_pipeline.storage.base import Entry
 from beam_pipeline.storage.crc import Crc32c

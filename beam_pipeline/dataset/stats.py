@@ -1,7 +1,7 @@
 """Defines `stats.json`, the one file that readers rely on to describe a data set.
 
 Its size does not grow with the number of images. The field names of these models are its keys, so
-they must not change. The module also defines `attached.json`, which lists the attached columns.
+they must not change.
 """
 
 import hashlib
@@ -11,11 +11,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeInt,
-    PositiveInt,
     ValidationError,
     computed_field,
     field_serializer,
@@ -23,37 +20,18 @@ from pydantic import (
 )
 
 from beam_pipeline.dataset import keys, output_layouts
+from beam_pipeline.dataset.attached_list import AttachedColumn
+from beam_pipeline.dataset.sections import RelativePath, Section
 from beam_pipeline.errors import RESTORE, DataError, check_version
 
 # The format that is written. `migration` handles data sets of earlier formats.
 FORMAT_VERSION = 3
 LARGEST_LABEL_OFFSET = 10_000
-# The `dtype` of an attached column of strings.
-TEXT = "text"
 # Each name is also that of a module in `dataset.containers`.
 ContainerName = Literal["tfrecord", "array_record", "webdataset", "parquet"]
 
 
-def _check_inside_folder(path: str) -> str:
-    segments = path.split("/")
-    if "\0" in path or "://" in path or "" in segments or ".." in segments:
-        raise ValueError(f"{path!r} is not a path inside the data set's folder")
-    return path
-
-
-# A path that cannot lead out of the data set's folder.
-RelativePath = Annotated[str, AfterValidator(_check_inside_folder)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-    def __getitem__(self, key: str) -> Any:
-        """Returns a field as plain JSON data, as in `stats["counts"]["written"]`."""
-        return self.model_dump(mode="json", include={key})[key]
-
-
-class Counts(_Section):
+class Counts(Section):
     """The number of input files with each outcome."""
 
     found: NonNegativeInt
@@ -63,7 +41,7 @@ class Counts(_Section):
     ignored: NonNegativeInt = 0
 
 
-class Split(_Section):
+class Split(Section):
     """The numbers of images, labels and annotations in one split."""
 
     count: NonNegativeInt
@@ -85,7 +63,7 @@ class Split(_Section):
         return sum(self.object_counts.values())
 
 
-class Shard(_Section):
+class Shard(Section):
     """One shard file, with its record count, length and checksum."""
 
     path: RelativePath
@@ -105,7 +83,7 @@ class Shard(_Section):
         return self.bytes if self.frames is None else self.frames
 
 
-class ImageSize(_Section):
+class ImageSize(Section):
     """One size at which images are stored, with the statistics of the pixels at that size."""
 
     # The sides are None if they differ from image to image.
@@ -115,7 +93,7 @@ class ImageSize(_Section):
     channel_std: list[float] = []
 
 
-class Feature(_Section):
+class Feature(Section):
     """The type of one record key, and how many records have that key."""
 
     dtype: Literal["bytes", "float", "int64"]
@@ -139,7 +117,7 @@ def stored_features(features: Mapping[str, Feature], layout: str) -> dict[str, F
     return dict(sorted(stored.items()))
 
 
-class FeatureMap(_Section):
+class FeatureMap(Section):
     """A description of the arrays that a feature set stores under `image/features`."""
 
     backbone: str
@@ -147,7 +125,7 @@ class FeatureMap(_Section):
     dtype: str
 
 
-class Spread(_Section):
+class Spread(Section):
     """The minimum, mean and maximum of a measure over all written images."""
 
     min: int = 0
@@ -155,7 +133,7 @@ class Spread(_Section):
     max: int = 0
 
 
-class Sources(_Section):
+class Sources(Section):
     """Statistics of the source files, as they were before resizing."""
 
     formats: dict[str, int] = {}
@@ -167,7 +145,7 @@ class Sources(_Section):
     copied: int = 0
 
 
-class Copy(_Section):
+class Copy(Section):
     """One file in a group of identical files."""
 
     id: str
@@ -176,7 +154,7 @@ class Copy(_Section):
     written: bool = True
 
 
-class DuplicateGroup(_Section):
+class DuplicateGroup(Section):
     """A group of input files that have the same content."""
 
     sha256: str
@@ -186,7 +164,7 @@ class DuplicateGroup(_Section):
     copies: list[Copy]
 
 
-class Duplicates(_Section):
+class Duplicates(Section):
     """Totals over all groups of identical files, with some groups as examples."""
 
     groups: int = 0
@@ -196,7 +174,7 @@ class Duplicates(_Section):
     examples: list[DuplicateGroup] = []
 
 
-class Clusters(_Section):
+class Clusters(Section):
     """Totals over the clusters, which are the images that groups and copies tie together."""
 
     # The clusters of several images that lie in one split, their images, and those of the largest.
@@ -209,7 +187,7 @@ class Clusters(_Section):
     divided: NonNegativeInt = 0
 
 
-class BaseVersion(_Section):
+class BaseVersion(Section):
     """The earlier data set from which an update was made."""
 
     folder: str
@@ -222,7 +200,7 @@ class BaseVersion(_Section):
     searched_embeddings: str = ""
 
 
-class Changes(_Section):
+class Changes(Section):
     """The number of images with each kind of change since the base, and the new classes."""
 
     added: NonNegativeInt = 0
@@ -233,101 +211,6 @@ class Changes(_Section):
     unchanged: NonNegativeInt = 0
     renamed: NonNegativeInt = 0
     new_classes: list[str] = []
-
-
-class ColumnSource(_Section):
-    """The table, function or backbone that fills an attached column."""
-
-    kind: Literal["table", "function", "backbone"]
-    # How messages refer to it.
-    name: str
-    # A digest of all that decides the values, apart from the image and the `inputs`.
-    digest: str = ""
-    # What a function is given besides the pixels: "annotations", or columns of the manifest.
-    inputs: list[str] = []
-    # The arguments after `shardwright attach DIR` that fill the column. They hold no secret.
-    arguments: list[str] = []
-
-    def agrees(self, other: "ColumnSource") -> bool:
-        """Returns whether the values of two sources may share a column, as those of tables may."""
-        return (self.kind, self.digest, self.inputs) == (other.kind, other.digest, other.inputs)
-
-
-class ValueFile(_Section):
-    """One Parquet file of an attached column."""
-
-    path: RelativePath
-    count: NonNegativeInt
-    bytes: NonNegativeInt
-    crc32c: str
-    # The result of `attached.hash_sum` for its rows.
-    hash_sum: Annotated[str, Field(pattern="^[0-9a-f]+$")]
-
-
-class AttachedColumn(_Section):
-    """A column that was added to a published data set."""
-
-    dtype: Annotated[str, Field(pattern=r"^(text|bool|u?int(8|16|32|64)|float(16|32|64))$")]
-    # The shape of one image's value. It is empty for a number or a text.
-    shape: list[PositiveInt] = []
-    source: ColumnSource
-    # All the columns that the source fills at once.
-    made_with: list[str] = []
-    # The `shards_digest` of the data set to whose images the values belong.
-    shards: str
-    files: list[ValueFile] = []
-
-    @property
-    def count(self) -> int:
-        """Returns the number of images that have a value."""
-        return sum(file.count for file in self.files)
-
-    @property
-    def numpy_dtype(self) -> str:
-        """Returns the name of the numpy type that holds the values."""
-        return "object" if self.dtype == TEXT else self.dtype
-
-    @property
-    def type_name(self) -> str:
-        """Returns the type as messages show it, such as "text" or "float32[4, 8]"."""
-        return f"{self.dtype}{self.shape or ''}"
-
-    @property
-    def version(self) -> str:
-        """Returns a hash of the type, the ids and the values, however they are cut into files."""
-        total = sum(int(file.hash_sum, 16) for file in self.files) % 2**64
-        return hashlib.sha256(f"{self.type_name} {total:x}".encode()).hexdigest()[:12]
-
-    def holding(self, other: "AttachedColumn") -> Self | None:
-        """Returns this column with a type that also holds another's values, if there is one."""
-        import numpy as np
-
-        if self.shape != other.shape or (self.dtype == TEXT) != (other.dtype == TEXT):
-            return None
-        if self.dtype == other.dtype:
-            return self
-        return self.model_copy(update={"dtype": np.result_type(self.dtype, other.dtype).name})
-
-
-class AttachedList(_Section):
-    """The contents of `attached.json`, which docs/output.md describes."""
-
-    columns: dict[str, AttachedColumn]
-
-    def to_json(self) -> bytes:
-        """Returns the contents of the file."""
-        return json.dumps(self.model_dump(mode="json"), indent=1).encode() + b"\n"
-
-    @classmethod
-    def from_json(cls, data: bytes, path: str) -> Self:
-        """Returns the list in the bytes of the file at `path`. Raises DataError at any damage."""
-        try:
-            return cls.model_validate(json.loads(data))
-        except (ValueError, RecursionError):
-            raise DataError(
-                f"{path} is damaged, or not Shardwright's.\n"
-                "Restore it. Or move it elsewhere, and attach the columns again."
-            ) from None
 
 
 def sides_of(size: str) -> list[int]:
@@ -346,7 +229,7 @@ def class_weights(counts: Mapping[str, int]) -> dict[str, float]:
     return {name: round(mean_count / count, 6) if count else 0.0 for name, count in counts.items()}
 
 
-class Stats(_Section):
+class Stats(Section):
     """The contents of `stats.json`, which docs/output.md describes."""
 
     format_version: int = FORMAT_VERSION

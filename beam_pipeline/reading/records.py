@@ -11,7 +11,7 @@ import numpy as np
 
 from beam_pipeline.config.values import parse_byte_count, parse_location
 from beam_pipeline.dataset import published
-from beam_pipeline.dataset.stats import AttachedColumn
+from beam_pipeline.dataset.attached_list import AttachedColumn
 from beam_pipeline.errors import UsageError
 from beam_pipeline.reading import batches
 from beam_pipeline.reading.assembly import ROWS_IN_A_CHUNK

@@ -16,9 +16,10 @@ from rich.text import Text
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import attached, derived_rows, keys, layout, manifest_files, published
+from beam_pipeline.dataset.attached_list import AttachedColumn
 from beam_pipeline.dataset.manifest import REMOVED, WRITTEN
 from beam_pipeline.dataset.record import Record
-from beam_pipeline.dataset.stats import AttachedColumn, Stats
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import tables
 from beam_pipeline.tools import matches

@@ -13,7 +13,8 @@ from beam_pipeline.computing.inference import BatchFormat, LoadedModel, SharedMo
 from beam_pipeline.config.attach import AttachOptions
 from beam_pipeline.config.features import ExtractorOptions
 from beam_pipeline.config.values import parse_location
-from beam_pipeline.dataset.stats import ColumnSource, Stats
+from beam_pipeline.dataset.attached_list import ColumnSource
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.reading.examples import default_fit
 from beam_pipeline.reading.stored import fixed_size, stored_size

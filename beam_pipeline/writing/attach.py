@@ -17,8 +17,9 @@ import pyarrow as pa
 from beam_pipeline import storage
 from beam_pipeline.dataset import columns, commits, image_keys, layout, published
 from beam_pipeline.dataset.attached import KEY, FileReader
+from beam_pipeline.dataset.attached_list import TEXT, AttachedColumn, AttachedList, ColumnSource
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.stats import TEXT, AttachedColumn, AttachedList, ColumnSource, Stats
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import AlreadyExistsError, DataError, OutputError
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.writing import commit, value_files

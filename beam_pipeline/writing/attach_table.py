@@ -13,8 +13,8 @@ from beam_pipeline import stops
 from beam_pipeline.config.attach import AttachOptions
 from beam_pipeline.dataset import attached, columns, manifest
 from beam_pipeline.dataset.attached import KEY
+from beam_pipeline.dataset.attached_list import ColumnSource
 from beam_pipeline.dataset.conditions import Condition
-from beam_pipeline.dataset.stats import ColumnSource
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import tables
 from beam_pipeline.sources import value_table

@@ -8,8 +8,9 @@ from pyarrow import compute
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import attached, columns, image_keys, layout, manifest_files, published
+from beam_pipeline.dataset.attached_list import AttachedColumn, AttachedList
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.stats import AttachedColumn, AttachedList, Stats
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.errors import DataError
 from beam_pipeline.sample import tables
 from beam_pipeline.writing import attach, value_files

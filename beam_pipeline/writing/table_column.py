@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline.dataset import attached
-from beam_pipeline.dataset.stats import AttachedColumn
+from beam_pipeline.dataset.attached_list import AttachedColumn
 from beam_pipeline.errors import DataError
 from beam_pipeline.sources.value_table import Cells
 from beam_pipeline.storage.local import explained

@@ -15,8 +15,8 @@ import pyarrow as pa
 from beam_pipeline import storage
 from beam_pipeline.dataset import attached, image_keys, layout
 from beam_pipeline.dataset.attached import KEY, FileReader
+from beam_pipeline.dataset.attached_list import AttachedColumn, ValueFile
 from beam_pipeline.dataset.commits import StagedFile
-from beam_pipeline.dataset.stats import AttachedColumn, ValueFile
 from beam_pipeline.errors import ChangedError
 from beam_pipeline.sample import hashing, tables
 from beam_pipeline.writing.transaction import Transaction

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 
-from beam_pipeline.dataset.stats import ColumnSource
+from beam_pipeline.dataset.attached_list import ColumnSource
 from beam_pipeline.writing import attach
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from beam_pipeline.curation import altered, embeddings, nearest, stored_pairs
 from beam_pipeline.curation.embeddings import Embeddings
 from beam_pipeline.dataset import attached, published
-from beam_pipeline.dataset.stats import AttachedColumn
+from beam_pipeline.dataset.attached_list import AttachedColumn
 from beam_pipeline.tools.audit import neighbours
 from beam_pipeline.tools.audit.checks import AlteredCopies, FlaggedRows
 from beam_pipeline.tools.audit.rows import AuditRows

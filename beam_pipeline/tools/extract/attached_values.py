@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from beam_pipeline import storage
 from beam_pipeline.dataset import attached, image_keys, layout, manifest
-from beam_pipeline.dataset.stats import AttachedColumn, AttachedList, Stats, ValueFile
+from beam_pipeline.dataset.attached_list import AttachedColumn, AttachedList, ValueFile
+from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.sample import tables
 from beam_pipeline.storage import crc
 from beam_pipeline.tools.extract.images import ExtractedImage
