@@ -23,11 +23,11 @@ def in_view(stored: StoredSet, slices: Sequence[SplitSlice], where: str | None) 
     for split in stored.splits:
         count = stored.stats.splits[split].count
         parts = [part for part in slices if part.split == split]
-        numbers = np.arange(start, start + count)
+        numbers = slice(start, start + count)
         if any(part.is_whole for part in parts):
             is_kept[numbers] = True
         elif parts and count:
-            ranks = _ranks(numbers, stored)
+            ranks = _ranks(stored, start, count)
             for part in parts:
                 wanted = part.ranks(count)
                 is_kept[numbers] |= (wanted.start <= ranks) & (ranks < wanted.stop)
@@ -43,18 +43,18 @@ def in_view(stored: StoredSet, slices: Sequence[SplitSlice], where: str | None) 
     return is_kept
 
 
-def _ranks(numbers: np.ndarray, stored: StoredSet) -> np.ndarray:
+def _ranks(stored: StoredSet, start: int, count: int) -> np.ndarray:
     """Returns the place of each of a split's records in the order through which slices count.
 
     The records of a group all get the place of its middle, so that no slice divides a group.
     """
-    groups = pa.nulls(len(numbers), pa.string())
+    groups = pa.nulls(count, pa.string())
     if stored.stats.manifest:
-        groups = stored.table(["group"])["group"].take(numbers)
+        groups = stored.table(["group"])["group"].slice(start, count)
     # A split is stored in a shuffled order, unless images were appended to it.
-    if groups.null_count == len(groups) and not stored.stats.is_appended:
-        return np.arange(len(numbers))
-    names = compute.coalesce(groups, stored.table(["id"])["id"].take(numbers))
+    if groups.null_count == count and not stored.stats.is_appended:
+        return np.arange(count)
+    names = compute.coalesce(groups, stored.table(["id"])["id"].slice(start, count))
     seed = stored.stats.options.get("seed", 0)
     sort_keys = hashing.positions("order", seed, tables.as_bytes(names))
     _, codes, sizes = np.unique(sort_keys, return_inverse=True, return_counts=True)

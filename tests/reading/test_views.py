@@ -251,7 +251,8 @@ def test_columns_and_views_of_a_released_set(tmp_path, has_manifest):
     view = open_dataset(folder, splits, where="age > 10 AND objects = 0", fields=["id", "age"])
     ages = {name: index + 0.5 for index, name in enumerate(golden.NAMES) if index >= 10}
     assert {item["id"]: item["age"] for item in view} == ages
-    assert open_dataset(folder, "fold0[:3]").ids == open_dataset(folder, "fold0").ids[:3]
+    first, rest = (open_dataset(folder, name).ids for name in ("fold0[:50%]", "fold0[50%:]"))
+    assert first and rest and sorted(first + rest) == sorted(open_dataset(folder, "fold0").ids)
 
 
 def test_a_condition_on_the_boxes_of_a_released_set():
