@@ -131,6 +131,7 @@ def test_a_vector_without_a_direction_is_reported_and_spoils_no_other(embedded, 
     assert "not finite" in result.notes[1] and result.notes[1].endswith(": 2.")
 
 
+@pytest.mark.slow
 def test_drop_near_drops_only_proven_copies_and_they_stay_out(tmp_path, caplog):
     source, out = draw(tmp_path / "in"), tmp_path / "out"
     convert(source, out, image_size=96, duplicates="drop_near")

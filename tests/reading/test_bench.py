@@ -13,6 +13,7 @@ from beam_pipeline.reading.rows import RowMaker
 from beam_pipeline.tools import bench
 
 
+@pytest.mark.slow
 def test_a_slow_bucket_is_the_limit(cli, folder, fake_gcs, fake_bucket):
     address = fake_bucket.upload(folder, "records")
     fake_gcs.latency = 0.15

@@ -84,6 +84,7 @@ def test_no_task_has_much_of_a_long_listing(fake_gcs, monkeypatch, shape):
     assert len(fake_gcs.requests) < 7 * NAMES / 50
 
 
+@pytest.mark.slow
 def test_the_largest_share_shrinks_with_each_round(fake_gcs, monkeypatch):
     names = list(map(SHAPES["one heavy class of many"], range(NAMES)))
     fill(fake_gcs, names)

@@ -165,6 +165,7 @@ def test_an_archive_converts_with_all_kinds_of_annotation(tmp_path):
     assert any(name.endswith("/hour") for name in stats.features)
 
 
+@pytest.mark.slow
 def test_bytes_are_planned_converted_and_updated(tmp_path, cli):
     source = lay_out(tmp_path / "in", {f"{shade}.bin": png(shade) for shade in (10, 20, 30)})
     body = """

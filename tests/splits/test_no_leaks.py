@@ -105,6 +105,7 @@ def test_copies_share_a_split_and_the_shares_hold(source, tmp_path, work, option
     assert all(row["moved_from"] != row["split"] for row in moved)
 
 
+@pytest.mark.slow
 def test_the_result_is_reported_repeatable_and_up_to_date(source, tmp_path, cli, work):
     flags = ["--image_size=8", f"--splits={SPLITS}", "--strict"]
     summary = "Kept together: 10 clusters of copies or groups, with 40 images; the largest has 4."
@@ -144,6 +145,7 @@ def test_a_cap_holds_although_images_move(tmp_path, cap):
     assert splits.items() <= splits_in(tmp_path / "out").items()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_fits_no_split_stops_the_run(tmp_path, cli):
     source = lay_out(tmp_path / "in", files_of({0: 15} | dict.fromkeys(range(1, 16), 1)))
     stopped = cli("convert", source, tmp_path / "out", "--image_size=8", "--folds=5")
@@ -242,6 +244,7 @@ def test_the_groups_of_a_users_samples_need_no_flag(tmp_path):
     assert Counter(splits.values()) == {"train": 24, "validation": 6}
 
 
+@pytest.mark.slow
 def test_a_new_copy_of_images_in_two_splits_is_left_out_until_one_has_gone(tmp_path):
     files = files_of({0: 3} | dict.fromkeys(range(1, 9), 1))
     stated = {"cat/0_0.jpg": "train", "cat/0_2.jpg": "validation"}
@@ -266,6 +269,7 @@ def test_a_new_copy_of_images_in_two_splits_is_left_out_until_one_has_gone(tmp_p
     assert {splits_in(out)[f"cat/0_{number}.jpg"] for number in (1, 2, 4)} == {"validation"}
 
 
+@pytest.mark.slow
 def test_a_dropped_leak_stays_out_in_later_updates(tmp_path):
     source = lay_out(tmp_path / "in", files_of({0: 12} | dict.fromkeys(range(1, 9), 1)))
     options = {"splits": "train:0.5,validation:0.5", "accept": "similar_images"}
@@ -282,6 +286,7 @@ def test_a_dropped_leak_stays_out_in_later_updates(tmp_path):
     assert splits_in(out) == kept
 
 
+@pytest.mark.slow
 def test_an_image_that_is_saved_again_under_a_new_name_keeps_its_split(tmp_path):
     source = lay_out(tmp_path / "in", files_of(dict.fromkeys(range(20), 1)))
     convert(source, out := tmp_path / "out", folds=5, **SMALL)

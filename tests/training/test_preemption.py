@@ -74,6 +74,7 @@ def outcome(folder):
     return [each.tolist() for each in weights], history
 
 
+@pytest.mark.slow
 def test_however_often_it_is_stopped_the_weights_are_those_of_an_unbroken_run(
     train, tmp_path, monkeypatch, caplog
 ):

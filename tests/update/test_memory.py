@@ -29,6 +29,7 @@ def table(source, rows):
     return write(source / "rows.csv", "\n".join(lines).encode())
 
 
+@pytest.mark.slow
 def test_images_that_leave_and_return_get_their_splits_and_ids_back(source, out, tmp_path, cli):
     convert(source, out, **SPLITS)
     before, away = stored(out), [f"a/{n}.jpg" for n in range(0, 30, 3)]
@@ -114,6 +115,7 @@ def excluded(folder):
     return {name for name, row in read_manifest(folder).items() if row["reason"] == "excluded"}
 
 
+@pytest.mark.slow
 def test_an_exclusion_follows_its_image(source, out, tmp_path):
     listed = write(tmp_path / "out.txt", b"a/0.jpg")
     convert(source, out, exclude=listed, **SPLITS)

@@ -114,6 +114,7 @@ def test_a_damaged_base_is_named_and_repaired_from_the_sources(source, out):
     assert stored(out).items() > before.items()
 
 
+@pytest.mark.slow
 def test_plan_foresees_the_change(source, out, cli):
     lay_out(source, {"c/new.jpg": jpeg(90), "a/0.jpg": jpeg(91)})
     (source / "a/2.jpg").rename(source / "b/2.jpg")
