@@ -6,7 +6,8 @@ import multiprocessing
 import pickle
 import random
 import shutil
-import tracemalloc
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -137,23 +138,33 @@ def test_a_bucket_and_two_data_sets(full, plain, fake_gcs, either_way, tmp_path)
         open_dataset([other, full], fields=["score"])
 
 
-def test_large_arrays_are_never_all_in_memory(plain, on_demand, monkeypatch, tmp_path):
+# This has a process of its own, which never stops tracing: Python can crash if `tracemalloc.stop`
+# runs while the reader's threads allocate.
+READ_WHILE_TRACING = """
+import itertools, json, os, sys, tracemalloc
+from beam_pipeline import open_dataset
+from beam_pipeline.reading import feed
+
+feed._ARRAY_BYTES_IN_A_WINDOW = 2 * 2**20
+# This first read imports all that the second needs.
+open_dataset(sys.argv[1], fields=["id", "big"])[0]
+tracemalloc.start()
+batches = open_dataset(sys.argv[1], fields=["id", "big"]).batches(1, threads=1)
+seen = {batch["id"][0]: int(batch["big"][0, -1]) for batch in itertools.islice(batches, 40)}
+print(json.dumps([seen, tracemalloc.get_traced_memory()[1]]), flush=True)
+os._exit(0)
+"""
+
+
+def test_large_arrays_are_never_all_in_memory(plain, tmp_path):
     folder = shutil.copytree(plain, tmp_path / "large")
     size = 2**20
     attach_values(folder, {"big": {name: np.full(size, number_of(name), "u1") for name in TRAIN}})
-    monkeypatch.setattr("beam_pipeline.reading.feed._ARRAY_BYTES_IN_A_WINDOW", 2 * size)
-    tracemalloc.start()
-    try:
-        records = open_dataset(folder, fields=["id", "big"])
-        seen = []
-        for batch in itertools.islice(records.batches(1, threads=1), 40):
-            assert batch["big"][0, -1] == number_of(batch["id"][0])
-            seen += batch["id"].tolist()
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert sorted(seen) == sorted(TRAIN)
-    assert peak < 24 * size and len(pickle.dumps(records)) < 5000
+    output = subprocess.check_output([sys.executable, "-c", READ_WHILE_TRACING, folder])
+    seen, peak = json.loads(output)
+    assert seen == {name: number_of(name) for name in TRAIN}
+    assert peak < 24 * size
+    assert len(pickle.dumps(open_dataset(folder, fields=["id", "big"]))) < 5000
 
 
 @pytest.mark.parametrize("name", ["part", "pair"])
