@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, model_validator
 
 from beam_pipeline.config import values
-from beam_pipeline.config.base import group
+from beam_pipeline.config.base import ACCEPT_HELP, POOLING_HELP, group
 from beam_pipeline.config.features import ExtractorOptions
 from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
@@ -68,12 +68,7 @@ class AttachOptions(PrintOptions, SubmitOptions, ExtractorOptions, FolderOptions
         "Attach values only to the images that match this SQL condition on the manifest's columns.",
         metavar="CONDITION",
     )
-    accept: values.StopNames = _columns(
-        None,
-        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
-        "message gives the name to pass here.",
-        metavar="NAMES",
-    )
+    accept: values.StopNames = _columns(None, ACCEPT_HELP, metavar="NAMES")
 
     image_column: str | None = _tables(
         None,
@@ -112,11 +107,7 @@ class AttachOptions(PrintOptions, SubmitOptions, ExtractorOptions, FolderOptions
         "stored number.",
     )
     column: str = _model("embedding", "The name of the backbone's column.", metavar="NAME")
-    pooling: Literal["none", "avg"] = _model(
-        "avg",
-        "How much of the backbone's feature map to store. none keeps the whole map, and avg keeps "
-        "only its mean over all positions.",
-    )
+    pooling: Literal["none", "avg"] = _model("avg", POOLING_HELP)
     dtype: Literal["float16", "float32"] = _model(
         "float32", "The type in which the backbone's features are stored."
     )

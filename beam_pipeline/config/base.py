@@ -10,6 +10,20 @@ from pydantic_core import ErrorDetails
 
 from beam_pipeline.errors import UsageError
 
+# The help texts of flags that several commands take.
+ACCEPT_HELP = (
+    "Go on in spite of these stops. A stop is an error that asks you to choose, and its message "
+    "gives the name to pass here."
+)
+HOSTS_HELP = (
+    "Make the number of shards in each split a multiple of this, so that this many TPU hosts can "
+    "each read the same number."
+)
+POOLING_HELP = (
+    "How much of the backbone's feature map to store. none keeps the whole map, and avg keeps only "
+    "its mean over all positions."
+)
+
 
 def group(title: str) -> Callable[..., Any]:
     """Returns a function that declares options which `--help` lists under this title."""

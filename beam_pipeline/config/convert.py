@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from beam_pipeline import storage
 from beam_pipeline.config import relative_paths, values
-from beam_pipeline.config.base import Options, group
+from beam_pipeline.config.base import ACCEPT_HELP, HOSTS_HELP, Options, group
 from beam_pipeline.config.transform import parse_user_code
 from beam_pipeline.config.views import CurationOptions, ImageOptions, SourceOptions
 from beam_pipeline.dataset.layout import ORIGINAL, UNPACKED
@@ -199,12 +199,7 @@ class Config(Options):
     strict: bool = _input(
         False, "Fail without publishing anything if there is any warning about the input."
     )
-    accept: values.StopNames = _input(
-        None,
-        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
-        "message gives the name to pass here.",
-        metavar="NAMES",
-    )
+    accept: values.StopNames = _input(None, ACCEPT_HELP, metavar="NAMES")
 
     image_size: values.Sizes = _images(
         None,
@@ -431,12 +426,7 @@ class Config(Options):
     shard_size: values.ByteCount = _shards(
         "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
-    hosts: int = _shards(
-        1,
-        "Make the number of shards in each split a multiple of this, so that this many TPU hosts "
-        "can each read the same number.",
-        ge=1,
-    )
+    hosts: int = _shards(1, HOSTS_HELP, ge=1)
     layout: LayoutName = _shards(
         "standard",
         "The record keys and file names of the output. tfds has the keys of TensorFlow Datasets, "

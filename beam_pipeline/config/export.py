@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from beam_pipeline.config import values
-from beam_pipeline.config.base import Options, group
+from beam_pipeline.config.base import ACCEPT_HELP, Options, group
 from beam_pipeline.config.detector import MIN_SCORE
 
 _paths = group("Paths")
@@ -28,12 +28,7 @@ class ExportOptions(Options):
         "in the score is noticed. --quantize full_int8 also calibrates on it.",
         metavar="DIR",
     )
-    accept: values.StopNames = _paths(
-        None,
-        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
-        "message gives the name to pass here.",
-        metavar="NAMES",
-    )
+    accept: values.StopNames = _paths(None, ACCEPT_HELP, metavar="NAMES")
     format: Literal["litert", "saved_model"] = _model(
         "litert",
         "The kind of export. litert is one .tflite file for phones, and saved_model is a folder "

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from beam_pipeline.config import values
-from beam_pipeline.config.base import group
+from beam_pipeline.config.base import HOSTS_HELP, POOLING_HELP, group
 from beam_pipeline.config.printing import PrintOptions
 from beam_pipeline.config.submit import SubmitOptions
 from beam_pipeline.config.training import (
@@ -65,11 +65,7 @@ class FeaturesOptions(PrintOptions, SubmitOptions, ExtractorOptions):
         "first stored size, if all images have that size.",
         metavar="SIZE",
     )
-    pooling: Literal["none", "avg"] = _features(
-        "none",
-        "How much of the backbone's feature map to store. none keeps the whole map, and avg keeps "
-        "only its mean over all positions.",
-    )
+    pooling: Literal["none", "avg"] = _features("none", POOLING_HELP)
     dtype: Literal["float16", "float32"] = _features(
         "float16", "The type in which the features are stored."
     )
@@ -82,9 +78,4 @@ class FeaturesOptions(PrintOptions, SubmitOptions, ExtractorOptions):
     shard_size: values.ByteCount = _shards(
         "128MB", "The shard size to aim for, unless --num_shards is given.", metavar="BYTES"
     )
-    hosts: int = _shards(
-        1,
-        "Make the number of shards in each split a multiple of this, so that this many TPU hosts "
-        "can each read the same number.",
-        ge=1,
-    )
+    hosts: int = _shards(1, HOSTS_HELP, ge=1)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainSerializer, model_val
 
 from beam_pipeline.config import augmentations, values
 from beam_pipeline.config.augmentations import AugmentOption
-from beam_pipeline.config.base import Options, group
+from beam_pipeline.config.base import ACCEPT_HELP, Options, group
 from beam_pipeline.dataset.slices import parse_slice
 from beam_pipeline.sample.geometry import Size
 
@@ -329,12 +329,7 @@ class ModelOptions(DeviceOptions):
     model_dir: values.Location = _paths(
         ..., "The folder that `shardwright train` wrote.", metavar="DIR"
     )
-    accept: values.StopNames = _predictions(
-        None,
-        "Go on in spite of these stops. A stop is an error that asks you to choose, and its "
-        "message gives the name to pass here.",
-        metavar="NAMES",
-    )
+    accept: values.StopNames = _predictions(None, ACCEPT_HELP, metavar="NAMES")
 
 
 class EvaluateOptions(ModelOptions):
