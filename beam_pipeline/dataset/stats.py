@@ -338,6 +338,12 @@ class Stats(Section):
         checksums = " ".join(shard.crc32c for shard in self.shards)
         return hashlib.sha256(checksums.encode(errors="replace")).hexdigest()[:12]
 
+    def missing_count(self, column: AttachedColumn) -> int:
+        """Returns the number of images for which an attached column has no readable value."""
+        if column.shards != self.shards_digest:
+            return self.counts.written
+        return self.counts.written - column.count
+
     def shards_of(self, split: str, size: str) -> list[Shard]:
         """Returns the shards of one split at one size, in order."""
         return [shard for shard in self.shards if (shard.split, shard.size) == (split, size)]

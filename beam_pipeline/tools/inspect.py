@@ -102,7 +102,7 @@ def as_json(stats: Stats, folder: str) -> str:
     for name, column in stats.attached.items():
         described[name] = column.model_dump(include={"dtype", "shape"}) | {
             "source": column.source.name,
-            "missing": missing_count(stats, name),
+            "missing": stats.missing_count(column),
             "command": fill_command(folder, column),
         }
     more = {"version": shown_version(stats), "attached": described}
@@ -119,32 +119,25 @@ def shown_version(stats: Stats) -> str | None:
     return with_attached(stats.version, stats, stats.attached)
 
 
-def missing_count(stats: Stats, name: str) -> int:
-    """Returns the number of images for which an attached column has no value that can be read."""
-    column = stats.attached[name]
-    if column.shards != stats.shards_digest:
-        return stats.counts.written
-    return stats.counts.written - column.count
-
-
 def _attached_table(stats: Stats) -> Table:
     grid = table("Attached column", "Type", "From", "Missing", text_columns=3)
     for name, column in stats.attached.items():
-        add_row(grid, name, column.type_name, column.source.name, missing_count(stats, name))
+        add_row(grid, name, column.type_name, column.source.name, stats.missing_count(column))
     return grid
 
 
 def _missing_value_lines(stats: Stats, folder: str) -> Iterator[str]:
     """Yields the attached columns that lack values, and each command that fills some of them."""
-    lacking = [name for name in stats.attached if missing_count(stats, name)]
+    lacking = [name for name, column in stats.attached.items() if stats.missing_count(column)]
     if not lacking:
         return
     from beam_pipeline.dataset.attached import fill_command
 
     counts_by_command: dict[str, dict[str, int]] = {}
     for name in lacking:
-        command = fill_command(folder, stats.attached[name])
-        counts_by_command.setdefault(command, {})[name] = missing_count(stats, name)
+        column = stats.attached[name]
+        command = fill_command(folder, column)
+        counts_by_command.setdefault(command, {})[name] = stats.missing_count(column)
     for command, counts in counts_by_command.items():
         is_table = stats.attached[next(iter(counts))].source.kind == "table"
         how = "Add their rows to the table, and run:" if is_table else "To compute them, run:"

@@ -281,7 +281,7 @@ def remove_command(folder: str, name: str) -> str:
 
 def summarize(column: AttachedColumn, stats: Stats) -> ColumnSummary:
     """Returns a column's type, and how many of the data set's images have a value."""
-    missing = stats.counts.written - column.count
+    missing = stats.missing_count(column)
     return ColumnSummary(column.dtype, tuple(column.shape), values=column.count, missing=missing)
 
 

@@ -143,7 +143,7 @@ def _warn_of_missing_values(folder: str, stats: Stats) -> None:
     """Logs one warning for all the columns that one command fills, and that lack as many values."""
     groups: dict[tuple[str, int], list[str]] = {}
     for name, column in stats.attached.items():
-        missing = stats.counts.written - column.count
+        missing = stats.missing_count(column)
         if missing:
             groups.setdefault((attached.fill_command(folder, column), missing), []).append(name)
     for (command, missing), names in groups.items():

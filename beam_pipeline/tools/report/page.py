@@ -142,7 +142,9 @@ def _shared_variables(
         "title": posixpath.basename(folder) or folder,
         "stats": stats,
         "version": inspect.shown_version(stats),
-        "missing_values": {name: inspect.missing_count(stats, name) for name in stats.attached},
+        "missing_values": {
+            name: stats.missing_count(column) for name, column in stats.attached.items()
+        },
         "view": view,
         "keys": keys,
         "layout": layout,
