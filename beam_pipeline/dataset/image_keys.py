@@ -30,13 +30,12 @@ def read_rows(
     stats: Stats,
     source: ColumnSource,
     names: Sequence[str] = (),
-    files: Sequence[str] | None = None,
     edit: Callable[[pa.Table], pa.Table] = lambda rows: rows,
 ) -> Iterator[pa.Table]:
     """Yields the written rows with their ids, their keys for a source, and the columns in `names`.
 
-    `names` and `files` are as for `columns.read_columns`. `edit` may change or filter the rows
-    before their keys are computed.
+    `names` is as for `columns.read_columns`. `edit` may change or filter the rows before their keys
+    are computed.
     """
     needed = ["status", "id", "sha256", "source_id", *names]
     if source.kind != "table":
@@ -49,7 +48,7 @@ def read_rows(
     complete = []
     if source.kind != "table" and migration.is_needed(stats) and not stats.feature_map:
         complete.append("picture_checksums")
-    for rows in columns.read_columns(folder, stats, list(dict.fromkeys(needed)), files, complete):
+    for rows in columns.read_columns(folder, stats, list(dict.fromkeys(needed)), complete=complete):
         written = edit(rows.filter(manifest.is_written(rows)))
         kept = written.select(list(dict.fromkeys(["id", *names])))
         yield kept.append_column(KEY, _keys(written, stats, source))

@@ -63,19 +63,16 @@ class Attachment:
         """Returns the data set's folder."""
         return self.transaction.output
 
-    def rows(
-        self, piece: Sequence[str] | None = None, names: Sequence[str] = ()
-    ) -> Iterator[pa.Table]:
+    def rows(self, names: Sequence[str] = ()) -> Iterator[pa.Table]:
         """Yields the written rows in stored order, with a table for each file of the manifest.
 
-        The columns are `id`, `image_key`, `split`, `records`, those in `names`, and `done`, which
-        says whether the image has its values already. `piece` is one of
-        `manifest_files.independent_pieces`.
+        The columns are `id`, `image_key`, `split`, those in `names`, and `done`, which says whether
+        the image has its values already.
         """
         with _explaining_conflict(self.transaction):
             known_keys = self._known_keys()
-            names = ["split", "records", *names]
-            for rows in image_keys.read_rows(self.folder, self.stats, self.source, names, piece):
+            names = ["split", *names]
+            for rows in image_keys.read_rows(self.folder, self.stats, self.source, names):
                 is_done = np.full(len(rows), bool(known_keys))
                 for keys in known_keys:
                     is_done &= tables.find(rows[KEY], keys) >= 0
