@@ -5,13 +5,13 @@ compared with those in the few nearest cells, much as in SemDeDup (Abbas et al.,
 FAISS does that work one cell at a time, so that no second copy of the vectors is ever held.
 """
 
-import importlib.util
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from beam_pipeline.curation.embeddings import Embeddings
+from beam_pipeline.imports import is_installed
 from beam_pipeline.sample import tables
 
 NEIGHBOURS = 16
@@ -39,7 +39,7 @@ class Neighbours(NamedTuple):
 
 def can_search(count: int) -> bool:
     """Returns whether `search` has what it needs for this many rows."""
-    return count <= _MOST_WITHOUT_INDEX or importlib.util.find_spec("faiss") is not None
+    return count <= _MOST_WITHOUT_INDEX or is_installed("faiss")
 
 
 def search(embeddings: Embeddings, rows: np.ndarray) -> Neighbours:

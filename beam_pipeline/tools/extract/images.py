@@ -10,7 +10,7 @@ from beam_pipeline.dataset.record import Record
 from beam_pipeline.dataset.stats import Stats
 from beam_pipeline.encoding.annotations.masks import draw, fit_to_image
 from beam_pipeline.encoding.image.encode import open_stored
-from beam_pipeline.sample import Box, masks
+from beam_pipeline.sample import Box, masks, tables
 from beam_pipeline.sample.frames import Frame
 from beam_pipeline.sample.geometry import Size, fit_geometry
 from beam_pipeline.sources.layout.columns.objects import stored_objects
@@ -53,16 +53,11 @@ def from_record(
         cells=cells,
         data=record.image,
         size=Size(*open_stored(record.image).size),
-        labels=[escaped(label) for label in record.labels(stats)],
+        labels=[tables.as_text(label) for label in record.labels(stats)],
         captions=record.texts(keys.CAPTION),
         objects=stored_objects(record.features, ("masks", "keypoints")) if has_shapes else (),
         class_mask=b"".join(record.values(keys.CLASS_MASK)),
     )
-
-
-def escaped(class_name: str) -> str:
-    """Returns a class's name as records spell it, with invalid Unicode escaped."""
-    return class_name.encode(errors="backslashreplace").decode()
 
 
 def segmentation_of(instance: Box) -> list[list[float]] | dict[str, Any]:

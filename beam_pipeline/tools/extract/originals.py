@@ -29,7 +29,7 @@ from beam_pipeline.sample.frames import Frame
 from beam_pipeline.sample.geometry import Size, fit_geometry, oriented_size
 from beam_pipeline.sample.schema import Schema
 from beam_pipeline.storage import members
-from beam_pipeline.tools.extract.images import ExtractedImage, escaped
+from beam_pipeline.tools.extract.images import ExtractedImage
 
 # Reads the input of a conversion, and returns its rows with any class edits applied.
 ReadInput = Callable[[Config], pa.Table]
@@ -179,7 +179,7 @@ def _upright(instance: Box, frame: Frame, size: Size, segments: np.ndarray | Non
 
     Nearly all objects are given that way, and keep every digit.
     """
-    instance = instance._replace(label=escaped(instance.label))
+    instance = instance._replace(label=tables.as_text(instance.label))
     if instance.mask:
         instance = instance._replace(mask=_upright_mask(instance, frame, size, segments))
     if frame == Frame(size):
