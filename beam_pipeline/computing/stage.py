@@ -33,9 +33,10 @@ class Work(abc.ABC):
 
     @abc.abstractmethod
     def tasks(self, is_local: bool) -> Iterator[Sized]:
-        """Yields the tasks that are left to do. A task's length is its number of records.
+        """Divides the records that the model has yet to see into tasks, and yields those.
 
-        `is_local` says whether one process will do them all, one after another.
+        Each task is passed to `compute`, and its `len` is its number of records. `is_local` says
+        whether one process will do them all, one after another.
         """
 
     @abc.abstractmethod

@@ -23,10 +23,10 @@ _SETTLED_PIXELS = 0.05
 _LEAST_OVERLAP = 0.45
 # A pixel at most this bright may be padding, or a corner that a rotation has filled.
 _BLACK = 12
-# Differences are averaged over squares with this side.
-_BLOCK = 4
 # How far the blurred edge of such a fill reaches, in pixels.
 _FILL_MARGIN = 3
+# Differences are averaged over squares with this side.
+_BLOCK = 4
 
 # Copies have 0.96 of their detail in common, and other shots of a scene up to 0.88.
 _SCENE_DETAIL = 0.9

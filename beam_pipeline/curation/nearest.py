@@ -43,7 +43,10 @@ def can_search(count: int) -> bool:
 
 
 def search(embeddings: Embeddings, rows: np.ndarray) -> Neighbours:
-    """Returns the `NEIGHBOURS` nearest of `rows` to each of them, or all if there are fewer."""
+    """Finds the most similar embeddings for each of `rows`, among the others in `rows`.
+
+    Each row gets up to `NEIGHBOURS` of them. The search of a large set is approximate.
+    """
     if len(rows) <= _MOST_WITHOUT_INDEX:
         return search_in_full(embeddings, rows, np.arange(len(rows)))
     return _search_in_cells(embeddings, rows)

@@ -79,7 +79,7 @@ def _normalised(ids: tables.Column) -> tables.Column:
 
 
 class _Images:
-    """The images of a data set, by every id and address that a table may use for them."""
+    """Finds the image that a table's cell names, by its id or by the path of its source file."""
 
     def __init__(self, run: Attachment, where: str | None) -> None:
         condition = Condition.of(where, run.folder, run.stats) if where else None
@@ -146,7 +146,11 @@ def _match_rows(
 
 
 def _find_id_column(table: ValueTable, stated: str | None, images: _Images) -> str:
-    """Returns the stated column, or else the one whose first cells name the most images."""
+    """Returns the name of the table's column that says which image each row is about.
+
+    `stated` is `--image_column`. Without it, a column with a name such as "id" wins if its first
+    cells name any image. Otherwise, the column whose first cells name the most images does.
+    """
     if stated:
         _check_has_column(table, stated, "image_column")
         return stated

@@ -166,7 +166,11 @@ class FileWriter:
         return flags
 
     def _header(self) -> dict[str, Any]:
-        """Returns what the format cannot say about the classes and the keypoints, if anything."""
+        """Returns the first line of `details.jsonl`, or {} if the other files say it all.
+
+        That line holds the facts about classes and keypoints for which the output format has no
+        place, such as the category ids of a YOLO folder. A conversion of the files restores them.
+        """
         stats = self._stats
         keypoints = {
             "keypoint_names": stats.keypoint_names,

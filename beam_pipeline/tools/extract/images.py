@@ -78,7 +78,10 @@ def run_lengths(counts: str | list[int], size: Size) -> dict[str, Any]:
 
 
 def draw_whole(mask: str, size: Size) -> np.ndarray:
-    """Returns a mask, whose polygons are in pixels, as 0 and 1 for each pixel of the image."""
+    """Draws an object's mask at the image's full size, with 1 on the object and 0 elsewhere.
+
+    If the mask consists of polygons, their points must be in pixels.
+    """
     return fit_to_image(draw(mask, Frame(size), relative=False), 1, fit_geometry(size, None, ""))
 
 

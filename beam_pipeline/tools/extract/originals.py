@@ -42,7 +42,7 @@ COLUMNS = (
 
 
 def check_are_known(options: ExtractOptions, stats: Stats) -> None:
-    """Raises an error if the data set does not lead to its original files."""
+    """Raises an error unless a manifest records where each image's original file is."""
     if not stats.manifest:
         raise DataError(
             f"{options.folder} has no manifest, so its source files are not known.\n"

@@ -172,7 +172,7 @@ def _add_rescaling(model: keras.Model) -> keras.Model:
 
 @contextlib.contextmanager
 def _compiling_quickly(options: BackboneOptions) -> Iterator[None]:
-    """Keeps JAX from optimizing the programs that it compiles within the block.
+    """Turns off JAX's compiler optimizations within the `with` block, to load a backbone sooner.
 
     Building a network compiles a random initializer for each shape of weights, and runs it about
     once. Optimizing those programs would take most of the time that loading a backbone takes.
