@@ -253,6 +253,9 @@ def test_columns_and_views_of_a_released_set(tmp_path, has_manifest):
     assert {item["id"]: item["age"] for item in view} == ages
     first, rest = (open_dataset(folder, name).ids for name in ("fold0[:50%]", "fold0[50%:]"))
     assert first and rest and sorted(first + rest) == sorted(open_dataset(folder, "fold0").ids)
+    if not has_manifest:
+        # Only a manifest knows the groups, so without one a slice follows the stored order.
+        assert open_dataset(folder, "fold0[:3]").ids == open_dataset(folder, "fold0").ids[:3]
 
 
 def test_a_condition_on_the_boxes_of_a_released_set():

@@ -202,6 +202,9 @@ def test_hostile_ids_stay_inside_and_nothing_is_overwritten(layout, tmp_path, cl
     written = files_of(tmp_path / "a/b/out")
     assert len(files_of(tmp_path)) == len(before) + len(written)
     assert sum(name.lower().endswith(".jpg") for name in written) == len(ids)
+    labels = "annotations/instances_train.json" if layout == "coco" else "details.jsonl"
+    side_files = {name for name in written if not name.lower().endswith(".jpg")}
+    assert side_files == {"columns.csv", labels}
     again = cli(*command, tmp_path / "a/b/out")
     assert again.returncode == 1 and "nothing is overwritten" in again.stderr
 
