@@ -104,6 +104,12 @@ def emulator_bucket(emulator_url, monkeypatch):
 
 
 @pytest.fixture
+def offline_tfds(monkeypatch):
+    """Keeps TensorFlow Datasets from looking for its public bucket."""
+    monkeypatch.setattr("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True)
+
+
+@pytest.fixture
 def fake_gcs(monkeypatch):
     with FakeGcs() as server:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)

@@ -41,8 +41,7 @@ def decoded(data):
 
 
 @pytest.mark.slow
-def test_array_record(root, monkeypatch):
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+def test_array_record(root, offline_tfds):
     folder, size, expected = written(root, "array_record")
     builder = tfds.builder_from_directory(folder / size)
     for split, records in expected.items():
@@ -103,8 +102,7 @@ def check_tfds_example(example, record, info):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("container", ["tfrecord", "array_record"])
-def test_the_tfds_layout(root, container, cli, monkeypatch):
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+def test_the_tfds_layout(root, container, cli, offline_tfds):
     folder = make(root, root.name, f"tfds-{container}", layout="tfds", container=container)
     stats = read_stats(root / "old")
     assert read_stats(folder)["version"] == stats["version"]

@@ -18,10 +18,7 @@ from tests.support.images import draw_folders
 from tests.support.kinds import make
 from tests.support.records import read_records, read_stats, shard_bytes
 
-
-@pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+pytestmark = pytest.mark.usefixtures("offline_tfds")
 
 
 @pytest.fixture(scope="module")

@@ -18,10 +18,7 @@ from tests.support.records import name_of, read_records, read_shard
 
 LABELLED = {"train/cat": 12, "train/ëel 猫": 8, "valid/cat": 3, "valid/ëel 猫": 2}
 
-
-@pytest.fixture(autouse=True)
-def tfds_stays_offline(monkeypatch):
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+pytestmark = pytest.mark.usefixtures("offline_tfds")
 
 
 @pytest.fixture(scope="module")
